@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+# C is for FindHDF5 and FindMPI, which test with it.
+project(fabscope VERSION 0.1.0 LANGUAGES C CXX)
+
+set(FABSCOPE_CUDA AUTO CACHE STRING "Build the NCCL backend: AUTO, ON or OFF")
+option(FABSCOPE_TESTS "Build the tests and benchmarks" OFF)
+option(FABSCOPE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The programs find the plugin in ../lib, both here and where they are installed.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+include_directories("${PROJECT_SOURCE_DIR}")
+add_compile_definitions(FABSCOPE_VERSION="${PROJECT_VERSION}")
+set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FABSCOPE_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+
+find_package(Threads REQUIRED)
+find_package(fmt 8 REQUIRED)
+
+add_subdirectory(plugin)

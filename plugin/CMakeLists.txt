@@ -1,0 +1,47 @@
+find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+
+# An object library, so that the benchmarks and unit tests can reach inside.
+add_library(fabscope_plugin OBJECT
+  attribution.cpp
+  c_api.cpp
+  comm.cpp
+  error.cpp
+  net_exports.cpp
+  process.cpp
+  profiler_exports.cpp
+  settings.cpp
+  record/journal.cpp
+  record/mapping.cpp
+  record/recorder.cpp
+  record/spool_writer.cpp
+  transport/choice.cpp
+  transport/interfaces.cpp
+  transport/offers.cpp
+  transport/rendezvous.cpp
+  transport/socket.cpp
+  transport/tcp/tcp_connection.cpp
+  transport/tcp/tcp_transport.cpp
+  transport/verbs/library.cpp
+  transport/verbs/port.cpp
+  transport/verbs/queue_pair.cpp
+  transport/verbs/verbs_connection.cpp
+  transport/verbs/verbs_transport.cpp)
+set_target_properties(fabscope_plugin PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(fabscope_plugin PRIVATE -fno-semantic-interposition)
+target_include_directories(fabscope_plugin SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")
+target_link_libraries(fabscope_plugin
+  PRIVATE fmt::fmt-header-only
+  PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# It lives in other people's processes: it brings its own C++ runtime, shows only its ABIs, and
+# stays loaded because its drain thread outlives NCCL's dlclose.
+add_library(nccl-net-fabscope SHARED)
+target_link_libraries(nccl-net-fabscope PRIVATE fabscope_plugin)
+target_link_options(nccl-net-fabscope PRIVATE -static-libstdc++ -static-libgcc
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete"
+  "LINKER:-z,defs")
+set_target_properties(nccl-net-fabscope PROPERTIES
+  LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+
+install(TARGETS nccl-net-fabscope LIBRARY DESTINATION lib)
+install(FILES include/fabscope.h DESTINATION include)

@@ -1,0 +1,119 @@
+// The plugin's own exports: phase marks for any program, and the emulator's table.
+#include "plugin/driver_api.h"
+#include "plugin/error.h"
+#include "plugin/include/fabscope.h"
+#include "plugin/process.h"
+
+namespace fabscope::plugin {
+namespace {
+
+template <typename Body>
+void if_recording(Body&& body) noexcept {
+  if (Recording* active = recording()) guarded("record", [&] { body(*active); });
+}
+
+template <typename Body>
+const char* message_on_failure(Body&& body) noexcept {
+  thread_local std::array<char, 1024> message;
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    std::snprintf(message.data(), message.size(), "%s", error.what());
+    return message.data();
+  }
+}
+
+const char* start(const char* folder, int rank, int ranks, abi::Logger logger) {
+  set_logger(logger);
+  return message_on_failure([&] {
+    RecordSettings settings = RecordSettings::from_environment();
+    settings.folder = folder;
+    settings.rank = rank;
+    settings.ranks = ranks;
+    start_recording(settings);
+  });
+}
+
+const char* open_transport(const char** name) {
+  return message_on_failure([&] { *name = transport().name(); });
+}
+
+const char* finish(bool complete) {
+  const char* folder = nullptr;
+  if_recording([&](Recording& active) {
+    active.recorder.finish(complete);
+    folder = active.recorder.folder().c_str();
+  });
+  return folder;
+}
+
+void attribute(const char* key, const char* value) {
+  if_recording([&](Recording& active) { active.recorder.attribute(key, value); });
+}
+
+void clock(const spool::Clock* alignment) {
+  if_recording([&](Recording& active) { active.recorder.clock(*alignment); });
+}
+
+spool::Name name(const char* text) {
+  spool::Name known = 0;
+  if_recording([&](Recording& active) { known = active.recorder.name(text); });
+  return known;
+}
+
+void begin_phase(spool::Name name, std::int64_t iteration, spool::PhaseKind kind,
+                 std::int32_t section) {
+  if_recording(
+      [&](Recording& active) { active.journal.begin_phase(name, iteration, kind, section); });
+}
+
+std::int64_t begin_operation(const spool::Operation* operation, const spool::Load* load) {
+  if_recording([&](Recording& active) {
+    spool::Operation in_phase = *operation;
+    in_phase.phase = active.journal.phase();
+    Journal::declared() = active.journal.add(in_phase);
+    active.journal.add(Journal::declared(), *load);
+  });
+  return Journal::declared();
+}
+
+void end_operation() { Journal::declared() = spool::unknown; }
+
+void outcome(const spool::Outcome* outcome) {
+  if_recording([&](Recording& active) { active.journal.add(*outcome); });
+}
+
+void replay(std::int64_t captured, std::int64_t operation) {
+  if_recording([&](Recording& active) { active.journal.set_replay(captured, operation); });
+}
+
+}  // namespace
+
+extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
+                                               .start = start,
+                                               .open_transport = open_transport,
+                                               .finish = finish,
+                                               .attribute = attribute,
+                                               .clock = clock,
+                                               .name = name,
+                                               .begin_phase = begin_phase,
+                                               .end_phase = fabscope_phase_end,
+                                               .begin_operation = begin_operation,
+                                               .end_operation = end_operation,
+                                               .outcome = outcome,
+                                               .replay = replay};
+
+}  // namespace fabscope::plugin
+
+void fabscope_phase_begin(const char* name, long long iteration) {
+  namespace plugin = fabscope::plugin;
+  plugin::start_recording_if_asked();
+  plugin::begin_phase(plugin::name(name ? name : ""), iteration,
+                      fabscope::spool::PhaseKind::measured, fabscope::spool::unknown);
+}
+
+void fabscope_phase_end() {
+  namespace plugin = fabscope::plugin;
+  plugin::if_recording([](plugin::Recording& active) { active.journal.end_phase(); });
+}

@@ -1,0 +1,44 @@
+// What the emulator tells the plugin beyond NCCL's ABIs. Unlike fabscope.h this is private to one
+// release: the emulator checks `version` and refuses a plugin from another.
+#pragma once
+
+#include <cstdint>
+
+#include "plugin/abi/common.h"
+#include "plugin/record/spool_format.h"
+
+namespace fabscope {
+
+/// No call throws. Those that can fail return null, or a message that lasts until the next call.
+struct DriverApi {
+  const char* version;
+
+  /// Starts recording into `folder`. The spool counts as cut short until `finish(true)`.
+  const char* (*start)(const char* folder, int rank, int ranks, abi::Logger logger);
+  /// Opens the transport that the settings choose, and gives its name.
+  const char* (*open_transport)(const char** name);
+  /// Drains and closes the spool, and returns its folder.
+  const char* (*finish)(bool complete);
+
+  void (*attribute)(const char* key, const char* value);
+  void (*clock)(const spool::Clock* alignment);
+  spool::Name (*name)(const char* text);
+
+  void (*begin_phase)(spool::Name name, std::int64_t iteration, spool::PhaseKind kind,
+                      std::int32_t section);
+  void (*end_phase)();
+
+  /// Records an operation in the current phase, and returns its id. Until `end_operation`, the
+  /// profiler events that this thread raises belong to it.
+  std::int64_t (*begin_operation)(const spool::Operation* operation, const spool::Load* load);
+  void (*end_operation)();
+  void (*outcome)(const spool::Outcome* outcome);
+  /// Gives the coming replay of a graph-captured operation to `operation`. The replay before it
+  /// must have finished.
+  void (*replay)(std::int64_t captured, std::int64_t operation);
+};
+
+inline constexpr const char* plugin_file = "libnccl-net-fabscope.so";
+inline constexpr const char* driver_api_symbol = "fabscope_driver_api";
+
+}  // namespace fabscope

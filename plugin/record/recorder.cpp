@@ -1,0 +1,211 @@
+#include "plugin/record/recorder.h"
+
+#include <fmt/format.h>
+#include <pthread.h>
+#include <sys/utsname.h>
+
+#include <chrono>
+#include <csignal>
+
+#include "plugin/bytes.h"
+#include "plugin/clock.h"
+#include "plugin/error.h"
+
+namespace fabscope::plugin {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::atomic<std::uint64_t> recorders_made{0};
+
+/// The host program's signals must not land on our thread.
+template <typename Body>
+std::thread thread_without_signals(Body body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread{body};
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  pthread_setname_np(thread.native_handle(), "fabscope drain");
+  return thread;
+}
+
+}  // namespace
+
+struct Recorder::Claims {
+  std::uint64_t recorder = 0;
+  std::array<std::shared_ptr<SharedRing>, 2> rings;
+
+  void release() {
+    for (auto& ring : rings) {
+      if (ring) ring->claimed.store(false, std::memory_order_release);
+      ring.reset();
+    }
+    recorder = 0;
+  }
+  ~Claims() { release(); }
+};
+
+Recorder::Recorder(const RecordSettings& settings)
+    : serial_{++recorders_made}, ring_records_{settings.ring_records}, spool_{settings} {
+  // Made now, so that the first transfer does not pay for them.
+  loss_counter_ = add_ring(event_stream)->ring.get();
+  add_ring(transfer_stream);
+
+  utsname host{};
+  ::uname(&host);
+  const std::chrono::nanoseconds unix_time = std::chrono::system_clock::now().time_since_epoch();
+  attribute("clock_zero_unix_ns", fmt::to_string(unix_time.count() - monotonic_ns()));
+  attribute("host", host.nodename);
+  attribute("pid", fmt::to_string(::getpid()));
+  attribute("fabscope_version", FABSCOPE_VERSION);
+  drain_ = thread_without_signals([this] { guarded("drain", [&] { drain_until_stopped(); }); });
+}
+
+Recorder::~Recorder() {
+  guarded("finish", [&] { finish(false); });
+}
+
+void Recorder::push(Stream stream, const void* record) noexcept {
+  thread_local Claims claims;
+  if (claims.recorder != serial_) [[unlikely]] {
+    claims.release();
+    claims.recorder = serial_;
+  }
+  std::shared_ptr<SharedRing>& mine = claims.rings[stream];
+  if (!mine) [[unlikely]] {
+    guarded("record", [&] {
+      mine = std::make_shared<SharedRing>();  // Stays empty if the claim fails, which warns once.
+      mine = claim(stream);
+    });
+  }
+  if (mine && mine->ring) [[likely]] {
+    mine->ring->push(record);
+  } else {
+    loss_counter_->count_lost(1);
+  }
+}
+
+std::shared_ptr<Recorder::SharedRing> Recorder::claim(Stream stream) {
+  const std::scoped_lock lock{rings_mutex_};
+  for (const auto& ring : rings_) {
+    if (ring->stream == stream && !ring->claimed.exchange(true)) return ring;
+  }
+  auto ring = add_ring(stream);
+  ring->claimed = true;
+  return ring;
+}
+
+std::shared_ptr<Recorder::SharedRing> Recorder::add_ring(Stream stream) {
+  const auto path = spool_.mapped_file(fmt::format("{}{}", spool::ring_prefix, rings_.size()));
+  auto shared = std::make_shared<SharedRing>();
+  shared->stream = stream;
+  shared->ring = std::make_unique<Ring>(
+      path, stream == event_stream ? spool::BlockKind::events : spool::BlockKind::transfers,
+      ring_records_);
+  rings_.push_back(shared);
+  return shared;
+}
+
+void Recorder::write(spool::BlockKind kind, std::uint64_t first,
+                     std::span<const std::byte> payload) {
+  if (!spool_.write(kind, first, payload)) loss_counter_->count_lost(1);
+}
+
+void Recorder::attribute(std::string_view key, std::string_view value) {
+  const std::string pair = fmt::format("{}{}{}", key, '\0', value);
+  write(spool::BlockKind::attribute, 0, std::as_bytes(std::span{pair}));
+}
+
+spool::Name Recorder::name(std::string_view text) {
+  const std::scoped_lock lock{tables_mutex_};
+  if (const auto known = names_.find(text); known != names_.end()) return known->second;
+  const auto name = static_cast<spool::Name>(names_.size());
+  names_.emplace(text, name);
+  write(spool::BlockKind::name, name, std::as_bytes(std::span{text}));
+  return name;
+}
+
+void Recorder::device(int index, const spool::Device& device) {
+  write(spool::BlockKind::device, static_cast<std::uint64_t>(index), bytes_of(device));
+}
+
+std::uint32_t Recorder::connection(const spool::Connection& connection) {
+  const std::scoped_lock lock{tables_mutex_};
+  write(spool::BlockKind::connection, connections_, bytes_of(connection));
+  return connections_++;
+}
+
+void Recorder::clock(const spool::Clock& alignment) {
+  write(spool::BlockKind::clock, 0, bytes_of(alignment));
+}
+
+Recorder::OpenSlots* Recorder::borrow_slots() {
+  constexpr std::size_t per_mapping = 4;  // 64 KiB, a multiple of every page size.
+  constexpr std::size_t bytes = per_mapping * sizeof(OpenSlots);
+  const std::scoped_lock lock{tables_mutex_};
+  if (free_slots_.empty()) {
+    try {
+      slot_mappings_.push_back(std::make_unique<Mapping>(spool_.mapped_file(spool::open_file),
+                                                         slot_mappings_.size() * bytes, bytes));
+    } catch (const std::runtime_error&) {
+      return nullptr;
+    }
+    auto* slots = reinterpret_cast<OpenSlots*>(slot_mappings_.back()->data());
+    for (std::size_t i = 0; i < per_mapping; ++i) free_slots_.push_back(slots + i);
+  }
+  OpenSlots* slots = free_slots_.back();
+  free_slots_.pop_back();
+  return slots;
+}
+
+void Recorder::return_slots(OpenSlots* slots) {
+  const std::scoped_lock lock{tables_mutex_};
+  free_slots_.push_back(slots);
+}
+
+void Recorder::finish(bool complete) {
+  {
+    const std::scoped_lock lock{stop_mutex_};
+    if (std::exchange(stopped_, true)) return;
+  }
+  stop_signal_.notify_one();
+  drain_.join();
+  drain();
+  if (complete) attribute("complete", "1");
+  spool_.close();
+}
+
+void Recorder::drain_until_stopped() {
+  std::unique_lock lock{stop_mutex_};
+  while (!stopped_) {
+    lock.unlock();
+    const bool busy = drain();
+    lock.lock();
+    stop_signal_.wait_for(lock, busy ? 1ms : 10ms, [&] { return stopped_; });
+  }
+}
+
+bool Recorder::drain() {
+  std::unique_lock lock{rings_mutex_};
+  const auto rings = rings_;
+  lock.unlock();
+
+  bool busy = false;
+  for (std::uint32_t index = 0; index < rings.size(); ++index) {
+    Ring& ring = *rings[index]->ring;
+    const std::uint64_t start = ring.tail();
+    // At most one lap, so that a busy thread cannot starve the others.
+    while (ring.tail() - start < ring.capacity()) {
+      const auto records = ring.oldest(spool_.block_records());
+      if (records.empty() || !spool_.write(ring.kind(), ring.tail(), records, index)) break;
+      ring.release(records.size() / spool::record_bytes);
+    }
+    busy |= ring.tail() - start > ring.capacity() / 64;
+  }
+  spool_.enforce_cap();
+  return busy;
+}
+
+}  // namespace fabscope::plugin

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "plugin/record/ring.h"
+#include "plugin/record/spool_writer.h"
+
+namespace fabscope::plugin {
+
+/// Takes records from any thread, and drains them to the spool on a thread of its own.
+class Recorder {
+ public:
+  /// Slots for the transfers in flight on one connection.
+  using OpenSlots = std::array<spool::Transfer, 256>;
+
+  explicit Recorder(const RecordSettings& settings);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder();
+
+  /// The data path: no lock, allocation or system call once the thread has its ring.
+  void record(const spool::Transfer& transfer) noexcept { push(transfer_stream, &transfer); }
+  void record(const spool::Event& event) noexcept { push(event_stream, &event); }
+
+  void attribute(std::string_view key, std::string_view value);
+  spool::Name name(std::string_view text);
+  void device(int index, const spool::Device& device);
+  std::uint32_t connection(const spool::Connection& connection);
+  void clock(const spool::Clock& alignment);
+
+  /// Null if there is no room for them; the transfers are still recorded when they complete.
+  OpenSlots* borrow_slots();
+  void return_slots(OpenSlots* slots);
+
+  /// Drains what is left and closes the spool. Later records go nowhere.
+  void finish(bool complete);
+
+  [[nodiscard]] const std::filesystem::path& folder() const { return spool_.folder(); }
+
+ private:
+  enum Stream : std::size_t { event_stream, transfer_stream };
+
+  struct SharedRing {
+    std::unique_ptr<Ring> ring;  ///< Null if it could not be made.
+    Stream stream;
+    std::atomic<bool> claimed{false};
+  };
+
+  /// A thread's rings, which go back to the pool when it ends.
+  struct Claims;
+
+  void push(Stream stream, const void* record) noexcept;
+  std::shared_ptr<SharedRing> claim(Stream stream);
+  std::shared_ptr<SharedRing> add_ring(Stream stream);
+  void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);
+  void drain_until_stopped();
+  /// Returns whether a ring is filling fast.
+  bool drain();
+
+  const std::uint64_t serial_;
+  const std::uint64_t ring_records_;
+  SpoolWriter spool_;
+
+  std::mutex rings_mutex_;
+  std::vector<std::shared_ptr<SharedRing>> rings_;
+  Ring* loss_counter_ = nullptr;  ///< Also counts what never had a ring.
+
+  std::mutex tables_mutex_;
+  std::map<std::string, spool::Name, std::less<>> names_{{"", 0}};
+  std::uint32_t connections_ = 0;
+  std::vector<std::unique_ptr<Mapping>> slot_mappings_;
+  std::vector<OpenSlots*> free_slots_;
+
+  std::mutex stop_mutex_;
+  std::condition_variable stop_signal_;
+  bool stopped_ = false;
+  std::thread drain_;
+};
+
+}  // namespace fabscope::plugin

@@ -1,0 +1,225 @@
+// The spool: what a recorded process leaves on disk until it is sealed into HDF5.
+//
+//   DIR/spool/HOST-PID/events        blocks of set-up, names and events; locked while in use
+//                      transfers.N   blocks of transfers; the oldest is folded into totals at the cap
+//                      ring.N        a thread's mapped ring, holding what is not drained yet
+//                      open          mapped slots of the transfers in flight
+//
+// Files only grow, a block at a time, and a ring's tail moves only after its block is written. So
+// whenever the process is killed, each record is in a whole block or still in its ring.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+namespace fabscope::spool {
+
+inline constexpr std::uint32_t version = 1;
+inline constexpr std::uint32_t magic = 0x50534600 + version;  // "FSP" and the version
+
+inline constexpr const char* spools_folder = "spool";
+inline constexpr const char* events_file = "events";
+inline constexpr const char* open_file = "open";
+inline constexpr const char* transfers_prefix = "transfers.";
+inline constexpr const char* ring_prefix = "ring.";
+
+/// A time, rank, id or count that is not known.
+inline constexpr int unknown = -1;
+
+/// A string, by its number in the order of the `name` blocks. 0 is the empty string.
+using Name = std::uint32_t;
+
+enum class BlockKind : std::uint32_t {
+  attribute,   ///< key, NUL, value
+  name,        ///< `first` is the Name; the text
+  device,      ///< `first` is the index; Device
+  connection,  ///< `first` is the id; Connection
+  clock,       ///< Clock
+  events,      ///< `first` is the position in `ring`; Event records
+  transfers,   ///< `first` is the position in `ring`; Transfer records
+  folded,      ///< `first` is the segment that this replaces; Folded, Totals, Buckets, RingMarks
+};
+
+struct BlockHeader {
+  std::uint32_t magic;
+  BlockKind kind;
+  std::uint32_t ring;
+  std::uint32_t bytes;  ///< Of the payload that follows.
+  std::uint64_t first;
+};
+
+/// The start of a ring file. Records follow; position p is in slot p % capacity.
+struct RingHeader {
+  std::uint32_t magic;
+  BlockKind kind;
+  std::uint64_t capacity;
+  alignas(64) std::uint64_t head;  ///< Records accepted.
+  std::uint64_t lost;              ///< Records refused because the ring or the disk was full.
+  alignas(64) std::uint64_t tail;  ///< Records drained.
+};
+
+inline constexpr std::size_t record_bytes = 64;
+
+/// An operation's identity, packed into the integer that NCCL carries as a profiler event handle.
+/// It holds no pointer, because with PXN it is read in another process. Zero means none.
+class Attribution {
+ public:
+  constexpr Attribution() = default;
+  explicit constexpr Attribution(std::uint64_t bits) : bits_{bits} {}
+  constexpr Attribution(int rank, std::int64_t operation)
+      : bits_{field(rank, rank_shift, rank_bits) | field(operation, 0, operation_bits)} {}
+
+  [[nodiscard]] constexpr Attribution on_channel(int channel) const {
+    return Attribution{bits_ ? bits_ | field(channel, channel_shift, channel_bits) : 0};
+  }
+  [[nodiscard]] constexpr std::uint64_t bits() const { return bits_; }
+  [[nodiscard]] constexpr std::int64_t operation() const { return value(0, operation_bits); }
+  [[nodiscard]] constexpr int rank() const { return static_cast<int>(value(rank_shift, rank_bits)); }
+  [[nodiscard]] constexpr int channel() const {
+    return static_cast<int>(value(channel_shift, channel_bits));
+  }
+
+ private:
+  // Each field holds its value plus one, so that zero is `unknown`. The top two bits stay clear.
+  static constexpr int operation_bits = 35, rank_bits = 20, channel_bits = 7;
+  static constexpr int rank_shift = operation_bits, channel_shift = rank_shift + rank_bits;
+
+  static constexpr std::uint64_t field(std::int64_t value, int shift, int bits) {
+    const auto stored = static_cast<std::uint64_t>(value + 1);
+    return stored >> bits ? 0 : stored << shift;
+  }
+  [[nodiscard]] constexpr std::int64_t value(int shift, int bits) const {
+    return static_cast<std::int64_t>((bits_ >> shift) & ((1ULL << bits) - 1)) - 1;
+  }
+
+  std::uint64_t bits_ = 0;
+};
+
+struct Transfer {
+  std::int64_t ready_ns;      ///< The first attempt to post it.
+  std::int64_t posted_ns;     ///< `unknown` while the receiver is not ready.
+  std::int64_t completed_ns;  ///< `unknown` while in flight.
+  std::int64_t nic_completed_ns;
+  std::uint64_t attribution;
+  std::uint64_t sequence;  ///< From 1 on each connection. 0 marks a free slot of `open`.
+  std::uint32_t bytes;     ///< For a receive in flight, its capacity.
+  std::uint32_t connection;
+  std::int32_t tag;
+  std::int32_t queue_pair;
+};
+
+enum class Direction : std::uint8_t { send, receive };
+
+struct Device {
+  Name name, pci_path, driver, firmware;
+  std::int32_t port;
+  std::int32_t mtu;
+  std::int64_t line_rate_bits_per_s;  ///< `unknown` for a software device.
+};
+
+struct Connection {
+  std::uint64_t pair;  ///< The same at both ends.
+  std::int64_t opened_ns;
+  std::int32_t peer;
+  std::int32_t device;
+  std::int32_t lanes;  ///< Sockets or queue pairs.
+  Direction direction;
+  bool local;  ///< Both ends have the same address, so no byte crosses the port.
+};
+
+/// Rank 0's clock reads `local_ns + offset_ns`, give or take `error_ns`.
+struct Clock {
+  std::int64_t local_ns;
+  std::int64_t offset_ns;
+  std::int64_t error_ns;
+};
+
+enum class PhaseKind : std::uint32_t { measured, warmup, setup, check };
+
+struct PhaseBegin {
+  std::int64_t time_ns;
+  std::int64_t iteration;
+  Name name;
+  PhaseKind kind;
+  std::int32_t section;  ///< How many barriers came before it.
+};
+
+/// What was asked for, by the emulator or in a call to NCCL.
+struct Operation {
+  std::int64_t enqueued_ns;
+  std::int64_t size_bytes;  ///< S, as nccl-tests counts it.
+  std::int32_t phase;
+  std::int32_t ranks;
+  std::int32_t peer;  ///< The root of a collective or the peer of a send or receive, in the group.
+  Name kind, group, datatype, reduction, stream;
+};
+
+/// What the emulator alone knows of an operation.
+struct Load {
+  std::int64_t compute_ns;  ///< As configured.
+  std::int64_t sent_bytes;  ///< Of point-to-point messages, to and from other ranks.
+  std::int64_t received_bytes;
+  std::int64_t after;  ///< An operation that it waits for; for a check, the one that it checks.
+};
+
+/// How the library carries an operation out.
+struct Method {
+  std::uint64_t communicator;
+  std::int64_t sequence;
+  Name algorithm, protocol;
+};
+
+struct Outcome {
+  std::int64_t operation;
+  std::int64_t start_ns;
+  std::int64_t end_ns;
+  std::int64_t wrong;  ///< Elements, for a check.
+};
+
+enum class EventKind : std::uint64_t { phase_begin, phase_end, operation, load, method, outcome };
+
+struct Event {
+  EventKind kind;
+  std::int64_t id;  ///< Of the phase or the operation. Each counts up from 0.
+  union {
+    PhaseBegin phase_begin;
+    std::int64_t phase_end_ns;
+    Operation operation;
+    Load load;
+    Method method;
+    Outcome outcome;
+  };
+};
+
+/// All transfers of one operation on one connection.
+struct Total {
+  std::uint64_t attribution;
+  std::uint64_t connection;
+  std::uint64_t transfers;
+  std::uint64_t bytes;
+  std::int64_t first_posted_ns;
+  std::int64_t last_completed_ns;
+};
+
+/// Transfers on a connection that took less than 2^bucket ns, but at least half of that.
+struct Bucket {
+  std::uint32_t connection;
+  std::uint32_t bucket;
+  std::uint64_t transfers;
+};
+
+/// A ring's position after the last of its records in a folded segment.
+struct RingMark {
+  std::uint64_t ring;
+  std::uint64_t position;
+};
+
+struct Folded {
+  std::uint64_t transfers;  ///< Single records given up.
+  std::uint64_t totals, buckets, marks;
+};
+
+static_assert(sizeof(Transfer) == record_bytes && sizeof(Event) == record_bytes);
+static_assert(std::is_trivially_copyable_v<Event> && sizeof(RingHeader) % record_bytes == 0);
+
+}  // namespace fabscope::spool

@@ -1,0 +1,184 @@
+#include "plugin/record/spool_writer.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/uio.h>
+#include <sys/utsname.h>
+#include <sys/vfs.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+
+#include "plugin/error.h"
+#include "plugin/record/spool_reading.h"
+
+namespace fabscope::plugin {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The cap is kept as this many full segments, and the one being filled.
+constexpr std::uint64_t kept_segments = 8;
+constexpr const char* folder_fix = "Choose an output folder that this process can write to.";
+
+/// A store into a mapping on one of these can wait for the network.
+bool on_network_file_system(const fs::path& path) {
+  constexpr std::array<std::uint32_t, 10> types{
+      0x6969,      // NFS
+      0x0BD00BD0,  // Lustre
+      0x47504653,  // GPFS
+      0x19830326,  // BeeGFS
+      0x18031977,  // WekaFS
+      0x00C36400,  // CephFS
+      0xFF534D42,  // CIFS
+      0xFE534D42,  // SMB2
+      0x65735546,  // FUSE
+      0x01021997,  // 9P
+  };
+  struct statfs status {};
+  return ::statfs(path.c_str(), &status) == 0 &&
+         std::ranges::count(types, static_cast<std::uint32_t>(status.f_type)) > 0;
+}
+
+fs::path make_own_folder(const fs::path& parent) {
+  utsname host{};
+  ::uname(&host);
+  std::error_code error;
+  fs::create_directories(parent, error);
+  // Containers on one host can share a name and a process id.
+  for (int attempt = 0; !error; ++attempt) {
+    fs::path folder = parent / fmt::format("{}-{}{}", host.nodename, ::getpid(),
+                                           attempt ? fmt::format("-{}", attempt) : "");
+    if (fs::create_directory(folder, error)) return folder;
+  }
+  throw system_error(error.value(), "cannot create a spool in " + parent.string(), folder_fix);
+}
+
+Descriptor create(const fs::path& path) {
+  return Descriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)};
+}
+
+template <typename T>
+void pack(std::vector<std::byte>& out, const std::vector<T>& values) {
+  const auto bytes = std::as_bytes(std::span{values});
+  out.insert(out.end(), bytes.begin(), bytes.end());
+}
+
+/// The payload of the `folded` block that stands for a segment.
+std::vector<std::byte> fold(const fs::path& segment) {
+  spool::Sums sums;
+  std::uint64_t count = 0;
+  std::vector<spool::RingMark> marks;
+  spool::for_each_block(segment, [&](const spool::BlockHeader& block, std::span<const char> bytes) {
+    const auto transfers = spool::take<spool::Transfer>(bytes);
+    for (const spool::Transfer& transfer : transfers) sums.add(transfer);
+    count += transfers.size();
+    std::erase_if(marks, [&](const spool::RingMark& mark) { return mark.ring == block.ring; });
+    marks.push_back({block.ring, block.first + transfers.size()});
+  });
+  const auto totals = sums.totals();
+  const auto buckets = sums.buckets();
+  std::vector<std::byte> payload;
+  pack<spool::Folded>(payload, {{count, totals.size(), buckets.size(), marks.size()}});
+  pack(payload, totals);
+  pack(payload, buckets);
+  pack(payload, marks);
+  return payload;
+}
+
+}  // namespace
+
+SpoolWriter::SpoolWriter(const RecordSettings& settings)
+    : folder_{make_own_folder(fs::absolute(settings.folder) / spool::spools_folder)},
+      segment_capacity_{(settings.max_transfers + kept_segments - 1) / kept_segments} {
+  events_.descriptor = create(folder_ / spool::events_file);
+  if (!events_.descriptor) {
+    const int error = errno;
+    throw system_error(error, "cannot write to " + folder_.string(), folder_fix);
+  }
+  ::flock(events_.descriptor.get(), LOCK_EX);  // Best effort: some file systems have no locks.
+
+  if (settings.ring_folder.empty() && !on_network_file_system(folder_)) return;
+  const fs::path parent = settings.ring_folder.empty() ? "/dev/shm" : settings.ring_folder;
+  std::string name = fs::absolute(parent) / "fabscope-XXXXXX";
+  if (!::mkdtemp(name.data())) {
+    const int error = errno;
+    throw system_error(error, "cannot create rings in " + parent.string(),
+                       "Set FABSCOPE_RING_DIR to a folder on a local disk.");
+  }
+  local_folder_ = name;
+}
+
+fs::path SpoolWriter::mapped_file(const std::string& name) const {
+  if (local_folder_.empty()) return folder_ / name;
+  if (!fs::is_symlink(folder_ / name)) fs::create_symlink(local_folder_ / name, folder_ / name);
+  return local_folder_ / name;
+}
+
+bool SpoolWriter::write(spool::BlockKind kind, std::uint64_t first,
+                        std::span<const std::byte> payload, std::uint32_t ring) {
+  const spool::BlockHeader header{spool::magic, kind, ring,
+                                  static_cast<std::uint32_t>(payload.size()), first};
+  if (kind != spool::BlockKind::transfers) {
+    const std::scoped_lock lock{events_mutex_};
+    return append(events_, header, payload);
+  }
+  if (!segment_.descriptor || segment_records_ >= segment_capacity_) {
+    Descriptor next = create(segment_path(next_segment_));
+    if (!next) return false;
+    segment_ = File{std::move(next)};
+    segment_records_ = 0;
+    ++next_segment_;
+  }
+  if (!append(segment_, header, payload)) return false;
+  segment_records_ += payload.size() / spool::record_bytes;
+  return true;
+}
+
+std::uint64_t SpoolWriter::block_records() const {
+  return std::min<std::uint64_t>(segment_capacity_, 8192);
+}
+
+void SpoolWriter::enforce_cap() {
+  while (next_segment_ - oldest_segment_ > kept_segments + 1) {
+    const fs::path segment = segment_path(oldest_segment_);
+    if (!write(spool::BlockKind::folded, oldest_segment_, fold(segment))) return;
+    ::unlink(segment.c_str());
+    ++oldest_segment_;
+  }
+}
+
+void SpoolWriter::close() {
+  const std::scoped_lock lock{events_mutex_};
+  segment_ = {};
+  events_ = {};
+}
+
+bool SpoolWriter::append(File& file, const spool::BlockHeader& header,
+                         std::span<const std::byte> payload) {
+  if (!file.descriptor) return false;
+  const std::array<iovec, 2> parts{{{const_cast<spool::BlockHeader*>(&header), sizeof header},
+                                    {const_cast<std::byte*>(payload.data()), payload.size()}}};
+  const ssize_t written = ::pwritev(file.descriptor.get(), parts.data(), 2, file.size);
+  if (written == static_cast<ssize_t>(sizeof header + payload.size())) {
+    file.size += written;
+    return true;
+  }
+  const int error = written < 0 ? errno : ENOSPC;
+  // If the torn block cannot be cut off, nothing may follow it.
+  if (::ftruncate(file.descriptor.get(), file.size) != 0) file.descriptor = {};
+  std::call_once(warned_, [&] {
+    warn("spool", system_error(error, "cannot write to " + folder_.string(),
+                               "The job goes on, and the trace counts the records that are lost.")
+                      .what());
+  });
+  return false;
+}
+
+fs::path SpoolWriter::segment_path(std::uint64_t index) const {
+  return folder_ / fmt::format("{}{}", spool::transfers_prefix, index);
+}
+
+}  // namespace fabscope::plugin

@@ -1,0 +1,27 @@
+#include "plugin/transport/choice.h"
+
+#include <fmt/format.h>
+
+#include "plugin/error.h"
+#include "plugin/transport/tcp/tcp_transport.h"
+#include "plugin/transport/verbs/verbs_transport.h"
+
+namespace fabscope::plugin {
+
+std::unique_ptr<Transport> open_transport(const TransportSettings& settings) {
+  if (settings.transport == "verbs") return open_verbs(settings);
+  if (settings.transport == "tcp") return open_tcp(settings, "");
+  if (settings.transport != "auto") {
+    throw Error{abi::Result::invalid_usage,
+                fmt::format("FABSCOPE_TRANSPORT={} is no transport. Use auto, verbs or tcp.",
+                            settings.transport)};
+  }
+  try {
+    return open_verbs(settings);
+  } catch (const Error& error) {
+    inform(fmt::format("using TCP: {}", error.what()));
+    return open_tcp(settings, error.what());
+  }
+}
+
+}  // namespace fabscope::plugin

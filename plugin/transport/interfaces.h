@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "plugin/settings.h"
+#include "plugin/transport/socket.h"
+#include "plugin/transport/transport.h"
+
+namespace fabscope::plugin {
+
+struct Interface {
+  Device device;
+  Address address;
+};
+
+/// The IP interfaces that are up and pass the filter. With no filter, the fastest ones, and
+/// loopback or a container bridge only if there is nothing else. Throws if there are none.
+std::vector<Interface> find_interfaces(const NameFilter& filter);
+
+}  // namespace fabscope::plugin

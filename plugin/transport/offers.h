@@ -1,0 +1,90 @@
+// Both transports are driven by the receiver: it offers buffers, and a send waits for its offer.
+// That is what lets several ranks share a comm, and what tells a slow receiver from a slow link.
+#pragma once
+
+#include <optional>
+
+#include "plugin/transport/transport.h"
+
+namespace fabscope::plugin {
+
+/// One receive, as it travels to the sender.
+struct Offer {
+  struct Buffer {
+    std::uint64_t address;  ///< For verbs.
+    std::uint32_t key;      ///< For verbs.
+    std::uint32_t capacity;
+    std::int32_t tag;
+    std::uint32_t unused;
+  };
+
+  /// The bytes that hold `count` buffers.
+  static constexpr std::size_t bytes(std::size_t count) {
+    return offsetof(Offer, buffers) + count * sizeof(Buffer);
+  }
+
+  std::uint64_t count;
+  std::array<Buffer, max_group> buffers;
+};
+
+/// Names an offered buffer. It fits in the immediate of an RDMA WRITE.
+struct Target {
+  std::uint16_t receive;  ///< Its number on the connection, modulo `max_receives`.
+  std::uint16_t buffer;
+};
+
+/// The sender's side: offers in the order that they were made.
+class OfferQueue {
+ public:
+  [[nodiscard]] bool empty() const { return oldest_ == next_; }
+
+  /// Throws if the offer is malformed or there are too many.
+  void add(const Offer& offer);
+
+  /// Whether the oldest offer has a free buffer with this tag.
+  [[nodiscard]] bool has(int tag) const { return find(tag).has_value(); }
+
+  /// Takes that buffer. Throws if the message does not fit in it.
+  std::pair<Target, Offer::Buffer> take(const Message& message);
+
+ private:
+  [[nodiscard]] std::optional<std::uint16_t> find(int tag) const;
+
+  std::array<Offer, max_receives> offers_{};
+  std::uint64_t oldest_ = 0;
+  std::uint64_t next_ = 0;
+  unsigned taken_ = 0;  ///< A bit per buffer of the oldest offer.
+};
+
+/// The receiver's side: receives that are not complete.
+class OpenReceives {
+ public:
+  struct Buffer {
+    std::byte* data;
+    std::uint32_t capacity;
+    std::uint32_t arrived;
+    bool open;
+  };
+
+  [[nodiscard]] bool has_room() const { return !receives_[next_ % max_receives].completion; }
+  [[nodiscard]] bool empty() const { return open_ == 0; }
+
+  /// Returns the offer to send, without addresses or keys.
+  Offer add(std::span<const Message> buffers, Completion& completion);
+
+  /// Throws if the peer names a buffer that is not open, or too small for `bytes`.
+  Buffer& at(Target target, std::uint32_t bytes);
+  void finish(Target target, std::uint32_t bytes);
+
+ private:
+  struct Receive {
+    Completion* completion;
+    std::array<Buffer, max_group> buffers;
+  };
+
+  std::array<Receive, max_receives> receives_{};
+  std::uint64_t next_ = 0;
+  int open_ = 0;
+};
+
+}  // namespace fabscope::plugin

@@ -1,0 +1,218 @@
+#include "plugin/transport/tcp/tcp_connection.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "plugin/error.h"
+#include "plugin/transport/fixed_queue.h"
+#include "plugin/transport/offers.h"
+
+namespace fabscope::plugin {
+namespace {
+
+/// A piece is not worth a system call below this. It is a multiple of 128 bytes, so that no
+/// piece ends inside a line of NCCL's LL or LL128 protocols.
+constexpr std::uint32_t piece_unit = 64 << 10;
+
+struct PieceHeader {
+  Target target;
+  std::uint32_t message_bytes;
+  std::uint32_t offset;
+  std::uint32_t bytes;
+};
+
+std::unique_ptr<Memory> register_host(const MemoryRange& range) {
+  if (!range.on_gpu) return std::make_unique<Memory>();
+  throw Error{abi::Result::invalid_usage,
+              "the TCP transport cannot reach GPU memory. Use the verbs transport for GPUDirect."};
+}
+
+class TcpSender final : public Sender {
+ public:
+  TcpSender(const ConnectionFacts& facts, std::vector<Socket> sockets) : Sender{facts} {
+    lanes_.reserve(sockets.size());
+    for (Socket& socket : sockets) lanes_.push_back({std::move(socket)});
+  }
+
+  /// Closing with unread offers would reset the connection and discard data still on its way.
+  ~TcpSender() override {
+    guarded("closeSend", [&] {
+      const iovec all{incoming_.data(), sizeof incoming_};
+      while (lanes_.front().socket.read({&all, 1}) > 0) continue;
+    });
+  }
+
+  std::unique_ptr<Memory> register_memory(const MemoryRange& range) override {
+    return register_host(range);
+  }
+
+  bool ready(int tag) override {
+    if (offers_.empty()) read_offers();
+    return offers_.has(tag);
+  }
+
+  void send(const Message& message, Completion& completion) override {
+    const Target target = offers_.take(message).first;
+    const auto share = static_cast<std::uint32_t>(message.bytes / lanes_.size());
+    const std::uint32_t piece_bytes = (share / piece_unit + 1) * piece_unit;
+    // The count of unsent pieces lives in the completion until the message's size replaces it.
+    std::uint32_t& unsent = completion.parts[0].bytes = 0;
+    std::uint32_t offset = 0;
+    do {
+      const std::uint32_t bytes = std::min(piece_bytes, message.bytes - offset);
+      lanes_[next_lane_++ % lanes_.size()].pieces.push(
+          {{target, message.bytes, offset, bytes}, message.data + offset, &completion});
+      offset += bytes;
+      ++unsent;
+    } while (offset < message.bytes);
+    progress();
+  }
+
+  void progress() override {
+    for (Lane& lane : lanes_) {
+      while (!lane.pieces.empty() && write_piece(lane)) continue;
+    }
+  }
+
+ private:
+  struct Piece {
+    PieceHeader header;
+    std::byte* data;
+    Completion* completion;
+  };
+
+  struct Lane {
+    Socket socket;
+    FixedQueue<Piece, max_sends> pieces{};
+    std::size_t written = 0;  ///< Of the first piece, header included.
+  };
+
+  /// Returns whether the lane's first piece has gone.
+  static bool write_piece(Lane& lane) {
+    Piece& piece = lane.pieces.front();
+    const std::size_t of_header = std::min(lane.written, sizeof piece.header);
+    const std::size_t of_data = lane.written - of_header;
+    const std::array<iovec, 2> parts{
+        {{reinterpret_cast<std::byte*>(&piece.header) + of_header, sizeof piece.header - of_header},
+         {piece.data + of_data, piece.header.bytes - of_data}}};
+    lane.written += lane.socket.write(parts);
+    if (lane.written < sizeof piece.header + piece.header.bytes) return false;
+    if (--piece.completion->parts[0].bytes == 0) {
+      piece.completion->finish(0, piece.header.message_bytes);
+    }
+    lane.written = 0;
+    lane.pieces.pop();
+    return true;
+  }
+
+  void read_offers() {
+    Socket& socket = lanes_.front().socket;
+    socket.read_part(writable_bytes_of(incoming_), incoming_bytes_);
+    const std::size_t whole = incoming_bytes_ / sizeof(Offer);
+    for (std::size_t i = 0; i < whole; ++i) offers_.add(incoming_[i]);
+    incoming_bytes_ %= sizeof(Offer);
+    if (incoming_bytes_ > 0) std::memmove(incoming_.data(), &incoming_[whole], incoming_bytes_);
+    if (offers_.empty() && socket.closed()) socket.throw_closed();
+  }
+
+  std::vector<Lane> lanes_;
+  std::size_t next_lane_ = 0;
+  OfferQueue offers_;
+  std::array<Offer, max_receives> incoming_{};
+  std::size_t incoming_bytes_ = 0;
+};
+
+class TcpReceiver final : public Receiver {
+ public:
+  TcpReceiver(const ConnectionFacts& facts, std::vector<Socket> sockets) : Receiver{facts} {
+    lanes_.reserve(sockets.size());
+    for (Socket& socket : sockets) lanes_.push_back({std::move(socket)});
+  }
+
+  std::unique_ptr<Memory> register_memory(const MemoryRange& range) override {
+    return register_host(range);
+  }
+
+  bool ready() override { return open_.has_room(); }
+
+  void receive(std::span<const Message> buffers, Completion& completion) override {
+    unsent_offers_.push(open_.add(buffers, completion));
+    write_offers();
+  }
+
+  bool flush(std::span<const Message> /*buffers*/, Completion& /*completion*/) override {
+    return false;
+  }
+
+  void progress() override {
+    // A lane may close while another still holds data, so only all of them closing is the end.
+    const auto closed = [](const Lane& lane) { return lane.socket.closed(); };
+    if (std::ranges::all_of(lanes_, closed)) lanes_.front().socket.throw_closed();
+    write_offers();
+    for (Lane& lane : lanes_) read_piece(lane);
+  }
+
+ private:
+  struct Lane {
+    Socket socket;
+    PieceHeader header{};  ///< Of the next piece.
+    std::size_t header_bytes = 0;
+    std::optional<PieceHeader> piece{};
+    std::uint32_t piece_bytes = 0;
+  };
+
+  void write_offers() {
+    Socket& socket = lanes_.front().socket;
+    while (!unsent_offers_.empty() &&
+           socket.write_part(bytes_of(unsent_offers_.front()), offer_bytes_)) {
+      offer_bytes_ = 0;
+      unsent_offers_.pop();
+    }
+  }
+
+  /// Reads at most one piece, so that the caller can use it while it is still in the cache.
+  void read_piece(Lane& lane) {
+    if (!lane.piece) {
+      if (!lane.socket.read_part(writable_bytes_of(lane.header), lane.header_bytes)) return;
+      lane.piece = lane.header;
+      lane.header_bytes = lane.piece_bytes = 0;
+    }
+    const PieceHeader piece = *lane.piece;
+    OpenReceives::Buffer& buffer = open_.at(piece.target, piece.message_bytes);
+    if (std::uint64_t{piece.offset} + piece.bytes > piece.message_bytes) {
+      throw Error{abi::Result::remote_error, lane.socket.peer_name() + " sent a malformed piece."};
+    }
+    if (const std::size_t missing = piece.bytes - lane.piece_bytes; missing > 0) {
+      // Straight into the caller's buffer, and the next header in the same system call.
+      const std::array<iovec, 2> parts{{{buffer.data + piece.offset + lane.piece_bytes, missing},
+                                        {&lane.header, sizeof lane.header}}};
+      const std::size_t count = lane.socket.read(parts);
+      if (count < missing) {
+        lane.piece_bytes += static_cast<std::uint32_t>(count);
+        return;
+      }
+      lane.header_bytes = count - missing;
+    }
+    lane.piece.reset();
+    buffer.arrived += piece.bytes;
+    if (buffer.arrived == piece.message_bytes) open_.finish(piece.target, piece.message_bytes);
+  }
+
+  std::vector<Lane> lanes_;
+  OpenReceives open_;
+  FixedQueue<Offer, max_receives> unsent_offers_;
+  std::size_t offer_bytes_ = 0;  ///< Written of the first unsent offer.
+};
+
+}  // namespace
+
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes) {
+  return std::make_unique<TcpSender>(facts, std::move(lanes));
+}
+
+std::unique_ptr<Receiver> make_tcp_receiver(const ConnectionFacts& facts,
+                                            std::vector<Socket> lanes) {
+  return std::make_unique<TcpReceiver>(facts, std::move(lanes));
+}
+
+}  // namespace fabscope::plugin

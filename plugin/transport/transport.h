@@ -1,0 +1,159 @@
+// A transport moves bytes and reports when. It knows nothing of traces or of ABI versions.
+// No call blocks; "not ready yet" is a return value, and failures throw.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plugin/clock.h"
+
+namespace fabscope::plugin {
+
+inline constexpr int max_group = 8;  ///< Buffers in one receive.
+inline constexpr std::size_t max_receives = 32;
+inline constexpr std::size_t max_sends = max_receives * max_group;
+inline constexpr std::uint32_t max_message_bytes = 1U << 30;
+
+/// What a listener gives its peer, through NCCL or MPI, to connect with.
+using Handle = std::array<std::byte, 128>;
+
+struct Device {
+  std::string name;
+  std::string pci_path;  ///< Empty for a software device.
+  std::string driver;
+  std::string firmware;
+  std::uint64_t guid = 0;
+  int port = 0;
+  int mtu = 0;
+  int max_connections = 65536;
+  /// Empty for a software device, whatever speed it claims.
+  std::optional<std::int64_t> line_rate_bits_per_s;
+  bool peer_memory = false;  ///< GPU memory can be registered by its address,
+  bool dma_buf = false;      ///< or as a DMA-BUF.
+  bool force_flush = false;
+};
+
+struct MemoryRange {
+  std::byte* data;
+  std::size_t bytes;
+  bool on_gpu;
+  int dma_buf_fd;  ///< -1 if none.
+  std::uint64_t dma_buf_offset;
+};
+
+/// A registration, for the connection that made it.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+};
+
+struct Message {
+  std::byte* data;
+  std::uint32_t bytes;  ///< For a receive, the capacity.
+  int tag;
+  Memory* memory;
+};
+
+/// Where a transport reports a request's end. It stays in place until `pending` is 0.
+struct Completion {
+  struct Part {
+    std::uint32_t bytes;
+    std::int64_t completed_ns;
+  };
+
+  void finish(std::size_t buffer, std::uint32_t bytes) {
+    parts[buffer] = {bytes, timed ? monotonic_ns() : 0};
+    --pending;
+  }
+
+  int pending = 0;  ///< Buffers.
+  bool timed = false;
+  std::array<Part, max_group> parts{};
+};
+
+struct ConnectionFacts {
+  std::uint64_t pair = 0;  ///< The same at both ends.
+  int peer = -1;           ///< World rank.
+  int device = 0;
+  int lanes = 1;
+  int queue_pair = -1;
+  bool local = false;  ///< Both ends have the same address.
+};
+
+/// One direction between two processes, used by one thread at a time.
+class Connection {
+ public:
+  explicit Connection(const ConnectionFacts& facts) : facts_{facts} {}
+  virtual ~Connection() = default;
+
+  [[nodiscard]] const ConnectionFacts& facts() const { return facts_; }
+
+  /// May be called from another thread while transfers run.
+  virtual std::unique_ptr<Memory> register_memory(const MemoryRange& range) = 0;
+  virtual void progress() = 0;
+
+ private:
+  ConnectionFacts facts_;
+};
+
+class Sender : public Connection {
+ public:
+  using Connection::Connection;
+
+  /// Whether the receiver's oldest open receive has a free buffer with this tag.
+  virtual bool ready(int tag) = 0;
+  /// Only after `ready` has said yes.
+  virtual void send(const Message& message, Completion& completion) = 0;
+};
+
+class Receiver : public Connection {
+ public:
+  using Connection::Connection;
+
+  /// Whether there is room for another receive.
+  virtual bool ready() = 0;
+  /// Only after `ready` has said yes.
+  virtual void receive(std::span<const Message> buffers, Completion& completion) = 0;
+  /// Makes received data visible to the GPU. Returns false if that takes no work.
+  virtual bool flush(std::span<const Message> buffers, Completion& completion) = 0;
+};
+
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  /// Null until the peer has connected.
+  virtual std::unique_ptr<Receiver> poll() = 0;
+};
+
+class Dialer {
+ public:
+  virtual ~Dialer() = default;
+  /// Null until the connection stands.
+  virtual std::unique_ptr<Sender> poll() = 0;
+};
+
+/// Shared by all threads.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  [[nodiscard]] virtual const char* name() const = 0;
+  [[nodiscard]] virtual const std::vector<Device>& devices() const = 0;
+  /// Settings that shape its results, for the trace.
+  [[nodiscard]] virtual std::map<std::string, std::string> attributes() const = 0;
+
+  /// `rank` is ours, for the peer's trace.
+  virtual std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) = 0;
+  /// `traffic_class` is the application's wish, or -1.
+  virtual std::unique_ptr<Dialer> dial(int device, int rank, const Handle& handle,
+                                       int traffic_class) = 0;
+};
+
+}  // namespace fabscope::plugin

@@ -1,0 +1,48 @@
+// libibverbs, loaded at run time so that the plugin also loads on hosts without it. Posting and
+// polling are inline in verbs.h and need no symbol.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+
+namespace fabscope::plugin {
+
+struct VerbsLibrary {
+  ibv_device** (*get_device_list)(int* count);
+  decltype(&ibv_free_device_list) free_device_list;
+  decltype(&ibv_open_device) open_device;
+  decltype(&ibv_close_device) close_device;
+  decltype(&ibv_query_device) query_device;
+  int (*query_port)(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes);
+  decltype(&ibv_query_gid) query_gid;
+  decltype(&ibv_alloc_pd) alloc_pd;
+  decltype(&ibv_dealloc_pd) dealloc_pd;
+  ibv_mr* (*register_memory)(ibv_pd* domain, void* data, std::size_t bytes, int access);
+  /// Null in libraries older than rdma-core 34.
+  decltype(&ibv_reg_dmabuf_mr) register_dma_buf;
+  decltype(&ibv_dereg_mr) dereg_mr;
+  decltype(&ibv_create_cq) create_cq;
+  decltype(&ibv_destroy_cq) destroy_cq;
+  decltype(&ibv_create_qp) create_qp;
+  decltype(&ibv_modify_qp) modify_qp;
+  decltype(&ibv_destroy_qp) destroy_qp;
+  decltype(&ibv_wc_status_str) wc_status_str;
+};
+
+/// Throws if the library is not installed.
+const VerbsLibrary& verbs();
+
+struct VerbsRelease {
+  void operator()(ibv_device** list) const noexcept;
+  void operator()(ibv_context* context) const noexcept;
+  void operator()(ibv_pd* domain) const noexcept;
+  void operator()(ibv_mr* region) const noexcept;
+  void operator()(ibv_cq* queue) const noexcept;
+  void operator()(ibv_qp* pair) const noexcept;
+};
+
+template <typename T>
+using VerbsHandle = std::unique_ptr<T, VerbsRelease>;
+
+}  // namespace fabscope::plugin
