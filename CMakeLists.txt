@@ -23,9 +23,14 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 include_directories("${PROJECT_SOURCE_DIR}")
 add_compile_definitions(FABSCOPE_VERSION="${PROJECT_VERSION}")
 set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FABSCOPE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 sees overlap in every "text" + std::string. A pragma would have to go in each file.
+  set(CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE} -Wno-restrict")
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 find_package(Threads REQUIRED)
 find_package(fmt 8 REQUIRED)
 
 add_subdirectory(plugin)
+add_subdirectory(workloads)

@@ -181,6 +181,9 @@ Result reg_mr_dma_buf(void* comm, void* data, std::size_t size, int kind, std::u
     const MemoryRange range{static_cast<std::byte*>(data), size, kind != abi::pointer_host, fd,
                             offset};
     *memory = static_cast<Comm*>(comm)->connection().register_memory(range).release();
+    if (range.on_gpu && recorder()) {
+      recorder()->attribute("gpudirect", fd >= 0 ? "dma-buf" : "peer-memory");
+    }
   });
 }
 

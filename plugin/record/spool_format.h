@@ -37,7 +37,7 @@ enum class BlockKind : std::uint32_t {
   clock,       ///< Clock
   events,      ///< `first` is the position in `ring`; Event records
   transfers,   ///< `first` is the position in `ring`; Transfer records
-  folded,      ///< `first` is the segment that this replaces; Folded, Totals, Buckets, RingMarks
+  folded,      ///< `first` is the segment that this replaces; Folded, Totals, Buckets
 };
 
 struct BlockHeader {
@@ -208,15 +208,9 @@ struct Bucket {
   std::uint64_t transfers;
 };
 
-/// A ring's position after the last of its records in a folded segment.
-struct RingMark {
-  std::uint64_t ring;
-  std::uint64_t position;
-};
-
 struct Folded {
   std::uint64_t transfers;  ///< Single records given up.
-  std::uint64_t totals, buckets, marks;
+  std::uint64_t totals, buckets;
 };
 
 static_assert(sizeof(Transfer) == record_bytes && sizeof(Event) == record_bytes);

@@ -70,21 +70,17 @@ void pack(std::vector<std::byte>& out, const std::vector<T>& values) {
 std::vector<std::byte> fold(const fs::path& segment) {
   spool::Sums sums;
   std::uint64_t count = 0;
-  std::vector<spool::RingMark> marks;
-  spool::for_each_block(segment, [&](const spool::BlockHeader& block, std::span<const char> bytes) {
+  spool::for_each_block(segment, [&](const spool::BlockHeader&, std::span<const char> bytes) {
     const auto transfers = spool::take<spool::Transfer>(bytes);
     for (const spool::Transfer& transfer : transfers) sums.add(transfer);
     count += transfers.size();
-    std::erase_if(marks, [&](const spool::RingMark& mark) { return mark.ring == block.ring; });
-    marks.push_back({block.ring, block.first + transfers.size()});
   });
   const auto totals = sums.totals();
   const auto buckets = sums.buckets();
   std::vector<std::byte> payload;
-  pack<spool::Folded>(payload, {{count, totals.size(), buckets.size(), marks.size()}});
+  pack<spool::Folded>(payload, {{count, totals.size(), buckets.size()}});
   pack(payload, totals);
   pack(payload, buckets);
-  pack(payload, marks);
   return payload;
 }
 

@@ -1,0 +1,42 @@
+#include "workloads/builtin/registry.h"
+
+#include <algorithm>
+#include <array>
+
+#include "workloads/builtin/kv_transfer.h"
+#include "workloads/builtin/sweep.h"
+
+namespace fabscope {
+namespace {
+
+struct Entry {
+  std::string_view name;
+  std::unique_ptr<Workload> (*make)(const std::string& name, const WorkloadInput& input);
+};
+
+constexpr std::array<Entry, 7> entries{{{"allreduce", make_sweep},
+                                        {"allgather", make_sweep},
+                                        {"reducescatter", make_sweep},
+                                        {"alltoall", make_sweep},
+                                        {"broadcast", make_sweep},
+                                        {"sendrecv", make_sweep},
+                                        {"kv-transfer", make_kv_transfer}}};
+
+}  // namespace
+
+bool is_workload(std::string_view name) {
+  return std::ranges::count(entries, name, &Entry::name) > 0;
+}
+
+std::string workload_names() {
+  std::string names;
+  for (const Entry& entry : entries) names.append(names.empty() ? "" : ", ").append(entry.name);
+  return names;
+}
+
+std::unique_ptr<Workload> make_workload(const std::string& name, const WorkloadInput& input) {
+  return entries.at(std::ranges::find(entries, name, &Entry::name) - entries.begin())
+      .make(name, input);
+}
+
+}  // namespace fabscope

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "workloads/builtin/workload.h"
+
+namespace fabscope {
+
+inline constexpr int max_ranks = 1 << 19;
+
+/// Workloads that run one after the other, and the settings that hold for all of them.
+struct Job {
+  /// `workload` is a built-in name or a TOML file, whose values the flags override. Throws
+  /// InputError for anything that can be known to be wrong before a rank starts.
+  Job(const std::string& workload, const Options& flags, int ranks);
+
+  Task run(Rank& rank) const;
+  /// The most that any rank allocates at once.
+  [[nodiscard]] Bytes memory_per_rank() const;
+  /// A JSON array with each workload's settings, for the trace.
+  [[nodiscard]] std::string describe() const;
+
+  std::vector<std::unique_ptr<Workload>> workloads;
+  std::string backend;
+  std::string transport;
+  std::optional<BitRate> line_rate;
+  std::optional<Seconds> timeout;
+};
+
+}  // namespace fabscope

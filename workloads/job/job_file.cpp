@@ -1,0 +1,145 @@
+#include "workloads/job/job_file.h"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <set>
+
+#include "workloads/text_file.h"
+
+namespace fabscope {
+namespace {
+
+constexpr std::int64_t format_version = 1;
+
+class Reader {
+ public:
+  explicit Reader(std::filesystem::path path) : path_{std::move(path)} {}
+
+  JobFile read() {
+    const toml::table root = parse();
+    if (const toml::node* version = root.get("format_version");
+        version && version->value<std::int64_t>() != format_version) {
+      reject(*version, "format_version",
+             fmt::format("this release reads version {}. Upgrade fabscope.", format_version));
+    }
+    JobFile file;
+    // One phase may stand at the top level, without a [[phase]] header.
+    if (root.contains("workload") && !root.contains("phase")) {
+      file.phases.push_back(read_phase(root, &file.defaults));
+    } else {
+      for (const auto& [key, node] : root) {
+        if (key == "phase" || key == "format_version") continue;
+        read_option(key.str(), node, file.defaults);
+      }
+      for (const toml::node& phase : phases(root)) {
+        file.phases.push_back(read_phase(*phase.as_table(), nullptr));
+      }
+    }
+    name_the_rest(file.phases);
+    return file;
+  }
+
+ private:
+  [[nodiscard]] toml::table parse() const {
+    const std::string text = read_text_file(path_);
+    try {
+      return toml::parse(text);
+    } catch (const toml::parse_error& error) {
+      const std::size_t line = error.source().begin.line;
+      std::string_view rest = text;
+      for (std::size_t i = 1; i < line; ++i) rest.remove_prefix(rest.find('\n') + 1);
+      throw InputError{fmt::format(
+          "{}, line {}: `{:.80}` is not valid TOML: {}. Sizes, times and names need quotes.",
+          path_.string(), line, rest.substr(0, rest.find('\n')), error.description())};
+    }
+  }
+
+  [[nodiscard]] const toml::array& phases(const toml::table& root) const {
+    const toml::node* node = root.get("phase");
+    if (node && node->is_array_of_tables()) return *node->as_array();
+    reject(node ? *node : root, "phase",
+           "the file needs at least one [[phase]] table, with two pairs of brackets.");
+  }
+
+  /// `job_options` is where options of the whole job go, if they may stand in this table.
+  JobFile::Phase read_phase(const toml::table& table, Options* job_options) {
+    JobFile::Phase phase;
+    for (const auto& [key, node] : table) {
+      const OptionSpec* spec = find_option(key.str());
+      if (key == "workload") {
+        phase.workload = text_of(key.str(), node);
+        phase.origin = origin(node, key.str());
+      } else if (key == "name") {
+        phase.name = text_of(key.str(), node);
+        if (!names_.insert(phase.name).second) {
+          reject(node, key.str(), "another phase has this name. Choose a different one.");
+        }
+      } else if (spec && spec->whole_job) {
+        if (!job_options) {
+          reject(node, key.str(), "this holds for the whole job. Move it above the first [[phase]].");
+        }
+        read_option(key.str(), node, *job_options);
+      } else if (key != "format_version" || !job_options) {
+        read_option(key.str(), node, phase.options);
+      }
+    }
+    if (phase.origin.empty()) {
+      reject(table, "workload", "this phase lacks the key. Add one, like workload = \"allreduce\".");
+    }
+    return phase;
+  }
+
+  void read_option(std::string_view key, const toml::node& node, Options& options) const {
+    const OptionSpec* spec = find_option(key);
+    if (key == "np" || key == "out" || key == "lab") {
+      reject(node, key, fmt::format("this belongs to the launch. Give it as --{}.", key));
+    }
+    if (!spec) {
+      reject(node, key,
+             "unknown key. Phases are [[phase]] tables, with `workload`, `name` and the workload "
+             "options of `fabscope run --help`.");
+    }
+    std::string text = text_of(key, node);
+    if (spec->key == "model") text = path_.parent_path() / text;
+    options.set(spec->key, text, origin(node, key));
+  }
+
+  [[nodiscard]] std::string text_of(std::string_view key, const toml::node& node) const {
+    if (const auto* text = node.as_string()) return text->get();
+    if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
+    if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
+    if (const auto* flag = node.as_boolean(); flag && key == "check") return flag->get() ? "1" : "0";
+    reject(node, key, "this needs a single string or number.");
+  }
+
+  void name_the_rest(std::vector<JobFile::Phase>& phases) {
+    for (JobFile::Phase& phase : phases) {
+      for (int copy = 1; phase.name.empty(); ++copy) {
+        const std::string name = phase.workload + (copy > 1 ? fmt::format("-{}", copy) : "");
+        if (name.empty()) break;  // Refused later, as no workload's name.
+        if (names_.insert(name).second) phase.name = name;
+      }
+    }
+  }
+
+  [[nodiscard]] std::string origin(const toml::node& node, std::string_view key) const {
+    return fmt::format("{}, line {}: {}", path_.string(), std::max(1U, node.source().begin.line),
+                       key);
+  }
+
+  [[noreturn]] void reject(const toml::node& node, std::string_view key,
+                           const std::string& problem) const {
+    throw InputError{fmt::format("{}: {}", origin(node, key), problem)};
+  }
+
+  std::filesystem::path path_;
+  std::set<std::string> names_;
+};
+
+}  // namespace
+
+JobFile read_job_file(const std::filesystem::path& path) { return Reader{path}.read(); }
+
+}  // namespace fabscope

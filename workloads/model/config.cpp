@@ -1,0 +1,116 @@
+#include "workloads/model/config.h"
+
+#include <fmt/format.h>
+
+#include "workloads/input_error.h"
+#include "workloads/text_file.h"
+#include "workloads/units.h"
+
+namespace fabscope {
+namespace {
+
+using nlohmann::json;
+
+/// Above any real dimension, and low enough that three multiply without overflow.
+constexpr std::int64_t max_count = 1 << 24;
+constexpr int max_depth = 64;
+
+json parse(const std::string& path, const std::string& source) {
+  const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*value*/) {
+    if (depth <= max_depth) return true;
+    throw InputError{fmt::format("{} nests over {} levels deep. Is it a model's config.json?", path,
+                                 max_depth)};
+  };
+  try {
+    return json::parse(source, limit_depth, true, true);
+  } catch (const json::exception& error) {
+    const auto* syntax = dynamic_cast<const json::parse_error*>(&error);
+    const std::string_view what = error.what();
+    const std::size_t detail = what.find(syntax ? ": " : "] ") + 2;
+    throw InputError{fmt::format(
+        "{}{}: this is not valid JSON: {:.200}. Correct it, or download the file again.", path,
+        syntax ? fmt::format(", line {}", line_at(source, syntax->byte - 1)) : "",
+        what.substr(detail))};
+  }
+}
+
+}  // namespace
+
+ModelConfig::ModelConfig(const std::filesystem::path& path)
+    : path_{std::filesystem::is_directory(path) ? path / "config.json" : path},
+      source_{read_text_file(path_)},
+      values_(parse(path_, source_)) {
+  if (!values_.is_object()) {
+    throw InputError{fmt::format(
+        "{}, line 1: this is not a JSON object. Give a model's Hugging Face config.json.", path_)};
+  }
+  // A multimodal model keeps its language model apart from a vision tower with the same keys.
+  for (const char* section : {"text_config", "llm_config", "language_config"}) {
+    if (!has(section) || !values_[section].is_object()) continue;
+    section_offset_ = source_.find(fmt::format("\"{}\"", section));
+    json inner = values_[section];
+    inner.emplace("model_type", values_["model_type"]);
+    values_ = std::move(inner);
+    break;
+  }
+}
+
+bool ModelConfig::has(const char* key) const {
+  return values_.contains(key) && !values_[key].is_null();
+}
+
+std::optional<std::int64_t> ModelConfig::count(Keys keys, std::int64_t low) const {
+  for (const char* key : keys) {
+    if (!has(key)) continue;
+    const json& value = values_[key];
+    try {
+      return parse_integer(value.is_string() ? value.get<std::string>() : value.dump(), low,
+                           max_count);
+    } catch (const InputError& error) {
+      reject(key, fmt::format("{:.200}", error.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+std::int64_t ModelConfig::required_count(Keys keys) const {
+  if (const auto value = count(keys)) return *value;
+  reject(*keys.begin(),
+         "this key is missing. Give the config.json of a decoder-only transformer, or add the key.");
+}
+
+template <typename T>
+T ModelConfig::value_or(const char* key, T fallback, const char* expected) const {
+  try {
+    return has(key) ? values_[key].get<T>() : fallback;
+  } catch (const json::type_error&) {
+    reject(key, fmt::format("{:.60} is not {}.", values_[key].dump(), expected));
+  }
+}
+
+bool ModelConfig::flag(const char* key, bool fallback) const {
+  return value_or(key, fallback, "true or false");
+}
+
+std::string ModelConfig::text(const char* key) const {
+  return value_or<std::string>(key, "", "a string");
+}
+
+std::vector<std::string> ModelConfig::texts(const char* key) const {
+  return value_or<std::vector<std::string>>(key, {}, "a list of strings");
+}
+
+std::vector<std::int64_t> ModelConfig::indices(const char* key) const {
+  return value_or<std::vector<std::int64_t>>(key, {}, "a list of numbers");
+}
+
+void ModelConfig::assume(const char* key, std::int64_t value) { values_.emplace(key, value); }
+
+void ModelConfig::reject(const char* key, const std::string& problem) const {
+  const std::size_t offset = source_.find(fmt::format("\"{}\"", key), section_offset_);
+  const std::string line =
+      offset == std::string::npos ? "" : fmt::format(", line {}", line_at(source_, offset));
+  throw InputError{fmt::format("{}{}: {}: {}", path_, line, key, problem)};
+}
+
+}  // namespace fabscope

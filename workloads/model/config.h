@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fabscope {
+
+/// The language model's part of a Hugging Face config.json. A null value counts as absent. Every
+/// failure is an InputError with the file, the key and its line.
+class ModelConfig {
+ public:
+  /// The names that model families use for one thing, the usual one first.
+  using Keys = std::initializer_list<const char*>;
+
+  /// `path` may also be the folder that holds config.json.
+  explicit ModelConfig(const std::filesystem::path& path);
+
+  [[nodiscard]] bool has(const char* key) const;
+  [[nodiscard]] std::optional<std::int64_t> count(Keys keys, std::int64_t low = 1) const;
+  [[nodiscard]] std::int64_t required_count(Keys keys) const;
+  [[nodiscard]] bool flag(const char* key, bool fallback) const;
+  [[nodiscard]] std::string text(const char* key) const;
+  [[nodiscard]] std::vector<std::string> texts(const char* key) const;
+  [[nodiscard]] std::vector<std::int64_t> indices(const char* key) const;
+
+  /// Supplies a value that the family's files leave out when it is the default.
+  void assume(const char* key, std::int64_t value);
+
+  [[noreturn]] void reject(const char* key, const std::string& problem) const;
+
+ private:
+  template <typename T>
+  T value_or(const char* key, T fallback, const char* expected) const;
+
+  std::string path_;
+  std::string source_;
+  std::size_t section_offset_ = 0;
+  nlohmann::json values_;
+};
+
+}  // namespace fabscope
