@@ -34,3 +34,4 @@ find_package(fmt 8 REQUIRED)
 
 add_subdirectory(plugin)
 add_subdirectory(workloads)
+add_subdirectory(analysis)

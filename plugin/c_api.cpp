@@ -24,8 +24,7 @@ const char* message_on_failure(Body&& body) noexcept {
   }
 }
 
-const char* start(const char* folder, int rank, int ranks, abi::Logger logger) {
-  set_logger(logger);
+const char* start(const char* folder, int rank, int ranks) {
   return message_on_failure([&] {
     RecordSettings settings = RecordSettings::from_environment();
     settings.folder = folder;

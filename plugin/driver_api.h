@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include "plugin/abi/common.h"
 #include "plugin/record/spool_format.h"
 
 namespace fabscope {
@@ -14,7 +13,7 @@ struct DriverApi {
   const char* version;
 
   /// Starts recording into `folder`. The spool counts as cut short until `finish(true)`.
-  const char* (*start)(const char* folder, int rank, int ranks, abi::Logger logger);
+  const char* (*start)(const char* folder, int rank, int ranks);
   /// Opens the transport that the settings choose, and gives its name.
   const char* (*open_transport)(const char** name);
   /// Drains and closes the spool, and returns its folder.

@@ -14,21 +14,8 @@ namespace {
 std::mutex start_mutex;
 bool start_attempted = false;
 std::atomic<Recording*> current{nullptr};
+Transport* opened = nullptr;
 std::atomic<int> rank{spool::unknown};
-
-void start(const RecordSettings& settings) {
-  rank = settings.rank;
-  if (settings.folder.empty()) return;
-  current = new Recording{settings};
-  // A child shares the rings' pages but has no drain, so it must leave them alone.
-  pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
-}
-
-void finish_at_exit() {
-  guarded("exit", [] {
-    if (Recording* active = current.exchange(nullptr)) active->recorder.finish(true);
-  });
-}
 
 void describe(const Transport& transport, Recorder& recorder) {
   recorder.attribute("transport", transport.name());
@@ -41,6 +28,21 @@ void describe(const Transport& transport, Recorder& recorder) {
                               device.port, device.mtu,
                               device.line_rate_bits_per_s.value_or(spool::unknown)});
   }
+}
+
+void start(const RecordSettings& settings) {
+  rank = settings.rank;
+  if (settings.folder.empty()) return;
+  current = new Recording{settings};
+  if (opened) describe(*opened, current.load()->recorder);
+  // A child shares the rings' pages but has no drain, so it must leave them alone.
+  pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
+}
+
+void finish_at_exit() {
+  guarded("exit", [] {
+    if (Recording* active = current.exchange(nullptr)) active->recorder.finish(true);
+  });
 }
 
 }  // namespace
@@ -72,11 +74,11 @@ void start_recording_if_asked() noexcept {
 int world_rank() noexcept { return rank; }
 
 Transport& transport() {
-  static Transport* const opened = [] {
-    auto chosen = open_transport(TransportSettings::from_environment());
-    if (Recording* active = recording()) describe(*chosen, active->recorder);
-    return chosen.release();
-  }();
+  const std::scoped_lock lock{start_mutex};
+  if (!opened) {
+    opened = open_transport(TransportSettings::from_environment()).release();
+    if (current) describe(*opened, current.load()->recorder);
+  }
   return *opened;
 }
 

@@ -1,0 +1,19 @@
+find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
+
+add_library(fabscope_analysis STATIC
+  analyze.cpp
+  plan.cpp
+  metrics/caveats.cpp
+  metrics/network.cpp
+  metrics/operation_bytes.cpp
+  metrics/row_sums.cpp
+  metrics/sections.cpp
+  metrics/survey.cpp
+  output/json.cpp
+  output/table.cpp
+  output/text.cpp
+  trace/hdf5_file.cpp
+  trace/rank_trace.cpp
+  trace/seal.cpp
+  trace/spool_reader.cpp)
+target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "analysis/report.h"
+#include "analysis/trace/rank_trace.h"
+
+namespace fabscope {
+
+/// Seals what is unsealed in a run's folder, and analyzes it. `line_rate` overrides the traces'.
+/// What cannot be read is named in the report. Throws InputError if nothing can.
+Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate);
+
+/// Where the ranks' traces come from. Each is loaded twice and dropped again, so memory does not
+/// grow with their number.
+struct TraceSource {
+  std::vector<int> ranks;
+  /// May throw std::runtime_error for a trace that is damaged.
+  std::function<trace::RankTrace(int rank, bool with_operations)> load;
+  bool planned = false;
+  /// Why some ranks' traces are not there.
+  std::vector<std::string> problems;
+};
+
+Report analyze(const TraceSource& source);
+
+}  // namespace fabscope

@@ -1,0 +1,135 @@
+#include "analysis/metrics/caveats.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace fabscope {
+namespace {
+
+bool any_row(const Report& report, auto&& holds) {
+  return std::ranges::any_of(report.collectives, holds);
+}
+
+void add_warnings(Report& report, const Survey& survey) {
+  auto& warnings = report.warnings;
+  if (!report.collectives.empty() &&
+      !any_row(report, [](const CollectiveRow& row) { return row.fabric_bytes_mean != 0.0; })) {
+    warnings.insert(warnings.begin(),
+                    "No bytes crossed the fabric, so these figures say nothing about it. Run on "
+                    "several hosts, with --split rail to keep NVLink out.");
+  }
+  if (report.wrong() > 0) {
+    warnings.push_back(fmt::format("WRONG DATA: {} elements differ from what was sent.", report.wrong()));
+  }
+  if (report.lost_records > 0) {
+    warnings.push_back(fmt::format(
+        "{} records were lost to a slow or full disk, so S_fabric is unknown. Put --out on a "
+        "faster disk, or raise FABSCOPE_RING_RECORDS.",
+        report.lost_records));
+  }
+  if (survey.unattributed_bytes > 0) {
+    warnings.push_back(fmt::format(
+        "{} of the {} bytes sent belong to no known operation, so S_fabric is unknown. That takes "
+        "NCCL 2.27 or later, with fabscope as NCCL_PROFILER_PLUGIN.",
+        survey.unattributed_bytes, survey.recorded_bytes));
+  }
+  if (report.collectives.empty() && report.complete) {
+    warnings.push_back(fmt::format(
+        "The traces hold {} bytes of sends but no iteration timed by the emulator, so there is no "
+        "table. Read them with h5py or h5dump.",
+        survey.recorded_bytes));
+  }
+}
+
+void add_rate_notes(Report& report, const Network& network) {
+  auto& notes = report.notes;
+  if (network.is_loopback()) {
+    notes.emplace_back("The traffic stayed inside one host, so this measures the host and no wire.");
+  }
+  const auto rates = network.line_rates();
+  if (!rates) {
+    notes.push_back(fmt::format(
+        "The line rate is unknown, so there is no Roofline. Give --line-rate{}.",
+        network.is_loopback() ? ", or run with --lab 1G for a true one on this host" : ", like 400G"));
+  } else if (rates->second.bits_per_s > rates->first.bits_per_s * 1.001) {
+    notes.push_back(fmt::format(
+        "The ranks' line rates differ, from {} to {}. The Roofline takes the lowest; check for a "
+        "link that came up slow.",
+        to_text(rates->first), to_text(rates->second)));
+  }
+}
+
+/// Why a figure can beat the line rate, or the Roofline.
+void add_limit_notes(Report& report, const Circumstances& circumstances) {
+  auto& notes = report.notes;
+  const Setup& setup = report.setup;
+  const auto above_line_rate = [](const CollectiveRow& row) { return row.efficiency() > 1.0; };
+  const auto burst_matters = [&](const CollectiveRow& row) {
+    const double bytes = static_cast<double>(row.size.count) * row.algo_factor;
+    return above_line_rate(row) || static_cast<double>(setup.lab_burst->count) > 0.01 * bytes;
+  };
+  const bool off_fabric = any_row(report, [](const CollectiveRow& row) {
+    return row.fabric_bytes_max && static_cast<double>(row.fabric_bytes_max->count) <
+                                       0.99 * static_cast<double>(row.size.count) * row.algo_factor &&
+           row.fabric_bytes_mean < static_cast<double>(row.size.count) * row.algo_factor / 2;
+  });
+  if (setup.lab_burst && any_row(report, burst_matters)) {
+    notes.push_back(fmt::format(
+        "The lab's shaper lets a burst of {} through an idle link at once. That lifts BusBW by up "
+        "to burst / (size x algo_factor), so small sizes can read above the line rate.",
+        to_text(*setup.lab_burst)));
+  } else if (!off_fabric && any_row(report, above_line_rate)) {
+    notes.emplace_back("BusBW is above the line rate, so that rate is not the true limit of this path.");
+  }
+  if (off_fabric || circumstances.survey.network.has_uncounted_local_bytes()) {
+    notes.emplace_back(
+        "The Roofline assumes that every byte crosses the fabric, but some stayed inside a host "
+        "(NVLink, shared memory). Judge the fabric by the fabric bound, or use --split rail.");
+  }
+  if (circumstances.has_overlap && setup.line_rate) {
+    notes.emplace_back(
+        "Compute overlaps communication and the Roofline is serial, so the ratio can be below 1; "
+        "the fabric bound allows for it. An overlapped row's time includes waiting for compute.");
+  }
+}
+
+void add_method_notes(Report& report, const trace::RankTrace& first) {
+  auto& notes = report.notes;
+  const Setup& setup = report.setup;
+  if (const std::string why = first.text("backend_fallback"); !why.empty()) {
+    notes.push_back("Ran on host memory, without NCCL: " + why);
+  }
+  if (const std::string why = first.text("transport_fallback"); !why.empty()) {
+    notes.push_back("Ran over TCP, not verbs: " + why);
+  }
+  if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty()) {
+    notes.emplace_back("NCCL staged the data in host memory: GPUDirect RDMA was not used.");
+  }
+  if (any_row(report, [](const CollectiveRow& row) { return row.protocol.starts_with("LL"); })) {
+    notes.emplace_back(
+        "Under NCCL's LL and LL128 protocols S_fabric leaves out their flags, but not the padding "
+        "of a last line.");
+  }
+  if (first.integer("ranks_on_host") > first.integer("cpus_for_job")) {
+    notes.push_back(fmt::format("{} ranks shared {} CPUs, so times include waiting for one.",
+                                first.integer("ranks_on_host"), first.integer("cpus_for_job")));
+  }
+  if (report.capped_transfers > 0) {
+    notes.push_back(fmt::format(
+        "The traces keep only the newest single transfers; {} older ones are in the totals alone. "
+        "These figures are exact. FABSCOPE_MAX_TRANSFERS sets the cap.",
+        report.capped_transfers));
+  }
+}
+
+}  // namespace
+
+void add_caveats(Report& report, const Circumstances& circumstances) {
+  add_warnings(report, circumstances.survey);
+  add_rate_notes(report, circumstances.survey.network);
+  add_limit_notes(report, circumstances);
+  add_method_notes(report, circumstances.first_rank);
+}
+
+}  // namespace fabscope

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "analysis/metrics/survey.h"
+
+namespace fabscope {
+
+struct Circumstances {
+  const Survey& survey;
+  const trace::RankTrace& first_rank;
+  bool has_overlap;
+};
+
+/// Adds the warnings and notes without which the report's figures could be misread.
+void add_caveats(Report& report, const Circumstances& circumstances);
+
+}  // namespace fabscope

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <set>
+
+#include "analysis/report.h"
+#include "analysis/trace/rank_trace.h"
+
+namespace fabscope {
+
+/// The NICs of a run: which ranks use which, how fast they are, and what crosses their ports.
+class Network {
+ public:
+  void add_rank(int rank, const trace::RankTrace& trace);
+  /// Call once, after the last rank.
+  void finish();
+
+  [[nodiscard]] int hosts() const { return static_cast<int>(hosts_.size()); }
+  [[nodiscard]] std::vector<Nic> nics() const;
+
+  /// The NIC whose port a connection's bytes cross. Between two ranks on one address nothing does,
+  /// but on a single host that is the path under test, so there it counts.
+  [[nodiscard]] std::optional<int> nic_of(int rank, int connection) const;
+
+  /// B_acc: the rank's NICs, each shared evenly among its users. The lowest and the highest.
+  [[nodiscard]] std::optional<std::pair<BitRate, BitRate>> line_rates() const { return range_; }
+  /// Only if `line_rates` is known: what a NIC carries, and what a rank's NICs do when it has them
+  /// to itself.
+  [[nodiscard]] BitRate nic_rate(int nic) const { return {nics_[nic].rate}; }
+  [[nodiscard]] BitRate peak_rate(int rank) const { return {ranks_.at(rank).peak_rate}; }
+
+  [[nodiscard]] bool rate_was_given() const { return given_.has_value(); }
+  /// Whether some bytes of a single-host run never left for a wire.
+  [[nodiscard]] bool is_loopback() const { return loopback_; }
+  [[nodiscard]] bool has_uncounted_local_bytes() const { return hosts() > 1 && any_local_; }
+
+ private:
+  struct Link {
+    std::optional<Nic> device;
+    bool local;
+    std::optional<int> nic;
+  };
+  struct RankState {
+    std::string host;
+    std::vector<Link> links;
+    std::set<int> nics;
+    double peak_rate = 0;
+  };
+  struct NicState {
+    Nic nic;
+    double rate = 0;  ///< 0 if unknown.
+    int users = 0;
+  };
+
+  void assign_nics(const std::vector<int>& ranks);
+  void share_rates(const std::vector<int>& ranks, std::vector<double>& rates);
+
+  std::map<int, RankState> ranks_;
+  std::map<std::string, std::vector<int>> hosts_;
+  std::vector<NicState> nics_;
+  std::optional<double> given_;
+  bool any_local_ = false;
+  bool loopback_ = false;
+  std::optional<std::pair<BitRate, BitRate>> range_;
+};
+
+}  // namespace fabscope

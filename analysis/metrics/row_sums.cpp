@@ -1,0 +1,99 @@
+#include "analysis/metrics/row_sums.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/metrics/formulas.h"
+#include "workloads/collective.h"
+
+namespace fabscope {
+namespace {
+
+std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time) {
+  if (time <= Seconds{0}) return std::nullopt;
+  return Bandwidth{algbw_gbytes_per_s(row.size, time),
+                   busbw_gbytes_per_s(row.size, row.algo_factor, time)};
+}
+
+}  // namespace
+
+bool RowSums::is_point_to_point(const trace::OperationRow& operation) {
+  return !find_collective(operation.kind);
+}
+
+RowSums::RowSums(const trace::OperationRow& first, trace::Text phase)
+    : row_{.collective = std::string{first.kind},
+           .phase = std::string{phase},
+           .group = std::string{first.group},
+           .datatype = std::string{first.datatype},
+           .reduction = std::string{first.reduction},
+           .algorithm = std::string{first.algorithm},
+           .protocol = std::string{first.protocol},
+           .ranks = first.ranks},
+      point_to_point_{is_point_to_point(first)} {
+  if (first.peer != trace::unknown) row_.root = first.peer;
+  if (!point_to_point_) row_.algo_factor = algo_factor(*find_collective(first.kind), first.ranks);
+}
+
+void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
+                  std::uint64_t fabric_bytes, std::int64_t compute_before_ns) {
+  if (own_.empty()) first_compute_ns_ = compute_before_ns;
+  last_compute_ns_ = compute_before_ns;
+  const SampleKey key{iteration, point_to_point_ ? 0 : own_counts_[iteration]++};
+  OwnSample& sample =
+      own_.try_emplace(key, OwnSample{operation.start_ns, operation.end_ns}).first->second;
+  sample.start_ns = std::min(sample.start_ns, operation.start_ns);
+  sample.end_ns = std::max(sample.end_ns, operation.end_ns);
+  sample.sent +=
+      static_cast<std::uint64_t>(point_to_point_ ? operation.sent_bytes : operation.size_bytes);
+  sample.received += static_cast<std::uint64_t>(point_to_point_ ? operation.received_bytes : 0);
+  sample.fabric_bytes += fabric_bytes;
+}
+
+void RowSums::end_rank() {
+  if (own_.empty()) return;
+  for (const auto& [key, own] : own_) {
+    Sample& sample = samples_[key];
+    sample.slowest_ns = std::max(sample.slowest_ns, own.end_ns - own.start_ns);
+    sample.size = std::max({sample.size, own.sent, own.received});
+    fabric_bytes_ += own.fabric_bytes;
+    most_fabric_bytes_ = std::max(most_fabric_bytes_, own.fabric_bytes);
+  }
+  const std::int64_t span_ns = own_.rbegin()->second.end_ns - own_.begin()->second.start_ns;
+  sum_of_averages_ += from_ns(span_ns - (last_compute_ns_ - first_compute_ns_)) / own_.size();
+  ++ranks_seen_;
+  own_.clear();
+  own_counts_.clear();
+}
+
+CollectiveRow RowSums::finish(const Conditions& conditions) const {
+  CollectiveRow row = row_;
+  row.iterations = std::ssize(samples_);
+  std::vector<Seconds> times;
+  std::uint64_t bytes = 0;
+  for (const auto& [key, sample] : samples_) {
+    times.push_back(from_ns(sample.slowest_ns));
+    bytes += sample.size;
+  }
+  row.size = {bytes / samples_.size()};
+  row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, conditions.line_rate);
+  if (conditions.bytes_known) {
+    row.fabric_bytes_mean =
+        static_cast<double>(fabric_bytes_) / static_cast<double>(ranks_seen_ * row.iterations);
+    row.fabric_bytes_max = Bytes{most_fabric_bytes_};
+  }
+  if (!conditions.timed) return row;
+
+  std::ranges::sort(times);
+  const Seconds mean = std::accumulate(times.begin(), times.end(), Seconds{0}) / times.size();
+  row.time = {mean, percentile(times, 50), percentile(times, 95), percentile(times, 99),
+              times.back()};
+  row.bandwidth = bandwidth(row, mean);
+  if (conditions.alone_in_section) {
+    row.average_time = sum_of_averages_ / ranks_seen_;
+    row.average_bandwidth = bandwidth(row, *row.average_time);
+  }
+  return row;
+}
+
+}  // namespace fabscope

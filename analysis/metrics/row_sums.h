@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+
+#include "analysis/report.h"
+#include "analysis/trace/tables.h"
+
+namespace fabscope {
+
+/// Gathers one row of the table from each rank in turn. A sample is one collective, or all the
+/// point-to-point messages of one iteration.
+class RowSums {
+ public:
+  RowSums(const trace::OperationRow& first, trace::Text phase);
+
+  static bool is_point_to_point(const trace::OperationRow& operation);
+
+  /// `compute_before` is the time that its stream has spent computing, up to this operation.
+  void add(const trace::OperationRow& operation, std::int64_t iteration, std::uint64_t fabric_bytes,
+           std::int64_t compute_before_ns);
+  void add_wrong(std::int64_t elements) { row_.wrong = row_.wrong.value_or(0) + elements; }
+  /// Call after each rank's last operation.
+  void end_rank();
+
+  struct Conditions {
+    std::optional<BitRate> line_rate;
+    bool timed;
+    bool bytes_known;
+    bool alone_in_section;
+  };
+  [[nodiscard]] CollectiveRow finish(const Conditions& conditions) const;
+
+ private:
+  struct Sample {
+    std::int64_t slowest_ns = 0;
+    std::uint64_t size = 0;  ///< The busiest rank's.
+  };
+  struct OwnSample {
+    std::int64_t start_ns;
+    std::int64_t end_ns;
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+    std::uint64_t fabric_bytes = 0;
+  };
+  /// The iteration, and which of its collectives.
+  using SampleKey = std::pair<std::int64_t, int>;
+
+  CollectiveRow row_;
+  bool point_to_point_;
+  std::map<SampleKey, Sample> samples_;
+  std::uint64_t fabric_bytes_ = 0;
+  std::uint64_t most_fabric_bytes_ = 0;
+  int ranks_seen_ = 0;
+  Seconds sum_of_averages_{0};
+
+  std::map<SampleKey, OwnSample> own_;
+  std::map<std::int64_t, int> own_counts_;
+  std::int64_t first_compute_ns_ = 0;
+  std::int64_t last_compute_ns_ = 0;
+};
+
+}  // namespace fabscope

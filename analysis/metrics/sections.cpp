@@ -1,0 +1,187 @@
+#include "analysis/metrics/sections.h"
+
+#include <algorithm>
+
+namespace fabscope {
+namespace {
+
+using trace::OperationRow;
+using trace::unknown;
+
+std::optional<Seconds> plus(std::optional<Seconds> a, std::optional<Seconds> b) {
+  return a && b ? std::optional{*a + *b} : std::nullopt;
+}
+
+JobTimes nothing_yet(const std::string& name) {
+  return {name, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}};
+}
+
+void add_to(JobTimes& total, const JobTimes& part) {
+  total.compute += part.compute;
+  total.jct = plus(total.jct, part.jct);
+  total.roofline = plus(total.roofline, part.roofline);
+  total.fabric_bound = plus(total.fabric_bound, part.fabric_bound);
+}
+
+}  // namespace
+
+/// Walks one rank's operations, in the order that they were enqueued.
+class Sections::RankPass {
+ public:
+  RankPass(Sections& owner, int rank, const trace::RankTrace& trace)
+      : owner_{owner},
+        network_{owner.survey_.network},
+        rank_{rank},
+        trace_{trace},
+        bytes_{port_bytes(rank, trace, owner.survey_)},
+        row_of_(trace.operations.size()),
+        path_end_(trace.operations.size()) {}
+
+  void run() {
+    for (std::int64_t id = 0; id < std::ssize(trace_.operations); ++id) {
+      const OperationRow& operation = trace_.operations[id];
+      if (operation.wrong != unknown && operation.after != unknown && row_of_[operation.after]) {
+        row_of_[operation.after]->add_wrong(operation.wrong);
+      }
+      if (counts(operation)) measure(id, operation, trace_.phases[operation.phase]);
+    }
+    leave_section();
+  }
+
+ private:
+  struct StreamState {
+    Seconds path_end{0};
+    std::int64_t computed_ns = 0;
+  };
+
+  [[nodiscard]] bool counts(const OperationRow& operation) const {
+    if (operation.phase == unknown || !operation.is_emulated()) return false;
+    const trace::PhaseRow& phase = trace_.phases[operation.phase];
+    return !phase.warmup && operation.end_ns != unknown &&
+           Position{phase.section, phase.iteration} < owner_.survey_.cutoff;
+  }
+
+  void measure(std::int64_t id, const OperationRow& operation, const trace::PhaseRow& phase) {
+    Section& section = owner_.sections_[phase.section];
+    if (&section != section_) {
+      leave_section();
+      section_ = &section;
+      first_in_section_ = id;
+      if (section.name.empty()) section.name = phase.name;
+    }
+    section.start_ns = std::min(section.start_ns, operation.start_ns);
+    section.end_ns = std::max(section.end_ns, operation.end_ns);
+
+    const Moved moved = take_bytes(id);
+    StreamState& stream = streams_[operation.stream];
+    const Seconds compute = from_ns(operation.compute_ns);
+    compute_ += compute;
+    Seconds ideal = compute;
+    if (const std::uint64_t own = std::max(moved.own_sent, moved.received);
+        own > 0 && network_.line_rates()) {
+      ideal += Bytes{own} / network_.peak_rate(rank_);
+    }
+    const Seconds ready = operation.after >= first_in_section_ ? path_end_[operation.after] : Seconds{0};
+    path_end_[id] = stream.path_end = std::max(stream.path_end, ready) + ideal;
+    section.longest_path = std::max(section.longest_path, stream.path_end);
+
+    if (operation.ranks < 1) {
+      stream.computed_ns += operation.end_ns - operation.start_ns;
+      return;
+    }
+    row_of_[id] = &row_for(operation, phase.name);
+    row_of_[id]->add(operation, phase.iteration, moved.sent, stream.computed_ns);
+  }
+
+  struct Moved {
+    std::uint64_t sent = 0;
+    std::uint64_t own_sent = 0;  ///< Through this rank's own NICs.
+    std::uint64_t received = 0;
+  };
+
+  Moved take_bytes(std::int64_t id) {
+    Moved moved;
+    for (; next_bytes_ < bytes_.size() && bytes_[next_bytes_].operation <= id; ++next_bytes_) {
+      const PortBytes& part = bytes_[next_bytes_];
+      if (part.operation < id) continue;
+      section_->nic_bytes[{part.nic, part.sent}] += part.bytes;
+      (part.sent ? moved.sent : moved.received) += part.bytes;
+      if (part.sent && !part.forwarded) moved.own_sent += part.bytes;
+    }
+    return moved;
+  }
+
+  RowSums& row_for(const OperationRow& operation, trace::Text phase) {
+    RowSums*& row = section_->rows_by_key[RowKey{
+        phase, operation.kind, operation.group, operation.ranks, operation.datatype,
+        operation.reduction, RowSums::is_point_to_point(operation) ? 0 : operation.size_bytes}];
+    if (!row) row = &section_->rows.emplace_back(operation, phase);
+    return *row;
+  }
+
+  void leave_section() {
+    if (!section_) return;
+    section_->compute = std::max(section_->compute, std::exchange(compute_, Seconds{0}));
+    for (RowSums& row : section_->rows) row.end_rank();
+    owner_.has_overlap_ |= streams_.size() > 1;
+    streams_.clear();
+  }
+
+  Sections& owner_;
+  const Network& network_;
+  int rank_;
+  const trace::RankTrace& trace_;
+  std::vector<PortBytes> bytes_;
+  std::size_t next_bytes_ = 0;
+  std::vector<RowSums*> row_of_;
+  std::vector<Seconds> path_end_;
+
+  Section* section_ = nullptr;
+  std::int64_t first_in_section_ = 0;
+  Seconds compute_{0};
+  std::map<trace::Text, StreamState> streams_;
+};
+
+void Sections::add_rank(int rank, const trace::RankTrace& trace) {
+  RankPass{*this, rank, trace}.run();
+}
+
+JobTimes Sections::times_of(const Section& section, std::span<const CollectiveRow> rows) const {
+  JobTimes times{section.name, section.compute, from_ns(section.end_ns - section.start_ns)};
+  if (!survey_.network.line_rates()) return times;
+  times.roofline = section.compute;
+  for (const CollectiveRow& row : rows) *times.roofline += *row.roofline_time * row.iterations;
+  times.fabric_bound = section.longest_path;
+  for (const auto& [port, bytes] : section.nic_bytes) {
+    times.fabric_bound =
+        std::max(*times.fabric_bound, Bytes{bytes} / survey_.network.nic_rate(port.first));
+  }
+  return times;
+}
+
+void Sections::finish(const Conditions& conditions, Report& report) const {
+  const auto rates = survey_.network.line_rates();
+  report.job = sections_.empty() ? JobTimes{} : nothing_yet("");
+  for (const auto& [number, section] : sections_) {
+    const std::size_t first_row = report.collectives.size();
+    for (const RowSums& row : section.rows) {
+      report.collectives.push_back(
+          row.finish({rates ? std::optional{rates->first} : std::nullopt, conditions.timed,
+                      conditions.bytes_known, section.rows.size() == 1}));
+    }
+    JobTimes times = times_of(section, std::span{report.collectives}.subspan(first_row));
+    if (!conditions.timed) times.jct.reset();
+    if (!conditions.bytes_known) times.fabric_bound.reset();
+    // A job's time runs until its last rank has finished, so a part of one has none.
+    if (!conditions.all_ranks || number >= survey_.cutoff.section) times = {times.name, times.compute};
+
+    if (report.phases.empty() || report.phases.back().name != section.name) {
+      report.phases.push_back(nothing_yet(section.name));
+    }
+    add_to(report.phases.back(), times);
+    add_to(report.job, times);
+  }
+  if (!report.complete) report.job = {"", report.job.compute};
+}
+
+}  // namespace fabscope

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+
+#include "analysis/metrics/operation_bytes.h"
+#include "analysis/metrics/row_sums.h"
+
+namespace fabscope {
+
+/// Measures a run a rank at a time. A section is what lies between two barriers.
+class Sections {
+ public:
+  explicit Sections(const Survey& survey) : survey_{survey} {}
+
+  void add_rank(int rank, const trace::RankTrace& trace);
+
+  struct Conditions {
+    bool timed;        ///< Not a plan.
+    bool all_ranks;    ///< No trace is missing.
+    bool bytes_known;  ///< No transfer is lost or without its operation.
+  };
+  /// Fills the report's rows, phases and job.
+  void finish(const Conditions& conditions, Report& report) const;
+
+  /// Whether some rank used several streams in one section.
+  [[nodiscard]] bool has_overlap() const { return has_overlap_; }
+
+ private:
+  /// Phase, kind, group, group size, datatype, reduction, and a collective's size.
+  using RowKey = std::tuple<std::string, std::string, std::string, int, std::string, std::string,
+                            std::int64_t>;
+
+  struct Section {
+    std::string name;
+    std::int64_t start_ns = std::numeric_limits<std::int64_t>::max();
+    std::int64_t end_ns = std::numeric_limits<std::int64_t>::min();
+    Seconds compute{0};       ///< Configured, on the rank that has most.
+    Seconds longest_path{0};  ///< Through any rank's operations, each at line rate.
+    std::map<std::pair<int, bool>, std::uint64_t> nic_bytes;  ///< By NIC and direction.
+    std::deque<RowSums> rows;
+    std::map<RowKey, RowSums*> rows_by_key;
+  };
+
+  class RankPass;
+
+  [[nodiscard]] JobTimes times_of(const Section& section, std::span<const CollectiveRow> rows) const;
+
+  const Survey& survey_;
+  std::map<std::int32_t, Section> sections_;
+  bool has_overlap_ = false;
+};
+
+}  // namespace fabscope

@@ -1,0 +1,41 @@
+#include "analysis/metrics/survey.h"
+
+namespace fabscope {
+namespace {
+
+/// Just after the last phase before the first unfinished one.
+Position reached(const trace::RankTrace& trace) {
+  Position position{0, 0};
+  for (const trace::PhaseRow& phase : trace.phases) {
+    if (phase.section == trace::unknown) break;
+    // Entering a section shows that those before it are over.
+    position = std::max(position, {phase.section, 0});
+    if (phase.end_ns == trace::unknown) {
+      if (!phase.warmup) position = std::min(position, {phase.section, phase.iteration});
+      break;
+    }
+    if (!phase.warmup) position = {phase.section, phase.iteration + 1};
+  }
+  return position;
+}
+
+}  // namespace
+
+void Survey::add_rank(int rank, const trace::RankTrace& trace) {
+  network.add_rank(rank, trace);
+  if (!trace.integer("complete")) cutoff = std::min(cutoff, reached(trace));
+  for (const trace::TotalRow& total : trace.totals) {
+    if (total.connection == trace::unknown ||
+        trace.connections[total.connection].direction != trace::sending) {
+      continue;
+    }
+    recorded_bytes += total.bytes;
+    if (total.operation == trace::unknown) {
+      unattributed_bytes += total.bytes;
+    } else if (total.origin != rank) {
+      forwarded[total.origin].push_back({rank, total.connection, total.operation, total.bytes});
+    }
+  }
+}
+
+}  // namespace fabscope

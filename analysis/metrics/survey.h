@@ -1,0 +1,37 @@
+#pragma once
+
+#include <limits>
+
+#include "analysis/metrics/network.h"
+
+namespace fabscope {
+
+/// A measured iteration's place in the run. It is the same on every rank.
+struct Position {
+  std::int32_t section = std::numeric_limits<std::int32_t>::max();
+  std::int64_t iteration = 0;
+
+  auto operator<=>(const Position&) const = default;
+};
+
+/// Bytes that one rank sent for another's operation (PXN).
+struct Forwarded {
+  int carrier;
+  int connection;
+  std::int64_t operation;
+  std::int64_t bytes;
+};
+
+/// What must be known of all ranks before any one's operations can be measured.
+struct Survey {
+  void add_rank(int rank, const trace::RankTrace& trace);
+
+  Network network;
+  /// The first iteration that some rank did not finish. From there on nothing is counted.
+  Position cutoff;
+  std::map<int, std::vector<Forwarded>> forwarded;  ///< By originator.
+  std::int64_t recorded_bytes = 0;                  ///< Sent, in any phase.
+  std::int64_t unattributed_bytes = 0;              ///< Of those.
+};
+
+}  // namespace fabscope

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "analysis/trace/tables.h"
+
+namespace fabscope::trace {
+
+/// Keeps one copy of each string, at a fixed address.
+class TextPool {
+ public:
+  Text operator()(std::string_view text) {
+    const auto known = texts_->find(text);
+    return known != texts_->end() ? *known : *texts_->emplace(text).first;
+  }
+
+ private:
+  using Texts = std::set<std::string, std::less<>>;
+  std::shared_ptr<Texts> texts_ = std::make_shared<Texts>();
+};
+
+using Attribute = std::variant<std::int64_t, double, std::string>;
+
+/// One rank's trace, without its single transfers.
+struct RankTrace {
+  /// Empty if the attribute is absent or no text.
+  [[nodiscard]] std::string text(const std::string& key) const;
+  [[nodiscard]] std::optional<double> number(const std::string& key) const;
+  [[nodiscard]] std::int64_t integer(const std::string& key, std::int64_t fallback = 0) const;
+
+  std::map<std::string, Attribute> attributes;
+  TextPool pool;
+  std::vector<PhaseRow> phases;
+  std::vector<OperationRow> operations;
+  std::vector<TotalRow> totals;
+  std::vector<ConnectionRow> connections;
+  std::vector<DeviceRow> devices;
+  std::vector<ClockRow> clock;
+};
+
+/// Reads a sealed trace. Throws std::runtime_error, naming the file, if it is damaged or newer.
+RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operations = true);
+
+std::string rank_file_name(int rank);
+/// The sealed traces in a folder, by rank.
+std::map<int, std::filesystem::path> find_rank_files(const std::filesystem::path& folder);
+
+}  // namespace fabscope::trace

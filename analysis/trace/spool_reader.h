@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+
+#include "analysis/trace/rank_trace.h"
+#include "plugin/record/spool_reading.h"
+
+namespace fabscope::trace {
+
+/// Reads one process's spool, however that process ended. Times stay on its own clock.
+class SpoolReader {
+ public:
+  /// Reads all but the transfers. Throws if the spool is of another version, or no spool.
+  explicit SpoolReader(std::filesystem::path folder);
+
+  /// Each transfer once, with those still in flight last. Call it once.
+  void read_transfers(const std::function<void(const spool::Transfer&)>& visit);
+
+  RankTrace trace;
+  /// Whole only after `read_transfers`.
+  spool::Sums sums;
+  std::int64_t lost_transfers = 0;
+  std::int64_t capped_transfers = 0;
+  std::int64_t lost_events = 0;
+
+ private:
+  void read_block(const spool::BlockHeader& block, std::span<const char> payload);
+  void read_attribute(std::string_view pair);
+  void read_folded(std::uint64_t segment, std::span<const char> payload);
+  void apply(const spool::Event& event);
+  [[nodiscard]] Text text(spool::Name name) const;
+
+  /// Visits what the rings of one kind hold beyond their blocks. Returns how many records are
+  /// missing, given that `in_blocks` were found.
+  template <typename Record>
+  std::int64_t read_rings(spool::BlockKind kind, std::uint64_t in_blocks,
+                          const std::function<void(const Record&)>& visit);
+
+  std::filesystem::path folder_;
+  std::vector<Text> names_;
+  std::map<std::uint32_t, std::uint64_t> drained_;  ///< Each ring's position, by its blocks.
+  std::uint64_t events_in_blocks_ = 0;
+  std::uint64_t first_segment_ = 0;
+  /// The newest transfer of each ring, which a kill may also have left in its open slot.
+  std::set<std::pair<std::uint32_t, std::uint64_t>> newest_;
+};
+
+}  // namespace fabscope::trace

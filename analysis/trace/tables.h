@@ -1,0 +1,234 @@
+// The trace's layout, declared once for writing and reading. docs/trace-format.md describes it.
+// Each row type names its HDF5 group and visits its columns. An unknown number is -1.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fabscope::trace {
+
+inline constexpr std::int64_t format_version = 1;
+inline constexpr int unknown = -1;
+
+/// Points into the trace's pool of strings.
+using Text = std::string_view;
+
+struct PhaseRow {
+  static constexpr const char* table = "phases";
+
+  Text name;
+  Text kind;  ///< measured, warmup, setup or check.
+  std::int64_t iteration = unknown;
+  std::uint8_t warmup = 1;  ///< 1 for every kind that the figures leave out.
+  std::int32_t section = unknown;
+  std::int64_t start_ns = unknown;
+  std::int64_t end_ns = unknown;
+
+  static void columns(auto&& visit) {
+    visit("name", &PhaseRow::name);
+    visit("kind", &PhaseRow::kind);
+    visit("iteration", &PhaseRow::iteration);
+    visit("warmup", &PhaseRow::warmup);
+    visit("section", &PhaseRow::section);
+    visit("start_ns", &PhaseRow::start_ns);
+    visit("end_ns", &PhaseRow::end_ns);
+  }
+};
+
+struct OperationRow {
+  static constexpr const char* table = "operations";
+
+  Text kind, group, stream, datatype, reduction, algorithm, protocol;
+  std::int32_t phase = unknown;
+  std::int32_t ranks = unknown;
+  std::int32_t peer = unknown;
+  std::uint64_t communicator = 0;
+  std::int64_t sequence = unknown;
+  std::int64_t after = unknown;
+  std::int64_t size_bytes = unknown;
+  std::int64_t sent_bytes = unknown;
+  std::int64_t received_bytes = unknown;
+  std::int64_t compute_ns = unknown;
+  std::int64_t enqueued_ns = unknown;
+  std::int64_t start_ns = unknown;
+  std::int64_t end_ns = unknown;
+  std::int64_t wrong = unknown;
+
+  /// Whether the emulator made it, and so times it.
+  [[nodiscard]] bool is_emulated() const { return compute_ns != unknown; }
+
+  static void columns(auto&& visit) {
+    visit("kind", &OperationRow::kind);
+    visit("group", &OperationRow::group);
+    visit("stream", &OperationRow::stream);
+    visit("datatype", &OperationRow::datatype);
+    visit("reduction", &OperationRow::reduction);
+    visit("algorithm", &OperationRow::algorithm);
+    visit("protocol", &OperationRow::protocol);
+    visit("phase", &OperationRow::phase);
+    visit("ranks", &OperationRow::ranks);
+    visit("peer", &OperationRow::peer);
+    visit("communicator", &OperationRow::communicator);
+    visit("sequence", &OperationRow::sequence);
+    visit("after", &OperationRow::after);
+    visit("size_bytes", &OperationRow::size_bytes);
+    visit("sent_bytes", &OperationRow::sent_bytes);
+    visit("received_bytes", &OperationRow::received_bytes);
+    visit("compute_ns", &OperationRow::compute_ns);
+    visit("enqueued_ns", &OperationRow::enqueued_ns);
+    visit("start_ns", &OperationRow::start_ns);
+    visit("end_ns", &OperationRow::end_ns);
+    visit("wrong", &OperationRow::wrong);
+  }
+};
+
+inline constexpr std::uint8_t sending = 0;
+inline constexpr std::uint8_t receiving = 1;
+
+struct TransferRow {
+  static constexpr const char* table = "transfers";
+
+  std::int64_t bytes;
+  std::uint8_t direction;
+  std::int32_t peer;
+  std::int32_t origin;  ///< The rank whose operation it is. With PXN that is not always ours.
+  std::int64_t operation;
+  std::int32_t phase;
+  std::int32_t connection;
+  std::int32_t device;
+  std::int32_t queue_pair;
+  std::int32_t channel;
+  std::int32_t tag;
+  std::int64_t ready_ns;
+  std::int64_t posted_ns;
+  std::int64_t completed_ns;
+  std::int64_t nic_completed_ns;
+
+  static void columns(auto&& visit) {
+    visit("bytes", &TransferRow::bytes);
+    visit("direction", &TransferRow::direction);
+    visit("peer", &TransferRow::peer);
+    visit("origin", &TransferRow::origin);
+    visit("operation", &TransferRow::operation);
+    visit("phase", &TransferRow::phase);
+    visit("connection", &TransferRow::connection);
+    visit("device", &TransferRow::device);
+    visit("queue_pair", &TransferRow::queue_pair);
+    visit("channel", &TransferRow::channel);
+    visit("tag", &TransferRow::tag);
+    visit("ready_ns", &TransferRow::ready_ns);
+    visit("posted_ns", &TransferRow::posted_ns);
+    visit("completed_ns", &TransferRow::completed_ns);
+    visit("nic_completed_ns", &TransferRow::nic_completed_ns);
+  }
+};
+
+/// An operation's completed transfers on one connection. Exact even where `transfers` is capped.
+struct TotalRow {
+  static constexpr const char* table = "totals";
+
+  std::int32_t origin = unknown;
+  std::int64_t operation = unknown;
+  std::int32_t connection = unknown;
+  std::int64_t transfers = 0;
+  std::int64_t bytes = 0;
+  std::int64_t first_posted_ns = unknown;
+  std::int64_t last_completed_ns = unknown;
+
+  static void columns(auto&& visit) {
+    visit("origin", &TotalRow::origin);
+    visit("operation", &TotalRow::operation);
+    visit("connection", &TotalRow::connection);
+    visit("transfers", &TotalRow::transfers);
+    visit("bytes", &TotalRow::bytes);
+    visit("first_posted_ns", &TotalRow::first_posted_ns);
+    visit("last_completed_ns", &TotalRow::last_completed_ns);
+  }
+};
+
+struct HistogramRow {
+  static constexpr const char* table = "histograms";
+
+  std::int32_t connection;
+  std::int64_t below_ns;
+  std::int64_t transfers;
+
+  static void columns(auto&& visit) {
+    visit("connection", &HistogramRow::connection);
+    visit("below_ns", &HistogramRow::below_ns);
+    visit("transfers", &HistogramRow::transfers);
+  }
+};
+
+struct ConnectionRow {
+  static constexpr const char* table = "connections";
+
+  std::uint8_t direction = sending;
+  std::int32_t peer = unknown;
+  std::int32_t device = unknown;
+  std::int32_t lanes = unknown;
+  std::uint8_t local = 0;
+  std::uint64_t pair = 0;
+  std::int64_t opened_ns = unknown;
+
+  static void columns(auto&& visit) {
+    visit("direction", &ConnectionRow::direction);
+    visit("peer", &ConnectionRow::peer);
+    visit("device", &ConnectionRow::device);
+    visit("lanes", &ConnectionRow::lanes);
+    visit("local", &ConnectionRow::local);
+    visit("pair", &ConnectionRow::pair);
+    visit("opened_ns", &ConnectionRow::opened_ns);
+  }
+};
+
+struct DeviceRow {
+  static constexpr const char* table = "devices";
+
+  Text name, pci_path, driver, firmware;
+  std::int32_t port = unknown;
+  std::int32_t mtu = unknown;
+  std::int64_t line_rate_bits_per_s = unknown;
+
+  static void columns(auto&& visit) {
+    visit("name", &DeviceRow::name);
+    visit("pci_path", &DeviceRow::pci_path);
+    visit("driver", &DeviceRow::driver);
+    visit("firmware", &DeviceRow::firmware);
+    visit("port", &DeviceRow::port);
+    visit("mtu", &DeviceRow::mtu);
+    visit("line_rate_bits_per_s", &DeviceRow::line_rate_bits_per_s);
+  }
+};
+
+struct CounterRow {
+  static constexpr const char* table = "counters";
+
+  Text name;
+  std::int32_t device;
+  std::int64_t time_ns;
+  std::uint64_t value;
+
+  static void columns(auto&& visit) {
+    visit("name", &CounterRow::name);
+    visit("device", &CounterRow::device);
+    visit("time_ns", &CounterRow::time_ns);
+    visit("value", &CounterRow::value);
+  }
+};
+
+struct ClockRow {
+  static constexpr const char* table = "clock";
+
+  std::int64_t local_ns;
+  std::int64_t offset_ns;
+  std::int64_t error_ns;
+
+  static void columns(auto&& visit) {
+    visit("local_ns", &ClockRow::local_ns);
+    visit("offset_ns", &ClockRow::offset_ns);
+    visit("error_ns", &ClockRow::error_ns);
+  }
+};
+
+}  // namespace fabscope::trace
