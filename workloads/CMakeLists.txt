@@ -17,6 +17,7 @@ add_library(fabscope_workloads STATIC
   builtin/sweep_steps.cpp
   job/job.cpp
   job/job_file.cpp
+  job/memory_limit.cpp
   job/options.cpp
   model/config.cpp
   model/model.cpp

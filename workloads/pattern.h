@@ -26,9 +26,11 @@ struct Pattern {
 
   /// Bits that only the message from `source` to `destination` holds, in the check `round`.
   static Pattern message(Datatype datatype, std::uint64_t round, int source, int destination) {
-    return {.datatype = datatype,
-            .key = round << 48 | static_cast<std::uint64_t>(source) << 24 |
-                   static_cast<std::uint64_t>(destination)};
+    Pattern pattern;
+    pattern.datatype = datatype;
+    pattern.key = round << 48 | static_cast<std::uint64_t>(source) << 24 |
+                  static_cast<std::uint64_t>(destination);
+    return pattern;
   }
 };
 

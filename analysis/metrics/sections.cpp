@@ -1,6 +1,7 @@
 #include "analysis/metrics/sections.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fabscope {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <span>
 
 #include "analysis/metrics/operation_bytes.h"
 #include "analysis/metrics/row_sums.h"

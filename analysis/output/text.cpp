@@ -38,6 +38,7 @@ std::string wrapped(std::string_view first_indent, const std::string& sentence) 
 /// At least four significant digits, and no exponent.
 std::string figure(std::optional<double> value) {
   if (!value) return absent;
+  if (*value == 0) return "0";
   const int magnitude = *value > 0 ? static_cast<int>(std::floor(std::log10(*value))) : 0;
   return fmt::format("{:.{}f}", *value, std::clamp(3 - magnitude, 0, 6));
 }
@@ -124,12 +125,21 @@ std::vector<std::string> measured_cells(const CollectiveRow& row) {
           fabric_bytes(row)};
 }
 
+std::string method_of(const CollectiveRow& row) {
+  return row.algorithm.empty() ? "" : row.algorithm + "/" + row.protocol;
+}
+
+/// Whether the algorithm or protocol changes with the size, and so needs a column.
+bool methods_differ(Rows rows) {
+  return !std::ranges::all_of(
+      rows, [&](const CollectiveRow& row) { return method_of(row) == method_of(rows.front()); });
+}
+
 std::string measured_table(Rows rows) {
-  const bool has_protocols =
-      std::ranges::any_of(rows, [](const CollectiveRow& row) { return !row.protocol.empty(); });
+  const bool has_methods = methods_differ(rows);
   Table table;
   const auto add = [&](std::vector<std::string> cells, const std::string& method) {
-    if (has_protocols) cells.push_back(method);
+    if (has_methods) cells.push_back(method);
     table.add_row(std::move(cells));
   };
   table.add_banner(4, 7, "as nccl-tests");
@@ -140,15 +150,17 @@ std::string measured_table(Rows rows) {
   add({"(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(GB/s)", "rate",
        "(B/rank)"},
       "");
-  for (const CollectiveRow& row : rows) add(measured_cells(row), row.algorithm + "/" + row.protocol);
+  for (const CollectiveRow& row : rows) add(measured_cells(row), method_of(row));
   return table.render();
 }
 
-std::string heading(const CollectiveRow& row, const nlohmann::json& workloads) {
+std::string heading(Rows rows, const nlohmann::json& workloads) {
+  const CollectiveRow& row = rows.front();
   std::string text = printable(fmt::format(
       "{}{} on {} ({}){}, algo_factor {:.4g}", row.phase == row.collective ? "" : row.phase + ": ",
       row.collective, count_of(row.ranks, "rank"), row.group,
       row.root ? fmt::format(", root {}", *row.root) : "", row.algo_factor));
+  if (!methods_differ(rows) && !method_of(row).empty()) text += ", " + printable(method_of(row));
   text += '\n';
   for (const auto& workload : workloads) {
     if (workload.contains("summary") && workload.value("phase", "") == row.phase) {
@@ -168,7 +180,7 @@ std::string describe_collectives(const Report& report) {
              row.group != first.group;
     });
     const Rows rows{rest.begin(), end};
-    text += "\n" + heading(first, workloads) +
+    text += "\n" + heading(rows, workloads) +
             (report.planned ? planned_table(rows) : measured_table(rows));
     rest = rest.subspan(rows.size());
   }

@@ -1,0 +1,40 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+
+add_library(fabscope_emulator STATIC
+  clock_alignment.cpp
+  emulated_rank.cpp
+  loaded_plugin.cpp
+  placement.cpp
+  session.cpp
+  world.cpp
+  host/communication.cpp
+  host/host_rank.cpp
+  host/link.cpp
+  host/memory.cpp
+  host/net.cpp
+  host/patterns.cpp
+  host/reduce.cpp
+  host/schedule.cpp)
+target_link_libraries(fabscope_emulator PUBLIC fabscope_analysis MPI::MPI_CXX ${CMAKE_DL_LIBS})
+add_dependencies(fabscope_emulator nccl-net-fabscope)
+
+if(FABSCOPE_HAS_CUDA)
+  target_sources(fabscope_emulator PRIVATE
+    nccl/communicator.cpp
+    nccl/event_clock.cpp
+    nccl/kernels.cu
+    nccl/library.cpp
+    nccl/nccl_rank.cpp)
+  target_include_directories(fabscope_emulator SYSTEM PUBLIC "${NCCL_INCLUDE_DIR}")
+  set_source_files_properties(nccl/library.cpp PROPERTIES
+    COMPILE_DEFINITIONS FABSCOPE_NCCL_LIBRARY="${NCCL_LIBRARY}")
+  # The static runtime looks for the driver only when it is first called.
+  target_link_libraries(fabscope_emulator PUBLIC CUDA::cudart_static)
+else()
+  target_sources(fabscope_emulator PRIVATE nccl/no_cuda.cpp)
+endif()
+
+add_executable(fabscope-emulator main.cpp)
+target_link_libraries(fabscope-emulator PRIVATE fabscope_emulator)
+install(TARGETS fabscope-emulator RUNTIME DESTINATION bin)

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "emulator/loaded_plugin.h"
+#include "emulator/world.h"
+#include "workloads/rank.h"
+
+namespace fabscope {
+
+struct RankSetup {
+  World& world;
+  LoadedPlugin& plugin;
+  std::int64_t clock_offset_ns;  ///< To rank 0's clock.
+  std::optional<Seconds> timeout;
+};
+
+/// What both backends share: recording, barriers and notes over MPI, and the loop that drives a
+/// workload. All of it runs on one thread.
+class EmulatedRank : public Rank {
+ public:
+  /// Runs a workload to its end. Throws what it or the backend throws.
+  void run(Task workload);
+
+  /// Elements that this rank's checks found wrong.
+  [[nodiscard]] std::int64_t wrong() const { return wrong_; }
+
+  [[nodiscard]] Seconds now() const final;
+  void post_note(int world_rank, std::vector<std::int64_t> values) final;
+  void show_progress(const std::string& what, std::int64_t done, std::int64_t total) final;
+
+ protected:
+  explicit EmulatedRank(const RankSetup& setup);
+
+  /// Takes an operation. Profiler events that this raises belong to it.
+  virtual void accept(Ticket ticket, Operation operation) = 0;
+  /// Moves operations on without waiting, and returns whether anything happened.
+  virtual bool progress() = 0;
+  /// Until when nothing needs this thread; empty if it must keep polling.
+  [[nodiscard]] virtual std::optional<std::int64_t> quiet_until_ns() const = 0;
+
+  void enter_barrier() override;
+
+  /// Times are on this host's clock.
+  void finish(Ticket ticket, std::int64_t start_ns, std::int64_t end_ns,
+              std::optional<std::int64_t> wrong = std::nullopt);
+
+  World& mpi_;
+  LoadedPlugin& plugin_;
+
+ private:
+  void begin_phase(const std::string& name, std::int64_t iteration, PhaseKind kind,
+                   int section) final;
+  void end_phase() noexcept final;
+  std::int64_t enqueue(Operation operation) final;
+
+  bool poll_mpi(std::int64_t now_ns, bool is_idle);
+  void rest(std::int64_t now_ns) const;
+
+  std::int64_t clock_offset_ns_;
+  std::optional<Seconds> timeout_;
+  std::int64_t wrong_ = 0;
+  std::int64_t unfinished_ = 0;
+  bool in_barrier_ = false;
+  std::int64_t last_finish_ns_ = 0;
+  std::int64_t last_mail_ns_ = 0;
+  std::int64_t last_shown_ns_ = 0;
+};
+
+}  // namespace fabscope

@@ -1,0 +1,169 @@
+#include "emulator/host/host_rank.h"
+
+#include <limits>
+#include <set>
+
+#include "emulator/host/communication.h"
+#include "emulator/host/kernels.h"
+#include "plugin/clock.h"
+#include "workloads/collective.h"
+#include "workloads/stream_queues.h"
+
+namespace fabscope {
+namespace {
+
+using host::Communication;
+
+class HostRank final : public EmulatedRank {
+ public:
+  explicit HostRank(const RankSetup& setup) : EmulatedRank{setup}, net_{mpi_, plugin_} {
+    plugin_.attribute("library", "fabscope host collectives");
+    plugin_.attribute("library_version", FABSCOPE_VERSION);
+    open_group(world());
+  }
+  ~HostRank() override { abandon(); }
+
+ private:
+  struct GroupState {
+    GroupState(const LoadedPlugin& plugin, const GroupMembers& members, Group group, int hosts)
+        : profiler{plugin, members.name, members.key, hosts, group.size, group.index} {}
+
+    host::Profiler profiler;
+    std::map<std::pair<int, bool>, host::Link> links;  ///< By peer, and whether it sends.
+    std::optional<Buffer> staging;
+  };
+
+  struct Running {
+    Ticket ticket;
+    std::int64_t start_ns;
+    std::int64_t compute_end_ns = 0;
+    std::unique_ptr<Communication> communication;
+  };
+
+  void open_group(Group group) override {
+    std::set<int> group_hosts;
+    for (int i = 0; i < group.size; ++i) group_hosts.insert(hosts()[members(group).world_rank(i)]);
+    groups_.emplace_back(plugin_, members(group), group, static_cast<int>(group_hosts.size()));
+  }
+
+  void open_allocation(int id, Bytes size) override { memory_.allocate(id, size); }
+
+  void close_allocation(int id) noexcept override {
+    for (GroupState& group : groups_) {
+      for (auto& entry : group.links) entry.second.deregister(id);
+    }
+    memory_.release(id);
+  }
+
+  void accept(Ticket ticket, Operation operation) override {
+    if (operation.group) prepared_.emplace(ticket.operation, prepare(operation, *operation.group));
+    queues_.add(ticket, std::move(operation));
+  }
+
+  Buffer staging_of(Group group) {
+    std::optional<Buffer>& staging = groups_[group.id].staging;
+    if (!staging) {
+      staging = Buffer{-2 - group.id, 0, host::staging_size.count};  // No workload has this id.
+      memory_.allocate(staging->allocation, host::staging_size);
+    }
+    return *staging;
+  }
+
+  std::unique_ptr<Communication> prepare(const Operation& operation, Group group) {
+    GroupState& state = groups_[group.id];
+    const auto* call = std::get_if<CollectiveCall>(&operation.work);
+    host::Schedule schedule =
+        call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{})
+             : host::make_schedule(std::get<Exchange>(operation.work), group);
+    void* collective = schedule.is_ring ? state.profiler.enqueue_collective(
+                                              std::string{fabscope::name_of(call->kind)},
+                                              call->input.bytes, call->root)
+                                        : nullptr;
+    std::vector<Communication::Route> routes;
+    for (const host::Flow& flow : schedule.flows) {
+      const host::Link::Ends ends{members(group).key, mpi_.rank(),
+                                  members(group).world_rank(flow.peer), flow.sends};
+      host::Link& link =
+          state.links.try_emplace({flow.peer, flow.sends}, net_, memory_, state.profiler, ends)
+              .first->second;
+      std::size_t bytes = 0;
+      for (const host::Hop& hop : flow.hops) bytes += hop.buffer.bytes;
+      routes.push_back({&link, schedule.is_ring
+                                   ? collective
+                                   : state.profiler.enqueue_message(flow.sends, bytes, flow.peer)});
+    }
+    return std::make_unique<Communication>(std::move(schedule), routes, group.size, memory_,
+                                           state.profiler);
+  }
+
+  bool progress() override {
+    bool moved = start_what_can();
+    bool ended = false;
+    for (Running& running : running_) {
+      if (running.communication) moved |= running.communication->progress();
+    }
+    std::erase_if(running_, [&](const Running& running) {
+      const bool is_done = running.communication ? running.communication->is_done()
+                                                 : monotonic_ns() >= running.compute_end_ns;
+      if (is_done) end(running.ticket, running.start_ns);
+      ended |= is_done;
+      return is_done;
+    });
+    // At once, so that the time that the workload takes to enqueue more is not a gap.
+    if (ended) start_what_can();
+    return moved || ended;
+  }
+
+  bool start_what_can() {
+    bool any = false;
+    while (const StreamQueues::Entry* entry = queues_.start_next(*this)) {
+      start_operation(entry->ticket, entry->operation);
+      any = true;
+    }
+    return any;
+  }
+
+  void start_operation(Ticket ticket, const Operation& operation) {
+    const std::int64_t start_ns = monotonic_ns();
+    if (const auto* compute = std::get_if<Compute>(&operation.work)) {
+      running_.push_back({ticket, start_ns, start_ns + to_ns(compute->duration), nullptr});
+    } else if (const auto* fill = std::get_if<Fill>(&operation.work)) {
+      host::fill(memory_.at(fill->buffer), fill->pattern);
+      end(ticket, start_ns);
+    } else if (const auto* check = std::get_if<Check>(&operation.work)) {
+      end(ticket, start_ns, host::count_wrong(memory_.at(check->buffer), check->pattern));
+    } else {
+      running_.push_back(
+          {ticket, start_ns, 0, std::move(prepared_.extract(ticket.operation).mapped())});
+    }
+  }
+
+  void end(Ticket ticket, std::int64_t start_ns, std::optional<std::int64_t> wrong = std::nullopt) {
+    finish(ticket, start_ns, monotonic_ns(), wrong);
+    queues_.finish(ticket);
+  }
+
+  [[nodiscard]] std::optional<std::int64_t> quiet_until_ns() const override {
+    std::int64_t until = std::numeric_limits<std::int64_t>::max();
+    for (const Running& running : running_) {
+      if (running.communication) return std::nullopt;
+      until = std::min(until, running.compute_end_ns);
+    }
+    return until;
+  }
+
+  host::Net net_;
+  host::Memory memory_;
+  std::deque<GroupState> groups_;
+  StreamQueues queues_;
+  std::map<std::int64_t, std::unique_ptr<Communication>> prepared_;
+  std::vector<Running> running_;
+};
+
+}  // namespace
+
+std::unique_ptr<EmulatedRank> make_host_rank(const RankSetup& setup) {
+  return std::make_unique<HostRank>(setup);
+}
+
+}  // namespace fabscope

@@ -1,0 +1,202 @@
+#include "emulator/host/schedule.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <stdexcept>
+
+#include "workloads/collective.h"
+
+namespace fabscope::host {
+namespace {
+
+/// A ring takes this many pieces of each block all the way round before it starts on the next
+/// ones. That keeps them in the cache, and the link busy while one is being reduced. Staging has
+/// room for twice as many, so a receive never waits for a send that waits for it.
+constexpr std::uint64_t window = pipeline_depth / 2;
+constexpr std::uint64_t min_piece_bytes = 256 << 10;
+
+std::uint64_t divide_up(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
+
+/// Calls `visit(offset, bytes)` for each piece.
+template <typename Visit>
+void for_each_piece(std::uint64_t bytes, Visit&& visit) {
+  for (std::uint64_t offset = 0; offset < bytes; offset += max_piece_bytes) {
+    visit(offset, std::min(max_piece_bytes, bytes - offset));
+  }
+}
+
+void add_copy(Schedule& schedule, Buffer from, Buffer to) {
+  if (from.bytes != to.bytes) throw std::logic_error{"a message to oneself has two sizes"};
+  for_each_piece(from.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
+    schedule.copies.push_back({from.slice(offset, bytes), to.slice(offset, bytes)});
+  });
+}
+
+Schedule between_neighbours(const CollectiveCall& call, Group group, Buffer staging) {
+  Flow in{(group.index + group.size - 1) % group.size, false, {}, {call.output.allocation}};
+  Flow out{(group.index + 1) % group.size, true, {}, {call.input.allocation, call.output.allocation}};
+  if (reduces(call.kind)) {
+    in.allocations.push_back(staging.allocation);
+    out.allocations.push_back(staging.allocation);
+  }
+  return {{std::move(in), std::move(out)}, {}, true, call.datatype, call.reduction};
+}
+
+Schedule chain(const CollectiveCall& call, Group group) {
+  Schedule schedule = between_neighbours(call, group, {});
+  auto& receives = schedule.flows[0].hops;
+  auto& sends = schedule.flows[1].hops;
+  const bool is_root = group.index == call.root;
+  const bool is_last = schedule.flows[1].peer == call.root;
+  for_each_piece(call.output.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
+    const Buffer piece = (is_root ? call.input : call.output).slice(offset, bytes);
+    if (!is_root) receives.push_back({piece});
+    if (!is_last) sends.push_back({piece, receives.size()});
+  });
+  if (is_root) add_copy(schedule, call.input, call.output);
+  return schedule;
+}
+
+/// At each step a rank sends on the block that it received in the step before.
+class Ring {
+ public:
+  Ring(const CollectiveCall& call, Group group, Buffer staging)
+      : call_{call},
+        group_{group},
+        staging_{staging},
+        schedule_{between_neighbours(call, group, staging)},
+        reducing_steps_{reduces(call.kind) ? group.size - 1 : 0},
+        steps_{reducing_steps_ + (call.kind == Collective::reducescatter ? 0 : group.size - 1)},
+        first_block_{group.index - (reduces(call.kind) ? 1 : 0)},
+        largest_block_{ring_block(call, group.size, 0).bytes},
+        piece_bytes_{std::clamp(divide_up(largest_block_, window * 4096) * 4096, min_piece_bytes,
+                                max_piece_bytes)} {}
+
+  Schedule make() {
+    const std::uint64_t pieces = divide_up(largest_block_, piece_bytes_);
+    for (std::uint64_t first = 0; first < pieces; first += window) {
+      const std::uint64_t count = std::min(window, pieces - first);
+      for (int step = 0; step < steps_; ++step) {
+        for (std::uint64_t place = 0; place < count; ++place) {
+          send(step, first + place, held_[place]);
+          receive(step, first + place, held_[place]);
+        }
+      }
+    }
+    if (call_.kind == Collective::allgather) {
+      add_copy(schedule_, call_.input, call_.output.part(group_.index, group_.size));
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  /// A piece that has come in and goes out at the next step.
+  struct Held {
+    Buffer buffer;
+    std::size_t receives;
+    std::optional<std::size_t> slot;
+  };
+
+  /// A piece's place in S. A short block's last piece can be empty.
+  [[nodiscard]] ByteRange range(int block, std::uint64_t piece) const {
+    const ByteRange whole = ring_block(call_, group_.size, block);
+    const std::uint64_t start = std::min(piece * piece_bytes_, whole.bytes);
+    return {whole.offset + start, std::min(piece_bytes_, whole.bytes - start)};
+  }
+
+  /// Where a piece lies in a buffer that may hold just one block.
+  [[nodiscard]] Buffer in(Buffer buffer, ByteRange piece) const {
+    return buffer.slice(piece.offset % buffer.bytes, piece.bytes);
+  }
+
+  void send(int step, std::uint64_t piece, const Held& held) {
+    const ByteRange part = range(first_block_ - step, piece);
+    if (part.bytes == 0) return;
+    auto& sends = schedule_.flows[1].hops;
+    sends.push_back(step == 0 ? Hop{in(call_.input, part)} : Hop{held.buffer, held.receives});
+    if (step > 0 && held.slot) emptied_by_[*held.slot] = sends.size();
+  }
+
+  void receive(int step, std::uint64_t piece, Held& held) {
+    const ByteRange part = range(first_block_ - step - 1, piece);
+    if (part.bytes == 0) return;
+    Hop hop{.is_total = step == reducing_steps_ - 1};
+    if (step < reducing_steps_) hop.addend = in(call_.input, part);
+    held.slot.reset();
+    if (step < reducing_steps_ - 1) {
+      held.slot = slots_used_++ % pipeline_depth;
+      hop.buffer = staging_.slice(*held.slot * max_piece_bytes, part.bytes);
+      hop.needs = emptied_by_[*held.slot];
+    } else {
+      hop.buffer = in(call_.output, part);
+    }
+    auto& receives = schedule_.flows[0].hops;
+    receives.push_back(hop);
+    held.buffer = hop.buffer;
+    held.receives = receives.size();
+  }
+
+  const CollectiveCall& call_;
+  Group group_;
+  Buffer staging_;
+  Schedule schedule_;
+  int reducing_steps_;
+  int steps_;
+  int first_block_;
+  std::uint64_t largest_block_;
+  std::uint64_t piece_bytes_;
+  std::array<Held, window> held_{};
+  std::size_t slots_used_ = 0;
+  std::array<std::size_t, pipeline_depth> emptied_by_{};
+};
+
+void add_flows(Schedule& schedule, const std::vector<Message>& messages, bool sends, int self) {
+  std::map<int, std::size_t> flow_of;
+  for (const Message& message : messages) {
+    if (message.peer == self) continue;
+    const auto [entry, is_new] = flow_of.try_emplace(message.peer, schedule.flows.size());
+    if (is_new) schedule.flows.push_back({message.peer, sends});
+    Flow& flow = schedule.flows[entry->second];
+    if (std::ranges::count(flow.allocations, message.buffer.allocation) == 0) {
+      flow.allocations.push_back(message.buffer.allocation);
+    }
+    for_each_piece(message.buffer.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
+      flow.hops.push_back({message.buffer.slice(offset, bytes)});
+    });
+  }
+}
+
+}  // namespace
+
+Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging) {
+  if (group.size == 1) {
+    Schedule alone;
+    add_copy(alone, call.input, call.output);
+    return alone;
+  }
+  if (call.kind == Collective::alltoall) return make_schedule(as_exchange(call, group), group);
+  if (call.kind == Collective::broadcast) return chain(call, group);
+  return Ring{call, group, staging}.make();
+}
+
+Schedule make_schedule(const Exchange& exchange, Group group) {
+  Schedule schedule;
+  add_flows(schedule, exchange.receives, false, group.index);
+  add_flows(schedule, exchange.sends, true, group.index);
+
+  const auto is_own = [&](const Message& message) { return message.peer == group.index; };
+  if (std::ranges::count_if(exchange.sends, is_own) !=
+      std::ranges::count_if(exchange.receives, is_own)) {
+    throw std::logic_error{"a message to oneself needs its receive in the same exchange"};
+  }
+  auto receive = exchange.receives.begin();
+  for (const Message& send : exchange.sends) {
+    if (!is_own(send)) continue;
+    receive = std::find_if(receive, exchange.receives.end(), is_own);
+    add_copy(schedule, send.buffer, (receive++)->buffer);
+  }
+  return schedule;
+}
+
+}  // namespace fabscope::host

@@ -1,0 +1,54 @@
+// Cuts a collective or an exchange into transfers, and says what each must wait for.
+#pragma once
+
+#include <vector>
+
+#include "workloads/operation.h"
+
+namespace fabscope::host {
+
+/// The largest transfer.
+inline constexpr std::uint64_t max_piece_bytes = 512 << 10;
+/// Transfers in flight on a link.
+inline constexpr std::size_t pipeline_depth = 8;
+/// Where partial sums wait to be passed on. Each group has one.
+inline constexpr Bytes staging_size{pipeline_depth * max_piece_bytes};
+
+struct Hop {
+  Buffer buffer;
+  /// How many hops of the opposite flow must be done first: the receive whose data this sends on,
+  /// or the send that empties the slot that this receives into.
+  std::size_t needs = 0;
+  /// For a receive, what to reduce into it, and whether that ends the reduction.
+  std::optional<Buffer> addend;
+  bool is_total = false;
+};
+
+/// The transfers to or from one peer, in order.
+struct Flow {
+  int peer;
+  bool sends;
+  std::vector<Hop> hops;
+  /// To register before the first hop, even if there is none.
+  std::vector<int> allocations;
+};
+
+struct LocalCopy {
+  Buffer from;
+  Buffer to;
+};
+
+struct Schedule {
+  /// If hops depend on each other there are just two: the receiving one, then the sending one.
+  std::vector<Flow> flows;
+  std::vector<LocalCopy> copies;
+  bool is_ring = false;
+  Datatype datatype = Datatype::uint8;
+  Reduction reduction = Reduction::sum;
+};
+
+/// A pipelined ring, or for Broadcast a chain, or for AllToAll direct messages.
+Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging);
+Schedule make_schedule(const Exchange& exchange, Group group);
+
+}  // namespace fabscope::host

@@ -1,0 +1,74 @@
+#include <algorithm>
+
+#include "emulator/nccl/kernels.h"
+#include "emulator/pattern_values.h"
+
+namespace fabscope::gpu {
+namespace {
+
+constexpr unsigned block_threads = 256;
+
+unsigned blocks_for(std::size_t count) {
+  return static_cast<unsigned>(std::min<std::size_t>(count / block_threads + 1, 4096));
+}
+
+__device__ std::size_t first_index() { return std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ std::size_t stride() { return std::size_t{gridDim.x} * blockDim.x; }
+
+/// Unlike the cycle counter, this does not follow the GPU's clock rate.
+__device__ std::int64_t global_timer_ns() {
+  std::int64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+}  // namespace
+
+__global__ void compute_kernel(std::int64_t nanoseconds) {
+  const std::int64_t start = global_timer_ns();
+  while (global_timer_ns() - start < nanoseconds) continue;
+}
+
+template <typename T>
+__global__ void fill_kernel(T* elements, std::size_t count, Pattern pattern) {
+  for (std::size_t i = first_index(); i < count; i += stride()) {
+    elements[i] = pattern_value<T>(pattern, i);
+  }
+}
+
+template <typename T>
+__global__ void check_kernel(const T* elements, std::size_t count, Pattern pattern,
+                             unsigned long long* wrong) {
+  unsigned long long own = 0;
+  for (std::size_t i = first_index(); i < count; i += stride()) {
+    own += !matches_pattern(pattern, i, elements[i]);
+  }
+  if (own > 0) atomicAdd(wrong, own);
+}
+
+cudaError_t launch_compute(std::int64_t nanoseconds, cudaStream_t stream) {
+  void* arguments[] = {&nanoseconds};
+  return cudaLaunchKernel(compute_kernel, 1, 1, arguments, 0, stream);
+}
+
+cudaError_t launch_fill(void* buffer, std::size_t bytes, const Pattern& pattern,
+                        cudaStream_t stream) {
+  return with_element(pattern.datatype, [&](auto element) {
+    std::size_t count = bytes / sizeof element;
+    void* arguments[] = {&buffer, &count, const_cast<Pattern*>(&pattern)};
+    return cudaLaunchKernel(fill_kernel<decltype(element)>, blocks_for(count), block_threads,
+                            arguments, 0, stream);
+  });
+}
+
+cudaError_t launch_check(const void* buffer, std::size_t bytes, const Pattern& pattern,
+                         unsigned long long* wrong, cudaStream_t stream) {
+  return with_element(pattern.datatype, [&](auto element) {
+    std::size_t count = bytes / sizeof element;
+    void* arguments[] = {&buffer, &count, const_cast<Pattern*>(&pattern), &wrong};
+    return cudaLaunchKernel(check_kernel<decltype(element)>, blocks_for(count), block_threads,
+                            arguments, 0, stream);
+  });
+}
+
+}  // namespace fabscope::gpu

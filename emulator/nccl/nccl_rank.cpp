@@ -1,0 +1,300 @@
+#include "emulator/nccl/nccl_rank.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <limits>
+
+#include "emulator/nccl/communicator.h"
+#include "emulator/nccl/event_clock.h"
+#include "emulator/nccl/kernels.h"
+#include "plugin/clock.h"
+#include "workloads/input_error.h"
+
+namespace fabscope {
+namespace {
+
+using gpu::EventClock;
+using gpu::require;
+using Event = EventClock::Event;
+using WrongCount = unsigned long long;
+
+/// Checks in flight.
+constexpr std::size_t check_slots = 1024;
+
+void force_plugin_on() {
+  ::setenv("NCCL_NET_PLUGIN", plugin_file, 1);
+  ::setenv("NCCL_PROFILER_PLUGIN", plugin_file, 1);
+  ::setenv("NCCL_NET", "fabscope", 1);  // Or NCCL would fall back in silence.
+  // Connect while the communicator is made, not inside the first collective of each algorithm.
+  ::setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+}
+
+class NcclRank final : public EmulatedRank {
+ public:
+  explicit NcclRank(const RankSetup& setup) : EmulatedRank{setup}, anchor_{clock_.synchronize()} {
+    plugin_.attribute("library", "NCCL");
+    plugin_.attribute("library_version", gpu::nccl().version_text());
+    void* counts = nullptr;
+    require(cudaHostAlloc(&counts, check_slots * sizeof(WrongCount), cudaHostAllocDefault),
+            "allocate pinned memory");
+    host_counts_.reset(counts);
+    // CUDA loads a kernel at its first launch, and may wait for running ones to do so.
+    require(gpu::launch_compute(0, nullptr), "launch a kernel");
+    require(cudaDeviceSynchronize(), "run a kernel");
+    force_plugin_on();
+    open_group(world());
+  }
+  ~NcclRank() override { abandon(); }
+
+  void launch(Graph graph, const std::function<void()>& enqueue) override {
+    StreamState& stream = streams_[graph.stream.id];
+    if (!stream.pending.empty()) throw std::logic_error{"a graph is launched on a busy stream"};
+    if (monotonic_ns() - stream.anchor.time_ns > EventClock::anchor_life_ns) {
+      stream.anchor = clock_.synchronize();
+    }
+    GraphState& state = graphs_[graph.id];
+    launching_ = {&state, graph.stream, clock_.make_event()};
+    if (state.launcher) {
+      enqueue();
+    } else {
+      capture(state, stream.handle.get(), enqueue);
+    }
+    if (stream.pending.size() != state.nodes.size()) throw graph_has_changed();
+    require(cudaGraphLaunch(state.launcher.get(), stream.handle.get()), "launch a graph");
+    require(cudaEventRecord(launching_->end.get(), stream.handle.get()), "record an event");
+    launching_.reset();
+  }
+
+ private:
+  struct Pending {
+    Ticket ticket;
+    Event start;
+    Event end;
+    /// Says that it has finished: `end`, or for a graph's node, whose events are from the launch
+    /// before until it runs, the end of the launch.
+    Event gate;
+    std::optional<std::size_t> check_slot;
+  };
+
+  struct StreamState {
+    gpu::StreamHandle handle;
+    EventClock::Anchor anchor;
+    std::deque<Pending> pending;
+  };
+
+  struct GraphState {
+    std::vector<Pending> nodes;  ///< As captured.
+    gpu::GraphLauncher launcher;
+  };
+
+  struct Launch {
+    GraphState* graph;
+    Stream stream;
+    Event end;
+  };
+
+  static std::logic_error graph_has_changed() {
+    return std::logic_error{"a graph must hold the same operations, on its own stream, every time"};
+  }
+
+  void open_group(Group group) override {
+    std::vector<int> ranks;
+    ranks.reserve(group.size);
+    for (int i = 0; i < group.size; ++i) ranks.push_back(members(group).world_rank(i));
+    communicators_.emplace_back(mpi_, ranks, group, [this](Buffer part) { return address(part); });
+  }
+
+  void open_stream(Stream /*stream*/) override {
+    streams_.push_back({gpu::create_stream(), anchor_, {}});
+  }
+
+  void open_allocation(int id, Bytes size) override {
+    void* data = (memory_[id] = gpu::allocate_on_device(size.count)).get();
+    require(cudaMemsetAsync(data, 0, size.count, nullptr), "clear a buffer");
+    require(cudaStreamSynchronize(nullptr), "clear a buffer");
+  }
+
+  void close_allocation(int id) noexcept override {
+    // Freeing waits for every kernel, and after a failure NCCL's may never end.
+    if (std::uncaught_exceptions() > 0) return;
+    graphs_.clear();  // They may point into it.
+    memory_.erase(id);
+  }
+
+  void enter_barrier() override {
+    anchor_ = clock_.synchronize();
+    for (StreamState& stream : streams_) stream.anchor = anchor_;
+    EmulatedRank::enter_barrier();
+  }
+
+  [[nodiscard]] void* address(Buffer buffer) const {
+    return static_cast<std::byte*>(memory_.at(buffer.allocation).get()) + buffer.offset;
+  }
+
+  void capture(GraphState& state, cudaStream_t stream, const std::function<void()>& enqueue) {
+    if (gpu::nccl().version < NCCL_VERSION(2, 28, 0)) {
+      throw InputError{"-G needs NCCL 2.28 or later, to tie a replay's transfers to it."};
+    }
+    require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
+    enqueue();
+    cudaGraph_t captured = nullptr;
+    require(cudaStreamEndCapture(stream, &captured), "capture a graph");
+    const gpu::GraphHandle graph{captured};
+    cudaGraphExec_t launcher = nullptr;
+    require(cudaGraphInstantiateWithFlags(&launcher, captured, 0), "instantiate a graph");
+    state.launcher.reset(launcher);
+  }
+
+  void accept(Ticket ticket, Operation operation) override {
+    StreamState& stream = streams_[ticket.stream];
+    if (!launching_) return stream.pending.push_back(issue(ticket, operation, stream.handle.get()));
+
+    std::vector<Pending>& nodes = launching_->graph->nodes;
+    const std::size_t place = stream.pending.size();
+    if (!launching_->graph->launcher) nodes.push_back(issue(ticket, operation, stream.handle.get()));
+    if (ticket.stream != launching_->stream.id || place >= nodes.size() ||
+        std::holds_alternative<Check>(operation.work)) {
+      throw graph_has_changed();
+    }
+    plugin_.driver().replay(nodes[place].ticket.operation, ticket.operation);
+    stream.pending.push_back({ticket, nodes[place].start, nodes[place].end, launching_->end});
+  }
+
+  Pending issue(Ticket ticket, const Operation& operation, cudaStream_t stream) {
+    if (const auto after = operation.on.after; after && after->stream != ticket.stream && !test(*after)) {
+      const auto& others = streams_[after->stream].pending;
+      const auto found = std::ranges::lower_bound(
+          others, after->operation, {}, [](const Pending& each) { return each.ticket.operation; });
+      require(cudaStreamWaitEvent(stream, found->gate.get(), 0), "order two streams");
+    }
+    Pending pending{ticket, record(stream)};
+    const auto communicate = [&](const auto& work) {
+      communicators_[operation.group->id].enqueue(work, stream);
+    };
+    std::visit(
+        Overloaded{[&](const Compute& compute) {
+                     require(gpu::launch_compute(to_ns(compute.duration), stream), "compute");
+                   },
+                   [&](const Fill& fill) {
+                     require(gpu::launch_fill(address(fill.buffer), fill.buffer.bytes, fill.pattern,
+                                              stream),
+                             "fill a buffer");
+                   },
+                   [&](const Check& check) { pending.check_slot = issue_check(check, stream); },
+                   communicate},
+        operation.work);
+    pending.gate = pending.end = record(stream);
+    return pending;
+  }
+
+  Event record(cudaStream_t stream) {
+    Event event = clock_.make_event();
+    // In a capture, only an external event is really recorded on each launch.
+    const unsigned flags = launching_ ? cudaEventRecordExternal : cudaEventRecordDefault;
+    require(cudaEventRecordWithFlags(event.get(), stream, flags), "record an event");
+    return event;
+  }
+
+  std::size_t issue_check(const Check& check, cudaStream_t stream) {
+    const std::size_t slot = checks_issued_++ % check_slots;
+    while (slot_is_busy_[slot]) {
+      if (!progress()) ::sched_yield();
+    }
+    slot_is_busy_[slot] = true;
+    WrongCount* count = static_cast<WrongCount*>(device_counts_.get()) + slot;
+    require(cudaMemsetAsync(count, 0, sizeof *count, stream), "clear a counter");
+    require(gpu::launch_check(address(check.buffer), check.buffer.bytes, check.pattern, count, stream),
+            "check a buffer");
+    require(cudaMemcpyAsync(static_cast<WrongCount*>(host_counts_.get()) + slot, count,
+                            sizeof *count, cudaMemcpyDeviceToHost, stream),
+            "read a counter");
+    return slot;
+  }
+
+  bool progress() override {
+    bool moved = false;
+    for (StreamState& stream : streams_) {
+      while (!stream.pending.empty() && EventClock::has_happened(stream.pending.front().gate)) {
+        harvest(stream);
+        moved = true;
+      }
+    }
+    if (!moved) std::ranges::for_each(communicators_, &gpu::Communicator::require_health);
+    return moved;
+  }
+
+  void harvest(StreamState& stream) {
+    const Pending& done = stream.pending.front();
+    EventClock::Anchor& anchor = stream.anchor;
+    const std::int64_t start_ns = anchor.time_ns + EventClock::elapsed_ns(anchor.event, done.start);
+    const std::int64_t end_ns = start_ns + EventClock::elapsed_ns(done.start, done.end);
+    if (end_ns - anchor.time_ns > EventClock::anchor_life_ns && done.gate == done.end) {
+      anchor = {done.end, end_ns};
+    }
+    std::optional<std::int64_t> wrong;
+    if (done.check_slot) {
+      wrong = static_cast<WrongCount*>(host_counts_.get())[*done.check_slot];
+      slot_is_busy_[*done.check_slot] = false;
+    }
+    finish(done.ticket, start_ns, end_ns, wrong);
+    stream.pending.pop_front();
+  }
+
+  [[nodiscard]] std::optional<std::int64_t> quiet_until_ns() const override {
+    const auto is_idle = [](const StreamState& stream) { return stream.pending.empty(); };
+    if (!std::ranges::all_of(streams_, is_idle)) return std::nullopt;
+    return std::numeric_limits<std::int64_t>::max();
+  }
+
+  EventClock clock_;
+  EventClock::Anchor anchor_;
+  gpu::DeviceMemory device_counts_ = gpu::allocate_on_device(check_slots * sizeof(WrongCount));
+  gpu::PinnedMemory host_counts_;
+  std::array<bool, check_slots> slot_is_busy_{};
+  std::size_t checks_issued_ = 0;
+  std::map<int, gpu::DeviceMemory> memory_;
+  std::deque<StreamState> streams_;
+  std::deque<gpu::Communicator> communicators_;
+  /// After the communicators, since NCCL waits for their graphs to be destroyed.
+  std::map<int, GraphState> graphs_;
+  std::optional<Launch> launching_;
+};
+
+}  // namespace
+
+Gpu open_gpu(int local_index) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    // Without a driver, CUDA's own text speaks of versions.
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    throw std::runtime_error{driver == 0 ? std::string{"this host has no NVIDIA driver."}
+                                         : fmt::format("CUDA says: {}.", cudaGetErrorString(status))};
+  }
+  // A launcher may show each rank just its own GPU.
+  const int device = count == 1 ? 0 : local_index;
+  if (device >= count) {
+    throw std::runtime_error{fmt::format(
+        "a host has more ranks than its {} GPUs. Start one rank per GPU.", count)};
+  }
+  gpu::nccl();
+  require(cudaSetDevice(device), "use the GPU");
+  cudaDeviceProp properties{};
+  require(cudaGetDeviceProperties(&properties, device), "describe the GPU");
+  std::array<char, 32> bus_id{};
+  require(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), device), "describe the GPU");
+  std::size_t free = 0;
+  std::size_t total = 0;
+  require(cudaMemGetInfo(&free, &total), "describe the GPU");
+  return {properties.name, bus_id.data(), {free}};
+}
+
+std::unique_ptr<EmulatedRank> make_nccl_rank(const RankSetup& setup) {
+  return std::make_unique<NcclRank>(setup);
+}
+
+}  // namespace fabscope

@@ -1,0 +1,18 @@
+#include <stdexcept>
+
+#include "emulator/nccl/nccl_rank.h"
+
+namespace fabscope {
+namespace {
+
+constexpr const char* reason = "this fabscope was built without CUDA and NCCL.";
+
+}  // namespace
+
+Gpu open_gpu(int /*local_index*/) { throw std::runtime_error{reason}; }
+
+std::unique_ptr<EmulatedRank> make_nccl_rank(const RankSetup& /*setup*/) {
+  throw std::runtime_error{reason};
+}
+
+}  // namespace fabscope

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+
+#include "emulator/world.h"
+#include "workloads/job/job.h"
+
+namespace fabscope {
+
+/// What the launcher decides, as opposed to the job.
+struct LaunchSettings {
+  std::filesystem::path out;
+  /// Share the host's cores out among its ranks, if nothing else has.
+  bool bind = false;
+  /// In the lab: each rank's network namespace, and the shaper's burst.
+  std::vector<std::string> lab_namespaces;
+  std::uint64_t lab_burst_bytes = 0;
+};
+
+/// Chooses the backend and the transport, runs the job on this rank, and seals its trace. All ranks
+/// call it together. Returns the exit status, or throws World::Stop if the job could not start. A
+/// failure after that ends the whole job and leaves the spools.
+int run_session(World& world, const Job& job, const LaunchSettings& settings);
+
+}  // namespace fabscope

@@ -1,0 +1,171 @@
+#include "emulator/world.h"
+
+#include <fmt/format.h>
+#include <mpi.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <list>
+#include <map>
+
+#include "workloads/input_error.h"
+
+namespace fabscope {
+
+// MPI's default error handler ends the job, so no call's result needs a check.
+struct World::Requests {
+  struct Sending {
+    std::vector<std::byte> bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  MPI_Request barrier = MPI_REQUEST_NULL;
+  std::list<Sending> sendings;
+};
+
+namespace {
+
+bool has_finished(MPI_Request& request) {
+  int done = 0;
+  MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
+}  // namespace
+
+World::World() : requests_{std::make_unique<Requests>()} {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  int size = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+
+  // A host goes by its lowest rank.
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+  int leader = rank_;
+  MPI_Bcast(&leader, 1, MPI_INT, 0, host);
+  MPI_Comm_free(&host);
+  hosts_.resize(size);
+  MPI_Allgather(&leader, 1, MPI_INT, hosts_.data(), 1, MPI_INT, MPI_COMM_WORLD);
+
+  std::map<int, int> numbers;
+  for (int other = 0; other < size; ++other) {
+    if (hosts_[other] == leader) local_ranks_.push_back(other);
+    hosts_[other] = numbers.try_emplace(hosts_[other], numbers.size()).first->second;
+  }
+}
+
+World::~World() { MPI_Finalize(); }
+
+int World::local_index() const {
+  return static_cast<int>(std::ranges::find(local_ranks_, rank_) - local_ranks_.begin());
+}
+
+void World::together(const std::function<void()>& step) const {
+  std::string cause;
+  int status = 0;
+  try {
+    step();
+  } catch (const std::exception& error) {
+    cause = error.what();
+    status = dynamic_cast<const InputError*>(&error) ? 2 : 1;
+  }
+  const int own = status ? rank_ : size();
+  int first = 0;
+  MPI_Allreduce(&own, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  if (first == size()) return;
+  if (first == rank_) {
+    fmt::print(stderr, "fabscope: {}{}\n", rank_ ? fmt::format("rank {}: ", rank_) : "", cause);
+  }
+  MPI_Bcast(&status, 1, MPI_INT, first, MPI_COMM_WORLD);
+  throw Stop{status};
+}
+
+std::vector<std::string> World::gather(const std::string& text) const {
+  const int length = static_cast<int>(text.size()) + 1;
+  int width = 0;
+  MPI_Allreduce(&length, &width, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  std::string own = text;
+  own.resize(width);
+  std::string all(own.size() * hosts_.size(), '\0');
+  MPI_Allgather(own.data(), width, MPI_CHAR, all.data(), width, MPI_CHAR, MPI_COMM_WORLD);
+  std::vector<std::string> texts;
+  for (std::size_t start = 0; start < all.size(); start += own.size()) {
+    texts.emplace_back(&all[start]);
+  }
+  return texts;
+}
+
+std::int64_t World::sum(std::int64_t value) const {
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+  return value;
+}
+
+void World::begin_barrier() { MPI_Ibarrier(MPI_COMM_WORLD, &requests_->barrier); }
+
+bool World::barrier_passed() { return has_finished(requests_->barrier); }
+
+void World::post(int to, Tag tag, std::span<const std::byte> bytes) {
+  auto& sendings = requests_->sendings;
+  while (!sendings.empty() && has_finished(sendings.front().request)) sendings.pop_front();
+  auto& sending = sendings.emplace_back(Requests::Sending{{bytes.begin(), bytes.end()}});
+  // Synchronous, so that its end shows that it has arrived.
+  MPI_Issend(sending.bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to,
+            static_cast<int>(tag), MPI_COMM_WORLD, &sending.request);
+}
+
+void World::flush() {
+  for (auto& sending : requests_->sendings) MPI_Wait(&sending.request, MPI_STATUS_IGNORE);
+  requests_->sendings.clear();
+}
+
+std::optional<World::Letter> World::take(Tag tag, std::optional<int> from) {
+  int found = 0;
+  MPI_Message message = MPI_MESSAGE_NULL;
+  MPI_Status status{};
+  MPI_Improbe(from.value_or(MPI_ANY_SOURCE), static_cast<int>(tag), MPI_COMM_WORLD, &found,
+              &message, &status);
+  if (!found) return std::nullopt;
+  int count = 0;
+  MPI_Get_count(&status, MPI_BYTE, &count);
+  Letter letter{status.MPI_SOURCE, std::vector<std::byte>(count)};
+  MPI_Mrecv(letter.bytes.data(), count, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+  return letter;
+}
+
+World::Letter World::await(Tag tag, int from) {
+  for (;; ::sched_yield()) {
+    if (auto letter = take(tag, from)) return std::move(*letter);
+  }
+}
+
+void World::abort(int status) {
+  std::fflush(nullptr);
+  MPI_Abort(MPI_COMM_WORLD, status);
+  std::_Exit(status);
+}
+
+void require_same_world(const World& world, std::optional<int> expected) {
+  std::string source = "--np";
+  // Under mpirun inside a Slurm job, Slurm's variables count hosts; so the first one set decides.
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}) {
+    const char* value = std::getenv(name);
+    if (expected || !value) continue;
+    expected = static_cast<int>(std::strtol(value, nullptr, 10));
+    source = name;
+  }
+  if (expected.value_or(world.size()) == world.size()) return;
+  std::string library(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(library.data(), &length);
+  throw InputError{fmt::format(
+      "{} says {} ranks, but MPI's world has {}. The launcher probably belongs to another MPI than "
+      "{}. Use that one's mpirun, or `srun --mpi=pmix`.",
+      source, *expected, world.size(), library.substr(0, std::strcspn(library.c_str(), ",\n")))};
+}
+
+}  // namespace fabscope

@@ -1,0 +1,73 @@
+// MPI, which only starts the ranks and carries their small messages. No workload byte goes here.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace fabscope {
+
+class World {
+ public:
+  /// Thrown on every rank once one of them has printed the cause.
+  struct Stop {
+    int status;
+  };
+
+  enum class Tag : int { clock, connection, communicator, note };
+
+  struct Letter {
+    int from;
+    std::vector<std::byte> bytes;
+  };
+
+  World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  ~World();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return static_cast<int>(hosts_.size()); }
+  /// Each rank's host, numbered from 0.
+  [[nodiscard]] const std::vector<int>& hosts() const { return hosts_; }
+  /// The ranks on our host, and our place among them.
+  [[nodiscard]] const std::vector<int>& local_ranks() const { return local_ranks_; }
+  [[nodiscard]] int local_index() const;
+
+  // All ranks call these together.
+  /// Runs `step`. If it throws anywhere, the lowest such rank prints why and all throw Stop.
+  void together(const std::function<void()>& step) const;
+  /// Everyone's text, by rank.
+  [[nodiscard]] std::vector<std::string> gather(const std::string& text) const;
+  [[nodiscard]] std::int64_t sum(std::int64_t value) const;
+  void begin_barrier();
+  bool barrier_passed();
+
+  /// Returns at once. Letters between two ranks with one tag keep their order.
+  void post(int to, Tag tag, std::span<const std::byte> bytes);
+  /// Waits until every letter posted has been taken.
+  void flush();
+  /// The next letter, from anyone unless `from` is given.
+  std::optional<Letter> take(Tag tag, std::optional<int> from = std::nullopt);
+  Letter await(Tag tag, int from);
+
+  /// Ends the whole job.
+  [[noreturn]] static void abort(int status);
+
+ private:
+  struct Requests;
+
+  int rank_ = 0;
+  std::vector<int> hosts_;
+  std::vector<int> local_ranks_;
+  std::unique_ptr<Requests> requests_;
+};
+
+/// Throws InputError if the launcher, or `expected`, counts other ranks than MPI does.
+void require_same_world(const World& world, std::optional<int> expected);
+
+}  // namespace fabscope

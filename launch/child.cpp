@@ -1,0 +1,109 @@
+#include "launch/child.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <sstream>
+#include <system_error>
+
+#include "plugin/descriptor.h"
+
+namespace fabscope {
+namespace {
+
+/// How long a launcher gets to stop its ranks.
+constexpr timespec grace{10, 0};
+
+/// `prepare` runs in the child. This program has one thread, so it may do anything there.
+pid_t spawn(const Command& command, const std::function<void()>& prepare) {
+  std::vector<char*> arguments;
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  std::fflush(nullptr);
+  const pid_t child = ::fork();
+  if (child < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
+  if (child > 0) return child;
+  prepare();
+  ::execvp(arguments.front(), arguments.data());
+  std::perror(arguments.front());
+  std::_Exit(127);
+}
+
+int exit_status(int status) {
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+Descriptor memory_file(const std::string& content) {
+  Descriptor file{::memfd_create("fabscope", MFD_CLOEXEC)};
+  if (::pwrite(file.get(), content.data(), content.size(), 0) != std::ssize(content)) {
+    throw std::system_error{errno, std::generic_category(), "cannot buffer a command's input"};
+  }
+  return file;
+}
+
+}  // namespace
+
+std::optional<std::string> find_program(const std::string& name) {
+  const char* path = std::getenv("PATH");
+  std::istringstream folders{std::string{path ? path : ""} + ":/usr/sbin:/sbin"};
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const std::filesystem::path program = std::filesystem::path{folder} / name;
+    if (::access(program.c_str(), X_OK) == 0 && !is_directory(program)) return program;
+  }
+  return std::nullopt;
+}
+
+Output capture(const Command& command, const std::string& input) {
+  const Descriptor in = memory_file(input);
+  const Descriptor out = memory_file("");
+  const pid_t child = spawn(command, [&] {
+    ::dup2(in.get(), STDIN_FILENO);
+    ::dup2(out.get(), STDOUT_FILENO);
+    ::dup2(out.get(), STDERR_FILENO);
+  });
+  int status = 0;
+  while (::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  std::string text(static_cast<std::size_t>(::lseek(out.get(), 0, SEEK_END)), '\0');
+  if (::pread(out.get(), text.data(), text.size(), 0) != std::ssize(text)) text.clear();
+  return {exit_status(status), text};
+}
+
+Ending supervise(const Command& command) {
+  sigset_t watched;
+  sigset_t before;
+  sigemptyset(&watched);
+  for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&watched, signal);
+  std::signal(SIGCHLD, SIG_DFL);  // If it was ignored, there would be no status to collect.
+  ::sigprocmask(SIG_BLOCK, &watched, &before);
+  const pid_t child = spawn(command, [&] {
+    // In its own group the terminal's Ctrl-C misses it. A second signal would make mpirun exit
+    // at once, and leave its ranks running.
+    ::setpgid(0, 0);
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    ::sigprocmask(SIG_SETMASK, &before, nullptr);
+    ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    ::dup2(STDERR_FILENO, STDOUT_FILENO);
+  });
+
+  int interrupted_by = 0;
+  int status = 0;
+  while (::waitpid(child, &status, WNOHANG) == 0) {
+    const int signal = ::sigtimedwait(&watched, nullptr, interrupted_by ? &grace : nullptr);
+    if (signal < 0 && errno == EAGAIN) ::kill(child, SIGKILL);
+    if (interrupted_by || (signal != SIGINT && signal != SIGTERM)) continue;
+    interrupted_by = signal;
+    ::kill(child, SIGTERM);
+  }
+  ::sigprocmask(SIG_SETMASK, &before, nullptr);
+  return {exit_status(status), interrupted_by};
+}
+
+}  // namespace fabscope

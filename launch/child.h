@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fabscope {
+
+using Command = std::vector<std::string>;
+
+/// The program's path, from PATH or the system's sbin folders.
+std::optional<std::string> find_program(const std::string& name);
+
+struct Output {
+  int status;        ///< 128 plus the signal, if one ended it.
+  std::string text;  ///< Standard output and error together.
+};
+
+/// Runs a command to its end, with `input` as its standard input. No shell is involved.
+Output capture(const Command& command, const std::string& input = {});
+
+struct Ending {
+  int status;
+  int interrupted_by;  ///< The signal that we were sent, or 0.
+};
+
+/// Runs a launcher to its end, with its output on our standard error. Ctrl-C or SIGTERM reaches it
+/// as one SIGTERM, so that it stops its ranks in order; so does our own death.
+Ending supervise(const Command& command);
+
+}  // namespace fabscope

@@ -1,0 +1,32 @@
+// The subcommands of `fabscope`. Each returns its exit status, and throws InputError for bad input.
+#pragma once
+
+#include <string>
+
+#include "analysis/report.h"
+#include "launch/child.h"
+#include "workloads/job/options.h"
+
+namespace fabscope {
+
+/// The command line. Values stay as text until a command parses them, so that errors name the flag.
+struct Arguments {
+  std::string subject;  ///< The workload, folder or file.
+  Options job;
+  Options own;  ///< The command's other values.
+  Command mpirun;
+  bool json = false;
+};
+
+int run_command(const Arguments& arguments);
+int analyze_command(const Arguments& arguments);
+int plan_command(const Arguments& arguments);
+int model_command(const Arguments& arguments);
+
+/// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
+Options job_options(const Arguments& arguments);
+
+/// Prints a report, and returns 1 if it shows wrong data or damaged files, else 0.
+int print_report(const Report& report, bool json);
+
+}  // namespace fabscope

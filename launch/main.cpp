@@ -1,0 +1,97 @@
+// The `fabscope` command.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "launch/commands.h"
+#include "workloads/job/flags.h"
+
+namespace fabscope {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "fabscope " FABSCOPE_VERSION);
+    app_.require_subcommand(1);
+    app_.footer("Exit status: 0 done; 1 the run failed or data was wrong; 2 bad usage or input.");
+
+    CLI::App& run = add_job_command("run", "Run a workload under mpirun, then analyze it", run_command);
+    add_value(run, "out", "DIR", "A new folder for the traces")->required();
+    add_value(run, "hostfile", "FILE", "mpirun's host file");
+    add_value(run, "host", "LIST", "mpirun's list of hosts, such as a:8,b:8");
+    run.footer("Arguments after -- go to mpirun.");
+
+    CLI::App& analyze = add_command("analyze", "Analyze a run's traces", analyze_command);
+    analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
+    add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
+
+    CLI::App& plan =
+        add_job_command("plan", "Give a workload's bytes and Roofline, sending nothing", plan_command);
+    add_value(plan, "ranks-per-host", "N", "For --split rail [1]");
+
+    CLI::App& model = add_command("model", "Show a model's shape and KV cache size", model_command);
+    model.add_option("CONFIG", arguments_.subject, "A Hugging Face config.json")
+        ->required()
+        ->type_name("");
+    add_value(model, "context", "N", "Tokens [4096]");
+    add_value(model, "dtype", "TYPE", "The cache's element type [bfloat16]", "-d,--datatype,");
+  }
+
+  int run(int argc, char** argv) {
+    char** const end = argv + argc;
+    char** const dashes = std::find(argv, end, std::string_view{"--"});
+    if (!parse_flags(app_, static_cast<int>(dashes - argv), argv)) return 0;
+    const CLI::App* chosen = app_.get_subcommands().front();
+    if (dashes != end) {
+      if (chosen->get_name() != "run") throw InputError{"only `run` takes arguments after --."};
+      arguments_.mpirun.assign(dashes + 1, end);
+    }
+    return commands_.at(chosen)(arguments_);
+  }
+
+ private:
+  using Body = int (*)(const Arguments&);
+
+  CLI::App& add_command(const char* name, const char* help, Body body) {
+    CLI::App* command = app_.add_subcommand(name, help);
+    command->footer("");
+    command->add_flag("--json", arguments_.json, "Print one JSON document and nothing else");
+    commands_[command] = body;
+    return *command;
+  }
+
+  CLI::App& add_job_command(const char* name, const char* help, Body body) {
+    CLI::App& command = add_command(name, help, body);
+    add_job_flags(command, arguments_.subject, arguments_.job);
+    add_value(command, "np", "N", "How many ranks")->required();
+    add_value(command, "lab", "RATE", "Give each rank a network namespace and a link of this rate");
+    return command;
+  }
+
+  CLI::Option* add_value(CLI::App& command, const std::string& key, const char* placeholder,
+                         const char* help, const std::string& other_names = "") {
+    const auto store = [this, key](const std::string& text) {
+      arguments_.own.set(key, text, "--" + key);
+    };
+    return command.add_option_function<std::string>(other_names + "--" + key, store, help)
+        ->type_name(placeholder);
+  }
+
+  CLI::App app_{"How close a GPU cluster's network runs to its limit under AI traffic.", "fabscope"};
+  Arguments arguments_;
+  std::map<const CLI::App*, Body> commands_;
+};
+
+}  // namespace
+}  // namespace fabscope
+
+int main(int argc, char** argv) try {
+  const int status = fabscope::CommandLine{}.run(argc, argv);
+  if (std::fflush(stdout) == 0) return status;
+  std::perror("fabscope: cannot write the output");
+  return 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "fabscope: %s\n", error.what());
+  return dynamic_cast<const fabscope::InputError*>(&error) ? 2 : 1;
+}

@@ -1,0 +1,91 @@
+#include "launch/mpirun.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "launch/scratch_folder.h"
+#include "workloads/input_error.h"
+
+namespace fabscope {
+namespace {
+
+/// On one host MPI needs only shared memory and loopback; probing for more takes seconds. These
+/// are variables, so that the user's own settings and --mca arguments win.
+Command local_settings(const std::string& session_folder) {
+  const std::initializer_list<std::pair<std::string, std::string>> settings{
+      {"pml", "ob1"},
+      {"btl", "self,vader"},
+      {"btl_vader_single_copy_mechanism", "none"},  // Containers refuse the others.
+      {"oob_tcp_if_include", "lo"},
+      // In a user namespace we pass for root, but may not use root's folder.
+      {"orte_tmpdir_base", session_folder}};
+  Command assignments;
+  for (const auto& [name, value] : settings) {
+    std::string variable = "OMPI_MCA_" + name;
+    if (!std::getenv(variable.c_str())) assignments.push_back(variable.append("=").append(value));
+  }
+  return assignments;
+}
+
+}  // namespace
+
+Mpirun::Mpirun(int ranks, Command extra) : ranks_{ranks}, extra_{std::move(extra)} {
+  auto path = find_program("mpirun");
+  if (!path) path = find_program(FABSCOPE_MPIRUN);
+  if (!path) throw InputError{"mpirun is not on PATH. Install Open MPI, or load its module."};
+  path_ = *path;
+}
+
+bool Mpirun::has_argument(std::initializer_list<std::string_view> names) const {
+  return std::ranges::any_of(extra_, [&](std::string_view word) {
+    if (!word.starts_with('-')) return false;
+    word.remove_prefix(word.starts_with("--") ? 2 : 1);
+    return std::ranges::count(names, word.substr(0, word.find('='))) > 0;
+  });
+}
+
+bool Mpirun::is_local() const {
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  return !has_argument({"H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf"}) &&
+         std::ranges::none_of(std::array{"SLURM_JOB_ID", "PBS_NODEFILE", "LSB_HOSTS", "PE_HOSTFILE",
+                                         "OMPI_MCA_orte_default_hostfile"},
+                              is_set);
+}
+
+bool Mpirun::binds() const {
+  return has_argument({"bind-to", "rankfile", "rf", "cpu-list", "cpu-set"}) ||
+         std::ranges::any_of(extra_, [](const std::string& word) {
+           return word.find(":PE=") != std::string::npos || word.find(":pe=") != std::string::npos;
+         });
+}
+
+Ending Mpirun::run(const Command& program) const {
+  std::optional<ScratchFolder> session;
+  Command command = is_local() ? local_settings(session.emplace().path()) : Command{};
+  command.insert(command.begin(), "env");
+  command.insert(command.end(), {path_, "-np", std::to_string(ranks_)});
+  if (::geteuid() == 0) command.emplace_back("--allow-run-as-root");
+  if (!has_argument({"oversubscribe", "nooversubscribe"})) command.emplace_back("--oversubscribe");
+  // Open MPI would give a small job one core per rank, to share with NCCL's proxy.
+  if (!binds()) command.insert(command.end(), {"--bind-to", "none"});
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string_view name = std::string_view{*entry}.substr(0, std::string_view{*entry}.find('='));
+    if (name.starts_with("NCCL_") || name.starts_with("FABSCOPE_") || name == "LD_LIBRARY_PATH") {
+      command.insert(command.end(), {"-x", std::string{name}});
+    }
+  }
+  command.insert(command.end(), extra_.begin(), extra_.end());
+  command.insert(command.end(), program.begin(), program.end());
+  return supervise(command);
+}
+
+std::filesystem::path sibling_program(const std::string& name) {
+  auto path = std::filesystem::canonical("/proc/self/exe").parent_path() / name;
+  if (::access(path.c_str(), X_OK) == 0) return path;
+  throw std::runtime_error{path.string() + " is missing. Install the programs together."};
+}
+
+}  // namespace fabscope

@@ -1,0 +1,111 @@
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "analysis/analyze.h"
+#include "analysis/trace/seal.h"
+#include "launch/commands.h"
+#include "launch/lab.h"
+#include "launch/mpirun.h"
+#include "workloads/job/memory_limit.h"
+
+namespace fabscope {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+std::string as_is(const std::string& text) { return text; }
+
+Command mpirun_arguments(const Arguments& arguments) {
+  const auto existing = [](const std::string& path) {
+    if (fs::exists(path)) return path;
+    throw InputError{fmt::format("there is no file {}. Check the path.", path)};
+  };
+  Command extra = arguments.mpirun;
+  if (const auto file = arguments.own.get("hostfile", existing)) {
+    extra.insert(extra.end(), {"--hostfile", *file});
+  }
+  if (const auto hosts = arguments.own.get("host", as_is)) {
+    extra.insert(extra.end(), {"--host", *hosts});
+  }
+  return extra;
+}
+
+/// mpirun can return while ranks that it has killed still hold their spools.
+void wait_for_spools(const fs::path& out) {
+  for (int attempt = 0; attempt < 20 && !trace::seal_all(out).empty(); ++attempt) {
+    std::this_thread::sleep_for(100ms);
+  }
+}
+
+}  // namespace
+
+Options job_options(const Arguments& arguments) {
+  const auto rate = arguments.own.get("lab", parse_rate);
+  if (!rate) return arguments.job;
+  const Options& flags = arguments.job;
+  if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
+    flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
+  }
+  if (flags.choice("transport", {"auto", "verbs", "tcp"}) == "verbs") {
+    flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
+  }
+  Options lab;
+  lab.set("line-rate", fmt::to_string(rate->bits_per_s), "--lab");
+  lab.set("transport", "tcp", "--lab");
+  return lab.over(flags);
+}
+
+int run_command(const Arguments& arguments) {
+  const Options& own = arguments.own;
+  const bool in_lab = own.has("lab");
+  const auto ranks = static_cast<int>(own.integer("np", 1, in_lab ? Lab::max_ranks : max_ranks).value());
+  const fs::path out = own.get("out", as_is).value();
+  const Options options = job_options(arguments);
+  const Job job{arguments.subject, options, ranks};
+  trace::require_free_folder(out);
+  const Mpirun mpirun{ranks, mpirun_arguments(arguments)};
+  if (in_lab && (own.has("hostfile") || own.has("host"))) {
+    own.reject("lab", "the lab is on this machine alone. Leave out the hosts.");
+  }
+  // Elsewhere only the ranks can know their memory, and they check it before they record.
+  if (mpirun.is_local() && (job.backend == "host" || !fs::exists("/dev/nvidiactl"))) {
+    require_memory(job, ranks, available_host_memory(), "this host");
+  }
+
+  Command emulator{sibling_program("fabscope-emulator"), "--launched", fmt::format("--np={}", ranks),
+                   "--out=" + fs::absolute(out).string()};
+  if (!mpirun.binds()) emulator.emplace_back("--bind");
+  std::optional<Lab> lab;
+  if (in_lab) {
+    lab.emplace(ranks, job.line_rate.value());
+    emulator.push_back(fmt::format("--lab-namespaces={}", fmt::join(lab->namespaces(), ",")));
+    emulator.push_back(fmt::format("--lab-burst={}", Lab::burst.count));
+  }
+  for (const std::string& argument : options.arguments()) emulator.push_back(argument);
+  emulator.push_back(arguments.subject);
+
+  const Ending ending = mpirun.run(emulator);
+  const int failure = ending.interrupted_by ? 128 + ending.interrupted_by : 1;
+  if (!trace::holds_run(out)) {
+    if (ending.status == 0) {
+      fmt::print(stderr,
+                 "fabscope: {} has no trace here. If the hosts share no folder, copy theirs "
+                 "into one and run `fabscope analyze` on it.\n",
+                 out.string());
+    }
+    return ending.status == 2 ? 2 : failure;
+  }
+  wait_for_spools(out);
+  try {
+    const Report report = analyze_folder(out, std::nullopt);
+    if (!arguments.json) fmt::print(stderr, "\n");
+    const int status = print_report(report, arguments.json);
+    return ending.status != 0 || ending.interrupted_by || !report.complete ? failure : status;
+  } catch (const InputError& error) {
+    throw std::runtime_error{error.what()};  // The run failed; its input was not at fault.
+  }
+}
+
+}  // namespace fabscope

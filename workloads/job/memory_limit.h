@@ -1,0 +1,13 @@
+#pragma once
+
+#include "workloads/job/job.h"
+
+namespace fabscope {
+
+/// What this host can still give, within the process's control group.
+Bytes available_host_memory();
+
+/// Throws InputError unless `ranks` of the job fit in `available`. `where` is like "this host".
+void require_memory(const Job& job, int ranks, Bytes available, const std::string& where);
+
+}  // namespace fabscope
