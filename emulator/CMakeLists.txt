@@ -1,6 +1,10 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 
+# Apart, because the CUDA test double uses them too.
+add_library(fabscope_host_kernels STATIC host/patterns.cpp host/reduce.cpp)
+set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
 add_library(fabscope_emulator STATIC
   clock_alignment.cpp
   emulated_rank.cpp
@@ -13,10 +17,9 @@ add_library(fabscope_emulator STATIC
   host/link.cpp
   host/memory.cpp
   host/net.cpp
-  host/patterns.cpp
-  host/reduce.cpp
   host/schedule.cpp)
-target_link_libraries(fabscope_emulator PUBLIC fabscope_analysis MPI::MPI_CXX ${CMAKE_DL_LIBS})
+target_link_libraries(fabscope_emulator
+  PUBLIC fabscope_analysis fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_emulator nccl-net-fabscope)
 
 if(FABSCOPE_HAS_CUDA)

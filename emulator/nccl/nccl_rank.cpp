@@ -44,7 +44,7 @@ class NcclRank final : public EmulatedRank {
     host_counts_.reset(counts);
     // CUDA loads a kernel at its first launch, and may wait for running ones to do so.
     require(gpu::launch_compute(0, nullptr), "launch a kernel");
-    require(cudaDeviceSynchronize(), "run a kernel");
+    require(cudaStreamSynchronize(nullptr), "run a kernel");
     force_plugin_on();
     open_group(world());
   }

@@ -1,0 +1,31 @@
+// How close four ranks come to a known line rate.
+#include "launch/lab.h"
+
+#include "tests/bench/bench.h"
+
+namespace fabscope::bench {
+
+void bench_lab(int rounds, Results& results) {
+  const auto run = [](const Command& workload) {
+    return run_fabscope(
+        testing::join({workload, {"--np", "4", "--lab", "1G", "--size", "32M", "-n", "10"}}));
+  };
+  const auto percent = [](const nlohmann::json& report) {
+    return 100 * report["collectives"][0]["busbw_gbytes_per_s"].get<double>() / 0.125;
+  };
+  Samples allreduce, alltoall, ratio;
+  for (int round = 0; round < rounds; ++round) {
+    allreduce.push_back(percent(run({"allreduce"})));
+    alltoall.push_back(percent(run({"alltoall"})));
+    ratio.push_back(run({"allreduce", "--compute", "200ms"})["job"]["jct_ratio"]);
+  }
+  // With one burst free in each iteration.
+  const auto ceiling = [](double bytes) {
+    return 100 * bytes / (bytes - static_cast<double>(Lab::burst.count));
+  };
+  results.add("lab AllReduce BusBW, % of line rate", allreduce, 1, 97, ceiling(1.5 * (32 << 20)));
+  results.add("lab AllToAll BusBW, % of line rate", alltoall, 1, 94, ceiling(0.75 * (32 << 20)));
+  results.add("lab AllReduce with 200 ms compute, JCT ratio", ratio, 3, std::nullopt, 1.02);
+}
+
+}  // namespace fabscope::bench

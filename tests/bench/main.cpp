@@ -1,0 +1,93 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "launch/lab.h"
+#include "tests/bench/bench.h"
+#include "workloads/job/flags.h"
+
+namespace fabscope::bench {
+
+double median(Samples samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
+std::string spread(const Samples& samples, int decimals) {
+  const auto [low, high] = std::ranges::minmax(samples);
+  return fmt::format("{0:.{3}f} ({1:.{3}f} to {2:.{3}f})", median(samples), low, high, decimals);
+}
+
+Samples ratios(const Samples& ours, const Samples& theirs) {
+  Samples result(ours.size());
+  std::ranges::transform(ours, theirs, result.begin(), std::divides{});
+  return result;
+}
+
+Results::Results() { table_.add_row({"", "median (range)", "target", ""}); }
+
+void Results::add(const std::string& what, const Samples& samples, int decimals,
+                  std::optional<double> at_least, std::optional<double> at_most) {
+  const double value = median(samples);
+  const bool met = value >= at_least.value_or(value) && value <= at_most.value_or(value);
+  all_met_ &= met;
+  std::string target;
+  if (at_least) target = fmt::format(">= {:.4g}", *at_least);
+  if (at_most) target += fmt::format("{}<= {:.4g}", at_least ? ", " : "", *at_most);
+  table_.add_row({what, spread(samples, decimals), target, target.empty() ? "" : met ? "met" : "MISSED"});
+  fmt::print(stderr, "{}: {}\n", what, spread(samples, decimals));
+}
+
+std::string output_of(const Command& command) {
+  const testing::Finished done = testing::run(command);
+  if (done.status == 0) return done.out;
+  throw std::runtime_error{fmt::format("`{}` failed: {}{}", fmt::join(command, " "), done.out, done.err)};
+}
+
+nlohmann::json run_fabscope(const Command& arguments) {
+  const ScratchFolder out;
+  return nlohmann::json::parse(output_of(testing::join(
+      {{testing::program("fabscope"), "run"},
+       arguments,
+       {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path()}})));
+}
+
+void use_private_loopback() {
+  isolate_network();
+  output_of({find_program("ip").value(), "route", "replace", "local", "127.0.0.1", "dev", "lo",
+             "table", "local", "congctl", "cubic"});
+}
+
+namespace {
+
+int run(int argc, char** argv) {
+  // The recorder's comes last, because it starts a thread and the others fork.
+  const std::vector<std::pair<std::string, void (*)(int, Results&)>> all{
+      {"lab", bench_lab},
+      {"collectives", bench_collectives},
+      {"stream", bench_stream},
+      {"recorder", bench_recorder}};
+  std::vector<std::string> chosen;
+  int rounds = 7;
+  CLI::App app{"fabscope's benchmarks. Exits with 3 if a target is missed.", "fabscope-bench"};
+  app.add_option("PART", chosen, "Which to run [all]")->check(CLI::IsMember(all));
+  app.add_option("--rounds", rounds, "How often to alternate [7]")->check(CLI::Range(1, 1000));
+  if (!parse_flags(app, argc, argv)) return 0;
+
+  Results results;
+  for (const auto& [name, bench] : all) {
+    if (chosen.empty() || std::ranges::count(chosen, name) > 0) bench(rounds, results);
+  }
+  fmt::print("\n{}", results.render());
+  return results.all_met() ? 0 : 3;
+}
+
+}  // namespace
+}  // namespace fabscope::bench
+
+int main(int argc, char** argv) try {
+  return fabscope::bench::run(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "fabscope-bench: %s\n", error.what());
+  return dynamic_cast<const fabscope::InputError*>(&error) ? 2 : 1;
+}

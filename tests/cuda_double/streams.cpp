@@ -1,0 +1,252 @@
+// Streams, events and graphs.
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "tests/cuda_double/double.h"
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Moment = std::shared_future<Clock::time_point>;
+
+/// What launching it does to a stream, in the order of capture, which respects every dependency.
+struct Graph {
+  std::vector<std::function<void(cudaStream_t)>> nodes;
+  std::vector<std::shared_ptr<void>> user_objects;
+  unsigned long long id = 0;
+  bool capturing = true;
+};
+
+}  // namespace
+
+// CUDA's headers declare these, and leave them to us.
+// NOLINTBEGIN(readability-identifier-naming)
+struct CUgraph_st {
+  std::shared_ptr<Graph> graph;
+};
+
+struct CUgraphExec_st {
+  std::shared_ptr<Graph> graph;
+};
+
+struct CUuserObject_st {
+  std::shared_ptr<void> object;
+};
+
+struct CUevent_st {
+  Moment latest;
+  std::weak_ptr<Graph> capture;  ///< Set if it was last recorded as a dependency inside one.
+  cudaGraph_t capture_handle = nullptr;
+};
+
+struct CUstream_st {
+  CUstream_st() : worker{[this] { serve(); }} {}
+  ~CUstream_st() {
+    push(nullptr);
+    worker.join();
+  }
+
+  void push(std::function<void()> work) {
+    const std::scoped_lock lock{mutex};
+    queue.push_back(std::move(work));
+    added.notify_one();
+  }
+
+  void serve() {
+    for (;;) {
+      std::unique_lock lock{mutex};
+      added.wait(lock, [&] { return !queue.empty(); });
+      const std::function<void()> work = std::move(queue.front());
+      queue.pop_front();
+      lock.unlock();
+      if (!work) return;
+      work();
+    }
+  }
+
+  [[nodiscard]] Graph* capturing() const {
+    const auto graph = capture.lock();
+    return graph && graph->capturing ? graph.get() : nullptr;
+  }
+
+  std::weak_ptr<Graph> capture;
+  cudaGraph_t capture_handle = nullptr;
+  std::mutex mutex;
+  std::condition_variable added;
+  std::deque<std::function<void()>> queue;
+  std::thread worker;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace fabscope::cuda_double {
+namespace {
+
+CUstream_st& resolve(cudaStream_t stream) {
+  static auto* const default_stream = new CUstream_st;
+  const bool is_default = !stream || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
+  return is_default ? *default_stream : *stream;
+}
+
+Moment mark(cudaStream_t stream) {
+  const auto promise = std::make_shared<std::promise<Clock::time_point>>();
+  Moment moment = promise->get_future();
+  resolve(stream).push([promise] { promise->set_value(Clock::now()); });
+  return moment;
+}
+
+cudaError_t record(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  Graph* graph = resolve(stream).capturing();
+  if (!graph) {
+    *event = {mark(stream)};
+  } else if (flags & cudaEventRecordExternal) {
+    graph->nodes.emplace_back([event](cudaStream_t on) { *event = {mark(on)}; });
+  } else {
+    event->capture = stream->capture;
+    event->capture_handle = stream->capture_handle;
+  }
+  return cudaSuccess;
+}
+
+cudaError_t wait_for(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  if (const auto graph = event->capture.lock(); graph && graph->capturing) {
+    resolve(stream).capture = graph;  // It joins the capture.
+    resolve(stream).capture_handle = event->capture_handle;
+  } else if (event->latest.valid() && !resolve(stream).capturing()) {
+    resolve(stream).push([moment = event->latest] { moment.wait(); });
+  }
+  return cudaSuccess;
+}
+
+cudaError_t query(cudaEvent_t event) {
+  const bool done = !event->latest.valid() ||
+                    event->latest.wait_for(std::chrono::seconds{0}) == std::future_status::ready;
+  return done ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t elapsed(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->latest.valid() || !end->latest.valid()) return cudaErrorInvalidResourceHandle;
+  if (query(start) != cudaSuccess || query(end) != cudaSuccess) return cudaErrorNotReady;
+  *milliseconds =
+      std::chrono::duration<float, std::milli>{end->latest.get() - start->latest.get()}.count();
+  return cudaSuccess;
+}
+
+cudaError_t begin_capture(cudaStream_t stream) {
+  static unsigned long long captures = 0;
+  stream->capture_handle = new CUgraph_st{std::make_shared<Graph>()};
+  stream->capture_handle->graph->id = ++captures;
+  stream->capture = stream->capture_handle->graph;
+  return cudaSuccess;
+}
+
+cudaError_t describe_capture(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                             unsigned long long* id, cudaGraph_t* handle, const void** nodes,
+                             const void** edges, std::size_t* count) {
+  const Graph* graph = resolve(stream).capturing();
+  *status = graph ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  if (id && graph) *id = graph->id;
+  if (handle && graph) *handle = stream->capture_handle;
+  if (nodes) *nodes = nullptr;
+  if (edges) *edges = nullptr;
+  if (count) *count = 0;
+  return cudaSuccess;
+}
+
+template <typename T>
+cudaError_t create(T** handle) {
+  *handle = new T;
+  return cudaSuccess;
+}
+
+template <typename T>
+cudaError_t destroy(T* handle) {
+  delete handle;
+  return cudaSuccess;
+}
+
+void add_graphs(Functions& functions) {
+  functions.insert({
+      {"cudaStreamBeginCapture", address_of(begin_capture)},
+      {"cudaStreamGetCaptureInfo", address_of(describe_capture)},
+      {"cudaStreamIsCapturing", address_of([](cudaStream_t stream, cudaStreamCaptureStatus* status) {
+         return describe_capture(stream, status, nullptr, nullptr, nullptr, nullptr, nullptr);
+       })},
+      {"cudaStreamEndCapture", address_of([](cudaStream_t stream, cudaGraph_t* graph) {
+         (*graph = stream->capture_handle)->graph->capturing = false;
+         return cudaSuccess;
+       })},
+      {"cudaGraphAddEventRecordNode",
+       address_of([](void** node, cudaGraph_t graph, void*, std::size_t, cudaEvent_t event) {
+         graph->graph->nodes.emplace_back([event](cudaStream_t on) { *event = {mark(on)}; });
+         *node = event;
+         return cudaSuccess;
+       })},
+      {"cudaUserObjectCreate", address_of([](cudaUserObject_t* out, void* data, cudaHostFn_t free) {
+         *out = new CUuserObject_st{{data, free}};
+         return cudaSuccess;
+       })},
+      {"cudaGraphRetainUserObject", address_of([](cudaGraph_t graph, cudaUserObject_t object) {
+         graph->graph->user_objects.push_back(object->object);
+         return destroy(object);  // NCCL always hands its reference over.
+       })},
+      {"cudaGraphInstantiateWithFlags", address_of([](cudaGraphExec_t* out, cudaGraph_t graph) {
+         *out = new CUgraphExec_st{graph->graph};
+         return cudaSuccess;
+       })},
+      {"cudaGraphLaunch", address_of([](cudaGraphExec_t launcher, cudaStream_t stream) {
+         for (const auto& node : launcher->graph->nodes) node(stream);
+         return cudaSuccess;
+       })},
+      {"cudaGraphDestroy", address_of(destroy<CUgraph_st>)},
+      {"cudaGraphExecDestroy", address_of(destroy<CUgraphExec_st>)},
+  });
+}
+
+}  // namespace
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  if (Graph* graph = resolve(stream).capturing()) {
+    graph->nodes.emplace_back([work = std::move(work)](cudaStream_t on) { enqueue(on, work); });
+  } else {
+    resolve(stream).push(std::move(work));
+  }
+}
+
+void synchronize(cudaStream_t stream) { mark(stream).wait(); }
+
+void add_streams(Functions& functions) {
+  add_graphs(functions);
+  functions.insert({
+      {"cudaStreamCreateWithFlags", address_of(create<CUstream_st>)},
+      {"cudaStreamDestroy", address_of(destroy<CUstream_st>)},
+      {"cudaStreamWaitEvent", address_of(wait_for)},
+      {"cudaStreamSynchronize", address_of([](cudaStream_t stream) {
+         synchronize(stream);
+         return cudaSuccess;
+       })},
+      {"cudaLaunchHostFunc", address_of([](cudaStream_t stream, cudaHostFn_t call, void* data) {
+         enqueue(stream, [=] { call(data); });
+         return cudaSuccess;
+       })},
+      {"cudaEventCreate", address_of(create<CUevent_st>)},
+      {"cudaEventCreateWithFlags", address_of(create<CUevent_st>)},
+      {"cudaEventDestroy", address_of(destroy<CUevent_st>)},
+      {"cudaEventRecordWithFlags", address_of(record)},
+      {"cudaEventRecord",
+       address_of([](cudaEvent_t event, cudaStream_t stream) { return record(event, stream, 0); })},
+      {"cudaEventQuery", address_of(query)},
+      {"cudaEventElapsedTime", address_of(elapsed)},
+      {"cudaEventSynchronize", address_of([](cudaEvent_t event) {
+         if (event->latest.valid()) event->latest.wait();
+         return cudaSuccess;
+       })},
+  });
+}
+
+}  // namespace fabscope::cuda_double
