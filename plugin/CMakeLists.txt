@@ -10,6 +10,7 @@ add_library(fabscope_plugin OBJECT
   process.cpp
   profiler_exports.cpp
   settings.cpp
+  transfer_clock.cpp
   record/journal.cpp
   record/mapping.cpp
   record/recorder.cpp

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "plugin/attribution.h"
-#include "plugin/clock.h"
+#include "plugin/transfer_clock.h"
 #include "plugin/error.h"
 
 namespace fabscope::plugin {
@@ -22,7 +22,7 @@ Comm::Comm(std::unique_ptr<Connection> connection, spool::Direction direction, R
     : connection_{std::move(connection)}, recorder_{recorder} {
   if (recorder_) {
     const ConnectionFacts& facts = connection_->facts();
-    id_ = recorder_->connection({facts.pair, monotonic_ns(), facts.peer, facts.device, facts.lanes,
+    id_ = recorder_->connection({facts.pair, transfer_clock_ns(), facts.peer, facts.device, facts.lanes,
                                  direction, facts.local});
     slots_ = recorder_->borrow_slots();
   }
@@ -110,10 +110,10 @@ Request* SendComm::send(const Message& message, void* step) {
 
   const bool ready = sender().ready(message.tag);
   if (!is_retry) {
-    if (recorded()) open_record(*request->records, message, step, monotonic_ns(), ready);
+    if (recorded()) open_record(*request->records, message, step, transfer_clock_ns(), ready);
     if (!ready) waiting_.emplace_back(message.tag, request);
   } else if (ready) {
-    if (recorded()) request->records->posted_ns = monotonic_ns();
+    if (recorded()) request->records->posted_ns = transfer_clock_ns();
     waiting_.erase(earlier);
   }
   if (!ready) return nullptr;
@@ -131,7 +131,7 @@ Request* ReceiveComm::receive(std::span<const Message> messages, void* const* st
   if (!request) return nullptr;
   request->buffers = request->completion.pending = static_cast<int>(messages.size());
   if (recorded()) {
-    const std::int64_t now_ns = monotonic_ns();
+    const std::int64_t now_ns = transfer_clock_ns();
     for (std::size_t i = 0; i < messages.size(); ++i) {
       open_record(request->records[i], messages[i], steps ? steps[i] : nullptr, now_ns, true);
     }

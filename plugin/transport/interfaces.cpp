@@ -12,7 +12,7 @@
 #include <cstring>
 
 #include "plugin/error.h"
-#include "plugin/transport/sysfs.h"
+#include "plugin/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "plugin/clock.h"
+#include "plugin/transfer_clock.h"
 
 namespace fabscope::plugin {
 
@@ -69,7 +69,7 @@ struct Completion {
   };
 
   void finish(std::size_t buffer, std::uint32_t bytes) {
-    parts[buffer] = {bytes, timed ? monotonic_ns() : 0};
+    parts[buffer] = {bytes, timed ? transfer_clock_ns() : 0};
     --pending;
   }
 

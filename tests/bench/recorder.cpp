@@ -8,6 +8,7 @@
 #include "analysis/trace/rank_trace.h"
 #include "plugin/abi/profiler.h"
 #include "plugin/attribution.h"
+#include "plugin/clock.h"
 #include "plugin/comm.h"
 #include "plugin/process.h"
 #include "tests/bench/bench.h"

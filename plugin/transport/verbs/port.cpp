@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "plugin/error.h"
-#include "plugin/transport/sysfs.h"
+#include "plugin/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

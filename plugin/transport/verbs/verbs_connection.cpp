@@ -5,6 +5,7 @@
 #include <atomic>
 #include <bit>
 
+#include "plugin/clock.h"
 #include "plugin/error.h"
 #include "plugin/transport/fixed_queue.h"
 #include "plugin/transport/offers.h"
