@@ -2,7 +2,7 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 
 # Apart, because the CUDA test double uses them too.
-add_library(fabscope_host_kernels STATIC host/patterns.cpp host/reduce.cpp)
+add_library(fabscope_host_kernels STATIC host/copy.cpp host/patterns.cpp host/reduce.cpp)
 set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 add_library(fabscope_emulator STATIC

@@ -15,6 +15,7 @@ std::vector<Core> allowed_cores();
 
 /// The CPUs of the `index`th of `ranks` that share `cores`: an equal run of whole cores. If that
 /// would be under `least` cores, all of them, so that the scheduler can still part its threads.
+/// Single-threaded ranks that fill the cores evenly still get one core each, for its cache.
 std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int least);
 
 /// Binds this thread, and those that it starts.

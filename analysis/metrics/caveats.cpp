@@ -82,6 +82,14 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
   } else if (!off_fabric && any_row(report, above_line_rate)) {
     notes.emplace_back("BusBW is above the line rate, so that rate is not the true limit of this path.");
   }
+  const auto average_above_line_rate = [](const CollectiveRow& row) {
+    return row.average_time && row.average_time < row.roofline_time;
+  };
+  if (setup.transport == "tcp" && any_row(report, average_above_line_rate)) {
+    notes.emplace_back(
+        "A TCP send ends once the kernel has its data, so nccl-tests' average over ranks can read "
+        "high. Go by the slowest rank.");
+  }
   if (off_fabric || circumstances.survey.network.has_uncounted_local_bytes()) {
     notes.emplace_back(
         "The Roofline assumes that every byte crosses the fabric, but some stayed inside a host "

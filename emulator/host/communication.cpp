@@ -1,7 +1,6 @@
 #include "emulator/host/communication.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "emulator/host/kernels.h"
@@ -24,8 +23,8 @@ bool Communication::progress() {
   for (std::size_t index = 0; index < states_.size(); ++index) moved |= progress(index);
   // A piece at a time and in the gaps, so that the links never wait for it.
   if (!moved && copied_ < schedule_.copies.size()) {
-    const LocalCopy& copy = schedule_.copies[copied_++];
-    std::memcpy(memory_.at(copy.to).data(), memory_.at(copy.from).data(), copy.from.bytes);
+    const LocalCopy& piece = schedule_.copies[copied_++];
+    copy(memory_.at(piece.to), memory_.at(piece.from).data());
     moved = true;
   }
   return moved;

@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 /// A quarter of a ring, so that none is dropped, which would be cheaper.
 constexpr int burst = 1 << 15;
 constexpr int bursts = 20;
-/// At NCCL's usual 512 KiB a 400G link has room for 95,000 transfers a second, at 64 KiB 763,000.
+/// That makes 763,000 transfers a second, about the most that a 400G link sees.
 constexpr double link_ns_per_64_kib = (64 << 10) * 8 / 400.0;
 
 class InstantSender final : public plugin::Sender {
@@ -39,7 +39,11 @@ class InstantSender final : public plugin::Sender {
   void progress() override {}
 };
 
-void* raise(abi::EventV5 event) {
+void* raise(int type, void* parent, abi::NetPluginEvent detail = {}) {
+  static abi::EventV5 event{};  // Filling this in is NCCL's work, and is not counted.
+  event.type = type;
+  event.parent = parent;
+  event.net_plugin = detail;
   void* handle = nullptr;
   ncclProfiler_v6.events.start(nullptr, &handle, &event);
   return handle;
@@ -47,7 +51,7 @@ void* raise(abi::EventV5 event) {
 
 abi::Result on_net_event(void** event, abi::NetEvent /*what*/, void* step, std::int64_t id,
                          void* data) {
-  *event = raise({.type = abi::event::net_plugin, .parent = step, .net_plugin = {id, data}});
+  *event = raise(abi::event::net_plugin, step, {id, data});
   return abi::Result::success;
 }
 
@@ -73,9 +77,12 @@ Cost measure(plugin::Recorder* recorder) {
   for (int i = 0; i < bursts; ++i) {
     const std::int64_t start_ns = monotonic_ns();
     for (int j = 0; j < burst; ++j) {
-      void* step = recorder ? raise({.type = abi::event::proxy_step, .parent = operation}) : nullptr;
+      void* step = recorder ? raise(abi::event::proxy_step, operation) : nullptr;
       comm.test(*comm.send({nullptr, 64 << 10, 0, nullptr}, step), nullptr);
-      if (recorder) ncclProfiler_v6.events.stop(step);
+      if (!recorder) continue;
+      // NCCL reports three states of each step.
+      for (const int state : {8, 20, 9}) ncclProfiler_v6.events.record_state(step, state, nullptr);
+      ncclProfiler_v6.events.stop(step);
     }
     elapsed_ns += monotonic_ns() - start_ns;
     if (recorder) std::this_thread::sleep_for(20ms);
