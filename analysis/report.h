@@ -61,6 +61,8 @@ struct CollectiveRow {
   /// S_fabric per rank and iteration.
   std::optional<double> fabric_bytes_mean;
   std::optional<Bytes> fabric_bytes_max;
+  /// Fewer bytes crossed it than the Roofline assumes.
+  bool bypasses_fabric = false;
 
   /// BusBW as a share of the line rate.
   [[nodiscard]] std::optional<double> efficiency() const {

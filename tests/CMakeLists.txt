@@ -1,13 +1,66 @@
-add_library(fabscope_test_support STATIC support/net_driver.cpp support/process.cpp)
-target_compile_definitions(fabscope_test_support PRIVATE
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(fabscope_test_support STATIC
+  support/net_driver.cpp support/process.cpp support/rank_tour.cpp support/raw_trace.cpp)
+target_compile_definitions(fabscope_test_support PUBLIC
+  FABSCOPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   FABSCOPE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   FABSCOPE_PLUGIN_PATH="$<TARGET_FILE:nccl-net-fabscope>")
-target_link_libraries(fabscope_test_support PUBLIC fabscope_launch ${CMAKE_DL_LIBS})
+target_link_libraries(fabscope_test_support PUBLIC fabscope_launch fabscope_analysis ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_test_support fabscope)
+
+function(add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE fabscope_test_support GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)  # They spend their time in the product.
+endfunction()
+
+add_test_program(fabscope-unit-tests
+  unit/analysis_test.cpp
+  unit/job_test.cpp
+  unit/kernels_test.cpp
+  unit/model_test.cpp
+  unit/planner_test.cpp
+  unit/recorder_test.cpp
+  unit/schedule_test.cpp
+  unit/settings_test.cpp
+  unit/units_test.cpp)
+target_link_libraries(fabscope-unit-tests PRIVATE fabscope_emulator fabscope_plugin)
+gtest_discover_tests(fabscope-unit-tests DISCOVERY_MODE PRE_TEST)
+
+add_test_program(fabscope-conformance-tests conformance/net_test.cpp)
+foreach(sockets 1 4)
+  add_test(NAME conformance.tcp_${sockets}_sockets COMMAND fabscope-conformance-tests)
+  set_tests_properties(conformance.tcp_${sockets}_sockets PROPERTIES
+    ENVIRONMENT "FABSCOPE_TRANSPORT=tcp;FABSCOPE_TCP_SOCKETS=${sockets}")
+endforeach()
+
+add_executable(fabscope-rank-tour system/rank_tour_main.cpp)
+target_link_libraries(fabscope-rank-tour PRIVATE fabscope_test_support fabscope_emulator)
+add_test_program(fabscope-system-tests
+  system/fixture.cpp system/launch_test.cpp system/plugin_test.cpp system/workloads_test.cpp)
+add_dependencies(fabscope-system-tests fabscope-rank-tour)
+gtest_discover_tests(fabscope-system-tests DISCOVERY_MODE PRE_TEST TEST_FILTER "-Verbs.*"
+  NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+
+if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_subdirectory(cuda_double)
+  add_dependencies(fabscope-system-tests cuda_double)
+  set_source_files_properties(system/fixture.cpp PROPERTIES COMPILE_DEFINITIONS
+    "FABSCOPE_CUDA_DOUBLE=\"$<TARGET_FILE:cuda_double>\";FABSCOPE_NCCL_LIBRARY=\"${NCCL_LIBRARY}\"")
+endif()
+
+add_test(NAME softroce.conformance_and_jobs
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/in-guest" "${PROJECT_BINARY_DIR}")
+set_tests_properties(softroce.conformance_and_jobs PROPERTIES SKIP_RETURN_CODE 77)
+
+add_test(NAME install.runs_outside_the_build
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed" "${PROJECT_BINARY_DIR}")
 
 add_executable(fabscope-bench
   bench/collectives.cpp bench/lab.cpp bench/main.cpp bench/recorder.cpp bench/stream.cpp)
 target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin)
 add_executable(fabscope-bench-mpi bench/mpi_peer.cpp)
 target_link_libraries(fabscope-bench-mpi PRIVATE fabscope_emulator)
-add_subdirectory(cuda_double)
+add_dependencies(fabscope-bench fabscope-bench-mpi)

@@ -6,10 +6,13 @@
 #include <queue>
 #include <stdexcept>
 
+#include "workloads/input_error.h"
 #include "workloads/stream_queues.h"
 
 namespace fabscope {
 namespace {
+
+constexpr std::size_t max_operations = 10'000'000;
 
 class PlannedRank;
 
@@ -39,6 +42,14 @@ class Fabric {
                     const std::shared_ptr<Started>& owner);
   void enter_barrier();
   [[nodiscard]] bool has_unmatched_messages() const { return !posted_.empty(); }
+
+  /// Throws when a plan would outgrow a workstation's memory.
+  void count_operation() {
+    if (++operations_ <= max_operations) return;
+    throw InputError{fmt::format(
+        "this plan has over {} operations. Plan fewer iterations or sizes; times scale with -n.",
+        max_operations)};
+  }
 
   std::vector<std::unique_ptr<PlannedRank>> ranks;
 
@@ -74,6 +85,7 @@ class Fabric {
   std::vector<Seconds> egress_free_;
   std::vector<Seconds> ingress_free_;
   std::size_t in_barrier_ = 0;
+  std::size_t operations_ = 0;
 };
 
 class PlannedRank final : public Rank {
@@ -84,6 +96,7 @@ class PlannedRank final : public Rank {
 
   using Rank::on_barrier_passed;
 
+  [[nodiscard]] bool has_data() const override { return false; }
   [[nodiscard]] Seconds now() const override { return fabric_.now(); }
 
   void post_note(int world_rank, std::vector<std::int64_t> values) override {
@@ -121,6 +134,7 @@ class PlannedRank final : public Rank {
   void end_phase() noexcept override { open_phases_.pop_back(); }
 
   std::int64_t enqueue(Operation operation) override {
+    fabric_.count_operation();
     const OperationSummary summary = summarize(operation);
     const auto* call = std::get_if<CollectiveCall>(&operation.work);
     const auto after = operation.on.after;

@@ -82,6 +82,8 @@ class Rank {
   [[nodiscard]] Group world() const { return {0, static_cast<int>(hosts_.size()), id_}; }
   /// Each world rank's host, numbered from 0.
   [[nodiscard]] std::span<const int> hosts() const { return hosts_; }
+  /// False in a plan, where filling and checking would only cost time.
+  [[nodiscard]] virtual bool has_data() const { return true; }
   /// Comparable between ranks, to within the clocks' error bound.
   [[nodiscard]] virtual Seconds now() const = 0;
 

@@ -69,11 +69,7 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
     const double bytes = static_cast<double>(row.size.count) * row.algo_factor;
     return above_line_rate(row) || static_cast<double>(setup.lab_burst->count) > 0.01 * bytes;
   };
-  const bool off_fabric = any_row(report, [](const CollectiveRow& row) {
-    return row.fabric_bytes_max && static_cast<double>(row.fabric_bytes_max->count) <
-                                       0.99 * static_cast<double>(row.size.count) * row.algo_factor &&
-           row.fabric_bytes_mean < static_cast<double>(row.size.count) * row.algo_factor / 2;
-  });
+  const bool off_fabric = any_row(report, &CollectiveRow::bypasses_fabric);
   if (setup.lab_burst && any_row(report, burst_matters)) {
     notes.push_back(fmt::format(
         "The lab's shaper lets a burst of {} through an idle link at once. That lifts BusBW by up "
@@ -90,10 +86,10 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
         "A TCP send ends once the kernel has its data, so nccl-tests' average over ranks can read "
         "high. Go by the slowest rank.");
   }
-  if (off_fabric || circumstances.survey.network.has_uncounted_local_bytes()) {
+  if (off_fabric) {
     notes.emplace_back(
-        "The Roofline assumes that every byte crosses the fabric, but some stayed inside a host "
-        "(NVLink, shared memory). Judge the fabric by the fabric bound, or use --split rail.");
+        "The Roofline assumes that every byte crosses the fabric, but fewer did (NVLink, shared "
+        "memory, in-network reduction). Judge the fabric by the fabric bound, or use --split rail.");
   }
   if (circumstances.has_overlap && setup.line_rate) {
     notes.emplace_back(

@@ -31,7 +31,6 @@ class Network {
   [[nodiscard]] bool rate_was_given() const { return given_.has_value(); }
   /// Whether some bytes of a single-host run never left for a wire.
   [[nodiscard]] bool is_loopback() const { return loopback_; }
-  [[nodiscard]] bool has_uncounted_local_bytes() const { return hosts() > 1 && any_local_; }
 
  private:
   struct Link {

@@ -56,6 +56,7 @@ void RowSums::end_rank() {
     Sample& sample = samples_[key];
     sample.slowest_ns = std::max(sample.slowest_ns, own.end_ns - own.start_ns);
     sample.size = std::max({sample.size, own.sent, own.received});
+    offered_bytes_ += own.sent;
     fabric_bytes_ += own.fabric_bytes;
     most_fabric_bytes_ = std::max(most_fabric_bytes_, own.fabric_bytes);
   }
@@ -81,6 +82,10 @@ CollectiveRow RowSums::finish(const Conditions& conditions) const {
     row.fabric_bytes_mean =
         static_cast<double>(fabric_bytes_) / static_cast<double>(ranks_seen_ * row.iterations);
     row.fabric_bytes_max = Bytes{most_fabric_bytes_};
+    // A broadcast's algo_factor is 1, but the last rank of its chain sends nothing.
+    const double share = row.root ? 1 - 1.0 / row.ranks : row.algo_factor;
+    row.bypasses_fabric =
+        static_cast<double>(fabric_bytes_) < 0.99 * share * static_cast<double>(offered_bytes_);
   }
   if (!conditions.timed) return row;
 

@@ -48,6 +48,7 @@ class RowSums {
   CollectiveRow row_;
   bool point_to_point_;
   std::map<SampleKey, Sample> samples_;
+  std::uint64_t offered_bytes_ = 0;  ///< S, or the messages sent, summed over ranks.
   std::uint64_t fabric_bytes_ = 0;
   std::uint64_t most_fabric_bytes_ = 0;
   int ranks_seen_ = 0;

@@ -21,13 +21,13 @@ class Measurement {
     {
       const Phase phase = rank_.phase("setup", 0, PhaseKind::setup);
       step_.connect();
-      if (repeats_.checks > 0) fill_inputs(0);
+      if (checks_ > 0) fill_inputs(0);
     }
     co_await rank_.wait_for_all();
     co_await iterate(PhaseKind::warmup, repeats_.warmups);
     const Graph graph = rank_.graph(stream_);
     if (repeats_.graph_launches > 0) co_await replay(graph, PhaseKind::warmup, 1);
-    if (repeats_.checks > 0) {
+    if (checks_ > 0) {
       const Phase phase = rank_.phase("setup", 0, PhaseKind::setup);
       spoil_outputs(0);
     }
@@ -77,7 +77,7 @@ class Measurement {
   }
 
   Task check() {
-    for (std::uint64_t round = 0; round < static_cast<std::uint64_t>(repeats_.checks); ++round) {
+    for (std::uint64_t round = 0; round < static_cast<std::uint64_t>(checks_); ++round) {
       const Phase phase = rank_.phase("check", static_cast<std::int64_t>(round), PhaseKind::check);
       if (round > 0) {
         fill_inputs(round);
@@ -111,6 +111,7 @@ class Measurement {
   const Repeats& repeats_;
   const std::string& phase_;
   const std::string& label_;
+  std::int64_t checks_ = rank_.has_data() ? repeats_.checks : 0;
   Ticket last_;
 };
 

@@ -55,7 +55,7 @@ std::vector<Enum> read_all(const Options& options, const std::string& key, Enum 
 
 /// The ranks that have the same place on their hosts as this one.
 Group rail_of(Rank& rank) {
-  std::map<int, int> seen_on_host;
+  std::vector<int> seen_on_host(rank.hosts().size());
   std::vector<int> places;
   for (const int host : rank.hosts()) places.push_back(seen_on_host[host]++);
   if (std::ranges::count(places, 0) * (std::ranges::max(places) + 1) != std::ssize(places)) {

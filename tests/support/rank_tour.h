@@ -1,0 +1,12 @@
+#pragma once
+
+#include "workloads/rank.h"
+
+namespace fabscope::testing {
+
+/// Uses the parts of `Rank` that the built-in workloads leave out, on four ranks: overlapping
+/// groups on several streams, per-peer counts, notes, and waking on the first of several things.
+/// Checks its data, and throws if anything comes in the wrong order.
+Task tour(Rank& rank);
+
+}  // namespace fabscope::testing

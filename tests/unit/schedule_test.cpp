@@ -1,0 +1,81 @@
+#include "emulator/host/schedule.h"
+
+#include <random>
+
+#include "tests/support/expect.h"
+#include "workloads/collective.h"
+
+namespace fabscope::testing {
+namespace {
+
+using host::Flow;
+using host::Schedule;
+
+std::uint64_t bytes_of(const Schedule& schedule, bool sends) {
+  std::uint64_t bytes = 0;
+  for (const Flow& flow : schedule.flows) {
+    for (const host::Hop& hop : flow.hops) bytes += flow.sends == sends ? hop.buffer.bytes : 0;
+  }
+  return bytes;
+}
+
+/// Plays a ring with no buffering at all: a hop happens only when both ends may post it.
+void expect_ring_to_finish(const std::vector<Schedule>& ranks) {
+  const std::size_t count = ranks.size();
+  std::vector<std::size_t> sent(count);
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (std::size_t from = 0; from < count; ++from) {
+      const std::size_t to = (from + 1) % count;
+      const auto& sends = ranks[from].flows[1].hops;
+      const auto& receives = ranks[to].flows[0].hops;
+      ASSERT_EQ(sends.size(), receives.size());
+      const std::size_t next = sent[from];
+      if (next == sends.size() || sends[next].needs > sent[(from + count - 1) % count] ||
+          receives[next].needs > sent[to]) {
+        continue;
+      }
+      ASSERT_EQ(sends[next].buffer.bytes, receives[next].buffer.bytes);
+      ++sent[from];
+      moved = true;
+    }
+  }
+  for (std::size_t rank = 0; rank < count; ++rank) {
+    EXPECT_EQ(sent[rank], ranks[rank].flows[1].hops.size()) << "deadlock";
+  }
+}
+
+TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
+  std::mt19937_64 random{7};
+  for (int trial = 0; trial < 600; ++trial) {
+    const auto kind = static_cast<Collective>(trial % 5);
+    const int ranks = 2 + static_cast<int>(random() % 8);
+    const bool whole = kind == Collective::allreduce || kind == Collective::broadcast;
+    // Often just beside a whole number of pieces, where a short block has an empty one.
+    const std::uint64_t count = trial % 2 ? random() % (1 << random() % 24)
+                                          : (random() % 12 << 17) * ranks + random() % 4;
+    const std::uint64_t size = 4 * count * (whole ? 1 : ranks);
+    const CollectiveCall call{kind,
+                              Datatype::float32,
+                              {0, 0, size / (kind == Collective::allgather ? ranks : 1)},
+                              {1, 0, size / (kind == Collective::reducescatter ? ranks : 1)},
+                              Reduction::sum,
+                              static_cast<int>(random() % ranks)};
+    SCOPED_TRACE(std::string{name_of(kind)} + " " + std::to_string(ranks) + " " + std::to_string(size));
+
+    std::vector<Schedule> schedules;
+    std::uint64_t total = 0;
+    for (int index = 0; index < ranks; ++index) {
+      const Group group{0, ranks, index};
+      schedules.push_back(host::make_schedule(call, group, {2, 0, host::staging_size.count}));
+      ASSERT_EQ(bytes_of(schedules.back(), true), flat_traffic(call, group).sent.count);
+      ASSERT_EQ(bytes_of(schedules.back(), false), flat_traffic(call, group).received.count);
+      total += bytes_of(schedules.back(), true);
+    }
+    EXPECT_EQ(total, (kind == Collective::allreduce ? 2 : 1) * size * (ranks - 1));
+    if (kind != Collective::alltoall) expect_ring_to_finish(schedules);
+  }
+}
+
+}  // namespace
+}  // namespace fabscope::testing
