@@ -1,6 +1,7 @@
 #include "analysis/analyze.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -60,12 +60,12 @@ bool Communication::post(std::size_t index) {
   FlowState& state = states_[index];
   Link& link = *state.route.link;
   // A ring passes each piece on as it comes. Elsewhere nothing waits, so receives are grouped.
-  const std::size_t group = schedule_.is_ring ? 1 : link.max_group();
+  const std::size_t group = schedule_.passes_on ? 1 : link.max_group();
   const std::size_t before = state.posted;
   while (state.posted < flow.hops.size()) {
     const std::size_t count = std::min(group, flow.hops.size() - state.posted);
     if (state.posted + count - state.done > pipeline_depth ||
-        (schedule_.is_ring && states_[1 - index].done < flow.hops[state.posted].needs)) {
+        (schedule_.passes_on && states_[1 - index].done < flow.hops[state.posted].needs)) {
       break;
     }
     std::array<Buffer, pipeline_depth> buffers;

@@ -75,9 +75,9 @@ class HostRank final : public EmulatedRank {
     host::Schedule schedule =
         call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{})
              : host::make_schedule(std::get<Exchange>(operation.work), group);
-    void* collective = schedule.is_ring ? state.profiler.enqueue_collective(
+    void* collective = schedule.algorithm ? state.profiler.enqueue_collective(
                                               std::string{fabscope::name_of(call->kind)},
-                                              call->input.bytes, call->root)
+                                              schedule.algorithm, call->input.bytes, call->root)
                                         : nullptr;
     std::vector<Communication::Route> routes;
     for (const host::Flow& flow : schedule.flows) {
@@ -88,7 +88,7 @@ class HostRank final : public EmulatedRank {
               .first->second;
       std::size_t bytes = 0;
       for (const host::Hop& hop : flow.hops) bytes += hop.buffer.bytes;
-      routes.push_back({&link, schedule.is_ring
+      routes.push_back({&link, schedule.algorithm
                                    ? collective
                                    : state.profiler.enqueue_message(flow.sends, bytes, flow.peer)});
     }

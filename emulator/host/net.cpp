@@ -89,13 +89,13 @@ Profiler::Profiler(const LoadedPlugin& plugin, const std::string& name, std::uin
 
 Profiler::~Profiler() { calls_.finalize(context_); }
 
-void* Profiler::enqueue_collective(const std::string& function, std::size_t bytes, int root) {
+void* Profiler::enqueue_collective(const std::string& function, const char* algorithm, std::size_t bytes, int root) {
   const char* name = function.c_str();
   return raise_task({.type = abi::event::collective_call,
                      .collective_call = {name, bytes, "ncclInt8", root, nullptr, false}},
                     {.type = abi::event::collective,
                      .collective = {sequences_[function]++, name, nullptr, nullptr, bytes, root,
-                                    "ncclInt8", 1, 0, "RING", "SIMPLE"}});
+                                    "ncclInt8", 1, 0, algorithm, "SIMPLE"}});
 }
 
 void* Profiler::enqueue_message(bool sends, std::size_t bytes, int peer) {

@@ -15,6 +15,8 @@ namespace {
 /// room for twice as many, so a receive never waits for a send that waits for it.
 constexpr std::uint64_t window = pipeline_depth / 2;
 constexpr std::uint64_t min_piece_bytes = 256 << 10;
+/// Up to here a step saved is worth more than the reduction saved.
+constexpr std::uint64_t max_swap_bytes = 2 << 20;
 
 std::uint64_t divide_up(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
 
@@ -40,7 +42,7 @@ Schedule between_neighbours(const CollectiveCall& call, Group group, Buffer stag
     in.allocations.push_back(staging.allocation);
     out.allocations.push_back(staging.allocation);
   }
-  return {{std::move(in), std::move(out)}, {}, true, call.datatype, call.reduction};
+  return {{std::move(in), std::move(out)}, {}, "RING", call.datatype, call.reduction, true};
 }
 
 Schedule chain(const CollectiveCall& call, Group group) {
@@ -55,6 +57,19 @@ Schedule chain(const CollectiveCall& call, Group group) {
     if (!is_last) sends.push_back({piece, receives.size()});
   });
   if (is_root) add_copy(schedule, call.input, call.output);
+  return schedule;
+}
+
+/// AllReduce on two ranks: the same bytes as on a ring, in one step, but each rank reduces them all.
+Schedule swap_and_reduce(const CollectiveCall& call, Group group, Buffer staging) {
+  Schedule schedule = between_neighbours(call, group, staging);
+  schedule.algorithm = "PAIR";
+  schedule.passes_on = false;
+  for_each_piece(call.input.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
+    const Buffer own = call.input.slice(offset, bytes);
+    schedule.flows[0].hops.push_back({call.output.slice(offset, bytes), 0, own, true});
+    schedule.flows[1].hops.push_back({own});
+  });
   return schedule;
 }
 
@@ -177,6 +192,9 @@ Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging) 
   }
   if (call.kind == Collective::alltoall) return make_schedule(as_exchange(call, group), group);
   if (call.kind == Collective::broadcast) return chain(call, group);
+  if (call.kind == Collective::allreduce && group.size == 2 && call.input.bytes <= max_swap_bytes) {
+    return swap_and_reduce(call, group, staging);
+  }
   return Ring{call, group, staging}.make();
 }
 

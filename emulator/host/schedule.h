@@ -39,12 +39,13 @@ struct LocalCopy {
 };
 
 struct Schedule {
-  /// If hops depend on each other there are just two: the receiving one, then the sending one.
   std::vector<Flow> flows;
   std::vector<LocalCopy> copies;
-  bool is_ring = false;
+  const char* algorithm = nullptr;  ///< Null for direct messages.
   Datatype datatype = Datatype::uint8;
   Reduction reduction = Reduction::sum;
+  /// Hops wait for each other. There are then just two flows: the receiving one, and the sending.
+  bool passes_on = false;
 };
 
 /// A pipelined ring, or for Broadcast a chain, or for AllToAll direct messages.

@@ -9,7 +9,7 @@
 namespace fabscope::plugin {
 
 /// One receive, as it travels to the sender.
-struct Offer {
+struct alignas(64) Offer {
   struct Buffer {
     std::uint64_t address;  ///< For verbs.
     std::uint32_t key;      ///< For verbs.

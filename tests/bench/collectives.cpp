@@ -1,6 +1,7 @@
 // The host backend against Open MPI's own collectives, both over TCP on loopback. Both sides are
 // timed from the first rank's start to the last rank's end, with iterations back to back.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "tests/bench/bench.h"
 #include "workloads/collective.h"

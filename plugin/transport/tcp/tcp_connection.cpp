@@ -14,7 +14,9 @@ namespace {
 /// piece ends inside a line of NCCL's LL or LL128 protocols.
 constexpr std::uint32_t piece_unit = 64 << 10;
 
-struct PieceHeader {
+/// A whole cache line, as an offer is whole lines. The kernel packs what a thread sends into the
+/// same pages, and copies several percent faster while the data stays aligned in them.
+struct alignas(64) PieceHeader {
   Target target;
   std::uint32_t message_bytes;
   std::uint32_t offset;

@@ -3,6 +3,7 @@
 #include "plugin/transport/verbs/verbs_transport.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
