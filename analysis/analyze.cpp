@@ -34,7 +34,8 @@ class Analysis {
       if (const auto trace = load(rank, false)) survey(rank, *trace);
     }
     if (!first_) {
-      throw InputError{fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
+      throw InputError{
+          fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
     }
     survey_.network.finish();
 
@@ -92,8 +93,8 @@ class Analysis {
     if (setup.gpudirect.empty()) setup.gpudirect = trace.text("gpudirect");
     for (const trace::ClockRow& alignment : trace.clock) {
       // Two ranks can be off in opposite directions.
-      setup.clock_error = std::max(setup.clock_error.value_or(Seconds{0}),
-                                   2 * from_ns(alignment.error_ns));
+      setup.clock_error =
+          std::max(setup.clock_error.value_or(Seconds{0}), 2 * from_ns(alignment.error_ns));
     }
   }
 
@@ -156,9 +157,10 @@ Report analyze(const TraceSource& source) { return Analysis{source}.run(); }
 
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate) {
   if (!trace::holds_run(folder)) {
-    throw InputError{fmt::format(
-        "{} {}. Give the --out folder of a run.", folder.string(),
-        std::filesystem::is_directory(folder) ? "holds no trace (rank-NNNNN.h5)" : "is not a folder")};
+    throw InputError{fmt::format("{} {}. Give the --out folder of a run.", folder.string(),
+                                 std::filesystem::is_directory(folder)
+                                     ? "holds no trace (rank-NNNNN.h5)"
+                                     : "is not a folder")};
   }
   TraceSource source{.problems = trace::seal_all(folder)};
   const auto files = trace::find_rank_files(folder);

@@ -57,9 +57,8 @@ Report plan_job(const Job& job, int ranks, int ranks_per_host) {
   const auto plans = plan([&](Rank& rank) { return job.run(rank); }, hosts, job.line_rate);
   source.load = [&](int rank, bool with_operations) {
     trace::RankTrace trace = as_trace(rank, plans[rank], with_operations);
-    trace.attributes = {{"rank", std::int64_t{rank}},
-                        {"complete", std::int64_t{1}},
-                        {"line_rate_source", "flag"}};
+    trace.attributes = {
+        {"rank", std::int64_t{rank}}, {"complete", std::int64_t{1}}, {"line_rate_source", "flag"}};
     if (rank == 0) trace.attributes["workloads"] = job.describe();
     if (job.line_rate) trace.attributes["line_rate_bits_per_s"] = job.line_rate->bits_per_s;
     return trace;

@@ -43,9 +43,9 @@ FABSCOPE_ANYWHERE Wide<T> widen(T value) {
     const std::uint32_t sign = std::uint32_t{value.bits & 0x8000U} << 16;
     const std::uint32_t rest = std::uint32_t{value.bits & 0x7fffU} << 13;
     // Scaling by the difference of the exponents' biases is also right for subnormals.
-    const std::uint32_t magnitude = rest >= 0x0f80'0000U
-                                        ? rest | 0x7f80'0000U
-                                        : same_bits<std::uint32_t>(same_bits<float>(rest) * 0x1p112F);
+    const std::uint32_t magnitude =
+        rest >= 0x0f80'0000U ? rest | 0x7f80'0000U
+                             : same_bits<std::uint32_t>(same_bits<float>(rest) * 0x1p112F);
     return same_bits<float>(sign | magnitude);
   } else {
     return value;

@@ -43,7 +43,8 @@ void EmulatedRank::run(Task workload) {
     const bool moved = progress();
     const std::int64_t now_ns = monotonic_ns();
     if (poll_mpi(now_ns, !moved) || moved) continue;
-    if (timeout_ && (unfinished_ > 0 || in_barrier_) && from_ns(now_ns - last_finish_ns_) > *timeout_) {
+    if (timeout_ && (unfinished_ > 0 || in_barrier_) &&
+        from_ns(now_ns - last_finish_ns_) > *timeout_) {
       throw std::runtime_error{fmt::format(
           "timed out: {} for {}. A peer or a link has stopped, or --timeout is too short.",
           in_barrier_ ? "other ranks have not reached the barrier" : "no operation has finished",

@@ -21,9 +21,9 @@ LoadedPlugin::LoadedPlugin() {
   net_ = static_cast<const abi::NetV12*>(::dlsym(library, "ncclNetPlugin_v12"));
   profiler_ = static_cast<const abi::ProfilerV5*>(::dlsym(library, "ncclProfiler_v6"));
   if (!driver_ || !net_ || !profiler_ || std::string_view{driver_->version} != FABSCOPE_VERSION) {
-    throw std::runtime_error{fmt::format(
-        "{} is not from fabscope {}. Install the programs and the plugin together.", path,
-        FABSCOPE_VERSION)};
+    throw std::runtime_error{
+        fmt::format("{} is not from fabscope {}. Install the programs and the plugin together.",
+                    path, FABSCOPE_VERSION)};
   }
 }
 

@@ -51,7 +51,8 @@ std::vector<Core> allowed_cores() {
 std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int least) {
   const std::size_t each = cores.size() / static_cast<std::size_t>(ranks);
   const auto count = static_cast<int>(cores.size());
-  if (least == 1 && count > 0 && each == 0 && ranks % count == 0) return cores[index * count / ranks];
+  if (least == 1 && count > 0 && each == 0 && ranks % count == 0)
+    return cores[index * count / ranks];
   if (each < static_cast<std::size_t>(least)) return cpus_of(cores);
   // Spare cores are spread out, so that the later ranks stay on the later sockets.
   return cpus_of(cores.subspan(index * cores.size() / static_cast<std::size_t>(ranks), each));

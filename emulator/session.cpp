@@ -151,9 +151,10 @@ class Session {
     const std::vector<std::string> names = world_.gather(name);
     world_.together([&] {
       if (names.front() == name) return;
-      throw InputError{fmt::format("this rank has {} and rank 0 has {}. Bring the missing RDMA "
-                                   "port up, or give --transport tcp.",
-                                   name, names.front())};
+      throw InputError{
+          fmt::format("this rank has {} and rank 0 has {}. Bring the missing RDMA "
+                      "port up, or give --transport tcp.",
+                      name, names.front())};
     });
     if (world_.rank() == 0) {
       fmt::print(stderr, "fabscope: {} rank{} on the {} backend, over {}\n", world_.size(),

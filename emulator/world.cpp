@@ -114,7 +114,7 @@ void World::post(int to, Tag tag, std::span<const std::byte> bytes) {
   auto& sending = sendings.emplace_back(Requests::Sending{{bytes.begin(), bytes.end()}});
   // Synchronous, so that its end shows that it has arrived.
   MPI_Issend(sending.bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to,
-            static_cast<int>(tag), MPI_COMM_WORLD, &sending.request);
+             static_cast<int>(tag), MPI_COMM_WORLD, &sending.request);
 }
 
 void World::flush() {

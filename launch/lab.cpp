@@ -24,7 +24,8 @@ constexpr int mtu = 9000;
 }
 
 [[noreturn]] void refuse_namespace() {
-  refuse(fmt::format("cannot make a network namespace: {}.", std::generic_category().message(errno)));
+  refuse(
+      fmt::format("cannot make a network namespace: {}.", std::generic_category().message(errno)));
 }
 
 /// Runs `ip` or `tc` on a batch of commands, in this process's namespace.
@@ -50,7 +51,8 @@ std::string path_of(const Descriptor& handle) {
   return fmt::format("/proc/{}/fd/{}", ::getpid(), handle.get());
 }
 
-/// The queue holds what several senders have in flight to one receiver; a short one halves AllToAll.
+/// The queue holds what several senders have in flight to one receiver; a short one halves
+/// AllToAll.
 std::string shaper(const std::string& device, BitRate rate) {
   return fmt::format("qdisc replace dev {} root tbf rate {:.0f}bit burst {} limit 8m\n", device,
                      rate.bits_per_s, Lab::burst.count);
@@ -80,11 +82,12 @@ Lab::Lab(int ranks, BitRate rate) {
     if (::unshare(CLONE_NEWNET) != 0) refuse_namespace();
     namespaces_.push_back(own_namespace());
     // 198.18.0.0/15 is set aside for benchmarks.
-    configure("ip", fmt::format("link set lo up\n"
-                                "link add lab0 mtu {0} type veth peer name port{1} mtu {0} netns {2}\n"
-                                "address add 198.18.{3}.{4}/16 dev lab0\n"
-                                "link set lab0 up\n",
-                                mtu, rank, path_of(hub), (rank + 1) / 256, (rank + 1) % 256));
+    configure("ip",
+              fmt::format("link set lo up\n"
+                          "link add lab0 mtu {0} type veth peer name port{1} mtu {0} netns {2}\n"
+                          "address add 198.18.{3}.{4}/16 dev lab0\n"
+                          "link set lab0 up\n",
+                          mtu, rank, path_of(hub), (rank + 1) / 256, (rank + 1) % 256));
     configure("tc", shaper("lab0", rate));
     ports += fmt::format("link set port{} master br0 up\n", rank);
     port_shapers += shaper(fmt::format("port{}", rank), rate);

@@ -16,7 +16,8 @@ class CommandLine {
     app_.require_subcommand(1);
     app_.footer("Exit status: 0 done; 1 the run failed or data was wrong; 2 bad usage or input.");
 
-    CLI::App& run = add_job_command("run", "Run a workload under mpirun, then analyze it", run_command);
+    CLI::App& run =
+        add_job_command("run", "Run a workload under mpirun, then analyze it", run_command);
     add_value(run, "out", "DIR", "A new folder for the traces")->required();
     add_value(run, "hostfile", "FILE", "mpirun's host file");
     add_value(run, "host", "LIST", "mpirun's list of hosts, such as a:8,b:8");
@@ -26,8 +27,8 @@ class CommandLine {
     analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
     add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
 
-    CLI::App& plan =
-        add_job_command("plan", "Give a workload's bytes and Roofline, sending nothing", plan_command);
+    CLI::App& plan = add_job_command(
+        "plan", "Give a workload's bytes and Roofline, sending nothing", plan_command);
     add_value(plan, "ranks-per-host", "N", "For --split rail [1]");
 
     CLI::App& model = add_command("model", "Show a model's shape and KV cache size", model_command);
@@ -78,7 +79,8 @@ class CommandLine {
         ->type_name(placeholder);
   }
 
-  CLI::App app_{"How close a GPU cluster's network runs to its limit under AI traffic.", "fabscope"};
+  CLI::App app_{"How close a GPU cluster's network runs to its limit under AI traffic.",
+                "fabscope"};
   Arguments arguments_;
   std::map<const CLI::App*, Body> commands_;
 };

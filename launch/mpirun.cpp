@@ -49,7 +49,8 @@ bool Mpirun::has_argument(std::initializer_list<std::string_view> names) const {
 
 bool Mpirun::is_local() const {
   const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
-  return !has_argument({"H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf"}) &&
+  return !has_argument(
+             {"H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf"}) &&
          std::ranges::none_of(std::array{"SLURM_JOB_ID", "PBS_NODEFILE", "LSB_HOSTS", "PE_HOSTFILE",
                                          "OMPI_MCA_orte_default_hostfile"},
                               is_set);
@@ -72,7 +73,8 @@ Ending Mpirun::run(const Command& program) const {
   // Open MPI would give a small job one core per rank, to share with NCCL's proxy.
   if (!binds()) command.insert(command.end(), {"--bind-to", "none"});
   for (char** entry = environ; *entry; ++entry) {
-    const std::string_view name = std::string_view{*entry}.substr(0, std::string_view{*entry}.find('='));
+    const std::string_view name =
+        std::string_view{*entry}.substr(0, std::string_view{*entry}.find('='));
     if (name.starts_with("NCCL_") || name.starts_with("FABSCOPE_") || name == "LD_LIBRARY_PATH") {
       command.insert(command.end(), {"-x", std::string{name}});
     }

@@ -30,8 +30,9 @@ std::string describe(const KvCache& cache) {
     table.add_row({"experts", fmt::format("{}, top {}", *model.experts, number(model.top_k, "?"))});
   }
   table.add_row({"parameters", number(model.parameters, "unknown for this file")});
-  table.add_row({"S_KV", fmt::format("{} bytes ({}) for {} tokens of {}", cache.total.count,
-                                     to_text(cache.total), cache.context, name_of(cache.datatype))});
+  table.add_row(
+      {"S_KV", fmt::format("{} bytes ({}) for {} tokens of {}", cache.total.count,
+                           to_text(cache.total), cache.context, name_of(cache.datatype))});
   table.add_row({"rule", cache.rule()});
   return table.render();
 }

@@ -61,7 +61,8 @@ Options job_options(const Arguments& arguments) {
 int run_command(const Arguments& arguments) {
   const Options& own = arguments.own;
   const bool in_lab = own.has("lab");
-  const auto ranks = static_cast<int>(own.integer("np", 1, in_lab ? Lab::max_ranks : max_ranks).value());
+  const auto ranks =
+      static_cast<int>(own.integer("np", 1, in_lab ? Lab::max_ranks : max_ranks).value());
   const fs::path out = own.get("out", as_is).value();
   const Options options = job_options(arguments);
   const Job job{arguments.subject, options, ranks};
@@ -75,8 +76,8 @@ int run_command(const Arguments& arguments) {
     require_memory(job, ranks, available_host_memory(), "this host");
   }
 
-  Command emulator{sibling_program("fabscope-emulator"), "--launched", fmt::format("--np={}", ranks),
-                   "--out=" + fs::absolute(out).string()};
+  Command emulator{sibling_program("fabscope-emulator"), "--launched",
+                   fmt::format("--np={}", ranks), "--out=" + fs::absolute(out).string()};
   if (!mpirun.binds()) emulator.emplace_back("--bind");
   std::optional<Lab> lab;
   if (in_lab) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "plugin/attribution.h"
-#include "plugin/transfer_clock.h"
 #include "plugin/error.h"
+#include "plugin/transfer_clock.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -22,8 +22,8 @@ Comm::Comm(std::unique_ptr<Connection> connection, spool::Direction direction, R
     : connection_{std::move(connection)}, recorder_{recorder} {
   if (recorder_) {
     const ConnectionFacts& facts = connection_->facts();
-    id_ = recorder_->connection({facts.pair, transfer_clock_ns(), facts.peer, facts.device, facts.lanes,
-                                 direction, facts.local});
+    id_ = recorder_->connection({facts.pair, transfer_clock_ns(), facts.peer, facts.device,
+                                 facts.lanes, direction, facts.local});
     slots_ = recorder_->borrow_slots();
   }
   if (!slots_) {

@@ -45,8 +45,9 @@ const Device& device_at(int index) {
 
 Message message(void* data, std::size_t size, int tag, void* memory) {
   if (size > max_message_bytes) {
-    throw Error{Result::invalid_argument, fmt::format("a transfer of {} bytes is over the limit of {}",
-                                                      size, max_message_bytes)};
+    throw Error{
+        Result::invalid_argument,
+        fmt::format("a transfer of {} bytes is over the limit of {}", size, max_message_bytes)};
   }
   return {static_cast<std::byte*>(data), static_cast<std::uint32_t>(size), tag,
           static_cast<Memory*>(memory)};
@@ -145,9 +146,9 @@ Result connect_v10(int device, CommConfig* config, void* handle_bytes, void** co
     std::unique_lock lock{dialing().mutex};
     auto entry = dialing().dialers.extract(handle);
     lock.unlock();
-    auto dialer = entry ? std::move(entry.mapped())
-                        : transport().dial(device, world_rank(), handle,
-                                           config ? config->traffic_class : -1);
+    auto dialer =
+        entry ? std::move(entry.mapped())
+              : transport().dial(device, world_rank(), handle, config ? config->traffic_class : -1);
     if (auto sender = dialer->poll()) {
       *comm = static_cast<Comm*>(new SendComm{std::move(sender), recorder()});
       return;
@@ -200,8 +201,8 @@ Result isend(void* comm, void* data, std::size_t size, int tag, void* memory, vo
              void** request) noexcept {
   *request = nullptr;
   return guarded("isend", [&] {
-    *request =
-        static_cast<SendComm*>(static_cast<Comm*>(comm))->send(message(data, size, tag, memory), step);
+    *request = static_cast<SendComm*>(static_cast<Comm*>(comm))
+                   ->send(message(data, size, tag, memory), step);
   });
 }
 
@@ -272,8 +273,9 @@ constexpr abi::FinishAndClose finish{iflush, test, close_comm, close_comm, close
 
 // Not const: NCCL may write to a plugin's table.
 extern "C" {
-abi::NetV9 ncclNetPlugin_v9{name,       init_v9, devices, properties<4>, listen_v9,
-                            connect_v9, setup,   {isend_v9, irecv_v9},   finish};
+abi::NetV9 ncclNetPlugin_v9{name,      init_v9,    devices, properties<4>,
+                            listen_v9, connect_v9, setup,   {isend_v9, irecv_v9},
+                            finish};
 abi::NetV10 ncclNetPlugin_v10{name,        init_v10, devices, properties<4>, listen_v9,
                               connect_v10, setup,    post,    finish};
 abi::NetV11 ncclNetPlugin_v11{name,  init, devices, properties_v11, listen,        connect,

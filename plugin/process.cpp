@@ -23,10 +23,10 @@ void describe(const Transport& transport, Recorder& recorder) {
   for (const auto& [key, value] : transport.attributes()) recorder.attribute(key, value);
   int index = 0;
   for (const Device& device : transport.devices()) {
-    recorder.device(index++, {recorder.name(device.name), recorder.name(device.pci_path),
-                              recorder.name(device.driver), recorder.name(device.firmware),
-                              device.port, device.mtu,
-                              device.line_rate_bits_per_s.value_or(spool::unknown)});
+    recorder.device(index++,
+                    {recorder.name(device.name), recorder.name(device.pci_path),
+                     recorder.name(device.driver), recorder.name(device.firmware), device.port,
+                     device.mtu, device.line_rate_bits_per_s.value_or(spool::unknown)});
   }
 }
 

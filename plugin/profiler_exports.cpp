@@ -195,7 +195,8 @@ abi::Result finalize(void* context) noexcept {
 }
 
 template <typename Event>
-constexpr abi::EventCalls<Event> event_calls{start_event<Event>, stop_event, record_state, finalize};
+constexpr abi::EventCalls<Event> event_calls{start_event<Event>, stop_event, record_state,
+                                             finalize};
 
 }  // namespace
 

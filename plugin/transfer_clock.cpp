@@ -16,7 +16,6 @@ constexpr std::uint64_t max_extrapolated_ticks = 1 << 18;
 constexpr std::uint64_t max_reading_ticks = 300;
 constexpr std::int64_t rate_baseline_ns = 2'000'000;
 
-// NOLINTNEXTLINE(cert-err58-cpp): only running out of memory could throw.
 const bool ticks_are_steady =
     read_line("/sys/devices/system/clocksource/clocksource0/current_clocksource") == "tsc";
 

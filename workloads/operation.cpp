@@ -19,7 +19,8 @@ Bytes to_others(const std::vector<Message>& messages, int own_index) {
 }  // namespace
 
 Buffer Buffer::slice(std::uint64_t start, std::uint64_t length) const {
-  if (start > bytes || length > bytes - start) throw std::logic_error{"a slice overruns its buffer"};
+  if (start > bytes || length > bytes - start)
+    throw std::logic_error{"a slice overruns its buffer"};
   return {allocation, offset + start, length};
 }
 

@@ -260,7 +260,8 @@ std::vector<RankPlan> plan(const std::function<Task(Rank&)>& workload, std::span
                            std::optional<BitRate> line_rate) {
   Fabric fabric{hosts.size(), line_rate};
   for (int id = 0; id < std::ssize(hosts); ++id) {
-    PlannedRank& rank = *fabric.ranks.emplace_back(std::make_unique<PlannedRank>(fabric, id, hosts));
+    PlannedRank& rank =
+        *fabric.ranks.emplace_back(std::make_unique<PlannedRank>(fabric, id, hosts));
     rank.start(workload(rank));
     fabric.schedule(Seconds{0}, &rank);
   }

@@ -74,7 +74,9 @@ Ticket Rank::collective(Group group, On on, const CollectiveCall& call) {
 }
 
 Ticket Rank::exchange(Group group, On on, Exchange exchange) {
-  const auto outside = [&](const Message& each) { return each.peer < 0 || each.peer >= group.size; };
+  const auto outside = [&](const Message& each) {
+    return each.peer < 0 || each.peer >= group.size;
+  };
   if (std::ranges::any_of(exchange.sends, outside) ||
       std::ranges::any_of(exchange.receives, outside)) {
     throw std::logic_error{"a message names a peer outside its group"};

@@ -35,8 +35,10 @@ std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
 std::optional<std::string> decode(const std::string& bytes) {
   // Without a mark, UTF-16 shows in the zero half of its first ASCII character.
   const bool has_two = bytes.size() >= 2;
-  if (bytes.starts_with("\xFF\xFE") || (has_two && bytes[1] == 0)) return to_utf8(bytes, "UTF-16LE");
-  if (bytes.starts_with("\xFE\xFF") || (has_two && bytes[0] == 0)) return to_utf8(bytes, "UTF-16BE");
+  if (bytes.starts_with("\xFF\xFE") || (has_two && bytes[1] == 0))
+    return to_utf8(bytes, "UTF-16LE");
+  if (bytes.starts_with("\xFE\xFF") || (has_two && bytes[0] == 0))
+    return to_utf8(bytes, "UTF-16BE");
   if (auto text = to_utf8(bytes, "UTF-8")) return text;
   return to_utf8(bytes, "WINDOWS-1252");
 }

@@ -68,8 +68,8 @@ Bytes parse_size(std::string_view text) {
 }
 
 BitRate parse_rate(std::string_view text) {
-  const bool in_bytes = trim(text).ends_with("B") || trim(text).ends_with("B/s") ||
-                        trim(text).ends_with("Bps");
+  const bool in_bytes =
+      trim(text).ends_with("B") || trim(text).ends_with("B/s") || trim(text).ends_with("Bps");
   if (auto rate = split(text); rate && !in_bytes) {
     const double bits = rate->value * std::pow(1000.0, take_prefix(rate->unit));
     for (const char* unit : {"", "b", "bit", "bps", "b/s", "bit/s", "be"}) {

@@ -20,7 +20,8 @@ void add_warnings(Report& report, const Survey& survey) {
                     "several hosts, with --split rail to keep NVLink out.");
   }
   if (report.wrong() > 0) {
-    warnings.push_back(fmt::format("WRONG DATA: {} elements differ from what was sent.", report.wrong()));
+    warnings.push_back(
+        fmt::format("WRONG DATA: {} elements differ from what was sent.", report.wrong()));
   }
   if (report.lost_records > 0) {
     warnings.push_back(fmt::format(
@@ -45,13 +46,15 @@ void add_warnings(Report& report, const Survey& survey) {
 void add_rate_notes(Report& report, const Network& network) {
   auto& notes = report.notes;
   if (network.is_loopback()) {
-    notes.emplace_back("The traffic stayed inside one host, so this measures the host and no wire.");
+    notes.emplace_back(
+        "The traffic stayed inside one host, so this measures the host and no wire.");
   }
   const auto rates = network.line_rates();
   if (!rates) {
-    notes.push_back(fmt::format(
-        "The line rate is unknown, so there is no Roofline. Give --line-rate{}.",
-        network.is_loopback() ? ", or run with --lab 1G for a true one on this host" : ", like 400G"));
+    notes.push_back(
+        fmt::format("The line rate is unknown, so there is no Roofline. Give --line-rate{}.",
+                    network.is_loopback() ? ", or run with --lab 1G for a true one on this host"
+                                          : ", like 400G"));
   } else if (rates->second.bits_per_s > rates->first.bits_per_s * 1.001) {
     notes.push_back(fmt::format(
         "The ranks' line rates differ, from {} to {}. The Roofline takes the lowest; check for a "
@@ -76,7 +79,8 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
         "to burst / (size x algo_factor), so small sizes can read above the line rate.",
         to_text(*setup.lab_burst)));
   } else if (!off_fabric && any_row(report, above_line_rate)) {
-    notes.emplace_back("BusBW is above the line rate, so that rate is not the true limit of this path.");
+    notes.emplace_back(
+        "BusBW is above the line rate, so that rate is not the true limit of this path.");
   }
   const auto average_above_line_rate = [](const CollectiveRow& row) {
     return row.average_time && row.average_time < row.roofline_time;
@@ -89,7 +93,8 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
   if (off_fabric) {
     notes.emplace_back(
         "The Roofline assumes that every byte crosses the fabric, but fewer did (NVLink, shared "
-        "memory, in-network reduction). Judge the fabric by the fabric bound, or use --split rail.");
+        "memory, in-network reduction). Judge the fabric by the fabric bound, or use --split "
+        "rail.");
   }
   if (circumstances.has_overlap && setup.line_rate) {
     notes.emplace_back(

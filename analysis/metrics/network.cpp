@@ -53,13 +53,15 @@ void Network::assign_nics(const std::vector<int>& ranks) {
       if (!link.device || (link.local && hosts() > 1)) continue;
       const auto [entry, is_new] =
           known.try_emplace({link.device->name, link.device->port}, nics_.size());
-      if (is_new) nics_.push_back({*link.device, link.device->port_rate.value_or(BitRate{0}).bits_per_s});
+      if (is_new)
+        nics_.push_back({*link.device, link.device->port_rate.value_or(BitRate{0}).bits_per_s});
       link.nic = entry->second;
       if (state.nics.insert(entry->second).second) ++nics_[entry->second].users;
     }
   }
   for (std::size_t nic = first; given_ && nic < nics_.size(); ++nic) {
-    nics_[nic].rate = *given_ * static_cast<double>(ranks.size()) / static_cast<double>(known.size());
+    nics_[nic].rate =
+        *given_ * static_cast<double>(ranks.size()) / static_cast<double>(known.size());
   }
 }
 

@@ -82,7 +82,8 @@ class Sections::RankPass {
         own > 0 && network_.line_rates()) {
       ideal += Bytes{own} / network_.peak_rate(rank_);
     }
-    const Seconds ready = operation.after >= first_in_section_ ? path_end_[operation.after] : Seconds{0};
+    const Seconds ready =
+        operation.after >= first_in_section_ ? path_end_[operation.after] : Seconds{0};
     path_end_[id] = stream.path_end = std::max(stream.path_end, ready) + ideal;
     section.longest_path = std::max(section.longest_path, stream.path_end);
 
@@ -174,7 +175,8 @@ void Sections::finish(const Conditions& conditions, Report& report) const {
     if (!conditions.timed) times.jct.reset();
     if (!conditions.bytes_known) times.fabric_bound.reset();
     // A job's time runs until its last rank has finished, so a part of one has none.
-    if (!conditions.all_ranks || number >= survey_.cutoff.section) times = {times.name, times.compute};
+    if (!conditions.all_ranks || number >= survey_.cutoff.section)
+      times = {times.name, times.compute};
 
     if (report.phases.empty() || report.phases.back().name != section.name) {
       report.phases.push_back(nothing_yet(section.name));

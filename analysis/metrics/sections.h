@@ -44,7 +44,8 @@ class Sections {
 
   class RankPass;
 
-  [[nodiscard]] JobTimes times_of(const Section& section, std::span<const CollectiveRow> rows) const;
+  [[nodiscard]] JobTimes times_of(const Section& section,
+                                  std::span<const CollectiveRow> rows) const;
 
   const Survey& survey_;
   std::map<std::int32_t, Section> sections_;

@@ -56,29 +56,33 @@ std::string count_of(std::int64_t count, const char* noun) {
 std::string describe_nics(const Setup& setup) {
   std::set<std::string> kinds;
   for (const Nic& nic : setup.nics) {
-    kinds.insert(fmt::format("{} ({}{}MTU {})", nic.name, nic.driver.empty() ? "" : nic.driver + ", ",
-                             nic.firmware.empty() ? "" : "firmware " + nic.firmware + ", ", nic.mtu));
+    kinds.insert(
+        fmt::format("{} ({}{}MTU {})", nic.name, nic.driver.empty() ? "" : nic.driver + ", ",
+                    nic.firmware.empty() ? "" : "firmware " + nic.firmware + ", ", nic.mtu));
   }
   return kinds.empty() ? "" : fmt::format(" on {}", fmt::join(kinds, ", "));
 }
 
 std::string describe_setup(const Report& report) {
   const Setup& setup = report.setup;
-  std::string text = wrapped("ranks:      ", fmt::format("{} on {}", setup.ranks, count_of(setup.hosts, "host")));
+  std::string text =
+      wrapped("ranks:      ", fmt::format("{} on {}", setup.ranks, count_of(setup.hosts, "host")));
   if (report.planned) {
-    text = "A plan: nothing was sent. Bytes are those of a flat ring, with a link per rank.\n" + text;
+    text =
+        "A plan: nothing was sent. Bytes are those of a flat ring, with a link per rank.\n" + text;
   } else {
-    text += wrapped("backend:    ", fmt::format("{} ({} {}{})", or_absent(setup.backend), setup.library,
-                                                setup.library_version,
-                                                setup.gpu.empty() ? "" : ", " + setup.gpu));
+    text += wrapped("backend:    ",
+                    fmt::format("{} ({} {}{})", or_absent(setup.backend), setup.library,
+                                setup.library_version, setup.gpu.empty() ? "" : ", " + setup.gpu));
     text += wrapped("transport:  ",
                     or_absent(setup.transport) + describe_nics(setup) +
                         (setup.tcp_congestion.empty() ? "" : ", " + setup.tcp_congestion) +
                         (setup.gpudirect.empty() ? "" : ", GPUDirect RDMA by " + setup.gpudirect));
     const bool clocks_differ = setup.clock_error > Seconds{0};
-    text += wrapped("times:      ",
-                    "observed at the endpoint, in software" +
-                        (clocks_differ ? "; clocks agree within " + to_text(*setup.clock_error) : ""));
+    text +=
+        wrapped("times:      ",
+                "observed at the endpoint, in software" +
+                    (clocks_differ ? "; clocks agree within " + to_text(*setup.clock_error) : ""));
   }
   if (!setup.line_rate) return text + "line rate:  unknown\n";
   const std::string& source = setup.line_rate_source;
@@ -191,7 +195,8 @@ std::string describe_collectives(const Report& report) {
 std::string describe_job(const Report& report) {
   if (report.phases.empty()) return "";
   Table table{1};
-  table.add_row({"", "JCT (s)", "Roofline JCT (s)", "JCT ratio", "fabric bound (s)", "compute (s)"});
+  table.add_row(
+      {"", "JCT (s)", "Roofline JCT (s)", "JCT ratio", "fabric bound (s)", "compute (s)"});
   const auto add = [&](const std::string& name, const JobTimes& times) {
     table.add_row({name, in_units(times.jct, 1), in_units(times.roofline, 1), figure(times.ratio()),
                    in_units(times.fabric_bound, 1), in_units(times.compute, 1)});

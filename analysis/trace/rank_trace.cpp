@@ -61,9 +61,9 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
   const std::int64_t version = trace.integer("format_version");
   if (version < 1) throw std::runtime_error{"it is not a fabscope trace"};
   if (version > format_version) {
-    throw std::runtime_error{fmt::format(
-        "it has format version {}, and this release reads up to {}; upgrade fabscope", version,
-        format_version)};
+    throw std::runtime_error{
+        fmt::format("it has format version {}, and this release reads up to {}; upgrade fabscope",
+                    version, format_version)};
   }
   trace.phases = file.read<PhaseRow>(trace.pool);
   if (with_operations) trace.operations = file.read<OperationRow>(trace.pool);

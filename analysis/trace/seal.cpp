@@ -53,7 +53,8 @@ void time_phases(RankTrace& trace) {
     after_gap |= is_gap;
     if (operation.phase == unknown || operation.stream.empty()) continue;
     previous = operation.phase;
-    if (std::exchange(after_gap, false) || operation.end_ns == unknown || !operation.is_emulated()) {
+    if (std::exchange(after_gap, false) || operation.end_ns == unknown ||
+        !operation.is_emulated()) {
       open[previous] = true;
       continue;
     }
@@ -146,11 +147,10 @@ class Sealer {
     std::vector<TotalRow> totals;
     for (const spool::Total& total : spool_.sums.totals()) {
       const spool::Attribution whose{total.attribution};
-      totals.push_back({origin_of(whose), whose.operation(),
-                        static_cast<std::int32_t>(total.connection),
-                        static_cast<std::int64_t>(total.transfers),
-                        static_cast<std::int64_t>(total.bytes), align_(total.first_posted_ns),
-                        align_(total.last_completed_ns)});
+      totals.push_back(
+          {origin_of(whose), whose.operation(), static_cast<std::int32_t>(total.connection),
+           static_cast<std::int64_t>(total.transfers), static_cast<std::int64_t>(total.bytes),
+           align_(total.first_posted_ns), align_(total.last_completed_ns)});
     }
     file_.append(totals);
     std::vector<HistogramRow> histograms;
@@ -177,7 +177,8 @@ int choose_rank(const RankTrace& trace, const fs::path& folder) {
     const fs::path file = folder / rank_file_name(rank);
     if (!fs::exists(file)) return true;
     const RankTrace other = read_rank_trace(file, false);
-    return other.text("host") == trace.text("host") && other.integer("pid") == trace.integer("pid") &&
+    return other.text("host") == trace.text("host") &&
+           other.integer("pid") == trace.integer("pid") &&
            other.integer("clock_zero_unix_ns") == trace.integer("clock_zero_unix_ns");
   };
   int rank = static_cast<int>(trace.integer("rank"));

@@ -39,11 +39,11 @@ T take_one(std::span<const char>& payload) {
 }  // namespace
 
 SpoolReader::SpoolReader(fs::path folder) : folder_{std::move(folder)} {
-  const bool readable = spool::for_each_block(
-      folder_ / spool::events_file,
-      [&](const spool::BlockHeader& block, std::span<const char> payload) {
-        read_block(block, payload);
-      });
+  const bool readable =
+      spool::for_each_block(folder_ / spool::events_file,
+                            [&](const spool::BlockHeader& block, std::span<const char> payload) {
+                              read_block(block, payload);
+                            });
   if (!trace.attributes.contains("rank")) {
     throw std::runtime_error{readable ? "its process ended before it recorded anything"
                                       : "it is damaged, or from another release of fabscope"};
@@ -61,10 +61,10 @@ void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const ch
     case BlockKind::name: row_at(names_, block.first) = trace.pool(as_text); return;
     case BlockKind::device: {
       const auto device = take_one<spool::Device>(payload);
-      row_at(trace.devices, block.first) = {text(device.name),   text(device.pci_path),
-                                            text(device.driver), text(device.firmware),
-                                            device.port,         device.mtu,
-                                            device.line_rate_bits_per_s};
+      row_at(trace.devices, block.first) = {
+          text(device.name),          text(device.pci_path), text(device.driver),
+          text(device.firmware),      device.port,           device.mtu,
+          device.line_rate_bits_per_s};
       return;
     }
     case BlockKind::connection: {
@@ -96,8 +96,9 @@ void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const ch
 }
 
 void SpoolReader::read_attribute(std::string_view pair) {
-  constexpr std::array integers{"rank", "ranks", "pid", "complete", "clock_zero_unix_ns",
-                                "lab_burst_bytes", "cpus_for_job", "ranks_on_host"};
+  constexpr std::array integers{
+      "rank",         "ranks",        "pid", "complete", "clock_zero_unix_ns", "lab_burst_bytes",
+      "cpus_for_job", "ranks_on_host"};
   const std::string key{pair.substr(0, pair.find('\0'))};
   const std::string_view value = pair.substr(std::min(key.size() + 1, pair.size()));
   const auto as = [&](auto number) {
@@ -126,12 +127,9 @@ void SpoolReader::apply(const spool::Event& event) {
   if (event.kind == spool::EventKind::phase_begin) {
     const spool::PhaseBegin& begin = event.phase_begin;
     PhaseRow& phase = row_at(trace.phases, id);
-    phase = {text(begin.name),
-             phase_kinds.at(static_cast<std::size_t>(begin.kind)),
-             begin.iteration,
-             begin.kind != spool::PhaseKind::measured,
-             begin.section,
-             begin.time_ns,
+    phase = {text(begin.name), phase_kinds.at(static_cast<std::size_t>(begin.kind)),
+             begin.iteration,  begin.kind != spool::PhaseKind::measured,
+             begin.section,    begin.time_ns,
              phase.end_ns};
     return;
   }
@@ -142,7 +140,8 @@ void SpoolReader::apply(const spool::Event& event) {
   OperationRow& row = row_at(trace.operations, id);
   if (event.kind == spool::EventKind::operation) {
     const spool::Operation& operation = event.operation;
-    if (operation.phase != unknown) row_at(trace.phases, static_cast<std::uint64_t>(operation.phase));
+    if (operation.phase != unknown)
+      row_at(trace.phases, static_cast<std::uint64_t>(operation.phase));
     row.kind = text(operation.kind);
     row.group = text(operation.group);
     row.stream = text(operation.stream);
@@ -216,12 +215,13 @@ void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&
     const fs::path path = folder_ / fmt::format("{}{}", spool::transfers_prefix, segment);
     if (!fs::exists(path)) break;
     // Whatever damage hides is counted below, against what the rings accepted.
-    spool::for_each_block(path, [&](const spool::BlockHeader& block, std::span<const char> payload) {
-      const auto transfers = spool::take<spool::Transfer>(payload);
-      std::ranges::for_each(transfers, accept);
-      in_blocks += transfers.size();
-      drained_[block.ring] = block.first + transfers.size();
-    });
+    spool::for_each_block(path,
+                          [&](const spool::BlockHeader& block, std::span<const char> payload) {
+                            const auto transfers = spool::take<spool::Transfer>(payload);
+                            std::ranges::for_each(transfers, accept);
+                            in_blocks += transfers.size();
+                            drained_[block.ring] = block.first + transfers.size();
+                          });
   }
   lost_transfers = read_rings<spool::Transfer>(BlockKind::transfers, in_blocks, accept);
 

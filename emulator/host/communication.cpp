@@ -70,7 +70,8 @@ bool Communication::post(std::size_t index) {
     }
     std::array<Buffer, pipeline_depth> buffers;
     for (std::size_t i = 0; i < count; ++i) buffers[i] = flow.hops[state.posted + i].buffer;
-    if (!link.post({buffers.data(), count}, state.proxy_operation, static_cast<int>(state.posted))) {
+    if (!link.post({buffers.data(), count}, state.proxy_operation,
+                   static_cast<int>(state.posted))) {
       break;
     }
     state.posted += count;

@@ -76,9 +76,9 @@ class HostRank final : public EmulatedRank {
         call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{})
              : host::make_schedule(std::get<Exchange>(operation.work), group);
     void* collective = schedule.algorithm ? state.profiler.enqueue_collective(
-                                              std::string{fabscope::name_of(call->kind)},
-                                              schedule.algorithm, call->input.bytes, call->root)
-                                        : nullptr;
+                                                std::string{fabscope::name_of(call->kind)},
+                                                schedule.algorithm, call->input.bytes, call->root)
+                                          : nullptr;
     std::vector<Communication::Route> routes;
     for (const host::Flow& flow : schedule.flows) {
       const host::Link::Ends ends{members(group).key, mpi_.rank(),

@@ -89,7 +89,8 @@ Profiler::Profiler(const LoadedPlugin& plugin, const std::string& name, std::uin
 
 Profiler::~Profiler() { calls_.finalize(context_); }
 
-void* Profiler::enqueue_collective(const std::string& function, const char* algorithm, std::size_t bytes, int root) {
+void* Profiler::enqueue_collective(const std::string& function, const char* algorithm,
+                                   std::size_t bytes, int root) {
   const char* name = function.c_str();
   return raise_task({.type = abi::event::collective_call,
                      .collective_call = {name, bytes, "ncclInt8", root, nullptr, false}},
@@ -121,7 +122,8 @@ void* Profiler::start_proxy_operation(void* task, bool sends, int peer, int step
 }
 
 ProxyStep Profiler::start_step(void* proxy_operation, int step) {
-  return {context_, start({.type = abi::event::proxy_step, .parent = proxy_operation, .step = step})};
+  return {context_,
+          start({.type = abi::event::proxy_step, .parent = proxy_operation, .step = step})};
 }
 
 void* Profiler::start(abi::EventV5 event) {

@@ -55,7 +55,8 @@ class Profiler {
 
   /// Each raises an API call's event and its task's, stops both as NCCL does once it has enqueued
   /// them, and returns the task's.
-  void* enqueue_collective(const std::string& function, const char* algorithm, std::size_t bytes, int root);
+  void* enqueue_collective(const std::string& function, const char* algorithm, std::size_t bytes,
+                           int root);
   void* enqueue_message(bool sends, std::size_t bytes, int peer);
 
   void* start_proxy_operation(void* task, bool sends, int peer, int steps);

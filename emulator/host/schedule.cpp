@@ -37,7 +37,8 @@ void add_copy(Schedule& schedule, Buffer from, Buffer to) {
 
 Schedule between_neighbours(const CollectiveCall& call, Group group, Buffer staging) {
   Flow in{(group.index + group.size - 1) % group.size, false, {}, {call.output.allocation}};
-  Flow out{(group.index + 1) % group.size, true, {}, {call.input.allocation, call.output.allocation}};
+  Flow out{
+      (group.index + 1) % group.size, true, {}, {call.input.allocation, call.output.allocation}};
   if (reduces(call.kind)) {
     in.allocations.push_back(staging.allocation);
     out.allocations.push_back(staging.allocation);
@@ -60,7 +61,8 @@ Schedule chain(const CollectiveCall& call, Group group) {
   return schedule;
 }
 
-/// AllReduce on two ranks: the same bytes as on a ring, in one step, but each rank reduces them all.
+/// AllReduce on two ranks: the same bytes as on a ring, in one step, but each rank reduces them
+/// all.
 Schedule swap_and_reduce(const CollectiveCall& call, Group group, Buffer staging) {
   Schedule schedule = between_neighbours(call, group, staging);
   schedule.algorithm = "PAIR";

@@ -23,7 +23,8 @@ Communicator::Communicator(World& world, const std::vector<int>& members, Group 
     std::memcpy(&id, world.await(tag, members[(group.index - 1) / 2]).bytes.data(), sizeof id);
   }
   // Down a binary tree. MPI moves only while it is called, and NCCL's start-up blocks.
-  for (int child = 2 * group.index + 1; child < std::min(2 * group.index + 3, group.size); ++child) {
+  for (int child = 2 * group.index + 1; child < std::min(2 * group.index + 3, group.size);
+       ++child) {
     world.post(members[child], tag, plugin::bytes_of(id));
   }
   world.flush();

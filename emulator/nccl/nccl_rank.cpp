@@ -155,7 +155,8 @@ class NcclRank final : public EmulatedRank {
 
     std::vector<Pending>& nodes = launching_->graph->nodes;
     const std::size_t place = stream.pending.size();
-    if (!launching_->graph->launcher) nodes.push_back(issue(ticket, operation, stream.handle.get()));
+    if (!launching_->graph->launcher)
+      nodes.push_back(issue(ticket, operation, stream.handle.get()));
     if (ticket.stream != launching_->stream.id || place >= nodes.size() ||
         std::holds_alternative<Check>(operation.work)) {
       throw graph_has_changed();
@@ -165,7 +166,8 @@ class NcclRank final : public EmulatedRank {
   }
 
   Pending issue(Ticket ticket, const Operation& operation, cudaStream_t stream) {
-    if (const auto after = operation.on.after; after && after->stream != ticket.stream && !test(*after)) {
+    if (const auto after = operation.on.after;
+        after && after->stream != ticket.stream && !test(*after)) {
       const auto& others = streams_[after->stream].pending;
       const auto found = std::ranges::lower_bound(
           others, after->operation, {}, [](const Pending& each) { return each.ticket.operation; });
@@ -207,8 +209,9 @@ class NcclRank final : public EmulatedRank {
     slot_is_busy_[slot] = true;
     WrongCount* count = static_cast<WrongCount*>(device_counts_.get()) + slot;
     require(cudaMemsetAsync(count, 0, sizeof *count, stream), "clear a counter");
-    require(gpu::launch_check(address(check.buffer), check.buffer.bytes, check.pattern, count, stream),
-            "check a buffer");
+    require(
+        gpu::launch_check(address(check.buffer), check.buffer.bytes, check.pattern, count, stream),
+        "check a buffer");
     require(cudaMemcpyAsync(static_cast<WrongCount*>(host_counts_.get()) + slot, count,
                             sizeof *count, cudaMemcpyDeviceToHost, stream),
             "read a counter");
@@ -272,14 +275,15 @@ Gpu open_gpu(int local_index) {
     // Without a driver, CUDA's own text speaks of versions.
     int driver = 0;
     cudaDriverGetVersion(&driver);
-    throw std::runtime_error{driver == 0 ? std::string{"this host has no NVIDIA driver."}
-                                         : fmt::format("CUDA says: {}.", cudaGetErrorString(status))};
+    throw std::runtime_error{driver == 0
+                                 ? std::string{"this host has no NVIDIA driver."}
+                                 : fmt::format("CUDA says: {}.", cudaGetErrorString(status))};
   }
   // A launcher may show each rank just its own GPU.
   const int device = count == 1 ? 0 : local_index;
   if (device >= count) {
-    throw std::runtime_error{fmt::format(
-        "a host has more ranks than its {} GPUs. Start one rank per GPU.", count)};
+    throw std::runtime_error{
+        fmt::format("a host has more ranks than its {} GPUs. Start one rank per GPU.", count)};
   }
   gpu::nccl();
   require(cudaSetDevice(device), "use the GPU");

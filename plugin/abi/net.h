@@ -67,8 +67,8 @@ struct PropertiesV12 {
 struct AcceptAndRegister {
   Result (*accept)(void* listener, void** comm, void** offload);
   Result (*reg_mr)(void* comm, void* data, std::size_t size, int kind, void** memory);
-  Result (*reg_mr_dma_buf)(void* comm, void* data, std::size_t size, int kind,
-                           std::uint64_t offset, int fd, void** memory);
+  Result (*reg_mr_dma_buf)(void* comm, void* data, std::size_t size, int kind, std::uint64_t offset,
+                           int fd, void** memory);
   Result (*dereg_mr)(void* comm, void* memory);
 };
 
@@ -86,8 +86,7 @@ struct PostV10 {
 };
 
 struct FinishAndClose {
-  Result (*iflush)(void* comm, int count, void** data, int* sizes, void** memories,
-                   void** request);
+  Result (*iflush)(void* comm, int count, void** data, int* sizes, void** memories, void** request);
   Result (*test)(void* request, int* done, int* sizes);
   Result (*close_send)(void* comm);
   Result (*close_recv)(void* comm);

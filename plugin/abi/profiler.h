@@ -1,4 +1,5 @@
-// NCCL's profiler ABI, v4 (NCCL 2.27) to v6 (2.29 on). Only the events that we read are spelled out.
+// NCCL's profiler ABI, v4 (NCCL 2.27) to v6 (2.29 on). Only the events that we read are spelled
+// out.
 #pragma once
 
 #include <cstddef>

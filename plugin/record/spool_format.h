@@ -1,8 +1,8 @@
 // The spool: what a recorded process leaves on disk until it is sealed into HDF5.
 //
 //   DIR/spool/HOST-PID/events        blocks of set-up, names and events; locked while in use
-//                      transfers.N   blocks of transfers; the oldest is folded into totals at the cap
-//                      ring.N        a thread's mapped ring, holding what is not drained yet
+//                      transfers.N   blocks of transfers; the oldest is folded into totals at the
+//                      cap ring.N        a thread's mapped ring, holding what is not drained yet
 //                      open          mapped slots of the transfers in flight
 //
 // Files only grow, a block at a time, and a ring's tail moves only after its block is written. So
@@ -74,7 +74,9 @@ class Attribution {
   }
   [[nodiscard]] constexpr std::uint64_t bits() const { return bits_; }
   [[nodiscard]] constexpr std::int64_t operation() const { return value(0, operation_bits); }
-  [[nodiscard]] constexpr int rank() const { return static_cast<int>(value(rank_shift, rank_bits)); }
+  [[nodiscard]] constexpr int rank() const {
+    return static_cast<int>(value(rank_shift, rank_bits));
+  }
   [[nodiscard]] constexpr int channel() const {
     return static_cast<int>(value(channel_shift, channel_bits));
   }

@@ -31,7 +31,8 @@ std::optional<std::uint16_t> OfferQueue::find(int tag) const {
 }
 
 std::pair<Target, Offer::Buffer> OfferQueue::take(const Message& message) {
-  const Target target{static_cast<std::uint16_t>(oldest_ % max_receives), find(message.tag).value()};
+  const Target target{static_cast<std::uint16_t>(oldest_ % max_receives),
+                      find(message.tag).value()};
   const Offer& offer = offers_[target.receive];
   const Offer::Buffer& buffer = offer.buffers[target.buffer];
   if (message.bytes > buffer.capacity) {

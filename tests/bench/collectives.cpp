@@ -18,14 +18,15 @@ struct Case {
   [[nodiscard]] std::string size() const { return fmt::to_string(mib << 20); }
   [[nodiscard]] std::uint64_t iterations() const { return std::max<std::uint64_t>(8, 400 / mib); }
   [[nodiscard]] double busbw(double seconds) const {
-    return static_cast<double>((mib << 20) * iterations()) * algo_factor(kind, ranks) / seconds / 1e9;
+    return static_cast<double>((mib << 20) * iterations()) * algo_factor(kind, ranks) / seconds /
+           1e9;
   }
 };
 
 double ours(const Case& test) {
-  return test.busbw(run_fabscope({test.name(), "--np", fmt::to_string(test.ranks), "--size",
-                                  test.size(), "-w", "5", "-n",
-                                  fmt::to_string(test.iterations())})["job"]["jct_s"]);
+  return test.busbw(
+      run_fabscope({test.name(), "--np", fmt::to_string(test.ranks), "--size", test.size(), "-w",
+                    "5", "-n", fmt::to_string(test.iterations())})["job"]["jct_s"]);
 }
 
 double open_mpi(const Case& test, const Command& tuning) {
@@ -51,7 +52,8 @@ Command best_tuning(const Case& test) {
   const std::vector<std::vector<Command>> settings{
       algorithms,
       {{"--bind-to", "none"}, {"--bind-to", "core:overload-allowed"}},
-      {{}, {"--mca", "btl_tcp_eager_limit", "1048576", "--mca", "btl_tcp_max_send_size", "1048576"}}};
+      {{},
+       {"--mca", "btl_tcp_eager_limit", "1048576", "--mca", "btl_tcp_max_send_size", "1048576"}}};
   Command best;
   for (const std::vector<Command>& choices : settings) {
     std::pair<double, Command> winner{0, {}};
@@ -79,8 +81,8 @@ void bench_collectives(int rounds, Results& results) {
           own.push_back(ours(test));
           peer.push_back(open_mpi(test, tuning));
         }
-        results.add(fmt::format("{}, {} ranks, {} MiB: {:.2f} / Open MPI's {:.2f} GB/s", test.name(),
-                                ranks, mib, median(own), median(peer)),
+        results.add(fmt::format("{}, {} ranks, {} MiB: {:.2f} / Open MPI's {:.2f} GB/s",
+                                test.name(), ranks, mib, median(own), median(peer)),
                     ratios(own, peer), 2, 1.0);
       }
     }

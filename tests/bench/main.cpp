@@ -35,22 +35,26 @@ void Results::add(const std::string& what, const Samples& samples, int decimals,
   std::string target;
   if (at_least) target = fmt::format(">= {:.4g}", *at_least);
   if (at_most) target += fmt::format("{}<= {:.4g}", at_least ? ", " : "", *at_most);
-  table_.add_row({what, spread(samples, decimals), target, target.empty() ? "" : met ? "met" : "MISSED"});
+  table_.add_row({what, spread(samples, decimals), target,
+                  target.empty() ? ""
+                  : met          ? "met"
+                                 : "MISSED"});
   fmt::print(stderr, "{}: {}\n", what, spread(samples, decimals));
 }
 
 std::string output_of(const Command& command) {
   const testing::Finished done = testing::run(command);
   if (done.status == 0) return done.out;
-  throw std::runtime_error{fmt::format("`{}` failed: {}{}", fmt::join(command, " "), done.out, done.err)};
+  throw std::runtime_error{
+      fmt::format("`{}` failed: {}{}", fmt::join(command, " "), done.out, done.err)};
 }
 
 nlohmann::json run_fabscope(const Command& arguments) {
   const ScratchFolder out;
-  return nlohmann::json::parse(output_of(testing::join(
-      {{testing::program("fabscope"), "run"},
-       arguments,
-       {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path()}})));
+  return nlohmann::json::parse(output_of(
+      testing::join({{testing::program("fabscope"), "run"},
+                     arguments,
+                     {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path()}})));
 }
 
 void use_private_loopback() {

@@ -4,8 +4,8 @@
 
 #include <thread>
 
-#include "analysis/trace/seal.h"
 #include "analysis/trace/rank_trace.h"
+#include "analysis/trace/seal.h"
 #include "plugin/abi/profiler.h"
 #include "plugin/attribution.h"
 #include "plugin/clock.h"

@@ -82,10 +82,10 @@ double iperf3(std::size_t block) {
   testing::Process server{Command{"iperf3", "--server", "--one-off", "--bind", "127.0.0.1",
                                   "--affinity", fmt::to_string(cpu_for(false))}};
   std::this_thread::sleep_for(std::chrono::milliseconds{200});
-  const auto report = nlohmann::json::parse(output_of(
-      {"iperf3", "--client", "127.0.0.1", "--json", "--congestion", "cubic", "--affinity",
-       fmt::to_string(cpu_for(true)), "--length", fmt::to_string(block), "--bytes",
-       fmt::to_string(total_bytes)}));
+  const auto report = nlohmann::json::parse(
+      output_of({"iperf3", "--client", "127.0.0.1", "--json", "--congestion", "cubic", "--affinity",
+                 fmt::to_string(cpu_for(true)), "--length", fmt::to_string(block), "--bytes",
+                 fmt::to_string(total_bytes)}));
   server.wait();
   return report["end"]["sum_received"]["bits_per_second"].get<double>() / 1e9;
 }

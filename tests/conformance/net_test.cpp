@@ -145,7 +145,8 @@ TEST_P(Net, DescribesItsDevices) {
   EXPECT_EQ(facts.first_fused, last);
   EXPECT_EQ(facts.max_p2p_bytes, 1 << 30);
   EXPECT_EQ(facts.max_collective_bytes, 1 << 30);
-  EXPECT_THAT([&] { return net.facts(last + 1); }, ThrowsMessage<std::exception>(HasSubstr("no device")));
+  EXPECT_THAT([&] { return net.facts(last + 1); },
+              ThrowsMessage<std::exception>(HasSubstr("no device")));
 }
 
 TEST_P(Net, KeepsItsHandleWithin128Bytes) {
@@ -178,7 +179,8 @@ TEST_P(Net, PicksABufferByTagWithinTheOldestReceive) {
   for (int i = 0; i < 100; ++i) ASSERT_EQ(net.try_send(pair.sender, pair.out(0, 50, 5)), nullptr);
   void* seven = pair.send(pair.out(2000, 70, 7));
   void* empty = pair.send(pair.out(0, 0, 7));
-  const auto sizes = pair.finish({first, second, three, seven, empty, pair.send(pair.out(0, 50, 5))});
+  const auto sizes =
+      pair.finish({first, second, three, seven, empty, pair.send(pair.out(0, 50, 5))});
   EXPECT_THAT(sizes[0], ElementsAre(70, 30, 0));
   EXPECT_THAT(sizes[1], ElementsAre(50));
   EXPECT_TRUE(pair.arrived(0, 2000, 70) && pair.arrived(100, 1000, 30) && pair.arrived(300, 0, 50));

@@ -1,5 +1,5 @@
-// Stands in for NCCL's kernel. The proxy cares only that the right number of slots pass through each
-// connection, so the data is cut up in whatever way is simplest.
+// Stands in for NCCL's kernel. The proxy cares only that the right number of slots pass through
+// each connection, so the data is cut up in whatever way is simplest.
 #include <sched.h>
 
 #include <algorithm>
@@ -30,7 +30,9 @@ std::map<int, Function>& functions() {
   return *all;
 }
 
-std::size_t round_up(std::size_t value, std::size_t unit) { return (value + unit - 1) / unit * unit; }
+std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
 
 /// The `index`th piece of `each` bytes, which may be short or empty.
 template <typename Span>
@@ -58,7 +60,7 @@ class Pipe {
   }
 
   void receive(Data chunk) {
-    std::atomic_ref{*connection_.emptied} = connection_.position;  // Slots skipped by rounding.
+    std::atomic_ref{* connection_.emptied} = connection_.position;  // Slots skipped by rounding.
     for (std::uint64_t slice = 0; slice < slices_; ++slice) {
       const Data part = piece(chunk, slice, round_up(chunk.size(), slices_) / slices_);
       await(connection_.filled, 0);
@@ -79,7 +81,7 @@ class Pipe {
     while (std::atomic_ref{*counter} + ahead < connection_.position + slices_) ::sched_yield();
   }
   void advance(std::uint64_t* counter) {
-    std::atomic_ref{*counter} = connection_.position += slices_;
+    std::atomic_ref{* counter} = connection_.position += slices_;
   }
 
   layout::Connection& connection_;
@@ -97,7 +99,8 @@ class RingWork {
         function_{function},
         out_{channel_.peers[channel_.next]->to[0], slices()},
         in_{channel_.peers[channel_.previous]->from[0], slices()} {
-    const std::size_t element = with_element(function.datatype, [](auto each) { return sizeof each; });
+    const std::size_t element =
+        with_element(function.datatype, [](auto each) { return sizeof each; });
     for (int other = work.first_channel; other <= work.last_channel; ++other) {
       const int which = other == work.first_channel ? 0 : other == work.last_channel ? 2 : 1;
       if (other == channel) {
@@ -128,7 +131,9 @@ class RingWork {
   }
 
  private:
-  [[nodiscard]] std::uint64_t slices() const { return function_.kind == Collective::broadcast ? 1 : 2; }
+  [[nodiscard]] std::uint64_t slices() const {
+    return function_.kind == Collective::broadcast ? 1 : 2;
+  }
 
   /// In this lap, the part that belongs to the rank `behind` us on the ring.
   template <typename Byte>
@@ -186,11 +191,12 @@ class RingWork {
 /// Jobs by the connection that they use. Each connection gets a thread.
 using Lanes = std::map<layout::Connection*, std::vector<std::function<void()>>>;
 
-void add_messages(const layout::Communicator& communicator, int channel, const layout::Messages& work,
-                  Lanes& lanes) {
+void add_messages(const layout::Communicator& communicator, int channel,
+                  const layout::Messages& work, Lanes& lanes) {
   const std::size_t index = (channel - work.first_channel) & (work.all_channels - 1);
   const auto share = [&](int side) {
-    const std::size_t each = round_up(work.bytes[side], work.channels[side] * 4096UL) / work.channels[side];
+    const std::size_t each =
+        round_up(work.bytes[side], work.channels[side] * 4096UL) / work.channels[side];
     return piece(Data{work.data[side], work.bytes[side]}, index, each);
   };
   for (const int side : {0, 1}) {
@@ -211,8 +217,10 @@ void add_messages(const layout::Communicator& communicator, int channel, const l
   }
 }
 
-void run_batch(const layout::Launch& launch, int channel, const layout::Batch& batch, Lanes& lanes) {
-  const std::size_t item_bytes = batch.is_collective ? sizeof(layout::Collective) : sizeof(layout::Messages);
+void run_batch(const layout::Launch& launch, int channel, const layout::Batch& batch,
+               Lanes& lanes) {
+  const std::size_t item_bytes =
+      batch.is_collective ? sizeof(layout::Collective) : sizeof(layout::Messages);
   for (std::size_t bit = 0; bit < 64; ++bit) {
     if (!(batch.present >> bit & 1)) continue;
     const std::size_t offset = batch.first_offset + bit * item_bytes;
@@ -220,7 +228,8 @@ void run_batch(const layout::Launch& launch, int channel, const layout::Batch& b
                                 ? launch.work + (offset & launch.work_mask)
                                 : reinterpret_cast<const std::byte*>(&launch) + offset;
     if (!batch.is_collective) {
-      add_messages(*launch.communicator, channel, *reinterpret_cast<const layout::Messages*>(item), lanes);
+      add_messages(*launch.communicator, channel, *reinterpret_cast<const layout::Messages*>(item),
+                   lanes);
     } else if (const auto found = functions().find(batch.function); found != functions().end()) {
       RingWork{*launch.communicator, channel, *reinterpret_cast<const layout::Collective*>(item),
                found->second}

@@ -25,7 +25,7 @@ struct Connection {
   Skip<16> other_protocols;
   std::byte* buffer;
   Skip<24> registrations;
-  std::uint64_t* filled;   ///< Slots, since the connection was made.
+  std::uint64_t* filled;  ///< Slots, since the connection was made.
   std::uint64_t* emptied;
   Skip<8> flags;
   int slot_bytes;

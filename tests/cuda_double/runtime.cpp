@@ -109,7 +109,9 @@ cudaError_t launch_with_buffer(const CUlaunchConfig* config, void* /*kernel*/, v
 cudaError_t find_driver_function(const char* name, void** function, unsigned /*version*/,
                                  unsigned long long /*flags*/,
                                  cudaDriverEntryPointQueryResult* found) {
-  const auto describe_error = [](int, const char** text) { return give(text, "not in the double"); };
+  const auto describe_error = [](int, const char** text) {
+    return give(text, "not in the double");
+  };
   static const Functions driver{
       {"cuGetErrorString", address_of(describe_error)},
       {"cuGetErrorName", address_of(describe_error)},
@@ -142,7 +144,8 @@ void add_devices(Functions& functions) {
       {"cudaDeviceCanAccessPeer", address_of([](int* can) { return give(can, 0); })},
       {"cudaFuncGetAttributes",
        address_of([](cudaFuncAttributes* out) { return give(out, cudaFuncAttributes{}); })},
-      {"cudaGetFuncBySymbol", address_of([](void** out, void* symbol) { return give(out, symbol); })},
+      {"cudaGetFuncBySymbol",
+       address_of([](void** out, void* symbol) { return give(out, symbol); })},
       {"cudaLaunchKernel",
        address_of([](const void* kernel, dim3, dim3, void** values, std::size_t, cudaStream_t on) {
          launch_own_kernel(on, kernel, values);
@@ -152,7 +155,8 @@ void add_devices(Functions& functions) {
 }
 
 void add_memory(Functions& functions) {
-  for (const char* name : {"cudaMalloc", "cudaHostAlloc", "cudaMallocAsync", "cudaMallocFromPoolAsync"}) {
+  for (const char* name :
+       {"cudaMalloc", "cudaHostAlloc", "cudaMallocAsync", "cudaMallocFromPoolAsync"}) {
     functions[name] = address_of(allocate);
   }
   functions.insert({
@@ -160,7 +164,8 @@ void add_memory(Functions& functions) {
       {"cudaFreeHost", address_of(release)},
       {"cudaMemcpyAsync", address_of(copy)},
       {"cudaMemPoolCreate", address_of([](void** pool) { return give(pool, &allocations()); })},
-      {"cudaHostGetDevicePointer", address_of([](void** out, void* host) { return give(out, host); })},
+      {"cudaHostGetDevicePointer",
+       address_of([](void** out, void* host) { return give(out, host); })},
       {"cudaMemGetInfo", address_of([](std::size_t* free, std::size_t* total) {
          return give(free, *total = 1ULL << 32);
        })},

@@ -174,7 +174,8 @@ void add_graphs(Functions& functions) {
   functions.insert({
       {"cudaStreamBeginCapture", address_of(begin_capture)},
       {"cudaStreamGetCaptureInfo", address_of(describe_capture)},
-      {"cudaStreamIsCapturing", address_of([](cudaStream_t stream, cudaStreamCaptureStatus* status) {
+      {"cudaStreamIsCapturing",
+       address_of([](cudaStream_t stream, cudaStreamCaptureStatus* status) {
          return describe_capture(stream, status, nullptr, nullptr, nullptr, nullptr, nullptr);
        })},
       {"cudaStreamEndCapture", address_of([](cudaStream_t stream, cudaGraph_t* graph) {

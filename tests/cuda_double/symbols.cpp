@@ -30,7 +30,8 @@ std::vector<Symbol> symbols_of(void* library) {
   if (!library || ::dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) give_up(::dlerror());
   std::ifstream file{*map->l_name ? map->l_name : "/proc/self/exe", std::ios::binary};
   const auto header = read_at<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr)).front();
-  const auto sections = read_at<Elf64_Shdr>(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  const auto sections =
+      read_at<Elf64_Shdr>(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
   std::vector<Symbol> symbols;
   for (const Elf64_Shdr& section : sections) {
     if (section.sh_type != SHT_SYMTAB) continue;

@@ -32,8 +32,14 @@ DeviceFacts read_facts(abi::Result (*call)(int, Properties*), int device) {
       return all;
     }
   }();
-  return {base.name,      base.pointer_kinds, base.speed_mbps,       base.max_comms,
-          base.max_recvs, base.fused_count,   base.fused_devices[0], base.max_p2p_bytes,
+  return {base.name,
+          base.pointer_kinds,
+          base.speed_mbps,
+          base.max_comms,
+          base.max_recvs,
+          base.fused_count,
+          base.fused_devices[0],
+          base.max_p2p_bytes,
           base.max_collective_bytes};
 }
 
@@ -67,7 +73,9 @@ void NetDriver::bind(const Table& table, abi::ProfilerCallback profiler) {
   } else if constexpr (std::is_same_v<Table, abi::NetV10>) {
     require(table.init(log, profiler));
     listen_ = table.listen;
-    connect_ = [&table](int device, auto... rest) { return table.connect(device, &config, rest...); };
+    connect_ = [&table](int device, auto... rest) {
+      return table.connect(device, &config, rest...);
+    };
     post_ = table.post;
   } else {
     require(table.init(&context_, 1, &config, log, profiler));

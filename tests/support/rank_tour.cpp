@@ -23,8 +23,12 @@ Task overlap(Rank& rank) {
   const Allocation memory = rank.allocate({4 * unit});
   std::array<Ticket, 2> sums;
   const auto pattern = [&](int bucket, Pattern::Kind kind) {
-    return Pattern{kind, Datatype::float32, Reduction::sum, false,
-                   static_cast<std::uint32_t>(groups[bucket].index), 2,
+    return Pattern{kind,
+                   Datatype::float32,
+                   Reduction::sum,
+                   false,
+                   static_cast<std::uint32_t>(groups[bucket].index),
+                   2,
                    static_cast<std::uint64_t>(bucket)};
   };
   co_await rank.barrier();
@@ -58,7 +62,8 @@ Task uneven(Rank& rank) {
   for (int peer = 0; peer < 4; ++peer) {
     exchange.sends.push_back({peer, out.buffer().part(peer, 4).slice(0, unit * peer)});
     exchange.receives.push_back({peer, in.buffer().part(peer, 4).slice(0, unit * self)});
-    rank.fill(stream, exchange.sends.back().buffer, Pattern::message(Datatype::uint8, 0, self, peer));
+    rank.fill(stream, exchange.sends.back().buffer,
+              Pattern::message(Datatype::uint8, 0, self, peer));
   }
   co_await rank.barrier();
   Ticket dispatched;

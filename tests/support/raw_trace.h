@@ -21,7 +21,8 @@ class RawTrace {
   [[nodiscard]] std::int64_t attribute(const std::string& name) const;
 
   struct Transfer {
-    std::int64_t bytes, direction, peer, origin, operation, phase, ready_ns, posted_ns, completed_ns;
+    std::int64_t bytes, direction, peer, origin, operation, phase, ready_ns, posted_ns,
+        completed_ns;
   };
   [[nodiscard]] std::vector<Transfer> transfers() const;
 

@@ -21,12 +21,13 @@ std::optional<std::string> without_lab() {
 
 #ifdef FABSCOPE_CUDA_DOUBLE
 std::optional<std::string> without_nccl() {
-  const Finished probe = Process{[] {
-                           void* nccl = ::dlopen(FABSCOPE_NCCL_LIBRARY, RTLD_NOW);
-                           int version = 0;
-                           if (nccl) reinterpret_cast<int (*)(int*)>(::dlsym(nccl, "ncclGetVersion"))(&version);
-                           std::printf("%d", version);
-                         }}.wait();
+  const Finished probe =
+      Process{[] {
+        void* nccl = ::dlopen(FABSCOPE_NCCL_LIBRARY, RTLD_NOW);
+        int version = 0;
+        if (nccl) reinterpret_cast<int (*)(int*)>(::dlsym(nccl, "ncclGetVersion"))(&version);
+        std::printf("%d", version);
+      }}.wait();
   if (probe.out == "22809") return std::nullopt;
   return lacking("nccl", "the CUDA double plays the kernel of NCCL 2.28.9, not of " + probe.out);
 }
@@ -77,7 +78,9 @@ void Programs::expect_traces_to_balance(int ranks) const {
     const auto phases = trace.numbers("operations/phase");
     for (const RawTrace::Transfer& transfer : trace.transfers()) {
       const std::pair<std::int64_t, std::int64_t> outward{rank, transfer.peer};
-      bytes.at(transfer.direction)[transfer.direction == 0 ? outward : std::pair{outward.second, outward.first}] +=
+      bytes.at(
+          transfer.direction)[transfer.direction == 0 ? outward
+                                                      : std::pair{outward.second, outward.first}] +=
           transfer.bytes;
       ASSERT_EQ(transfer.origin, rank);
       ASSERT_EQ(transfer.phase, phases.at(transfer.operation));

@@ -15,7 +15,8 @@ using namespace std::chrono_literals;
 using BadInput = Programs;
 
 TEST_F(BadInput, IsRefusedBeforeAnyRankStarts) {
-  const std::string toml = write_file(scratch, "job.toml", "[[phase]]\nworkload = 'allreduce'\nsiez = 1\n");
+  const std::string toml =
+      write_file(scratch, "job.toml", "[[phase]]\nworkload = 'allreduce'\nsiez = 1\n");
   const std::string config = write_file(scratch, "config.json", "{\n\"num_hidden_layers\": -1}");
   const std::vector<std::pair<Command, std::string>> cases{
       {words("allreduce --np 2 --sise 1M"), "--sise"},
@@ -31,7 +32,8 @@ TEST_F(BadInput, IsRefusedBeforeAnyRankStarts) {
   // Any attempt to launch would end in this mpirun's status.
   fs::permissions(write_file(scratch, "mpirun", "#!/bin/sh\nexit 9\n"), fs::perms::owner_all);
   for (const auto& [arguments, cause] : cases) {
-    const Finished done = run(join({{"env", "PATH=" + scratch.path().string()}, run_command(arguments)}));
+    const Finished done =
+        run(join({{"env", "PATH=" + scratch.path().string()}, run_command(arguments)}));
     EXPECT_EQ(done.status, 2) << cause;
     EXPECT_THAT(done.err, HasSubstr(cause));
     EXPECT_EQ(done.out, "");
@@ -42,8 +44,9 @@ TEST_F(BadInput, IsRefusedBeforeAnyRankStarts) {
 TEST_F(BadInput, AFolderThatHoldsARunIsLeftAsItIs) {
   run_job(words("allreduce --np 2 --size 1K"));
   const std::string before = read_file(out / "rank-00000.h5");
-  for (const Command& again : {run_command(words("alltoall --np 2")),
-                               join({mpirun(2), {program("fabscope-emulator"), "alltoall", "--out", out}})}) {
+  for (const Command& again :
+       {run_command(words("alltoall --np 2")),
+        join({mpirun(2), {program("fabscope-emulator"), "alltoall", "--out", out}})}) {
     const Finished done = run(again);
     EXPECT_EQ(done.status, 2);
     EXPECT_THAT(done.err, HasSubstr("already holds a run"));
@@ -52,8 +55,9 @@ TEST_F(BadInput, AFolderThatHoldsARunIsLeftAsItIs) {
 }
 
 TEST_F(BadInput, TheWrongMpiIsAnErrorAndNotManyRunsOfOneRank) {
-  const Finished done = run({"env", "PMI_SIZE=4", "OMPI_MCA_ess_singleton_isolated=1", "OMPI_MCA_btl=self",
-                             program("fabscope-emulator"), "allreduce", "--out", out});
+  const Finished done =
+      run({"env", "PMI_SIZE=4", "OMPI_MCA_ess_singleton_isolated=1", "OMPI_MCA_btl=self",
+           program("fabscope-emulator"), "allreduce", "--out", out});
   EXPECT_EQ(done.status, 2);
   EXPECT_THAT(done.err, HasSubstr("PMI_SIZE says 4 ranks, but MPI's world has 1"));
   EXPECT_FALSE(fs::exists(out));
@@ -66,8 +70,10 @@ TEST_F(BadInput, ABackendOrTransportThatIsNotThereIsNoFallback) {
     EXPECT_EQ(done.status, 2) << done.err;
     EXPECT_FALSE(fs::exists(out));
   }
-  const Json report = run_job(words("allreduce --np 2 --size 1K --backend auto --transport auto"), hidden);
-  EXPECT_THAT(report["notes"].dump(), AllOf(HasSubstr("without NCCL"), HasSubstr("NCCL_IB_DISABLE")));
+  const Json report =
+      run_job(words("allreduce --np 2 --size 1K --backend auto --transport auto"), hidden);
+  EXPECT_THAT(report["notes"].dump(),
+              AllOf(HasSubstr("without NCCL"), HasSubstr("NCCL_IB_DISABLE")));
 }
 
 TEST_F(BadInput, ADamagedTraceIsNamedAndTheRestAnalyzed) {
@@ -85,17 +91,21 @@ TEST_F(BadInput, ADamagedTraceIsNamedAndTheRestAnalyzed) {
 using Launch = Programs;
 
 TEST_F(Launch, ByPlainMpirunLeavesOnlySealedTraces) {
-  const Finished done = run(join({mpirun(2), {program("fabscope-emulator"), "--out", out},
-                                  words("allgather -b 1K -e 4K -f 2 -g 1 --backend host --transport tcp")}));
+  const Finished done =
+      run(join({mpirun(2),
+                {program("fabscope-emulator"), "--out", out},
+                words("allgather -b 1K -e 4K -f 2 -g 1 --backend host --transport tcp")}));
   ASSERT_EQ(done.status, 0) << done.err;
   EXPECT_THAT(std::set<fs::path>(fs::directory_iterator{out}, {}),
               ElementsAre(out / "rank-00000.h5", out / "rank-00001.h5"));
   const Finished dump = run({"h5dump", out / "rank-00001.h5"});
   EXPECT_EQ(dump.status, 0);
-  for (const char* name : {"format_version", "phases", "operations", "transfers", "connections", "counters", "clock"}) {
+  for (const char* name : {"format_version", "phases", "operations", "transfers", "connections",
+                           "counters", "clock"}) {
     EXPECT_THAT(dump.out, HasSubstr(std::string{"\""} + name + "\""));
   }
-  EXPECT_THAT(fabscope({"analyze", out}).out, AllOf(HasSubstr("busbw"), HasSubstr("P99"), HasSubstr("--line-rate")));
+  EXPECT_THAT(fabscope({"analyze", out}).out,
+              AllOf(HasSubstr("busbw"), HasSubstr("P99"), HasSubstr("--line-rate")));
 }
 
 TEST_F(Launch, PassesAnyPathThroughAsItIs) {
@@ -153,14 +163,18 @@ TEST_F(Running, TimesOutOnAStoppedRankAndShowsWhatWasInFlight) {
   EXPECT_THAT(expect_an_incomplete_report().err, HasSubstr("timed out"));
   std::vector<std::int64_t> ends;
   for (int rank = 0; rank < 3; ++rank) {
-    std::ranges::copy(RawTrace(out, rank).numbers("transfers/completed_ns"), std::back_inserter(ends));
+    std::ranges::copy(RawTrace(out, rank).numbers("transfers/completed_ns"),
+                      std::back_inserter(ends));
   }
   EXPECT_THAT(ends, Contains(-1));
 }
 
 TEST_F(Running, InTheLabLeavesNothingAfterCtrlC) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
-  const auto network = [] { return run({find_program("ip").value(), "-brief", "link"}).out + run({find_program("ip").value(), "netns"}).out; };
+  const auto network = [] {
+    return run({find_program("ip").value(), "-brief", "link"}).out +
+           run({find_program("ip").value(), "netns"}).out;
+  };
   const std::string before = network();
   start({"--lab", "1G"});
   ::kill(job->pid(), SIGINT);
@@ -204,18 +218,20 @@ workload = "alltoall"
 workload = "allreduce"
 split = "rail"
 )");
-  const Finished done = Process{[&] {
-    isolate_network();
-    capture({find_program("ip").value(), "-batch", "-"},
-            "link add host1 up type veth peer name host3\nlink set host3 up\n"
-            "address add 198.18.0.1/24 dev host1\naddress add 198.18.0.3/24 dev host3\n");
-    const Finished job = run(run_command(
-        {file, "--np", "4", "--hostfile", hosts},
-        join({{"--mca", "plm_rsh_agent", agent},
-              words("--mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca pml ob1 --mca btl self,tcp")})));
-    if (job.status != 0) throw std::runtime_error{job.err};
-    std::fputs(job.out.c_str(), stdout);
-  }}.wait();
+  const Finished done =
+      Process{[&] {
+        isolate_network();
+        capture({find_program("ip").value(), "-batch", "-"},
+                "link add host1 up type veth peer name host3\nlink set host3 up\n"
+                "address add 198.18.0.1/24 dev host1\naddress add 198.18.0.3/24 dev host3\n");
+        const Finished job =
+            run(run_command({file, "--np", "4", "--hostfile", hosts},
+                            join({{"--mca", "plm_rsh_agent", agent},
+                                  words("--mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca pml "
+                                        "ob1 --mca btl self,tcp")})));
+        if (job.status != 0) throw std::runtime_error{job.err};
+        std::fputs(job.out.c_str(), stdout);
+      }}.wait();
   ASSERT_EQ(done.status, 0) << done.err;
 
   const Json report = Json::parse(done.out);

@@ -24,8 +24,9 @@ TEST_F(Library, ExportsItsAbisAndNothingElse) {
 }
 
 TEST_F(Library, NeedsOnlyLibcAndTheProgramsNoGpuLibrary) {
-  EXPECT_THAT(run({"ldd", FABSCOPE_PLUGIN_PATH}).out,
-              AllOf(HasSubstr("libc.so"), Not(::testing::ContainsRegex("stdc|fmt|verbs|cuda|hdf5|mpi"))));
+  EXPECT_THAT(
+      run({"ldd", FABSCOPE_PLUGIN_PATH}).out,
+      AllOf(HasSubstr("libc.so"), Not(::testing::ContainsRegex("stdc|fmt|verbs|cuda|hdf5|mpi"))));
   EXPECT_THAT(run({"ldd", program("fabscope-emulator")}).out,
               AllOf(HasSubstr("libmpi"), Not(::testing::ContainsRegex("libcuda|libnccl"))));
 }
@@ -52,21 +53,27 @@ class Player {
     }
     return start(context_, {.type = abi::event::collective,
                             .parent = call,
-                            .collective = {.sequence = sequence_++, .function = "AllGather",
-                                           .count = count, .datatype = "ncclFloat32",
-                                           .algorithm = "RING", .protocol = "LL128"}});
+                            .collective = {.sequence = sequence_++,
+                                           .function = "AllGather",
+                                           .count = count,
+                                           .datatype = "ncclFloat32",
+                                           .algorithm = "RING",
+                                           .protocol = "LL128"}});
   }
 
   /// With a context that would crash whoever followed it, as under PXN.
   static void* step_of(void* task) {
-    void* operation = start(foreign(), {.type = abi::event::proxy_operation, .parent = task,
-                                        .proxy_operation = {.channel = 5}});
+    void* operation = start(
+        foreign(),
+        {.type = abi::event::proxy_operation, .parent = task, .proxy_operation = {.channel = 5}});
     return start(foreign(), {.type = abi::event::proxy_step, .parent = operation});
   }
 
-  static abi::Result callback(void** event, abi::NetEvent, void* step, std::int64_t id, void* data) {
+  static abi::Result callback(void** event, abi::NetEvent, void* step, std::int64_t id,
+                              void* data) {
     if (!net_events) return abi::Result::success;
-    *event = start(foreign(), {.type = abi::event::net_plugin, .parent = step, .net_plugin = {id, data}});
+    *event = start(foreign(),
+                   {.type = abi::event::net_plugin, .parent = step, .net_plugin = {id, data}});
     return abi::Result::success;
   }
 
@@ -84,15 +91,16 @@ class Player {
   std::uint64_t sequence_ = 0;
 };
 
-/// Sends 100, 200, 300 and 400 bytes to itself: for the second of two collectives, the first, another
-/// rank's, and none. The first send waits 20 ms for its receive.
+/// Sends 100, 200, 300 and 400 bytes to itself: for the second of two collectives, the first,
+/// another rank's, and none. The first send waits 20 ms for its receive.
 template <typename P>
 void play(int net_version, int profiler_version) {
   const NetDriver net{net_version, P::callback};
   P player{profiler_version};
   std::vector<void*> tasks;
   for (const char* phase : {"forward", "backward"}) {
-    reinterpret_cast<void (*)(const char*, long long)>(plugin_symbol("fabscope_phase_begin"))(phase, 3);
+    reinterpret_cast<void (*)(const char*, long long)>(plugin_symbol("fabscope_phase_begin"))(phase,
+                                                                                              3);
     tasks.insert(tasks.begin(), player.allgather(10 + tasks.size()));
     reinterpret_cast<void (*)()>(plugin_symbol("fabscope_phase_end"))();
   }
@@ -107,7 +115,8 @@ void play(int net_version, int profiler_version) {
   std::vector<std::byte> out(400), in(400);
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     void* step = tasks[i] ? P::step_of(tasks[i]) : nullptr;
-    const Part sent{std::span{out}.first(100 * (i + 1)), 0, nullptr, step}, room{in, 0, nullptr, step};
+    const Part sent{std::span{out}.first(100 * (i + 1)), 0, nullptr, step},
+        room{in, 0, nullptr, step};
     if (i == 0 && !net.try_send(sender, sent)) std::this_thread::sleep_for(20ms);
     void* receiving = net.try_receive(receiver, {&room, 1});
     void* sending = nullptr;
@@ -136,7 +145,8 @@ class Recorded : public Programs, public ::testing::WithParamInterface<std::tupl
 
 // The pairs of NCCL 2.27, 2.28 and 2.30.
 INSTANTIATE_TEST_SUITE_P(Versions, Recorded,
-                         ::testing::Values(std::tuple{10, 4}, std::tuple{11, 5}, std::tuple{12, 6}));
+                         ::testing::Values(std::tuple{10, 4}, std::tuple{11, 5},
+                                           std::tuple{12, 6}));
 
 TEST_P(Recorded, TransfersTakeTheirOperationByIdentityAndNotByTime) {
   const Finished child = play_into(out);
@@ -148,7 +158,8 @@ TEST_P(Recorded, TransfersTakeTheirOperationByIdentityAndNotByTime) {
   EXPECT_THAT(trace.texts("operations/group"), Each("team"));
   EXPECT_THAT(trace.texts("operations/protocol"), Each("LL128"));
   EXPECT_THAT(trace.numbers("operations/size_bytes"), ElementsAre(10 * 4 * 4, 11 * 4 * 4));
-  EXPECT_THAT(trace.numbers("transfers/bytes"), ElementsAre(100, 100, 200, 200, 300, 300, 400, 400));
+  EXPECT_THAT(trace.numbers("transfers/bytes"),
+              ElementsAre(100, 100, 200, 200, 300, 300, 400, 400));
   EXPECT_THAT(trace.numbers("transfers/operation"), ElementsAre(1, 1, 0, 0, 77, 77, -1, -1));
   EXPECT_THAT(trace.numbers("transfers/origin"), ElementsAre(0, 0, 0, 0, 2, 2, -1, -1));
   EXPECT_THAT(trace.numbers("transfers/phase"), ElementsAre(1, 1, 0, 0, -1, -1, -1, -1));

@@ -8,11 +8,14 @@ namespace {
 
 std::string every_workload(const ScratchFolder& folder, const std::string& largest) {
   std::string text = "iters = 2\n";
-  for (const char* name : {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv"}) {
-    text += std::string{"[[phase]]\nworkload = '"} + name + "'\nroot = 1\nminbytes = 44\nmaxbytes = '" +
-            largest + "'\nstepfactor = 67\n";
+  for (const char* name :
+       {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv"}) {
+    text += std::string{"[[phase]]\nworkload = '"} + name +
+            "'\nroot = 1\nminbytes = 44\nmaxbytes = '" + largest + "'\nstepfactor = 67\n";
   }
-  text += std::string{"[[phase]]\nworkload = 'kv-transfer'\ncontext = 7\ncompute = '1ms'\nmodel = '"} + llama + "'\n";
+  text +=
+      std::string{"[[phase]]\nworkload = 'kv-transfer'\ncontext = 7\ncompute = '1ms'\nmodel = '"} +
+      llama + "'\n";
   return write_file(folder, "job.toml", text);
 }
 
@@ -38,7 +41,8 @@ TEST_F(HostBackend, ReducesEveryTypeInEveryWay) {
 }
 
 TEST_F(HostBackend, ReportsWhatItsTracesHold) {
-  const Json report = run_job(words("allreduce --np 4 --size 8M -n 7 -w 2 --compute 3ms --line-rate 10G"));
+  const Json report =
+      run_job(words("allreduce --np 4 --size 8M -n 7 -w 2 --compute 3ms --line-rate 10G"));
   const Json& row = report["collectives"][0];
   EXPECT_EQ(report["setup"]["backend"], "host");
   EXPECT_EQ(report["setup"]["timestamp_source"], "software");
@@ -54,7 +58,8 @@ TEST_F(HostBackend, ReportsWhatItsTracesHold) {
     const auto kind = trace.texts("operations/kind");
     const auto phase = trace.numbers("operations/phase"), warmup = trace.numbers("phases/warmup"),
                iteration = trace.numbers("phases/iteration"),
-               start = trace.numbers("operations/start_ns"), end = trace.numbers("operations/end_ns");
+               start = trace.numbers("operations/start_ns"),
+               end = trace.numbers("operations/end_ns");
     for (std::size_t i = 0; i < kind.size(); ++i) {
       if (warmup[phase[i]]) continue;
       first = std::min(first, start[i]);
@@ -75,7 +80,8 @@ TEST_F(HostBackend, ReportsWhatItsTracesHold) {
 
 TEST_F(HostBackend, MovesExactlyTheKvCachePerRequest) {
   constexpr std::int64_t s_kv = 2LL * 32 * 8 * 128 * 512 * 2;
-  const Json report = run_job({"kv-transfer", "--np", "2", "--model", llama, "--context", "512", "-n", "3"});
+  const Json report =
+      run_job({"kv-transfer", "--np", "2", "--model", llama, "--context", "512", "-n", "3"});
   EXPECT_THAT(bytes_per_iteration(0, 0), ElementsAre(s_kv, s_kv, s_kv));
   EXPECT_THAT(bytes_per_iteration(1, 1), ElementsAre(s_kv, s_kv, s_kv));
   EXPECT_THAT(bytes_per_iteration(1, 0), IsEmpty());
@@ -101,13 +107,15 @@ TEST_F(HostBackend, AloneSaysThatNothingCrossedTheFabric) {
 
 TEST_F(HostBackend, StripesOverSeveralSocketsAndFlushes) {
   const Command job{every_workload(scratch, "14M"), "--np", "3"};
-  expect_to_follow_plan(run_job(job, words("-x FABSCOPE_TCP_SOCKETS=3 -x FABSCOPE_FORCE_FLUSH=1")), job);
+  expect_to_follow_plan(run_job(job, words("-x FABSCOPE_TCP_SOCKETS=3 -x FABSCOPE_FORCE_FLUSH=1")),
+                        job);
   EXPECT_THAT(RawTrace(out, 0).numbers("connections/lanes"), Each(3));
   expect_traces_to_balance(3);
 }
 
 TEST_F(HostBackend, KeepsExactBytesPastTheCapOnRecords) {
-  const Json report = run_job(words("allreduce --np 2 --size 8 -n 3000"), words("-x FABSCOPE_MAX_TRANSFERS=64"));
+  const Json report =
+      run_job(words("allreduce --np 2 --size 8 -n 3000"), words("-x FABSCOPE_MAX_TRANSFERS=64"));
   EXPECT_GT(report["capped_transfers"], 0);
   EXPECT_EQ(report["collectives"][0]["fabric_bytes_per_rank"], 8);
 }
@@ -120,7 +128,8 @@ INSTANTIATE_TEST_SUITE_P(Backend, Tour, ::testing::Values("host", "nccl"),
 TEST_P(Tour, RunsTheWholeOfRank) {
   const bool on_nccl = GetParam() == std::string{"nccl"};
   if (const auto why = on_nccl ? without_nccl() : std::nullopt) GTEST_SKIP() << *why;
-  const Finished done = run(join({mpirun(4), on_nccl ? on_cuda_double() : Command{},
+  const Finished done = run(join({mpirun(4),
+                                  on_nccl ? on_cuda_double() : Command{},
                                   {program("fabscope-rank-tour"), GetParam(), out}}));
   ASSERT_EQ(done.status, 0) << done.err;
   const Json rows = Json::parse(fabscope({"analyze", out, "--json"}).out)["collectives"];
@@ -194,8 +203,9 @@ TEST_F(RealNccl, ReadsOurDevicesPropertiesAsWeGaveThem) {
 }
 
 TEST_F(RealNccl, FailsTheRunOnWrongData) {
-  const Finished done = run(run_command(words("allreduce --np 2 --size 1K --backend nccl"),
-                                        join({on_cuda_double(), {"-x", "CUDA_DOUBLE_CORRUPTS=1"}})));
+  const Finished done =
+      run(run_command(words("allreduce --np 2 --size 1K --backend nccl"),
+                      join({on_cuda_double(), {"-x", "CUDA_DOUBLE_CORRUPTS=1"}})));
   EXPECT_EQ(done.status, 1);
   EXPECT_GT(Json::parse(done.out)["collectives"][0]["wrong"], 0);
   EXPECT_EQ(fabscope({"analyze", out}).status, 1);
@@ -212,7 +222,8 @@ class Verbs : public Programs {
 };
 
 TEST_F(Verbs, CarriesTheDemosThreeWorkloads) {
-  const Command job = join({{demo_job}, words("--np 4 --size 3000004 --context 9 -n 2 --compute 1ms")});
+  const Command job =
+      join({{demo_job}, words("--np 4 --size 3000004 --context 9 -n 2 --compute 1ms")});
   const Json report = run_job(join({job, {"--transport", "auto"}}));
   EXPECT_EQ(report["setup"]["transport"], "verbs");
   EXPECT_EQ(report["setup"]["line_rate_bits_per_s"], nullptr);  // Soft-RoCE's 10 Gb/s is made up.
@@ -224,7 +235,8 @@ TEST_F(Verbs, CarriesTheDemosThreeWorkloads) {
 
 TEST_F(Verbs, CarriesEveryWorkloadWithAFlushAfterEachReceive) {
   const Command job{every_workload(scratch, "1M"), "--np", "3"};
-  expect_to_follow_plan(run_job(join({job, {"--transport", "verbs"}}), {"-x", "FABSCOPE_FORCE_FLUSH=1"}), job);
+  expect_to_follow_plan(
+      run_job(join({job, {"--transport", "verbs"}}), {"-x", "FABSCOPE_FORCE_FLUSH=1"}), job);
   expect_traces_to_balance(3);
 }
 

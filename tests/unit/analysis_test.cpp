@@ -39,14 +39,25 @@ class Cluster {
     const auto iteration = std::ranges::count(trace.phases, warmup, &trace::PhaseRow::warmup);
     trace.phases.push_back({"step", "", iteration, warmup, !warmup, start, start + compute + took});
     if (compute > 0) {
-      trace.operations.push_back({.kind = "compute", .stream = "main", .phase = phase, .ranks = 0,
-                                  .compute_ns = compute, .start_ns = start, .end_ns = start + compute});
+      trace.operations.push_back({.kind = "compute",
+                                  .stream = "main",
+                                  .phase = phase,
+                                  .ranks = 0,
+                                  .compute_ns = compute,
+                                  .start_ns = start,
+                                  .end_ns = start + compute});
     }
     const auto n = static_cast<std::int32_t>(ranks.size());
     trace.totals.push_back({rank, std::ssize(trace.operations), 0, 1, 2 * gigabyte * (n - 1) / n});
-    trace.operations.push_back({.kind = "allreduce", .group = "world", .stream = "main",
-                                .phase = phase, .ranks = n, .size_bytes = gigabyte, .compute_ns = 0,
-                                .start_ns = start + compute, .end_ns = start + compute + took});
+    trace.operations.push_back({.kind = "allreduce",
+                                .group = "world",
+                                .stream = "main",
+                                .phase = phase,
+                                .ranks = n,
+                                .size_bytes = gigabyte,
+                                .compute_ns = 0,
+                                .start_ns = start + compute,
+                                .end_ns = start + compute + took});
   }
 
   Cluster& iterate_all(std::int64_t start, std::int64_t took, std::int64_t compute = 0) {
@@ -66,7 +77,11 @@ class Cluster {
 };
 
 TEST(Analysis, HasTheWorkedValuesOfTheDefinitions) {
-  EXPECT_NEAR(Cluster(8, 1).iterate_all(0, 10 * ms).report().collectives.at(0).bandwidth->busbw_gbytes_per_s,
+  EXPECT_NEAR(Cluster(8, 1)
+                  .iterate_all(0, 10 * ms)
+                  .report()
+                  .collectives.at(0)
+                  .bandwidth->busbw_gbytes_per_s,
               175, 1e-9);
   const Report report = Cluster{8, 1}.iterate_all(0, 62 * ms, 100 * ms).report();
   EXPECT_EQ(report.setup.line_rate_source, "port");
@@ -193,7 +208,8 @@ TEST(Analysis, NamesMissingAndForeignTraces) {
 
 TEST(Output, KeepsAUsersTextAsText) {
   Cluster cluster{2, 1};
-  for (RankTrace& trace : cluster.iterate_all(0, 50 * ms).ranks) trace.phases[0].name = "{}\"\x1b[2J";
+  for (RankTrace& trace : cluster.iterate_all(0, 50 * ms).ranks)
+    trace.phases[0].name = "{}\"\x1b[2J";
   EXPECT_THAT(to_text(cluster.report()), HasSubstr("{}\"?[2J: allreduce"));
   EXPECT_EQ(nlohmann::json::parse(to_json(cluster.report()))["phases"][0]["phase"], "{}\"\x1b[2J");
 }

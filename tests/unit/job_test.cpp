@@ -29,14 +29,16 @@ std::vector<std::uint64_t> sizes(const Report& report) {
 constexpr const char* llama = FABSCOPE_SOURCE_DIR "/launch/examples/llama-3-8b.json";
 
 TEST(Plan, HasTheWorkedValuesOfTheDefinitions) {
-  const Report report = plan_of(
-      "allreduce", 8, {{"size", "1GB"}, {"compute", "100ms"}, {"line-rate", "400G"}, {"iters", "1"}});
+  const Report report =
+      plan_of("allreduce", 8,
+              {{"size", "1GB"}, {"compute", "100ms"}, {"line-rate", "400G"}, {"iters", "1"}});
   EXPECT_NEAR(report.job.roofline.value().count(), 0.135, 1e-12);
   EXPECT_NEAR(report.job.fabric_bound.value().count(), 0.135, 1e-9);
   EXPECT_FALSE(report.job.jct);
   EXPECT_FALSE(report.collectives.at(0).time);
   EXPECT_FALSE(report.collectives.at(0).wrong);
-  EXPECT_EQ(plan_of("allreduce", 4, {{"size", "8M"}}).collectives.at(0).fabric_bytes_mean, 12'582'912);
+  EXPECT_EQ(plan_of("allreduce", 4, {{"size", "8M"}}).collectives.at(0).fabric_bytes_mean,
+            12'582'912);
 }
 
 TEST(Plan, HasNoRooflineWithoutALineRate) {
@@ -48,8 +50,11 @@ TEST(Plan, HasNoRooflineWithoutALineRate) {
 TEST(Plan, BoundsAnOverlappedKvTransferBelowItsRoofline) {
   // 64 MiB at 1 Gbit/s is 536.87 ms. Only the first of 32 layers' compute cannot be hidden.
   const Report report = plan_of("kv-transfer", 2,
-                                {{"model", llama}, {"context", "512"}, {"compute", "320ms"},
-                                 {"line-rate", "1G"}, {"iters", "1"}});
+                                {{"model", llama},
+                                 {"context", "512"},
+                                 {"compute", "320ms"},
+                                 {"line-rate", "1G"},
+                                 {"iters", "1"}});
   EXPECT_NEAR(report.job.roofline.value().count(), 0.320 + 0.536870912, 1e-9);
   EXPECT_NEAR(report.job.fabric_bound.value().count(), 0.010 + 0.536870912, 1e-9);
   EXPECT_THAT(report.notes, Contains(HasSubstr("overlaps")));
@@ -68,13 +73,17 @@ TEST(Plan, SplitsIntoRails) {
   const Report report = plan_of("allreduce", 8, {{"split", "rail"}, {"size", "1M"}}, 4);
   EXPECT_EQ(report.collectives.at(0).ranks, 2);
   EXPECT_EQ(report.collectives.at(0).fabric_bytes_mean, 1 << 20);
-  EXPECT_THAT(refusal([] { plan_of("allreduce", 7, {{"split", "rail"}}, 4); }), HasSubstr("every host"));
+  EXPECT_THAT(refusal([] {
+                plan_of("allreduce", 7, {{"split", "rail"}}, 4);
+              }),
+              HasSubstr("every host"));
 }
 
 TEST(Sweep, StepsAsNcclTestsDoes) {
   EXPECT_THAT(sizes(plan_of("allreduce", 2, {})), ElementsAre(32 << 20));
-  EXPECT_THAT(sizes(plan_of("allreduce", 2, {{"minbytes", "8"}, {"maxbytes", "200"}, {"stepfactor", "4"}})),
-              ElementsAre(8, 32, 128));
+  EXPECT_THAT(
+      sizes(plan_of("allreduce", 2, {{"minbytes", "8"}, {"maxbytes", "200"}, {"stepfactor", "4"}})),
+      ElementsAre(8, 32, 128));
   EXPECT_THAT(sizes(plan_of("sendrecv", 2, {{"minbytes", "0"}, {"maxbytes", "2M"}})),
               ElementsAre(1 << 20, 2 << 20));
 }
@@ -140,8 +149,9 @@ TEST(JobFile, GivesWayToFlags) {
 }
 
 TEST(JobFile, MayBeOnePhaseWithoutAHeader) {
-  EXPECT_THAT(sizes(plan_of_file("\xEF\xBB\xBFworkload = 'broadcast'\r\nsize = '1K'\r\ntimeout = 5")),
-              ElementsAre(1024));
+  EXPECT_THAT(
+      sizes(plan_of_file("\xEF\xBB\xBFworkload = 'broadcast'\r\nsize = '1K'\r\ntimeout = 5")),
+      ElementsAre(1024));
 }
 
 TEST(JobFile, FindsItsModelBesideItself) {

@@ -31,8 +31,8 @@ TEST(Bfloat16, RoundsToEven) {
 }
 
 template <typename T>
-std::vector<T> reduced(std::vector<T> total, const std::vector<T>& other, Datatype type, Reduction op,
-                       Instructions instructions = Instructions::best) {
+std::vector<T> reduced(std::vector<T> total, const std::vector<T>& other, Datatype type,
+                       Reduction op, Instructions instructions = Instructions::best) {
   host::reduce(std::as_writable_bytes(std::span{total}),
                reinterpret_cast<const std::byte*>(other.data()), type, op, instructions);
   return total;
@@ -42,17 +42,21 @@ TEST(Reduce, IsPlainArithmetic) {
   const std::vector<int> a{-3, 7, 2'000'000'000}, b{5, -2, 2'000'000'000};
   EXPECT_THAT(reduced(a, b, Datatype::int32, Reduction::sum), ElementsAre(2, 5, -294'967'296));
   EXPECT_THAT(reduced(a, b, Datatype::int32, Reduction::min), ElementsAre(-3, -2, 2'000'000'000));
-  EXPECT_THAT(reduced<float>({1.5, -2}, {4, 8}, Datatype::float32, Reduction::prod), ElementsAre(6, -16));
+  EXPECT_THAT(reduced<float>({1.5, -2}, {4, 8}, Datatype::float32, Reduction::prod),
+              ElementsAre(6, -16));
 }
 
 TEST(Reduce, OfHalvesIsTheSameInSoftwareAndInTheCpusOwnConversions) {
   std::mt19937 random{1};
   std::vector<std::uint16_t> a(10'003), b(a.size());
-  const auto finite = [&] { return static_cast<std::uint16_t>(random() % 0x7c00 | random() % 2 << 15); };
+  const auto finite = [&] {
+    return static_cast<std::uint16_t>(random() % 0x7c00 | random() % 2 << 15);
+  };
   std::ranges::generate(a, finite);
   std::ranges::generate(b, finite);
   for (const Reduction op : {Reduction::sum, Reduction::prod, Reduction::max}) {
-    EXPECT_EQ(reduced(a, b, Datatype::half, op), reduced(a, b, Datatype::half, op, Instructions::baseline));
+    EXPECT_EQ(reduced(a, b, Datatype::half, op),
+              reduced(a, b, Datatype::half, op, Instructions::baseline));
   }
 }
 
@@ -74,7 +78,8 @@ std::int64_t wrong_after_reducing(Pattern pattern, std::optional<std::uint32_t> 
   host::fill(total, pattern);
   for (pattern.rank = 1; pattern.rank < pattern.ranks; ++pattern.rank) {
     host::fill(next, pattern);
-    if (pattern.rank != absent) host::reduce(total, next.data(), pattern.datatype, pattern.reduction);
+    if (pattern.rank != absent)
+      host::reduce(total, next.data(), pattern.datatype, pattern.reduction);
   }
   if (pattern.reduction == Reduction::avg) {
     host::divide(total, pattern.datatype, static_cast<int>(pattern.ranks));
@@ -86,8 +91,10 @@ std::int64_t wrong_after_reducing(Pattern pattern, std::optional<std::uint32_t> 
 TEST(Patterns, ReduceExactlyInEveryTypeAndShowAMissingRank) {
   for (int type = 0; type <= static_cast<int>(Datatype::bfloat16); ++type) {
     for (int op = 0; op <= static_cast<int>(Reduction::avg); ++op) {
-      Pattern pattern{.datatype = static_cast<Datatype>(type), .reduction = static_cast<Reduction>(op)};
-      SCOPED_TRACE(std::string{name_of(pattern.datatype)} + std::string{name_of(pattern.reduction)});
+      Pattern pattern{.datatype = static_cast<Datatype>(type),
+                      .reduction = static_cast<Reduction>(op)};
+      SCOPED_TRACE(std::string{name_of(pattern.datatype)} +
+                   std::string{name_of(pattern.reduction)});
       for (const std::uint32_t ranks : {300, 1, 2, 5, 8}) {
         pattern.ranks = ranks;
         EXPECT_EQ(wrong_after_reducing(pattern), 0) << ranks;

@@ -33,11 +33,13 @@ TEST(KvCache, HasTheWorkedValuesOfTheDefinition) {
 }
 
 TEST(KvCache, StopsGrowingInSlidingLayers) {
-  const KvCache cache = cache_of(config(4, R"("sliding_window": 100, "sliding_window_pattern": 2)"));
+  const KvCache cache =
+      cache_of(config(4, R"("sliding_window": 100, "sliding_window_pattern": 2)"));
   EXPECT_EQ(cache.total.count, 2 * (2 * 100 + 2 * 4096) * 64 * 128 * 2);
   EXPECT_THAT(cache.rule(), HasSubstr("sliding-window"));
-  EXPECT_EQ(cache_of(config(4, R"("sliding_window": 100, "use_sliding_window": false)")).total.count,
-            2ULL * 4 * 4096 * 64 * 128 * 2);
+  EXPECT_EQ(
+      cache_of(config(4, R"("sliding_window": 100, "use_sliding_window": false)")).total.count,
+      2ULL * 4 * 4096 * 64 * 128 * 2);
 }
 
 TEST(KvCache, OfLatentAttentionIgnoresTheHeads) {
@@ -57,10 +59,9 @@ TEST(Model, ReadsTheSameHoweverItWasSaved) {
     crlf += letter == '\n' ? "\r\n" : std::string(1, letter);
     utf16 += {letter, '\0'};
   }
-  for (const std::string& text :
-       {crlf, utf16, "\xEF\xBB\xBF" + clean, "// Mine\n" + clean,
-        config(32, "\"note\": \"caf\xE9\", \"num_key_value_heads\": 8.0"),
-        config(32, R"("num_key_value_heads": "8", "head_dim": null)")}) {
+  for (const std::string& text : {crlf, utf16, "\xEF\xBB\xBF" + clean, "// Mine\n" + clean,
+                                  config(32, "\"note\": \"caf\xE9\", \"num_key_value_heads\": 8.0"),
+                                  config(32, R"("num_key_value_heads": "8", "head_dim": null)")}) {
     EXPECT_EQ(cache_of(text).total.count, 536'870'912);
   }
 }
@@ -99,12 +100,12 @@ TEST(Model, IsRightForPublicConfigurations) {
   if (!expected) GTEST_SKIP() << "the public specimens are not in " << folder;
   // Counted by the transformers library, on a model built from each file.
   const std::map<std::string, std::int64_t> parameters{
-      {"llama-3-8b.json", 8'030'261'248},       {"llama-3-70b.json", 70'553'706'496},
-      {"llama-2-7b.json", 6'738'415'616},       {"mistral-7b.json", 7'241'732'096},
-      {"mixtral-8x7b.json", 46'702'792'704},    {"deepseek-v3.json", 671'026'404'352},
+      {"llama-3-8b.json", 8'030'261'248},        {"llama-3-70b.json", 70'553'706'496},
+      {"llama-2-7b.json", 6'738'415'616},        {"mistral-7b.json", 7'241'732'096},
+      {"mixtral-8x7b.json", 46'702'792'704},     {"deepseek-v3.json", 671'026'404'352},
       {"qwen3-235b-a22b.json", 235'093'634'560}, {"qwen3-32b.json", 32'762'123'264},
-      {"gemma-3-27b.json", 27'009'346'304},     {"gpt2.json", 124'439'808},
-      {"falcon-7b.json", 6'921'720'704},        {"gpt-oss-20b.json", 20'914'757'184}};
+      {"gemma-3-27b.json", 27'009'346'304},      {"gpt2.json", 124'439'808},
+      {"falcon-7b.json", 6'921'720'704},         {"gpt-oss-20b.json", 20'914'757'184}};
   const auto text = [](std::optional<std::int64_t> value) {
     return value ? std::to_string(*value) : "";
   };

@@ -51,8 +51,10 @@ TEST(Planner, RunsTheWholeOfRank) {
 Task all_send_first(Rank& rank) {
   const Allocation memory = rank.allocate({4});
   const Group world = rank.world();
-  rank.exchange(world, rank.stream("a"), {"p2p", Datatype::uint8, {{(world.index + 1) % 4, memory.buffer()}}, {}});
-  rank.exchange(world, rank.stream("b"), {"p2p", Datatype::uint8, {}, {{(world.index + 3) % 4, memory.buffer()}}});
+  rank.exchange(world, rank.stream("a"),
+                {"p2p", Datatype::uint8, {{(world.index + 1) % 4, memory.buffer()}}, {}});
+  rank.exchange(world, rank.stream("b"),
+                {"p2p", Datatype::uint8, {}, {{(world.index + 3) % 4, memory.buffer()}}});
   co_await rank.wait_for_all();
 }
 

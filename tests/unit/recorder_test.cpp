@@ -23,7 +23,8 @@ using plugin::Recording;
 
 /// Its size and times are its number.
 spool::Transfer numbered(std::uint32_t number) {
-  return {number, number, number + 100, -1, spool::Attribution{0, 0}.bits(), number, number, 0, 0, -1};
+  return {number, number, number + 100, -1, spool::Attribution{0, 0}.bits(), number, number, 0,
+          0,      -1};
 }
 
 std::vector<std::int64_t> range(std::int64_t first, std::int64_t last) {
@@ -112,7 +113,8 @@ TEST_F(Spool, SurvivesAKillAtAnyMoment) {
     const std::chrono::microseconds pause{random() % 15'000};
     Process{[&] {
       const auto recording = start();
-      spool::Transfer& in_flight = recording->recorder.borrow_slots()->front() = numbered(count + 1);
+      spool::Transfer& in_flight = recording->recorder.borrow_slots()->front() =
+          numbered(count + 1);
       in_flight.completed_ns = spool::unknown;
       for (std::uint32_t i = 1; i <= count; ++i) recording->recorder.record(numbered(i));
       std::this_thread::sleep_for(pause);

@@ -52,8 +52,8 @@ TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
     const int ranks = 2 + static_cast<int>(random() % 8);
     const bool whole = kind == Collective::allreduce || kind == Collective::broadcast;
     // Often just beside a whole number of pieces, where a short block has an empty one.
-    const std::uint64_t count = trial % 2 ? random() % (1 << random() % 24)
-                                          : (random() % 12 << 17) * ranks + random() % 4;
+    const std::uint64_t count =
+        trial % 2 ? random() % (1 << random() % 24) : (random() % 12 << 17) * ranks + random() % 4;
     const std::uint64_t size = 4 * count * (whole ? 1 : ranks);
     const CollectiveCall call{kind,
                               Datatype::float32,
@@ -61,7 +61,8 @@ TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
                               {1, 0, size / (kind == Collective::reducescatter ? ranks : 1)},
                               Reduction::sum,
                               static_cast<int>(random() % ranks)};
-    SCOPED_TRACE(std::string{name_of(kind)} + " " + std::to_string(ranks) + " " + std::to_string(size));
+    SCOPED_TRACE(std::string{name_of(kind)} + " " + std::to_string(ranks) + " " +
+                 std::to_string(size));
 
     std::vector<Schedule> schedules;
     std::uint64_t total = 0;

@@ -32,7 +32,9 @@ TEST(TransferClock, StaysBetweenTwoReadingsOfTheKernelsClock) {
 }
 
 /// Eight cores of two threads each, numbered as Linux does.
-std::vector<Core> cores() { return {{0, 8}, {1, 9}, {2, 10}, {3, 11}, {4, 12}, {5, 13}, {6, 14}, {7, 15}}; }
+std::vector<Core> cores() {
+  return {{0, 8}, {1, 9}, {2, 10}, {3, 11}, {4, 12}, {5, 13}, {6, 14}, {7, 15}};
+}
 
 TEST(Binding, GivesARankAndItsProxyACoreEach) {
   EXPECT_THAT(share_of(cores(), 4, 1, 2), ElementsAre(2, 3, 10, 11));

@@ -142,17 +142,18 @@ class KvTransfer final : public Workload {
   }
 
   [[nodiscard]] nlohmann::ordered_json describe() const override {
-    return {{"phase", name_},
-            {"workload", "kv-transfer"},
-            {"compute_s", repeats_.compute.count()},
-            {"warmup_iterations", repeats_.warmups},
-            {"prefill_ranks", pools_.prefill},
-            {"decode_ranks", pools_.decode},
-            {"requests_per_iteration", pools_.requests()},
-            {"model", cache_.to_json()},
-            {"summary", fmt::format("S_KV {} bytes ({}); {} prefill to {} decode ranks, {} at a time",
-                                    cache_.total.count, cache_.rule(), pools_.prefill,
-                                    pools_.decode, pools_.requests())}};
+    return {
+        {"phase", name_},
+        {"workload", "kv-transfer"},
+        {"compute_s", repeats_.compute.count()},
+        {"warmup_iterations", repeats_.warmups},
+        {"prefill_ranks", pools_.prefill},
+        {"decode_ranks", pools_.decode},
+        {"requests_per_iteration", pools_.requests()},
+        {"model", cache_.to_json()},
+        {"summary", fmt::format("S_KV {} bytes ({}); {} prefill to {} decode ranks, {} at a time",
+                                cache_.total.count, cache_.rule(), pools_.prefill, pools_.decode,
+                                pools_.requests())}};
   }
 
  private:

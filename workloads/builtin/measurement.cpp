@@ -15,7 +15,12 @@ class Measurement {
  public:
   Measurement(Rank& rank, Stream stream, Step& step, const Repeats& repeats,
               const std::string& phase, const std::string& label)
-      : rank_{rank}, stream_{stream}, step_{step}, repeats_{repeats}, phase_{phase}, label_{label} {}
+      : rank_{rank},
+        stream_{stream},
+        step_{step},
+        repeats_{repeats},
+        phase_{phase},
+        label_{label} {}
 
   Task run() {
     {
@@ -94,7 +99,8 @@ class Measurement {
   }
 
   void fill_inputs(std::uint64_t round) {
-    for (const Content& input : step_.inputs(round)) rank_.fill(stream_, input.buffer, input.pattern);
+    for (const Content& input : step_.inputs(round))
+      rank_.fill(stream_, input.buffer, input.pattern);
   }
 
   /// So that what the warm-up left cannot pass for a result.
@@ -124,8 +130,8 @@ Repeats::Repeats(const Options& options)
       compute{options.get("compute", [](const std::string& text) { return parse_time(text); })
                   .value_or(Seconds{0})} {}
 
-Task measure(Rank& rank, Stream stream, Step& step, const Repeats& repeats, const std::string& phase,
-             const std::string& label) {
+Task measure(Rank& rank, Stream stream, Step& step, const Repeats& repeats,
+             const std::string& phase, const std::string& label) {
   Measurement measurement{rank, stream, step, repeats, phase, label};
   co_await measurement.run();
 }

@@ -39,7 +39,7 @@ class Step {
 
 /// The first check looks at what the measured iterations left; each further one runs the step
 /// again with new data. `stream` takes the kernels and the graph. `label` is for progress.
-Task measure(Rank& rank, Stream stream, Step& step, const Repeats& repeats, const std::string& phase,
-             const std::string& label);
+Task measure(Rank& rank, Stream stream, Step& step, const Repeats& repeats,
+             const std::string& phase, const std::string& label);
 
 }  // namespace fabscope

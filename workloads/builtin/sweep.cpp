@@ -19,13 +19,15 @@ std::vector<Bytes> read_sizes(const Options& options) {
   const auto size = options.get("size", parse_size);
   const auto low = size ? size : options.get("minbytes", parse_size);
   const auto high = size ? size : options.get("maxbytes", parse_size);
-  const std::uint64_t first = low ? low->count : std::min(default_size, high.value_or(Bytes{~0ULL}).count);
+  const std::uint64_t first =
+      low ? low->count : std::min(default_size, high.value_or(Bytes{~0ULL}).count);
   const std::uint64_t last = high ? high->count : std::max(default_size, first);
   if (first > last) {
     options.reject("minbytes", fmt::format("{} is more than the last size, {}. Swap them.",
                                            to_text(Bytes{first}), to_text(Bytes{last})));
   }
-  const auto factor = static_cast<std::uint64_t>(options.integer("stepfactor", 1, 4096).value_or(1));
+  const auto factor =
+      static_cast<std::uint64_t>(options.integer("stepfactor", 1, 4096).value_or(1));
   const Bytes step = options.get("stepbytes", parse_size).value_or(Bytes{1 << 20});
   if (factor == 1 && step.count == 0) options.reject("stepbytes", "the step must be above 0.");
 
@@ -104,9 +106,8 @@ class Sweep final : public Workload {
     const Allocation input = rank.allocate(sizes_.back());
     const Allocation output = rank.allocate(sizes_.back());
     for (const SweepPoint& point : points(group.size)) {
-      const auto step = make_sweep_step({rank, group, stream, input.buffer(), output.buffer(),
-                                         repeats_.compute},
-                                        point);
+      const auto step = make_sweep_step(
+          {rank, group, stream, input.buffer(), output.buffer(), repeats_.compute}, point);
       const std::string label = fmt::format("{} {}", name_, to_text(point.size));
       co_await measure(rank, stream, *step, repeats_, name_, label);
     }

@@ -17,8 +17,9 @@ JobFile resolve(const std::string& workload) {
   if (std::filesystem::exists(workload, ignored) || workload.ends_with(".toml")) {
     return read_job_file(workload);
   }
-  throw InputError{fmt::format("'{}' is neither a file nor a workload. Use a TOML file or one of: {}.",
-                               workload, workload_names())};
+  throw InputError{
+      fmt::format("'{}' is neither a file nor a workload. Use a TOML file or one of: {}.", workload,
+                  workload_names())};
 }
 
 /// nccl-tests can drive several GPUs from one process; here each has a rank.

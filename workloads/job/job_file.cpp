@@ -78,7 +78,8 @@ class Reader {
         }
       } else if (spec && spec->whole_job) {
         if (!job_options) {
-          reject(node, key.str(), "this holds for the whole job. Move it above the first [[phase]].");
+          reject(node, key.str(),
+                 "this holds for the whole job. Move it above the first [[phase]].");
         }
         read_option(key.str(), node, *job_options);
       } else if (key != "format_version" || !job_options) {
@@ -86,7 +87,8 @@ class Reader {
       }
     }
     if (phase.origin.empty()) {
-      reject(table, "workload", "this phase lacks the key. Add one, like workload = \"allreduce\".");
+      reject(table, "workload",
+             "this phase lacks the key. Add one, like workload = \"allreduce\".");
     }
     return phase;
   }
@@ -110,7 +112,8 @@ class Reader {
     if (const auto* text = node.as_string()) return text->get();
     if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
     if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
-    if (const auto* flag = node.as_boolean(); flag && key == "check") return flag->get() ? "1" : "0";
+    if (const auto* flag = node.as_boolean(); flag && key == "check")
+      return flag->get() ? "1" : "0";
     reject(node, key, "this needs a single string or number.");
   }
 

@@ -18,8 +18,8 @@ constexpr int max_depth = 64;
 json parse(const std::string& path, const std::string& source) {
   const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*value*/) {
     if (depth <= max_depth) return true;
-    throw InputError{fmt::format("{} nests over {} levels deep. Is it a model's config.json?", path,
-                                 max_depth)};
+    throw InputError{
+        fmt::format("{} nests over {} levels deep. Is it a model's config.json?", path, max_depth)};
   };
   try {
     return json::parse(source, limit_depth, true, true);
@@ -75,8 +75,9 @@ std::optional<std::int64_t> ModelConfig::count(Keys keys, std::int64_t low) cons
 
 std::int64_t ModelConfig::required_count(Keys keys) const {
   if (const auto value = count(keys)) return *value;
-  reject(*keys.begin(),
-         "this key is missing. Give the config.json of a decoder-only transformer, or add the key.");
+  reject(
+      *keys.begin(),
+      "this key is missing. Give the config.json of a decoder-only transformer, or add the key.");
 }
 
 template <typename T>

@@ -51,7 +51,8 @@ void refuse_other_caches(const ModelConfig& config, const std::string& type) {
 
 std::int64_t read_kv_heads(const ModelConfig& config, std::int64_t heads) {
   // Falcon's multi_query overrides its head count, except in the newer architecture.
-  if (config.flag("multi_query", false) && !config.flag("new_decoder_architecture", false)) return 1;
+  if (config.flag("multi_query", false) && !config.flag("new_decoder_architecture", false))
+    return 1;
   for (const char* key :
        {"num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num"}) {
     const auto kv_heads = config.count({key});
@@ -153,7 +154,8 @@ KvCache::KvCache(Model shape, std::int64_t context, Datatype datatype)
 }
 
 std::string KvCache::rule() const {
-  const auto sliding = std::ranges::count_if(model.windows, &std::optional<std::int64_t>::has_value);
+  const auto sliding =
+      std::ranges::count_if(model.windows, &std::optional<std::int64_t>::has_value);
   std::string tokens = fmt::format("{} layers x {} tokens", model.layers, context);
   std::string name = model.kv_heads == model.attention_heads ? "multi-head"
                      : model.kv_heads == 1                   ? "multi-query"

@@ -10,10 +10,10 @@ namespace {
 /// How a family departs from Llama's layers.
 struct Family {
   std::string_view type;
-  bool tied = false;       ///< By default the output shares the embedding's weights.
-  bool qkv_bias = false;   ///< Whatever `attention_bias` says.
-  bool head_norms = false; ///< Queries and keys are normalized per head.
-  int norms = 2;           ///< Per layer.
+  bool tied = false;        ///< By default the output shares the embedding's weights.
+  bool qkv_bias = false;    ///< Whatever `attention_bias` says.
+  bool head_norms = false;  ///< Queries and keys are normalized per head.
+  int norms = 2;            ///< Per layer.
   enum { llama, gpt2, falcon, gpt_oss } layout = llama;
 };
 

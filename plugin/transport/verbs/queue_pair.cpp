@@ -124,7 +124,8 @@ void QueuePair::post(ibv_recv_wr& request) {
 }
 
 std::span<const ibv_wc> QueuePair::poll() {
-  const int count = ibv_poll_cq(completions_.get(), static_cast<int>(polled_.size()), polled_.data());
+  const int count =
+      ibv_poll_cq(completions_.get(), static_cast<int>(polled_.size()), polled_.data());
   if (count < 0) throw system_error(EIO, port_->name() + ": cannot poll for completions");
   const std::span<const ibv_wc> done{polled_.data(), static_cast<std::size_t>(count)};
   for (const ibv_wc& completion : done) {

@@ -183,8 +183,8 @@ class VerbsReceiver final : public Receiver {
       flusher_owner_ = std::make_unique<Flusher>(pair_.port(), settings_);
       flusher_ = flusher_owner_.get();
     }
-    const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-                       (flushed ? IBV_ACCESS_REMOTE_READ : 0);
+    const int access =
+        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | (flushed ? IBV_ACCESS_REMOTE_READ : 0);
     return std::make_unique<VerbsMemory>(pair_.port().register_memory(range, access), flushed);
   }
 
