@@ -54,6 +54,7 @@ Report plan_job(const Job& job, int ranks, int ranks_per_host) {
     hosts.push_back(rank / ranks_per_host);
     source.ranks.push_back(rank);
   }
+  job.require_placement(hosts);
   const auto plans = plan([&](Rank& rank) { return job.run(rank); }, hosts, job.line_rate);
   source.load = [&](int rank, bool with_operations) {
     trace::RankTrace trace = as_trace(rank, plans[rank], with_operations);

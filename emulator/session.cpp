@@ -36,6 +36,7 @@ class Session {
   /// Nothing is written until all that can be checked has been.
   void prepare() {
     world_.together([&] {
+      job_.require_placement(world_.hosts());
       trace::require_free_folder(settings_.out);
       raise_descriptor_limit();
       choose_network();
@@ -69,7 +70,7 @@ class Session {
     } catch (const std::exception& error) {
       fmt::print(stderr, "fabscope: rank {}: {}\n", world_.rank(), error.what());
       driver.finish(false);
-      World::abort(dynamic_cast<const InputError*>(&error) ? 2 : 1);
+      World::abort(1);
     }
     world_.together([&] { trace::seal(driver.finish(true)); });
     if (wrong > 0 && world_.rank() == 0) {

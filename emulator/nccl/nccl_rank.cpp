@@ -12,7 +12,6 @@
 #include "emulator/nccl/event_clock.h"
 #include "emulator/nccl/kernels.h"
 #include "plugin/clock.h"
-#include "workloads/input_error.h"
 
 namespace fabscope {
 namespace {
@@ -137,7 +136,7 @@ class NcclRank final : public EmulatedRank {
 
   void capture(GraphState& state, cudaStream_t stream, const std::function<void()>& enqueue) {
     if (gpu::nccl().version < NCCL_VERSION(2, 28, 0)) {
-      throw InputError{"-G needs NCCL 2.28 or later, to tie a replay's transfers to it."};
+      throw std::runtime_error{"-G needs NCCL 2.28 or later, to tie a replay's transfers to it."};
     }
     require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
     enqueue();

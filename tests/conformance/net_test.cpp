@@ -191,8 +191,8 @@ TEST_P(Net, AllowsItsFullCountOfOpenRequestsAndThenSaysAskAgain) {
   for (int lap = 0; lap < 2; ++lap) {
     std::vector<void*> requests;
     for (std::size_t receive = 0; receive < 32; ++receive) {
-      std::vector<Part> group;
-      for (int tag = 0; tag < 8; ++tag) group.push_back(pair.in((receive * 8 + tag) * 64, 64, tag));
+      std::vector<Part> group(8);
+      for (int tag = 0; tag < 8; ++tag) group[tag] = pair.in((receive * 8 + tag) * 64, 64, tag);
       requests.push_back(pair.receive(group));
     }
     const Part one_more = pair.in(0, 64);

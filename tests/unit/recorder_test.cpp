@@ -18,7 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using plugin::Recorder;
 using plugin::Recording;
 
 /// Its size and times are its number.

@@ -55,14 +55,18 @@ std::vector<Enum> read_all(const Options& options, const std::string& key, Enum 
   return options.get(key, read).value_or(std::vector{fallback});
 }
 
+/// Each rank's place among those of its host.
+std::vector<int> places_on_hosts(std::span<const int> hosts) {
+  std::vector<int> seen_on_host(hosts.size());
+  std::vector<int> places;
+  places.reserve(hosts.size());
+  for (const int host : hosts) places.push_back(seen_on_host[host]++);
+  return places;
+}
+
 /// The ranks that have the same place on their hosts as this one.
 Group rail_of(Rank& rank) {
-  std::vector<int> seen_on_host(rank.hosts().size());
-  std::vector<int> places;
-  for (const int host : rank.hosts()) places.push_back(seen_on_host[host]++);
-  if (std::ranges::count(places, 0) * (std::ranges::max(places) + 1) != std::ssize(places)) {
-    throw InputError{"--split rail needs the same number of ranks on every host. Correct --np."};
-  }
+  const std::vector<int> places = places_on_hosts(rank.hosts());
   std::vector<int> members;
   for (int other = 0; other < std::ssize(places); ++other) {
     if (places[other] == places[rank.world().index]) members.push_back(other);
@@ -96,12 +100,20 @@ class Sweep final : public Workload {
     }
   }
 
+  void require_placement(std::span<const int> hosts) const override {
+    if (!by_rail_) return;
+    const std::vector<int> places = places_on_hosts(hosts);
+    const auto rail = static_cast<int>(std::ranges::count(places, 0));
+    if (rail * (std::ranges::max(places) + 1) != std::ssize(places)) {
+      throw InputError{"--split rail needs the same number of ranks on every host. Correct --np."};
+    }
+    if (root_ >= rail) throw InputError{"--root lies outside the rail. Choose a lower one."};
+    if (rounded(sizes_.back(), datatypes_.front(), rail).count == 0)
+      throw InputError{too_small(rail)};
+  }
+
   Task run(Rank& rank) const override {
     const Group group = by_rail_ ? rail_of(rank) : rank.world();
-    if (root_ >= group.size) throw InputError{"--root lies outside the rail. Choose a lower one."};
-    if (rounded(sizes_.back(), datatypes_.front(), group.size).count == 0) {
-      throw InputError{too_small(group.size)};
-    }
     const Stream stream = rank.stream("main");
     const Allocation input = rank.allocate(sizes_.back());
     const Allocation output = rank.allocate(sizes_.back());

@@ -20,6 +20,8 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
+  /// Throws InputError if it cannot run with the ranks on these hosts, which only a launch shows.
+  virtual void require_placement(std::span<const int> /*hosts*/) const {}
   virtual Task run(Rank& rank) const = 0;
   /// The most that any rank allocates at once.
   [[nodiscard]] virtual Bytes memory_per_rank() const = 0;

@@ -58,6 +58,10 @@ Job::Job(const std::string& workload, const Options& flags, int ranks) {
   whole.reject_unused(is_workload(workload) ? workload : "any phase of " + workload);
 }
 
+void Job::require_placement(std::span<const int> hosts) const {
+  for (const auto& workload : workloads) workload->require_placement(hosts);
+}
+
 Task Job::run(Rank& rank) const {
   for (const auto& workload : workloads) co_await workload->run(rank);
   co_await rank.barrier();  // No rank closes a connection that another still reads from.

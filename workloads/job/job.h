@@ -12,6 +12,8 @@ struct Job {
   /// InputError for anything that can be known to be wrong before a rank starts.
   Job(const std::string& workload, const Options& flags, int ranks);
 
+  /// Throws InputError if a workload cannot run with the ranks on these hosts.
+  void require_placement(std::span<const int> hosts) const;
   Task run(Rank& rank) const;
   /// The most that any rank allocates at once.
   [[nodiscard]] Bytes memory_per_rank() const;

@@ -29,7 +29,7 @@ struct Model {
 };
 
 /// Throws InputError for a file that is malformed, or whose cache we could only guess.
-Model read_model(const std::filesystem::path& config);
+Model read_model(const std::filesystem::path& path);
 
 inline constexpr std::int64_t default_context = 4096;
 inline constexpr std::int64_t max_context = 1 << 27;
@@ -38,7 +38,7 @@ inline constexpr Datatype default_kv_datatype = Datatype::bfloat16;
 /// One request's cache.
 struct KvCache {
   /// Throws InputError if the size is absurd.
-  KvCache(Model model, std::int64_t context, Datatype datatype);
+  KvCache(Model shape, std::int64_t context, Datatype datatype);
 
   /// Which rule gave the size, with the arithmetic: "grouped-query: 2 x 32 layers x ...".
   [[nodiscard]] std::string rule() const;

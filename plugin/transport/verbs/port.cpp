@@ -123,7 +123,9 @@ Device Port::describe() const {
   Device device;
   device.name = context_->device->name;
   device.firmware = limits.fw_ver;
-  device.guid = limits.sys_image_guid;
+  // NCCL takes equal GUIDs and port numbers for one port. A card's functions share the system
+  // image's GUID and each has a port 1, so it must be the function's own.
+  device.guid = limits.node_guid;
   device.port = number_;
   device.mtu = 128 << attributes_.active_mtu;
   device.max_connections = limits.max_qp;
