@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "workloads/input_error.h"
+#include "workloads/text.h"
 
 namespace fabscope {
 namespace {
@@ -32,12 +32,6 @@ constexpr std::array<Entry, 12> datatypes{{{1, {"int8"}},
 
 constexpr std::array<std::string_view, 5> reductions{"sum", "prod", "max", "min", "avg"};
 
-std::string lower_case(std::string_view text) {
-  std::string lower{text};
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(letter));
-  return lower;
-}
-
 }  // namespace
 
 std::string_view name_of(Datatype type) { return datatypes[static_cast<int>(type)].names[0]; }
@@ -47,7 +41,7 @@ std::uint64_t size_of(Datatype type) { return datatypes[static_cast<int>(type)].
 Datatype parse_datatype(std::string_view text) {
   std::array<std::string_view, datatypes.size()> known;
   for (std::size_t i = 0; i < datatypes.size(); ++i) {
-    if (!text.empty() && std::ranges::count(datatypes[i].names, lower_case(text)) > 0) {
+    if (!text.empty() && std::ranges::count(datatypes[i].names, folded(text)) > 0) {
       return static_cast<Datatype>(i);
     }
     known[i] = datatypes[i].names[0];
@@ -56,7 +50,7 @@ Datatype parse_datatype(std::string_view text) {
 }
 
 Reduction parse_reduction(std::string_view text) {
-  const auto* found = std::ranges::find(reductions, lower_case(text));
+  const auto* found = std::ranges::find(reductions, folded(text));
   if (found != reductions.end()) return static_cast<Reduction>(found - reductions.begin());
   throw InputError{
       fmt::format("'{}' is not a reduction. Use one of {}.", text, fmt::join(reductions, ", "))};

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <optional>
 
 #include "workloads/input_error.h"
+#include "workloads/text.h"
 
 namespace fabscope {
 namespace {
@@ -20,21 +20,13 @@ struct Quantity {
   std::string unit;  ///< In lower case.
 };
 
-std::string_view trim(std::string_view text) {
-  while (!text.empty() && std::isspace(text.front())) text.remove_prefix(1);
-  while (!text.empty() && std::isspace(text.back())) text.remove_suffix(1);
-  return text;
-}
-
 /// Empty unless the text starts with a finite number that is not negative.
 std::optional<Quantity> split(std::string_view text) {
   text = trim(text);
   double value = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc{} || !std::isfinite(value) || std::signbit(value)) return std::nullopt;
-  std::string unit{trim({rest, text.end()})};
-  for (char& letter : unit) letter = static_cast<char>(std::tolower(letter));
-  return Quantity{value, unit};
+  return Quantity{value, folded({rest, text.end()})};
 }
 
 /// Takes k, m, g or t off the front, and returns its power: 1 to 4, or 0.

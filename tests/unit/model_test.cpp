@@ -48,6 +48,12 @@ TEST(KvCache, OfLatentAttentionIgnoresTheHeads) {
   EXPECT_FALSE(cache.model.head_dim);
 }
 
+TEST(Model, TakesItsFamilysDefaultsInAnyCase) {
+  // Gemma 2's layers alternate, and its heads are 256 wide.
+  EXPECT_EQ(cache_of(config(2, R"("model_type": " Gemma2", "sliding_window": 96)")).total.count,
+            2 * (96 + 4096) * 64 * 256 * 2);
+}
+
 TEST(Model, HasNoParameterCountWithoutItsDimensions) {
   EXPECT_FALSE(cache_of(config(2)).model.parameters);
 }
@@ -76,6 +82,8 @@ TEST(Model, ErrorsNameTheKeyAndTheLine) {
       {config(2, R"("layer_types": ["full_attention"])"), "line 6: layer_types"},
       {config(2, R"("is_encoder_decoder": true)"), "line 6: is_encoder_decoder"},
       {config(2, R"("mamba_d_state": 16)"), "line 6: mamba_d_state"},
+      {config(2, R"("model_type": "new", "sliding_window": 8)"), "line 6: sliding_window"},
+      {config(2, R"("v_head_dim": 64)"), "line 6: v_head_dim"},
       {config(2, "oops"), "line 6: this is not valid JSON"},
       {R"({"model_type": "bert", "architectures": ["BertForMaskedLM"]})", "line 1: architectures"},
       {R"({"hidden_size": 8})", "num_hidden_layers: this key is missing"},

@@ -7,16 +7,17 @@
 #include "workloads/input_error.h"
 #include "workloads/model/config.h"
 #include "workloads/model/parameters.h"
+#include "workloads/text.h"
 
 namespace fabscope {
 namespace {
 
 constexpr std::int64_t max_layers = 4096;
 
-/// Gemma's files leave out whatever equals the default in the transformers library.
+/// Some families' files leave out whatever equals the default in the transformers library.
 void assume_defaults(ModelConfig& config, const std::string& type) {
   if (type == "gemma" || type == "gemma2" || type == "gemma3_text") config.assume("head_dim", 256);
-  if (type == "gemma2") config.assume("sliding_window_pattern", 2);
+  if (type == "gemma2" || type == "gpt_oss") config.assume("sliding_window_pattern", 2);
   if (type != "gemma3_text") return;
   config.assume("sliding_window_pattern", 6);
   config.assume("sliding_window", 4096);
@@ -90,6 +91,12 @@ std::vector<bool> read_sliding(const ModelConfig& config, const Model& model) {
   const bool slides = config.has("sliding_window") &&
                       config.flag("use_sliding_window", !model.type.starts_with("qwen"));
   const auto period = config.count({"sliding_window_pattern", "_sliding_window_pattern"});
+  if (slides && !period && !model.type.empty() && !is_known_family(model.type)) {
+    config.reject("sliding_window",
+                  fmt::format("which layers of '{}' slide is not known. Add layer_types, with "
+                              "\"sliding_attention\" or \"full_attention\" for each layer.",
+                              model.type));
+  }
   const std::int64_t first = config.count({"max_window_layers"}, 0).value_or(0);
   for (std::int64_t layer = 0; layer < model.layers; ++layer) {
     sliding.push_back(slides && layer >= first && !(period && (layer + 1) % *period == 0));
@@ -107,7 +114,7 @@ nlohmann::ordered_json or_null(const std::optional<T>& value) {
 Model read_model(const std::filesystem::path& path) {
   ModelConfig config{path};
   Model model;
-  model.type = config.text("model_type");
+  model.type = folded(config.text("model_type"));
   refuse_other_caches(config, model.type);
   assume_defaults(config, model.type);
 
@@ -122,6 +129,9 @@ Model read_model(const std::filesystem::path& path) {
     model.latent_dim = *rank + config.required_count({"qk_rope_head_dim"});
   } else {
     model.head_dim = read_head_dim(config, model);
+    if (config.count({"v_head_dim"}).value_or(*model.head_dim) != model.head_dim) {
+      config.reject("v_head_dim", "values of another width than the keys are not supported.");
+    }
   }
   for (const bool slides : read_sliding(config, model)) {
     model.windows.push_back(slides ? std::optional{config.required_count({"sliding_window"})}

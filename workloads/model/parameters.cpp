@@ -34,8 +34,8 @@ constexpr std::array families{
     Family{.type = "gpt_oss", .layout = Family::gpt_oss},
     Family{.type = "gpt2", .tied = true, .layout = Family::gpt2},
     Family{.type = "falcon", .tied = true, .layout = Family::falcon},
-    Family{.type = "RefinedWebModel", .tied = true, .layout = Family::falcon},
-    Family{.type = "RefinedWeb", .tied = true, .layout = Family::falcon},
+    Family{.type = "refinedwebmodel", .tied = true, .layout = Family::falcon},
+    Family{.type = "refinedweb", .tied = true, .layout = Family::falcon},
 };
 
 /// Counts in doubles, which are exact up to 2^53. A missing dimension is NaN, and so is the sum.
@@ -82,7 +82,7 @@ class Counter {
   [[nodiscard]] double norms_per_layer() const {
     if (family_.layout != Family::falcon) return family_.norms;
     const bool is_new =
-        config_.flag("new_decoder_architecture", false) || family_.type == "RefinedWeb";
+        config_.flag("new_decoder_architecture", false) || family_.type == "refinedweb";
     if (is_new) return get({"num_ln_in_parallel_attn"}, 2);
     return config_.flag("parallel_attn", true) ? 1 : 2;
   }

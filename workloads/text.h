@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cctype>
+#include <string>
+#include <string_view>
+
+namespace fabscope {
+
+inline std::string_view trim(std::string_view text) {
+  const auto is_space = [](unsigned char letter) { return std::isspace(letter) != 0; };
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+/// A word as it is compared: trimmed, and in lower case.
+inline std::string folded(std::string_view text) {
+  std::string word{trim(text)};
+  for (char& letter : word)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return word;
+}
+
+}  // namespace fabscope
