@@ -179,7 +179,7 @@ int choose_rank(const RankTrace& trace, const fs::path& folder) {
     const RankTrace other = read_rank_trace(file, false);
     return other.text("host") == trace.text("host") &&
            other.integer("pid") == trace.integer("pid") &&
-           other.integer("clock_zero_unix_ns") == trace.integer("clock_zero_unix_ns");
+           other.integer("started_unix_ns") == trace.integer("started_unix_ns");
   };
   int rank = static_cast<int>(trace.integer("rank"));
   if (rank >= 0 && !is_free(rank)) {

@@ -96,9 +96,15 @@ void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const ch
 }
 
 void SpoolReader::read_attribute(std::string_view pair) {
-  constexpr std::array integers{
-      "rank",         "ranks",        "pid", "complete", "clock_zero_unix_ns", "lab_burst_bytes",
-      "cpus_for_job", "ranks_on_host"};
+  constexpr std::array integers{"rank",
+                                "ranks",
+                                "pid",
+                                "complete",
+                                "clock_zero_unix_ns",
+                                "started_unix_ns",
+                                "lab_burst_bytes",
+                                "cpus_for_job",
+                                "ranks_on_host"};
   const std::string key{pair.substr(0, pair.find('\0'))};
   const std::string_view value = pair.substr(std::min(key.size() + 1, pair.size()));
   const auto as = [&](auto number) {

@@ -57,6 +57,7 @@ Recorder::Recorder(const RecordSettings& settings)
   ::uname(&host);
   const std::chrono::nanoseconds unix_time = std::chrono::system_clock::now().time_since_epoch();
   attribute("clock_zero_unix_ns", fmt::to_string(unix_time.count() - monotonic_ns()));
+  attribute("started_unix_ns", fmt::to_string(unix_time.count()));
   attribute("host", host.nodename);
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);

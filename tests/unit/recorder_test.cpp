@@ -147,7 +147,7 @@ TEST_F(Spool, IsLeftAloneWhileItsProcessRuns) {
   EXPECT_FALSE(fs::exists(folder.path() / "rank-00000.h5"));
 }
 
-TEST_F(Spool, NeverReplacesAnotherProcesssTrace) {
+TEST_F(Spool, NeverReplacesTheTraceOfAnotherRecording) {
   start()->recorder.finish(true);
   EXPECT_EQ(seal()->attribute("complete"), 1);
   start()->recorder.finish(false);
