@@ -1,5 +1,7 @@
 #include "analysis/plan.h"
 
+#include <algorithm>
+
 #include "analysis/analyze.h"
 #include "workloads/planner.h"
 
@@ -66,6 +68,13 @@ Report plan_job(const Job& job, int ranks, int ranks_per_host) {
   };
   Report report = analyze(source);
   report.setup.hosts = hosts.back() + 1;
+  report.notes.emplace_back("A plan takes a flat ring, and gives each rank a link of its own.");
+  const auto in_world = [](const CollectiveRow& row) { return row.group == "world"; };
+  if (ranks_per_host > 1 && std::ranges::any_of(report.collectives, in_world)) {
+    report.warnings.emplace_back(
+        "Without --split rail, this plan counts the bytes between a host's own ranks as S_fabric "
+        "too. Over NVLink, S_fabric and the fabric bound would be lower.");
+  }
   report.setup.nics.clear();
   report.setup.binding.clear();
   return report;

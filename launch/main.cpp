@@ -42,6 +42,10 @@ class CommandLine {
   int run(int argc, char** argv) {
     char** const end = argv + argc;
     char** const dashes = std::find(argv, end, std::string_view{"--"});
+    if (argc > 1 && argv[1][0] != '-' && !has_command(argv[1])) {
+      throw InputError{
+          fmt::format("'{}' is no command. Use run, analyze, plan or model.", argv[1])};
+    }
     if (!parse_flags(app_, static_cast<int>(dashes - argv), argv)) return 0;
     const CLI::App* chosen = app_.get_subcommands().front();
     if (dashes != end) {
@@ -53,6 +57,11 @@ class CommandLine {
 
  private:
   using Body = int (*)(const Arguments&);
+
+  [[nodiscard]] bool has_command(const std::string& name) const {
+    return std::ranges::any_of(commands_,
+                               [&](const auto& entry) { return entry.first->get_name() == name; });
+  }
 
   CLI::App& add_command(const char* name, const char* help, Body body) {
     CLI::App* command = app_.add_subcommand(name, help);

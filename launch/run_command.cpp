@@ -90,6 +90,7 @@ int run_command(const Arguments& arguments) {
 
   const Ending ending = mpirun.run(emulator);
   const int failure = ending.interrupted_by ? 128 + ending.interrupted_by : 1;
+  if (ending.interrupted_by) fmt::print(stderr, "fabscope: interrupted; the ranks have stopped.\n");
   if (!trace::holds_run(out)) {
     if (ending.status == 0) {
       fmt::print(stderr,

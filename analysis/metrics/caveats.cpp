@@ -16,8 +16,8 @@ void add_warnings(Report& report, const Survey& survey) {
   if (!report.collectives.empty() &&
       !any_row(report, [](const CollectiveRow& row) { return row.fabric_bytes_mean != 0.0; })) {
     warnings.insert(warnings.begin(),
-                    "No bytes crossed the fabric, so these figures say nothing about it. Run on "
-                    "several hosts, with --split rail to keep NVLink out.");
+                    "No bytes crossed the fabric, so these figures say nothing about it. A group "
+                    "must have ranks on more than one host.");
   }
   if (report.wrong() > 0) {
     warnings.push_back(
@@ -35,7 +35,9 @@ void add_warnings(Report& report, const Survey& survey) {
         "NCCL 2.27 or later, with fabscope as NCCL_PROFILER_PLUGIN.",
         survey.unattributed_bytes, survey.recorded_bytes));
   }
-  if (report.collectives.empty() && report.complete) {
+  if (report.collectives.empty() && !report.complete) {
+    warnings.emplace_back("No measured iteration finished on every rank, so there is no table.");
+  } else if (report.collectives.empty()) {
     warnings.push_back(fmt::format(
         "The traces hold {} bytes of sends but no iteration timed by the emulator, so there is no "
         "table. Read them with h5py or h5dump.",
@@ -67,25 +69,31 @@ void add_rate_notes(Report& report, const Network& network) {
 void add_limit_notes(Report& report, const Circumstances& circumstances) {
   auto& notes = report.notes;
   const Setup& setup = report.setup;
-  const auto above_line_rate = [](const CollectiveRow& row) { return row.efficiency() > 1.0; };
+  const auto burst_share = [&](const CollectiveRow& row) {
+    return static_cast<double>(setup.lab_burst.value_or(Bytes{0}).count) /
+           (static_cast<double>(row.size.count) * row.algo_factor);
+  };
   const auto burst_matters = [&](const CollectiveRow& row) {
-    const double bytes = static_cast<double>(row.size.count) * row.algo_factor;
-    return above_line_rate(row) || static_cast<double>(setup.lab_burst->count) > 0.01 * bytes;
+    return row.efficiency() > 1.0 || burst_share(row) > 0.01;
+  };
+  const auto beats_the_link = [&](const CollectiveRow& row) {
+    return !row.bypasses_fabric && row.efficiency().value_or(0) * (1 - burst_share(row)) > 1;
+  };
+  const auto only_average_beats_it = [](const CollectiveRow& row) {
+    return row.average_time && row.average_time < row.roofline_time && row.efficiency() <= 1.0;
   };
   const bool off_fabric = any_row(report, &CollectiveRow::bypasses_fabric);
-  if (setup.lab_burst && any_row(report, burst_matters)) {
-    notes.push_back(fmt::format(
-        "The lab's shaper lets a burst of {} through an idle link at once. That lifts BusBW by up "
-        "to burst / (size x algo_factor), so small sizes can read above the line rate.",
-        to_text(*setup.lab_burst)));
-  } else if (!off_fabric && any_row(report, above_line_rate)) {
+  if (any_row(report, beats_the_link)) {
     notes.emplace_back(
         "BusBW is above the line rate, so that rate is not the true limit of this path.");
   }
-  const auto average_above_line_rate = [](const CollectiveRow& row) {
-    return row.average_time && row.average_time < row.roofline_time;
-  };
-  if (setup.transport == "tcp" && any_row(report, average_above_line_rate)) {
+  if (setup.lab_burst && any_row(report, burst_matters)) {
+    notes.push_back(fmt::format(
+        "The lab's shaper lets a burst of {} through an idle link at once. That much of an "
+        "iteration's bytes can go free, so small sizes can read above the line rate.",
+        to_text(*setup.lab_burst)));
+  }
+  if (setup.transport == "tcp" && any_row(report, only_average_beats_it)) {
     notes.emplace_back(
         "A TCP send ends once the kernel has its data, so nccl-tests' average over ranks can read "
         "high. Go by the slowest rank.");

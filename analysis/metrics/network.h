@@ -17,7 +17,7 @@ class Network {
   [[nodiscard]] int hosts() const { return static_cast<int>(hosts_.size()); }
   [[nodiscard]] std::vector<Nic> nics() const;
 
-  /// The NIC whose port a connection's bytes cross. Between two ranks on one address nothing does,
+  /// The NIC whose port a connection's bytes cross. On a local connection nothing does,
   /// but on a single host that is the path under test, so there it counts.
   [[nodiscard]] std::optional<int> nic_of(int rank, int connection) const;
 

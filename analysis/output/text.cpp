@@ -68,8 +68,7 @@ std::string describe_setup(const Report& report) {
   std::string text =
       wrapped("ranks:      ", fmt::format("{} on {}", setup.ranks, count_of(setup.hosts, "host")));
   if (report.planned) {
-    text =
-        "A plan: nothing was sent. Bytes are those of a flat ring, with a link per rank.\n" + text;
+    text = "A plan: nothing was sent.\n" + text;
   } else {
     text += wrapped("backend:    ",
                     fmt::format("{} ({} {}{})", or_absent(setup.backend), setup.library,
@@ -96,14 +95,17 @@ std::string fabric_bytes(const CollectiveRow& row) {
   return row.fabric_bytes_mean ? fmt::format("{:.0f}", *row.fabric_bytes_mean) : absent;
 }
 
+std::string most_fabric_bytes(const CollectiveRow& row) {
+  return row.fabric_bytes_max ? fmt::to_string(row.fabric_bytes_max->count) : absent;
+}
+
 std::string planned_table(Rows rows) {
   Table table;
-  table.add_row({"size", "type", "redop", "iters", "S_fabric", "busiest rank", "at line rate"});
-  table.add_row({"(B)", "", "", "", "(B/rank)", "(B)", "(us)"});
+  table.add_row({"size", "type", "redop", "iters", "S_fabric", "S_fabric", "at line rate"});
+  table.add_row({"(B)", "", "", "", "mean (B)", "max (B)", "(us)"});
   for (const CollectiveRow& row : rows) {
     table.add_row({fmt::to_string(row.size.count), row.datatype, or_absent(row.reduction),
-                   fmt::to_string(row.iterations), fabric_bytes(row),
-                   fmt::to_string(row.fabric_bytes_max.value().count),
+                   fmt::to_string(row.iterations), fabric_bytes(row), most_fabric_bytes(row),
                    microseconds(row.roofline_time)});
   }
   return table.render();
@@ -143,7 +145,13 @@ bool methods_differ(Rows rows) {
 std::string measured_table(Rows rows) {
   const bool has_methods = methods_differ(rows);
   Table table;
-  const auto add = [&](std::vector<std::string> cells, const std::string& method) {
+  const bool is_uneven = std::ranges::any_of(rows, [](const CollectiveRow& row) {
+    return row.fabric_bytes_max &&
+           static_cast<double>(row.fabric_bytes_max->count) > 1.1 * *row.fabric_bytes_mean;
+  });
+  const auto add = [&](std::vector<std::string> cells, const std::string& most,
+                       const std::string& method) {
+    if (is_uneven) cells.push_back(most);
     if (has_methods) cells.push_back(method);
     table.add_row(std::move(cells));
   };
@@ -151,11 +159,13 @@ std::string measured_table(Rows rows) {
   table.add_banner(8, 12, "by the slowest rank");
   add({"size", "type", "redop", "iters", "time", "algbw", "busbw", "#wrong", "P50", "P95", "P99",
        "BusBW", "of line", "S_fabric"},
-      "algorithm");
+      "S_fabric", "algorithm");
   add({"(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(GB/s)", "rate",
-       "(B/rank)"},
-      "");
-  for (const CollectiveRow& row : rows) add(measured_cells(row), method_of(row));
+       "mean (B)"},
+      "max (B)", "");
+  for (const CollectiveRow& row : rows) {
+    add(measured_cells(row), most_fabric_bytes(row), method_of(row));
+  }
   return table.render();
 }
 
@@ -201,7 +211,7 @@ std::string describe_job(const Report& report) {
     table.add_row({name, in_units(times.jct, 1), in_units(times.roofline, 1), figure(times.ratio()),
                    in_units(times.fabric_bound, 1), in_units(times.compute, 1)});
   };
-  if (report.phases.size() > 1 || !report.complete) {
+  if (report.phases.size() > 1 || report.phases.front().jct != report.job.jct) {
     for (const JobTimes& phase : report.phases) add(phase.name, phase);
   }
   add("whole job", report.job);

@@ -126,7 +126,7 @@ struct Connection {
   std::int32_t device;
   std::int32_t lanes;  ///< Sockets or queue pairs.
   Direction direction;
-  bool local;  ///< Both ends have the same address, so no byte crosses the port.
+  bool local;  ///< TCP within a host, or verbs within a port: no byte crosses a port.
 };
 
 /// Rank 0's clock reads `local_ns + offset_ns`, give or take `error_ns`.

@@ -67,23 +67,32 @@ bool is_usable(const ifaddrs& entry, int family) {
          !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
 }
 
-std::vector<Interface> admitted(const NameFilter& filter) {
+auto list_addresses() {
   ifaddrs* list = nullptr;
   if (::getifaddrs(&list) != 0) throw system_error(errno, "cannot list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner{list, ::freeifaddrs};
+  return std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)>{list, ::freeifaddrs};
+}
 
+/// The entry is IPv4 or IPv6.
+Address address_of(const ifaddrs& entry) {
+  Address address{};
+  address.any.sa_family = entry.ifa_addr->sa_family;
+  std::memcpy(&address, entry.ifa_addr, address.size());
+  return address;
+}
+
+std::vector<Interface> admitted(const NameFilter& filter) {
+  const auto list = list_addresses();
   std::vector<Interface> found;
   for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* entry = list; entry; entry = entry->ifa_next) {
+    for (const ifaddrs* entry = list.get(); entry; entry = entry->ifa_next) {
       const std::string name = entry->ifa_name;
       const auto same = [&](const Interface& known) { return known.device.name == name; };
       if (!is_usable(*entry, family) || !filter.admits(name) || std::ranges::any_of(found, same)) {
         continue;
       }
-      Interface next{describe(name), {}};
+      Interface next{describe(name), address_of(*entry)};
       next.device.guid = found.size();
-      std::memcpy(&next.address, entry->ifa_addr,
-                  family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
       found.push_back(next);
     }
   }
@@ -99,6 +108,16 @@ void keep_fastest(std::vector<Interface>& found) {
 }
 
 }  // namespace
+
+bool is_own_address(const Address& address) {
+  const auto list = list_addresses();
+  for (const ifaddrs* entry = list.get(); entry; entry = entry->ifa_next) {
+    if (is_usable(*entry, address.any.sa_family) && address_of(*entry).host() == address.host()) {
+      return true;
+    }
+  }
+  return false;
+}
 
 std::vector<Interface> find_interfaces(const NameFilter& filter) {
   std::vector<Interface> found =

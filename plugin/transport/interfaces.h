@@ -17,4 +17,7 @@ struct Interface {
 /// loopback or a container bridge only if there is nothing else. Throws if there are none.
 std::vector<Interface> find_interfaces(const NameFilter& filter);
 
+/// Whether any interface of this host has the address. Traffic to it then never reaches a port.
+bool is_own_address(const Address& address);
+
 }  // namespace fabscope::plugin

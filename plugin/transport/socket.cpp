@@ -149,8 +149,10 @@ bool Socket::read_part(std::span<std::byte> value, std::size_t& done) {
 }
 
 void Socket::throw_closed() const {
-  throw Error{abi::Result::remote_error,
-              peer_name_ + " closed the connection. Look for that rank's own error."};
+  throw Error{
+      abi::Result::remote_error,
+      peer_name_ +
+          " closed the connection. It has failed or been killed; look for the job's first error."};
 }
 
 void Socket::throw_unreachable(int error) const {

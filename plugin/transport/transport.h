@@ -84,7 +84,7 @@ struct ConnectionFacts {
   int device = 0;
   int lanes = 1;
   int queue_pair = -1;
-  bool local = false;  ///< Both ends have the same address.
+  bool local = false;  ///< Its bytes never cross a port.
 };
 
 /// One direction between two processes, used by one thread at a time.

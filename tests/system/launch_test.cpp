@@ -204,11 +204,14 @@ TEST_F(Launch, AcrossHostsAlignsClocksAndCountsOnlyWhatLeavesAHost) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   if (!fs::exists("/proc/self/ns/time")) GTEST_SKIP() << "this kernel has no time namespaces";
   // In place of ssh: each host has its own name, address and clock, in a network of our own.
-  const std::string agent = write_file(scratch, "agent", R"(#!/bin/sh
+  const std::string agent = write_file(scratch, "agent",
+                                       R"sh(#!/bin/sh
 host=$1; shift
-export NCCL_SOCKET_IFNAME="=$host" TMPDIR="$(dirname "$0")/$host"; mkdir -p "$TMPDIR"
-exec unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $host; $*"
-)");
+export TMPDIR="$(dirname "$0")/$host"; mkdir -p "$TMPDIR"
+exec nsenter --net="$(printenv "$host")" unshare-- uts-- time-- monotonic
+                                           "${host#host}000" --fork sh -
+                                           c "hostname $host; $*"
+)sh");
   fs::permissions(agent, fs::perms::owner_all);
   const std::string hosts = write_file(scratch, "hosts", "host1 slots=2\nhost3 slots=2\n");
   const std::string file = write_file(scratch, "job.toml", R"(size = "1M"
@@ -220,15 +223,14 @@ split = "rail"
 )");
   const Finished done =
       Process{[&] {
-        isolate_network();
-        capture({find_program("ip").value(), "-batch", "-"},
-                "link add host1 up type veth peer name host3\nlink set host3 up\n"
-                "address add 198.18.0.1/24 dev host1\naddress add 198.18.0.3/24 dev host3\n");
-        const Finished job =
-            run(run_command({file, "--np", "4", "--hostfile", hosts},
-                            join({{"--mca", "plm_rsh_agent", agent},
-                                  words("--mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca pml "
-                                        "ob1 --mca btl self,tcp")})));
+        const Lab lab{3, {1e9}};
+        const std::vector<std::string> places = lab.namespaces();
+        const Finished job = run(join(
+            {{"env", "host1=" + places[0], "host3=" + places[1], "nsenter", "--net=" + places[2]},
+             run_command({file, "--np", "4", "-n", "3", "--hostfile", hosts},
+                         join({{"--mca", "plm_rsh_agent", agent},
+                               words("--mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc "
+                                     "--mca pml ob1 --mca btl self,vader,tcp")}))}));
         if (job.status != 0) throw std::runtime_error{job.err};
         std::fputs(job.out.c_str(), stdout);
       }}.wait();

@@ -165,6 +165,17 @@ TEST(Analysis, LeavesProtocolFlagsOutOfTheFabricsBytes) {
   EXPECT_EQ(cluster.report().collectives[0].fabric_bytes_mean, gigabyte);
 }
 
+TEST(Analysis, BlamesTheLabsBurstOnlyForWhatItCanExplain) {
+  const auto notes = [](std::int64_t took) {
+    Cluster cluster{2, 1};
+    cluster.iterate_all(0, took).ranks[0].attributes["lab_burst_bytes"] = gigabyte / 10;
+    return cluster.report().notes;
+  };
+  // 20 ms at line rate, of which the burst can save 2.
+  EXPECT_THAT(notes(19 * ms), ElementsAre(HasSubstr("burst")));
+  EXPECT_THAT(notes(17 * ms), Contains(HasSubstr("not the true limit")));
+}
+
 TEST(Analysis, SaysFirstThatNoBytesCrossedTheFabric) {
   Cluster cluster{2, 1};
   for (RankTrace& trace : cluster.iterate_all(0, ms).ranks) trace.connections[0].local = 1;

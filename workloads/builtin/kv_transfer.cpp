@@ -151,9 +151,10 @@ class KvTransfer final : public Workload {
         {"decode_ranks", pools_.decode},
         {"requests_per_iteration", pools_.requests()},
         {"model", cache_.to_json()},
-        {"summary", fmt::format("S_KV {} bytes ({}); {} prefill to {} decode ranks, {} at a time",
-                                cache_.total.count, cache_.rule(), pools_.prefill, pools_.decode,
-                                pools_.requests())}};
+        {"summary", fmt::format("Ranks: {} prefill, {} decode. Requests per iteration: {}, each of "
+                                "S_KV = {} bytes, by the rule {}.",
+                                pools_.prefill, pools_.decode, pools_.requests(),
+                                cache_.total.count, cache_.rule())}};
   }
 
  private:

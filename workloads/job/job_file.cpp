@@ -50,9 +50,11 @@ class Reader {
       const std::size_t line = error.source().begin.line;
       std::string_view rest = text;
       for (std::size_t i = 1; i < line; ++i) rest.remove_prefix(rest.find('\n') + 1);
-      throw InputError{fmt::format(
-          "{}, line {}: `{:.80}` is not valid TOML: {}. Sizes, times and names need quotes.",
-          path_.string(), line, rest.substr(0, rest.find('\n')), error.description())};
+      rest = rest.substr(0, rest.find('\n'));
+      const bool is_bare = rest.find('=') != rest.npos && rest.find_first_of("\"'") == rest.npos;
+      throw InputError{fmt::format("{}, line {}: `{:.80}` is not valid TOML: {}.{}", path_.string(),
+                                   line, rest, error.description(),
+                                   is_bare ? " Sizes, times and names need quotes." : "")};
     }
   }
 
@@ -60,7 +62,7 @@ class Reader {
     const toml::node* node = root.get("phase");
     if (node && node->is_array_of_tables()) return *node->as_array();
     reject(node ? *node : root, "phase",
-           "the file needs at least one [[phase]] table, with two pairs of brackets.");
+           "the file needs a `workload` key, or [[phase]] tables with two pairs of brackets.");
   }
 
   /// `job_options` is where options of the whole job go, if they may stand in this table.

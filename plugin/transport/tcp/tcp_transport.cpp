@@ -44,12 +44,11 @@ class TcpListener final : public Listener {
 
     std::ranges::sort(callers_, {}, [](const Caller& caller) { return caller.greeting.lane; });
     const Greeting& greeting = callers_.front().greeting;
-    const ConnectionFacts facts{
-        .pair = door_.invitation().pair,
-        .peer = greeting.rank,
-        .device = device_,
-        .lanes = greeting.lanes,
-        .local = greeting.address.host() == door_.invitation().address.host()};
+    const ConnectionFacts facts{.pair = door_.invitation().pair,
+                                .peer = greeting.rank,
+                                .device = device_,
+                                .lanes = greeting.lanes,
+                                .local = is_own_address(greeting.address)};
     std::vector<Socket> lanes;
     for (Caller& caller : callers_) lanes.push_back(std::move(caller.socket));
     callers_.clear();
@@ -111,7 +110,7 @@ class TcpTransport final : public Transport {
                                 .peer = invitation.rank,
                                 .device = device,
                                 .lanes = sockets_ ? sockets_ : sockets_for(devices_[device]),
-                                .local = local.host() == invitation.address.host()};
+                                .local = is_own_address(invitation.address)};
     std::vector<Call> calls;
     calls.reserve(facts.lanes);
     for (int lane = 0; lane < facts.lanes; ++lane) {
