@@ -120,6 +120,11 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
   if (const std::string why = first.text("transport_fallback"); !why.empty()) {
     notes.push_back("Ran over TCP, not verbs: " + why);
   }
+  if (setup.tcp_congestion.starts_with("bbr")) {
+    notes.emplace_back(
+        "TCP used BBR, which paces below the link's rate. For CUBIC, run as root or add it to "
+        "net.ipv4.tcp_allowed_congestion_control.");
+  }
   if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty()) {
     notes.emplace_back("NCCL staged the data in host memory: GPUDirect RDMA was not used.");
   }

@@ -70,9 +70,11 @@ std::string describe_setup(const Report& report) {
   if (report.planned) {
     text = "A plan: nothing was sent.\n" + text;
   } else {
-    text += wrapped("backend:    ",
-                    fmt::format("{} ({} {}{})", or_absent(setup.backend), setup.library,
-                                setup.library_version, setup.gpu.empty() ? "" : ", " + setup.gpu));
+    if (!setup.backend.empty()) {
+      text += wrapped("backend:    ", fmt::format("{} ({} {}{})", setup.backend, setup.library,
+                                                  setup.library_version,
+                                                  setup.gpu.empty() ? "" : ", " + setup.gpu));
+    }
     text += wrapped("transport:  ",
                     or_absent(setup.transport) + describe_nics(setup) +
                         (setup.tcp_congestion.empty() ? "" : ", " + setup.tcp_congestion) +

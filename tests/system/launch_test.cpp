@@ -204,13 +204,11 @@ TEST_F(Launch, AcrossHostsAlignsClocksAndCountsOnlyWhatLeavesAHost) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   if (!fs::exists("/proc/self/ns/time")) GTEST_SKIP() << "this kernel has no time namespaces";
   // In place of ssh: each host has its own name, address and clock, in a network of our own.
-  const std::string agent = write_file(scratch, "agent",
-                                       R"sh(#!/bin/sh
+  const std::string agent = write_file(scratch, "agent", R"sh(#!/bin/sh
 host=$1; shift
 export TMPDIR="$(dirname "$0")/$host"; mkdir -p "$TMPDIR"
-exec nsenter --net="$(printenv "$host")" unshare-- uts-- time-- monotonic
-                                           "${host#host}000" --fork sh -
-                                           c "hostname $host; $*"
+exec nsenter --net="$(printenv "$host")" \
+    unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $host; $*"
 )sh");
   fs::permissions(agent, fs::perms::owner_all);
   const std::string hosts = write_file(scratch, "hosts", "host1 slots=2\nhost3 slots=2\n");
