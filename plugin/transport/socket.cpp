@@ -92,9 +92,13 @@ std::optional<Socket> Socket::accept() {
   throw_no_socket(errno);
 }
 
+bool Socket::is_ready(short event) const {
+  pollfd wanted{descriptor_.get(), event, 0};
+  return ::poll(&wanted, 1, 0) > 0;
+}
+
 bool Socket::connected() {
-  pollfd wanted{descriptor_.get(), POLLOUT, 0};
-  if (::poll(&wanted, 1, 0) <= 0) return false;
+  if (!is_ready(POLLOUT)) return false;
   int error = 0;
   socklen_t size = sizeof error;
   ::getsockopt(descriptor_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
@@ -110,8 +114,10 @@ Address Socket::local_address() const {
 }
 
 std::size_t Socket::write(std::span<const iovec> parts) {
+  if (was_full_ && !is_ready(POLLOUT)) return 0;
   const msghdr message = message_of(parts);
   const ssize_t written = ::sendmsg(descriptor_.get(), &message, MSG_NOSIGNAL);
+  was_full_ = written < 0;
   if (written >= 0) return static_cast<std::size_t>(written);
   const int error = errno;
   if (is_transient(error)) return 0;
@@ -120,8 +126,10 @@ std::size_t Socket::write(std::span<const iovec> parts) {
 }
 
 std::size_t Socket::read(std::span<const iovec> parts) {
+  if (was_empty_ && !is_ready(POLLIN)) return 0;
   msghdr message = message_of(parts);
   const ssize_t count = ::recvmsg(descriptor_.get(), &message, 0);
+  was_empty_ = count < static_cast<ssize_t>(parts.front().iov_len);
   if (count > 0) return static_cast<std::size_t>(count);
   const int error = errno;
   if (count == 0 || error == ECONNRESET) {

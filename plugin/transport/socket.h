@@ -60,11 +60,16 @@ class Socket {
  private:
   explicit Socket(Descriptor descriptor) : descriptor_{std::move(descriptor)} {}
   static Socket open(int family, const std::string& congestion);
+  [[nodiscard]] bool is_ready(short event) const;
   [[noreturn]] void throw_unreachable(int error) const;
 
   Descriptor descriptor_;
   std::string peer_name_;
   bool closed_ = false;
+  /// A vain read or write takes the socket's lock from the CPU that is delivering to it, and `poll`
+  /// does not. So after one, we ask first.
+  bool was_empty_ = false;
+  bool was_full_ = false;
 };
 
 }  // namespace fabscope::plugin
