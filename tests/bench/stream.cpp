@@ -18,7 +18,7 @@ namespace {
 using testing::eventually;
 using testing::NetDriver;
 
-constexpr std::uint64_t total_bytes = 6ULL << 30;
+constexpr std::uint64_t total_bytes = 3ULL << 30;
 
 int cpu_for(bool sends) {
   const std::vector<Core> cores = allowed_cores();
@@ -47,7 +47,11 @@ void run_end(bool sends, std::size_t block, const std::filesystem::path& folder)
   ::setenv("FABSCOPE_TRANSPORT", "tcp", 1);
   ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   const NetDriver net{12};
-  std::vector<std::byte> buffer(block, std::byte{1});
+  // On a page boundary, as iperf3's block and NCCL's buffers are.
+  constexpr std::size_t page = 4096;
+  std::vector<std::byte> storage(block + page, std::byte{1});
+  const std::span buffer =
+      std::span{storage}.subspan(-reinterpret_cast<std::uintptr_t>(storage.data()) % page, block);
   void* comm = open_end(net, sends, folder / "handle");
   const testing::Part part{buffer, 0, net.register_memory(comm, buffer)};
 
