@@ -1,4 +1,4 @@
-// The analysis of traces written by hand, for clusters that cannot be had here.
+// The analysis of synthetic traces, for clusters that cannot be had here.
 #include "analysis/analyze.h"
 
 #include <nlohmann/json.hpp>
