@@ -303,7 +303,7 @@ TEST_P(Net, RefusesAHandleThatIsNotItsOwn) {
 TEST_P(Net, ServesSeveralThreadsAtOnce) {
   std::vector<std::jthread> threads;
   for (unsigned seed = 0; seed < 3; ++seed) {
-    threads.emplace_back([this, seed] {
+    threads.emplace_back([seed] {
       const NetDriver own{GetParam()};
       Pair pair{own};
       std::mt19937 random{seed};
