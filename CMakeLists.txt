@@ -32,6 +32,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 find_package(Threads REQUIRED)
 find_package(fmt 8 REQUIRED)
 
+add_subdirectory(plugin/health)
 add_subdirectory(plugin)
 add_subdirectory(workloads)
 add_subdirectory(analysis)
