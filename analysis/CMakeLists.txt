@@ -6,14 +6,24 @@ add_library(fabscope_analysis STATIC
   metrics/caveats.cpp
   metrics/network.cpp
   metrics/operation_bytes.cpp
+  metrics/port_health.cpp
+  metrics/requirements.cpp
   metrics/row_sums.cpp
   metrics/sections.cpp
+  metrics/setup.cpp
   metrics/survey.cpp
+  metrics/transfer_times.cpp
+  output/fabric_text.cpp
+  output/format.cpp
   output/json.cpp
   output/table.cpp
   output/text.cpp
+  trace/alignment.cpp
+  trace/counter_series.cpp
+  trace/device_clock.cpp
   trace/hdf5_file.cpp
   trace/rank_trace.cpp
   trace/seal.cpp
-  trace/spool_reader.cpp)
+  trace/spool_reader.cpp
+  trace/trace_writer.cpp)
 target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)

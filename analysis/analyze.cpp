@@ -4,9 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "analysis/metrics/caveats.h"
+#include "analysis/metrics/port_health.h"
+#include "analysis/metrics/requirements.h"
 #include "analysis/metrics/sections.h"
+#include "analysis/metrics/transfer_times.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
 
@@ -40,18 +44,26 @@ class Analysis {
     survey_.network.finish();
 
     Sections sections{survey_};
+    PortHealths ports;
+    TransferTimes transfers;
     std::erase_if(present_, [&](int rank) {
       const auto trace = load(rank, true);
-      if (trace) sections.add_rank(rank, *trace);
-      return !trace;
+      if (!trace) return true;
+      sections.add_rank(rank, *trace);
+      ports.add_rank(rank, *trace);
+      time_transfers(transfers, *trace);
+      return false;
     });
-    describe_setup();
+    report_.setup = setup_.finish(*first_, survey_.network);
+    if (const std::string text = first_->text("workloads"); !text.empty()) report_.workloads = text;
     const bool all_ranks = judge_completeness();
     sections.finish({.timed = !source_.planned,
                      .all_ranks = all_ranks,
                      .bytes_known = report_.lost_records == 0 && survey_.unattributed_bytes == 0},
                     report_);
-    add_caveats(report_, {survey_, *first_, sections.has_overlap()});
+    report_.ports = ports.finish(sections.durations());
+    transfers.finish(report_);
+    add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
     return std::move(report_);
   }
 
@@ -70,8 +82,7 @@ class Analysis {
       }
       return trace;
     } catch (const std::runtime_error& error) {
-      report_.warnings.emplace_back(error.what());
-      report_.has_bad_files = true;
+      note_damage(error);
       return std::nullopt;
     }
   }
@@ -85,39 +96,25 @@ class Analysis {
     if (!trace.integer("complete")) unfinished_.push_back(rank);
     report_.lost_records += trace.integer("lost_records");
     report_.capped_transfers += trace.integer("capped_transfers");
-
-    Setup& setup = report_.setup;
-    setup.ranks = std::max({setup.ranks, rank + 1, static_cast<int>(trace.integer("ranks"))});
-    setup.binding.resize(setup.ranks);
-    setup.binding[rank] = trace.text("cpus");
-    if (setup.gpudirect.empty()) setup.gpudirect = trace.text("gpudirect");
-    for (const trace::ClockRow& alignment : trace.clock) {
-      // Two ranks can be off in opposite directions.
-      setup.clock_error =
-          std::max(setup.clock_error.value_or(Seconds{0}), 2 * from_ns(alignment.error_ns));
+    setup_.add_rank(rank, trace);
+    if (const auto unmet = unmet_requirement(trace);
+        unmet && !std::exchange(report_.misses_requirement, true)) {
+      report_.warnings.push_back(*unmet);
     }
   }
 
-  void describe_setup() {
-    Setup& setup = report_.setup;
-    const Network& network = survey_.network;
-    setup.hosts = network.hosts();
-    setup.nics = network.nics();
-    setup.backend = first_->text("backend");
-    setup.transport = first_->text("transport");
-    setup.library = first_->text("library");
-    setup.library_version = first_->text("library_version");
-    setup.timestamp_source = first_->text("timestamp_source");
-    setup.tcp_congestion = first_->text("tcp_congestion");
-    setup.gpu = first_->text("gpu");
-    if (const auto rates = network.line_rates()) {
-      setup.line_rate = rates->first;
-      setup.line_rate_source = network.rate_was_given() ? first_->text("line_rate_source") : "port";
+  /// The rest of a trace stays good if its single transfers are damaged.
+  void time_transfers(TransferTimes& times, const RankTrace& trace) {
+    try {
+      times.add_rank(trace);
+    } catch (const std::runtime_error& error) {
+      note_damage(error);
     }
-    if (const std::int64_t burst = first_->integer("lab_burst_bytes"); burst > 0) {
-      setup.lab_burst = Bytes{static_cast<std::uint64_t>(burst)};
-    }
-    if (const std::string text = first_->text("workloads"); !text.empty()) report_.workloads = text;
+  }
+
+  void note_damage(const std::runtime_error& error) {
+    report_.warnings.emplace_back(error.what());
+    report_.has_bad_files = true;
   }
 
   /// Returns whether every rank's trace is there.
@@ -146,6 +143,7 @@ class Analysis {
   const TraceSource& source_;
   Report report_;
   Survey survey_;
+  SetupSums setup_;
   std::optional<RankTrace> first_;  ///< Its attributes alone.
   std::vector<int> present_;
   std::vector<int> unfinished_;

@@ -8,8 +8,6 @@
 namespace fabscope {
 namespace {
 
-std::int64_t count_of(Bytes size) { return static_cast<std::int64_t>(size.count); }
-
 /// The trace that a rank would leave on a perfect fabric.
 trace::RankTrace as_trace(int rank, const RankPlan& plan, bool with_operations) {
   trace::RankTrace trace;

@@ -1,7 +1,9 @@
 // The result of analyzing or planning a run. Whatever is not known is empty.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,9 @@ struct Nic {
   int port;
   int mtu;
   std::optional<BitRate> port_rate;
+  std::string model, link;
+  int bonded_ports = 0;
+  std::vector<int> ranks;  ///< Those that have connections on it.
 };
 
 struct Setup {
@@ -27,6 +32,13 @@ struct Setup {
   std::optional<Bytes> lab_burst;
   /// The most that two ranks' aligned clocks differ by.
   std::optional<Seconds> clock_error;
+  std::string clock_source;  ///< round trips or ptp; empty if the ranks have one clock.
+  bool socket_timestamps = false;
+  /// Among the connections that carried anything.
+  std::int64_t connections = 0;
+  std::int64_t gpu_memory_connections = 0;
+  std::optional<int> queue_pairs;  ///< The most on one connection.
+  std::set<int> traffic_classes;
   std::vector<Nic> nics;
   std::vector<std::string> binding;  ///< Each rank's CPUs.
 };
@@ -38,6 +50,12 @@ struct TimeStatistics {
 struct Bandwidth {
   double algbw_gbytes_per_s;
   double busbw_gbytes_per_s;
+};
+
+/// A rank's mean time in an iteration.
+struct TimeSplit {
+  Seconds intra_node{0};
+  Seconds fabric{0};  ///< With the wait for peers.
 };
 
 /// One phase, collective and size.
@@ -56,6 +74,8 @@ struct CollectiveRow {
   /// As nccl-tests gives them: iterations back to back, averaged over ranks.
   std::optional<Seconds> average_time;
   std::optional<Bandwidth> average_bandwidth;
+
+  std::optional<TimeSplit> split;
 
   std::optional<Seconds> roofline_time;
   /// S_fabric per rank and iteration.
@@ -84,6 +104,49 @@ struct JobTimes {
   }
 };
 
+enum class StampedBy { nic, kernel, polling };
+
+/// From a send's posting to the arrival of its last byte.
+struct OneWayTimes {
+  std::string phase;  ///< Empty for transfers outside any.
+  StampedBy stamped_by;
+  std::int64_t samples;
+  TimeStatistics time;
+  Seconds clock_error;  ///< The most by which the clocks can have changed any of them.
+  /// From the arrival until the receiver's polling found it.
+  std::optional<TimeStatistics> noticed_after{};
+};
+
+/// Over receiving queue pairs, each between the first and last arrival of its operations.
+struct ArrivalRates {
+  std::string phase;
+  std::int64_t queue_pairs;
+  BitRate lowest, median, highest;
+};
+
+struct Utilization {
+  double mean;
+  std::int64_t intervals;  ///< Between readings; the percentiles are over these.
+  std::optional<double> p95{}, p99{};
+};
+
+/// What one port counted in one phase, for all of its traffic.
+struct PortHealth {
+  std::string phase;  ///< Empty for the whole run.
+  std::string host, device;
+  int port;
+  int rank;  ///< The one that read it.
+  Seconds duration{0};
+  std::map<std::string, std::uint64_t> counters{};
+  std::optional<Utilization> sent{}, received{};
+  std::optional<double> ecn_ratio{};
+
+  [[nodiscard]] std::optional<std::uint64_t> count(const std::string& name) const {
+    const auto found = counters.find(name);
+    return found == counters.end() ? std::nullopt : std::optional{found->second};
+  }
+};
+
 struct Report {
   bool planned = false;
   bool complete = true;
@@ -94,11 +157,15 @@ struct Report {
   std::vector<CollectiveRow> collectives;
   std::vector<JobTimes> phases;
   JobTimes job;
+  std::vector<OneWayTimes> one_way;
+  std::vector<ArrivalRates> arrival_rates;
+  std::vector<PortHealth> ports;
   /// What a reader must know before the figures, and what helps to read them.
   std::vector<std::string> warnings;
   std::vector<std::string> notes;
   /// A trace could not be read, or belongs to another run.
   bool has_bad_files = false;
+  bool misses_requirement = false;
 
   [[nodiscard]] std::int64_t wrong() const {
     std::int64_t sum = 0;

@@ -7,6 +7,7 @@ set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE
 
 add_library(fabscope_emulator STATIC
   clock_alignment.cpp
+  clock_keeper.cpp
   emulated_rank.cpp
   loaded_plugin.cpp
   placement.cpp

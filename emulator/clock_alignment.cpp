@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <limits>
 #include <set>
 #include <sstream>
 
@@ -44,15 +43,11 @@ void answer(World& world, int peer) {
 }
 
 spool::Clock ask(World& world) {
-  spool::Clock best{0, 0, std::numeric_limits<std::int64_t>::max()};
-  for (int trip = 0; trip < round_trips; ++trip) {
-    const std::int64_t before = monotonic_ns();
+  const auto reading = read_against_ours(round_trips, [&] {
     world.post(0, tag, {});
-    const auto theirs = await_value<std::int64_t>(world, 0);
-    const std::int64_t half = (monotonic_ns() - before + 1) / 2;
-    if (half < best.error_ns) best = {before + half, theirs - (before + half), half};
-  }
-  return best;
+    return await_value<std::int64_t>(world, 0);
+  });
+  return {reading.local_ns, reading.value - reading.local_ns, reading.error_ns};
 }
 
 }  // namespace

@@ -21,8 +21,6 @@ constexpr std::int64_t busy_mail_ns = 1'000'000;
 constexpr std::int64_t sleep_slack_ns = 200'000;
 constexpr std::int64_t progress_line_ns = 2'000'000'000;
 
-std::int64_t count_of(Bytes size) { return static_cast<std::int64_t>(size.count); }
-
 }  // namespace
 
 EmulatedRank::EmulatedRank(const RankSetup& setup)
@@ -56,6 +54,13 @@ void EmulatedRank::run(Task workload) {
 
 bool EmulatedRank::poll_mpi(std::int64_t now_ns, bool is_idle) {
   if (in_barrier_ && mpi_.barrier_passed()) {
+    // Between two barriers no rank has traffic, and a slow reading makes none start late.
+    has_read_counters_ = !has_read_counters_;
+    if (has_read_counters_) {
+      plugin_.driver().sample();
+      mpi_.begin_barrier();
+      return true;
+    }
     in_barrier_ = false;
     last_finish_ns_ = now_ns;
     on_barrier_passed();

@@ -60,6 +60,7 @@ class EmulatedRank : public Rank {
   std::int64_t wrong_ = 0;
   std::int64_t unfinished_ = 0;
   bool in_barrier_ = false;
+  bool has_read_counters_ = false;
   std::int64_t last_finish_ns_ = 0;
   std::int64_t last_mail_ns_ = 0;
   std::int64_t last_shown_ns_ = 0;

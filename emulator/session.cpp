@@ -1,14 +1,16 @@
 #include "emulator/session.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <random>
 
+#include "analysis/metrics/requirements.h"
 #include "analysis/trace/seal.h"
-#include "emulator/clock_alignment.h"
+#include "emulator/clock_keeper.h"
 #include "emulator/host/host_rank.h"
 #include "emulator/nccl/nccl_rank.h"
 #include "emulator/placement.h"
@@ -58,15 +60,13 @@ class Session {
     std::int64_t wrong = 0;
     std::unique_ptr<EmulatedRank> rank;  // After a failure its destructor could wait for ever.
     try {
-      const spool::Clock first = align_clock(world_);
-      driver.clock(&first);
-      const RankSetup setup{world_, *plugin_, first.offset_ns, job_.timeout};
+      ClockKeeper clock{world_, *plugin_, job_.ptp_error};
+      const RankSetup setup{world_, *plugin_, clock.first_offset_ns(), job_.timeout};
       rank = gpu_ ? make_nccl_rank(setup) : make_host_rank(setup);
       rank->run(job_.run(*rank));
       wrong = world_.sum(rank->wrong());
       rank.reset();
-      const spool::Clock last = align_clock(world_);
-      driver.clock(&last);
+      clock.finish();
     } catch (const std::exception& error) {
       fmt::print(stderr, "fabscope: rank {}: {}\n", world_.rank(), error.what());
       driver.finish(false);
@@ -76,13 +76,26 @@ class Session {
     if (wrong > 0 && world_.rank() == 0) {
       fmt::print(stderr, "fabscope: WRONG DATA: {} elements differ from what was sent.\n", wrong);
     }
+    if (!job_.required.empty()) world_.together([&] { check_requirements(); });
     return wrong > 0 ? 1 : 0;
   }
 
  private:
   [[nodiscard]] bool in_lab() const { return !settings_.lab_namespaces.empty(); }
 
+  [[nodiscard]] std::string required() const {
+    return fmt::to_string(fmt::join(job_.required, ","));
+  }
+
+  void check_requirements() const {
+    const auto file = settings_.out / trace::rank_file_name(world_.rank());
+    if (const auto unmet = unmet_requirement(trace::read_rank_trace(file, false))) {
+      throw std::runtime_error{*unmet};
+    }
+  }
+
   void choose_network() const {
+    if (!job_.required.empty()) ::setenv("FABSCOPE_REQUIRE", required().c_str(), 1);
     if (job_.transport != "auto") ::setenv("FABSCOPE_TRANSPORT", job_.transport.c_str(), 1);
     if (in_lab()) {
       enter_network_namespace(settings_.lab_namespaces.at(world_.rank()));
@@ -115,6 +128,8 @@ class Session {
     if (!backend_fallback_.empty()) gpu_.reset();
     world_.together([&] {
       if (gpu_ || job_.backend == "auto") return;
+      if (job_.required.contains("gpudirect"))
+        throw InputError{"--require gpudirect: " + backend_fallback_};
       throw InputError{"--backend nccl: " + backend_fallback_ + " --backend host needs no GPU."};
     });
   }

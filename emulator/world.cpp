@@ -104,6 +104,10 @@ std::int64_t World::sum(std::int64_t value) const {
   return value;
 }
 
+void World::broadcast_bytes(std::span<std::byte> bytes) {
+  MPI_Bcast(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, 0, MPI_COMM_WORLD);
+}
+
 void World::begin_barrier() { MPI_Ibarrier(MPI_COMM_WORLD, &requests_->barrier); }
 
 bool World::barrier_passed() { return has_finished(requests_->barrier); }

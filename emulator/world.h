@@ -44,6 +44,12 @@ class World {
   /// Everyone's text, by rank.
   [[nodiscard]] std::vector<std::string> gather(const std::string& text) const;
   [[nodiscard]] std::int64_t sum(std::int64_t value) const;
+  /// Rank 0's value.
+  template <typename T>
+  [[nodiscard]] T broadcast(T value) const {
+    broadcast_bytes(std::as_writable_bytes(std::span{&value, 1}));
+    return value;
+  }
   void begin_barrier();
   bool barrier_passed();
 
@@ -60,6 +66,8 @@ class World {
 
  private:
   struct Requests;
+
+  static void broadcast_bytes(std::span<std::byte> bytes);
 
   int rank_ = 0;
   std::vector<int> hosts_;

@@ -41,7 +41,7 @@ std::string describe(const KvCache& cache) {
 
 int print_report(const Report& report, bool json) {
   fmt::print("{}", json ? to_json(report) : to_text(report));
-  return report.wrong() > 0 || report.has_bad_files ? 1 : 0;
+  return report.wrong() > 0 || report.has_bad_files || report.misses_requirement ? 1 : 0;
 }
 
 int analyze_command(const Arguments& arguments) {

@@ -5,10 +5,12 @@ add_library(fabscope_plugin OBJECT
   attribution.cpp
   c_api.cpp
   comm.cpp
+  environment.cpp
   error.cpp
   net_exports.cpp
   process.cpp
   profiler_exports.cpp
+  sampler.cpp
   settings.cpp
   transfer_clock.cpp
   record/journal.cpp
@@ -20,19 +22,27 @@ add_library(fabscope_plugin OBJECT
   transport/offers.cpp
   transport/rendezvous.cpp
   transport/socket.cpp
+  transport/tcp/socket_stamps.cpp
   transport/tcp/tcp_connection.cpp
   transport/tcp/tcp_transport.cpp
+  transport/verbs/adapter.cpp
+  transport/verbs/completion_queue.cpp
+  transport/verbs/gid.cpp
+  transport/verbs/lanes.cpp
   transport/verbs/library.cpp
   transport/verbs/port.cpp
-  transport/verbs/queue_pair.cpp
-  transport/verbs/verbs_connection.cpp
-  transport/verbs/verbs_transport.cpp)
+  transport/verbs/port_description.cpp
+  transport/verbs/regions.cpp
+  transport/verbs/verbs_receiver.cpp
+  transport/verbs/verbs_sender.cpp
+  transport/verbs/verbs_transport.cpp
+  transport/verbs/watch.cpp)
 set_target_properties(fabscope_plugin PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(fabscope_plugin PRIVATE -fno-semantic-interposition)
 target_include_directories(fabscope_plugin SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")
 target_link_libraries(fabscope_plugin
   PRIVATE fmt::fmt-header-only
-  PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC fabscope_health Threads::Threads ${CMAKE_DL_LIBS})
 
 # It lives in other people's processes: it brings its own C++ runtime, shows only its ABIs, and
 # stays loaded because its drain thread outlives NCCL's dlclose.

@@ -3,6 +3,7 @@
 #include "plugin/error.h"
 #include "plugin/include/fabscope.h"
 #include "plugin/process.h"
+#include "plugin/transport/interfaces.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -41,7 +42,7 @@ const char* open_transport(const char** name) {
 const char* finish(bool complete) {
   const char* folder = nullptr;
   if_recording([&](Recording& active) {
-    active.recorder.finish(complete);
+    active.finish(complete);
     folder = active.recorder.folder().c_str();
   });
   return folder;
@@ -53,6 +54,16 @@ void attribute(const char* key, const char* value) {
 
 void clock(const spool::Clock* alignment) {
   if_recording([&](Recording& active) { active.recorder.clock(*alignment); });
+}
+
+void sample() {
+  if_recording([](Recording& active) { active.sampler.sample_at_barrier(); });
+}
+
+const char* setup_address(sockaddr_in6* address) {
+  return message_on_failure([&] {
+    *address = find_interfaces(TransportSettings::from_environment()).front().address.v6;
+  });
 }
 
 spool::Name name(const char* text) {
@@ -95,6 +106,8 @@ extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
                                                .finish = finish,
                                                .attribute = attribute,
                                                .clock = clock,
+                                               .sample = sample,
+                                               .setup_address = setup_address,
                                                .name = name,
                                                .begin_phase = begin_phase,
                                                .end_phase = fabscope_phase_end,

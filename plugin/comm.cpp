@@ -12,6 +12,8 @@ namespace fabscope::plugin {
 namespace {
 
 static_assert(std::tuple_size_v<Recorder::OpenSlots> == max_sends);
+static_assert(static_cast<int>(Stamps::kernel) == static_cast<int>(spool::Stamps::kernel) &&
+              static_cast<int>(Stamps::nic) == static_cast<int>(spool::Stamps::nic));
 
 /// Keeps the compiler from moving stores across it, since a kill can come between any two.
 void in_this_order() { std::atomic_signal_fence(std::memory_order_release); }
@@ -21,9 +23,8 @@ void in_this_order() { std::atomic_signal_fence(std::memory_order_release); }
 Comm::Comm(std::unique_ptr<Connection> connection, spool::Direction direction, Recorder* recorder)
     : connection_{std::move(connection)}, recorder_{recorder} {
   if (recorder_) {
-    const ConnectionFacts& facts = connection_->facts();
-    id_ = recorder_->connection({facts.pair, transfer_clock_ns(), facts.peer, facts.device,
-                                 facts.lanes, direction, facts.local});
+    describe(direction);
+    connection_->report_shares_to(*this);
     slots_ = recorder_->borrow_slots();
   }
   if (!slots_) {
@@ -31,13 +32,14 @@ Comm::Comm(std::unique_ptr<Connection> connection, spool::Direction direction, R
     slots_ = unmapped_slots_.get();
   }
 
+  sequences_.reserve(max_sends);
   const bool sending = direction == spool::Direction::send;
   const std::size_t transfers = sending ? max_sends : max_receives;
   requests_.resize(transfers + (sending ? 0 : max_receives));
   for (std::size_t i = requests_.size(); i-- > 0;) {
     Request& request = requests_[i];
     request.comm = this;
-    request.completion.timed = recorded() && i < transfers;
+    request.timed = recorded() && i < transfers;
     if (i < transfers) request.records = &(*slots_)[i * (sending ? 1 : max_group)];
     (i < transfers ? free_transfers_ : free_flushes_).push_back(&request);
   }
@@ -46,33 +48,76 @@ Comm::Comm(std::unique_ptr<Connection> connection, spool::Direction direction, R
 Comm::~Comm() {
   connection_.reset();  // It points into the requests.
   if (!recorder_) return;
+  while (!unstamped_.empty()) stop_waiting_for_stamp();
   for (spool::Transfer& unfinished : *slots_) {
     if (unfinished.sequence != 0) close_record(unfinished);
   }
   if (!unmapped_slots_) guarded("close", [&] { recorder_->return_slots(slots_); });
 }
 
+void Comm::describe(spool::Direction direction) {
+  const ConnectionFacts& facts = connection_->facts();
+  description_ = {.pair = facts.pair,
+                  .opened_ns = transfer_clock_ns(),
+                  .peer = facts.peer,
+                  .device = facts.device,
+                  .lanes = facts.lanes,
+                  .direction = direction,
+                  .local = facts.local,
+                  .stamps = static_cast<spool::Stamps>(facts.stamps),
+                  .traffic_class = facts.traffic_class};
+  std::vector<spool::QueuePair> pairs;
+  pairs.reserve(facts.queue_pairs.size());
+  for (const QueuePairFacts& pair : facts.queue_pairs) {
+    pairs.push_back({pair.number, pair.peer_number, pair.flow_label, pair.udp_source_port});
+  }
+  id_ = recorder_->connection(description_, pairs);
+  if (!facts.stamps_refusal.empty())
+    recorder_->attribute("timestamp_fallback", facts.stamps_refusal);
+}
+
+std::unique_ptr<Memory> Comm::register_memory(const MemoryRange& range) {
+  std::unique_ptr<Memory> memory = connection_->register_memory(range);
+  if (range.on_gpu && recorder_ && description_.gpu_memory == 0) {
+    const char* kind = range.dma_buf_fd >= 0 ? "dma-buf" : "peer-memory";
+    description_.gpu_memory = recorder_->name(kind);
+    recorder_->amend(id_, description_);
+    recorder_->attribute("gpudirect", kind);
+  }
+  return memory;
+}
+
 Request* Comm::take_request(std::vector<Request*>& pool) {
+  if (pool.empty() && !unstamped_.empty()) stop_waiting_for_stamp();
   if (pool.empty()) return nullptr;
   Request* request = pool.back();
   pool.pop_back();
   return request;
 }
 
+std::uint64_t Comm::next_sequence(int tag) {
+  for (auto& [known, count] : sequences_) {
+    if (known == tag) return ++count;
+  }
+  return sequences_.emplace_back(tag, 1).second;
+}
+
 void Comm::open_record(spool::Transfer& record, const Message& message, void* step,
                        std::int64_t now_ns, bool posted) {
+  const bool on_gpu = message.memory && message.memory->on_gpu;
   record = {.ready_ns = now_ns,
             .posted_ns = posted ? now_ns : spool::unknown,
             .completed_ns = spool::unknown,
-            .nic_completed_ns = spool::unknown,
+            .stamp = spool::unknown,
             .attribution = attribute(step).bits(),
             .sequence = 0,
+            .flags = on_gpu ? spool::Transfer::on_gpu : spool::Transfer::plain,
             .bytes = message.bytes,
             .connection = id_,
             .tag = message.tag,
-            .queue_pair = connection_->facts().queue_pair};
+            .queue_pair = spool::unknown};
   in_this_order();
-  record.sequence = ++sequence_;
+  record.sequence = next_sequence(message.tag);
 }
 
 void Comm::close_record(spool::Transfer& record) {
@@ -81,19 +126,49 @@ void Comm::close_record(spool::Transfer& record) {
   record.sequence = 0;
 }
 
+void Comm::on_share(const Completion& completion, std::size_t buffer, const Delivery& share) {
+  spool::Transfer record = static_cast<const Request&>(completion).records[buffer];
+  record.flags |= spool::Transfer::share;
+  record.completed_ns = transfer_clock_ns();
+  record.stamp = share.stamp;
+  record.bytes = share.bytes;
+  record.queue_pair = share.queue_pair;
+  recorder_->record(record);
+}
+
+void Comm::stop_waiting_for_stamp() {
+  Request& request = *unstamped_.front();
+  unstamped_.pop();
+  if (request.late_stamps == 0) request.records->stamp = request.parts[0].delivery.stamp;
+  request.late_stamps = 0;
+  ++request.use;
+  close_record(*request.records);
+  free_transfers_.push_back(&request);
+}
+
 bool Comm::test(Request& request, int* sizes) {
-  const Completion& completion = request.completion;
-  if (completion.pending > 0) connection_->progress();
-  if (completion.pending > 0) return false;
+  if (request.pending > 0) connection_->progress(request);
+  if (request.pending > 0) return false;
+  const bool waits = request.late_stamps > 0 || !unstamped_.empty();
   for (int i = 0; i < request.buffers; ++i) {
-    const Completion::Part& part = completion.parts[i];
-    if (sizes) sizes[i] = static_cast<int>(part.bytes);
+    const auto& [delivery, completed_ns] = request.parts[i];
+    if (sizes) sizes[i] = static_cast<int>(delivery.bytes);
     if (!recorded()) continue;
-    request.records[i].bytes = part.bytes;
-    request.records[i].completed_ns = part.completed_ns;
-    close_record(request.records[i]);
+    spool::Transfer& record = request.records[i];
+    record.bytes = delivery.bytes;
+    record.queue_pair = delivery.queue_pair;
+    in_this_order();
+    record.completed_ns = completed_ns;
+    if (waits) continue;
+    record.stamp = delivery.stamp;
+    close_record(record);
   }
-  (request.records ? free_transfers_ : free_flushes_).push_back(&request);
+  if (!waits) {
+    (request.records ? free_transfers_ : free_flushes_).push_back(&request);
+    return true;
+  }
+  unstamped_.push(&request);
+  while (!unstamped_.empty() && unstamped_.front()->late_stamps == 0) stop_waiting_for_stamp();
   return true;
 }
 
@@ -108,18 +183,15 @@ Request* SendComm::send(const Message& message, void* step) {
   Request* request = is_retry ? earlier->second : take_request(free_transfers_);
   if (!request) return nullptr;
 
-  const bool ready = sender().ready(message.tag);
-  if (!is_retry) {
-    if (recorded()) open_record(*request->records, message, step, transfer_clock_ns(), ready);
-    if (!ready) waiting_.emplace_back(message.tag, request);
-  } else if (ready) {
-    if (recorded()) request->records->posted_ns = transfer_clock_ns();
-    waiting_.erase(earlier);
+  const std::int64_t now_ns = recorded() ? transfer_clock_ns() : 0;
+  if (recorded() && !is_retry) open_record(*request->records, message, step, now_ns, false);
+  request->buffers = request->pending = 1;
+  if (!sender().try_send(message, *request)) {
+    if (!is_retry) waiting_.emplace_back(message.tag, request);
+    return nullptr;
   }
-  if (!ready) return nullptr;
-
-  request->buffers = request->completion.pending = 1;
-  sender().send(message, request->completion);
+  if (recorded()) request->records->posted_ns = now_ns;
+  if (is_retry) waiting_.erase(earlier);
   return request;
 }
 
@@ -127,16 +199,17 @@ ReceiveComm::ReceiveComm(std::unique_ptr<Receiver> receiver, Recorder* recorder)
     : Comm{std::move(receiver), spool::Direction::receive, recorder} {}
 
 Request* ReceiveComm::receive(std::span<const Message> messages, void* const* steps) {
-  Request* request = receiver().ready() ? take_request(free_transfers_) : nullptr;
+  Request* request = take_request(free_transfers_);
   if (!request) return nullptr;
-  request->buffers = request->completion.pending = static_cast<int>(messages.size());
-  if (recorded()) {
-    const std::int64_t now_ns = transfer_clock_ns();
-    for (std::size_t i = 0; i < messages.size(); ++i) {
-      open_record(request->records[i], messages[i], steps ? steps[i] : nullptr, now_ns, true);
-    }
+  const std::int64_t now_ns = recorded() ? transfer_clock_ns() : 0;
+  request->buffers = request->pending = static_cast<int>(messages.size());
+  if (!receiver().try_receive(messages, *request)) {
+    free_transfers_.push_back(request);
+    return nullptr;
   }
-  receiver().receive(messages, request->completion);
+  for (std::size_t i = 0; recorded() && i < messages.size(); ++i) {
+    open_record(request->records[i], messages[i], steps ? steps[i] : nullptr, now_ns, true);
+  }
   return request;
 }
 
@@ -146,8 +219,8 @@ Request* ReceiveComm::flush(std::span<const Message> messages) {
     throw Error{abi::Result::invalid_usage,
                 fmt::format("more than {} flushes are open on one comm", max_receives)};
   }
-  request->completion.pending = 1;
-  if (receiver().flush(messages, request->completion)) return request;
+  request->pending = 1;
+  if (receiver().flush(messages, *request)) return request;
   free_flushes_.push_back(request);
   return nullptr;
 }

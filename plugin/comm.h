@@ -7,27 +7,27 @@
 #include <vector>
 
 #include "plugin/record/recorder.h"
+#include "plugin/transport/fixed_queue.h"
 #include "plugin/transport/transport.h"
 
 namespace fabscope::plugin {
 
 class Comm;
 
-struct Request {
+struct Request : Completion {
   Comm* comm = nullptr;
   /// One per buffer, in the mapped slots, so that a hang or a kill leaves them on disk.
   spool::Transfer* records = nullptr;
   int buffers = 0;  ///< 0 for a flush.
-  Completion completion;
 };
 
-class Comm {
+class Comm : private ShareListener {
  public:
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   virtual ~Comm();
 
-  [[nodiscard]] Connection& connection() const { return *connection_; }
+  std::unique_ptr<Memory> register_memory(const MemoryRange& range);
 
   /// Makes progress. If `request` is done, gives its sizes (unless null), and frees it.
   bool test(Request& request, int* sizes);
@@ -36,6 +36,7 @@ class Comm {
   /// `recorder` may be null.
   Comm(std::unique_ptr<Connection> connection, spool::Direction direction, Recorder* recorder);
 
+  [[nodiscard]] Connection& connection() const { return *connection_; }
   /// Null if too many are open.
   Request* take_request(std::vector<Request*>& pool);
   void open_record(spool::Transfer& record, const Message& message, void* step, std::int64_t now_ns,
@@ -46,15 +47,22 @@ class Comm {
   std::vector<Request*> free_flushes_;
 
  private:
+  void on_share(const Completion& completion, std::size_t buffer, const Delivery& share) override;
+  void describe(spool::Direction direction);
+  std::uint64_t next_sequence(int tag);
   void close_record(spool::Transfer& record);
+  /// Records the oldest finished send, with its stamp if that has come, and frees it.
+  void stop_waiting_for_stamp();
 
   std::unique_ptr<Connection> connection_;
   Recorder* recorder_;
   Recorder::OpenSlots* slots_ = nullptr;
   std::unique_ptr<Recorder::OpenSlots> unmapped_slots_;
   std::vector<Request> requests_;
+  FixedQueue<Request*, max_sends> unstamped_;
+  spool::Connection description_{};
   std::uint32_t id_ = 0;
-  std::uint64_t sequence_ = 0;
+  std::vector<std::pair<int, std::uint64_t>> sequences_;  ///< By tag.
 };
 
 class SendComm : public Comm {

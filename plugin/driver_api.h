@@ -2,6 +2,8 @@
 // release: the emulator checks `version` and refuses a plugin from another.
 #pragma once
 
+#include <netinet/in.h>
+
 #include <cstdint>
 
 #include "plugin/record/spool_format.h"
@@ -21,6 +23,10 @@ struct DriverApi {
 
   void (*attribute)(const char* key, const char* value);
   void (*clock)(const spool::Clock* alignment);
+  /// Reads the devices' counters now, between two barriers.
+  void (*sample)();
+  /// The IPv4 or IPv6 address at which other hosts reach this one.
+  const char* (*setup_address)(sockaddr_in6* address);
   spool::Name (*name)(const char* text);
 
   void (*begin_phase)(spool::Name name, std::int64_t iteration, spool::PhaseKind kind,

@@ -31,16 +31,20 @@ Dialing& dialing() {
   return *state;
 }
 
-Recorder* recorder() {
-  Recording* active = recording();
-  return active ? &active->recorder : nullptr;
-}
-
 const Device& device_at(int index) {
   const auto& devices = transport().devices();
   if (index >= 0 && index < std::ssize(devices)) return devices[index];
   throw Error{abi::Result::invalid_argument,
               fmt::format("there is no device {}, only {}", index, devices.size())};
+}
+
+/// Null if this process is not recorded.
+Recorder* recorder_for(const Connection& connection) {
+  Recording* active = recording();
+  if (!active) return nullptr;
+  const int index = connection.facts().device;
+  guarded("sample", [&] { active->sampler.watch(index, device_at(index)); });
+  return &active->recorder;
 }
 
 Message message(void* data, std::size_t size, int tag, void* memory) {
@@ -150,7 +154,8 @@ Result connect_v10(int device, CommConfig* config, void* handle_bytes, void** co
         entry ? std::move(entry.mapped())
               : transport().dial(device, world_rank(), handle, config ? config->traffic_class : -1);
     if (auto sender = dialer->poll()) {
-      *comm = static_cast<Comm*>(new SendComm{std::move(sender), recorder()});
+      Recorder* recorder = recorder_for(*sender);
+      *comm = static_cast<Comm*>(new SendComm{std::move(sender), recorder});
       return;
     }
     lock.lock();
@@ -170,7 +175,8 @@ Result accept(void* listener, void** comm, void** /*offload*/) noexcept {
   *comm = nullptr;
   return guarded("accept", [&] {
     if (auto receiver = static_cast<Listener*>(listener)->poll()) {
-      *comm = static_cast<Comm*>(new ReceiveComm{std::move(receiver), recorder()});
+      Recorder* recorder = recorder_for(*receiver);
+      *comm = static_cast<Comm*>(new ReceiveComm{std::move(receiver), recorder});
     }
   });
 }
@@ -181,10 +187,7 @@ Result reg_mr_dma_buf(void* comm, void* data, std::size_t size, int kind, std::u
   return guarded("regMr", [&] {
     const MemoryRange range{static_cast<std::byte*>(data), size, kind != abi::pointer_host, fd,
                             offset};
-    *memory = static_cast<Comm*>(comm)->connection().register_memory(range).release();
-    if (range.on_gpu && recorder()) {
-      recorder()->attribute("gpudirect", fd >= 0 ? "dma-buf" : "peer-memory");
-    }
+    *memory = static_cast<Comm*>(comm)->register_memory(range).release();
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "plugin/record/journal.h"
 #include "plugin/record/recorder.h"
+#include "plugin/sampler.h"
 #include "plugin/transport/transport.h"
 
 namespace fabscope::plugin {
@@ -11,8 +12,14 @@ namespace fabscope::plugin {
 struct Recording {
   explicit Recording(const RecordSettings& settings);
 
+  /// Records the transport and its devices.
+  void describe(const Transport& transport);
+  /// Drains what is left and closes the spool.
+  void finish(bool complete);
+
   Recorder recorder;
   Journal journal;
+  Sampler sampler;
 };
 
 /// Null if this process is not recorded.

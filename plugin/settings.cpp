@@ -1,45 +1,112 @@
 #include "plugin/settings.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <cstdlib>
+#include <charconv>
 #include <limits>
 #include <sstream>
 
+#include "plugin/environment.h"
 #include "plugin/error.h"
 
 namespace fabscope::plugin {
 namespace {
 
-std::string text(const char* name, const std::string& fallback = {}) {
-  const char* value = std::getenv(name);
-  return value && *value ? value : fallback;
-}
+constexpr int largest = std::numeric_limits<int>::max();
 
-template <typename Integer>
-Integer number(const char* name, Integer fallback, long long low, long long high) {
-  const std::string value = text(name);
-  if (value.empty()) return fallback;
-  char* end = nullptr;
-  errno = 0;
-  const long long parsed = std::strtoll(value.c_str(), &end, 0);
-  if (errno != 0 || *end != '\0' || parsed < low || parsed > high) {
-    throw Error{abi::Result::invalid_usage,
-                fmt::format("{}={} is not a whole number from {} to {}. Correct or unset it.", name,
-                            value, low, high)};
-  }
-  return static_cast<Integer>(parsed);
+Error bad_value(const char* name, const std::string& value, std::string_view problem) {
+  return {abi::Result::invalid_usage,
+          fmt::format("{}={}: {} Correct or unset it.", name, value, problem)};
 }
 
 /// The value of the first variable that a launcher has set.
-int from_launcher(std::initializer_list<const char*> names) {
+int from_launcher(Environment& env, std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (!text(name).empty()) return number(name, -1, 0, std::numeric_limits<int>::max());
+    if (!env.text(name).empty()) return env.number(name, -1, 0, largest);
   }
   return -1;
+}
+
+/// 0 if it is not set.
+int family_in(Environment& env, const char* name) {
+  const std::string value = env.text(name);
+  if (value == "AF_INET") return AF_INET;
+  if (value == "AF_INET6") return AF_INET6;
+  if (value.empty()) return 0;
+  throw bad_value(name, value, "this is neither AF_INET nor AF_INET6.");
+}
+
+Requirements requirements(const std::string& list) {
+  Requirements needs;
+  std::istringstream names{list};
+  for (std::string name; std::getline(names >> std::ws, name, ',');) {
+    needs.verbs = true;
+    if (name == "hardware-timestamps") {
+      needs.hardware_timestamps = true;
+    } else if (name == "gpudirect") {
+      needs.gpudirect = true;
+    } else if (name != "verbs") {
+      throw bad_value("FABSCOPE_REQUIRE", list,
+                      "it takes hardware-timestamps, gpudirect and verbs.");
+    }
+  }
+  return needs;
+}
+
+GidWish gid_wish(Environment& env) {
+  GidWish wish;
+  wish.index = env.number("NCCL_IB_GID_INDEX", wish.index, -1, 255);
+  wish.roce_version = env.number("NCCL_IB_ROCE_VERSION_NUM", wish.roce_version, 1, 2);
+  wish.ipv6 = family_in(env, "NCCL_IB_ADDR_FAMILY") == AF_INET6;
+  const std::string range = env.text("NCCL_IB_ADDR_RANGE");
+  if (range.empty()) return wish;
+
+  const std::size_t slash = std::min(range.find('/'), range.size() - 1);
+  const std::string address = (wish.ipv6 ? "" : "::ffff:") + range.substr(0, slash);
+  const char* const end = range.data() + range.size();
+  int bits = -1;
+  if (range[slash] != '/' || std::from_chars(&range[slash + 1], end, bits).ptr != end || bits < 0 ||
+      bits > (wish.ipv6 ? 128 : 32) ||
+      ::inet_pton(AF_INET6, address.c_str(), wish.prefix.data()) != 1) {
+    throw bad_value("NCCL_IB_ADDR_RANGE", range,
+                    "this is no range of NCCL_IB_ADDR_FAMILY, like 10.1.0.0/16.");
+  }
+  wish.prefix_bits = bits + (wish.ipv6 ? 0 : 96);
+  return wish;
+}
+
+VerbsSettings verbs_settings(Environment& env) {
+  VerbsSettings s;
+  const auto flag = [&](const char* name, bool fallback) {
+    return env.number(name, int{fallback}, 0, largest) != 0;
+  };
+  s.disabled = flag("NCCL_IB_DISABLE", s.disabled);
+  s.library = env.text("NCCL_IBVERBS_LIB", s.library);
+  s.ports = NameFilter{env.text("NCCL_IB_HCA")};
+  s.gid = gid_wish(env);
+  s.queue_pairs = env.number("NCCL_IB_QPS_PER_CONNECTION", s.queue_pairs, 1, max_queue_pairs);
+  s.split = flag("NCCL_IB_SPLIT_DATA_ON_QPS", s.split);
+  s.traffic_class = env.number("NCCL_IB_TC", s.traffic_class, -1, 255);
+  s.offer_traffic_class = env.number("NCCL_IB_FIFO_TC", s.offer_traffic_class, -1, 255);
+  s.service_level = env.number("NCCL_IB_SL", s.service_level, -1, 15);
+  s.pkey_index = env.number("NCCL_IB_PKEY", s.pkey_index, 0, 65535);
+  // The fields have five and three bits; job scripts often ask for more.
+  s.timeout = std::min(31, env.number("NCCL_IB_TIMEOUT", s.timeout, 0, largest));
+  s.retry_count = std::min(7, env.number("NCCL_IB_RETRY_CNT", s.retry_count, 0, largest));
+  s.relaxed_ordering = env.number("NCCL_IB_PCI_RELAXED_ORDERING", s.relaxed_ordering, 0, 2);
+  s.adaptive_routing = env.number("NCCL_IB_ADAPTIVE_ROUTING", s.adaptive_routing, -2, largest);
+  if (const int bytes = env.number("NCCL_IB_AR_THRESHOLD", -2, -2, largest); bytes != -2) {
+    s.adaptive_routing_threshold = bytes;
+  }
+  s.inline_data = flag("NCCL_IB_USE_INLINE", s.inline_data);
+  s.negotiates_options = flag("NCCL_IB_ECE_ENABLE", s.negotiates_options);
+  s.flushes = !flag("NCCL_GDR_FLUSH_DISABLE", false);
+  s.link_timeout_ms = env.number("FABSCOPE_LINK_TIMEOUT_MS", s.link_timeout_ms, 0, largest);
+  s.ignored = env.unread("NCCL_IB_");
+  return s;
 }
 
 }  // namespace
@@ -53,7 +120,12 @@ NameFilter::NameFilter(std::string_view text) : text_{text} {
   for (std::string item; std::getline(list, item, ',');) {
     const std::size_t colon = item.find(':');
     Entry entry{item.substr(0, colon), std::nullopt};
-    if (colon != std::string::npos) entry.port = std::strtol(&item[colon + 1], nullptr, 10);
+    // NCCL 2.30 takes a rail and a plane after the port, which may then be empty.
+    if (int port = 0;
+        colon != std::string::npos &&
+        std::from_chars(&item[colon + 1], &item[item.size()], port).ec == std::errc{}) {
+      entry.port = port;
+    }
     if (!entry.name.empty()) entries_.push_back(entry);
   }
 }
@@ -68,32 +140,33 @@ bool NameFilter::admits(std::string_view name, int port) const {
 }
 
 RecordSettings RecordSettings::from_environment() {
+  Environment env;
   RecordSettings s;
-  s.folder = text("FABSCOPE_OUT");
-  s.ring_folder = text("FABSCOPE_RING_DIR");
-  s.ring_records = std::bit_ceil(number("FABSCOPE_RING_RECORDS", s.ring_records, 16, 1 << 26));
-  s.max_transfers = number("FABSCOPE_MAX_TRANSFERS", s.max_transfers, 16, 1LL << 40);
+  s.folder = env.text("FABSCOPE_OUT");
+  s.ring_folder = env.text("FABSCOPE_RING_DIR");
+  s.ring_records = std::bit_ceil(env.number("FABSCOPE_RING_RECORDS", s.ring_records, 16, 1 << 26));
+  s.max_transfers = env.number("FABSCOPE_MAX_TRANSFERS", s.max_transfers, 16, 1LL << 40);
+  s.counter_interval_ms =
+      env.number("FABSCOPE_COUNTER_INTERVAL_MS", s.counter_interval_ms, 0, 3'600'000);
+  s.require = env.text("FABSCOPE_REQUIRE");
   // torchrun's RANK comes first: under srun, Slurm's variables count hosts, not its workers.
-  s.rank = from_launcher({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"});
-  s.ranks = from_launcher({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"});
+  s.rank = from_launcher(env, {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"});
+  s.ranks = from_launcher(env, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"});
   return s;
 }
 
 TransportSettings TransportSettings::from_environment() {
+  Environment env;
   TransportSettings s;
-  s.transport = text("FABSCOPE_TRANSPORT", s.transport);
-  s.force_flush = number("FABSCOPE_FORCE_FLUSH", s.force_flush, 0, 1);
-  s.interfaces = NameFilter{text("NCCL_SOCKET_IFNAME")};
-  s.tcp_sockets = number("FABSCOPE_TCP_SOCKETS", s.tcp_sockets, 0, 16);
-  s.tcp_congestion = text("FABSCOPE_TCP_CONGESTION");
-  s.verbs_disabled = number("NCCL_IB_DISABLE", s.verbs_disabled, 0, 1);
-  s.verbs_ports = NameFilter{text("NCCL_IB_HCA")};
-  s.gid_index = number("NCCL_IB_GID_INDEX", s.gid_index, -1, 255);
-  s.traffic_class = number("NCCL_IB_TC", s.traffic_class, -1, 255);
-  s.service_level = std::max(0, number("NCCL_IB_SL", s.service_level, -1, 15));
-  s.timeout = number("NCCL_IB_TIMEOUT", s.timeout, 0, 31);
-  // The field has three bits; job scripts often ask for more.
-  s.retry_count = std::min(7, number("NCCL_IB_RETRY_CNT", s.retry_count, 0, 255));
+  s.transport = env.text("FABSCOPE_TRANSPORT", s.transport);
+  s.required = requirements(env.text("FABSCOPE_REQUIRE"));
+  s.timestamps = env.number("FABSCOPE_TIMESTAMPS", s.timestamps, 0, 1);
+  s.force_flush = env.number("FABSCOPE_FORCE_FLUSH", s.force_flush, 0, 1);
+  s.interfaces = NameFilter{env.text("NCCL_SOCKET_IFNAME")};
+  s.address_family = family_in(env, "NCCL_SOCKET_FAMILY");
+  s.tcp_sockets = env.number("FABSCOPE_TCP_SOCKETS", s.tcp_sockets, 0, 16);
+  s.tcp_congestion = env.text("FABSCOPE_TCP_CONGESTION");
+  s.verbs = verbs_settings(env);
   return s;
 }
 

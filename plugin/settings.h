@@ -1,6 +1,7 @@
 // Every environment variable that the plugin reads. docs/plugin.md describes them.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -34,6 +35,8 @@ struct RecordSettings {
   std::string ring_folder;  ///< Empty: beside the spool, unless that is a network file system.
   std::uint64_t ring_records = 1 << 17;
   std::uint64_t max_transfers = 1 << 24;
+  int counter_interval_ms = 100;  ///< 0: read no counters.
+  std::string require;  ///< For the analysis, which alone can tell whether all of it held.
   int rank = -1;
   int ranks = -1;
 
@@ -41,19 +44,61 @@ struct RecordSettings {
   static RecordSettings from_environment();
 };
 
+/// Which entry of a RoCE port's GID table to use.
+struct GidWish {
+  int index = -1;  ///< If set, it decides alone.
+  int roce_version = 2;
+  bool ipv6 = false;
+  /// The first `prefix_bits` of the GID must equal these. IPv4 is mapped into IPv6.
+  std::array<std::uint8_t, 16> prefix{};
+  int prefix_bits = 0;
+};
+
+inline constexpr int max_queue_pairs = 256;
+
+struct VerbsSettings {
+  static constexpr int default_timeout = 20;
+
+  bool disabled = false;
+  std::string library = "libibverbs.so.1";
+  NameFilter ports;
+  GidWish gid;
+  int queue_pairs = 1;
+  bool split = false;  ///< Each transfer over all queue pairs, instead of each on the next one.
+  int traffic_class = -1;
+  int offer_traffic_class = -1;
+  int service_level = -1;
+  int pkey_index = 0;
+  int timeout = default_timeout;
+  int retry_count = 7;
+  int relaxed_ordering = 2;   ///< 0 never, 1 always, 2 where the library has it.
+  int adaptive_routing = -2;  ///< Negative: on InfiniBand.
+  std::int64_t adaptive_routing_threshold = 8192;
+  bool inline_data = true;
+  bool negotiates_options = true;  ///< Enhanced connection establishment.
+  bool flushes = true;
+  int link_timeout_ms = 3000;
+  /// The NCCL_IB_ variables that are set, and that this transport has no use for.
+  std::vector<std::string> ignored;
+};
+
+/// Fallbacks that are errors instead.
+struct Requirements {
+  bool hardware_timestamps = false;
+  bool gpudirect = false;
+  bool verbs = false;  ///< Also follows from each of the others.
+};
+
 struct TransportSettings {
   std::string transport = "auto";
+  Requirements required;
+  bool timestamps = true;  ///< Ask the NIC or the kernel for its own.
   bool force_flush = false;
   NameFilter interfaces;
-  int tcp_sockets = 0;  ///< 0: chosen from the link's speed.
+  int address_family = 0;  ///< 0: IPv4 where an interface has it.
+  int tcp_sockets = 0;     ///< 0: chosen from the link's speed.
   std::string tcp_congestion;
-  bool verbs_disabled = false;
-  NameFilter verbs_ports;
-  int gid_index = -1;
-  int traffic_class = -1;
-  int service_level = 0;
-  int timeout = 20;
-  int retry_count = 7;
+  VerbsSettings verbs;
 
   /// Throws on a value that cannot be used, naming the variable.
   static TransportSettings from_environment();

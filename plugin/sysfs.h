@@ -19,4 +19,12 @@ inline std::filesystem::path resolve(const std::filesystem::path& link) {
   return std::filesystem::canonical(link, ignored);
 }
 
+/// Like "PCI 15b3:1021": the vendor and the device. Empty if the folder is no PCI function's.
+inline std::string pci_model(const std::filesystem::path& function) {
+  const std::string vendor = read_line(function / "vendor");
+  const std::string device = read_line(function / "device");
+  if (function.empty() || !vendor.starts_with("0x") || !device.starts_with("0x")) return "";
+  return "PCI " + vendor.substr(2) + ":" + device.substr(2);
+}
+
 }  // namespace fabscope::plugin

@@ -20,6 +20,7 @@ add_test_program(fabscope-unit-tests
   unit/analysis_test.cpp
   unit/job_test.cpp
   unit/kernels_test.cpp
+  unit/measuring_test.cpp
   unit/model_test.cpp
   unit/planner_test.cpp
   unit/recorder_test.cpp
@@ -36,10 +37,13 @@ foreach(sockets 1 4)
     ENVIRONMENT "FABSCOPE_TRANSPORT=tcp;FABSCOPE_TCP_SOCKETS=${sockets}")
 endforeach()
 
+add_subdirectory(verbs_double)
+
 add_executable(fabscope-rank-tour system/rank_tour_main.cpp)
 target_link_libraries(fabscope-rank-tour PRIVATE fabscope_test_support fabscope_emulator)
 add_test_program(fabscope-system-tests
-  system/fixture.cpp system/launch_test.cpp system/plugin_test.cpp system/workloads_test.cpp)
+  system/fixture.cpp system/launch_test.cpp system/measuring_test.cpp system/plugin_test.cpp
+  system/verbs_test.cpp system/workloads_test.cpp)
 add_dependencies(fabscope-system-tests fabscope-rank-tour)
 gtest_discover_tests(fabscope-system-tests DISCOVERY_MODE PRE_TEST TEST_FILTER "-Verbs.*"
   NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
@@ -59,8 +63,10 @@ add_test(NAME install.runs_outside_the_build
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed" "${PROJECT_BINARY_DIR}")
 
 add_executable(fabscope-bench
-  bench/collectives.cpp bench/lab.cpp bench/main.cpp bench/recorder.cpp bench/stream.cpp)
-target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin)
+  bench/collectives.cpp bench/lab.cpp bench/main.cpp bench/recorder.cpp bench/stream.cpp
+  bench/verbs_cost.cpp)
+target_link_libraries(fabscope-bench
+  PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin verbs_double)
 add_executable(fabscope-bench-mpi bench/mpi_peer.cpp)
 target_link_libraries(fabscope-bench-mpi PRIVATE fabscope_emulator)
 add_dependencies(fabscope-bench fabscope-bench-mpi)

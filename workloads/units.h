@@ -12,6 +12,8 @@ struct Bytes {
   std::uint64_t count;
 };
 
+constexpr std::int64_t count_of(Bytes size) { return static_cast<std::int64_t>(size.count); }
+
 struct BitRate {
   double bits_per_s;
 };

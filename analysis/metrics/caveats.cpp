@@ -111,22 +111,43 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
   }
 }
 
+void add_fallback_notes(Report& report, const SetupSums& sums) {
+  const Setup& setup = report.setup;
+  const auto note = [&](const char* attribute, const std::string& lead, const char* end = "") {
+    if (const std::string why = sums.reason(attribute); !why.empty()) {
+      report.notes.push_back(lead + why + end);
+    }
+  };
+  note("backend_fallback", "Ran on host memory, without NCCL: ");
+  note("transport_fallback", "Ran over TCP, not verbs: ");
+  note("timestamp_fallback", setup.timestamp_source == "mixed"
+                                 ? "Some completions were timed in software, not by the NIC: "
+                                 : "Completions were timed in software, not by the NIC: ");
+  note("clock_fallback", "Aligned the clocks by round trips, not by PTP: ");
+  note("ignored_settings", "The verbs transport has no use for ", ".");
+  if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty()) {
+    report.notes.emplace_back("NCCL staged the data in host memory: GPUDirect RDMA was not used.");
+  } else if (!setup.gpudirect.empty() && setup.gpu_memory_connections < setup.connections) {
+    report.notes.push_back(fmt::format(
+        "{} of {} connections carried only host memory. NCCL stages data there for a NIC that is "
+        "far from its GPU, and sends its LL protocol from there.",
+        setup.connections - setup.gpu_memory_connections, setup.connections));
+  }
+  const auto is_underused = [&](const Nic& nic) { return nic.bonded_ports > setup.queue_pairs; };
+  if (setup.queue_pairs && std::ranges::any_of(setup.nics, is_underused)) {
+    report.notes.emplace_back(
+        "A queue pair uses one port of a bond, and a connection had fewer than the bond has ports. "
+        "Raise NCCL_IB_QPS_PER_CONNECTION to reach its line rate.");
+  }
+}
+
 void add_method_notes(Report& report, const trace::RankTrace& first) {
   auto& notes = report.notes;
   const Setup& setup = report.setup;
-  if (const std::string why = first.text("backend_fallback"); !why.empty()) {
-    notes.push_back("Ran on host memory, without NCCL: " + why);
-  }
-  if (const std::string why = first.text("transport_fallback"); !why.empty()) {
-    notes.push_back("Ran over TCP, not verbs: " + why);
-  }
   if (setup.tcp_congestion.starts_with("bbr")) {
     notes.emplace_back(
         "TCP used BBR, which paces below the link's rate. For CUBIC, run as root or add it to "
         "net.ipv4.tcp_allowed_congestion_control.");
-  }
-  if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty()) {
-    notes.emplace_back("NCCL staged the data in host memory: GPUDirect RDMA was not used.");
   }
   if (any_row(report, [](const CollectiveRow& row) { return row.protocol.starts_with("LL"); })) {
     notes.emplace_back(
@@ -140,7 +161,8 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
   if (report.capped_transfers > 0) {
     notes.push_back(fmt::format(
         "The traces keep only the newest single transfers; {} older ones are in the totals alone. "
-        "These figures are exact. FABSCOPE_MAX_TRANSFERS sets the cap.",
+        "One-way times and arrival rates cover the newest; the rest is exact. "
+        "FABSCOPE_MAX_TRANSFERS sets the cap.",
         report.capped_transfers));
   }
 }
@@ -151,6 +173,7 @@ void add_caveats(Report& report, const Circumstances& circumstances) {
   add_warnings(report, circumstances.survey);
   add_rate_notes(report, circumstances.survey.network);
   add_limit_notes(report, circumstances);
+  add_fallback_notes(report, circumstances.setup);
   add_method_notes(report, circumstances.first_rank);
 }
 

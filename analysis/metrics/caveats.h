@@ -1,11 +1,13 @@
 #pragma once
 
+#include "analysis/metrics/setup.h"
 #include "analysis/metrics/survey.h"
 
 namespace fabscope {
 
 struct Circumstances {
   const Survey& survey;
+  const SetupSums& setup;
   const trace::RankTrace& first_rank;
   bool has_overlap;
 };

@@ -1,10 +1,12 @@
 // Each formula of docs/metrics.md, once. algo_factor is in workloads/collective.h.
 #pragma once
 
+#include <algorithm>
+#include <numeric>
 #include <optional>
 #include <span>
 
-#include "workloads/units.h"
+#include "analysis/report.h"
 
 namespace fabscope {
 
@@ -26,9 +28,30 @@ constexpr std::optional<Seconds> roofline_jct(Seconds compute, Bytes size, doubl
 
 /// Nearest rank: the smallest sample with at least `percent` of the samples at or below it.
 /// `sorted` is not empty.
-constexpr Seconds percentile(std::span<const Seconds> sorted, unsigned percent) {
+template <typename T = Seconds>
+constexpr T percentile(std::span<const std::type_identity_t<T>> sorted, unsigned percent) {
   const std::size_t rank = (sorted.size() * percent + 99) / 100;
   return sorted[rank > 0 ? rank - 1 : 0];
+}
+
+/// `times` is not empty.
+inline TimeStatistics time_statistics(std::vector<Seconds> times) {
+  std::ranges::sort(times);
+  return {std::accumulate(times.begin(), times.end(), Seconds{0}) / times.size(),
+          percentile(times, 50), percentile(times, 95), percentile(times, 99), times.back()};
+}
+
+/// Used capacity over nominal, in one direction.
+constexpr double link_utilization(Bytes carried, BitRate rate, Seconds interval) {
+  return (carried / rate) / interval;
+}
+
+/// The share of the RoCE packets received that had ECN's mark. Empty unless both are counted and
+/// some arrived.
+constexpr std::optional<double> ecn_marking_ratio(std::optional<std::uint64_t> marked,
+                                                  std::optional<std::uint64_t> received) {
+  if (!marked || received.value_or(0) == 0) return std::nullopt;
+  return static_cast<double>(*marked) / static_cast<double>(*received);
 }
 
 }  // namespace fabscope

@@ -21,12 +21,14 @@ void Network::add_rank(int rank, const trace::RankTrace& trace) {
                       std::string{device.firmware},
                       device.port,
                       device.mtu,
-                      rate > 0 ? std::optional{BitRate{rate}} : std::nullopt};
+                      rate > 0 ? std::optional{BitRate{rate}} : std::nullopt,
+                      std::string{device.model},
+                      std::string{device.link},
+                      device.bonded_ports};
   }
 }
 
 void Network::finish() {
-  loopback_ = hosts() == 1 && any_local_;
   // Ranks that can share NICs. On one host a given rate means a link each, as in the lab.
   std::vector<std::vector<int>> sharing;
   if (hosts() == 1 && given_) {
@@ -39,7 +41,7 @@ void Network::finish() {
     assign_nics(ranks);
     share_rates(ranks, rates);
   }
-  if (rates.empty() || (loopback_ && !given_)) return;
+  if (rates.empty() || (is_loopback() && !given_)) return;
   const auto [low, high] = std::ranges::minmax(rates);
   if (low > 0) range_ = {{low}, {high}};
 }
@@ -56,7 +58,7 @@ void Network::assign_nics(const std::vector<int>& ranks) {
       if (is_new)
         nics_.push_back({*link.device, link.device->port_rate.value_or(BitRate{0}).bits_per_s});
       link.nic = entry->second;
-      if (state.nics.insert(entry->second).second) ++nics_[entry->second].users;
+      if (state.nics.insert(entry->second).second) nics_[entry->second].nic.ranks.push_back(rank);
     }
   }
   for (std::size_t nic = first; given_ && nic < nics_.size(); ++nic) {
@@ -80,7 +82,7 @@ void Network::share_rates(const std::vector<int>& ranks, std::vector<double>& ra
     double share = 0;
     for (const int nic : ranks_[rank].nics) {
       ranks_[rank].peak_rate += nics_[nic].rate;
-      share += nics_[nic].rate / nics_[nic].users;
+      share += nics_[nic].rate / static_cast<double>(nics_[nic].nic.ranks.size());
     }
     // A rank with no NIC of its own sends through its neighbours', so they all share alike.
     if (!all_have_one) share = total / static_cast<double>(ranks.size());

@@ -30,7 +30,7 @@ class Network {
 
   [[nodiscard]] bool rate_was_given() const { return given_.has_value(); }
   /// Whether some bytes of a single-host run never left for a wire.
-  [[nodiscard]] bool is_loopback() const { return loopback_; }
+  [[nodiscard]] bool is_loopback() const { return hosts() == 1 && any_local_; }
 
  private:
   struct Link {
@@ -47,7 +47,6 @@ class Network {
   struct NicState {
     Nic nic;
     double rate = 0;  ///< 0 if unknown.
-    int users = 0;
   };
 
   void assign_nics(const std::vector<int>& ranks);
@@ -58,7 +57,6 @@ class Network {
   std::vector<NicState> nics_;
   std::optional<double> given_;
   bool any_local_ = false;
-  bool loopback_ = false;
   std::optional<std::pair<BitRate, BitRate>> range_;
 };
 

@@ -1,7 +1,6 @@
 #include "analysis/metrics/row_sums.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "analysis/metrics/formulas.h"
 #include "workloads/collective.h"
@@ -50,6 +49,14 @@ void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
   sample.fabric_bytes += fabric_bytes;
 }
 
+void RowSums::add_split(const trace::OperationRow& operation,
+                        std::optional<std::int64_t> intra_node_ns) {
+  if (!intra_node_ns) split_.reset();
+  if (!split_) return;
+  split_->intra_node += from_ns(*intra_node_ns);
+  split_->fabric += from_ns(operation.end_ns - operation.start_ns - *intra_node_ns);
+}
+
 void RowSums::end_rank() {
   if (own_.empty()) return;
   for (const auto& [key, own] : own_) {
@@ -89,11 +96,11 @@ CollectiveRow RowSums::finish(const Conditions& conditions) const {
   }
   if (!conditions.timed) return row;
 
-  std::ranges::sort(times);
-  const Seconds mean = std::accumulate(times.begin(), times.end(), Seconds{0}) / times.size();
-  row.time = {mean, percentile(times, 50), percentile(times, 95), percentile(times, 99),
-              times.back()};
-  row.bandwidth = bandwidth(row, mean);
+  row.time = time_statistics(std::move(times));
+  row.bandwidth = bandwidth(row, row.time->mean);
+  if (const std::int64_t count = ranks_seen_ * row.iterations; split_ && conditions.bytes_known) {
+    row.split = {split_->intra_node / count, split_->fabric / count};
+  }
   if (conditions.alone_in_section) {
     row.average_time = sum_of_averages_ / ranks_seen_;
     row.average_bandwidth = bandwidth(row, *row.average_time);

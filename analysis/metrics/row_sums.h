@@ -18,6 +18,7 @@ class RowSums {
   /// `compute_before` is the time that its stream has spent computing, up to this operation.
   void add(const trace::OperationRow& operation, std::int64_t iteration, std::uint64_t fabric_bytes,
            std::int64_t compute_before_ns);
+  void add_split(const trace::OperationRow& operation, std::optional<std::int64_t> intra_node_ns);
   void add_wrong(std::int64_t elements) { row_.wrong = row_.wrong.value_or(0) + elements; }
   /// Call after each rank's last operation.
   void end_rank();
@@ -53,6 +54,7 @@ class RowSums {
   std::uint64_t most_fabric_bytes_ = 0;
   int ranks_seen_ = 0;
   Seconds sum_of_averages_{0};
+  std::optional<TimeSplit> split_ = TimeSplit{};  ///< Summed over operations and ranks.
 
   std::map<SampleKey, OwnSample> own_;
   std::map<std::int64_t, int> own_counts_;

@@ -93,12 +93,14 @@ class Sections::RankPass {
     }
     row_of_[id] = &row_for(operation, phase.name);
     row_of_[id]->add(operation, phase.iteration, moved.sent, stream.computed_ns);
+    row_of_[id]->add_split(operation, intra_node_ns(operation, moved.parts));
   }
 
   struct Moved {
     std::uint64_t sent = 0;
     std::uint64_t own_sent = 0;  ///< Through this rank's own NICs.
     std::uint64_t received = 0;
+    std::span<const PortBytes> parts;
   };
 
   Moved take_bytes(std::int64_t id) {
@@ -106,6 +108,7 @@ class Sections::RankPass {
     for (; next_bytes_ < bytes_.size() && bytes_[next_bytes_].operation <= id; ++next_bytes_) {
       const PortBytes& part = bytes_[next_bytes_];
       if (part.operation < id) continue;
+      moved.parts = {&part - moved.parts.size(), moved.parts.size() + 1};
       section_->nic_bytes[{part.nic, part.sent}] += part.bytes;
       (part.sent ? moved.sent : moved.received) += part.bytes;
       if (part.sent && !part.forwarded) moved.own_sent += part.bytes;
@@ -159,6 +162,14 @@ JobTimes Sections::times_of(const Section& section, std::span<const CollectiveRo
         std::max(*times.fabric_bound, Bytes{bytes} / survey_.network.nic_rate(port.first));
   }
   return times;
+}
+
+std::map<std::int32_t, Seconds> Sections::durations() const {
+  std::map<std::int32_t, Seconds> all;
+  for (const auto& [number, section] : sections_) {
+    if (number < survey_.cutoff.section) all[number] = from_ns(section.end_ns - section.start_ns);
+  }
+  return all;
 }
 
 void Sections::finish(const Conditions& conditions, Report& report) const {

@@ -23,6 +23,9 @@ class Sections {
   /// Fills the report's rows, phases and job.
   void finish(const Conditions& conditions, Report& report) const;
 
+  /// Of those that every rank finished, from the first rank's start to the last one's end.
+  [[nodiscard]] std::map<std::int32_t, Seconds> durations() const;
+
   /// Whether some rank used several streams in one section.
   [[nodiscard]] bool has_overlap() const { return has_overlap_; }
 

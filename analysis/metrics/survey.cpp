@@ -33,7 +33,7 @@ void Survey::add_rank(int rank, const trace::RankTrace& trace) {
     if (total.operation == trace::unknown) {
       unattributed_bytes += total.bytes;
     } else if (total.origin != rank) {
-      forwarded[total.origin].push_back({rank, total.connection, total.operation, total.bytes});
+      forwarded[total.origin].push_back({rank, total});
     }
   }
 }

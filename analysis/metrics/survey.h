@@ -17,9 +17,7 @@ struct Position {
 /// Bytes that one rank sent for another's operation (PXN).
 struct Forwarded {
   int carrier;
-  int connection;
-  std::int64_t operation;
-  std::int64_t bytes;
+  trace::TotalRow total;
 };
 
 /// What must be known of all ranks before any one's operations can be measured.

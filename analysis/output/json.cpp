@@ -24,6 +24,13 @@ Json json(const TimeStatistics& time) {
           {"max", json(time.max)}};
 }
 
+Json json(const Utilization& use) {
+  return {{"mean", use.mean},
+          {"p95", use.p95 ? Json(*use.p95) : Json{}},
+          {"p99", use.p99 ? Json(*use.p99) : Json{}},
+          {"intervals", use.intervals}};
+}
+
 template <typename T>
 Json json(const std::optional<T>& value) {
   return value ? json(*value) : Json{};
@@ -60,6 +67,8 @@ Json json(const CollectiveRow& row) {
   object["roofline_time_s"] = json(row.roofline_time);
   object["fabric_bytes_per_rank"] = byte_count(row.fabric_bytes_mean);
   object["fabric_bytes_per_rank_max"] = json(row.fabric_bytes_max);
+  object["intra_node_time_s"] = row.split ? json(row.split->intra_node) : Json{};
+  object["fabric_time_s"] = row.split ? json(row.split->fabric) : Json{};
   Json& average = object["nccl_tests"];
   if (row.average_time) {
     average["time_s"] = json(row.average_time);
@@ -85,7 +94,45 @@ Json json(const Nic& nic) {
           {"driver", json(nic.driver)},
           {"firmware", json(nic.firmware)},
           {"mtu_bytes", nic.mtu},
-          {"port_rate_bits_per_s", json(nic.port_rate)}};
+          {"port_rate_bits_per_s", json(nic.port_rate)},
+          {"model", json(nic.model)},
+          {"link", json(nic.link)},
+          {"bonded_ports", nic.bonded_ports > 0 ? Json(nic.bonded_ports) : Json{}},
+          {"ranks", nic.ranks}};
+}
+
+Json json(const OneWayTimes& row) {
+  const bool by_nic = row.stamped_by == StampedBy::nic;
+  return {{"phase", json(row.phase)},
+          {"from_observation_point", "endpoint"},
+          {"to_observation_point", by_nic ? "nic" : "endpoint"},
+          {"arrival_timed_by", by_nic                                ? "nic"
+                               : row.stamped_by == StampedBy::kernel ? "kernel"
+                                                                     : "polling"},
+          {"samples", row.samples},
+          {"time_s", json(row.time)},
+          {"clock_error_s", json(row.clock_error)},
+          {"noticed_after_s", json(row.noticed_after)}};
+}
+
+Json json(const ArrivalRates& row) {
+  return {{"phase", json(row.phase)},           {"observation_point", "nic"},
+          {"queue_pairs", row.queue_pairs},     {"min_bits_per_s", json(row.lowest)},
+          {"p50_bits_per_s", json(row.median)}, {"max_bits_per_s", json(row.highest)}};
+}
+
+Json json(const PortHealth& port) {
+  return {{"phase", json(port.phase)},
+          {"host", port.host},
+          {"device", port.device},
+          {"port", port.port},
+          {"rank", port.rank},
+          {"observation_point", "nic"},
+          {"duration_s", json(port.duration)},
+          {"tx_utilization", json(port.sent)},
+          {"rx_utilization", json(port.received)},
+          {"ecn_marking_ratio", json(port.ecn_ratio)},
+          {"counters", port.counters}};
 }
 
 template <typename T>
@@ -107,9 +154,16 @@ Json json(const Setup& setup) {
           {"line_rate_source", json(setup.line_rate_source)},
           {"lab_burst_bytes", json(setup.lab_burst)},
           {"clock_error_s", json(setup.clock_error)},
+          {"clock_source", json(setup.clock_source)},
+          {"socket_timestamps", setup.socket_timestamps},
+          {"queue_pairs_per_connection", json(setup.queue_pairs)},
+          {"traffic_classes", setup.traffic_classes},
           {"tcp_congestion", json(setup.tcp_congestion)},
           {"gpu", json(setup.gpu)},
           {"gpudirect", json(setup.gpudirect)},
+          {"connections", setup.connections > 0 ? Json(setup.connections) : Json{}},
+          {"gpu_memory_connections",
+           setup.connections > 0 ? Json(setup.gpu_memory_connections) : Json{}},
           {"nics", json(setup.nics)},
           {"binding", json(setup.binding)}};
 }
@@ -127,6 +181,9 @@ std::string to_json(const Report& report) {
                       {"collectives", json(report.collectives)},
                       {"phases", json(report.phases)},
                       {"job", json(report.job)},
+                      {"arrival_rates", json(report.arrival_rates)},
+                      {"one_way", json(report.one_way)},
+                      {"fabric_health", json(report.ports)},
                       {"findings", Json::array()},
                       {"notes", json(report.notes)}};
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -17,6 +17,7 @@ class Table {
     banners_.push_back({first, last, std::move(title)});
   }
 
+  [[nodiscard]] std::size_t rows() const { return rows_.size(); }
   [[nodiscard]] std::string render() const;
 
  private:

@@ -4,69 +4,63 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
-#include <sstream>
 
+#include "analysis/output/fabric_text.h"
+#include "analysis/output/format.h"
 #include "analysis/output/table.h"
 
 namespace fabscope {
 namespace {
 
-constexpr const char* absent = "-";
-constexpr std::size_t line_width = 100;
-
 using Rows = std::span<const CollectiveRow>;
-
-std::string wrapped(std::string_view first_indent, const std::string& sentence) {
-  std::istringstream words{printable(sentence)};
-  std::string text{first_indent};
-  std::size_t line_start = 0;
-  bool line_is_empty = true;
-  for (std::string word; words >> word; line_is_empty = false) {
-    if (!line_is_empty && text.size() - line_start + word.size() >= line_width) {
-      line_start = text.size() + 1;
-      text += "\n" + std::string(first_indent.size(), ' ');
-    } else if (!line_is_empty) {
-      text += ' ';
-    }
-    text += word;
-  }
-  return text + '\n';
-}
-
-/// At least four significant digits, and no exponent.
-std::string figure(std::optional<double> value) {
-  if (!value) return absent;
-  if (*value == 0) return "0";
-  const int magnitude = *value > 0 ? static_cast<int>(std::floor(std::log10(*value))) : 0;
-  return fmt::format("{:.{}f}", *value, std::clamp(3 - magnitude, 0, 6));
-}
-
-std::string in_units(std::optional<Seconds> time, double per_second) {
-  return time ? figure(time->count() * per_second) : absent;
-}
-std::string microseconds(std::optional<Seconds> time) { return in_units(time, 1e6); }
-std::string or_absent(const std::string& text) { return text.empty() ? absent : text; }
-std::string count_of(std::int64_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string describe_nics(const Setup& setup) {
   std::set<std::string> kinds;
   for (const Nic& nic : setup.nics) {
-    kinds.insert(
-        fmt::format("{} ({}{}MTU {})", nic.name, nic.driver.empty() ? "" : nic.driver + ", ",
-                    nic.firmware.empty() ? "" : "firmware " + nic.firmware + ", ", nic.mtu));
+    std::vector<std::string> facts{
+        nic.model,
+        nic.link,
+        nic.driver,
+        nic.firmware.empty() ? "" : "firmware " + nic.firmware,
+        nic.bonded_ports ? "a bond of " + counted(nic.bonded_ports, "port") : "",
+        nic.port_rate ? to_text(*nic.port_rate) : "",
+        fmt::format("MTU {}", nic.mtu)};
+    std::erase(facts, "");
+    kinds.insert(fmt::format("{} ({})", nic.name, fmt::join(facts, ", ")));
   }
   return kinds.empty() ? "" : fmt::format(" on {}", fmt::join(kinds, ", "));
+}
+
+std::string describe_transport(const Setup& setup) {
+  std::string text = or_absent(setup.transport) + describe_nics(setup);
+  if (!setup.tcp_congestion.empty()) text += ", " + setup.tcp_congestion;
+  if (setup.queue_pairs)
+    text += ", " + counted(*setup.queue_pairs, "queue pair") + " per connection";
+  if (!setup.traffic_classes.empty()) {
+    text += fmt::format(", traffic class {}", fmt::join(setup.traffic_classes, " and "));
+  }
+  return text + (setup.gpudirect.empty() ? "" : ", GPUDirect RDMA by " + setup.gpudirect);
+}
+
+std::string describe_times(const Setup& setup) {
+  std::string text = "observed at the endpoint, in software";
+  if (setup.timestamp_source == "hardware" || setup.timestamp_source == "mixed") {
+    text = fmt::format("operations at the endpoint, in software; {}completions by the NIC's clock",
+                       setup.timestamp_source == "mixed" ? "some " : "");
+  } else if (setup.socket_timestamps) {
+    text += ", with the kernel's socket timestamps";
+  }
+  if (setup.clock_error > Seconds{0})
+    text += "; clocks agree within " + to_text(*setup.clock_error);
+  return text + (setup.clock_source == "ptp" ? ", if PTP holds" : "");
 }
 
 std::string describe_setup(const Report& report) {
   const Setup& setup = report.setup;
   std::string text =
-      wrapped("ranks:      ", fmt::format("{} on {}", setup.ranks, count_of(setup.hosts, "host")));
+      wrapped("ranks:      ", fmt::format("{} on {}", setup.ranks, counted(setup.hosts, "host")));
   if (report.planned) {
     text = "A plan: nothing was sent.\n" + text;
   } else {
@@ -75,15 +69,8 @@ std::string describe_setup(const Report& report) {
                                                   setup.library_version,
                                                   setup.gpu.empty() ? "" : ", " + setup.gpu));
     }
-    text += wrapped("transport:  ",
-                    or_absent(setup.transport) + describe_nics(setup) +
-                        (setup.tcp_congestion.empty() ? "" : ", " + setup.tcp_congestion) +
-                        (setup.gpudirect.empty() ? "" : ", GPUDirect RDMA by " + setup.gpudirect));
-    const bool clocks_differ = setup.clock_error > Seconds{0};
-    text +=
-        wrapped("times:      ",
-                "observed at the endpoint, in software" +
-                    (clocks_differ ? "; clocks agree within " + to_text(*setup.clock_error) : ""));
+    text += wrapped("transport:  ", describe_transport(setup)) +
+            wrapped("times:      ", describe_times(setup));
   }
   if (!setup.line_rate) return text + "line rate:  unknown\n";
   const std::string& source = setup.line_rate_source;
@@ -130,7 +117,7 @@ std::vector<std::string> measured_cells(const CollectiveRow& row) {
           microseconds(time.p95),
           microseconds(time.p99),
           part(row.bandwidth, &Bandwidth::busbw_gbytes_per_s),
-          row.efficiency() ? fmt::format("{:.1f}%", 100 * *row.efficiency()) : absent,
+          percent(row.efficiency()),
           fabric_bytes(row)};
 }
 
@@ -175,7 +162,7 @@ std::string heading(Rows rows, const nlohmann::json& workloads) {
   const CollectiveRow& row = rows.front();
   std::string text = printable(fmt::format(
       "{}{} on {} ({}){}, algo_factor {:.4g}", row.phase == row.collective ? "" : row.phase + ": ",
-      row.collective, count_of(row.ranks, "rank"), row.group,
+      row.collective, counted(row.ranks, "rank"), row.group,
       row.root ? fmt::format(", root {}", *row.root) : "", row.algo_factor));
   if (!methods_differ(rows) && !method_of(row).empty()) text += ", " + printable(method_of(row));
   text += '\n';
@@ -226,7 +213,8 @@ std::string to_text(const Report& report) {
   std::string text;
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
   if (!text.empty()) text += '\n';
-  text += describe_setup(report) + describe_collectives(report) + describe_job(report);
+  text += describe_setup(report) + describe_collectives(report) + describe_job(report) +
+          describe_fabric(report);
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);
   return text;

@@ -167,14 +167,28 @@ std::size_t Hdf5File::length_of(hid_t dataset) {
   return static_cast<std::size_t>(check(H5Sget_simple_extent_npoints(space)));
 }
 
-void Hdf5File::read_column(hid_t dataset, hid_t type, void* values) {
-  if (length_of(dataset) > 0) check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values));
+std::optional<Hdf5Id> Hdf5File::open_column(const std::string& path,
+                                            std::optional<std::size_t>& length) const {
+  if (allows_absences_ && H5Lexists(file_, path.c_str(), H5P_DEFAULT) <= 0) return std::nullopt;
+  Hdf5Id dataset{H5Dopen2(file_, path.c_str(), H5P_DEFAULT)};
+  if (!length) length = length_of(dataset);
+  if (*length != length_of(dataset))
+    throw std::runtime_error{path + " is not as long as its table"};
+  return dataset;
 }
 
-void Hdf5File::read_texts(hid_t dataset, std::span<Text> texts, TextPool& pool) {
+void Hdf5File::read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values) {
+  if (count == 0) return;
+  const Hdf5Id source{H5Dget_space(dataset)};
+  check(H5Sselect_hyperslab(source, H5S_SELECT_SET, &first, nullptr, &count, nullptr));
+  const Hdf5Id target{H5Screate_simple(1, &count, nullptr)};
+  check(H5Dread(dataset, type, target, source, H5P_DEFAULT, values));
+}
+
+void Hdf5File::read_texts(hid_t dataset, hsize_t first, std::span<Text> texts, TextPool& pool) {
   const std::size_t width = H5Tget_size(Hdf5Id{H5Dget_type(dataset)});
   std::string cells(width * texts.size(), '\0');
-  read_column(dataset, text_type(width), cells.data());
+  read_column(dataset, text_type(width), first, texts.size(), cells.data());
   for (std::size_t i = 0; i < texts.size(); ++i) {
     const Text cell{&cells[i * width], width};
     texts[i] = pool(cell.substr(0, cell.find('\0')));

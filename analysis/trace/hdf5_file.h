@@ -51,24 +51,27 @@ class Hdf5File {
     });
   }
 
+  /// From now on a table that is absent is empty, and a column that is absent keeps its default.
+  void allow_absences() { allows_absences_ = true; }
+
+  /// Up to `most` rows from `first` on.
   template <typename Row>
-  std::vector<Row> read(TextPool& pool) const {
-    std::optional<std::vector<Row>> rows;
+  std::vector<Row> read(TextPool& pool, std::size_t first = 0, std::size_t most = SIZE_MAX) const {
+    std::vector<Row> rows;
+    std::optional<std::size_t> length;
     Row::columns([&]<typename T>(const char* column, T Row::*member) {
-      const Hdf5Id dataset{H5Dopen2(file_, path_of<Row>(column).c_str(), H5P_DEFAULT)};
-      std::vector<T> values(length_of(dataset));
-      if (!rows) rows.emplace(values.size());
-      if (rows->size() != values.size()) {
-        throw std::runtime_error{path_of<Row>(column) + " is not as long as its table"};
-      }
+      const std::optional<Hdf5Id> dataset = open_column(path_of<Row>(column), length);
+      if (!dataset) return;
+      rows.resize(std::min(most, *length - std::min(first, *length)));
+      std::vector<T> values(rows.size());
       if constexpr (std::is_same_v<T, Text>) {
-        read_texts(dataset, values, pool);
+        read_texts(*dataset, first, values, pool);
       } else {
-        read_column(dataset, native<T>(), values.data());
+        read_column(*dataset, native<T>(), first, values.size(), values.data());
       }
-      for (std::size_t i = 0; i < values.size(); ++i) (*rows)[i].*member = values[i];
+      for (std::size_t i = 0; i < values.size(); ++i) rows[i].*member = values[i];
     });
-    return std::move(*rows);
+    return rows;
   }
 
   /// Hands everything to the operating system, where closing would hide a failure.
@@ -93,9 +96,13 @@ class Hdf5File {
   void append_column(const std::string& path, hid_t type, const void* values, std::size_t count);
   void append_texts(const std::string& path, std::span<const Text> texts);
   static std::size_t length_of(hid_t dataset);
-  static void read_column(hid_t dataset, hid_t type, void* values);
-  static void read_texts(hid_t dataset, std::span<Text> texts, TextPool& pool);
+  /// Throws unless it has the `length` of the table's other columns.
+  std::optional<Hdf5Id> open_column(const std::string& path,
+                                    std::optional<std::size_t>& length) const;
+  static void read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values);
+  static void read_texts(hid_t dataset, hsize_t first, std::span<Text> texts, TextPool& pool);
 
+  bool allows_absences_ = false;
   Hdf5Id file_;
   std::set<std::string> columns_;
 };

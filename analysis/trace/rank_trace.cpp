@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "analysis/trace/hdf5_file.h"
@@ -26,6 +27,24 @@ void check_references(const RankTrace& trace) {
   }
   for (const ConnectionRow& connection : trace.connections) {
     check(connection.device, std::ssize(trace.devices), "connections/device");
+  }
+  for (const CounterDeltaRow& delta : trace.counter_deltas) {
+    check(delta.phase, std::ssize(trace.phases), "counter_deltas/phase");
+  }
+}
+
+std::runtime_error unreadable(const std::filesystem::path& path, const std::runtime_error& error) {
+  return std::runtime_error{fmt::format("cannot read {}: {}.", path.string(), error.what())};
+}
+
+template <typename Row>
+void visit_rows(const Hdf5File& file, const std::function<void(const Row&)>& visit) {
+  constexpr std::size_t batch_rows = 1 << 16;
+  TextPool unused;
+  for (std::size_t first = 0;; first += batch_rows) {
+    const std::vector<Row> rows = file.read<Row>(unused, first, batch_rows);
+    std::ranges::for_each(rows, std::ref(visit));
+    if (rows.size() < batch_rows) return;
   }
 }
 
@@ -54,8 +73,22 @@ std::int64_t RankTrace::integer(const std::string& key, std::int64_t fallback) c
   return whole ? *whole : fallback;
 }
 
+StampSources& StampSources::add(const std::vector<ConnectionRow>& connections) {
+  for (const ConnectionRow& connection : connections) {
+    const Text source = connection.timestamps;
+    (source == "hardware" ? hardware : source == "kernel" ? kernel : polling) = true;
+  }
+  return *this;
+}
+
+std::string StampSources::name() const {
+  if (!hardware) return "software";
+  return kernel || polling ? "mixed" : "hardware";
+}
+
 RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operations) try {
-  const Hdf5File file = Hdf5File::open(path);
+  const auto opened = std::make_shared<Hdf5File>(Hdf5File::open(path));
+  Hdf5File& file = *opened;
   RankTrace trace;
   trace.attributes = file.read_attributes();
   const std::int64_t version = trace.integer("format_version");
@@ -65,16 +98,30 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
         fmt::format("it has format version {}, and this release reads up to {}; upgrade fabscope",
                     version, format_version)};
   }
+  if (version < format_version) file.allow_absences();
   trace.phases = file.read<PhaseRow>(trace.pool);
-  if (with_operations) trace.operations = file.read<OperationRow>(trace.pool);
   trace.totals = file.read<TotalRow>(trace.pool);
   trace.connections = file.read<ConnectionRow>(trace.pool);
   trace.devices = file.read<DeviceRow>(trace.pool);
   trace.clock = file.read<ClockRow>(trace.pool);
+  trace.queue_pairs = file.read<QueuePairRow>(trace.pool);
+  if (with_operations) {
+    trace.operations = file.read<OperationRow>(trace.pool);
+    trace.counters = file.read<CounterRow>(trace.pool);
+    trace.counter_deltas = file.read<CounterDeltaRow>(trace.pool);
+    trace.read_transfers = [opened, path](const auto& on_transfer, const auto& on_share) {
+      try {
+        visit_rows(*opened, on_transfer);
+        visit_rows(*opened, on_share);
+      } catch (const std::runtime_error& error) {
+        throw unreadable(path, error);
+      }
+    };
+  }
   check_references(trace);
   return trace;
 } catch (const std::runtime_error& error) {
-  throw std::runtime_error{fmt::format("cannot read {}: {}.", path.string(), error.what())};
+  throw unreadable(path, error);
 }
 
 std::string rank_file_name(int rank) { return fmt::format("{}{:05}.h5", file_prefix, rank); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -43,6 +44,25 @@ struct RankTrace {
   std::vector<ConnectionRow> connections;
   std::vector<DeviceRow> devices;
   std::vector<ClockRow> clock;
+  std::vector<QueuePairRow> queue_pairs;
+  /// These three come only with the operations.
+  std::vector<CounterRow> counters;
+  std::vector<CounterDeltaRow> counter_deltas;
+  /// Visits the single transfers, and then their shares, a batch at a time. May be empty.
+  std::function<void(const std::function<void(const TransferRow&)>&,
+                     const std::function<void(const ShareRow&)>&)>
+      read_transfers;
+};
+
+/// Who timed the completions on some connections.
+struct StampSources {
+  StampSources& add(const std::vector<ConnectionRow>& connections);
+  /// hardware, software or mixed. The kernel's timestamps are software's.
+  [[nodiscard]] std::string name() const;
+
+  bool hardware = false;
+  bool kernel = false;
+  bool polling = false;
 };
 
 /// Reads a sealed trace. Throws std::runtime_error, naming the file, if it is damaged or newer.

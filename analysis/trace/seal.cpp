@@ -5,10 +5,8 @@
 #include <sys/file.h>
 
 #include <cerrno>
-#include <cmath>
 
-#include "analysis/trace/hdf5_file.h"
-#include "analysis/trace/spool_reader.h"
+#include "analysis/trace/trace_writer.h"
 #include "plugin/descriptor.h"
 #include "workloads/input_error.h"
 
@@ -16,159 +14,6 @@ namespace fabscope::trace {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::size_t batch_rows = 1 << 16;
-
-/// Moves a time to rank 0's clock. The offset is taken to drift evenly between alignments.
-class Alignment {
- public:
-  explicit Alignment(std::vector<ClockRow> samples) : samples_{std::move(samples)} {}
-
-  std::int64_t operator()(std::int64_t local_ns) const {
-    if (local_ns == unknown || samples_.empty()) return local_ns;
-    const auto next = std::ranges::upper_bound(samples_, local_ns, {}, &ClockRow::local_ns);
-    if (next == samples_.begin()) return local_ns + next->offset_ns;
-    const ClockRow& before = *std::prev(next);
-    if (next == samples_.end()) return local_ns + before.offset_ns;
-    const double share = static_cast<double>(local_ns - before.local_ns) /
-                         static_cast<double>(next->local_ns - before.local_ns);
-    return local_ns + before.offset_ns +
-           std::llround(share * static_cast<double>(next->offset_ns - before.offset_ns));
-  }
-
- private:
-  std::vector<ClockRow> samples_;
-};
-
-/// The emulator enqueues far ahead, so its phases last from their first operation's start to their
-/// last one's end. A phase with an operation that is unfinished, or may be lost, has no end.
-void time_phases(RankTrace& trace) {
-  std::vector<bool> timed(trace.phases.size());
-  std::vector<bool> open(trace.phases.size());
-  std::int32_t previous = unknown;
-  bool after_gap = false;
-  for (const OperationRow& operation : trace.operations) {
-    const bool is_gap = operation.enqueued_ns == unknown;
-    if (is_gap && previous != unknown) open[previous] = true;
-    after_gap |= is_gap;
-    if (operation.phase == unknown || operation.stream.empty()) continue;
-    previous = operation.phase;
-    if (std::exchange(after_gap, false) || operation.end_ns == unknown ||
-        !operation.is_emulated()) {
-      open[previous] = true;
-      continue;
-    }
-    PhaseRow& phase = trace.phases[previous];
-    if (phase.end_ns == unknown) open[previous] = true;
-    const bool is_first = !timed[previous];
-    timed[previous] = true;
-    phase.start_ns = is_first ? operation.start_ns : std::min(phase.start_ns, operation.start_ns);
-    phase.end_ns = is_first ? operation.end_ns : std::max(phase.end_ns, operation.end_ns);
-  }
-  for (std::size_t i = 0; i < open.size(); ++i) {
-    if (open[i]) trace.phases[i].end_ns = unknown;
-  }
-}
-
-class Sealer {
- public:
-  Sealer(SpoolReader& spool, int rank, const fs::path& path)
-      : spool_{spool},
-        trace_{spool.trace},
-        rank_{rank},
-        recorded_rank_{static_cast<int>(trace_.integer("rank"))},
-        align_{trace_.clock},
-        file_{Hdf5File::create(path)} {}
-
-  void write() {
-    write_transfers();
-    write_sums();
-    time_phases(trace_);
-    align(trace_.phases, &PhaseRow::start_ns, &PhaseRow::end_ns);
-    align(trace_.operations, &OperationRow::enqueued_ns, &OperationRow::start_ns,
-          &OperationRow::end_ns);
-    align(trace_.connections, &ConnectionRow::opened_ns);
-    file_.append(trace_.phases);
-    file_.append(trace_.operations);
-    file_.append(trace_.connections);
-    file_.append(trace_.devices);
-    file_.append(trace_.clock);
-    file_.append(std::vector<CounterRow>{});
-
-    auto& attributes = trace_.attributes;
-    attributes["format_version"] = format_version;
-    attributes["rank"] = std::int64_t{rank_};
-    attributes["complete"] = std::int64_t{trace_.integer("complete") && spool_.lost_events == 0};
-    attributes["lost_records"] = spool_.lost_events + spool_.lost_transfers;
-    attributes["capped_transfers"] = spool_.capped_transfers;
-    file_.write_attributes(attributes);
-    file_.flush();
-  }
-
- private:
-  template <typename Row, typename... Members>
-  void align(std::vector<Row>& rows, Members... times) const {
-    for (Row& row : rows) ((row.*times = align_(row.*times)), ...);
-  }
-
-  [[nodiscard]] int origin_of(spool::Attribution whose) const {
-    if (whose.operation() == unknown) return unknown;
-    return whose.rank() == recorded_rank_ ? rank_ : whose.rank();
-  }
-
-  void write_transfers() {
-    std::vector<TransferRow> batch;
-    spool_.read_transfers([&](const spool::Transfer& transfer) {
-      const spool::Attribution whose{transfer.attribution};
-      const ConnectionRow& connection = trace_.connections[transfer.connection];
-      const bool is_own =
-          origin_of(whose) == rank_ && whose.operation() < std::ssize(trace_.operations);
-      batch.push_back({.bytes = transfer.bytes,
-                       .direction = connection.direction,
-                       .peer = connection.peer,
-                       .origin = origin_of(whose),
-                       .operation = whose.operation(),
-                       .phase = is_own ? trace_.operations[whose.operation()].phase : unknown,
-                       .connection = static_cast<std::int32_t>(transfer.connection),
-                       .device = connection.device,
-                       .queue_pair = transfer.queue_pair,
-                       .channel = whose.channel(),
-                       .tag = transfer.tag,
-                       .ready_ns = align_(transfer.ready_ns),
-                       .posted_ns = align_(transfer.posted_ns),
-                       .completed_ns = align_(transfer.completed_ns),
-                       .nic_completed_ns = align_(transfer.nic_completed_ns)});
-      if (batch.size() == batch_rows) file_.append(std::exchange(batch, {}));
-    });
-    file_.append(batch);
-  }
-
-  void write_sums() {
-    std::vector<TotalRow> totals;
-    for (const spool::Total& total : spool_.sums.totals()) {
-      const spool::Attribution whose{total.attribution};
-      totals.push_back(
-          {origin_of(whose), whose.operation(), static_cast<std::int32_t>(total.connection),
-           static_cast<std::int64_t>(total.transfers), static_cast<std::int64_t>(total.bytes),
-           align_(total.first_posted_ns), align_(total.last_completed_ns)});
-    }
-    file_.append(totals);
-    std::vector<HistogramRow> histograms;
-    for (const spool::Bucket& bucket : spool_.sums.buckets()) {
-      histograms.push_back({static_cast<std::int32_t>(bucket.connection),
-                            std::int64_t{1} << std::min(bucket.bucket, 62U),
-                            static_cast<std::int64_t>(bucket.transfers)});
-    }
-    file_.append(histograms);
-  }
-
-  SpoolReader& spool_;
-  RankTrace& trace_;
-  int rank_;
-  int recorded_rank_;
-  Alignment align_;
-  Hdf5File file_;
-};
 
 /// A process that no launcher gave a rank takes the lowest free one. A rank's file may be replaced
 /// only by its own spool, after a sealing that was cut short.
@@ -221,7 +66,7 @@ bool seal(const fs::path& spool) try {
   // Where the file system has no locks, a spool that was not closed may still be growing.
   const bool has_ended = locked || reader.trace.integer("complete");
   const fs::path partial = spool / "sealing.h5";
-  Sealer{reader, rank, partial}.write();
+  write_trace(reader, rank, partial);
   if (const Descriptor file{::open(partial.c_str(), O_RDONLY | O_CLOEXEC)}; ::fsync(file.get())) {
     throw std::system_error{errno, std::generic_category()};
   }

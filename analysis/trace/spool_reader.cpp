@@ -12,6 +12,7 @@ namespace fs = std::filesystem;
 using spool::BlockKind;
 
 constexpr std::array<Text, 4> phase_kinds{"measured", "warmup", "setup", "check"};
+constexpr std::array<Text, 3> stamp_sources{"software", "kernel", "hardware"};
 
 /// Ids count up, so one far beyond the table is damage and must not become an allocation.
 template <typename Row>
@@ -36,6 +37,14 @@ T take_one(std::span<const char>& payload) {
   return values.front();
 }
 
+/// What an older release left out keeps its default.
+template <typename T>
+T take_grown(std::span<const char> payload) {
+  T value{};
+  std::memcpy(static_cast<void*>(&value), payload.data(), std::min(sizeof value, payload.size()));
+  return value;
+}
+
 }  // namespace
 
 SpoolReader::SpoolReader(fs::path folder) : folder_{std::move(folder)} {
@@ -57,28 +66,24 @@ void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const ch
   const std::string_view as_text{payload.data(), payload.size()};
   switch (block.kind) {
     case BlockKind::attribute: return read_attribute(as_text);
-    case BlockKind::folded: return read_folded(block.first, payload);
     case BlockKind::name: row_at(names_, block.first) = trace.pool(as_text); return;
-    case BlockKind::device: {
-      const auto device = take_one<spool::Device>(payload);
-      row_at(trace.devices, block.first) = {
-          text(device.name),          text(device.pci_path), text(device.driver),
-          text(device.firmware),      device.port,           device.mtu,
-          device.line_rate_bits_per_s};
+    case BlockKind::device: return read_device(block.first, take_grown<spool::Device>(payload));
+    case BlockKind::connection:
+      return read_connection(block.first, take_grown<spool::Connection>(payload));
+    case BlockKind::counters: return read_counters(block.first, payload);
+    case BlockKind::device_clock:
+      return row_at(device_clocks, block.first).add(take_one<spool::DeviceClock>(payload));
+    case BlockKind::queue_pairs:
+      for (const spool::QueuePair& pair : spool::take<spool::QueuePair>(payload)) {
+        trace.queue_pairs.push_back({static_cast<std::int32_t>(block.first), pair.number,
+                                     pair.peer_number, pair.flow_label, pair.udp_source_port});
+      }
       return;
-    }
-    case BlockKind::connection: {
-      const auto link = take_one<spool::Connection>(payload);
-      row_at(trace.devices, static_cast<std::uint64_t>(link.device));
-      row_at(trace.connections, block.first) = {static_cast<std::uint8_t>(link.direction),
-                                                link.peer,
-                                                link.device,
-                                                link.lanes,
-                                                link.local,
-                                                link.pair,
-                                                link.opened_ns};
+    case BlockKind::folded:
+      sums.add_folded(payload);
+      capped_transfers = static_cast<std::int64_t>(sums.records() - sums.shares());
+      first_segment_ = block.first + 1;
       return;
-    }
     case BlockKind::clock: {
       const auto clock = take_one<spool::Clock>(payload);
       trace.clock.push_back({clock.local_ns, clock.offset_ns, clock.error_ns});
@@ -120,12 +125,43 @@ void SpoolReader::read_attribute(std::string_view pair) {
   }
 }
 
-void SpoolReader::read_folded(std::uint64_t segment, std::span<const char> payload) {
-  const auto folded = take_one<spool::Folded>(payload);
-  for (const auto& total : spool::take<spool::Total>(payload, folded.totals)) sums.add(total);
-  for (const auto& bucket : spool::take<spool::Bucket>(payload, folded.buckets)) sums.add(bucket);
-  capped_transfers += static_cast<std::int64_t>(folded.transfers);
-  first_segment_ = segment + 1;
+void SpoolReader::read_device(std::uint64_t index, const spool::Device& device) {
+  row_at(trace.devices, index) = {.name = text(device.name),
+                                  .pci_path = text(device.pci_path),
+                                  .driver = text(device.driver),
+                                  .firmware = text(device.firmware),
+                                  .port = device.port,
+                                  .mtu = device.mtu,
+                                  .line_rate_bits_per_s = device.line_rate_bits_per_s,
+                                  .model = text(device.model),
+                                  .link = text(device.link),
+                                  .bonded_ports = static_cast<std::int32_t>(device.bonded_ports)};
+  row_at(device_clocks, index) = {device.clock_ticks_per_s, device.clock_mask};
+}
+
+void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& link) {
+  row_at(trace.devices, static_cast<std::uint64_t>(link.device));
+  row_at(trace.connections, id) = {
+      .direction = static_cast<std::uint8_t>(link.direction),
+      .peer = link.peer,
+      .device = link.device,
+      .lanes = link.lanes,
+      .local = link.local,
+      .pair = link.pair,
+      .opened_ns = link.opened_ns,
+      .timestamps = stamp_sources.at(static_cast<std::size_t>(link.stamps)),
+      .traffic_class = link.traffic_class,
+      .gpu_memory = text(link.gpu_memory)};
+}
+
+void SpoolReader::read_counters(std::uint64_t device, std::span<const char> payload) {
+  const auto reading = take_one<spool::CounterReading>(payload);
+  row_at(trace.devices, device).counter_refresh_ns = reading.refresh_ns;
+  if (reading.at_barrier) barriers_ns.push_back(reading.local_ns);
+  for (const auto& counter : spool::take<spool::CounterValue>(payload)) {
+    trace.counters.push_back({text(static_cast<spool::Name>(counter.name)),
+                              static_cast<std::int32_t>(device), reading.local_ns, counter.value});
+  }
 }
 
 void SpoolReader::apply(const spool::Event& event) {
@@ -204,7 +240,9 @@ std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
     }
     if constexpr (std::is_same_v<Record, spool::Transfer>) {
       const Record& newest = records[(header.head - 1) % header.capacity];
-      newest_.emplace(newest.connection, newest.sequence);
+      if (!(newest.flags & spool::Transfer::share)) {
+        newest_.emplace(newest.connection, newest.tag, std::uint64_t{newest.sequence});
+      }
     }
   }
   return static_cast<std::int64_t>(refused + (accepted > found ? accepted - found : 0));
@@ -216,7 +254,7 @@ void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&
     sums.add(transfer);
     visit(transfer);
   };
-  auto in_blocks = static_cast<std::uint64_t>(capped_transfers);
+  auto in_blocks = sums.records();
   for (std::uint64_t segment = first_segment_;; ++segment) {
     const fs::path path = folder_ / fmt::format("{}{}", spool::transfers_prefix, segment);
     if (!fs::exists(path)) break;
@@ -234,7 +272,9 @@ void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&
   const std::vector<char> bytes = read_file(folder_ / spool::open_file);
   std::span<const char> slots{bytes};
   for (const spool::Transfer& slot : spool::take<spool::Transfer>(slots)) {
-    if (slot.sequence != 0 && !newest_.contains({slot.connection, slot.sequence})) accept(slot);
+    if (slot.sequence != 0 &&
+        !newest_.contains({slot.connection, slot.tag, std::uint64_t{slot.sequence}}))
+      accept(slot);
   }
 }
 

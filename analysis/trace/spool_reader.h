@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "analysis/trace/device_clock.h"
 #include "analysis/trace/rank_trace.h"
 #include "plugin/record/spool_reading.h"
 
@@ -13,10 +14,12 @@ class SpoolReader {
   /// Reads all but the transfers. Throws if the spool is of another version, or no spool.
   explicit SpoolReader(std::filesystem::path folder);
 
-  /// Each transfer once, with those still in flight last. Call it once.
+  /// Each transfer and share once, with those still in flight last. Call it once.
   void read_transfers(const std::function<void(const spool::Transfer&)>& visit);
 
   RankTrace trace;
+  std::vector<DeviceClock> device_clocks;  ///< By device.
+  std::vector<std::int64_t> barriers_ns;   ///< When counters were read at one.
   /// Whole only after `read_transfers`.
   spool::Sums sums;
   std::int64_t lost_transfers = 0;
@@ -26,7 +29,9 @@ class SpoolReader {
  private:
   void read_block(const spool::BlockHeader& block, std::span<const char> payload);
   void read_attribute(std::string_view pair);
-  void read_folded(std::uint64_t segment, std::span<const char> payload);
+  void read_device(std::uint64_t index, const spool::Device& device);
+  void read_connection(std::uint64_t id, const spool::Connection& link);
+  void read_counters(std::uint64_t device, std::span<const char> payload);
   void apply(const spool::Event& event);
   [[nodiscard]] Text text(spool::Name name) const;
 
@@ -42,7 +47,7 @@ class SpoolReader {
   std::uint64_t events_in_blocks_ = 0;
   std::uint64_t first_segment_ = 0;
   /// The newest transfer of each ring, which a kill may also have left in its open slot.
-  std::set<std::pair<std::uint32_t, std::uint64_t>> newest_;
+  std::set<std::tuple<std::uint32_t, std::int32_t, std::uint64_t>> newest_;
 };
 
 }  // namespace fabscope::trace

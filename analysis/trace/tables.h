@@ -1,5 +1,6 @@
 // The trace's layout, declared once for writing and reading. docs/trace-format.md describes it.
-// Each row type names its HDF5 group and visits its columns. An unknown number is -1.
+// Each row type names its HDF5 group and visits its columns. An unknown number is -1. A column
+// that an older version lacks reads as its member's default.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace fabscope::trace {
 
-inline constexpr std::int64_t format_version = 1;
+inline constexpr std::int64_t format_version = 2;
 inline constexpr int unknown = -1;
 
 /// Points into the trace's pool of strings.
@@ -103,6 +104,10 @@ struct TransferRow {
   std::int64_t posted_ns;
   std::int64_t completed_ns;
   std::int64_t nic_completed_ns;
+  std::int64_t kernel_completed_ns = unknown;
+  std::int64_t sequence =
+      unknown;  ///< With `tag` and the connection's `pair`, the same at both ends.
+  std::uint8_t gpu = 0;
 
   static void columns(auto&& visit) {
     visit("bytes", &TransferRow::bytes);
@@ -120,6 +125,31 @@ struct TransferRow {
     visit("posted_ns", &TransferRow::posted_ns);
     visit("completed_ns", &TransferRow::completed_ns);
     visit("nic_completed_ns", &TransferRow::nic_completed_ns);
+    visit("kernel_completed_ns", &TransferRow::kernel_completed_ns);
+    visit("sequence", &TransferRow::sequence);
+    visit("gpu", &TransferRow::gpu);
+  }
+};
+
+/// One queue pair's part of a transfer that took several.
+struct ShareRow {
+  static constexpr const char* table = "shares";
+
+  std::int32_t connection, tag;
+  std::int64_t sequence, operation;
+  std::int32_t phase, queue_pair;
+  std::int64_t bytes, completed_ns, nic_completed_ns;
+
+  static void columns(auto&& visit) {
+    visit("connection", &ShareRow::connection);
+    visit("tag", &ShareRow::tag);
+    visit("sequence", &ShareRow::sequence);
+    visit("operation", &ShareRow::operation);
+    visit("phase", &ShareRow::phase);
+    visit("queue_pair", &ShareRow::queue_pair);
+    visit("bytes", &ShareRow::bytes);
+    visit("completed_ns", &ShareRow::completed_ns);
+    visit("nic_completed_ns", &ShareRow::nic_completed_ns);
   }
 };
 
@@ -134,6 +164,8 @@ struct TotalRow {
   std::int64_t bytes = 0;
   std::int64_t first_posted_ns = unknown;
   std::int64_t last_completed_ns = unknown;
+  std::int64_t first_ready_ns = unknown;
+  std::int64_t first_completed_ns = unknown;
 
   static void columns(auto&& visit) {
     visit("origin", &TotalRow::origin);
@@ -143,6 +175,8 @@ struct TotalRow {
     visit("bytes", &TotalRow::bytes);
     visit("first_posted_ns", &TotalRow::first_posted_ns);
     visit("last_completed_ns", &TotalRow::last_completed_ns);
+    visit("first_ready_ns", &TotalRow::first_ready_ns);
+    visit("first_completed_ns", &TotalRow::first_completed_ns);
   }
 };
 
@@ -170,6 +204,11 @@ struct ConnectionRow {
   std::uint8_t local = 0;
   std::uint64_t pair = 0;
   std::int64_t opened_ns = unknown;
+  Text timestamps = "software";  ///< Or kernel, or hardware.
+  std::int32_t traffic_class = unknown;
+  Text gpu_memory{};  ///< How it registered some.
+  std::int64_t bytes = unknown;
+  std::int64_t gpu_bytes = unknown;
 
   static void columns(auto&& visit) {
     visit("direction", &ConnectionRow::direction);
@@ -179,6 +218,29 @@ struct ConnectionRow {
     visit("local", &ConnectionRow::local);
     visit("pair", &ConnectionRow::pair);
     visit("opened_ns", &ConnectionRow::opened_ns);
+    visit("timestamps", &ConnectionRow::timestamps);
+    visit("traffic_class", &ConnectionRow::traffic_class);
+    visit("gpu_memory", &ConnectionRow::gpu_memory);
+    visit("bytes", &ConnectionRow::bytes);
+    visit("gpu_bytes", &ConnectionRow::gpu_bytes);
+  }
+};
+
+struct QueuePairRow {
+  static constexpr const char* table = "queue_pairs";
+
+  std::int32_t connection, number, peer_number, flow_label, udp_source_port;
+  std::int64_t messages = 0;
+  std::int64_t bytes = 0;
+
+  static void columns(auto&& visit) {
+    visit("connection", &QueuePairRow::connection);
+    visit("number", &QueuePairRow::number);
+    visit("peer_number", &QueuePairRow::peer_number);
+    visit("flow_label", &QueuePairRow::flow_label);
+    visit("udp_source_port", &QueuePairRow::udp_source_port);
+    visit("messages", &QueuePairRow::messages);
+    visit("bytes", &QueuePairRow::bytes);
   }
 };
 
@@ -189,6 +251,10 @@ struct DeviceRow {
   std::int32_t port = unknown;
   std::int32_t mtu = unknown;
   std::int64_t line_rate_bits_per_s = unknown;
+  Text model{}, link{};
+  std::int32_t bonded_ports = 0;
+  std::int64_t clock_error_ns = unknown;
+  std::int64_t counter_refresh_ns = unknown;
 
   static void columns(auto&& visit) {
     visit("name", &DeviceRow::name);
@@ -198,6 +264,11 @@ struct DeviceRow {
     visit("port", &DeviceRow::port);
     visit("mtu", &DeviceRow::mtu);
     visit("line_rate_bits_per_s", &DeviceRow::line_rate_bits_per_s);
+    visit("model", &DeviceRow::model);
+    visit("link", &DeviceRow::link);
+    visit("bonded_ports", &DeviceRow::bonded_ports);
+    visit("clock_error_ns", &DeviceRow::clock_error_ns);
+    visit("counter_refresh_ns", &DeviceRow::counter_refresh_ns);
   }
 };
 
@@ -214,6 +285,25 @@ struct CounterRow {
     visit("device", &CounterRow::device);
     visit("time_ns", &CounterRow::time_ns);
     visit("value", &CounterRow::value);
+  }
+};
+
+struct CounterDeltaRow {
+  static constexpr const char* table = "counter_deltas";
+
+  Text name;
+  std::int32_t device;
+  std::int32_t phase;  ///< The first row of those that it covers; `unknown` for the whole run.
+  std::int64_t from_ns, to_ns;
+  std::uint64_t delta;
+
+  static void columns(auto&& visit) {
+    visit("name", &CounterDeltaRow::name);
+    visit("device", &CounterDeltaRow::device);
+    visit("phase", &CounterDeltaRow::phase);
+    visit("from_ns", &CounterDeltaRow::from_ns);
+    visit("to_ns", &CounterDeltaRow::to_ns);
+    visit("delta", &CounterDeltaRow::delta);
   }
 };
 

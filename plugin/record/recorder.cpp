@@ -1,11 +1,9 @@
 #include "plugin/record/recorder.h"
 
 #include <fmt/format.h>
-#include <pthread.h>
 #include <sys/utsname.h>
 
 #include <chrono>
-#include <csignal>
 
 #include "plugin/bytes.h"
 #include "plugin/clock.h"
@@ -17,19 +15,6 @@ namespace {
 using namespace std::chrono_literals;
 
 std::atomic<std::uint64_t> recorders_made{0};
-
-/// The host program's signals must not land on our thread.
-template <typename Body>
-std::thread thread_without_signals(Body body) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread thread{body};
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  pthread_setname_np(thread.native_handle(), "fabscope drain");
-  return thread;
-}
 
 }  // namespace
 
@@ -55,13 +40,13 @@ Recorder::Recorder(const RecordSettings& settings)
 
   utsname host{};
   ::uname(&host);
-  const std::chrono::nanoseconds unix_time = std::chrono::system_clock::now().time_since_epoch();
-  attribute("clock_zero_unix_ns", fmt::to_string(unix_time.count() - monotonic_ns()));
-  attribute("started_unix_ns", fmt::to_string(unix_time.count()));
+  const auto wall_clock = read_against_ours(8, unix_ns);
+  attribute("clock_zero_unix_ns", fmt::to_string(wall_clock.value - wall_clock.local_ns));
+  attribute("started_unix_ns", fmt::to_string(wall_clock.value));
   attribute("host", host.nodename);
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);
-  drain_ = thread_without_signals([this] { guarded("drain", [&] { drain_until_stopped(); }); });
+  drain_.emplace("fabscope drain", 10ms, [this] { return drain() ? 1ms : 10ms; });
 }
 
 Recorder::~Recorder() {
@@ -132,10 +117,30 @@ void Recorder::device(int index, const spool::Device& device) {
   write(spool::BlockKind::device, static_cast<std::uint64_t>(index), bytes_of(device));
 }
 
-std::uint32_t Recorder::connection(const spool::Connection& connection) {
+std::uint32_t Recorder::connection(const spool::Connection& connection,
+                                   std::span<const spool::QueuePair> queue_pairs) {
   const std::scoped_lock lock{tables_mutex_};
-  write(spool::BlockKind::connection, connections_, bytes_of(connection));
+  amend(connections_, connection);
+  if (!queue_pairs.empty()) {
+    write(spool::BlockKind::queue_pairs, connections_, std::as_bytes(queue_pairs));
+  }
   return connections_++;
+}
+
+void Recorder::amend(std::uint32_t id, const spool::Connection& connection) {
+  write(spool::BlockKind::connection, id, bytes_of(connection));
+}
+
+void Recorder::device_clock(int device, const spool::DeviceClock& reading) {
+  write(spool::BlockKind::device_clock, static_cast<std::uint64_t>(device), bytes_of(reading));
+}
+
+void Recorder::counters(int device, const spool::CounterReading& reading,
+                        std::span<const spool::CounterValue> changed) {
+  std::vector<std::byte> payload(sizeof reading + changed.size_bytes());
+  std::ranges::copy(std::as_bytes(changed),
+                    std::ranges::copy(bytes_of(reading), payload.begin()).out);
+  write(spool::BlockKind::counters, static_cast<std::uint64_t>(device), payload);
 }
 
 void Recorder::clock(const spool::Clock& alignment) {
@@ -167,25 +172,11 @@ void Recorder::return_slots(OpenSlots* slots) {
 }
 
 void Recorder::finish(bool complete) {
-  {
-    const std::scoped_lock lock{stop_mutex_};
-    if (std::exchange(stopped_, true)) return;
-  }
-  stop_signal_.notify_one();
-  drain_.join();
+  if (finished_.exchange(true)) return;
+  drain_.reset();
   drain();
   if (complete) attribute("complete", "1");
   spool_.close();
-}
-
-void Recorder::drain_until_stopped() {
-  std::unique_lock lock{stop_mutex_};
-  while (!stopped_) {
-    lock.unlock();
-    const bool busy = drain();
-    lock.lock();
-    stop_signal_.wait_for(lock, busy ? 1ms : 10ms, [&] { return stopped_; });
-  }
 }
 
 bool Recorder::drain() {

@@ -2,14 +2,14 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
-#include <thread>
 #include <vector>
 
+#include "plugin/record/periodic_thread.h"
 #include "plugin/record/ring.h"
 #include "plugin/record/spool_writer.h"
 
@@ -33,7 +33,13 @@ class Recorder {
   void attribute(std::string_view key, std::string_view value);
   spool::Name name(std::string_view text);
   void device(int index, const spool::Device& device);
-  std::uint32_t connection(const spool::Connection& connection);
+  /// Returns its id.
+  std::uint32_t connection(const spool::Connection& connection,
+                           std::span<const spool::QueuePair> queue_pairs = {});
+  void amend(std::uint32_t id, const spool::Connection& connection);
+  void device_clock(int device, const spool::DeviceClock& reading);
+  void counters(int device, const spool::CounterReading& reading,
+                std::span<const spool::CounterValue> changed);
   void clock(const spool::Clock& alignment);
 
   /// Null if there is no room for them; the transfers are still recorded when they complete.
@@ -61,7 +67,6 @@ class Recorder {
   std::shared_ptr<SharedRing> claim(Stream stream);
   std::shared_ptr<SharedRing> add_ring(Stream stream);
   void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);
-  void drain_until_stopped();
   /// Returns whether a ring is filling fast.
   bool drain();
 
@@ -79,10 +84,8 @@ class Recorder {
   std::vector<std::unique_ptr<Mapping>> slot_mappings_;
   std::vector<OpenSlots*> free_slots_;
 
-  std::mutex stop_mutex_;
-  std::condition_variable stop_signal_;
-  bool stopped_ = false;
-  std::thread drain_;
+  std::atomic<bool> finished_{false};
+  std::optional<PeriodicThread> drain_;
 };
 
 }  // namespace fabscope::plugin

@@ -1,12 +1,15 @@
 // The spool: what a recorded process leaves on disk until it is sealed into HDF5.
 //
 //   DIR/spool/HOST-PID/events        blocks of set-up, names and events; locked while in use
-//                      transfers.N   blocks of transfers; the oldest is folded into totals at the
-//                      cap ring.N        a thread's mapped ring, holding what is not drained yet
+//                      transfers.N   blocks of transfers; at the cap the oldest becomes totals
+//                      ring.N        a thread's mapped ring, holding what is not drained yet
 //                      open          mapped slots of the transfers in flight
 //
 // Files only grow, a block at a time, and a ring's tail moves only after its block is written. So
 // whenever the process is killed, each record is in a whole block or still in its ring.
+//
+// Older spools must stay readable. So kinds are only added, and a block only grows at its end,
+// where a reader takes the members' defaults for what is missing.
 #pragma once
 
 #include <cstdint>
@@ -30,14 +33,17 @@ inline constexpr int unknown = -1;
 using Name = std::uint32_t;
 
 enum class BlockKind : std::uint32_t {
-  attribute,   ///< key, NUL, value
-  name,        ///< `first` is the Name; the text
-  device,      ///< `first` is the index; Device
-  connection,  ///< `first` is the id; Connection
-  clock,       ///< Clock
-  events,      ///< `first` is the position in `ring`; Event records
-  transfers,   ///< `first` is the position in `ring`; Transfer records
-  folded,      ///< `first` is the segment that this replaces; Folded, Totals, Buckets
+  attribute,     ///< key, NUL, value
+  name,          ///< `first` is the Name; the text
+  device,        ///< `first` is the index; Device
+  connection,    ///< `first` is the id; Connection. A later one replaces it.
+  clock,         ///< Clock
+  events,        ///< `first` is the position in `ring`; Event records
+  transfers,     ///< `first` is the position in `ring`; Transfer records
+  folded,        ///< `first` is the segment that this replaces; see Folded
+  queue_pairs,   ///< `first` is the connection; QueuePairs
+  device_clock,  ///< `first` is the device; DeviceClock
+  counters,      ///< `first` is the device; CounterReading, CounterValues
 };
 
 struct BlockHeader {
@@ -98,16 +104,25 @@ class Attribution {
 };
 
 struct Transfer {
+  enum Flag : std::uint8_t {
+    plain = 0,
+    on_gpu = 1,
+    /// No transfer, but one queue pair's part of the one with the same connection, tag and number.
+    share = 2,
+  };
+
   std::int64_t ready_ns;      ///< The first attempt to post it.
   std::int64_t posted_ns;     ///< `unknown` while the receiver is not ready.
   std::int64_t completed_ns;  ///< `unknown` while in flight.
-  std::int64_t nic_completed_ns;
+  std::int64_t stamp;         ///< Its completion, on the device's clock.
   std::uint64_t attribution;
-  std::uint64_t sequence;  ///< From 1 on each connection. 0 marks a free slot of `open`.
-  std::uint32_t bytes;     ///< For a receive in flight, its capacity.
+  /// From 1 for each connection and tag, so the same at both ends. 0 marks a free slot of `open`.
+  std::uint64_t sequence : 56;
+  std::uint64_t flags : 8;
+  std::uint32_t bytes;  ///< For a receive in flight, its capacity.
   std::uint32_t connection;
   std::int32_t tag;
-  std::int32_t queue_pair;
+  std::int32_t queue_pair;  ///< `unknown` if it took none, or several.
 };
 
 enum class Direction : std::uint8_t { send, receive };
@@ -117,7 +132,13 @@ struct Device {
   std::int32_t port;
   std::int32_t mtu;
   std::int64_t line_rate_bits_per_s;  ///< `unknown` for a software device.
+  Name model = 0, link = 0;
+  std::int64_t bonded_ports = 0;
+  double clock_ticks_per_s = 0;  ///< 0 if it has no clock.
+  std::uint64_t clock_mask = 0;
 };
+
+enum class Stamps : std::uint32_t { none, kernel, nic };
 
 struct Connection {
   std::uint64_t pair;  ///< The same at both ends.
@@ -127,6 +148,34 @@ struct Connection {
   std::int32_t lanes;  ///< Sockets or queue pairs.
   Direction direction;
   bool local;  ///< TCP within a host, or verbs within a port: no byte crosses a port.
+  Stamps stamps = Stamps::none;
+  std::int32_t traffic_class = unknown;
+  Name gpu_memory = 0;  ///< How it has registered some: dma-buf or peer-memory.
+};
+
+struct QueuePair {
+  std::int32_t number, peer_number, flow_label, udp_source_port;
+};
+
+/// A device's clock read `ticks` at `local_ns`, give or take `error_ns`.
+struct DeviceClock {
+  std::int64_t local_ns;
+  std::uint64_t ticks;
+  std::int64_t error_ns;
+};
+
+inline constexpr std::uint64_t unreadable = UINT64_MAX;
+
+struct CounterReading {
+  std::int64_t local_ns;
+  std::int64_t refresh_ns;  ///< How often the driver renews them; 0 if on every reading.
+  std::int64_t at_barrier;  ///< 1 if no rank had work under way.
+};
+
+/// A reading leaves out the counters that have not changed.
+struct CounterValue {
+  std::uint64_t name;
+  std::uint64_t value;
 };
 
 /// Rank 0's clock reads `local_ns + offset_ns`, give or take `error_ns`.
@@ -203,6 +252,12 @@ struct Total {
   std::int64_t last_completed_ns;
 };
 
+/// More of a Total.
+struct Beginning {
+  std::int64_t first_ready_ns;
+  std::int64_t first_completed_ns;
+};
+
 /// Transfers on a connection that took less than 2^bucket ns, but at least half of that.
 struct Bucket {
   std::uint32_t connection;
@@ -210,8 +265,19 @@ struct Bucket {
   std::uint64_t transfers;
 };
 
+/// All that one queue pair carried, or with `unknown` the transfers that took none or several.
+struct LaneTotal {
+  std::uint32_t connection;
+  std::int32_t queue_pair;
+  std::uint64_t messages;  ///< Transfers and shares of transfers.
+  std::uint64_t bytes;
+  std::uint64_t gpu_bytes;  ///< Of whole transfers.
+};
+
+/// Then come the Totals and the Buckets; and then a count of the shares among the records, each
+/// total's Beginning, and LaneTotals.
 struct Folded {
-  std::uint64_t transfers;  ///< Single records given up.
+  std::uint64_t records;  ///< Given up.
   std::uint64_t totals, buckets;
 };
 

@@ -48,21 +48,73 @@ bool for_each_block(const std::filesystem::path& path, Visit&& visit) {
 /// Exact sums over completed transfers.
 class Sums {
  public:
+  struct OperationTotal : Total, Beginning {};
+
   void add(const Transfer& transfer) {
+    const bool is_share = transfer.flags & Transfer::share;
+    ++records_;
+    shares_ += is_share;
     if (transfer.completed_ns == unknown) return;
+    // A transfer that was shared out has no queue pair, so no queue pair's bytes count twice.
+    add(LaneTotal{transfer.connection, transfer.queue_pair, 1, transfer.bytes,
+                  !is_share && (transfer.flags & Transfer::on_gpu) ? transfer.bytes : 0});
+    if (is_share) return;
     const Attribution whose{transfer.attribution};
-    add(Total{Attribution{whose.rank(), whose.operation()}.bits(), transfer.connection, 1,
-              transfer.bytes, transfer.posted_ns, transfer.completed_ns});
+    add(OperationTotal{{Attribution{whose.rank(), whose.operation()}.bits(), transfer.connection, 1,
+                        transfer.bytes, transfer.posted_ns, transfer.completed_ns},
+                       {transfer.ready_ns, transfer.completed_ns}});
     const auto took = static_cast<std::uint64_t>(transfer.completed_ns - transfer.posted_ns);
     add(Bucket{transfer.connection, static_cast<std::uint32_t>(std::bit_width(took)), 1});
   }
 
-  void add(const Total& part) {
+  /// As the payload of a `folded` block.
+  [[nodiscard]] std::vector<std::byte> folded() const {
+    std::vector<std::byte> payload;
+    const auto put = [&](const auto& value) {
+      const auto bytes = std::as_bytes(std::span{&value, 1});
+      payload.insert(payload.end(), bytes.begin(), bytes.end());
+    };
+    put(Folded{records_, totals_.size(), buckets_.size()});
+    for (const auto& entry : totals_) put(static_cast<const Total&>(entry.second));
+    for (const auto& entry : buckets_) put(entry.second);
+    put(shares_);
+    for (const auto& entry : totals_) put(static_cast<const Beginning&>(entry.second));
+    for (const auto& entry : lanes_) put(entry.second);
+    return payload;
+  }
+
+  void add_folded(std::span<const char> payload) {
+    for (const Folded& folded : take<Folded>(payload, 1)) {
+      records_ += folded.records;
+      const auto totals = take<Total>(payload, folded.totals);
+      for (const Bucket& bucket : take<Bucket>(payload, folded.buckets)) add(bucket);
+      for (const std::uint64_t shares : take<std::uint64_t>(payload, 1)) shares_ += shares;
+      auto firsts = take<Beginning>(payload, totals.size());
+      firsts.resize(totals.size(), {unknown, unknown});
+      for (std::size_t i = 0; i < totals.size(); ++i) add(OperationTotal{totals[i], firsts[i]});
+      for (const LaneTotal& lane : take<LaneTotal>(payload)) add(lane);
+    }
+  }
+
+  /// Those added, whether complete or not, and how many of them were shares.
+  [[nodiscard]] std::uint64_t records() const { return records_; }
+  [[nodiscard]] std::uint64_t shares() const { return shares_; }
+  [[nodiscard]] std::vector<OperationTotal> totals() const { return values(totals_); }
+  [[nodiscard]] std::vector<Bucket> buckets() const { return values(buckets_); }
+  [[nodiscard]] std::vector<LaneTotal> lanes() const { return values(lanes_); }
+
+ private:
+  template <typename T>
+  using Table = std::map<std::pair<std::uint64_t, std::uint64_t>, T>;
+
+  void add(const OperationTotal& part) {
     const auto [entry, is_new] = totals_.try_emplace({part.attribution, part.connection}, part);
     if (is_new) return;
-    Total& total = entry->second;
+    OperationTotal& total = entry->second;
     total.transfers += part.transfers;
     total.bytes += part.bytes;
+    total.first_ready_ns = std::min(total.first_ready_ns, part.first_ready_ns);
+    total.first_completed_ns = std::min(total.first_completed_ns, part.first_completed_ns);
     total.first_posted_ns = std::min(total.first_posted_ns, part.first_posted_ns);
     total.last_completed_ns = std::max(total.last_completed_ns, part.last_completed_ns);
   }
@@ -72,12 +124,13 @@ class Sums {
     if (!is_new) entry->second.transfers += part.transfers;
   }
 
-  [[nodiscard]] std::vector<Total> totals() const { return values(totals_); }
-  [[nodiscard]] std::vector<Bucket> buckets() const { return values(buckets_); }
-
- private:
-  template <typename T>
-  using Table = std::map<std::pair<std::uint64_t, std::uint64_t>, T>;
+  void add(const LaneTotal& part) {
+    const auto [entry, is_new] = lanes_.try_emplace({part.connection, part.queue_pair}, part);
+    if (is_new) return;
+    entry->second.messages += part.messages;
+    entry->second.bytes += part.bytes;
+    entry->second.gpu_bytes += part.gpu_bytes;
+  }
 
   template <typename T>
   static std::vector<T> values(const Table<T>& table) {
@@ -87,8 +140,11 @@ class Sums {
     return all;
   }
 
-  Table<Total> totals_;
+  std::uint64_t records_ = 0;
+  std::uint64_t shares_ = 0;
+  Table<OperationTotal> totals_;
   Table<Bucket> buckets_;
+  Table<LaneTotal> lanes_;
 };
 
 }  // namespace fabscope::spool

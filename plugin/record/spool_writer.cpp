@@ -60,28 +60,13 @@ Descriptor create(const fs::path& path) {
   return Descriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)};
 }
 
-template <typename T>
-void pack(std::vector<std::byte>& out, const std::vector<T>& values) {
-  const auto bytes = std::as_bytes(std::span{values});
-  out.insert(out.end(), bytes.begin(), bytes.end());
-}
-
 /// The payload of the `folded` block that stands for a segment.
 std::vector<std::byte> fold(const fs::path& segment) {
   spool::Sums sums;
-  std::uint64_t count = 0;
   spool::for_each_block(segment, [&](const spool::BlockHeader&, std::span<const char> bytes) {
-    const auto transfers = spool::take<spool::Transfer>(bytes);
-    for (const spool::Transfer& transfer : transfers) sums.add(transfer);
-    count += transfers.size();
+    for (const spool::Transfer& transfer : spool::take<spool::Transfer>(bytes)) sums.add(transfer);
   });
-  const auto totals = sums.totals();
-  const auto buckets = sums.buckets();
-  std::vector<std::byte> payload;
-  pack<spool::Folded>(payload, {{count, totals.size(), buckets.size()}});
-  pack(payload, totals);
-  pack(payload, buckets);
-  return payload;
+  return sums.folded();
 }
 
 }  // namespace

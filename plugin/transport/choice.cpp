@@ -10,6 +10,13 @@ namespace fabscope::plugin {
 
 std::unique_ptr<Transport> open_transport(const TransportSettings& settings) {
   if (settings.transport == "verbs") return open_verbs(settings);
+  if (settings.required.verbs) {
+    if (settings.transport == "auto") return open_verbs(settings);
+    throw Error{abi::Result::invalid_usage,
+                fmt::format("what FABSCOPE_REQUIRE asks for takes verbs, but FABSCOPE_TRANSPORT is "
+                            "{}. Unset one of them.",
+                            settings.transport)};
+  }
   if (settings.transport == "tcp") return open_tcp(settings, "");
   if (settings.transport != "auto") {
     throw Error{abi::Result::invalid_usage,

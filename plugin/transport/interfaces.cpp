@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "plugin/error.h"
+#include "plugin/health/net_devices.h"
 #include "plugin/sysfs.h"
 
 namespace fabscope::plugin {
@@ -24,11 +25,9 @@ bool query(const std::string& name, unsigned long what, ifreq& request) {
   return ::ioctl(socket.get(), what, &request) == 0;
 }
 
-template <typename Command>
-bool query_ethtool(const std::string& name, Command& command) {
-  ifreq request{};
-  request.ifr_data = reinterpret_cast<char*>(&command);
-  return query(name, SIOCETHTOOL, request);
+bool query_ethtool(const std::string& name, void* command) {
+  return ask_ethtool(Descriptor{::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)}.get(), name,
+                     command);
 }
 
 /// Veth pairs, taps and most paravirtual NICs claim a speed that means nothing.
@@ -42,17 +41,18 @@ Device describe(const std::string& name) {
   Device device;
   device.name = name;
   device.pci_path = resolve("/sys/class/net/" + name + "/device");
+  device.model = pci_model(device.pci_path);
   if (ifreq request{}; query(name, SIOCGIFMTU, request)) device.mtu = request.ifr_mtu;
 
   ethtool_drvinfo driver{};
   driver.cmd = ETHTOOL_GDRVINFO;
-  if (query_ethtool(name, driver)) {
+  if (query_ethtool(name, &driver)) {
     device.driver = driver.driver;
     device.firmware = driver.fw_version;
   }
   ethtool_cmd link{};
   link.cmd = ETHTOOL_GSET;
-  if (has_true_speed(device) && query_ethtool(name, link)) {
+  if (has_true_speed(device) && query_ethtool(name, &link)) {
     const auto mbps = static_cast<std::int32_t>(ethtool_cmd_speed(&link));
     if (mbps > 0) device.line_rate_bits_per_s = std::int64_t{mbps} * 1'000'000;
   }
@@ -81,10 +81,11 @@ Address address_of(const ifaddrs& entry) {
   return address;
 }
 
-std::vector<Interface> admitted(const NameFilter& filter) {
+std::vector<Interface> admitted(const NameFilter& filter, int only_family) {
   const auto list = list_addresses();
   std::vector<Interface> found;
   for (const int family : {AF_INET, AF_INET6}) {
+    if (only_family != 0 && family != only_family) continue;
     for (const ifaddrs* entry = list.get(); entry; entry = entry->ifa_next) {
       const std::string name = entry->ifa_name;
       const auto same = [&](const Interface& known) { return known.device.name == name; };
@@ -92,6 +93,7 @@ std::vector<Interface> admitted(const NameFilter& filter) {
         continue;
       }
       Interface next{describe(name), address_of(*entry)};
+      next.device.counters = interface_counter_source(name);
       next.device.guid = found.size();
       found.push_back(next);
     }
@@ -119,10 +121,12 @@ bool is_own_address(const Address& address) {
   return false;
 }
 
-std::vector<Interface> find_interfaces(const NameFilter& filter) {
+std::vector<Interface> find_interfaces(const TransportSettings& settings) {
+  const NameFilter& filter = settings.interfaces;
   std::vector<Interface> found =
-      admitted(filter.empty() ? NameFilter{"^lo,docker,virbr,br-,veth,cni,flannel"} : filter);
-  if (filter.empty() && found.empty()) found = admitted(filter);
+      admitted(filter.empty() ? NameFilter{"^lo,docker,virbr,br-,veth,cni,flannel"} : filter,
+               settings.address_family);
+  if (filter.empty() && found.empty()) found = admitted(filter, settings.address_family);
   if (found.empty()) {
     throw Error{abi::Result::invalid_usage,
                 fmt::format("no interface that is up and has an address matches "

@@ -13,9 +13,9 @@ struct Interface {
   Address address;
 };
 
-/// The IP interfaces that are up and pass the filter. With no filter, the fastest ones, and
+/// The IP interfaces that are up and pass NCCL_SOCKET_IFNAME. With no filter, the fastest ones, and
 /// loopback or a container bridge only if there is nothing else. Throws if there are none.
-std::vector<Interface> find_interfaces(const NameFilter& filter);
+std::vector<Interface> find_interfaces(const TransportSettings& settings);
 
 /// Whether any interface of this host has the address. Traffic to it then never reaches a port.
 bool is_own_address(const Address& address);

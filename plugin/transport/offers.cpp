@@ -55,7 +55,7 @@ Offer OpenReceives::add(std::span<const Message> buffers, Completion& completion
   ++open_;
   Offer offer{};
   for (const Message& buffer : buffers) {
-    receive.buffers[offer.count] = {buffer.data, buffer.bytes, 0, true};
+    receive.buffers[offer.count] = {buffer.data, buffer.bytes, true};
     offer.buffers[offer.count++] = {0, 0, buffer.bytes, buffer.tag, 0};
   }
   return offer;
@@ -69,10 +69,10 @@ OpenReceives::Buffer& OpenReceives::at(Target target, std::uint32_t bytes) {
   throw broken_protocol("data that no open receive can hold");
 }
 
-void OpenReceives::finish(Target target, std::uint32_t bytes) {
-  at(target, bytes).open = false;
+void OpenReceives::finish(Target target, const Delivery& delivery) {
+  at(target, delivery.bytes).open = false;
   Completion*& completion = receives_[target.receive].completion;
-  completion->finish(target.buffer, bytes);
+  completion->finish(target.buffer, delivery);
   if (completion->pending > 0) return;
   completion = nullptr;
   --open_;

@@ -27,7 +27,7 @@ struct alignas(64) Offer {
   std::array<Buffer, max_group> buffers;
 };
 
-/// Names an offered buffer. It fits in the immediate of an RDMA WRITE.
+/// Names an offered buffer.
 struct Target {
   std::uint16_t receive;  ///< Its number on the connection, modulo `max_receives`.
   std::uint16_t buffer;
@@ -62,8 +62,9 @@ class OpenReceives {
   struct Buffer {
     std::byte* data;
     std::uint32_t capacity;
-    std::uint32_t arrived;
     bool open;
+    Delivery arrived{};  ///< So far, of a message that comes in pieces.
+    std::uint32_t pieces = 0;
   };
 
   [[nodiscard]] bool has_room() const { return !receives_[next_ % max_receives].completion; }
@@ -74,7 +75,10 @@ class OpenReceives {
 
   /// Throws if the peer names a buffer that is not open, or too small for `bytes`.
   Buffer& at(Target target, std::uint32_t bytes);
-  void finish(Target target, std::uint32_t bytes);
+  [[nodiscard]] const Completion& completion(Target target) const {
+    return *receives_[target.receive].completion;
+  }
+  void finish(Target target, const Delivery& delivery);
 
  private:
   struct Receive {

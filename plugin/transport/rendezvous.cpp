@@ -55,17 +55,24 @@ std::optional<Caller> Door::poll() {
   }
   for (auto next = strangers_.begin(); next != strangers_.end();) {
     const auto stranger = next++;
-    const bool greeted =
-        stranger->socket.read_part(writable_bytes_of(stranger->greeting), stranger->bytes_read);
-    if (!greeted && !stranger->socket.closed()) continue;
+    if (!hear(*stranger)) continue;
+    const bool greeted = stranger->bytes_read == sizeof(Greeting);
     Caller caller{std::move(stranger->socket), stranger->greeting};
     strangers_.erase(stranger);
-    if (greeted && caller.greeting.token == invitation_.token) {
+    if (greeted && caller.greeting.token == invitation_.token &&
+        caller.greeting.lane < caller.greeting.lanes) {
       caller.socket.set_peer_name(peer_name(caller.greeting.rank, caller.greeting.address));
       return caller;
     }
   }
   return std::nullopt;
+}
+
+bool Door::hear(Stranger& stranger) try {
+  return stranger.socket.read_part(writable_bytes_of(stranger.greeting), stranger.bytes_read) ||
+         stranger.socket.closed();
+} catch (const Error&) {
+  return true;  // A stranger's trouble is not the job's.
 }
 
 Call::Call(const Invitation& invitation, const Address& local, int rank, int lane, int lanes,

@@ -12,7 +12,7 @@ namespace fabscope::plugin {
 enum class Protocol : std::uint64_t {
   // "fabtcp" and "fabvrb", then the version of the wire format.
   tcp = 0x6661'6274'6370'0001,
-  verbs = 0x6661'6276'7262'0001,
+  verbs = 0x6661'6276'7262'0002,
 };
 
 /// The content of a handle.
@@ -58,6 +58,9 @@ class Door {
     Greeting greeting{};
     std::size_t bytes_read = 0;
   };
+
+  /// Whether there is nothing more to hear: it has greeted, gone or failed.
+  static bool hear(Stranger& stranger);
 
   Socket socket_;
   Invitation invitation_;

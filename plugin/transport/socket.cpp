@@ -1,6 +1,7 @@
 #include "plugin/transport/socket.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -14,13 +15,21 @@
 namespace fabscope::plugin {
 namespace {
 
+constexpr const char* check_link = "Check that its host is up, and the link to it.";
+
 bool is_transient(int error) { return error == EAGAIN || error == EINTR; }
 
-msghdr message_of(std::span<const iovec> parts) {
+msghdr message_of(std::span<const iovec> parts, std::span<std::byte> control) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
+  message.msg_control = control.data();
+  message.msg_controllen = control.size();
   return message;
+}
+
+void set_option(int socket, int level, int option, int value) {
+  ::setsockopt(socket, level, option, &value, sizeof value);
 }
 
 [[noreturn]] void throw_no_socket(int error) {
@@ -43,9 +52,13 @@ std::string Address::text() const { return fmt::format("{} port {}", host(), nto
 Socket Socket::open(int family, const std::string& congestion) {
   Descriptor descriptor{::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
   if (!descriptor) throw_no_socket(errno);
-  // Accepted sockets inherit both. A refused algorithm shows in `congestion_control`.
-  const int on = 1;
-  ::setsockopt(descriptor.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  // Accepted sockets inherit all of these. A refused algorithm shows in `congestion_control`.
+  set_option(descriptor.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  // A host that has lost its power or its link closes nothing. This finds out in a minute.
+  set_option(descriptor.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(descriptor.get(), IPPROTO_TCP, TCP_KEEPIDLE, 20);
+  set_option(descriptor.get(), IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  set_option(descriptor.get(), IPPROTO_TCP, TCP_KEEPCNT, 8);
   if (!congestion.empty()) {
     ::setsockopt(descriptor.get(), IPPROTO_TCP, TCP_CONGESTION, congestion.data(),
                  static_cast<socklen_t>(congestion.size()));
@@ -64,6 +77,8 @@ std::string Socket::congestion_control(const std::string& wanted) {
 Socket Socket::listen(const Address& local, const std::string& congestion) {
   Socket socket = open(local.any.sa_family, congestion);
   const int fd = socket.descriptor_.get();
+  // A caller that says nothing stays with the kernel, where it cannot crowd out one that will.
+  set_option(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 60);
   if (::bind(fd, &local.any, local.size()) != 0 || ::listen(fd, SOMAXCONN) != 0) {
     const int error = errno;
     throw system_error(error, "cannot listen on " + local.host(), "Check NCCL_SOCKET_IFNAME.");
@@ -76,25 +91,33 @@ Socket Socket::connect(const Address& local, const Address& peer, const std::str
   socket.peer_name_ = peer.text();
   const int fd = socket.descriptor_.get();
   // Bound to the chosen interface's address, with the port left to `connect`, which can reuse it.
-  const int on = 1;
-  ::setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+  set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
   const bool failed =
       ::bind(fd, &local.any, local.size()) != 0 || ::connect(fd, &peer.any, peer.size()) != 0;
   if (failed && errno != EINPROGRESS) socket.throw_unreachable(errno);
   return socket;
 }
 
+Socket Socket::duplicate() const {
+  Socket copy{Descriptor{::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0)}};
+  if (!copy.descriptor_) throw_no_socket(errno);
+  copy.peer_name_ = peer_name_;
+  return copy;
+}
+
 std::optional<Socket> Socket::accept() {
   Descriptor descriptor{
       ::accept4(descriptor_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
   if (descriptor) return Socket{std::move(descriptor)};
-  if (is_transient(errno) || errno == ECONNABORTED) return std::nullopt;
-  throw_no_socket(errno);
+  // Any other error is the caller's own, which Linux passes on here.
+  if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) throw_no_socket(errno);
+  return std::nullopt;
 }
 
 bool Socket::is_ready(short event) const {
   pollfd wanted{descriptor_.get(), event, 0};
-  return ::poll(&wanted, 1, 0) > 0;
+  // POLLERR alone means that timestamps are waiting; a real error also hangs up.
+  return ::poll(&wanted, 1, 0) > 0 && wanted.revents != POLLERR;
 }
 
 bool Socket::connected() {
@@ -113,21 +136,21 @@ Address Socket::local_address() const {
   return address;
 }
 
-std::size_t Socket::write(std::span<const iovec> parts) {
+std::size_t Socket::write(std::span<const iovec> parts, std::span<std::byte> control, int flags) {
   if (was_full_ && !is_ready(POLLOUT)) return 0;
-  const msghdr message = message_of(parts);
-  const ssize_t written = ::sendmsg(descriptor_.get(), &message, MSG_NOSIGNAL);
+  const msghdr message = message_of(parts, control);
+  const ssize_t written = ::sendmsg(descriptor_.get(), &message, MSG_NOSIGNAL | flags);
   was_full_ = written < 0;
   if (written >= 0) return static_cast<std::size_t>(written);
   const int error = errno;
   if (is_transient(error)) return 0;
   if (error == EPIPE || error == ECONNRESET) throw_closed();
-  throw system_error(error, "cannot send to " + peer_name_);
+  throw system_error(error, "cannot send to " + peer_name_, check_link);
 }
 
-std::size_t Socket::read(std::span<const iovec> parts) {
+std::size_t Socket::read(std::span<const iovec> parts, std::span<std::byte> control) {
   if (was_empty_ && !is_ready(POLLIN)) return 0;
-  msghdr message = message_of(parts);
+  msghdr message = message_of(parts, control);
   const ssize_t count = ::recvmsg(descriptor_.get(), &message, 0);
   was_empty_ = count < static_cast<ssize_t>(parts.front().iov_len);
   if (count > 0) return static_cast<std::size_t>(count);
@@ -135,7 +158,7 @@ std::size_t Socket::read(std::span<const iovec> parts) {
   if (count == 0 || error == ECONNRESET) {
     closed_ = true;
   } else if (!is_transient(error)) {
-    throw system_error(error, "cannot receive from " + peer_name_);
+    throw system_error(error, "cannot receive from " + peer_name_, check_link);
   }
   return 0;
 }

@@ -36,6 +36,8 @@ class Socket {
   /// The congestion control that a new socket ends up with when it asks for `wanted`.
   static std::string congestion_control(const std::string& wanted);
 
+  /// A second handle on the same connection.
+  [[nodiscard]] Socket duplicate() const;
   std::optional<Socket> accept();
   bool connected();
   [[nodiscard]] Address local_address() const;
@@ -44,9 +46,11 @@ class Socket {
   void set_peer_name(std::string name) { peer_name_ = std::move(name); }
   [[nodiscard]] const std::string& peer_name() const { return peer_name_; }
 
-  /// Both return the bytes moved, which is 0 if the socket is not ready.
-  std::size_t write(std::span<const iovec> parts);
-  std::size_t read(std::span<const iovec> parts);
+  /// Both return the bytes moved, which is 0 if the socket is not ready. `control` is the space of
+  /// a message's ancillary data.
+  std::size_t write(std::span<const iovec> parts, std::span<std::byte> control = {}, int flags = 0);
+  std::size_t read(std::span<const iovec> parts, std::span<std::byte> control = {});
+  [[nodiscard]] int descriptor() const { return descriptor_.get(); }
 
   /// Whether a read has met the end of the stream.
   [[nodiscard]] bool closed() const { return closed_; }

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "plugin/health/counters.h"
 #include "plugin/transfer_clock.h"
 
 namespace fabscope::plugin {
@@ -24,8 +26,17 @@ inline constexpr std::uint32_t max_message_bytes = 1U << 30;
 /// What a listener gives its peer, through NCCL or MPI, to connect with.
 using Handle = std::array<std::byte, 128>;
 
+/// A device's own clock, in whose ticks it stamps completions.
+struct DeviceClock {
+  std::function<std::optional<std::uint64_t>()> read;
+  double ticks_per_s;
+  std::uint64_t mask;  ///< Readings and stamps wrap at this, which is below 2^63.
+};
+
 struct Device {
   std::string name;
+  std::string model;
+  std::string link;      ///< Like "RoCE v2" or "InfiniBand".
   std::string pci_path;  ///< Empty for a software device.
   std::string driver;
   std::string firmware;
@@ -38,6 +49,9 @@ struct Device {
   bool peer_memory = false;  ///< GPU memory can be registered by its address,
   bool dma_buf = false;      ///< or as a DMA-BUF.
   bool force_flush = false;
+  int bonded_ports = 0;  ///< 0 if it is no bond.
+  std::optional<DeviceClock> clock;
+  CounterSource counters;
 };
 
 struct MemoryRange {
@@ -51,7 +65,10 @@ struct MemoryRange {
 /// A registration, for the connection that made it.
 class Memory {
  public:
+  explicit Memory(bool on_gpu) : on_gpu{on_gpu} {}
   virtual ~Memory() = default;
+
+  const bool on_gpu;
 };
 
 struct Message {
@@ -61,21 +78,51 @@ struct Message {
   Memory* memory;
 };
 
-/// Where a transport reports a request's end. It stays in place until `pending` is 0.
+/// What arrived or was acknowledged.
+struct Delivery {
+  std::uint32_t bytes = 0;
+  std::int32_t queue_pair = -1;  ///< -1 if it took none, or several.
+  std::int64_t stamp = -1;       ///< On the device's clock; -1 if it gave none.
+};
+
+/// Where a transport reports a request's end. It stays in place as long as its connection.
 struct Completion {
   struct Part {
-    std::uint32_t bytes;
+    Delivery delivery;
     std::int64_t completed_ns;
   };
 
-  void finish(std::size_t buffer, std::uint32_t bytes) {
-    parts[buffer] = {bytes, timed ? transfer_clock_ns() : 0};
+  void finish(std::size_t buffer, const Delivery& delivery) {
+    parts[buffer] = {delivery, timed ? transfer_clock_ns() : 0};
     --pending;
   }
 
   int pending = 0;  ///< Buffers.
   bool timed = false;
+  /// A TCP send finishes before its stamps come. This counts those that are due, and they may be
+  /// entered for as long as `use` stays the same.
+  int late_stamps = 0;
+  std::uint32_t use = 0;
   std::array<Part, max_group> parts{};
+};
+
+/// Hears of each queue pair's share of a transfer that took several.
+class ShareListener {
+ public:
+  virtual void on_share(const Completion& completion, std::size_t buffer,
+                        const Delivery& share) = 0;
+
+ protected:
+  ~ShareListener() = default;
+};
+
+enum class Stamps { none, kernel, nic };
+
+struct QueuePairFacts {
+  std::int32_t number;
+  std::int32_t peer_number;
+  std::int32_t flow_label = -1;  ///< -1 if its packets carry none.
+  std::int32_t udp_source_port = -1;
 };
 
 struct ConnectionFacts {
@@ -83,21 +130,29 @@ struct ConnectionFacts {
   int peer = -1;           ///< World rank.
   int device = 0;
   int lanes = 1;
-  int queue_pair = -1;
   bool local = false;  ///< Its bytes never cross a port.
+  Stamps stamps = Stamps::none;
+  std::string stamps_refusal;  ///< Why an RDMA device gives none.
+  int traffic_class = -1;
+  std::vector<QueuePairFacts> queue_pairs;
 };
 
 /// One direction between two processes, used by one thread at a time.
 class Connection {
  public:
-  explicit Connection(const ConnectionFacts& facts) : facts_{facts} {}
+  explicit Connection(ConnectionFacts facts) : facts_{std::move(facts)} {}
   virtual ~Connection() = default;
 
   [[nodiscard]] const ConnectionFacts& facts() const { return facts_; }
+  void report_shares_to(ShareListener& listener) { shares_ = &listener; }
 
   /// May be called from another thread while transfers run.
   virtual std::unique_ptr<Memory> register_memory(const MemoryRange& range) = 0;
-  virtual void progress() = 0;
+  /// Moves `wanted` on, and perhaps other requests too.
+  virtual void progress(Completion& wanted) = 0;
+
+ protected:
+  ShareListener* shares_ = nullptr;
 
  private:
   ConnectionFacts facts_;
@@ -107,20 +162,16 @@ class Sender : public Connection {
  public:
   using Connection::Connection;
 
-  /// Whether the receiver's oldest open receive has a free buffer with this tag.
-  virtual bool ready(int tag) = 0;
-  /// Only after `ready` has said yes.
-  virtual void send(const Message& message, Completion& completion) = 0;
+  /// False until the receiver's oldest open receive has a free buffer with the message's tag.
+  virtual bool try_send(const Message& message, Completion& completion) = 0;
 };
 
 class Receiver : public Connection {
  public:
   using Connection::Connection;
 
-  /// Whether there is room for another receive.
-  virtual bool ready() = 0;
-  /// Only after `ready` has said yes.
-  virtual void receive(std::span<const Message> buffers, Completion& completion) = 0;
+  /// False if there is no room for another receive.
+  virtual bool try_receive(std::span<const Message> buffers, Completion& completion) = 0;
   /// Makes received data visible to the GPU. Returns false if that takes no work.
   virtual bool flush(std::span<const Message> buffers, Completion& completion) = 0;
 };

@@ -45,6 +45,8 @@ void use_private_loopback();
 void bench_lab(int rounds, Results& results);
 void bench_collectives(int rounds, Results& results);
 void bench_stream(int rounds, Results& results);
+void bench_verbs(int rounds, Results& results);
+void bench_verbs_cost(int rounds, Results& results);
 void bench_recorder(int rounds, Results& results);
 
 }  // namespace fabscope::bench

@@ -68,9 +68,11 @@ namespace {
 int run(int argc, char** argv) {
   // The recorder's comes last, because it starts a thread and the others fork.
   const std::vector<std::pair<std::string, void (*)(int, Results&)>> all{
+      {"verbs", bench_verbs},
       {"lab", bench_lab},
       {"collectives", bench_collectives},
       {"stream", bench_stream},
+      {"verbs-cost", bench_verbs_cost},
       {"recorder", bench_recorder}};
   std::vector<std::string> chosen;
   int rounds = 7;

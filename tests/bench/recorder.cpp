@@ -32,11 +32,11 @@ class InstantSender final : public plugin::Sender {
   std::unique_ptr<plugin::Memory> register_memory(const plugin::MemoryRange& /*range*/) override {
     return nullptr;
   }
-  bool ready(int /*tag*/) override { return true; }
-  void send(const plugin::Message& message, plugin::Completion& completion) override {
-    completion.finish(0, message.bytes);
+  bool try_send(const plugin::Message& message, plugin::Completion& completion) override {
+    completion.finish(0, {message.bytes});
+    return true;
   }
-  void progress() override {}
+  void progress(plugin::Completion& /*wanted*/) override {}
 };
 
 void* raise(int type, void* parent, abi::NetPluginEvent detail = {}) {
@@ -55,12 +55,6 @@ abi::Result on_net_event(void** event, abi::NetEvent /*what*/, void* step, std::
   return abi::Result::success;
 }
 
-std::int64_t cpu_ns(clockid_t clock) {
-  timespec time{};
-  ::clock_gettime(clock, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
-
 struct Cost {
   double data_path_ns;
   double drain_ns;
@@ -70,7 +64,7 @@ Cost measure(plugin::Recorder* recorder) {
   plugin::SendComm comm{std::make_unique<InstantSender>(), recorder};
   auto* const operation = std::bit_cast<void*>(spool::Attribution{0, 0}.bits());
   const auto others_ns = [] {
-    return cpu_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns(CLOCK_THREAD_CPUTIME_ID);
+    return read_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
   };
   const std::int64_t drain_before_ns = others_ns();
   std::int64_t elapsed_ns = 0;

@@ -1,5 +1,5 @@
-// One recorded TCP connection of the plugin against iperf3. Both send one block over and over, from
-// one CPU to another, with CUBIC.
+// One recorded connection of the plugin against iperf3 with CUBIC, and against ib_write_bw. All
+// send one block over and over, from one CPU to another.
 #include <fmt/format.h>
 
 #include <deque>
@@ -8,6 +8,7 @@
 
 #include "emulator/placement.h"
 #include "plugin/clock.h"
+#include "plugin/settings.h"
 #include "tests/bench/bench.h"
 #include "tests/support/net_driver.h"
 #include "workloads/units.h"
@@ -18,7 +19,15 @@ namespace {
 using testing::eventually;
 using testing::NetDriver;
 
-constexpr std::uint64_t total_bytes = 3ULL << 30;
+struct Stream {
+  std::size_t block;
+  std::uint64_t total_bytes;
+  std::vector<std::string> rdma_devices{};  ///< The sender's is first; none for TCP.
+
+  [[nodiscard]] const std::string& device_for(bool sends) const {
+    return sends ? rdma_devices.front() : rdma_devices.back();
+  }
+};
 
 int cpu_for(bool sends) {
   const std::vector<Core> cores = allowed_cores();
@@ -41,10 +50,13 @@ void* open_end(const NetDriver& net, bool sends, const std::filesystem::path& ha
 }
 
 /// Prints the seconds that it took.
-void run_end(bool sends, std::size_t block, const std::filesystem::path& folder) {
+void run_end(bool sends, const Stream& stream, const std::filesystem::path& folder) {
+  const std::size_t block = stream.block;
   bind_to(std::array{cpu_for(sends)});
   ::setenv("FABSCOPE_OUT", folder.c_str(), 1);
-  ::setenv("FABSCOPE_TRANSPORT", "tcp", 1);
+  ::setenv("FABSCOPE_TRANSPORT", stream.rdma_devices.empty() ? "tcp" : "verbs", 1);
+  if (!stream.rdma_devices.empty())
+    ::setenv("NCCL_IB_HCA", ("=" + stream.device_for(sends)).c_str(), 1);
   ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   const NetDriver net{12};
   // On a page boundary, as iperf3's block and NCCL's buffers are.
@@ -57,7 +69,7 @@ void run_end(bool sends, std::size_t block, const std::filesystem::path& folder)
 
   const std::int64_t start_ns = monotonic_ns();
   std::deque<void*> open;
-  for (std::uint64_t to_post = total_bytes / block; to_post > 0 || !open.empty();) {
+  for (std::uint64_t to_post = stream.total_bytes / block; to_post > 0 || !open.empty();) {
     if (to_post > 0 && open.size() < abi::max_requests) {
       if (void* request = sends ? net.try_send(comm, part) : net.try_receive(comm, {&part, 1})) {
         open.push_back(request);
@@ -73,28 +85,84 @@ void run_end(bool sends, std::size_t block, const std::filesystem::path& folder)
   (sends ? net.finish.close_send : net.finish.close_recv)(comm);
 }
 
-double ours(std::size_t block) {
+double ours(const Stream& stream) {
   const ScratchFolder folder;
-  testing::Process receiver{[&] { run_end(false, block, folder.path()); }};
-  testing::Process sender{[&] { run_end(true, block, folder.path()); }};
+  testing::Process receiver{[&] { run_end(false, stream, folder.path()); }};
+  testing::Process sender{[&] { run_end(true, stream, folder.path()); }};
   const testing::Finished done = receiver.wait();
   if (done.status != 0 || sender.wait().status != 0) throw std::runtime_error{done.err};
-  return 8 * static_cast<double>(total_bytes) / std::stod(done.out) / 1e9;
+  return 8 * static_cast<double>(stream.total_bytes) / std::stod(done.out) / 1e9;
 }
 
-double iperf3(std::size_t block) {
+double iperf3(const Stream& stream) {
   testing::Process server{Command{"iperf3", "--server", "--one-off", "--bind", "127.0.0.1",
                                   "--affinity", fmt::to_string(cpu_for(false))}};
   std::this_thread::sleep_for(std::chrono::milliseconds{200});
   const auto report = nlohmann::json::parse(
       output_of({"iperf3", "--client", "127.0.0.1", "--json", "--congestion", "cubic", "--affinity",
-                 fmt::to_string(cpu_for(true)), "--length", fmt::to_string(block), "--bytes",
-                 fmt::to_string(total_bytes)}));
+                 fmt::to_string(cpu_for(true)), "--length", fmt::to_string(stream.block), "--bytes",
+                 fmt::to_string(stream.total_bytes)}));
   server.wait();
   return report["end"]["sum_received"]["bits_per_second"].get<double>() / 1e9;
 }
 
+/// With as many writes open as the plugin has.
+double ib_write_bw(const Stream& stream) {
+  const auto end = [&](bool sends) {
+    return Command{"taskset",
+                   "--cpu-list",
+                   fmt::to_string(cpu_for(sends)),
+                   "ib_write_bw",
+                   "--CPU-freq",
+                   "--report_gbits",
+                   "--output=bandwidth",
+                   "--ib-dev=" + stream.device_for(sends),
+                   fmt::format("--size={}", stream.block),
+                   fmt::format("--tx-depth={}", abi::max_requests),
+                   fmt::format("--iters={}", stream.total_bytes / stream.block)};
+  };
+  testing::Process server{end(false)};
+  eventually([] {
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+    return testing::read_file("/proc/net/tcp").find(":4853 00000000:0000 0A") != std::string::npos;
+  });
+  const std::string figure = output_of(testing::join({end(true), {"127.0.0.1"}}));
+  server.wait();
+  return std::stod(figure.substr(figure.find_last_of(" \n", figure.find_last_of('.')) + 1));
+}
+
 }  // namespace
+
+void bench_verbs(int rounds, Results& results) {
+  namespace fs = std::filesystem;
+  const fs::path all = "/sys/class/infiniband";
+  std::error_code absent;
+  std::vector<std::string> devices;
+  for (const auto& entry : fs::directory_iterator{all, absent}) {
+    const std::string name = entry.path().filename();
+    const char* const wanted = std::getenv("NCCL_IB_HCA");
+    if (plugin::NameFilter{wanted ? wanted : ""}.admits(name, 1)) devices.push_back(name);
+  }
+  if (devices.empty()) {
+    fmt::print(stderr,
+               "verbs: skipped, with no RDMA device. `tests/bench/run verbs` uses Soft-RoCE.\n");
+    return;
+  }
+  std::ranges::sort(devices);
+  const bool is_emulated = fs::exists(all / devices.front() / "parent");
+  for (const std::size_t block : {64 << 10, 512 << 10}) {
+    const Stream stream{block, is_emulated ? 64ULL << 20 : 32ULL << 30, devices};
+    Samples own, peer;
+    for (int round = 0; round < rounds; ++round) {
+      own.push_back(ours(stream));
+      peer.push_back(ib_write_bw(stream));
+    }
+    results.add(fmt::format("verbs, {} blocks: {:.2f} / ib_write_bw's {:.2f} Gbit/s{}",
+                            to_text(Bytes{block}), median(own), median(peer),
+                            is_emulated ? " (emulated: no evidence of hardware speed)" : ""),
+                ratios(own, peer), 2, 0.95);
+  }
+}
 
 void bench_stream(int rounds, Results& results) {
   use_private_loopback();
@@ -102,8 +170,8 @@ void bench_stream(int rounds, Results& results) {
   for (const std::size_t block : {128 << 10, 512 << 10, 1 << 20}) {
     Samples own, peer;
     for (int round = 0; round < rounds; ++round) {
-      own.push_back(ours(block));
-      peer.push_back(iperf3(block));
+      own.push_back(ours({block, 3ULL << 30}));
+      peer.push_back(iperf3({block, 3ULL << 30}));
     }
     results.add(fmt::format("one connection, {} blocks: {:.1f} / iperf3's {:.1f} Gbit/s",
                             to_text(Bytes{block}), median(own), median(peer)),

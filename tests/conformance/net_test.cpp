@@ -285,10 +285,15 @@ TEST_P(Net, IgnoresCallersWithoutTheToken) {
   const auto intrude = [&](NetHandle& handle) {
     plugin::Invitation invitation{};
     std::memcpy(&invitation, handle.data(), sizeof invitation);
-    for (const std::size_t bytes : {0, 3, 500}) {
+    // More than a listener keeps track of, and some that say nothing at all.
+    for (int i = 0; i < 150; ++i) {
+      const std::size_t bytes = std::array{0, 3, 500}[i % 3] + i / 75 * 7;
       const int fd = strangers.emplace_back(::socket(AF_INET, SOCK_STREAM, 0)).get();
       ASSERT_EQ(::connect(fd, &invitation.address.any, invitation.address.size()), 0);
       ASSERT_EQ(::write(fd, std::string(bytes, 'x').data(), bytes), bytes);
+      const linger reset{1, 0};
+      if (i % 5 == 0 && ::setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset) == 0)
+        strangers.pop_back();
     }
   };
   Pair{net, intrude}.carry(1000, 1000);

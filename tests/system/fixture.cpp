@@ -13,6 +13,19 @@ Command words(const std::string& text) {
   return {std::istream_iterator<std::string>{stream}, {}};
 }
 
+std::string every_workload(const ScratchFolder& folder, const std::string& largest) {
+  std::string text = "iters = 2\n";
+  for (const char* name :
+       {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv"}) {
+    text += std::string{"[[phase]]\nworkload = '"} + name +
+            "'\nroot = 1\nminbytes = 44\nmaxbytes = '" + largest + "'\nstepfactor = 67\n";
+  }
+  text +=
+      std::string{"[[phase]]\nworkload = 'kv-transfer'\ncontext = 7\ncompute = '1ms'\nmodel = '"} +
+      llama + "'\n";
+  return write_file(folder, "job.toml", text);
+}
+
 std::optional<std::string> without_lab() {
   const Finished probe = Process{[] { Lab{1, {1e9}}; }}.wait();
   if (probe.status == 0) return std::nullopt;

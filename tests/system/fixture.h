@@ -16,6 +16,9 @@ inline constexpr const char* demo_job = FABSCOPE_SOURCE_DIR "/launch/examples/de
 /// Splits at spaces.
 Command words(const std::string& text);
 
+/// Writes a workload file with each built-in workload, at awkward sizes up to `largest`.
+std::string every_workload(const ScratchFolder& folder, const std::string& largest);
+
 /// Why this machine cannot run the lab, or real NCCL; empty if it can.
 std::optional<std::string> without_lab();
 std::optional<std::string> without_nccl();

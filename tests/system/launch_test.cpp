@@ -200,50 +200,78 @@ TEST_F(Launch, InTheLabNeverBeatsTheShaper) {
   expect_traces_to_balance(3);
 }
 
-TEST_F(Launch, AcrossHostsAlignsClocksAndCountsOnlyWhatLeavesAHost) {
-  if (const auto why = without_lab()) GTEST_SKIP() << *why;
-  if (!fs::exists("/proc/self/ns/time")) GTEST_SKIP() << "this kernel has no time namespaces";
-  // In place of ssh: each host has its own name, address and clock, in a network of our own.
-  const std::string agent = write_file(scratch, "agent", R"sh(#!/bin/sh
+/// In place of ssh, each host has its own name, address and clock, in a network of our own.
+class AcrossHosts : public Programs {
+ protected:
+  void SetUp() override {
+    if (const auto why = without_lab()) GTEST_SKIP() << *why;
+    if (!fs::exists("/proc/self/ns/time")) GTEST_SKIP() << "this kernel has no time namespaces";
+  }
+
+  Json run_on_two_hosts(const Command& arguments) {
+    const std::string agent = write_file(scratch, "agent", R"sh(#!/bin/sh
 host=$1; shift
 export TMPDIR="$(dirname "$0")/$host"; mkdir -p "$TMPDIR"
 exec nsenter --net="$(printenv "$host")" \
     unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $host; $*"
 )sh");
-  fs::permissions(agent, fs::perms::owner_all);
-  const std::string hosts = write_file(scratch, "hosts", "host1 slots=2\nhost3 slots=2\n");
+    fs::permissions(agent, fs::perms::owner_all);
+    const std::string hosts = write_file(scratch, "hosts", "host1 slots=2\nhost3 slots=2\n");
+    const Finished done =
+        Process{[&] {
+          const Lab lab{3, {1e9}};
+          const std::vector<std::string> places = lab.namespaces();
+          const Finished job = run(join(
+              {{"env", "host1=" + places[0], "host3=" + places[1], "nsenter", "--net=" + places[2]},
+               run_command(join({arguments, {"--np", "4", "--hostfile", hosts}}),
+                           join({{"--mca", "plm_rsh_agent", agent},
+                                 words("--mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc "
+                                       "--mca pml ob1 --mca btl self,vader,tcp")}))}));
+          if (job.status != 0) throw std::runtime_error{job.err};
+          std::fputs(job.out.c_str(), stdout);
+        }}.wait();
+    if (done.status != 0) throw std::runtime_error{done.err};
+    return Json::parse(done.out);
+  }
+
+  /// Returns the error bounds of the far host's alignments, each of which must hold.
+  std::vector<std::int64_t> checked_errors() const {
+    const RawTrace far{out, 3};
+    const auto offsets = far.numbers("clock/offset_ns");
+    auto errors = far.numbers("clock/error_ns");
+    for (std::size_t i = 0; i < offsets.size(); ++i) {
+      EXPECT_LE(std::abs(offsets[i] + 2'000'000'000'000), errors[i]);
+    }
+    return errors;
+  }
+};
+
+TEST_F(AcrossHosts, AlignsClocksAsItGoesAndCountsOnlyWhatLeavesAHost) {
   const std::string file = write_file(scratch, "job.toml", R"(size = "1M"
 [[phase]]
 workload = "alltoall"
 [[phase]]
 workload = "allreduce"
 split = "rail"
+compute = "1s"
 )");
-  const Finished done =
-      Process{[&] {
-        const Lab lab{3, {1e9}};
-        const std::vector<std::string> places = lab.namespaces();
-        const Finished job = run(join(
-            {{"env", "host1=" + places[0], "host3=" + places[1], "nsenter", "--net=" + places[2]},
-             run_command({file, "--np", "4", "-n", "3", "--hostfile", hosts},
-                         join({{"--mca", "plm_rsh_agent", agent},
-                               words("--mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc "
-                                     "--mca pml ob1 --mca btl self,vader,tcp")}))}));
-        if (job.status != 0) throw std::runtime_error{job.err};
-        std::fputs(job.out.c_str(), stdout);
-      }}.wait();
-  ASSERT_EQ(done.status, 0) << done.err;
-
-  const Json report = Json::parse(done.out);
+  const Json report = run_on_two_hosts({file, "-n", "3"});
   EXPECT_EQ(report["setup"]["hosts"], 2);
   EXPECT_EQ(report["collectives"][0]["fabric_bytes_per_rank"], 1 << 19);  // Two of its four parts.
   EXPECT_EQ(report["collectives"][1]["ranks"], 2);
   EXPECT_EQ(report["collectives"][1]["fabric_bytes_per_rank"], 1 << 20);
   EXPECT_LT(report["job"]["jct_s"], 1000);
-  const RawTrace far{out, 3};
-  const auto offsets = far.numbers("clock/offset_ns"), errors = far.numbers("clock/error_ns");
-  ASSERT_EQ(offsets.size(), 2);
-  for (const int i : {0, 1}) EXPECT_LE(std::abs(offsets[i] + 2'000'000'000'000), errors[i]);
+  EXPECT_EQ(report["setup"]["clock_source"], "round trips");
+  const auto errors = checked_errors();
+  EXPECT_GT(errors.size(), 2);
+  EXPECT_GE(report["one_way"].at(0)["clock_error_s"].get<double>(), 1e-9 * errors.front());
+  EXPECT_LT(report["one_way"].at(0)["time_s"]["max"], 1000);
+}
+
+TEST_F(AcrossHosts, TakesTheWallClocksWherePtpKeepsThem) {
+  const Json report = run_on_two_hosts(words("allreduce --size 1K -n 3 --ptp 1us"));
+  EXPECT_EQ(report["setup"]["clock_source"], "ptp");
+  EXPECT_THAT(checked_errors(), Each(AllOf(::testing::Ge(1000), ::testing::Lt(2000))));
 }
 
 }  // namespace

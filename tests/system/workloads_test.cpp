@@ -6,19 +6,6 @@
 namespace fabscope::testing {
 namespace {
 
-std::string every_workload(const ScratchFolder& folder, const std::string& largest) {
-  std::string text = "iters = 2\n";
-  for (const char* name :
-       {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv"}) {
-    text += std::string{"[[phase]]\nworkload = '"} + name +
-            "'\nroot = 1\nminbytes = 44\nmaxbytes = '" + largest + "'\nstepfactor = 67\n";
-  }
-  text +=
-      std::string{"[[phase]]\nworkload = 'kv-transfer'\ncontext = 7\ncompute = '1ms'\nmodel = '"} +
-      llama + "'\n";
-  return write_file(folder, "job.toml", text);
-}
-
 class Ranks : public Programs, public ::testing::WithParamInterface<int> {};
 
 INSTANTIATE_TEST_SUITE_P(Count, Ranks, ::testing::Values(2, 3, 4, 5, 8),
@@ -209,35 +196,6 @@ TEST_F(RealNccl, FailsTheRunOnWrongData) {
   EXPECT_EQ(done.status, 1);
   EXPECT_GT(Json::parse(done.out)["collectives"][0]["wrong"], 0);
   EXPECT_EQ(fabscope({"analyze", out}).status, 1);
-}
-
-/// tests/in-guest runs these on Soft-RoCE. CTest leaves them out otherwise.
-class Verbs : public Programs {
- protected:
-  void SetUp() override {
-    if (!std::filesystem::exists("/sys/class/infiniband/rxe1")) {
-      GTEST_SKIP() << "this needs the Soft-RoCE guest: ctest -R softroce";
-    }
-  }
-};
-
-TEST_F(Verbs, CarriesTheDemosThreeWorkloads) {
-  const Command job =
-      join({{demo_job}, words("--np 4 --size 3000004 --context 9 -n 2 --compute 1ms")});
-  const Json report = run_job(join({job, {"--transport", "auto"}}));
-  EXPECT_EQ(report["setup"]["transport"], "verbs");
-  EXPECT_EQ(report["setup"]["line_rate_bits_per_s"], nullptr);  // Soft-RoCE's 10 Gb/s is made up.
-  EXPECT_EQ(report["setup"]["nics"].size(), 2);
-  EXPECT_EQ(report["collectives"].size(), 3);
-  expect_to_follow_plan(report, job);
-  expect_traces_to_balance(4);
-}
-
-TEST_F(Verbs, CarriesEveryWorkloadWithAFlushAfterEachReceive) {
-  const Command job{every_workload(scratch, "1M"), "--np", "3"};
-  expect_to_follow_plan(
-      run_job(join({job, {"--transport", "verbs"}}), {"-x", "FABSCOPE_FORCE_FLUSH=1"}), job);
-  expect_traces_to_balance(3);
 }
 
 }  // namespace

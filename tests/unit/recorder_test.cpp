@@ -22,7 +22,7 @@ using plugin::Recording;
 
 /// Its size and times are its number.
 spool::Transfer numbered(std::uint32_t number) {
-  return {number, number, number + 100, -1, spool::Attribution{0, 0}.bits(), number, number, 0,
+  return {number, number, number + 100, -1, spool::Attribution{0, 0}.bits(), number, 0, number, 0,
           0,      -1};
 }
 

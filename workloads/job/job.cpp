@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "workloads/builtin/registry.h"
 #include "workloads/job/job_file.h"
+#include "workloads/text.h"
 
 namespace fabscope {
 namespace {
@@ -34,6 +36,19 @@ void refuse_several_gpus(const Options& options, int ranks) {
                              ranks * gpus * threads, gpus * threads));
 }
 
+std::set<std::string> parse_requirements(const std::string& list) {
+  std::set<std::string> names;
+  std::istringstream items{list};
+  for (std::string item; std::getline(items, item, ',');) names.insert(folded(item));
+  names.erase("");
+  for (const std::string& name : names) {
+    if (name == "hardware-timestamps" || name == "gpudirect" || name == "verbs") continue;
+    throw InputError{
+        fmt::format("'{}' is not one of: hardware-timestamps, gpudirect, verbs.", name)};
+  }
+  return names;
+}
+
 }  // namespace
 
 Job::Job(const std::string& workload, const Options& flags, int ranks) {
@@ -42,6 +57,21 @@ Job::Job(const std::string& workload, const Options& flags, int ranks) {
   refuse_several_gpus(whole, ranks);
   backend = whole.choice("backend", {"auto", "nccl", "host"}).value_or("auto");
   transport = whole.choice("transport", {"auto", "verbs", "tcp"}).value_or("auto");
+  required = whole.get("require", parse_requirements).value_or(required);
+  if (!required.empty() && transport != "auto" && transport != "verbs") {
+    whole.reject("require", fmt::format("{} takes the verbs transport, but this run has {}. Leave "
+                                        "out this, or --transport and --lab.",
+                                        *required.begin(), transport));
+  }
+  if (required.contains("gpudirect")) {
+    if (backend == "host")
+      whole.reject("require", "gpudirect takes GPUs. Leave out --backend host.");
+    backend = "nccl";
+  }
+  ptp_error = whole.get("ptp", [](const std::string& text) { return parse_time(text); });
+  if (ptp_error && *ptp_error < std::chrono::nanoseconds{1}) {
+    whole.reject("ptp", "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
+  }
   line_rate = whole.get("line-rate", parse_rate);
   timeout = whole.get("timeout", [](const std::string& text) { return parse_time(text, true); });
   if (timeout == Seconds{0}) timeout.reset();

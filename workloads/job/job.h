@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "workloads/builtin/workload.h"
 
 namespace fabscope {
@@ -23,6 +25,8 @@ struct Job {
   std::vector<std::unique_ptr<Workload>> workloads;
   std::string backend;
   std::string transport;
+  std::set<std::string> required;
+  std::optional<Seconds> ptp_error;
   std::optional<BitRate> line_rate;
   std::optional<Seconds> timeout;
 };

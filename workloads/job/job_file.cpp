@@ -116,6 +116,11 @@ class Reader {
     if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
     if (const auto* flag = node.as_boolean(); flag && key == "check")
       return flag->get() ? "1" : "0";
+    if (const auto* list = node.as_array(); list && key == "require") {
+      std::string names;
+      for (const toml::node& item : *list) names += text_of(key, item) + ",";
+      return names;
+    }
     reject(node, key, "this needs a single string or number.");
   }
 

@@ -41,6 +41,8 @@ std::span<const OptionSpec> option_specs() {
       {"prefill", "", {}, "N", "kv-transfer: how many ranks prefill [half of them]"},
       {"backend", "", {}, "NAME", "auto, nccl or host [auto]", true},
       {"transport", "", {}, "NAME", "auto, verbs or tcp [auto]", true},
+      {"require", "", {}, "LIST", "Fail without these: hardware-timestamps,gpudirect,verbs", true},
+      {"ptp", "", {}, "TIME", "PTP keeps the hosts' wall clocks this close, such as 1us", true},
       {"line-rate", "", {}, "RATE", "Bits per second per rank, such as 400G [the port's]", true},
       {"timeout", "T", {}, "SECONDS", "Fail when no operation finishes for this long", true},
       {"ngpus", "g", {}, "1", "Accepted for nccl-tests' sake: a rank has one GPU", true},

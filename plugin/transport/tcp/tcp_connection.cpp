@@ -6,6 +6,7 @@
 #include "plugin/error.h"
 #include "plugin/transport/fixed_queue.h"
 #include "plugin/transport/offers.h"
+#include "plugin/transport/tcp/socket_stamps.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -24,7 +25,7 @@ struct alignas(64) PieceHeader {
 };
 
 std::unique_ptr<Memory> register_host(const MemoryRange& range) {
-  if (!range.on_gpu) return std::make_unique<Memory>();
+  if (!range.on_gpu) return std::make_unique<Memory>(false);
   throw Error{abi::Result::invalid_usage,
               "the TCP transport cannot reach GPU memory. Use the verbs transport for GPUDirect."};
 }
@@ -33,12 +34,18 @@ class TcpSender final : public Sender {
  public:
   TcpSender(const ConnectionFacts& facts, std::vector<Socket> sockets) : Sender{facts} {
     lanes_.reserve(sockets.size());
-    for (Socket& socket : sockets) lanes_.push_back({std::move(socket)});
+    for (Socket& socket : sockets) {
+      Lane& lane = lanes_.emplace_back(Lane{std::move(socket)});
+      if (facts.stamps == Stamps::kernel) lane.stamps.emplace(lane.socket);
+    }
   }
 
   /// Closing with unread offers would reset the connection and discard data still on its way.
   ~TcpSender() override {
     guarded("closeSend", [&] {
+      for (Lane& lane : lanes_) {
+        if (lane.stamps) lane.stamps->collect();
+      }
       const iovec all{incoming_.data(), sizeof incoming_};
       while (lanes_.front().socket.read({&all, 1}) > 0) continue;
     });
@@ -48,17 +55,15 @@ class TcpSender final : public Sender {
     return register_host(range);
   }
 
-  bool ready(int tag) override {
+  bool try_send(const Message& message, Completion& completion) override {
     if (offers_.empty()) read_offers();
-    return offers_.has(tag);
-  }
-
-  void send(const Message& message, Completion& completion) override {
+    if (!offers_.has(message.tag)) return false;
     const Target target = offers_.take(message).first;
     const auto share = static_cast<std::uint32_t>(message.bytes / lanes_.size());
     const std::uint32_t piece_bytes = (share / piece_unit + 1) * piece_unit;
     // The count of unsent pieces lives in the completion until the message's size replaces it.
-    std::uint32_t& unsent = completion.parts[0].bytes = 0;
+    std::uint32_t& unsent = completion.parts[0].delivery.bytes = 0;
+    completion.parts[0].delivery.stamp = -1;
     std::uint32_t offset = 0;
     do {
       const std::uint32_t bytes = std::min(piece_bytes, message.bytes - offset);
@@ -67,10 +72,14 @@ class TcpSender final : public Sender {
       offset += bytes;
       ++unsent;
     } while (offset < message.bytes);
-    progress();
+    if (completion.timed && facts().stamps == Stamps::kernel) {
+      completion.late_stamps = static_cast<int>(unsent);
+    }
+    progress(completion);
+    return true;
   }
 
-  void progress() override {
+  void progress(Completion& /*wanted*/) override {
     for (Lane& lane : lanes_) {
       while (!lane.pieces.empty() && write_piece(lane)) continue;
     }
@@ -87,6 +96,7 @@ class TcpSender final : public Sender {
     Socket socket;
     FixedQueue<Piece, max_sends> pieces{};
     std::size_t written = 0;  ///< Of the first piece, header included.
+    std::optional<AcknowledgementStamps> stamps{};
   };
 
   /// Returns whether the lane's first piece has gone.
@@ -97,10 +107,11 @@ class TcpSender final : public Sender {
     const std::array<iovec, 2> parts{
         {{reinterpret_cast<std::byte*>(&piece.header) + of_header, sizeof piece.header - of_header},
          {piece.data + of_data, piece.header.bytes - of_data}}};
-    lane.written += lane.socket.write(parts);
+    Completion& completion = *piece.completion;
+    lane.written += lane.stamps ? lane.stamps->write(parts, completion) : lane.socket.write(parts);
     if (lane.written < sizeof piece.header + piece.header.bytes) return false;
-    if (--piece.completion->parts[0].bytes == 0) {
-      piece.completion->finish(0, piece.header.message_bytes);
+    if (Delivery& so_far = completion.parts[0].delivery; --so_far.bytes == 0) {
+      completion.finish(0, {.bytes = piece.header.message_bytes, .stamp = so_far.stamp});
     }
     lane.written = 0;
     lane.pieces.pop();
@@ -128,25 +139,28 @@ class TcpReceiver final : public Receiver {
  public:
   TcpReceiver(const ConnectionFacts& facts, std::vector<Socket> sockets) : Receiver{facts} {
     lanes_.reserve(sockets.size());
-    for (Socket& socket : sockets) lanes_.push_back({std::move(socket)});
+    for (Socket& socket : sockets) {
+      if (facts.stamps == Stamps::kernel) ArrivalStamp::enable(socket);
+      lanes_.push_back({std::move(socket)});
+    }
   }
 
   std::unique_ptr<Memory> register_memory(const MemoryRange& range) override {
     return register_host(range);
   }
 
-  bool ready() override { return open_.has_room(); }
-
-  void receive(std::span<const Message> buffers, Completion& completion) override {
+  bool try_receive(std::span<const Message> buffers, Completion& completion) override {
+    if (!open_.has_room()) return false;
     unsent_offers_.push(open_.add(buffers, completion));
     write_offers();
+    return true;
   }
 
   bool flush(std::span<const Message> /*buffers*/, Completion& /*completion*/) override {
     return false;
   }
 
-  void progress() override {
+  void progress(Completion& /*wanted*/) override {
     // A lane may close while another still holds data, so only all of them closing is the end.
     const auto closed = [](const Lane& lane) { return lane.socket.closed(); };
     if (std::ranges::all_of(lanes_, closed)) lanes_.front().socket.throw_closed();
@@ -161,6 +175,7 @@ class TcpReceiver final : public Receiver {
     std::size_t header_bytes = 0;
     std::optional<PieceHeader> piece{};
     std::uint32_t piece_bytes = 0;
+    ArrivalStamp arrival{};
   };
 
   void write_offers() {
@@ -175,7 +190,11 @@ class TcpReceiver final : public Receiver {
   /// Reads at most one piece, so that the caller can use it while it is still in the cache.
   void read_piece(Lane& lane) {
     if (!lane.piece) {
-      if (!lane.socket.read_part(writable_bytes_of(lane.header), lane.header_bytes)) return;
+      if (const std::size_t missing = sizeof lane.header - lane.header_bytes; missing > 0) {
+        const iovec rest{writable_bytes_of(lane.header).last(missing).data(), missing};
+        lane.header_bytes += lane.arrival.read(lane.socket, {&rest, 1});
+        if (lane.header_bytes < sizeof lane.header) return;
+      }
       lane.piece = lane.header;
       lane.header_bytes = lane.piece_bytes = 0;
     }
@@ -188,7 +207,7 @@ class TcpReceiver final : public Receiver {
       // Straight into the caller's buffer, and the next header in the same system call.
       const std::array<iovec, 2> parts{{{buffer.data + piece.offset + lane.piece_bytes, missing},
                                         {&lane.header, sizeof lane.header}}};
-      const std::size_t count = lane.socket.read(parts);
+      const std::size_t count = lane.arrival.read(lane.socket, parts);
       if (count < missing) {
         lane.piece_bytes += static_cast<std::uint32_t>(count);
         return;
@@ -196,8 +215,13 @@ class TcpReceiver final : public Receiver {
       lane.header_bytes = count - missing;
     }
     lane.piece.reset();
-    buffer.arrived += piece.bytes;
-    if (buffer.arrived == piece.message_bytes) open_.finish(piece.target, piece.message_bytes);
+    Delivery& arrived = buffer.arrived;
+    arrived.bytes += piece.bytes;
+    // One piece without a stamp leaves the whole without one.
+    const std::int64_t stamp = lane.arrival.unix_ns();
+    const bool is_known = (buffer.pieces++ == 0 || arrived.stamp >= 0) && stamp >= 0;
+    arrived.stamp = is_known ? std::max(arrived.stamp, stamp) : -1;
+    if (arrived.bytes == piece.message_bytes) open_.finish(piece.target, arrived);
   }
 
   std::vector<Lane> lanes_;

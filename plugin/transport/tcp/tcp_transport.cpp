@@ -7,6 +7,7 @@
 #include "plugin/error.h"
 #include "plugin/transport/interfaces.h"
 #include "plugin/transport/rendezvous.h"
+#include "plugin/transport/tcp/socket_stamps.h"
 #include "plugin/transport/tcp/tcp_connection.h"
 
 namespace fabscope::plugin {
@@ -36,7 +37,8 @@ int sockets_for(const Device& device) {
 
 class TcpListener final : public Listener {
  public:
-  TcpListener(Door door, int device) : door_{std::move(door)}, device_{device} {}
+  TcpListener(Door door, int device, Stamps stamps)
+      : door_{std::move(door)}, device_{device}, stamps_{stamps} {}
 
   std::unique_ptr<Receiver> poll() override {
     while (std::optional<Caller> caller = door_.poll()) callers_.push_back(std::move(*caller));
@@ -48,7 +50,8 @@ class TcpListener final : public Listener {
                                 .peer = greeting.rank,
                                 .device = device_,
                                 .lanes = greeting.lanes,
-                                .local = is_own_address(greeting.address)};
+                                .local = is_own_address(greeting.address),
+                                .stamps = stamps_};
     std::vector<Socket> lanes;
     for (Caller& caller : callers_) lanes.push_back(std::move(caller.socket));
     callers_.clear();
@@ -58,6 +61,7 @@ class TcpListener final : public Listener {
  private:
   Door door_;
   int device_;
+  Stamps stamps_;
   std::vector<Caller> callers_;
 };
 
@@ -82,11 +86,13 @@ class TcpTransport final : public Transport {
  public:
   TcpTransport(const TransportSettings& settings, std::string fallback_reason)
       : sockets_{settings.tcp_sockets},
+        stamps_{settings.timestamps && has_socket_stamps() ? Stamps::kernel : Stamps::none},
         congestion_{choose_congestion_control(settings.tcp_congestion)},
         fallback_reason_{std::move(fallback_reason)} {
-    for (const Interface& found : find_interfaces(settings.interfaces)) {
+    for (const Interface& found : find_interfaces(settings)) {
       devices_.push_back(found.device);
       devices_.back().force_flush = settings.force_flush;
+      if (stamps_ == Stamps::kernel) devices_.back().clock = socket_stamp_clock();
       addresses_.push_back(found.address);
     }
   }
@@ -99,7 +105,7 @@ class TcpTransport final : public Transport {
 
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
     return std::make_unique<TcpListener>(
-        Door{Protocol::tcp, addresses_[device], rank, congestion_, handle}, device);
+        Door{Protocol::tcp, addresses_[device], rank, congestion_, handle}, device, stamps_);
   }
 
   std::unique_ptr<Dialer> dial(int device, int rank, const Handle& handle,
@@ -110,7 +116,8 @@ class TcpTransport final : public Transport {
                                 .peer = invitation.rank,
                                 .device = device,
                                 .lanes = sockets_ ? sockets_ : sockets_for(devices_[device]),
-                                .local = is_own_address(invitation.address)};
+                                .local = is_own_address(invitation.address),
+                                .stamps = stamps_};
     std::vector<Call> calls;
     calls.reserve(facts.lanes);
     for (int lane = 0; lane < facts.lanes; ++lane) {
@@ -121,6 +128,7 @@ class TcpTransport final : public Transport {
 
  private:
   int sockets_;
+  Stamps stamps_;
   std::string congestion_;
   std::string fallback_reason_;
   std::vector<Device> devices_;

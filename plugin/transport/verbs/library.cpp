@@ -8,10 +8,12 @@
 namespace fabscope::plugin {
 namespace {
 
-VerbsLibrary load() {
-  void* library = ::dlopen("libibverbs.so.1", RTLD_NOW);
+VerbsLibrary loaded{};
+
+VerbsLibrary load(const std::string& file) {
+  void* library = ::dlopen(file.c_str(), RTLD_NOW);
   if (!library) {
-    throw Error{abi::Result::system_error, "libibverbs.so.1 is not installed (package rdma-core)."};
+    throw Error{abi::Result::system_error, file + " is not installed (package rdma-core)."};
   }
   // By version: the library also holds an older ABI under the same names.
   const auto find = [&]<typename F>(F& function, const char* name, const char* version) {
@@ -21,7 +23,7 @@ VerbsLibrary load() {
   const auto need = [&](auto& function, const char* name) {
     if (find(function, name, "IBVERBS_1.1")) return;
     throw Error{abi::Result::system_error,
-                fmt::format("libibverbs.so.1 lacks {}. Install a current rdma-core.", name)};
+                fmt::format("{} lacks {}. Install a current rdma-core.", file, name)};
   };
   VerbsLibrary v{};
   need(v.get_device_list, "ibv_get_device_list");
@@ -41,7 +43,18 @@ VerbsLibrary load() {
   need(v.modify_qp, "ibv_modify_qp");
   need(v.destroy_qp, "ibv_destroy_qp");
   need(v.wc_status_str, "ibv_wc_status_str");
+  need(v.get_async_event, "ibv_get_async_event");
+  need(v.ack_async_event, "ibv_ack_async_event");
+  need(v.event_type_str, "ibv_event_type_str");
+  need(v.fork_init, "ibv_fork_init");
+  find(v.register_with_options, "ibv_reg_mr_iova2", "IBVERBS_1.8");
+  find(v.query_ece, "ibv_query_ece", "IBVERBS_1.10");
+  find(v.set_ece, "ibv_set_ece", "IBVERBS_1.10");
   find(v.register_dma_buf, "ibv_reg_dmabuf_mr", "IBVERBS_1.12");
+  find(v.query_port_speed, "ibv_query_port_speed", "IBVERBS_1.16");
+  // Before Linux 5.12 a fork could take registered pages from under the NIC. This fails, and does
+  // no harm, if the program has registered memory already.
+  v.fork_init();
   return v;
 }
 
@@ -54,10 +67,11 @@ void release(const char* what, Call&& call) noexcept {
 
 }  // namespace
 
-const VerbsLibrary& verbs() {
-  static const VerbsLibrary library = load();
-  return library;
+void load_verbs(const std::string& file) {
+  if (!loaded.get_device_list) loaded = load(file);
 }
+
+const VerbsLibrary& verbs() { return loaded; }
 
 void VerbsRelease::operator()(ibv_device** list) const noexcept {
   guarded("ibv_free_device_list", [&] { verbs().free_device_list(list); });

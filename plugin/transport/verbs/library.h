@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include <memory>
+#include <string>
 
 namespace fabscope::plugin {
 
@@ -19,8 +20,6 @@ struct VerbsLibrary {
   decltype(&ibv_alloc_pd) alloc_pd;
   decltype(&ibv_dealloc_pd) dealloc_pd;
   ibv_mr* (*register_memory)(ibv_pd* domain, void* data, std::size_t bytes, int access);
-  /// Null in libraries older than rdma-core 34.
-  decltype(&ibv_reg_dmabuf_mr) register_dma_buf;
   decltype(&ibv_dereg_mr) dereg_mr;
   decltype(&ibv_create_cq) create_cq;
   decltype(&ibv_destroy_cq) destroy_cq;
@@ -28,9 +27,24 @@ struct VerbsLibrary {
   decltype(&ibv_modify_qp) modify_qp;
   decltype(&ibv_destroy_qp) destroy_qp;
   decltype(&ibv_wc_status_str) wc_status_str;
+  decltype(&ibv_get_async_event) get_async_event;
+  decltype(&ibv_ack_async_event) ack_async_event;
+  decltype(&ibv_event_type_str) event_type_str;
+  decltype(&ibv_fork_init) fork_init;
+
+  // Null in older libraries.
+  /// Takes relaxed ordering, and drops it where the driver lacks it.
+  decltype(&ibv_reg_mr_iova2) register_with_options;
+  decltype(&ibv_reg_dmabuf_mr) register_dma_buf;
+  decltype(&ibv_query_ece) query_ece;
+  decltype(&ibv_set_ece) set_ece;
+  /// In units of 100 Mbit/s.
+  int (*query_port_speed)(ibv_context* context, std::uint32_t port, std::uint64_t* speed);
 };
 
-/// Throws if the library is not installed.
+/// Loads the library, once. Throws if it is not installed.
+void load_verbs(const std::string& file);
+/// Only after `load_verbs`.
 const VerbsLibrary& verbs();
 
 struct VerbsRelease {

@@ -1,23 +1,21 @@
-// A verbs connection is one queue pair. The receiver SENDs an offer with its buffers' addresses
-// and keys; each message is then one RDMA WRITE whose immediate names the buffer. So the peer can
-// write to registered receive buffers and to nothing else.
+// The two ends of a verbs connection. wire.h has their protocol.
 #pragma once
 
 #include "plugin/transport/socket.h"
-#include "plugin/transport/verbs/queue_pair.h"
+#include "plugin/transport/verbs/wire.h"
 
 namespace fabscope::plugin {
 
-inline constexpr QueuePair::Shape sending_shape{max_sends, max_receives, 0};
-/// An offer's completion can lag its receive's, so there is room for twice as many.
-inline constexpr QueuePair::Shape receiving_shape{2 * max_receives, max_sends,
-                                                  IBV_ACCESS_REMOTE_WRITE};
+/// `Proposal::depth` for this port's settings.
+std::uint32_t lane_depth(const Port& port);
+Lanes::Shape sending_shape(std::uint32_t lanes, std::uint32_t depth);
+Lanes::Shape receiving_shape(std::uint32_t lanes, std::uint32_t depth);
 
-/// Both take a connected queue pair, and the set-up socket, whose closing shows that the peer has
-/// gone: an idle queue pair would never tell. A send completes when the peer has acknowledged it.
-std::unique_ptr<Sender> make_verbs_sender(const ConnectionFacts& facts, QueuePair pair,
-                                          Socket socket);
-std::unique_ptr<Receiver> make_verbs_receiver(const ConnectionFacts& facts, QueuePair pair,
-                                              Socket socket, const TransportSettings& settings);
+/// Both take connected lanes and the set-up socket, and post their receives at once. A send
+/// completes when the peer has acknowledged it.
+std::unique_ptr<Sender> make_verbs_sender(const ConnectionFacts& facts, Lanes lanes,
+                                          std::uint32_t depth, Socket socket);
+std::unique_ptr<Receiver> make_verbs_receiver(const ConnectionFacts& facts, Lanes lanes,
+                                              std::uint32_t depth, Socket socket);
 
 }  // namespace fabscope::plugin

@@ -1,5 +1,5 @@
-// Set-up runs over a socket: the sender gives its queue pair's address, the receiver answers with
-// its own, and the sender confirms, so that no offer leaves before there is someone to take it.
+// Set-up runs over a socket: the sender proposes, the receiver answers with its own address, and
+// the sender confirms, so that no offer leaves before there is someone to take it.
 #include "plugin/transport/verbs/verbs_transport.h"
 
 #include <fmt/format.h>
@@ -28,94 +28,133 @@ struct Exchanged {
   }
 };
 
-ConnectionFacts facts_of(std::uint64_t pair, int peer, int device, const QueuePairAddress& ours,
-                         const QueuePairAddress& theirs) {
-  return {.pair = pair,
-          .peer = peer,
-          .device = device,
-          .queue_pair = static_cast<int>(ours.number),
-          .local = std::ranges::equal(ours.gid.raw, theirs.gid.raw)};
+void check(const LanesAddress& address, std::uint32_t depth, const Socket& from) {
+  if (address.count >= 1 && address.count <= max_queue_pairs && depth >= 1 && depth <= max_sends &&
+      address.mtu >= IBV_MTU_256 && address.mtu <= IBV_MTU_4096) {
+    return;
+  }
+  throw Error{abi::Result::remote_error,
+              from.peer_name() +
+                  " sent a malformed address. Check that every host runs the same fabscope."};
+}
+
+Error unmet(const char* requirement, const std::string& why) {
+  return {
+      abi::Result::invalid_usage,
+      fmt::format(
+          "{} is required, but {} Choose other ports with NCCL_IB_HCA, or drop the requirement.",
+          requirement, why)};
+}
+
+Lanes make_lanes(Port& port, const Lanes::Shape& shape) {
+  Lanes lanes{port, shape};
+  if (port.settings().required.hardware_timestamps && !lanes.stamps_refusal().empty()) {
+    throw unmet("hardware-timestamps", lanes.stamps_refusal());
+  }
+  return lanes;
+}
+
+/// Before a job starts, as far as that can be known.
+void check_requirements(Port& port) {
+  const Requirements& required = port.settings().required;
+  if (required.gpudirect && !port.device().peer_memory && !port.device().dma_buf) {
+    throw unmet("gpudirect",
+                port.name() + " takes no DMA-BUF, and nvidia-peermem does not serve it.");
+  }
+  if (required.hardware_timestamps) make_lanes(port, sending_shape(1, 1));
 }
 
 class VerbsListener final : public Listener {
  public:
-  VerbsListener(Door door, Port& port, int device, const TransportSettings& settings)
-      : door_{std::move(door)}, port_{port}, device_{device}, settings_{settings} {}
+  VerbsListener(Door door, Port& port, int device)
+      : door_{std::move(door)}, port_{port}, device_{device} {}
 
   std::unique_ptr<Receiver> poll() override {
-    if (!caller_) caller_ = door_.poll();
-    if (!caller_ || !theirs_.read(caller_->socket)) return nullptr;
-    Socket& socket = caller_->socket;
-    if (!pair_) {
-      pair_.emplace(port_, receiving_shape);
-      pair_->connect(theirs_.value, settings_, socket.peer_name());
-      ours_.value = pair_->address(theirs_.value.traffic_class);
+    if (!talk_) {
+      std::optional<Caller> caller = door_.poll();
+      if (!caller) return nullptr;
+      talk_.emplace(Talk{std::move(*caller)});
     }
-    if (!ours_.write(socket) || !confirmation_.read(socket)) return nullptr;
-    auto receiver = make_verbs_receiver(facts_of(door_.invitation().pair, caller_->greeting.rank,
-                                                 device_, ours_.value, theirs_.value),
-                                        std::move(*pair_), std::move(socket), settings_);
-    caller_.reset();
-    pair_.reset();
-    theirs_ = ours_ = {};
-    confirmation_ = {};
+    Socket& socket = talk_->caller.socket;
+    if (!talk_->proposal.read(socket)) return nullptr;
+    const Proposal& proposal = talk_->proposal.value;
+    if (!talk_->lanes) {
+      check(proposal.address, proposal.depth, socket);
+      Lanes::Service service = proposal.service;
+      if (const int own = port_.settings().verbs.offer_traffic_class; own >= 0) {
+        service.traffic_class = static_cast<std::uint8_t>(own);
+      }
+      talk_->lanes = make_lanes(port_, receiving_shape(proposal.address.count, proposal.depth));
+      talk_->lanes->connect(proposal.address, service, socket.peer_name());
+      talk_->answer.value = talk_->lanes->address();
+    }
+    if (!talk_->answer.write(socket) || !talk_->confirmation.read(socket)) return nullptr;
+    const ConnectionFacts facts = talk_->lanes->facts(
+        {.pair = door_.invitation().pair, .peer = talk_->caller.greeting.rank, .device = device_});
+    auto receiver =
+        make_verbs_receiver(facts, std::move(*talk_->lanes), proposal.depth, std::move(socket));
+    talk_.reset();
     return receiver;
   }
 
  private:
+  struct Talk {
+    Caller caller;
+    Exchanged<Proposal> proposal{};
+    std::optional<Lanes> lanes{};
+    Exchanged<LanesAddress> answer{};
+    Exchanged<std::byte> confirmation{};
+  };
+
   Door door_;
   Port& port_;
   int device_;
-  const TransportSettings& settings_;
-  std::optional<Caller> caller_;
-  std::optional<QueuePair> pair_;
-  Exchanged<QueuePairAddress> theirs_;
-  Exchanged<QueuePairAddress> ours_;
-  Exchanged<std::byte> confirmation_;
+  std::optional<Talk> talk_;
 };
 
 class VerbsDialer final : public Dialer {
  public:
   VerbsDialer(const Invitation& invitation, Call call, Port& port, int device,
-              std::uint8_t traffic_class, const TransportSettings& settings)
-      : invitation_{invitation},
+              Lanes::Service service)
+      : known_{.pair = invitation.pair, .peer = invitation.rank, .device = device},
         call_{std::move(call)},
-        device_{device},
-        settings_{settings},
-        pair_{port, sending_shape},
-        ours_{pair_.address(traffic_class)} {}
+        lanes_{
+            make_lanes(port, sending_shape(port.settings().verbs.queue_pairs, lane_depth(port)))},
+        proposal_{{lanes_.address(), service, lane_depth(port)}} {}
 
   std::unique_ptr<Sender> poll() override {
     Socket& socket = call_.socket();
-    if (!call_.poll() || !ours_.write(socket) || !theirs_.read(socket)) return nullptr;
-    if (!std::exchange(connected_, true)) {
-      pair_.connect(theirs_.value, settings_, socket.peer_name());
-    }
-    if (!confirmation_.write(socket)) return nullptr;
-    return make_verbs_sender(
-        facts_of(invitation_.pair, invitation_.rank, device_, ours_.value, theirs_.value),
-        std::move(pair_), std::move(socket));
+    if (!call_.poll() || !proposal_.write(socket) || !answer_.read(socket)) return nullptr;
+    const std::uint32_t depth = proposal_.value.depth;
+    check(answer_.value, depth, socket);
+    lanes_.connect(answer_.value, proposal_.value.service, socket.peer_name());
+    const ConnectionFacts facts = lanes_.facts(known_);
+    // Its receives are posted before the confirmation goes. That fits, since the peer has read
+    // all that went before.
+    Socket confirmer = socket.duplicate();
+    auto sender = make_verbs_sender(facts, std::move(lanes_), depth, std::move(socket));
+    if (!Exchanged<std::byte>{}.write(confirmer)) confirmer.throw_closed();
+    return sender;
   }
 
  private:
-  Invitation invitation_;
+  ConnectionFacts known_;
   Call call_;
-  int device_;
-  const TransportSettings& settings_;
-  QueuePair pair_;
-  bool connected_ = false;
-  Exchanged<QueuePairAddress> ours_;
-  Exchanged<QueuePairAddress> theirs_;
-  Exchanged<std::byte> confirmation_;
+  Lanes lanes_;
+  Exchanged<Proposal> proposal_;
+  Exchanged<LanesAddress> answer_;
 };
 
 class VerbsTransport final : public Transport {
  public:
-  explicit VerbsTransport(const TransportSettings& settings)
-      : settings_{settings},
-        ports_{Port::find(settings)},
-        address_{find_interfaces(settings.interfaces).front().address} {
-    for (const auto& port : ports_) devices_.push_back(port->device());
+  explicit VerbsTransport(TransportSettings settings)
+      : settings_{std::move(settings)},
+        ports_{Port::find(settings_)},
+        address_{find_interfaces(settings_).front().address} {
+    for (const auto& port : ports_) {
+      check_requirements(*port);
+      devices_.push_back(port->device());
+    }
   }
 
   [[nodiscard]] const char* name() const override { return "verbs"; }
@@ -124,23 +163,30 @@ class VerbsTransport final : public Transport {
     std::vector<std::string> gids;
     for (const auto& port : ports_) {
       gids.push_back(fmt::format("{} {} GID {}", port->name(),
-                                 port->is_roce() ? "RoCE" : "InfiniBand", port->gid_index()));
+                                 port->is_roce() ? "RoCE" : "InfiniBand", port->gid().index));
     }
-    return {{"verbs_ports", fmt::to_string(fmt::join(gids, ", "))}};
+    return {{"verbs_ports", fmt::to_string(fmt::join(gids, ", "))},
+            {"relaxed_ordering", ports_.front()->regions().relaxes_ordering() ? "asked" : "off"},
+            {"ignored_settings", fmt::to_string(fmt::join(settings_.verbs.ignored, ", "))}};
   }
 
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
     return std::make_unique<VerbsListener>(Door{Protocol::verbs, address_, rank, "", handle},
-                                           *ports_[device], device, settings_);
+                                           *ports_[device], device);
   }
 
   std::unique_ptr<Dialer> dial(int device, int rank, const Handle& handle,
                                int traffic_class) override {
     const Invitation invitation = Invitation::from(handle, Protocol::verbs);
-    const int chosen = settings_.traffic_class >= 0 ? settings_.traffic_class : traffic_class;
+    Port& port = *ports_[device];
+    // The application's wish is a traffic class on RoCE and a service level on InfiniBand.
+    const auto choose = [&](int own, bool takes_wish) {
+      return static_cast<std::uint8_t>(std::max(0, own < 0 && takes_wish ? traffic_class : own));
+    };
+    const Lanes::Service service{choose(settings_.verbs.traffic_class, port.is_roce()),
+                                 choose(settings_.verbs.service_level, !port.is_roce())};
     return std::make_unique<VerbsDialer>(invitation, Call{invitation, address_, rank, 0, 1, ""},
-                                         *ports_[device], device,
-                                         static_cast<std::uint8_t>(std::max(chosen, 0)), settings_);
+                                         port, device, service);
   }
 
  private:

@@ -1,0 +1,129 @@
+#include "analysis/metrics/port_health.h"
+
+#include <algorithm>
+
+#include "analysis/metrics/formulas.h"
+
+namespace fabscope {
+namespace {
+
+using trace::unknown;
+
+constexpr std::array<const char*, 2> byte_counters{"tx_bytes", "rx_bytes"};
+
+/// A driver's stale reading is then at most 5% of an interval.
+constexpr std::int64_t refreshes_per_interval = 20;
+/// Readings that a barrier brought closer together than this say nothing of a rate.
+constexpr std::int64_t least_interval_ns = 1'000'000;
+
+/// What a port can carry in one direction. A rate that was given is a rank's, so it is the port's
+/// only in the lab, where each rank has a link.
+std::optional<BitRate> rate_of(const trace::RankTrace& trace, const trace::DeviceRow& device) {
+  const auto given = trace.number("line_rate_bits_per_s");
+  if (given > 0 && trace.text("line_rate_source") == "lab") return BitRate{*given};
+  if (device.line_rate_bits_per_s <= 0) return std::nullopt;
+  return BitRate{static_cast<double>(device.line_rate_bits_per_s)};
+}
+
+/// Of the intervals between readings that lie wholly inside the stretch.
+void add_loads(std::vector<double>& loads, const trace::CounterSeries& series, const char* counter,
+               const trace::Stretch& stretch, BitRate rate, std::int64_t least_ns) {
+  const auto end = std::ranges::upper_bound(series.times(), stretch.end_ns);
+  auto from = std::ranges::lower_bound(series.times(), stretch.start_ns);
+  for (auto to = from; to < end; ++to) {
+    if (*to - *from < least_ns) continue;
+    if (const auto bytes = series.delta(counter, *from, *to)) {
+      loads.push_back(link_utilization(Bytes{*bytes}, rate, from_ns(*to - *from)));
+    }
+    from = to;
+  }
+}
+
+}  // namespace
+
+void PortHealths::add_rank(int rank, const trace::RankTrace& trace) {
+  for (std::int32_t device = 0; device < std::ssize(trace.devices); ++device) {
+    const trace::DeviceRow& row = trace.devices[device];
+    if (std::ranges::count(trace.counter_deltas, device, &trace::CounterDeltaRow::device) > 0 &&
+        seen_.emplace(trace.text("host"), trace.text("network_namespace"), row.name, row.port)
+            .second) {
+      add_device(rank, trace, device);
+    }
+  }
+}
+
+void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32_t device) {
+  const trace::DeviceRow& row = trace.devices[device];
+  const trace::CounterSeries series{trace, device};
+  std::map<std::int32_t, std::vector<const trace::CounterDeltaRow*>> deltas;
+  for (const trace::CounterDeltaRow& delta : trace.counter_deltas) {
+    if (delta.device == device) deltas[delta.phase].push_back(&delta);
+  }
+  std::vector<trace::Stretch> stretches = trace::measured_stretches(trace);
+  if (!series.times().empty()) {
+    stretches.push_back({unknown, series.times().front(), series.times().back()});
+  }
+
+  std::map<trace::Text, std::size_t> by_name;
+  for (const trace::Stretch& stretch : stretches) {
+    const trace::PhaseRow phase =
+        stretch.phase == unknown ? trace::PhaseRow{} : trace.phases[stretch.phase];
+    const auto [entry, is_new] = by_name.try_emplace(phase.name, sums_.size());
+    if (is_new) {
+      sums_.push_back(
+          {{std::string{phase.name}, trace.text("host"), std::string{row.name}, row.port, rank},
+           rate_of(trace, row)});
+    }
+    Sums& sums = sums_[entry->second];
+    ++sums.stretches;
+    for (const trace::CounterDeltaRow* delta : deltas[stretch.phase]) {
+      sums.health.counters[std::string{delta->name}] += delta->delta;
+      ++sums.readable[std::string{delta->name}];
+    }
+    if (phase.section == unknown) {
+      sums.unsectioned += from_ns(stretch.end_ns - stretch.start_ns);
+    } else {
+      sums.sections.push_back(phase.section);
+    }
+    for (std::size_t way = 0; sums.rate && way < byte_counters.size(); ++way) {
+      add_loads(sums.loads[way], series, byte_counters[way], stretch, *sums.rate,
+                std::max(least_interval_ns, refreshes_per_interval * row.counter_refresh_ns));
+    }
+  }
+}
+
+std::vector<PortHealth> PortHealths::finish(
+    const std::map<std::int32_t, Seconds>& durations) const {
+  std::vector<PortHealth> all;
+  for (const Sums& sums : sums_) {
+    PortHealth health = sums.health;
+    // A sum over only some of a phase's stretches would pass for the whole.
+    std::erase_if(health.counters, [&](const auto& entry) {
+      return sums.readable.at(entry.first) < sums.stretches;
+    });
+    const auto has_ended = [&](std::int32_t section) { return durations.contains(section); };
+    if (health.counters.empty() || !std::ranges::all_of(sums.sections, has_ended)) continue;
+    health.duration = sums.unsectioned;
+    for (const std::int32_t section : sums.sections) health.duration += durations.at(section);
+
+    for (std::size_t way = 0; sums.rate && way < byte_counters.size(); ++way) {
+      const auto bytes = health.count(byte_counters[way]);
+      if (!bytes || health.duration <= Seconds{0}) continue;
+      std::vector<double> loads = sums.loads[way];
+      std::ranges::sort(loads);
+      Utilization use{link_utilization(Bytes{*bytes}, *sums.rate, health.duration),
+                      std::ssize(loads)};
+      if (!loads.empty()) {
+        use.p95 = percentile<double>(loads, 95);
+        use.p99 = percentile<double>(loads, 99);
+      }
+      (way == 0 ? health.sent : health.received) = use;
+    }
+    health.ecn_ratio =
+        ecn_marking_ratio(health.count("ecn_marked_packets"), health.count("rdma_rx_packets"));
+    all.push_back(std::move(health));
+  }
+  return all;
+}
+
+}  // namespace fabscope

@@ -1,0 +1,50 @@
+#include "analysis/output/format.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "analysis/output/table.h"
+
+namespace fabscope {
+
+std::string wrapped(std::string_view first_indent, const std::string& sentence) {
+  constexpr std::size_t line_width = 100;
+  std::istringstream words{printable(sentence)};
+  std::string text{first_indent};
+  std::size_t line_start = 0;
+  bool line_is_empty = true;
+  for (std::string word; words >> word; line_is_empty = false) {
+    if (!line_is_empty && text.size() - line_start + word.size() >= line_width) {
+      line_start = text.size() + 1;
+      text += "\n" + std::string(first_indent.size(), ' ');
+    } else if (!line_is_empty) {
+      text += ' ';
+    }
+    text += word;
+  }
+  return text + '\n';
+}
+
+std::string figure(std::optional<double> value) {
+  if (!value) return absent;
+  if (*value == 0) return "0";
+  const int magnitude = static_cast<int>(std::floor(std::log10(std::abs(*value))));
+  return fmt::format("{:.{}f}", *value, std::clamp(3 - magnitude, 0, 6));
+}
+
+std::string in_units(std::optional<Seconds> time, double per_second) {
+  return time ? figure(time->count() * per_second) : absent;
+}
+
+std::string counted(std::int64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string percent(std::optional<double> share) {
+  return share ? fmt::format("{:.1f}%", 100 * *share) : absent;
+}
+
+}  // namespace fabscope

@@ -1,0 +1,26 @@
+// How the text report writes values.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "workloads/units.h"
+
+namespace fabscope {
+
+inline constexpr const char* absent = "-";
+
+/// A paragraph of at most 100 columns, whose later lines are indented as far as its first.
+std::string wrapped(std::string_view first_indent, const std::string& sentence);
+
+/// At least four significant digits, and no exponent.
+std::string figure(std::optional<double> value);
+std::string percent(std::optional<double> share);
+std::string in_units(std::optional<Seconds> time, double per_second);
+inline std::string microseconds(std::optional<Seconds> time) { return in_units(time, 1e6); }
+inline std::string or_absent(const std::string& text) { return text.empty() ? absent : text; }
+/// Like "1 rank" or "2 ranks".
+std::string counted(std::int64_t count, const char* noun);
+
+}  // namespace fabscope

@@ -1,0 +1,206 @@
+#include "analysis/trace/trace_writer.h"
+
+#include "analysis/trace/alignment.h"
+#include "analysis/trace/counter_series.h"
+#include "analysis/trace/hdf5_file.h"
+
+namespace fabscope::trace {
+namespace {
+
+constexpr std::size_t batch_rows = 1 << 16;
+
+/// The emulator enqueues far ahead, so its phases last from their first operation's start to their
+/// last one's end. A phase with an operation that is unfinished, or may be lost, has no end.
+void time_phases(RankTrace& trace) {
+  std::vector<bool> timed(trace.phases.size());
+  std::vector<bool> open(trace.phases.size());
+  std::int32_t previous = unknown;
+  bool after_gap = false;
+  for (const OperationRow& operation : trace.operations) {
+    const bool is_gap = operation.enqueued_ns == unknown;
+    if (is_gap && previous != unknown) open[previous] = true;
+    after_gap |= is_gap;
+    if (operation.phase == unknown || operation.stream.empty()) continue;
+    previous = operation.phase;
+    if (std::exchange(after_gap, false) || operation.end_ns == unknown ||
+        !operation.is_emulated()) {
+      open[previous] = true;
+      continue;
+    }
+    PhaseRow& phase = trace.phases[previous];
+    if (phase.end_ns == unknown) open[previous] = true;
+    const bool is_first = !timed[previous];
+    timed[previous] = true;
+    phase.start_ns = is_first ? operation.start_ns : std::min(phase.start_ns, operation.start_ns);
+    phase.end_ns = is_first ? operation.end_ns : std::max(phase.end_ns, operation.end_ns);
+  }
+  for (std::size_t i = 0; i < open.size(); ++i) {
+    if (open[i]) trace.phases[i].end_ns = unknown;
+  }
+}
+
+class Writer {
+ public:
+  Writer(SpoolReader& spool, int rank, const std::filesystem::path& path)
+      : spool_{spool},
+        trace_{spool.trace},
+        rank_{rank},
+        recorded_rank_{static_cast<int>(trace_.integer("rank"))},
+        // Only release 0.1 recorded this, and it numbered transfers without regard to their tags.
+        has_sequences_{!trace_.attributes.contains("timestamp_source")},
+        align_{trace_.clock},
+        file_{Hdf5File::create(path)} {
+    spool_.device_clocks.resize(trace_.devices.size());
+  }
+
+  void write() {
+    write_transfers();
+    write_sums();
+    time_phases(trace_);
+    for (std::size_t i = 0; i < trace_.devices.size(); ++i) {
+      trace_.devices[i].clock_error_ns = spool_.device_clocks[i].error_ns();
+    }
+    trace_.counter_deltas = counter_deltas(trace_, spool_.barriers_ns);
+    align(trace_.phases, &PhaseRow::start_ns, &PhaseRow::end_ns);
+    align(trace_.operations, &OperationRow::enqueued_ns, &OperationRow::start_ns,
+          &OperationRow::end_ns);
+    align(trace_.connections, &ConnectionRow::opened_ns);
+    align(trace_.counters, &CounterRow::time_ns);
+    align(trace_.counter_deltas, &CounterDeltaRow::from_ns, &CounterDeltaRow::to_ns);
+    file_.append(trace_.phases);
+    file_.append(trace_.operations);
+    file_.append(trace_.connections);
+    file_.append(trace_.queue_pairs);
+    file_.append(trace_.devices);
+    file_.append(trace_.clock);
+    file_.append(trace_.counters);
+    file_.append(trace_.counter_deltas);
+
+    auto& attributes = trace_.attributes;
+    attributes["format_version"] = format_version;
+    attributes["rank"] = std::int64_t{rank_};
+    attributes["complete"] = std::int64_t{trace_.integer("complete") && spool_.lost_events == 0};
+    attributes["lost_records"] = spool_.lost_events + spool_.lost_transfers;
+    attributes["capped_transfers"] = spool_.capped_transfers;
+    attributes["timestamp_source"] = StampSources{}.add(trace_.connections).name();
+    file_.write_attributes(attributes);
+    file_.flush();
+  }
+
+ private:
+  template <typename Row, typename... Members>
+  void align(std::vector<Row>& rows, Members... times) const {
+    for (Row& row : rows) ((row.*times = align_(row.*times)), ...);
+  }
+
+  [[nodiscard]] int origin_of(spool::Attribution whose) const {
+    if (whose.operation() == unknown) return unknown;
+    return whose.rank() == recorded_rank_ ? rank_ : whose.rank();
+  }
+
+  [[nodiscard]] TransferRow row_of(const spool::Transfer& transfer) const {
+    const spool::Attribution whose{transfer.attribution};
+    const ConnectionRow& connection = trace_.connections[transfer.connection];
+    const bool is_own =
+        origin_of(whose) == rank_ && whose.operation() < std::ssize(trace_.operations);
+    const std::int64_t stamp_ns = connection.device == unknown
+                                      ? unknown
+                                      : align_(spool_.device_clocks[connection.device].to_local_ns(
+                                            transfer.stamp, transfer.completed_ns));
+    return {.bytes = transfer.bytes,
+            .direction = connection.direction,
+            .peer = connection.peer,
+            .origin = origin_of(whose),
+            .operation = whose.operation(),
+            .phase = is_own ? trace_.operations[whose.operation()].phase : unknown,
+            .connection = static_cast<std::int32_t>(transfer.connection),
+            .device = connection.device,
+            .queue_pair = transfer.queue_pair,
+            .channel = whose.channel(),
+            .tag = transfer.tag,
+            .ready_ns = align_(transfer.ready_ns),
+            .posted_ns = align_(transfer.posted_ns),
+            .completed_ns = align_(transfer.completed_ns),
+            .nic_completed_ns = connection.timestamps == "hardware" ? stamp_ns : unknown,
+            .kernel_completed_ns = connection.timestamps == "kernel" ? stamp_ns : unknown,
+            .sequence = has_sequences_ ? static_cast<std::int64_t>(transfer.sequence) : unknown,
+            .gpu = (transfer.flags & spool::Transfer::on_gpu) != 0};
+  }
+
+  void write_transfers() {
+    std::vector<TransferRow> transfers;
+    std::vector<ShareRow> shares;
+    const auto write_batch = [&] {
+      // A TCP send is recorded late, once its stamp has come. Those in flight go last.
+      std::ranges::stable_sort(transfers, {}, [](const TransferRow& row) {
+        return static_cast<std::uint64_t>(row.completed_ns);
+      });
+      file_.append(std::exchange(transfers, {}));
+    };
+    spool_.read_transfers([&](const spool::Transfer& transfer) {
+      const TransferRow row = row_of(transfer);
+      if (transfer.flags & spool::Transfer::share) {
+        shares.push_back({row.connection, row.tag, row.sequence, row.operation, row.phase,
+                          row.queue_pair, row.bytes, row.completed_ns, row.nic_completed_ns});
+      } else {
+        transfers.push_back(row);
+      }
+      if (transfers.size() == batch_rows) write_batch();
+      if (shares.size() == batch_rows) file_.append(std::exchange(shares, {}));
+    });
+    write_batch();
+    file_.append(shares);
+  }
+
+  void write_sums() {
+    for (ConnectionRow& connection : trace_.connections)
+      connection.bytes = connection.gpu_bytes = 0;
+    std::vector<TotalRow> totals;
+    for (const auto& total : spool_.sums.totals()) {
+      const spool::Attribution whose{total.attribution};
+      totals.push_back(
+          {origin_of(whose), whose.operation(), static_cast<std::int32_t>(total.connection),
+           static_cast<std::int64_t>(total.transfers), static_cast<std::int64_t>(total.bytes),
+           align_(total.first_posted_ns), align_(total.last_completed_ns),
+           align_(total.first_ready_ns), align_(total.first_completed_ns)});
+      trace_.connections.at(total.connection).bytes += totals.back().bytes;
+    }
+    file_.append(totals);
+    std::vector<HistogramRow> histograms;
+    for (const spool::Bucket& bucket : spool_.sums.buckets()) {
+      histograms.push_back({static_cast<std::int32_t>(bucket.connection),
+                            std::int64_t{1} << std::min(bucket.bucket, 62U),
+                            static_cast<std::int64_t>(bucket.transfers)});
+    }
+    file_.append(histograms);
+    add_lane_totals();
+  }
+
+  void add_lane_totals() {
+    std::map<std::pair<std::int32_t, std::int32_t>, QueuePairRow*> pairs;
+    for (QueuePairRow& pair : trace_.queue_pairs) pairs[{pair.connection, pair.number}] = &pair;
+    for (const spool::LaneTotal& lane : spool_.sums.lanes()) {
+      trace_.connections.at(lane.connection).gpu_bytes += static_cast<std::int64_t>(lane.gpu_bytes);
+      const auto pair = pairs.find({lane.connection, lane.queue_pair});
+      if (pair == pairs.end()) continue;
+      pair->second->messages = static_cast<std::int64_t>(lane.messages);
+      pair->second->bytes = static_cast<std::int64_t>(lane.bytes);
+    }
+  }
+
+  SpoolReader& spool_;
+  RankTrace& trace_;
+  int rank_;
+  int recorded_rank_;
+  bool has_sequences_;
+  Alignment align_;
+  Hdf5File file_;
+};
+
+}  // namespace
+
+void write_trace(SpoolReader& spool, int rank, const std::filesystem::path& path) {
+  Writer{spool, rank, path}.write();
+}
+
+}  // namespace fabscope::trace

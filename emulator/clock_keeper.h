@@ -1,0 +1,46 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <thread>
+
+#include "emulator/loaded_plugin.h"
+#include "emulator/world.h"
+#include "workloads/units.h"
+
+namespace fabscope {
+
+/// Records this rank's clock against rank 0's: at the start, at the end, and in between on a thread
+/// of its own, since MPI moves only when the rank's thread calls it. All ranks make one together.
+class ClockKeeper {
+ public:
+  /// With `ptp_error` the wall clocks are trusted to agree that closely, unless the first round
+  /// trips prove otherwise.
+  ClockKeeper(World& world, const LoadedPlugin& plugin, std::optional<Seconds> ptp_error);
+
+  [[nodiscard]] std::int64_t first_offset_ns() const { return first_.offset_ns; }
+
+  /// All ranks call it together.
+  void finish();
+
+ private:
+  /// Where rank 0 answers datagrams that hold the token.
+  struct Service {
+    sockaddr_in6 address;
+    std::uint64_t token;
+  };
+
+  void trust_ptp(Seconds error);
+  [[nodiscard]] spool::Clock by_wall_clock() const;
+  void start_round_trips();
+  void follow(const std::stop_token& stop, const Service& service) const;
+
+  World& world_;
+  const LoadedPlugin& plugin_;
+  spool::Clock first_;
+  std::optional<std::int64_t> ptp_error_ns_;
+  std::int64_t rank_0_zero_unix_ns_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace fabscope

@@ -1,0 +1,34 @@
+// Reads variables as NCCL does: from the environment, or else from its configuration files.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace fabscope::plugin {
+
+class Environment {
+ public:
+  Environment();
+
+  /// An empty value counts as none.
+  std::string text(const char* name, const std::string& fallback = {});
+
+  /// Throws, naming the variable, unless its value is a whole number in the range.
+  template <typename Integer>
+  Integer number(const char* name, Integer fallback, long long low, long long high) {
+    return static_cast<Integer>(whole(name, static_cast<long long>(fallback), low, high));
+  }
+
+  /// The variables with this prefix that are set, and that no call has asked for.
+  [[nodiscard]] std::vector<std::string> unread(const std::string& prefix) const;
+
+ private:
+  long long whole(const char* name, long long fallback, long long low, long long high);
+
+  std::map<std::string, std::string> values_;
+  std::set<std::string> read_;
+};
+
+}  // namespace fabscope::plugin

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <mutex>
+
+#include "plugin/record/periodic_thread.h"
+#include "plugin/record/recorder.h"
+#include "plugin/transport/transport.h"
+
+namespace fabscope::plugin {
+
+/// Records the clocks and the counters of the devices in use, on a thread of its own. The data
+/// path stores a device's raw stamps; sealing converts them between these readings of its clock.
+class Sampler {
+ public:
+  /// An interval of zero reads no counters.
+  Sampler(Recorder& recorder, std::chrono::milliseconds counter_interval);
+
+  /// Starts on a device, unless it has already. `device` must outlive the sampler.
+  void watch(int index, const Device& device);
+  /// Reads everything now, when no rank has work under way.
+  void sample_at_barrier() { sample(Occasion::barrier); }
+  /// Reads a last time.
+  void stop();
+
+ private:
+  enum class Occasion { periodic, barrier, end };
+
+  struct Watched {
+    int index;
+    const Device& device;
+    std::optional<CounterReader> reader{};
+    std::vector<spool::CounterValue> last{};
+    std::int64_t next_counters_ns = 0;
+  };
+
+  void sample(Occasion occasion);
+  void record_clock(const Watched& watched);
+  void record_counters(Watched& watched, bool at_barrier);
+
+  Recorder& recorder_;
+  const std::chrono::nanoseconds counter_interval_;
+  std::mutex mutex_;
+  std::list<Watched> watched_;
+  bool stopped_ = false;
+  std::optional<PeriodicThread> thread_;
+};
+
+}  // namespace fabscope::plugin
