@@ -24,21 +24,17 @@ constexpr timespec grace{10, 0};
 
 /// `prepare` runs in the child. This program has one thread, so it may do anything there.
 pid_t spawn(const Command& command, const std::function<void()>& prepare) {
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
   std::fflush(nullptr);
   const pid_t child = ::fork();
   if (child < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
   if (child > 0) return child;
   prepare();
-  ::execvp(arguments.front(), arguments.data());
-  std::perror(arguments.front());
+  try {
+    become(command);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+  }
   std::_Exit(127);
-}
-
-int exit_status(int status) {
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
 Descriptor memory_file(const std::string& content) {
@@ -49,7 +45,26 @@ Descriptor memory_file(const std::string& content) {
   return file;
 }
 
+std::string content_of(const Descriptor& file) {
+  std::string text(static_cast<std::size_t>(::lseek(file.get(), 0, SEEK_END)), '\0');
+  if (::pread(file.get(), text.data(), text.size(), 0) != std::ssize(text)) text.clear();
+  return text;
+}
+
 }  // namespace
+
+void become(const Command& command) {
+  std::vector<char*> arguments;
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  ::execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  throw std::system_error{error, std::generic_category(), "cannot run " + command.front()};
+}
+
+int exit_status(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
 
 std::optional<std::string> find_program(const std::string& name) {
   const char* path = std::getenv("PATH");
@@ -71,12 +86,11 @@ Output capture(const Command& command, const std::string& input) {
   });
   int status = 0;
   while (::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  std::string text(static_cast<std::size_t>(::lseek(out.get(), 0, SEEK_END)), '\0');
-  if (::pread(out.get(), text.data(), text.size(), 0) != std::ssize(text)) text.clear();
-  return {exit_status(status), text};
+  return {exit_status(status), content_of(out)};
 }
 
-Ending supervise(const Command& command) {
+Ending supervise(const Command& command, Capture capture) {
+  const Descriptor out = capture == Capture::output ? memory_file("") : Descriptor{};
   sigset_t watched;
   sigset_t before;
   sigemptyset(&watched);
@@ -90,7 +104,7 @@ Ending supervise(const Command& command) {
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     ::sigprocmask(SIG_SETMASK, &before, nullptr);
     ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    ::dup2(STDERR_FILENO, STDOUT_FILENO);
+    ::dup2(out ? out.get() : STDERR_FILENO, STDOUT_FILENO);
   });
 
   int interrupted_by = 0;
@@ -103,7 +117,7 @@ Ending supervise(const Command& command) {
     ::kill(child, SIGTERM);
   }
   ::sigprocmask(SIG_SETMASK, &before, nullptr);
-  return {exit_status(status), interrupted_by};
+  return {exit_status(status), interrupted_by, out ? content_of(out) : ""};
 }
 
 }  // namespace fabscope

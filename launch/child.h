@@ -13,6 +13,12 @@ using Command = std::vector<std::string>;
 /// The program's path, from PATH or the system's sbin folders.
 std::optional<std::string> find_program(const std::string& name);
 
+/// Replaces this process with the command. Throws if it cannot.
+[[noreturn]] void become(const Command& command);
+
+/// From what `waitpid` gave: the exit status, or 128 plus the signal that ended the process.
+int exit_status(int wait_status);
+
 struct Output {
   int status;        ///< 128 plus the signal, if one ended it.
   std::string text;  ///< Standard output and error together.
@@ -24,10 +30,13 @@ Output capture(const Command& command, const std::string& input = {});
 struct Ending {
   int status;
   int interrupted_by;  ///< The signal that we were sent, or 0.
+  std::string output;  ///< Its standard output, if that was captured.
 };
+
+enum class Capture { nothing, output };
 
 /// Runs a launcher to its end, with its output on our standard error. Ctrl-C or SIGTERM reaches it
 /// as one SIGTERM, so that it stops its ranks in order; so does our own death.
-Ending supervise(const Command& command);
+Ending supervise(const Command& command, Capture capture = Capture::nothing);
 
 }  // namespace fabscope

@@ -19,14 +19,6 @@ void redirect(int target, const std::filesystem::path& path) {
   ::dup2(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644), target);
 }
 
-void execute(const Command& command) {
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  ::execvp(arguments.front(), arguments.data());
-  throw std::runtime_error{"cannot run " + command.front()};
-}
-
 pid_t start(const std::filesystem::path& folder, const std::function<void()>& body) {
   std::fflush(nullptr);
   if (const pid_t child = ::fork()) return child;
@@ -47,7 +39,7 @@ pid_t start(const std::filesystem::path& folder, const std::function<void()>& bo
 
 }  // namespace
 
-Process::Process(const Command& command) : Process{[&] { execute(command); }} {}
+Process::Process(const Command& command) : Process{[&] { become(command); }} {}
 
 Process::Process(const std::function<void()>& body) : pid_{start(folder_.path(), body)} {}
 
@@ -71,8 +63,7 @@ Finished Process::wait(std::chrono::seconds limit) {
     std::this_thread::sleep_for(pause);
   }
   pid_ = 0;
-  return {WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
-          read_file(folder_.path() / "out"), err_so_far()};
+  return {exit_status(status), read_file(folder_.path() / "out"), err_so_far()};
 }
 
 std::string program(const std::string& name) { return FABSCOPE_BIN_DIR "/" + name; }
