@@ -3,9 +3,32 @@ target_link_libraries(fabscope_launch PUBLIC fabscope_workloads)
 set_source_files_properties(mpirun.cpp PROPERTIES
   COMPILE_DEFINITIONS FABSCOPE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
-add_executable(fabscope main.cpp report_commands.cpp run_command.cpp)
-target_link_libraries(fabscope PRIVATE fabscope_launch fabscope_analysis)
-add_dependencies(fabscope fabscope-emulator)
+add_library(fabscope_doctor STATIC
+  doctor/check_differences.cpp
+  doctor/check_host.cpp
+  doctor/check_lossless.cpp
+  doctor/check_pci.cpp
+  doctor/check_port.cpp
+  doctor/diagnosis.cpp
+  doctor/gather.cpp
+  doctor/gather_pci.cpp
+  doctor/gather_ports.cpp
+  doctor/json.cpp
+  doctor/kernel.cpp
+  doctor/request.cpp
+  doctor/text.cpp
+  # It selects ports with the plugin's own NameFilter.
+  "$<FILTER:$<TARGET_OBJECTS:fabscope_plugin>,INCLUDE,/(settings|error)\\.cpp\\.o$>")
+target_link_libraries(fabscope_doctor PUBLIC fabscope_health fabscope_analysis)
+target_compile_options(fabscope_doctor PRIVATE -O1)  # It spends its time waiting.
 
-install(TARGETS fabscope RUNTIME DESTINATION bin)
+# Apart, so that `fabscope` itself starts without MPI.
+add_executable(fabscope-probe doctor/probe_main.cpp)
+target_link_libraries(fabscope-probe PRIVATE fabscope_doctor fabscope_emulator)
+
+add_executable(fabscope main.cpp report_commands.cpp run_command.cpp doctor/command.cpp)
+target_link_libraries(fabscope PRIVATE fabscope_launch fabscope_analysis fabscope_doctor)
+add_dependencies(fabscope fabscope-emulator fabscope-probe)
+
+install(TARGETS fabscope fabscope-probe RUNTIME DESTINATION bin)
 install(DIRECTORY examples DESTINATION share/fabscope)

@@ -22,6 +22,7 @@ int run_command(const Arguments& arguments);
 int analyze_command(const Arguments& arguments);
 int plan_command(const Arguments& arguments);
 int model_command(const Arguments& arguments);
+int doctor_command(const Arguments& arguments);
 
 /// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
 Options job_options(const Arguments& arguments);

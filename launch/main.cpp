@@ -14,14 +14,14 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "fabscope " FABSCOPE_VERSION);
     app_.require_subcommand(1);
-    app_.footer("Exit status: 0 done; 1 the run failed or data was wrong; 2 bad usage or input.");
+    app_.footer(
+        "Exit status: 0 done; 1 the run failed or data was wrong; 2 bad usage or input; 3 a "
+        "threshold that you gave was missed.");
 
     CLI::App& run =
         add_job_command("run", "Run a workload under mpirun, then analyze it", run_command);
     add_value(run, "out", "DIR", "A new folder for the traces")->required();
-    add_value(run, "hostfile", "FILE", "mpirun's host file");
-    add_value(run, "host", "LIST", "mpirun's list of hosts, such as a:8,b:8");
-    run.footer("Arguments after -- go to mpirun.");
+    add_hosts(run);
 
     CLI::App& analyze = add_command("analyze", "Analyze a run's traces", analyze_command);
     analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
@@ -37,6 +37,15 @@ class CommandLine {
         ->type_name("");
     add_value(model, "context", "N", "Tokens [4096]");
     add_value(model, "dtype", "TYPE", "The cache's element type [bfloat16]", "-d,--datatype,");
+
+    CLI::App& doctor =
+        add_command("doctor", "Check the network's set-up, here or across hosts, changing nothing",
+                    doctor_command);
+    add_hosts(doctor);
+    add_value(doctor, "np", "N", "How many ranks to deal out over the hosts [one on each]");
+    add_value(doctor, "watch", "TIME", "How long to watch the error counters [1s]");
+    add_value(doctor, "fail-on", "LEVEL", "Exit with 3 on a finding this grave: warning or error");
+    add_value(doctor, "root", "DIR", "Read sys, proc and etc under this folder [/]");
   }
 
   int run(int argc, char** argv) {
@@ -44,12 +53,14 @@ class CommandLine {
     char** const dashes = std::find(argv, end, std::string_view{"--"});
     if (argc > 1 && argv[1][0] != '-' && !has_command(argv[1])) {
       throw InputError{
-          fmt::format("'{}' is no command. Use run, analyze, plan or model.", argv[1])};
+          fmt::format("'{}' is no command. Use run, analyze, plan, model or doctor.", argv[1])};
     }
     if (!parse_flags(app_, static_cast<int>(dashes - argv), argv)) return 0;
     const CLI::App* chosen = app_.get_subcommands().front();
     if (dashes != end) {
-      if (chosen->get_name() != "run") throw InputError{"only `run` takes arguments after --."};
+      if (!chosen->get_option_no_throw("--hostfile")) {
+        throw InputError{"only `run` and `doctor` take arguments after --."};
+      }
       arguments_.mpirun.assign(dashes + 1, end);
     }
     return commands_.at(chosen)(arguments_);
@@ -77,6 +88,12 @@ class CommandLine {
     add_value(command, "np", "N", "How many ranks")->required();
     add_value(command, "lab", "RATE", "Give each rank a network namespace and a link of this rate");
     return command;
+  }
+
+  void add_hosts(CLI::App& command) {
+    add_value(command, "hostfile", "FILE", "mpirun's host file");
+    add_value(command, "host", "LIST", "mpirun's list of hosts, such as a:8,b:8");
+    command.footer("Arguments after -- go to mpirun.");
   }
 
   CLI::Option* add_value(CLI::App& command, const std::string& key, const char* placeholder,

@@ -32,11 +32,18 @@ Command local_settings(const std::string& session_folder) {
 
 }  // namespace
 
-Mpirun::Mpirun(int ranks, Command extra) : ranks_{ranks}, extra_{std::move(extra)} {
+Mpirun::Mpirun(std::optional<std::int64_t> ranks, Command extra)
+    : ranks_{ranks}, extra_{std::move(extra)} {
   auto path = find_program("mpirun");
   if (!path) path = find_program(FABSCOPE_MPIRUN);
   if (!path) throw InputError{"mpirun is not on PATH. Install Open MPI, or load its module."};
   path_ = *path;
+}
+
+void Mpirun::spread_over_hosts() {
+  if (has_argument({"map-by", "N", "npernode", "pernode", "rankfile", "rf"})) return;
+  const bool has_count = ranks_ || has_argument({"np", "n", "c"});
+  extra_.insert(extra_.end(), {"--map-by", has_count ? "node" : "ppr:1:node"});
 }
 
 bool Mpirun::has_argument(std::initializer_list<std::string_view> names) const {
@@ -63,11 +70,12 @@ bool Mpirun::binds() const {
          });
 }
 
-Ending Mpirun::run(const Command& program) const {
+Ending Mpirun::run(const Command& program, Capture capture) const {
   std::optional<ScratchFolder> session;
   Command command = is_local() ? local_settings(session.emplace().path()) : Command{};
   command.insert(command.begin(), "env");
-  command.insert(command.end(), {path_, "-np", std::to_string(ranks_)});
+  command.push_back(path_);
+  if (ranks_) command.insert(command.end(), {"-np", std::to_string(*ranks_)});
   if (::geteuid() == 0) command.emplace_back("--allow-run-as-root");
   if (!has_argument({"oversubscribe", "nooversubscribe"})) command.emplace_back("--oversubscribe");
   // Open MPI would give a small job one core per rank, to share with NCCL's proxy.
@@ -81,7 +89,18 @@ Ending Mpirun::run(const Command& program) const {
   }
   command.insert(command.end(), extra_.begin(), extra_.end());
   command.insert(command.end(), program.begin(), program.end());
-  return supervise(command);
+  return supervise(command, capture);
+}
+
+Command mpirun_arguments(const Options& options, Command extra) {
+  for (const std::string key : {"hostfile", "host"}) {
+    const auto value = options.get(key, [&](const std::string& text) {
+      if (key == "host" || std::filesystem::exists(text)) return text;
+      throw InputError{"there is no file " + text + ". Check the path."};
+    });
+    if (value) extra.insert(extra.end(), {"--" + key, *value});
+  }
+  return extra;
 }
 
 std::filesystem::path sibling_program(const std::string& name) {

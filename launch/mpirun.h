@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "launch/child.h"
+#include "workloads/job/options.h"
 
 namespace fabscope {
 
@@ -10,7 +11,11 @@ namespace fabscope {
 class Mpirun {
  public:
   /// `extra` are the user's arguments for mpirun. Throws InputError if it is not installed.
-  Mpirun(int ranks, Command extra);
+  Mpirun(std::optional<std::int64_t> ranks, Command extra);
+
+  /// Deals the ranks out host by host, or starts one on each if their number was not given. The
+  /// user's own mapping wins.
+  void spread_over_hosts();
 
   /// Whether every rank will be on this machine.
   [[nodiscard]] bool is_local() const;
@@ -18,15 +23,18 @@ class Mpirun {
   [[nodiscard]] bool binds() const;
 
   /// Runs `program` on every rank. NCCL_* and FABSCOPE_* variables go along to other hosts.
-  [[nodiscard]] Ending run(const Command& program) const;
+  [[nodiscard]] Ending run(const Command& program, Capture capture = Capture::nothing) const;
 
  private:
   [[nodiscard]] bool has_argument(std::initializer_list<std::string_view> names) const;
 
   std::string path_;
-  int ranks_;
+  std::optional<std::int64_t> ranks_;
   Command extra_;
 };
+
+/// `extra`, and what the options hostfile and host mean for mpirun. Throws InputError.
+Command mpirun_arguments(const Options& options, Command extra);
 
 /// A program that was built or installed beside this one.
 std::filesystem::path sibling_program(const std::string& name);

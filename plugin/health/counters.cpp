@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "plugin/health/net_devices.h"
 #include "plugin/health/vocabulary.h"

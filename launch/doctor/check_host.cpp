@@ -1,0 +1,73 @@
+#include <fmt/format.h>
+
+#include "launch/doctor/checks.h"
+#include "workloads/units.h"
+
+namespace fabscope::doctor {
+namespace {
+
+void check_numbers(const Host& host, const Notes& notes) {
+  const std::initializer_list<std::pair<const char*, int>> ranges{
+      {"NCCL_IB_TC", 255}, {"NCCL_IB_SL", 15}, {"NCCL_IB_GID_INDEX", 255}};
+  for (const auto& [variable, most] : ranges) {
+    const std::string text = host.setting(variable);
+    if (text.empty() || text == "-1" || number_setting(host, variable, most)) continue;
+    notes.error("bad_setting",
+                fmt::format("{}={} is not a whole number from 0 to {}", variable, text, most),
+                "Correct or unset it, in the environment or in nccl.conf.");
+  }
+}
+
+void check_choice_of_ports(const Host& host, bool has_rdma, const Notes& notes) {
+  const std::string interfaces = host.setting("NCCL_SOCKET_IFNAME");
+  if (host.ports.empty()) {
+    notes.error("no_interface",
+                interfaces.empty() ? "no network interface is up"
+                                   : "no interface matches NCCL_SOCKET_IFNAME=" + interfaces,
+                "Choose one from `ip -brief address`, and set NCCL_SOCKET_IFNAME to it.");
+  }
+  if (has_rdma || number_setting(host, "NCCL_IB_DISABLE", 1) == 1) return;
+  if (host.unselected_ports.empty()) {
+    notes.warning("no_rdma", "there is no RDMA device, so jobs will use TCP",
+                  "Load the NIC's RDMA driver (mlx5_ib, bnxt_re or irdma), and give a container "
+                  "/dev/infiniband. If TCP is meant, set NCCL_IB_DISABLE=1.");
+  } else {
+    notes.error("no_port_selected",
+                fmt::format("NCCL_IB_HCA={} matches no port, so jobs will use TCP",
+                            host.setting("NCCL_IB_HCA")),
+                fmt::format("Unset it, or choose from {}.", some_of(host.unselected_ports)));
+  }
+}
+
+void check_memlock(const Host& host, const Notes& notes) {
+  if (!host.memlock_bytes) return notes.unchecked("/proc/self/limits cannot be read");
+  if (*host.memlock_bytes < 0) return;
+  constexpr std::int64_t enough_to_start = 1 << 30;
+  notes.add(*host.memlock_bytes < enough_to_start ? Severity::error : Severity::warning,
+            "memlock_limited",
+            fmt::format("a process may lock only {}, and RDMA locks every buffer",
+                        to_text(Bytes{static_cast<std::uint64_t>(*host.memlock_bytes)})),
+            "Put `* - memlock unlimited` in /etc/security/limits.conf; give slurmd "
+            "LimitMEMLOCK=infinity, and a container --ulimit memlock=-1.");
+}
+
+void check_clock(const Host& host, const Notes& notes) {
+  if (!host.clock.synchronized) return notes.unchecked("the kernel refuses adjtimex here");
+  if (*host.clock.synchronized) return;
+  notes.warning("clock_unsynchronized", "the kernel says that nothing disciplines its clock",
+                "Run chronyd with `rtcsync`, or ptp4l and phc2sys.");
+}
+
+}  // namespace
+
+void check_host(const Host& host, Diagnosis& diagnosis) {
+  const Place place{host.name};
+  const bool has_rdma = !host.ports.empty() && host.ports.front().transport != Transport::tcp;
+  const Notes settings{diagnosis, "settings", place};
+  check_numbers(host, settings);
+  check_choice_of_ports(host, has_rdma, settings);
+  if (has_rdma) check_memlock(host, {diagnosis, "memlock", place});
+  check_clock(host, {diagnosis, "clock", place});
+}
+
+}  // namespace fabscope::doctor

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+
+add_test_program(fabscope-doctor-tests
+  command_test.cpp counters_test.cpp findings_test.cpp test_host.cpp)
+target_link_libraries(fabscope-doctor-tests PRIVATE fabscope_doctor)
+gtest_discover_tests(fabscope-doctor-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+  PROPERTIES TIMEOUT 300)
