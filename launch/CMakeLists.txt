@@ -18,7 +18,7 @@ add_library(fabscope_doctor STATIC
   doctor/request.cpp
   doctor/text.cpp
   # It selects ports with the plugin's own NameFilter.
-  "$<FILTER:$<TARGET_OBJECTS:fabscope_plugin>,INCLUDE,/(settings|error)\\.cpp\\.o$>")
+  "$<FILTER:$<TARGET_OBJECTS:fabscope_plugin>,INCLUDE,/(settings|environment|error)\\.cpp\\.o$>")
 target_link_libraries(fabscope_doctor PUBLIC fabscope_health fabscope_analysis)
 target_compile_options(fabscope_doctor PRIVATE -O1)  # It spends its time waiting.
 

@@ -11,7 +11,7 @@ void check_numbers(const Host& host, const Notes& notes) {
       {"NCCL_IB_TC", 255}, {"NCCL_IB_SL", 15}, {"NCCL_IB_GID_INDEX", 255}};
   for (const auto& [variable, most] : ranges) {
     const std::string text = host.setting(variable);
-    if (text.empty() || text == "-1" || number_setting(host, variable, most)) continue;
+    if (text.empty() || number_setting(host, variable, most, -1)) continue;
     notes.error("bad_setting",
                 fmt::format("{}={} is not a whole number from 0 to {}", variable, text, most),
                 "Correct or unset it, in the environment or in nccl.conf.");

@@ -15,14 +15,19 @@ constexpr const char* check_cable =
 
 bool is_roce_v2(const Gid& gid) { return gid.type == "RoCE v2"; }
 
-/// RoCEv2 over IPv4, then over routable IPv6, then link-local; null if there is no RoCEv2.
-const Gid* best_gid(const Port& port) {
-  for (const char* family : {"IPv4", "IPv6", "link-local"}) {
+/// Of the family that is asked for, then of the other, then link-local; null if there is none.
+const Gid* best_gid(const Host& host, const Port& port, bool roce_v2 = true) {
+  const bool ipv6 = host.setting("NCCL_IB_ADDR_FAMILY") == "AF_INET6";
+  for (const char* family : {ipv6 ? "IPv6" : "IPv4", ipv6 ? "IPv4" : "IPv6", "link-local"}) {
     for (const Gid& gid : port.gids) {
-      if (is_roce_v2(gid) && family_of(gid) == family) return &gid;
+      if (is_roce_v2(gid) == roce_v2 && family_of(gid) == family) return &gid;
     }
   }
   return nullptr;
+}
+
+bool asks_for_roce_v1(const Host& host) {
+  return number_setting(host, "NCCL_IB_ROCE_VERSION_NUM", 2) == 1;
 }
 
 void check_link(const Host& host, const Port& port, const Notes& notes) {
@@ -75,13 +80,17 @@ void check_mtu(const Port& port, const Notes& notes) {
 }
 
 void check_gid(const Host& host, const Port& port, const Notes& notes) {
-  const Gid* best = best_gid(port);
+  const Gid* best = best_gid(host, port);
   const Gid* gid = chosen_gid(host, port);
   const auto index = number_setting(host, "NCCL_IB_GID_INDEX", 255);
-  const std::string fix =
+  std::string fix =
       best && family_of(*best) != "link-local"
           ? fmt::format("Unset NCCL_IB_GID_INDEX, or set it to {}.", best->index)
           : "Give the port's interface an IP address, with RoCEv2 enabled in the NIC.";
+  if (!index && asks_for_roce_v1(host)) fix = "Unset NCCL_IB_ROCE_VERSION_NUM.";
+  if (!index && !host.setting("NCCL_IB_ADDR_RANGE").empty()) {
+    notes.unchecked("the GID is not held against NCCL_IB_ADDR_RANGE");
+  }
   if (!gid) {
     notes.error("gid_missing",
                 index ? fmt::format("NCCL_IB_GID_INDEX={} names no GID", *index)
@@ -165,7 +174,8 @@ std::string family_of(const Gid& gid) {
 
 const Gid* chosen_gid(const Host& host, const Port& port) {
   const auto index = number_setting(host, "NCCL_IB_GID_INDEX", 255);
-  if (const Gid* best = best_gid(port); best && !index) return best;
+  const Gid* best = best_gid(host, port, !asks_for_roce_v1(host));
+  if (best && !index) return best;
   const auto gid = std::ranges::find(port.gids, index.value_or(0), &Gid::index);
   return gid == port.gids.end() ? nullptr : &*gid;
 }

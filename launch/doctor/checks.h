@@ -43,8 +43,9 @@ inline bool is_roce(const Port& port) {
 }
 inline bool is_active(const Port& port) { return port.state == "ACTIVE"; }
 
-/// A whole number from -1 to `most`; empty if it is unset, -1 (NCCL's default), or no such number.
-std::optional<int> number_setting(const Host& host, const std::string& variable, int most);
+/// Empty if it is unset or no whole number in the range. To NCCL, -1 means unset.
+std::optional<int> number_setting(const Host& host, const std::string& variable, int most,
+                                  int least = 0);
 /// What the port will send RDMA with.
 int traffic_class(const Host& host, const Port& port);
 /// The GID that a job would use; null if there is none.

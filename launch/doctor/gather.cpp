@@ -19,7 +19,7 @@ using Variables = std::map<std::string, std::string>;
 void add_variable(Variables& variables, std::string_view line) {
   const std::size_t equals = line.find('=');
   if (equals == std::string_view::npos) return;
-  variables.emplace(line.substr(0, equals), line.substr(equals + 1));
+  variables.emplace(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
 }
 
 /// As NCCL finds them: the environment, then the user's file, then the system's.
@@ -29,7 +29,9 @@ Variables nccl_settings(const Sources& sources) {
       all["NCCL_CONF_FILE"].empty() ? all["HOME"] + "/.nccl.conf" : all["NCCL_CONF_FILE"];
   for (const fs::path& path : {own, fs::path{"/etc/nccl.conf"}}) {
     std::ifstream file{sources.root / fs::absolute(path).relative_path()};
-    for (std::string line; std::getline(file, line);) add_variable(all, line);
+    for (std::string line; std::getline(file, line);) {
+      add_variable(all, line.substr(line.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+    }
   }
   std::erase_if(all, [](const auto& entry) {
     constexpr std::array prefixes{"NCCL_IB_", "NCCL_NET_", "NCCL_SOCKET_", "NCCL_DMABUF_",

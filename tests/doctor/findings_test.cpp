@@ -106,7 +106,10 @@ TEST(Doctor, AcceptsOtherSoundSetUps) {
   const std::vector<std::function<void(H&)>> sound{
       [](H&) {}, make_infiniband, make_bond, use_open_driver,
       [](H& h) { use_vlan_priority(h), h.environment["NCCL_IB_SL"] = "3"; },
-      [](H& h) { h.environment.clear(), h.write("etc/nccl.conf", "# RoCE\nNCCL_IB_TC=0x6a"); },
+      [](H& h) {
+        h.environment.clear(),
+            h.write("etc/nccl.conf", "#NCCL_IB_TC=0\r\nNCCL_IB_TC=0x6a # RoCE\r");
+      },
       [](H& h) { h.write("etc/nccl.conf", "NCCL_IB_TC=0"); },  // The environment wins.
       [](H& h) {
         h.environment.clear();
@@ -137,6 +140,8 @@ TEST(Doctor, FindsFaultsOfLinksAndAddresses) {
        [](H& h) { make_bond(h), h.eth(0).link.mtu = h.eth(1).link.mtu = 1500; }},
       {"error gid_roce_v1 b mlx5_1", "GID 2", "set it to 3",
        [](H& h) { h.environment["NCCL_IB_GID_INDEX"] = "2"; }},
+      {"error gid_roce_v1 b mlx5_1", "GID 2", "Unset NCCL_IB_ROCE_VERSION_NUM",
+       [](H& h) { h.environment["NCCL_IB_ROCE_VERSION_NUM"] = "1"; }},
       {"error gid_missing b mlx5_1", "INDEX=4", "set it to 3",
        [](H& h) { h.environment["NCCL_IB_GID_INDEX"] = "4"; }},
       {"warning gid_link_local b mlx5_1", "GID 1", "IP address",
