@@ -12,9 +12,6 @@
 
 namespace fabscope::cuda_double {
 
-inline constexpr int gpu_count = 8;
-inline constexpr int first_pci_bus = 0x70;
-
 /// Doubles, by the name of what they replace.
 using Functions = std::map<std::string, void*>;
 
@@ -23,17 +20,31 @@ void* address_of(Lambda lambda) {
   return reinterpret_cast<void*>(+lambda);
 }
 
-void add_runtime(Functions& functions);
-void add_streams(Functions& functions);
+/// Succeeds, with a result.
+template <typename T, typename Value>
+cudaError_t give(T* out, Value value) {
+  *out = value;
+  return cudaSuccess;
+}
+
+/// `cuda` is the major version of the runtime that is replaced: some signatures depend on it.
+void add_runtime(Functions& functions, int cuda);
+void add_streams(Functions& functions, int cuda);
+void add_memory(Functions& functions);
 
 /// Runs `work` in the stream's order, or adds it to the graph that the stream is capturing.
 void enqueue(cudaStream_t stream, std::function<void()> work);
 void synchronize(cudaStream_t stream);
 
-void find_nccl_kernels(std::span<const Symbol> nccl);
+void find_nccl_kernels(std::span<const Symbol> nccl, int version);
 void launch_nccl_kernel(cudaStream_t stream, std::span<const std::byte> arguments);
 
 void find_own_kernels(std::span<const Symbol> program);
 void launch_own_kernel(cudaStream_t stream, const void* kernel, void** arguments);
+
+/// These make a net plugin that knows only host memory take the double's "GPU" memory: NCCL's own
+/// Socket transport, and every plugin that is loaded by now.
+void lend_gpu_direct_to_sockets(std::span<const Symbol> nccl);
+void lend_gpu_direct_to_plugins();
 
 }  // namespace fabscope::cuda_double

@@ -1,10 +1,13 @@
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cctype>
 #include <cstdio>
 #include <cstdlib>
 
 #include "tests/cuda_double/double.h"
+#include "tests/cuda_double/machine.h"
+#include "tests/cuda_double/releases.h"
 
 namespace fabscope::cuda_double {
 namespace {
@@ -14,7 +17,21 @@ cudaError_t missing(const char* name) {
   return cudaErrorNotSupported;
 }
 
-void divert_runtime(std::span<const Symbol> symbols, const Functions& doubles) {
+/// The major version of the CUDA runtime among these symbols, by the names that only it has.
+int cuda_of(std::span<const Symbol> symbols) {
+  const auto has = [&](const char* name) {
+    return std::ranges::find(symbols, name, &Symbol::name) != symbols.end();
+  };
+  if (has("cudaGetDeviceProperties_v2")) return 12;
+  return has("cudaBindTexture") ? 11 : 13;
+}
+
+void divert_runtime(std::span<const Symbol> symbols) {
+  Functions doubles;
+  const int cuda = cuda_of(symbols);
+  add_runtime(doubles, cuda);
+  add_memory(doubles);
+  add_streams(doubles, cuda);
   constexpr std::size_t room_for_a_name = 22;
   for (const Symbol& symbol : symbols) {
     const std::string& name = symbol.name;
@@ -27,24 +44,28 @@ void divert_runtime(std::span<const Symbol> symbols, const Functions& doubles) {
   }
 }
 
+int version_of(void* nccl) {
+  const auto get = reinterpret_cast<int (*)(int*)>(::dlsym(nccl, "ncclGetVersion"));
+  int version = 0;
+  if (!get || get(&version) != 0) give_up(nccl_path() + " is not NCCL");
+  return version;
+}
+
 [[gnu::constructor]] void install() {
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
   if (!rank) return;
-  ::setenv("NCCL_HOSTID", (std::string{"pretended-"} + rank).c_str(), 1);
-  ::setenv("NCCL_ALGO", "Ring", 1);
-  ::setenv("NCCL_PROTO", "Simple", 1);
-  ::setenv("NCCL_RAS_ENABLE", "0", 1);
+  settle_nccl(static_cast<int>(std::strtol(rank, nullptr, 10)));
 
+  // Whoever asks for libnccl.so.2 from now on gets this one.
+  void* library = ::dlopen(nccl_path().c_str(), RTLD_NOW);
   // Never freed: `missing` prints their names.
-  const auto& nccl = *new std::vector{symbols_of(::dlopen(FABSCOPE_NCCL_LIBRARY, RTLD_NOW))};
+  const auto& nccl = *new std::vector{symbols_of(library)};
   const auto& program = *new std::vector{symbols_of(::dlopen(nullptr, RTLD_NOW))};
-  Functions doubles;
-  add_runtime(doubles);
-  add_streams(doubles);
-  divert_runtime(nccl, doubles);
-  divert_runtime(program, doubles);
-  find_nccl_kernels(nccl);
+  divert_runtime(nccl);
+  divert_runtime(program);
+  find_nccl_kernels(nccl, version_of(library));
   find_own_kernels(program);
+  if (machine().gpu_direct) lend_gpu_direct_to_sockets(nccl);
 }
 
 }  // namespace

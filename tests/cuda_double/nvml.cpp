@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "tests/cuda_double/double.h"
+#include "tests/cuda_double/machine.h"
 
 namespace {
 
@@ -20,7 +20,7 @@ int nvmlShutdown() { return success; }
 const char* nvmlErrorString(int /*result*/) { return "not in the double"; }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {
-  *count = fabscope::cuda_double::gpu_count;
+  *count = fabscope::cuda_double::machine().gpus;
   return success;
 }
 
@@ -56,5 +56,10 @@ int nvmlDeviceGetNvLinkCapability() { return not_supported; }
 int nvmlDeviceGetNvLinkRemotePciInfo() { return not_supported; }
 int nvmlDeviceGetFieldValues() { return not_supported; }
 int nvmlDeviceGetGpuFabricInfoV() { return not_supported; }
+int nvmlDeviceGetPciInfo_v3() { return not_supported; }
+int nvmlDeviceGetPciInfoExt() { return not_supported; }
+int nvmlDeviceGetPcieLinkMaxSpeed() { return not_supported; }
+int nvmlDeviceGetCurrPcieLinkGeneration() { return not_supported; }
+int nvmlDeviceGetCurrPcieLinkWidth() { return not_supported; }
 }
 // NOLINTEND(readability-identifier-naming)

@@ -1,15 +1,14 @@
-// Devices, memory, and the few driver functions that NCCL asks the runtime for.
+// Devices, and the few driver functions that NCCL asks the runtime for.
 #include <cuda.h>
-#include <sys/mman.h>
 
-#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
-#include <memory>
-#include <mutex>
-#include <vector>
 
 #include "tests/cuda_double/double.h"
+#include "tests/cuda_double/machine.h"
 
 namespace fabscope::cuda_double {
 namespace {
@@ -18,81 +17,35 @@ constexpr int cuda_version = 13000;
 
 thread_local int current_device = 0;
 
-/// Device and pinned memory, by where each block starts.
-class Allocations {
- public:
-  void* allocate(std::size_t bytes) {
-    bytes = std::max<std::size_t>(bytes, 1);
-    void* data = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED) give_up("out of memory");
-    const std::scoped_lock lock{mutex_};
-    blocks_[static_cast<std::byte*>(data)] = bytes;
-    return data;
-  }
-
-  void release(void* data) {
-    const std::scoped_lock lock{mutex_};
-    if (const auto block = blocks_.extract(static_cast<std::byte*>(data))) {
-      ::munmap(data, block.mapped());
-    }
-  }
-
-  bool holds(const void* pointer) {
-    const auto* byte = static_cast<const std::byte*>(pointer);
-    const std::scoped_lock lock{mutex_};
-    auto block = blocks_.upper_bound(byte);
-    return block != blocks_.begin() && byte < (--block)->first + block->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<const std::byte*, std::size_t> blocks_;
-};
-
-Allocations& allocations() {
-  static auto* const all = new Allocations;
-  return *all;
-}
-
-template <typename T, typename Value>
-cudaError_t give(T* out, Value value) {
-  *out = value;
-  return cudaSuccess;
-}
-
 cudaError_t succeed() { return cudaSuccess; }
-cudaError_t allocate(void** data, std::size_t bytes) {
-  return give(data, allocations().allocate(bytes));
-}
-cudaError_t release(void* data) {
-  allocations().release(data);
+
+cudaError_t identify(cudaUUID_t* id, int device) {
+  const char* host = std::getenv("NCCL_HOSTID");
+  const std::array<std::size_t, 2> halves{std::hash<std::string>{}(host ? host : ""),
+                                          static_cast<std::size_t>(device)};
+  std::memcpy(id->bytes, halves.data(), sizeof id->bytes);
   return cudaSuccess;
 }
 
-/// As in CUDA, ordinary memory is read before the call returns, and written before it does.
-cudaError_t copy(void* to, const void* from, std::size_t bytes, int /*kind*/, cudaStream_t stream) {
-  const auto* source = static_cast<const std::byte*>(from);
-  std::shared_ptr<std::vector<std::byte>> staged;
-  if (!allocations().holds(from)) {
-    staged = std::make_shared<std::vector<std::byte>>(source, source + bytes);
-    source = staged->data();
-  }
-  enqueue(stream, [to, source, bytes, staged] { std::memcpy(to, source, bytes); });
-  if (!allocations().holds(to)) synchronize(stream);
+/// Writes the first `Bytes` of the properties.
+template <std::size_t Bytes>
+cudaError_t describe(void* out, int device) {
+  cudaDeviceProp properties{};
+  std::snprintf(properties.name, sizeof properties.name, "CUDA test double");
+  identify(&properties.uuid, device);
+  properties.major = 8;
+  properties.totalGlobalMem = 1ULL << 32;
+  properties.multiProcessorCount = 108;
+  std::memcpy(out, &properties, Bytes);
   return cudaSuccess;
 }
 
-cudaError_t describe(cudaDeviceProp* properties, int /*device*/) {
-  *properties = {};
-  std::snprintf(properties->name, sizeof properties->name, "CUDA test double");
-  properties->major = 8;
-  properties->totalGlobalMem = 1ULL << 32;
-  properties->multiProcessorCount = 108;
-  return cudaSuccess;
-}
-
-/// Whatever is not here is 0, which turns GPUDirect and virtual memory management off.
+/// Whatever is not here is 0, which turns virtual memory management off.
 int attribute(int which) {
+  if (which == cudaDevAttrGPUDirectRDMASupported && machine().gpu_direct) {
+    lend_gpu_direct_to_plugins();  // NCCL asks once it has loaded them, and before it connects.
+    return 1;
+  }
   if (which == cudaDevAttrComputeCapabilityMajor) return 8;
   if (which == cudaDevAttrMultiProcessorCount) return 108;
   return which == cudaDevAttrMaxSharedMemoryPerBlockOptin ? 160 << 10 : 0;
@@ -106,9 +59,9 @@ cudaError_t launch_with_buffer(const CUlaunchConfig* config, void* /*kernel*/, v
   return cudaSuccess;
 }
 
-cudaError_t find_driver_function(const char* name, void** function, unsigned /*version*/,
-                                 unsigned long long /*flags*/,
+cudaError_t find_driver_function(const char* name, void** function,
                                  cudaDriverEntryPointQueryResult* found) {
+  static int context = 0;
   const auto describe_error = [](int, const char** text) {
     return give(text, "not in the double");
   };
@@ -117,11 +70,29 @@ cudaError_t find_driver_function(const char* name, void** function, unsigned /*v
       {"cuGetErrorName", address_of(describe_error)},
       {"cuDeviceGet", address_of([](int* device, int index) { return give(device, index); })},
       {"cuDeviceGetAttribute", address_of([](int* value) { return give(value, 0); })},
-      {"cuCtxGetCurrent", address_of([](void** context) { return give(context, &allocations()); })},
+      {"cuDeviceGetUuid", address_of(identify)},
+      {"cuCtxGetCurrent", address_of([](void** out) { return give(out, &context); })},
       {"cuLaunchKernelEx", address_of(launch_with_buffer)}};
   const auto entry = driver.find(name);
   *function = entry == driver.end() ? nullptr : entry->second;
+  if (!found) return cudaSuccess;
   return give(found, *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound);
+}
+
+void add_driver_lookups(Functions& functions, int cuda) {
+  using Found = cudaDriverEntryPointQueryResult*;
+  using Flags = unsigned long long;
+  functions["cudaGetDriverEntryPointByVersion"] =
+      address_of([](const char* name, void** function, unsigned, Flags, Found found) {
+        return find_driver_function(name, function, found);
+      });
+  const auto in_cuda_11 = [](const char* name, void** function) {
+    return find_driver_function(name, function, nullptr);
+  };
+  const auto later = [](const char* name, void** function, Flags, Found found) {
+    return find_driver_function(name, function, found);
+  };
+  functions["cudaGetDriverEntryPoint"] = cuda == 11 ? address_of(in_cuda_11) : address_of(later);
 }
 
 void add_devices(Functions& functions) {
@@ -129,21 +100,22 @@ void add_devices(Functions& functions) {
   functions.insert({
       {"cudaDriverGetVersion", address_of(version)},
       {"cudaRuntimeGetVersion", address_of(version)},
-      {"cudaGetDriverEntryPointByVersion", address_of(find_driver_function)},
       {"cudaGetErrorString", address_of([] { return "an error of the CUDA double"; })},
-      {"cudaGetDeviceCount", address_of([](int* count) { return give(count, gpu_count); })},
+      {"cudaGetDeviceCount", address_of([](int* count) { return give(count, machine().gpus); })},
       {"cudaGetDevice", address_of([](int* device) { return give(device, current_device); })},
       {"cudaSetDevice", address_of([](int device) { return give(&current_device, device); })},
-      {"cudaGetDeviceProperties", address_of(describe)},
       {"cudaDeviceGetAttribute",
        address_of([](int* value, int which) { return give(value, attribute(which)); })},
       {"cudaDeviceGetPCIBusId", address_of([](char* id, int size, int device) {
-         std::snprintf(id, size, "0000:%02x:00.0", first_pci_bus + device);
+         std::snprintf(id, size, "%s", pci_address(device).c_str());
          return cudaSuccess;
        })},
-      {"cudaDeviceCanAccessPeer", address_of([](int* can) { return give(can, 0); })},
-      {"cudaFuncGetAttributes",
-       address_of([](cudaFuncAttributes* out) { return give(out, cudaFuncAttributes{}); })},
+      {"cudaDeviceCanAccessPeer", address_of([](int* can) { return give(can, machine().nvlink); })},
+      {"cudaFuncGetAttributes", address_of([](void* out) {
+         // The struct has grown since CUDA 11, and NCCL reads only from its start.
+         std::memset(out, 0, offsetof(cudaFuncAttributes, preferredShmemCarveout));
+         return cudaSuccess;
+       })},
       {"cudaGetFuncBySymbol",
        address_of([](void** out, void* symbol) { return give(out, symbol); })},
       {"cudaLaunchKernel",
@@ -154,41 +126,20 @@ void add_devices(Functions& functions) {
   });
 }
 
-void add_memory(Functions& functions) {
-  for (const char* name :
-       {"cudaMalloc", "cudaHostAlloc", "cudaMallocAsync", "cudaMallocFromPoolAsync"}) {
-    functions[name] = address_of(allocate);
-  }
-  functions.insert({
-      {"cudaFree", address_of(release)},
-      {"cudaFreeHost", address_of(release)},
-      {"cudaMemcpyAsync", address_of(copy)},
-      {"cudaMemPoolCreate", address_of([](void** pool) { return give(pool, &allocations()); })},
-      {"cudaHostGetDevicePointer",
-       address_of([](void** out, void* host) { return give(out, host); })},
-      {"cudaMemGetInfo", address_of([](std::size_t* free, std::size_t* total) {
-         return give(free, *total = 1ULL << 32);
-       })},
-      {"cudaMemsetAsync", address_of([](void* data, int value, std::size_t bytes, cudaStream_t on) {
-         enqueue(on, [=] { std::memset(data, value, bytes); });
-         return cudaSuccess;
-       })},
-      {"cudaFreeAsync", address_of([](void* data, cudaStream_t on) {
-         enqueue(on, [=] { release(data); });
-         return cudaSuccess;
-       })},
-  });
-}
-
 }  // namespace
 
-void add_runtime(Functions& functions) {
+void add_runtime(Functions& functions, int cuda) {
+  add_driver_lookups(functions, cuda);
   add_devices(functions);
-  add_memory(functions);
+  // Each major version lays the properties out anew, but for their start.
+  functions[cuda == 12 ? "cudaGetDeviceProperties_v2" : "cudaGetDeviceProperties"] =
+      cuda == CUDART_VERSION / 1000
+          ? address_of(describe<sizeof(cudaDeviceProp)>)
+          : address_of(describe<offsetof(cudaDeviceProp, sharedMemPerBlock)>);
   for (const char* name :
        {"cudaGetLastError", "cudaThreadExchangeStreamCaptureMode", "cudaFuncSetAttribute",
         "cudaDeviceSetLimit", "cudaMemPoolSetAttribute", "cudaMemPoolDestroy", "cudaHostRegister",
-        "cudaHostUnregister", "cudaStreamUpdateCaptureDependencies", "cudaGraphAddDependencies"}) {
+        "cudaHostUnregister", "cudaStreamUpdateCaptureDependencies", "cudaStreamUpdateCaptureDependencies_v2", "cudaGraphAddDependencies", "cudaGraphAddDependencies_v2", "cudaDeviceEnablePeerAccess"}) {
     functions[name] = address_of(succeed);
   }
 }

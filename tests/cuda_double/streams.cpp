@@ -158,6 +158,12 @@ cudaError_t describe_capture(cudaStream_t stream, cudaStreamCaptureStatus* statu
   return cudaSuccess;
 }
 
+cudaError_t describe_capture_without_edges(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                             unsigned long long* id, cudaGraph_t* handle, const void** nodes,
+                             std::size_t* count) {
+  return describe_capture(stream, status, id, handle, nodes, nullptr, count);
+}
+
 template <typename T>
 cudaError_t create(T** handle) {
   *handle = new T;
@@ -173,7 +179,6 @@ cudaError_t destroy(T* handle) {
 void add_graphs(Functions& functions) {
   functions.insert({
       {"cudaStreamBeginCapture", address_of(begin_capture)},
-      {"cudaStreamGetCaptureInfo", address_of(describe_capture)},
       {"cudaStreamIsCapturing",
        address_of([](cudaStream_t stream, cudaStreamCaptureStatus* status) {
          return describe_capture(stream, status, nullptr, nullptr, nullptr, nullptr, nullptr);
@@ -221,7 +226,13 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
 
 void synchronize(cudaStream_t stream) { mark(stream).wait(); }
 
-void add_streams(Functions& functions) {
+void add_streams(Functions& functions, int cuda) {
+  if (cuda >= 13) {
+    functions["cudaStreamGetCaptureInfo"] = address_of(describe_capture);
+  } else {
+    functions["cudaStreamGetCaptureInfo_v3"] = address_of(describe_capture);
+    functions["cudaStreamGetCaptureInfo_v2"] = address_of(describe_capture_without_edges);
+  }
   add_graphs(functions);
   functions.insert({
       {"cudaStreamCreateWithFlags", address_of(create<CUstream_st>)},

@@ -46,6 +46,14 @@ std::vector<Symbol> symbols_of(void* library) {
   return symbols;
 }
 
+void make_writable(void* data, std::size_t bytes) {
+  const std::size_t into_page = std::bit_cast<std::uintptr_t>(data) % ::getpagesize();
+  if (::mprotect(static_cast<std::byte*>(data) - into_page, into_page + bytes,
+                 PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
+    give_up("cannot make a library's pages writable");
+  }
+}
+
 void divert(const Symbol& function, void* target, const void* argument) {
   std::string code;
   const auto load = [&](const char* instruction, const void* value) {
@@ -56,11 +64,7 @@ void divert(const Symbol& function, void* target, const void* argument) {
   code += "\xff\xe0";                        // jmp rax
   if (function.bytes < code.size()) give_up(function.name + " is too short to divert");
 
-  const std::size_t into_page = std::bit_cast<std::uintptr_t>(function.address) % ::getpagesize();
-  if (::mprotect(function.address - into_page, into_page + code.size(),
-                 PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
-    give_up("cannot make " + function.name + " writable");
-  }
+  make_writable(function.address, code.size());
   std::memcpy(function.address, code.data(), code.size());
 }
 

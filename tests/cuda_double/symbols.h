@@ -15,6 +15,9 @@ struct Symbol {
 /// The full symbol table of something that `dlopen` returned, with its local symbols.
 std::vector<Symbol> symbols_of(void* library);
 
+/// Lifts the protection of the pages that hold these bytes.
+void make_writable(void* data, std::size_t bytes);
+
 /// Overwrites a function with a jump to `target`. If `argument` is given, it replaces the first.
 void divert(const Symbol& function, void* target, const void* argument = nullptr);
 

@@ -1,0 +1,57 @@
+// What one channel of a launch is given to do.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "tests/cuda_double/kernel/layout.h"
+#include "workloads/datatype.h"
+#include "workloads/operation.h"
+
+namespace fabscope::cuda_double {
+
+using Data = std::span<std::byte>;
+using ConstData = std::span<const std::byte>;
+
+/// One channel of a communicator, which on a GPU is one block of the kernel.
+struct Block {
+  const layout::Release& release;
+  const layout::Communicator& communicator;
+  const layout::Tables& tables;
+  int index;
+
+  [[nodiscard]] layout::Channel& channel() const { return tables.channels[index]; }
+};
+
+/// What one of NCCL's function numbers stands for.
+struct Function {
+  Collective kind;
+  Datatype datatype;
+  layout::Protocol protocol;
+};
+
+/// Plays the block's share of a collective, on its ring.
+void run_collective(const Block& block, Function function, ConstData item);
+/// Plays the block's share of a batch of sends and receives, all at once.
+void run_messages(const Block& block, std::span<const layout::Messages> batch);
+
+template <typename T>
+T read_at(ConstData data, std::size_t offset = 0) {
+  T value;
+  std::memcpy(&value, data.subspan(offset, sizeof value).data(), sizeof value);
+  return value;
+}
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+/// The `index`th piece of `each` bytes, which may be short or empty.
+template <typename Span>
+Span piece(Span whole, std::size_t index, std::size_t each) {
+  const std::size_t start = std::min(index * each, whole.size());
+  return whole.subspan(start, std::min(each, whole.size() - start));
+}
+
+}  // namespace fabscope::cuda_double

@@ -1,0 +1,34 @@
+// A plain NCCL program for a profiler to record. It shares no code with the rest of the project.
+#include <mpi.h>
+
+#include <stdexcept>
+
+#include "tests/nccl_job/job.h"
+
+namespace nccl_job {
+namespace {
+
+int run(const Options& options) {
+  Job job{options};
+  for (const Run& run : options.runs) {
+    for (const std::size_t bytes : options.sizes) job.run(run, bytes);
+  }
+  return job.all_is_right() ? options.exit_status : 1;
+}
+
+}  // namespace
+}  // namespace nccl_job
+
+int main(int argc, char** argv) {
+  nccl_job::Options options;
+  try {
+    options = nccl_job::parse_options({argv + 1, argv + argc});
+  } catch (const std::invalid_argument& error) {
+    std::fprintf(stderr, "nccl job: %s\n\n%s", error.what(), nccl_job::usage);
+    return 2;
+  }
+  MPI_Init(&argc, &argv);
+  const int status = nccl_job::run(options);
+  MPI_Finalize();
+  return status;
+}
