@@ -11,7 +11,9 @@ add_library(cuda_double SHARED
   kernel/kernel.cpp
   kernel/messages.cpp
   kernel/pipe.cpp
-  kernel/ring.cpp)
+  kernel/ring.cpp
+  kernel/tree.cpp
+  kernel/work.cpp)
 set_target_properties(cuda_double PROPERTIES
   OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 target_compile_definitions(cuda_double PRIVATE FABSCOPE_NCCL_LIBRARY="${NCCL_LIBRARY}")

@@ -50,6 +50,7 @@ std::vector<std::string> environment(const Cluster& cluster) {
       "CUDA_DOUBLE_GPUS_PER_HOST=" + std::to_string(cluster.gpus_per_host),
       std::string{"CUDA_DOUBLE_LINKS="} + links.at(static_cast<std::size_t>(cluster.links)),
       std::string{"NCCL_PROTO="} + protocols.at(static_cast<std::size_t>(cluster.protocol)),
+      cluster.algorithm == Algorithm::tree ? "NCCL_ALGO=ring;allreduce:tree" : "NCCL_ALGO=Ring",
       "NCCL_SOCKET_IFNAME=lo",
       "NCCL_IB_DISABLE=1"};
   // NCCL_PROTO does not bind sends and receives. They take LL if small, where it has buffers.

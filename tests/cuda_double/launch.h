@@ -22,12 +22,18 @@ enum class Links {
   pxn,  ///< NVLink, and the NIC is beside GPU 0, so the other ranks send through its process.
 };
 
+enum class Algorithm {
+  ring,
+  tree,  ///< For AllReduce. The others have no tree, and stay on the ring.
+};
+
 /// Ranks fill the hosts in order, one on each GPU.
 struct Cluster {
   int hosts = 2;
   int gpus_per_host = 1;
   Protocol protocol = Protocol::simple;
   Links links = Links::pci;
+  Algorithm algorithm = Algorithm::ring;
 
   [[nodiscard]] int ranks() const { return hosts * gpus_per_host; }
 };

@@ -88,7 +88,7 @@ std::string pci_address(int gpu) { return fmt::format("0000:{:02x}:00.0", first_
 
 void settle_nccl(int rank) {
   ::setenv("NCCL_HOSTID", fmt::format("pretended-{}", rank / machine().ranks_per_host).c_str(), 1);
-  ::setenv("NCCL_ALGO", "Ring", 1);
+  ::setenv("NCCL_ALGO", "Ring", 0);
   ::setenv("NCCL_PROTO", "Simple", 0);
   for (const char* feature : {"NCCL_RAS_ENABLE", "NCCL_NVLS_ENABLE", "NCCL_GRAPH_REGISTER",
                               "NCCL_LOCAL_REGISTER", "NCCL_ALLGATHERV_ENABLE"}) {

@@ -51,6 +51,16 @@ int nvmlDeviceGetP2PStatus(std::uintptr_t /*a*/, std::uintptr_t /*b*/, int /*wha
   return success;
 }
 
+int nvmlDeviceGetCurrPcieLinkGeneration(std::uintptr_t /*device*/, unsigned* generation) {
+  *generation = 4;
+  return success;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(std::uintptr_t /*device*/, unsigned* lanes) {
+  *lanes = 16;
+  return success;
+}
+
 int nvmlDeviceGetNvLinkState() { return not_supported; }
 int nvmlDeviceGetNvLinkCapability() { return not_supported; }
 int nvmlDeviceGetNvLinkRemotePciInfo() { return not_supported; }
@@ -59,7 +69,5 @@ int nvmlDeviceGetGpuFabricInfoV() { return not_supported; }
 int nvmlDeviceGetPciInfo_v3() { return not_supported; }
 int nvmlDeviceGetPciInfoExt() { return not_supported; }
 int nvmlDeviceGetPcieLinkMaxSpeed() { return not_supported; }
-int nvmlDeviceGetCurrPcieLinkGeneration() { return not_supported; }
-int nvmlDeviceGetCurrPcieLinkWidth() { return not_supported; }
 }
 // NOLINTEND(readability-identifier-naming)

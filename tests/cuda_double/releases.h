@@ -6,11 +6,10 @@
 
 namespace fabscope::cuda_double {
 
-inline constexpr int oldest_played = 2'26'00;
-inline constexpr int newest_played = 2'30'99;
-
+/// 2.31 is left out because its layouts have not been seen.
 constexpr bool plays_kernel_of(int version) {
-  return version >= oldest_played && version <= newest_played;
+  const int series = version / 100;
+  return (series >= 2'26 && series <= 2'30) || series == 2'32;
 }
 
 inline std::string version_text(int version) {

@@ -71,6 +71,8 @@ cudaError_t find_driver_function(const char* name, void** function,
       {"cuDeviceGet", address_of([](int* device, int index) { return give(device, index); })},
       {"cuDeviceGetAttribute", address_of([](int* value) { return give(value, 0); })},
       {"cuDeviceGetUuid", address_of(identify)},
+      // NCCL 2.30 asks this before an AllGather, even without virtual memory management.
+      {"cuMemGetAllocationGranularity", address_of([](std::size_t* bytes) { return give(bytes, 2 << 20); })},
       {"cuCtxGetCurrent", address_of([](void** out) { return give(out, &context); })},
       {"cuLaunchKernelEx", address_of(launch_with_buffer)}};
   const auto entry = driver.find(name);

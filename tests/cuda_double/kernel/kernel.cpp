@@ -79,13 +79,14 @@ void run_items(const Block& block, const layout::Batch& batch, std::span<const I
   }
   const auto function = library->functions.find(batch.function);
   if (function == library->functions.end()) {
-    give_up("only AllGather, Broadcast, and sums by AllReduce or ReduceScatter are played");
+    give_up("only AllGather, Broadcast, and sums by AllReduce or ReduceScatter are played, on rings and trees");
   }
-  for (const Item& item : items) run_collective(block, function->second, item);
+  const auto run = function->second.is_on_tree ? run_on_tree : run_on_ring;
+  for (const Item& item : items) run(block, Share{block, function->second, item});
 }
 
 void run_block(const Block& block, const layout::Launch& launch, const layout::Batch* batch) {
-  std::uint64_t& count = block.channel().last_words.at(block.release.work_count_word);
+  auto& count = layout::field<std::uint64_t>(&block.channel(), block.release.work_count_at);
   for (std::vector<Item> items;; batch += batch->to_next) {
     add_items(block, launch, *batch, items);
     if (batch->goes_on_in_next) continue;
@@ -100,8 +101,8 @@ void run_block(const Block& block, const layout::Launch& launch, const layout::B
 
 void run_kernel(const layout::Launch& launch) {
   const layout::Release& release = library->release;
-  const auto& communicator = *reinterpret_cast<layout::Communicator*>(launch.communicator);
-  const auto& tables = *reinterpret_cast<layout::Tables*>(launch.communicator + release.tables_at);
+  const auto& communicator = layout::field<layout::Communicator>(launch.communicator, 0);
+  const auto& tables = layout::field<layout::Tables>(launch.communicator, release.tables_at);
   const auto* first_batch = reinterpret_cast<const layout::Batch*>(&launch + 1);
   std::vector<std::jthread> blocks;
   for (int channel = 0; channel < 64; ++channel) {
@@ -113,7 +114,7 @@ void run_kernel(const layout::Launch& launch) {
 
 /// NCCL's table has a row for each collective, reduction, type, algorithm and protocol, nested in
 /// that order. Sums come first.
-std::map<int, Function> ring_functions(const int* numbers, const layout::Release& release) {
+std::map<int, Function> played_functions(const int* numbers, const layout::Release& release) {
   constexpr std::size_t allgather = 1, broadcast = 13, protocols = 3;
   constexpr std::size_t allreduce_to_reducescatter = 1260;
   std::map<int, Function> functions;
@@ -124,7 +125,8 @@ std::map<int, Function> ring_functions(const int* numbers, const layout::Release
     rows += release.first_allreduce_row;
     for (std::size_t index = 0; is_reducible(static_cast<Datatype>(index)); ++index) {
       const auto type = static_cast<Datatype>(index);
-      // The ring is the second of AllReduce's six algorithms, and the first of the other's four.
+      // AllReduce's six algorithms start with tree and ring, and the other's four with ring.
+      functions[rows[6 * index * protocols]] = {Collective::allreduce, type, protocol, true};
       functions[rows[(6 * index + 1) * protocols]] = {Collective::allreduce, type, protocol};
       functions[rows[allreduce_to_reducescatter + 4 * index * protocols]] = {
           Collective::reducescatter, type, protocol};
@@ -140,7 +142,7 @@ void find_nccl_kernels(std::span<const Symbol> nccl, int version) {
   if (table == nccl.end()) give_up("this NCCL has no symbol table");
   auto* found = new Library{version, layout::Release{version}, {}};
   if (plays_kernel_of(version)) {
-    found->functions = ring_functions(reinterpret_cast<const int*>(table->address), found->release);
+    found->functions = played_functions(reinterpret_cast<const int*>(table->address), found->release);
   }
   library = found;
 }

@@ -17,14 +17,6 @@ enum Protocol : std::uint8_t { ll, ll128, simple };
 /// A connection's buffer has this many slots.
 inline constexpr std::uint64_t slots = 8;
 
-/// What the kernel and the proxy tell each other about a slot.
-struct Slot {
-  int is_in_shared_buffer;
-  int offset;
-  std::int64_t bytes;
-  Skip<8> rest;
-};
-
 struct Connection {
   std::array<std::byte*, 3> buffers;
   Skip<24> registrations;
@@ -33,7 +25,7 @@ struct Connection {
   Skip<8> flags;
   int simple_slot_bytes;
   Skip<20> direct_access;
-  Slot* slot_table;  ///< Null between two GPUs, where no proxy takes part.
+  std::byte* slot_table;  ///< For the proxy, so null between two GPUs. See `Release::slot`.
   std::uint64_t position;
   Skip<40> rest;
 };
@@ -49,8 +41,14 @@ struct Channel {
   int previous;
   int next;
   int* ring;  ///< The ranks in ring order, from ours.
-  Skip<328> other_algorithms;
-  std::array<std::uint64_t, 2> last_words;  ///< One counts the work items that have run here.
+  Skip<344> rest;
+};
+
+/// Further on in a channel. A rank that is not there is -1.
+struct Tree {
+  int depth;
+  int parent;
+  std::array<int, 3> children;
 };
 
 /// When a work item started or ended. Each channel has a ring of these, by the item's number.
@@ -95,7 +93,7 @@ struct Batch {
   std::uint32_t to_next : 14;  ///< In batches; 0 ends the channel's list.
   std::uint32_t goes_on_in_next : 1;
   std::uint32_t kind : 2;
-  std::uint32_t function : 15;
+  std::uint32_t function : 11;
   std::uint32_t first_offset;
   std::uint64_t present;  ///< A bit per work item from that offset.
 };
@@ -136,8 +134,15 @@ struct Messages {
 
 static_assert(sizeof(Connection) == 152 && offsetof(Connection, position) == 104);
 static_assert(sizeof(Channel) == 368 && offsetof(Communicator, queue_read_to) == 40);
-static_assert(sizeof(Launch) == 32 && sizeof(Batch) == 16 && sizeof(Slot) == 24);
+static_assert(sizeof(Launch) == 32 && sizeof(Batch) == 16);
 static_assert(sizeof(Collective) == 8 && sizeof(Messages) == 48);
+
+/// An entry of a slot table. It starts with an int that is 1 if the slot is in a shared buffer.
+struct SlotEntry {
+  std::size_t bytes;
+  std::size_t offset_at;  ///< An int: where in that buffer.
+  std::size_t size_at;    ///< 64 bits: what the proxy is to send.
+};
 
 /// What differs between releases. Offsets are in bytes.
 struct Release {
@@ -146,21 +151,31 @@ struct Release {
         reports_queue_reading{version < 2'27'00},
         scatters_message_parts{version < 2'28'00},
         tables_at{version < 2'27'00 ? 56U : 48U},
-        work_count_word{version < 2'29'00 ? 0U : 1U},
+        tree_at{version < 2'29'00 ? 32U : 40U},
+        work_count_at{tree_at + 320},
         first_allreduce_row{version < 2'29'00 ? 16U : 19U},
-        buffers_at{version < 2'30'00 ? 8U : 24U},
-        shares_at{version < 2'30'00 ? 56U : 80U},
-        collective_bytes{version < 2'30'00 ? 96U : 128U} {}
+        buffers_at{version / 100 == 2'30 ? 24U : 8U},
+        shares_at{version / 100 == 2'30 ? 80U : 56U},
+        collective_bytes{version / 100 == 2'30 ? 128U : 96U},
+        slot{version < 2'32'00 ? SlotEntry{24, 4, 8} : SlotEntry{32, 8, 16}} {}
 
   bool has_stamps;
   bool reports_queue_reading;
   bool scatters_message_parts;  ///< A message's parts take channels in bit-reversed order.
   std::size_t tables_at;
-  std::size_t work_count_word;
+  std::size_t tree_at;
+  std::size_t work_count_at;  ///< In a channel, 64 bits: how many work items have run on it.
   std::size_t first_allreduce_row;  ///< In the table of functions.
   std::size_t buffers_at;
   std::size_t shares_at;
   std::size_t collective_bytes;
+  SlotEntry slot;
 };
+
+/// The field at an offset that `Release` gives.
+template <typename T>
+T& field(void* object, std::size_t offset) {
+  return *reinterpret_cast<T*>(static_cast<std::byte*>(object) + offset);
+}
 
 }  // namespace fabscope::cuda_double::layout

@@ -74,9 +74,9 @@ std::size_t Pipe::slice_bytes(std::size_t chunk_bytes) const {
   return std::max(even, connection.simple_slot_bytes * framing.slices / 32);
 }
 
-layout::Slot* Pipe::slot() const {
+std::byte* Pipe::slot_entry() const {
   if (!connection.slot_table) return nullptr;
-  return &connection.slot_table[connection.position % layout::slots];
+  return connection.slot_table + connection.position % layout::slots * block.release.slot.bytes;
 }
 
 std::byte* Pipe::slot_data() const {
@@ -85,7 +85,9 @@ std::byte* Pipe::slot_data() const {
   if (framing.protocol != layout::simple) {
     return buffer + index * (block.communicator.buffer_bytes[framing.protocol] / layout::slots);
   }
-  if (slot() && slot()->is_in_shared_buffer) return buffer + slot()->offset;
+  if (std::byte* entry = slot_entry(); entry && layout::field<int>(entry, 0) == 1) {
+    return buffer + layout::field<int>(entry, block.release.slot.offset_at);
+  }
   return buffer + index * connection.simple_slot_bytes;
 }
 
@@ -113,7 +115,9 @@ void Sender::send(ConstData chunk) {
     } else {
       std::ranges::copy(part, slot_data());
     }
-    if (slot()) std::atomic_ref{slot()->bytes}.store(static_cast<std::int64_t>(bytes));
+    if (std::byte* entry = slot_entry()) {
+      std::atomic_ref{layout::field<std::size_t>(entry, block.release.slot.size_at)}.store(bytes);
+    }
     advance(connection.filled);
   }
 }

@@ -19,7 +19,7 @@ class Pipe {
 
   [[nodiscard]] std::size_t slice_bytes(std::size_t chunk_bytes) const;
   [[nodiscard]] std::byte* slot_data() const;
-  [[nodiscard]] layout::Slot* slot() const;
+  [[nodiscard]] std::byte* slot_entry() const;
   /// Waits until the other end's counter, plus `ahead`, covers our next slice.
   void await(std::uint64_t* counter, std::uint64_t ahead) const;
   void advance(std::uint64_t* counter);

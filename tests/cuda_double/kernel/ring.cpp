@@ -1,5 +1,4 @@
 // Collectives on a ring. Each transfer has the size that a GPU would give it.
-#include <cstdlib>
 #include <vector>
 
 #include "emulator/host/kernels.h"
@@ -18,33 +17,19 @@ Framing framing_of(Function function) {
 /// One channel's share of a collective.
 class RingWork {
  public:
-  RingWork(const Block& block, Function function, ConstData item)
+  RingWork(const Block& block, const Share& share)
       : channel_{block.channel()},
         ranks_{block.communicator.ranks},
-        work_{read_at<layout::Collective>(item)},
-        buffers_{read_at<layout::Buffers>(item, block.release.buffers_at)},
-        function_{function},
-        out_{block, channel_.peers[channel_.next]->to[0], framing_of(function)},
-        in_{block, channel_.peers[channel_.previous]->from[0], framing_of(function)} {
-    constexpr std::array<std::size_t, 3> grain_bytes{16, 1920, 512};
-    const auto shares = read_at<layout::Shares>(item, block.release.shares_at);
-    const std::size_t element = element_bytes(function.datatype);
-    for (int other = work_.first_channel; other <= work_.last_channel; ++other) {
-      const int which = other == work_.first_channel ? 0 : other == work_.last_channel ? 2 : 1;
-      if (other == block.index) {
-        offset_ = whole_;
-        bytes_ = shares.counts[which] * element;
-        chunk_ = (shares.chunk_grains >> 21 * which & 0x1fffff) * grain_bytes[function.protocol];
-      }
-      whole_ += shares.counts[which] * element;
-    }
-  }
+        share_{share},
+        function_{share.function},
+        out_{block, channel_.peers[channel_.next]->to[0], framing_of(function_)},
+        in_{block, channel_.peers[channel_.previous]->from[0], framing_of(function_)} {}
 
   void run() {
-    const std::size_t lap = chunk_ * (function_.kind == Collective::allreduce ? ranks_ : 1);
-    for (std::size_t done = 0; done < bytes_; done += lap) {
-      start_ = offset_ + done;
-      length_ = std::min(lap, bytes_ - done);
+    const std::size_t lap = share_.chunk * (function_.kind == Collective::allreduce ? ranks_ : 1);
+    for (std::size_t done = 0; done < share_.bytes; done += lap) {
+      start_ = share_.offset + done;
+      length_ = std::min(lap, share_.bytes - done);
       if (function_.kind == Collective::broadcast) {
         pass_on();
         continue;
@@ -64,7 +49,7 @@ class RingWork {
   std::span<Byte> part(Byte* buffer, int behind, bool has_all_ranks) const {
     const int ahead = (ranks_ - behind % ranks_) % ranks_;
     const std::size_t owner = channel_.ring[ahead];
-    const std::span lap{buffer + start_ + (has_all_ranks ? owner * whole_ : 0), length_};
+    const std::span lap{buffer + start_ + (has_all_ranks ? owner * share_.whole : 0), length_};
     if (function_.kind != Collective::allreduce) return lap;
     // An AllReduce deals its parts out along the ring, from rank 0.
     const auto rank_0 = std::find(channel_.ring, channel_.ring + ranks_, 0) - channel_.ring;
@@ -72,10 +57,10 @@ class RingWork {
                  round_up(length_, 16 * static_cast<std::size_t>(ranks_)) / ranks_);
   }
   [[nodiscard]] ConstData input(int behind) const {
-    return part(buffers_.input, behind, function_.kind == Collective::reducescatter);
+    return part(share_.buffers.input, behind, function_.kind == Collective::reducescatter);
   }
   [[nodiscard]] Data output(int behind) const {
-    return part(buffers_.output, behind, function_.kind == Collective::allgather);
+    return part(share_.buffers.output, behind, function_.kind == Collective::allgather);
   }
 
   void reduce() {
@@ -86,8 +71,7 @@ class RingWork {
       in_.receive(sum);
       host::reduce(sum, input(behind).data(), function_.datatype, Reduction::sum);
     }
-    if (std::getenv("CUDA_DOUBLE_CORRUPTS") && !sum.empty()) sum.front() ^= std::byte{1};
-    std::ranges::copy(sum, output(0).begin());
+    deliver_sum(sum, output(0));
   }
 
   void gather() {
@@ -98,29 +82,27 @@ class RingWork {
   }
 
   void pass_on() {
-    const auto root = static_cast<int>(work_.root);
-    if (channel_.ring[0] == root) {
+    if (channel_.ring[0] == share_.root) {
       std::ranges::copy(input(0), output(0).begin());
     } else {
       in_.receive(output(0));
     }
-    if (channel_.next != root) out_.send(output(0));
+    if (channel_.next != share_.root) out_.send(output(0));
   }
 
   const layout::Channel& channel_;
   int ranks_;
-  layout::Collective work_;
-  layout::Buffers buffers_;
+  const Share& share_;
   Function function_;
   Sender out_;
   Receiver in_;
-  std::size_t whole_ = 0, offset_ = 0, bytes_ = 0, chunk_ = 0, start_ = 0, length_ = 0;
+  std::size_t start_ = 0, length_ = 0;  ///< Of this lap.
 };
 
 }  // namespace
 
-void run_collective(const Block& block, Function function, ConstData item) {
-  RingWork{block, function, item}.run();
+void run_on_ring(const Block& block, const Share& share) {
+  RingWork{block, share}.run();
 }
 
 }  // namespace fabscope::cuda_double

@@ -29,10 +29,27 @@ struct Function {
   Collective kind;
   Datatype datatype;
   layout::Protocol protocol;
+  bool is_on_tree = false;
 };
 
-/// Plays the block's share of a collective, on its ring.
-void run_collective(const Block& block, Function function, ConstData item);
+/// A block's share of a collective. Sizes are in bytes, and within one rank's part of the buffers.
+struct Share {
+  Share(const Block& block, Function function, ConstData item);
+
+  Function function;
+  int root;
+  layout::Buffers buffers;
+  std::size_t whole = 0;  ///< Of all blocks together.
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  std::size_t chunk = 0;
+};
+
+/// Stores a finished sum. With CUDA_DOUBLE_CORRUPTS set, one bit of it is wrong.
+void deliver_sum(ConstData total, Data output);
+
+void run_on_ring(const Block& block, const Share& share);
+void run_on_tree(const Block& block, const Share& share);
 /// Plays the block's share of a batch of sends and receives, all at once.
 void run_messages(const Block& block, std::span<const layout::Messages> batch);
 
