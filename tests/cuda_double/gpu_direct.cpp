@@ -32,7 +32,8 @@ abi::Result register_as_host(void* comm, void* data, std::size_t size, int /*kin
 
 constexpr auto replacements = []<std::size_t... Index>(std::index_sequence<Index...>) {
   return std::array<Register, max_transports>{register_as_host<Index>...};
-}(std::make_index_sequence<max_transports>{});
+}
+(std::make_index_sequence<max_transports>{});
 
 void lend_to(Table& table) {
   Register& entry = table.setup.reg_mr;

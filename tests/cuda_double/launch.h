@@ -17,7 +17,7 @@ enum class Protocol {
 
 /// What joins the GPUs of a host.
 enum class Links {
-  pci,     ///< NCCL goes through the host's shared memory.
+  pci,  ///< NCCL goes through the host's shared memory.
   nvlink,
   pxn,  ///< NVLink, and the NIC is beside GPU 0, so the other ranks send through its process.
 };

@@ -31,8 +31,9 @@ void launch_own_kernel(cudaStream_t stream, const void* kernel, void** arguments
     return enqueue(stream, [time] { std::this_thread::sleep_for(time); });
   }
   const Pattern pattern = *static_cast<Pattern*>(arguments[2]);
-  const std::span buffer{*static_cast<std::byte**>(arguments[0]),
-                         *static_cast<std::size_t*>(arguments[1]) * element_bytes(pattern.datatype)};
+  const std::span buffer{
+      *static_cast<std::byte**>(arguments[0]),
+      *static_cast<std::size_t*>(arguments[1]) * element_bytes(pattern.datatype)};
   if (found->second == "fill_kernel") return enqueue(stream, [=] { host::fill(buffer, pattern); });
   auto* wrong = *static_cast<unsigned long long**>(arguments[3]);
   enqueue(stream, [=] { *wrong += host::count_wrong(buffer, pattern); });

@@ -72,7 +72,8 @@ cudaError_t find_driver_function(const char* name, void** function,
       {"cuDeviceGetAttribute", address_of([](int* value) { return give(value, 0); })},
       {"cuDeviceGetUuid", address_of(identify)},
       // NCCL 2.30 asks this before an AllGather, even without virtual memory management.
-      {"cuMemGetAllocationGranularity", address_of([](std::size_t* bytes) { return give(bytes, 2 << 20); })},
+      {"cuMemGetAllocationGranularity",
+       address_of([](std::size_t* bytes) { return give(bytes, 2 << 20); })},
       {"cuCtxGetCurrent", address_of([](void** out) { return give(out, &context); })},
       {"cuLaunchKernelEx", address_of(launch_with_buffer)}};
   const auto entry = driver.find(name);
@@ -141,7 +142,9 @@ void add_runtime(Functions& functions, int cuda) {
   for (const char* name :
        {"cudaGetLastError", "cudaThreadExchangeStreamCaptureMode", "cudaFuncSetAttribute",
         "cudaDeviceSetLimit", "cudaMemPoolSetAttribute", "cudaMemPoolDestroy", "cudaHostRegister",
-        "cudaHostUnregister", "cudaStreamUpdateCaptureDependencies", "cudaStreamUpdateCaptureDependencies_v2", "cudaGraphAddDependencies", "cudaGraphAddDependencies_v2", "cudaDeviceEnablePeerAccess"}) {
+        "cudaHostUnregister", "cudaStreamUpdateCaptureDependencies",
+        "cudaStreamUpdateCaptureDependencies_v2", "cudaGraphAddDependencies",
+        "cudaGraphAddDependencies_v2", "cudaDeviceEnablePeerAccess"}) {
     functions[name] = address_of(succeed);
   }
 }

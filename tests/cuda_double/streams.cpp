@@ -159,8 +159,8 @@ cudaError_t describe_capture(cudaStream_t stream, cudaStreamCaptureStatus* statu
 }
 
 cudaError_t describe_capture_without_edges(cudaStream_t stream, cudaStreamCaptureStatus* status,
-                             unsigned long long* id, cudaGraph_t* handle, const void** nodes,
-                             std::size_t* count) {
+                                           unsigned long long* id, cudaGraph_t* handle,
+                                           const void** nodes, std::size_t* count) {
   return describe_capture(stream, status, id, handle, nodes, nullptr, count);
 }
 

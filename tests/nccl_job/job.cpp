@@ -85,8 +85,9 @@ void Job::run(const Run& run, std::size_t bytes) {
 
 Job::Groups Job::make(const Run& run, std::size_t bytes, int iteration) const {
   const Communicator& split = split_ ? *split_ : world_;
-  return groups_of(run.scenario, {options_.on_split ? split : world_, options_.on_split ? world_ : split,
-                                  bytes, iteration, options_.skip_self});
+  return groups_of(run.scenario,
+                   {options_.on_split ? split : world_, options_.on_split ? world_ : split, bytes,
+                    iteration, options_.skip_self});
 }
 
 void Job::prepare(Groups& groups) {

@@ -26,19 +26,21 @@ enum class Net { sockets, plugin };
 
 class Connecting : public ::testing::Test {
  protected:
-  [[nodiscard]] Command command(const Cluster& cluster, Net net, const std::string& arguments) const {
+  [[nodiscard]] Command command(const Cluster& cluster, Net net,
+                                const std::string& arguments) const {
     const std::filesystem::path plugin = FABSCOPE_PLUGIN_PATH;
     const char* libraries = std::getenv("LD_LIBRARY_PATH");
-    const Command on_plugin{
-        "NCCL_NET=fabscope", "FABSCOPE_TRANSPORT=tcp",
-        "NCCL_NET_PLUGIN=" + plugin.filename().string(),
-        "LD_LIBRARY_PATH=" + plugin.parent_path().string() + (libraries ? ":" + std::string{libraries} : "")};
-    return join({{"env", "NCCL_DEBUG=INFO", "NCCL_DEBUG_FILE=" + folder + "/nccl-%p.log"},
-                 net == Net::plugin ? on_plugin : Command{"NCCL_NET=Socket", "NCCL_NET_PLUGIN=none"},
-                 settings,
-                 cuda_double::mpirun(cluster),
-                 {program("fabscope-test-nccl-job"), "--log", folder},
-                 split_words(arguments)});
+    const Command on_plugin{"NCCL_NET=fabscope", "FABSCOPE_TRANSPORT=tcp",
+                            "NCCL_NET_PLUGIN=" + plugin.filename().string(),
+                            "LD_LIBRARY_PATH=" + plugin.parent_path().string() +
+                                (libraries ? ":" + std::string{libraries} : "")};
+    return join(
+        {{"env", "NCCL_DEBUG=INFO", "NCCL_DEBUG_FILE=" + folder + "/nccl-%p.log"},
+         net == Net::plugin ? on_plugin : Command{"NCCL_NET=Socket", "NCCL_NET_PLUGIN=none"},
+         settings,
+         cuda_double::mpirun(cluster),
+         {program("fabscope-test-nccl-job"), "--log", folder},
+         split_words(arguments)});
   }
 
   /// Throws unless every rank's data is right.
@@ -50,7 +52,8 @@ class Connecting : public ::testing::Test {
   [[nodiscard]] std::vector<Json> lines(int rank) const {
     std::istringstream text{read_file(folder + "/rank-" + std::to_string(rank) + ".jsonl")};
     std::vector<Json> all;
-    for (std::string line; std::getline(text, line) && !text.eof();) all.push_back(Json::parse(line));
+    for (std::string line; std::getline(text, line) && !text.eof();)
+      all.push_back(Json::parse(line));
     return all;
   }
 
@@ -58,8 +61,9 @@ class Connecting : public ::testing::Test {
   [[nodiscard]] std::vector<std::string> operations(int rank) const {
     std::vector<std::string> all;
     for (const Json& line : lines(rank)) {
-      all.push_back(line["communicator"].get<std::string>() + " " + line["kind"].get<std::string>() + " " +
-                    line["bytes"].dump() + " " + line["world_peer"].dump());
+      all.push_back(line["communicator"].get<std::string>() + " " +
+                    line["kind"].get<std::string>() + " " + line["bytes"].dump() + " " +
+                    line["world_peer"].dump());
     }
     return all;
   }
@@ -79,10 +83,12 @@ class Connecting : public ::testing::Test {
 };
 
 TEST_F(Connecting, NcclTakesThePluginsNewestAbiAndTearsDown) {
+  settings = {"NCCL_DEBUG_SUBSYS=ALL"};
   run_job({}, Net::plugin, "connect --split reversed");
   const std::string abi = std::to_string(cuda_double::chosen_nccl().net_abi);
-  EXPECT_THAT(nccl_log(), AllOf(HasSubstr("fabscope (v" + abi + ")"),
-                                HasSubstr("[send] via NET/fabscope/0"), HasSubstr("Destroy COMPLETE")));
+  EXPECT_THAT(nccl_log(),
+              AllOf(HasSubstr("fabscope (v" + abi + ")"), HasSubstr("[send] via NET/fabscope/0"),
+                    HasSubstr("Destroy COMPLETE")));
   EXPECT_THAT(lines(0), IsEmpty());
 }
 
@@ -91,7 +97,8 @@ TEST_F(Connecting, TheJobEndsWithTheStatusItIsGiven) {
 }
 
 TEST(Arguments, BadOnesAreRefusedByName) {
-  for (const char* bad : {"allreduse", "--bytes 4k", "--split halves", "--iterations 0", "--fast"}) {
+  for (const char* bad :
+       {"allreduse", "--bytes 4k", "--split halves", "--iterations 0", "--fast"}) {
     const Command words = split_words(bad);
     const Finished done = run(join({{program("fabscope-test-nccl-job"), "allreduce"}, words}));
     EXPECT_EQ(done.status, 2) << bad;

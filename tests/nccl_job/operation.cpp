@@ -15,7 +15,8 @@ std::size_t count_for(Kind kind, std::size_t bytes, std::size_t ranks) {
 }  // namespace
 
 const char* name_of(Kind kind) {
-  constexpr std::array names{"allreduce", "allgather", "reducescatter", "broadcast", "send", "recv"};
+  constexpr std::array names{"allreduce", "allgather", "reducescatter",
+                             "broadcast", "send",      "recv"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -112,9 +113,11 @@ bool Operation::is_right() const {
   require(cudaStreamSynchronize(communicator_->stream()), "wait for a stream");
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (values[i] == expected(i)) continue;
-    std::fprintf(stderr, "nccl job: wrong value: %s of %zu bytes on rank %d of %s has %.9g at %zu, not %.9g\n",
-                 name_of(kind_), bytes(), communicator_->rank(), communicator_->name().c_str(),
-                 values[i], i, expected(i));
+    std::fprintf(
+        stderr,
+        "nccl job: wrong value: %s of %zu bytes on rank %d of %s has %.9g at %zu, not %.9g\n",
+        name_of(kind_), bytes(), communicator_->rank(), communicator_->name().c_str(), values[i], i,
+        expected(i));
     return false;
   }
   return true;

@@ -114,7 +114,8 @@ Options parse_options(std::span<char* const> arguments) {
     }
   }
   if (options.runs.empty()) throw std::invalid_argument{"no scenario is given"};
-  const bool needs_split = options.on_split || std::ranges::count(options.runs, "overlap", &Run::scenario) > 0;
+  const bool needs_split =
+      options.on_split || std::ranges::count(options.runs, "overlap", &Run::scenario) > 0;
   if (needs_split && options.split.kind == Split::none) options.split.kind = Split::reversed;
   return options;
 }

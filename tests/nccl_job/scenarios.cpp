@@ -35,7 +35,7 @@ Groups alltoall(const Iteration& i) {
   return groups;
 }
 
-/// NCCL sorts a group by size, so it runs these two AllReduces in the other order.
+/// NCCL reorders a group, so a profiler cannot match these by their order.
 Groups group(const Iteration& i) {
   Groups groups(1);
   groups[0].emplace_back(i.first, Kind::allreduce, i.bytes);

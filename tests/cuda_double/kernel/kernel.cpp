@@ -79,7 +79,9 @@ void run_items(const Block& block, const layout::Batch& batch, std::span<const I
   }
   const auto function = library->functions.find(batch.function);
   if (function == library->functions.end()) {
-    give_up("only AllGather, Broadcast, and sums by AllReduce or ReduceScatter are played, on rings and trees");
+    give_up(
+        "only AllGather, Broadcast, and sums by AllReduce or ReduceScatter are played, on rings "
+        "and trees");
   }
   const auto run = function->second.is_on_tree ? run_on_tree : run_on_ring;
   for (const Item& item : items) run(block, Share{block, function->second, item});
@@ -142,7 +144,8 @@ void find_nccl_kernels(std::span<const Symbol> nccl, int version) {
   if (table == nccl.end()) give_up("this NCCL has no symbol table");
   auto* found = new Library{version, layout::Release{version}, {}};
   if (plays_kernel_of(version)) {
-    found->functions = played_functions(reinterpret_cast<const int*>(table->address), found->release);
+    found->functions =
+        played_functions(reinterpret_cast<const int*>(table->address), found->release);
   }
   library = found;
 }

@@ -164,7 +164,7 @@ struct Release {
   bool scatters_message_parts;  ///< A message's parts take channels in bit-reversed order.
   std::size_t tables_at;
   std::size_t tree_at;
-  std::size_t work_count_at;  ///< In a channel, 64 bits: how many work items have run on it.
+  std::size_t work_count_at;        ///< In a channel, 64 bits: how many work items have run on it.
   std::size_t first_allreduce_row;  ///< In the table of functions.
   std::size_t buffers_at;
   std::size_t shares_at;

@@ -101,8 +101,6 @@ class RingWork {
 
 }  // namespace
 
-void run_on_ring(const Block& block, const Share& share) {
-  RingWork{block, share}.run();
-}
+void run_on_ring(const Block& block, const Share& share) { RingWork{block, share}.run(); }
 
 }  // namespace fabscope::cuda_double
