@@ -18,21 +18,6 @@ using namespace std::chrono_literals;
 
 std::string as_is(const std::string& text) { return text; }
 
-Command mpirun_arguments(const Arguments& arguments) {
-  const auto existing = [](const std::string& path) {
-    if (fs::exists(path)) return path;
-    throw InputError{fmt::format("there is no file {}. Check the path.", path)};
-  };
-  Command extra = arguments.mpirun;
-  if (const auto file = arguments.own.get("hostfile", existing)) {
-    extra.insert(extra.end(), {"--hostfile", *file});
-  }
-  if (const auto hosts = arguments.own.get("host", as_is)) {
-    extra.insert(extra.end(), {"--host", *hosts});
-  }
-  return extra;
-}
-
 /// mpirun can return while ranks that it has killed still hold their spools.
 void wait_for_spools(const fs::path& out) {
   for (int attempt = 0; attempt < 20 && !trace::seal_all(out).empty(); ++attempt) {
@@ -67,7 +52,7 @@ int run_command(const Arguments& arguments) {
   const Options options = job_options(arguments);
   const Job job{arguments.subject, options, ranks};
   trace::require_free_folder(out);
-  const Mpirun mpirun{ranks, mpirun_arguments(arguments)};
+  const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.mpirun)};
   if (in_lab && (own.has("hostfile") || own.has("host"))) {
     own.reject("lab", "the lab is on this machine alone. Leave out the hosts.");
   }

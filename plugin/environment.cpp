@@ -20,7 +20,7 @@ std::string trimmed(std::string_view text) {
 }
 
 /// The first value of a name stays.
-void add(std::map<std::string, std::string>& values, std::string_view assignment) {
+void add(Variables& values, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');
   if (equals == std::string_view::npos) return;
   values.try_emplace(trimmed(assignment.substr(0, equals)), trimmed(assignment.substr(equals + 1)));
@@ -28,16 +28,24 @@ void add(std::map<std::string, std::string>& values, std::string_view assignment
 
 }  // namespace
 
-Environment::Environment() {
-  for (char** entry = environ; entry && *entry; ++entry) add(values_, *entry);
-  for (const std::string& path :
-       {text("NCCL_CONF_FILE", text("HOME") + "/.nccl.conf"), std::string{"/etc/nccl.conf"}}) {
-    std::ifstream file{path};
+Variables process_variables() {
+  Variables variables;
+  for (char** entry = environ; entry && *entry; ++entry) add(variables, *entry);
+  return variables;
+}
+
+Variables with_nccl_files(Variables variables, const std::filesystem::path& root) {
+  const std::string own = variables["NCCL_CONF_FILE"].empty() ? variables["HOME"] + "/.nccl.conf"
+                                                              : variables["NCCL_CONF_FILE"];
+  for (const std::string& path : {own, std::string{"/etc/nccl.conf"}}) {
+    std::error_code ignored;
+    std::ifstream file{root / std::filesystem::absolute(path, ignored).relative_path()};
     for (std::string line; std::getline(file, line);) {
       if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-      add(values_, line);  // A comment becomes a name that nothing asks for.
+      add(variables, line);  // A comment becomes a name that nothing asks for.
     }
   }
+  return variables;
 }
 
 std::string Environment::text(const char* name, const std::string& fallback) {

@@ -1,6 +1,7 @@
 // Reads variables as NCCL does: from the environment, or else from its configuration files.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
@@ -8,10 +9,14 @@
 
 namespace fabscope::plugin {
 
+using Variables = std::map<std::string, std::string>;
+
+Variables process_variables();
+/// Adds what the user's and the system's files under `root` set and `variables` does not.
+Variables with_nccl_files(Variables variables, const std::filesystem::path& root = "/");
+
 class Environment {
  public:
-  Environment();
-
   /// An empty value counts as none.
   std::string text(const char* name, const std::string& fallback = {});
 
@@ -27,7 +32,7 @@ class Environment {
  private:
   long long whole(const char* name, long long fallback, long long low, long long high);
 
-  std::map<std::string, std::string> values_;
+  Variables values_ = with_nccl_files(process_variables());
   std::set<std::string> read_;
 };
 

@@ -5,6 +5,7 @@
 #include <sstream>
 #include <thread>
 
+#include "plugin/environment.h"
 #include "workloads/input_error.h"
 #include "workloads/text.h"
 
@@ -13,26 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 using plugin::read_line;
-using Variables = std::map<std::string, std::string>;
+using plugin::Variables;
 
 /// Takes a line of the form NAME=VALUE, unless the name has a value already.
-void add_variable(Variables& variables, std::string_view line) {
-  const std::size_t equals = line.find('=');
-  if (equals == std::string_view::npos) return;
-  variables.emplace(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
-}
-
-/// As NCCL finds them: the environment, then the user's file, then the system's.
 Variables nccl_settings(const Sources& sources) {
-  Variables all = sources.environment;
-  const fs::path own =
-      all["NCCL_CONF_FILE"].empty() ? all["HOME"] + "/.nccl.conf" : all["NCCL_CONF_FILE"];
-  for (const fs::path& path : {own, fs::path{"/etc/nccl.conf"}}) {
-    std::ifstream file{sources.root / fs::absolute(path).relative_path()};
-    for (std::string line; std::getline(file, line);) {
-      add_variable(all, line.substr(line.starts_with("\xEF\xBB\xBF") ? 3 : 0));
-    }
-  }
+  Variables all = plugin::with_nccl_files(sources.environment, sources.root);
   std::erase_if(all, [](const auto& entry) {
     constexpr std::array prefixes{"NCCL_IB_", "NCCL_NET_", "NCCL_SOCKET_", "NCCL_DMABUF_",
                                   "NCCL_TOPO_FILE"};
@@ -106,9 +92,7 @@ Host gather_here(const fs::path& root, Seconds watch) {
     throw InputError{root.string() + " has no sys folder on " + host_name("/") +
                      ". Give --root the folder that holds the host's sys, proc and etc."};
   }
-  Variables environment;
-  for (char** entry = environ; *entry; ++entry) add_variable(environment, *entry);
-  return gather({root, *running_kernel(), environment, [&] {
+  return gather({root, *running_kernel(), plugin::process_variables(), [&] {
                    std::this_thread::sleep_for(watch);
                    return watch;
                  }});

@@ -90,7 +90,9 @@ double bare(const TransportSettings& settings) {
 }  // namespace
 
 void bench_verbs_cost(int rounds, Results& results) {
-  TransportSettings settings{.transport = "verbs", .interfaces = NameFilter{"lo"}};
+  TransportSettings settings;
+  settings.transport = "verbs";
+  settings.interfaces = NameFilter{"lo"};
   settings.verbs.library = FABSCOPE_VERBS_DOUBLE;
   Samples added;
   for (int round = 0; round < rounds; ++round) {

@@ -80,7 +80,7 @@ TEST_F(TwoNics, RatesAndOneWayTimesAreTheNicsHoweverLateSoftwarePolls) {
   const OneWayTimes& times = report.one_way[0];
   EXPECT_EQ(times.stamped_by, StampedBy::nic);
   EXPECT_EQ(times.samples, 3);
-  const RawTrace::Transfer last_send = RawTrace{folder, 0}.transfers().at(4);
+  const RawTrace::Transfer last_send = RawTrace{folder, 0}.transfers().at(2);
   EXPECT_NEAR(to_ns(times.time.max), truth[2].arrived_ns - last_send.posted_ns, 100);
   EXPECT_GE(times.noticed_after.value().p50, 150ms);
   EXPECT_THAT(to_text(report), AllOf(HasSubstr("by the NIC's clock"), HasSubstr("MT4129")));
