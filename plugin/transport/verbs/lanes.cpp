@@ -33,13 +33,11 @@ std::uint32_t flow_label(std::uint64_t ours, std::uint64_t theirs) {
   return std::max<std::uint32_t>(1, (product ^ product >> 20 ^ product >> 40) & 0xFFFFF);
 }
 
-/// -1 unless the driver's rule is known.
-std::int32_t udp_source_port(const Device& device, std::uint32_t number, std::uint32_t label) {
-  if (device.link != "RoCE v2") return -1;
-  // Soft-RoCE ignores the label, and takes 14 bits of the kernel's hash of the number.
-  if (device.driver == "rxe") return static_cast<std::int32_t>(0xC000 | number * 0x61C88647 >> 18);
-  const bool follows_label = device.driver.starts_with("mlx5") || device.driver == "ice";
-  return follows_label ? ibv_flow_label_to_udp_sport(label) : -1;
+/// -1 unless the driver is known to derive it from the label, as these do from Linux 5.17 on.
+std::int32_t udp_source_port(const Device& device, std::uint32_t label) {
+  const bool follows_label =
+      device.driver.starts_with("mlx5") || device.driver == "ice" || device.driver == "rxe";
+  return follows_label && device.link == "RoCE v2" ? ibv_flow_label_to_udp_sport(label) : -1;
 }
 
 }  // namespace
@@ -150,7 +148,7 @@ void Lanes::connect(const LanesAddress& peer, Service service, std::string peer_
     if (path.is_global) {
       const std::uint32_t label = flow_label(pair.qp_num, peer.numbers[lane]);
       facts.flow_label = static_cast<std::int32_t>(attributes.ah_attr.grh.flow_label = label);
-      facts.udp_source_port = udp_source_port(port_->device(), pair.qp_num, label);
+      facts.udp_source_port = udp_source_port(port_->device(), label);
     }
     modify(pair, attributes,
            IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
