@@ -12,18 +12,22 @@ add_library(fabscope_analysis STATIC
   metrics/sections.cpp
   metrics/setup.cpp
   metrics/survey.cpp
+  metrics/traced_rows.cpp
   metrics/transfer_times.cpp
   output/fabric_text.cpp
   output/format.cpp
   output/json.cpp
   output/table.cpp
   output/text.cpp
+  output/traced_text.cpp
   trace/alignment.cpp
   trace/counter_series.cpp
   trace/device_clock.cpp
   trace/hdf5_file.cpp
+  trace/kernel_times.cpp
   trace/rank_trace.cpp
   trace/seal.cpp
+  trace/spool_folder.cpp
   trace/spool_reader.cpp
   trace/trace_writer.cpp)
 target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)

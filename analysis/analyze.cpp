@@ -10,6 +10,7 @@
 #include "analysis/metrics/port_health.h"
 #include "analysis/metrics/requirements.h"
 #include "analysis/metrics/sections.h"
+#include "analysis/metrics/traced_rows.h"
 #include "analysis/metrics/transfer_times.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
@@ -42,14 +43,17 @@ class Analysis {
           fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
     }
     survey_.network.finish();
+    report_.traced = first_->attributes.contains("pid") && first_->text("workloads").empty();
 
     Sections sections{survey_};
     PortHealths ports;
     TransferTimes transfers;
+    TracedRows traced{survey_};
     std::erase_if(present_, [&](int rank) {
       const auto trace = load(rank, true);
       if (!trace) return true;
       sections.add_rank(rank, *trace);
+      if (report_.traced) traced.add_rank(rank, *trace);
       ports.add_rank(rank, *trace);
       time_transfers(transfers, *trace);
       return false;
@@ -57,10 +61,12 @@ class Analysis {
     report_.setup = setup_.finish(*first_, survey_.network);
     if (const std::string text = first_->text("workloads"); !text.empty()) report_.workloads = text;
     const bool all_ranks = judge_completeness();
-    sections.finish({.timed = !source_.planned,
-                     .all_ranks = all_ranks,
-                     .bytes_known = report_.lost_records == 0 && survey_.unattributed_bytes == 0},
+    report_.unattributed_bytes = survey_.unattributed_bytes;
+    const bool bytes_known =
+        report_.lost_records == 0 && survey_.unattributed_bytes == 0 && !survey_.lacks_transfers;
+    sections.finish({.timed = !source_.planned, .all_ranks = all_ranks, .bytes_known = bytes_known},
                     report_);
+    if (report_.traced) report_.collectives = traced.finish(bytes_known);
     report_.ports = ports.finish(sections.durations());
     transfers.finish(report_);
     add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
@@ -92,6 +98,8 @@ class Analysis {
   void survey(int rank, const RankTrace& trace) {
     if (!first_) first_ = RankTrace{.attributes = trace.attributes};
     present_.push_back(rank);
+    report_.running |= trace.attributes.contains("as_of_ns");
+    report_.sample = std::max(report_.sample, trace.integer("sample"));
     survey_.add_rank(rank, trace);
     if (!trace.integer("complete")) unfinished_.push_back(rank);
     report_.lost_records += trace.integer("lost_records");
@@ -131,7 +139,10 @@ class Analysis {
                                   "the others. If the hosts share no folder, copy theirs here.",
                                   name_ranks(missing)));
     }
-    if (!unfinished_.empty()) {
+    if (report_.running) {
+      warnings.insert(warnings.begin(),
+                      "INCOMPLETE: the job is still running. This is what it has finished so far.");
+    } else if (!unfinished_.empty()) {
       warnings.insert(warnings.begin(),
                       fmt::format("INCOMPLETE: the trace of {} stops before the end of the job. "
                                   "Only iterations that every rank finished are counted.",
@@ -153,15 +164,17 @@ class Analysis {
 
 Report analyze(const TraceSource& source) { return Analysis{source}.run(); }
 
-Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate) {
+Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
+                      const std::filesystem::path& scratch) {
   if (!trace::holds_run(folder)) {
     throw InputError{fmt::format("{} {}. Give the --out folder of a run.", folder.string(),
                                  std::filesystem::is_directory(folder)
                                      ? "holds no trace (rank-NNNNN.h5)"
                                      : "is not a folder")};
   }
-  TraceSource source{.problems = trace::seal_all(folder)};
-  const auto files = trace::find_rank_files(folder);
+  TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
+  auto files = trace::find_rank_files(folder);
+  if (!scratch.empty()) files.merge(trace::find_rank_files(scratch));
   for (const auto& entry : files) source.ranks.push_back(entry.first);
   source.load = [&](int rank, bool with_operations) {
     RankTrace trace = trace::read_rank_trace(files.at(rank), with_operations);

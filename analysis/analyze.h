@@ -9,8 +9,10 @@
 namespace fabscope {
 
 /// Seals what is unsealed in a run's folder, and analyzes it. `line_rate` overrides the traces'.
-/// What cannot be read is named in the report. Throws InputError if nothing can.
-Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate);
+/// What cannot be read is named in the report. Throws InputError if nothing can. Given an
+/// empty `scratch` folder, it also reads the processes that are still recording.
+Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
+                      const std::filesystem::path& scratch = {});
 
 /// Where the ranks' traces come from. Each is loaded twice and dropped again, so memory does not
 /// grow with their number.

@@ -25,7 +25,7 @@ struct Setup {
   int ranks = 0;
   int hosts = 0;
   std::string backend, transport, library, library_version, timestamp_source;
-  std::string tcp_congestion, gpu, gpudirect;
+  std::string wrapped_plugin, tcp_congestion, gpu, gpudirect;
   /// B_acc. Where ranks differ, the lowest.
   std::optional<BitRate> line_rate;
   std::string line_rate_source;  ///< port, lab or flag.
@@ -83,6 +83,14 @@ struct CollectiveRow {
   std::optional<Bytes> fabric_bytes_max;
   /// Fewer bytes crossed it than the Roofline assumes.
   bool bypasses_fabric = false;
+  bool has_padding = false;  ///< Of NCCL's LL protocols, which could not be told from the payload.
+
+  // For a traced program.
+  std::optional<std::uint64_t> communicator;
+  std::string timed_by;  ///< kernel or transfers.
+  /// The rank that waited least for the others, which is the last to arrive.
+  std::optional<Seconds> fastest_time;
+  std::optional<Bandwidth> fastest_bandwidth;
 
   /// BusBW as a share of the line rate.
   [[nodiscard]] std::optional<double> efficiency() const {
@@ -149,7 +157,11 @@ struct PortHealth {
 
 struct Report {
   bool planned = false;
+  bool traced = false;   ///< Of a program other than the emulator.
+  bool running = false;  ///< Some of its processes still record.
   bool complete = true;
+  std::int64_t sample = 1;  ///< One operation in this many was recorded.
+  std::int64_t unattributed_bytes = 0;
   std::int64_t lost_records = 0;
   std::int64_t capped_transfers = 0;
   Setup setup;

@@ -11,6 +11,7 @@ add_library(fabscope_emulator STATIC
   emulated_rank.cpp
   loaded_plugin.cpp
   placement.cpp
+  plugin_choice.cpp
   session.cpp
   world.cpp
   host/communication.cpp

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "plugin/abi/net.h"
+#include "plugin/abi/any_net.h"
 #include "plugin/abi/profiler.h"
 #include "plugin/driver_api.h"
 
@@ -17,7 +17,8 @@ class LoadedPlugin {
   LoadedPlugin();
 
   [[nodiscard]] const DriverApi& driver() const { return *driver_; }
-  [[nodiscard]] const abi::NetV12& net() const { return *net_; }
+  /// Throws if it has no version that we know, as around an old plugin.
+  [[nodiscard]] abi::AnyNet net() const;
   [[nodiscard]] const abi::ProfilerV5& profiler() const { return *profiler_; }
 
   void attribute(const char* key, const std::string& value) const {
@@ -26,8 +27,8 @@ class LoadedPlugin {
   spool::Name name(std::string_view text);
 
  private:
+  void* library_;
   const DriverApi* driver_;
-  const abi::NetV12* net_;
   const abi::ProfilerV5* profiler_;
   std::map<std::string, spool::Name, std::less<>> names_;
 };

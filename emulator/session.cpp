@@ -1,7 +1,6 @@
 #include "emulator/session.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include "emulator/host/host_rank.h"
 #include "emulator/nccl/nccl_rank.h"
 #include "emulator/placement.h"
+#include "emulator/plugin_choice.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {
@@ -46,7 +46,7 @@ class Session {
     });
     choose_backend();
     world_.together([&] {
-      if (gpu_) return require_memory(job_, 1, gpu_->free_memory, "the GPU");
+      if (gpu_) return require_memory(job_, gpu_->users, gpu_->free_memory, "the GPU");
       require_memory(job_, local_ranks_, available_host_memory(), "this host");
     });
     place();
@@ -62,6 +62,7 @@ class Session {
     try {
       ClockKeeper clock{world_, *plugin_, job_.ptp_error};
       const RankSetup setup{world_, *plugin_, clock.first_offset_ns(), job_.timeout};
+      if (gpu_) point_nccl_at_plugins(job_);
       rank = gpu_ ? make_nccl_rank(setup) : make_host_rank(setup);
       rank->run(job_.run(*rank));
       wrong = world_.sum(rank->wrong());
@@ -83,10 +84,6 @@ class Session {
  private:
   [[nodiscard]] bool in_lab() const { return !settings_.lab_namespaces.empty(); }
 
-  [[nodiscard]] std::string required() const {
-    return fmt::to_string(fmt::join(job_.required, ","));
-  }
-
   void check_requirements() const {
     const auto file = settings_.out / trace::rank_file_name(world_.rank());
     if (const auto unmet = unmet_requirement(trace::read_rank_trace(file, false))) {
@@ -95,11 +92,12 @@ class Session {
   }
 
   void choose_network() const {
-    if (!job_.required.empty()) ::setenv("FABSCOPE_REQUIRE", required().c_str(), 1);
-    if (job_.transport != "auto") ::setenv("FABSCOPE_TRANSPORT", job_.transport.c_str(), 1);
+    choose_plugins(job_);
+    if (job_.shares_gpus) ::setenv("NCCL_HOSTID", fmt::format("rank-{}", world_.rank()).c_str(), 1);
     if (in_lab()) {
       enter_network_namespace(settings_.lab_namespaces.at(world_.rank()));
       ::setenv("NCCL_SOCKET_IFNAME", "^lo", 1);
+      ::setenv("NCCL_IB_DISABLE", "1", 1);
       // Or NCCL would go round the link, through shared memory.
       ::setenv("NCCL_HOSTID", fmt::format("lab-{}", world_.rank()).c_str(), 1);
     } else if (local_ranks_ == world_.size()) {
@@ -111,7 +109,7 @@ class Session {
   void choose_backend() {
     if (job_.backend == "host") return;
     try {
-      gpu_ = open_gpu(world_.local_index());
+      gpu_ = open_gpu(world_.local_index(), job_.shares_gpus);
     } catch (const std::runtime_error& error) {
       backend_fallback_ = error.what();
     }
@@ -119,18 +117,21 @@ class Session {
     const auto shares_ours = [&](int other) {
       return other != world_.rank() && bus_ids[other] == gpu_->bus_id;
     };
-    if (gpu_ && std::ranges::any_of(world_.local_ranks(), shares_ours)) {
-      backend_fallback_ = "several ranks would share one GPU. Start one rank per GPU.";
+    if (gpu_ && !job_.shares_gpus && std::ranges::any_of(world_.local_ranks(), shares_ours)) {
+      backend_fallback_ =
+          "several ranks would share one GPU. Start one rank per GPU, or give --share-gpus.";
     }
+    if (gpu_)
+      gpu_->users += static_cast<int>(std::ranges::count_if(world_.local_ranks(), shares_ours));
     for (const std::string& reason : world_.gather(backend_fallback_)) {
       if (backend_fallback_.empty()) backend_fallback_ = reason;
     }
     if (!backend_fallback_.empty()) gpu_.reset();
     world_.together([&] {
       if (gpu_ || job_.backend == "auto") return;
-      if (job_.required.contains("gpudirect"))
-        throw InputError{"--require gpudirect: " + backend_fallback_};
-      throw InputError{"--backend nccl: " + backend_fallback_ + " --backend host needs no GPU."};
+      throw InputError{
+          job_.nccl_asked_by + ": " + backend_fallback_ +
+          (job_.nccl_asked_by == "--backend nccl" ? " --backend host needs no GPU." : "")};
     });
   }
 
@@ -184,6 +185,7 @@ class Session {
       throw std::runtime_error{error};
     }
     plugin_->attribute("run", run);
+    if (job_.transport == "native") plugin_->attribute("transport", "native");
     plugin_->attribute("workloads", job_.describe());
     plugin_->attribute("backend", gpu_ ? "nccl" : "host");
     plugin_->attribute("backend_fallback", backend_fallback_);

@@ -26,7 +26,8 @@ target_compile_options(fabscope_doctor PRIVATE -O1)  # It spends its time waitin
 add_executable(fabscope-probe doctor/probe_main.cpp)
 target_link_libraries(fabscope-probe PRIVATE fabscope_doctor fabscope_emulator)
 
-add_executable(fabscope main.cpp report_commands.cpp run_command.cpp doctor/command.cpp)
+add_executable(fabscope main.cpp report_commands.cpp run_command.cpp trace_command.cpp
+  doctor/command.cpp)
 target_link_libraries(fabscope PRIVATE fabscope_launch fabscope_analysis fabscope_doctor)
 add_dependencies(fabscope fabscope-emulator fabscope-probe)
 

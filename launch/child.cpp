@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <cerrno>
@@ -118,6 +119,45 @@ Ending supervise(const Command& command, Capture capture) {
   }
   ::sigprocmask(SIG_SETMASK, &before, nullptr);
   return {exit_status(status), interrupted_by, out ? content_of(out) : ""};
+}
+
+int stand_in_for(const Command& command) {
+  sigset_t watched;
+  sigset_t before;
+  sigemptyset(&watched);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD}) {
+    sigaddset(&watched, signal);
+  }
+  std::signal(SIGCHLD, SIG_DFL);
+  ::sigprocmask(SIG_BLOCK, &watched, &before);
+  const pid_t child = spawn(command, [&] {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // The one signal that cannot be passed on.
+    ::sigprocmask(SIG_SETMASK, &before, nullptr);
+  });
+  int status = 0;
+  while (::waitpid(child, &status, WNOHANG) == 0) {
+    siginfo_t cause{};
+    const int signal = ::sigwaitinfo(&watched, &cause);
+    // The terminal's have reached it already, and a second would make mpirun quit at once.
+    if (signal > 0 && signal != SIGCHLD && cause.si_code != SI_KERNEL) ::kill(child, signal);
+  }
+  return status;
+}
+
+int end_like(int wait_status) {
+  if (WIFSIGNALED(wait_status)) {
+    const int signal = WTERMSIG(wait_status);
+    const rlimit no_core{};  // Ours would overwrite the child's.
+    ::setrlimit(RLIMIT_CORE, &no_core);
+    std::fflush(nullptr);
+    std::signal(signal, SIG_DFL);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, signal);
+    ::sigprocmask(SIG_UNBLOCK, &only, nullptr);
+    std::raise(signal);
+  }
+  return exit_status(wait_status);
 }
 
 }  // namespace fabscope

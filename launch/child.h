@@ -39,4 +39,11 @@ enum class Capture { nothing, output };
 /// as one SIGTERM, so that it stops its ranks in order; so does our own death.
 Ending supervise(const Command& command, Capture capture = Capture::nothing);
 
+/// Runs a command as if it were this process: it has our terminal and streams, and gets the signals
+/// that we are sent. Returns what `waitpid` gave. Those signals then stay blocked.
+int stand_in_for(const Command& command);
+
+/// Dies of the signal that a child died of, or else returns its exit status.
+int end_like(int wait_status);
+
 }  // namespace fabscope

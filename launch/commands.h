@@ -13,12 +13,13 @@ namespace fabscope {
 struct Arguments {
   std::string subject;  ///< The workload, folder or file.
   Options job;
-  Options own;  ///< The command's other values.
-  Command mpirun;
+  Options own;           ///< The command's other values.
+  Command after_dashes;  ///< For mpirun, or the program to trace.
   bool json = false;
 };
 
 int run_command(const Arguments& arguments);
+int trace_command(const Arguments& arguments);
 int analyze_command(const Arguments& arguments);
 int plan_command(const Arguments& arguments);
 int model_command(const Arguments& arguments);

@@ -23,6 +23,18 @@ class CommandLine {
     add_value(run, "out", "DIR", "A new folder for the traces")->required();
     add_hosts(run);
 
+    CLI::App* trace = app_.add_subcommand("trace", "Record any NCCL program, which follows --");
+    commands_[trace] = trace_command;
+    trace->footer(
+        "As in: fabscope trace --out DIR -- torchrun --nproc-per-node 8 train.py\nSignals and the "
+        "exit status pass through.");
+    add_value(*trace, "out", "DIR", "A new folder for the traces")->required();
+    add_value(*trace, "transport", "NAME",
+              "native, wrap, verbs, tcp or auto [the job's own: wrap if it has a net plugin, else "
+              "native]");
+    add_value(*trace, "sample", "N", "Record one operation in N [1]");
+    add_value(*trace, "record", "WHAT", "all, or operations without their transfers [all]");
+
     CLI::App& analyze = add_command("analyze", "Analyze a run's traces", analyze_command);
     analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
     add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
@@ -52,16 +64,16 @@ class CommandLine {
     char** const end = argv + argc;
     char** const dashes = std::find(argv, end, std::string_view{"--"});
     if (argc > 1 && argv[1][0] != '-' && !has_command(argv[1])) {
-      throw InputError{
-          fmt::format("'{}' is no command. Use run, analyze, plan, model or doctor.", argv[1])};
+      throw InputError{fmt::format(
+          "'{}' is no command. Use run, trace, analyze, plan, model or doctor.", argv[1])};
     }
     if (!parse_flags(app_, static_cast<int>(dashes - argv), argv)) return 0;
     const CLI::App* chosen = app_.get_subcommands().front();
     if (dashes != end) {
-      if (!chosen->get_option_no_throw("--hostfile")) {
-        throw InputError{"only `run` and `doctor` take arguments after --."};
+      if (!chosen->get_option_no_throw("--hostfile") && chosen->get_name() != "trace") {
+        throw InputError{"only `run`, `trace` and `doctor` take arguments after --."};
       }
-      arguments_.mpirun.assign(dashes + 1, end);
+      arguments_.after_dashes.assign(dashes + 1, end);
     }
     return commands_.at(chosen)(arguments_);
   }

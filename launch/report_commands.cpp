@@ -8,7 +8,9 @@
 #include "analysis/output/table.h"
 #include "analysis/output/text.h"
 #include "analysis/plan.h"
+#include "analysis/trace/spool_folder.h"
 #include "launch/commands.h"
+#include "launch/scratch_folder.h"
 #include "workloads/model/model.h"
 
 namespace fabscope {
@@ -45,7 +47,10 @@ int print_report(const Report& report, bool json) {
 }
 
 int analyze_command(const Arguments& arguments) {
-  return print_report(analyze_folder(arguments.subject, arguments.own.get("line-rate", parse_rate)),
+  const auto line_rate = arguments.own.get("line-rate", parse_rate);
+  std::optional<ScratchFolder> scratch;
+  if (!trace::find_spools(arguments.subject).empty()) scratch.emplace();
+  return print_report(analyze_folder(arguments.subject, line_rate, scratch ? scratch->path() : ""),
                       arguments.json);
 }
 

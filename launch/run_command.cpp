@@ -20,7 +20,8 @@ std::string as_is(const std::string& text) { return text; }
 
 /// mpirun can return while ranks that it has killed still hold their spools.
 void wait_for_spools(const fs::path& out) {
-  for (int attempt = 0; attempt < 20 && !trace::seal_all(out).empty(); ++attempt) {
+  for (int attempt = 0;
+       attempt < 20 && !trace::seal_all(out, trace::Spools::of_an_ended_job).empty(); ++attempt) {
     std::this_thread::sleep_for(100ms);
   }
 }
@@ -34,12 +35,13 @@ Options job_options(const Arguments& arguments) {
   if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
     flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
   }
-  if (flags.choice("transport", {"auto", "verbs", "tcp"}) == "verbs") {
+  const std::string transport = flags.get("transport", as_is).value_or("auto");
+  if (transport == "verbs") {
     flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
   }
   Options lab;
   lab.set("line-rate", fmt::to_string(rate->bits_per_s), "--lab");
-  lab.set("transport", "tcp", "--lab");
+  if (transport == "auto") lab.set("transport", "tcp", "--lab");
   return lab.over(flags);
 }
 
@@ -52,7 +54,7 @@ int run_command(const Arguments& arguments) {
   const Options options = job_options(arguments);
   const Job job{arguments.subject, options, ranks};
   trace::require_free_folder(out);
-  const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.mpirun)};
+  const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.after_dashes)};
   if (in_lab && (own.has("hostfile") || own.has("host"))) {
     own.reject("lab", "the lab is on this machine alone. Leave out the hosts.");
   }

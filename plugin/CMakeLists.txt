@@ -7,21 +7,28 @@ add_library(fabscope_plugin OBJECT
   comm.cpp
   environment.cpp
   error.cpp
-  net_exports.cpp
+  host_program.cpp
+  net_calls.cpp
   process.cpp
-  profiler_exports.cpp
   sampler.cpp
   settings.cpp
   transfer_clock.cpp
+  profiler/forwarding.cpp
+  profiler/kernel_times.cpp
+  profiler/native_steps.cpp
+  profiler/profiler.cpp
+  profiler/tasks.cpp
   record/journal.cpp
   record/mapping.cpp
   record/recorder.cpp
+  record/roll.cpp
   record/spool_writer.cpp
   transport/choice.cpp
   transport/interfaces.cpp
   transport/offers.cpp
   transport/rendezvous.cpp
   transport/socket.cpp
+  transport/sysfs_ports.cpp
   transport/tcp/socket_stamps.cpp
   transport/tcp/tcp_connection.cpp
   transport/tcp/tcp_transport.cpp
@@ -36,7 +43,10 @@ add_library(fabscope_plugin OBJECT
   transport/verbs/verbs_receiver.cpp
   transport/verbs/verbs_sender.cpp
   transport/verbs/verbs_transport.cpp
-  transport/verbs/watch.cpp)
+  transport/verbs/watch.cpp
+  wrap/other_plugins.cpp
+  wrap/wrapped_connection.cpp
+  wrap/wrapper.cpp)
 set_target_properties(fabscope_plugin PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(fabscope_plugin PRIVATE -fno-semantic-interposition)
 target_include_directories(fabscope_plugin SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")
@@ -46,8 +56,8 @@ target_link_libraries(fabscope_plugin
 
 # It lives in other people's processes: it brings its own C++ runtime, shows only its ABIs, and
 # stays loaded because its drain thread outlives NCCL's dlclose.
-add_library(nccl-net-fabscope SHARED)
-target_link_libraries(nccl-net-fabscope PRIVATE fabscope_plugin)
+add_library(nccl-net-fabscope SHARED exports.cpp)
+target_link_libraries(nccl-net-fabscope PRIVATE fabscope_plugin fmt::fmt-header-only)
 target_link_options(nccl-net-fabscope PRIVATE -static-libstdc++ -static-libgcc
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete"
   "LINKER:-z,defs")

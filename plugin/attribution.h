@@ -11,7 +11,7 @@ namespace fabscope::plugin {
 /// Marks the net plugin events that are ours. NCCL's own transports use types 1 and 2.
 inline constexpr std::int64_t net_event_id = 0x4653'0001;
 
-void set_profiler_callback(abi::ProfilerCallback callback) noexcept;
+void set_profiler_callback(abi::ProfilerCallback callback, int net_version) noexcept;
 
 /// Says that our profiler is the one loaded, so that there is someone to answer.
 void enable_attribution() noexcept;

@@ -1,9 +1,11 @@
 // The plugin's own exports: phase marks for any program, and the emulator's table.
 #include "plugin/driver_api.h"
+#include "plugin/environment.h"
 #include "plugin/error.h"
 #include "plugin/include/fabscope.h"
 #include "plugin/process.h"
 #include "plugin/transport/interfaces.h"
+#include "plugin/wrap/other_plugins.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -31,12 +33,20 @@ const char* start(const char* folder, int rank, int ranks) {
     settings.folder = folder;
     settings.rank = rank;
     settings.ranks = ranks;
+    settings.is_emulated = true;
     start_recording(settings);
   });
 }
 
 const char* open_transport(const char** name) {
-  return message_on_failure([&] { *name = transport().name(); });
+  return message_on_failure([&] {
+    const std::string chosen = Environment{}.text("FABSCOPE_TRANSPORT");
+    if (chosen == "native" || (chosen == "wrap" && wrapped_net().library)) {
+      *name = chosen == "wrap" ? "wrap" : "native";
+    } else {
+      *name = transport().name();
+    }
+  });
 }
 
 const char* finish(bool complete) {
@@ -101,6 +111,7 @@ void replay(std::int64_t captured, std::int64_t operation) {
 }  // namespace
 
 extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
+                                               .be_wrapped = be_wrapped,
                                                .start = start,
                                                .open_transport = open_transport,
                                                .finish = finish,
@@ -120,7 +131,7 @@ extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
 
 void fabscope_phase_begin(const char* name, long long iteration) {
   namespace plugin = fabscope::plugin;
-  plugin::start_recording_if_asked();
+  plugin::start_recording_if_asked(plugin::Starter::phase_mark);
   plugin::begin_phase(plugin::name(name ? name : ""), iteration,
                       fabscope::spool::PhaseKind::measured, fabscope::spool::unknown);
 }

@@ -102,14 +102,15 @@ std::uint64_t Comm::next_sequence(int tag) {
   return sequences_.emplace_back(tag, 1).second;
 }
 
-void Comm::open_record(spool::Transfer& record, const Message& message, void* step,
-                       std::int64_t now_ns, bool posted) {
+void Comm::open_record(spool::Transfer& record, const Message& message, std::int64_t now_ns,
+                       bool posted) {
+  const spool::Attribution whose = attribute(message.step);
   const bool on_gpu = message.memory && message.memory->on_gpu;
   record = {.ready_ns = now_ns,
             .posted_ns = posted ? now_ns : spool::unknown,
             .completed_ns = spool::unknown,
             .stamp = spool::unknown,
-            .attribution = attribute(step).bits(),
+            .attribution = whose.bits(),
             .sequence = 0,
             .flags = on_gpu ? spool::Transfer::on_gpu : spool::Transfer::plain,
             .bytes = message.bytes,
@@ -117,17 +118,20 @@ void Comm::open_record(spool::Transfer& record, const Message& message, void* st
             .tag = message.tag,
             .queue_pair = spool::unknown};
   in_this_order();
-  record.sequence = next_sequence(message.tag);
+  // One that is not sampled still takes a number, so that the two ends agree on the others'.
+  const std::uint64_t sequence = next_sequence(message.tag);
+  if (!whose.is_skipped()) record.sequence = sequence;
 }
 
 void Comm::close_record(spool::Transfer& record) {
-  recorder_->record(record);
+  if (record.sequence != 0) recorder_->record(record);
   in_this_order();
   record.sequence = 0;
 }
 
 void Comm::on_share(const Completion& completion, std::size_t buffer, const Delivery& share) {
   spool::Transfer record = static_cast<const Request&>(completion).records[buffer];
+  if (record.sequence == 0) return;
   record.flags |= spool::Transfer::share;
   record.completed_ns = transfer_clock_ns();
   record.stamp = share.stamp;
@@ -177,14 +181,14 @@ SendComm::SendComm(std::unique_ptr<Sender> sender, Recorder* recorder)
   waiting_.reserve(max_sends);
 }
 
-Request* SendComm::send(const Message& message, void* step) {
+Request* SendComm::send(const Message& message) {
   const auto earlier = std::ranges::find(waiting_, message.tag, &std::pair<int, Request*>::first);
   const bool is_retry = earlier != waiting_.end();
   Request* request = is_retry ? earlier->second : take_request(free_transfers_);
   if (!request) return nullptr;
 
   const std::int64_t now_ns = recorded() ? transfer_clock_ns() : 0;
-  if (recorded() && !is_retry) open_record(*request->records, message, step, now_ns, false);
+  if (recorded() && !is_retry) open_record(*request->records, message, now_ns, false);
   request->buffers = request->pending = 1;
   if (!sender().try_send(message, *request)) {
     if (!is_retry) waiting_.emplace_back(message.tag, request);
@@ -198,7 +202,7 @@ Request* SendComm::send(const Message& message, void* step) {
 ReceiveComm::ReceiveComm(std::unique_ptr<Receiver> receiver, Recorder* recorder)
     : Comm{std::move(receiver), spool::Direction::receive, recorder} {}
 
-Request* ReceiveComm::receive(std::span<const Message> messages, void* const* steps) {
+Request* ReceiveComm::receive(std::span<const Message> messages) {
   Request* request = take_request(free_transfers_);
   if (!request) return nullptr;
   const std::int64_t now_ns = recorded() ? transfer_clock_ns() : 0;
@@ -208,7 +212,7 @@ Request* ReceiveComm::receive(std::span<const Message> messages, void* const* st
     return nullptr;
   }
   for (std::size_t i = 0; recorded() && i < messages.size(); ++i) {
-    open_record(request->records[i], messages[i], steps ? steps[i] : nullptr, now_ns, true);
+    open_record(request->records[i], messages[i], now_ns, true);
   }
   return request;
 }

@@ -39,7 +39,7 @@ class Comm : private ShareListener {
   [[nodiscard]] Connection& connection() const { return *connection_; }
   /// Null if too many are open.
   Request* take_request(std::vector<Request*>& pool);
-  void open_record(spool::Transfer& record, const Message& message, void* step, std::int64_t now_ns,
+  void open_record(spool::Transfer& record, const Message& message, std::int64_t now_ns,
                    bool posted);
   [[nodiscard]] bool recorded() const { return recorder_ != nullptr; }
 
@@ -69,8 +69,8 @@ class SendComm : public Comm {
  public:
   SendComm(std::unique_ptr<Sender> sender, Recorder* recorder);
 
-  /// Null means "ask again". `step` is NCCL's handle for attribution, or null.
-  Request* send(const Message& message, void* step);
+  /// Null means "ask again".
+  Request* send(const Message& message);
 
  private:
   [[nodiscard]] Sender& sender() const { return static_cast<Sender&>(connection()); }
@@ -83,8 +83,8 @@ class ReceiveComm : public Comm {
  public:
   ReceiveComm(std::unique_ptr<Receiver> receiver, Recorder* recorder);
 
-  /// Null means "ask again". `steps` is null, or one handle per message.
-  Request* receive(std::span<const Message> messages, void* const* steps);
+  /// Null means "ask again".
+  Request* receive(std::span<const Message> messages);
   /// Null means that there is nothing to wait for.
   Request* flush(std::span<const Message> messages);
 

@@ -14,6 +14,8 @@ namespace fabscope {
 struct DriverApi {
   const char* version;
 
+  /// For a second copy of the library, from the one that wraps it.
+  void (*be_wrapped)() noexcept;
   /// Starts recording into `folder`. The spool counts as cut short until `finish(true)`.
   const char* (*start)(const char* folder, int rank, int ranks);
   /// Opens the transport that the settings choose, and gives its name.

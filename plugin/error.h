@@ -34,7 +34,7 @@ abi::Result guarded(const char* call, Body&& body) noexcept {
     body();
     return abi::Result::success;
   } catch (const Error& error) {
-    warn(call, error.what());
+    if (*error.what()) warn(call, error.what());
     return error.result();
   } catch (const std::exception& error) {
     warn(call, error.what());

@@ -149,6 +149,16 @@ RecordSettings RecordSettings::from_environment() {
   s.counter_interval_ms =
       env.number("FABSCOPE_COUNTER_INTERVAL_MS", s.counter_interval_ms, 0, 3'600'000);
   s.require = env.text("FABSCOPE_REQUIRE");
+  const std::string record = env.text("FABSCOPE_RECORD", "all");
+  if (record != "all" && record != "operations") {
+    throw bad_value("FABSCOPE_RECORD", record, "it takes all or operations.");
+  }
+  s.transfers = record == "all";
+  s.kernel_times = env.number("FABSCOPE_KERNEL_TIMES", s.kernel_times, 0, 1);
+  s.sample = env.number("FABSCOPE_SAMPLE", s.sample, 1, largest);
+  s.rdma_ports = NameFilter{env.text("NCCL_IB_HCA")};
+  s.local_rank = from_launcher(
+      env, {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"});
   // torchrun's RANK comes first: under srun, Slurm's variables count hosts, not its workers.
   s.rank = from_launcher(env, {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"});
   s.ranks = from_launcher(env, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"});

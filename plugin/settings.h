@@ -36,7 +36,13 @@ struct RecordSettings {
   std::uint64_t ring_records = 1 << 17;
   std::uint64_t max_transfers = 1 << 24;
   int counter_interval_ms = 100;  ///< 0: read no counters.
-  std::string require;  ///< For the analysis, which alone can tell whether all of it held.
+  std::string require;       ///< For the analysis, which alone can tell whether all of it held.
+  bool transfers = true;     ///< Or operations alone.
+  bool kernel_times = true;  ///< For a traced program.
+  std::uint64_t sample = 1;  ///< Of a traced program, one operation in this many is recorded.
+  bool is_emulated = false;
+  NameFilter rdma_ports{""};
+  int local_rank = -1;
   int rank = -1;
   int ranks = -1;
 

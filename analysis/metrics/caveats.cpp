@@ -32,24 +32,28 @@ void add_warnings(Report& report, const Survey& survey) {
   if (survey.unattributed_bytes > 0) {
     warnings.push_back(fmt::format(
         "{} of the {} bytes sent belong to no known operation, so S_fabric is unknown. That takes "
-        "NCCL 2.27 or later, with fabscope as NCCL_PROFILER_PLUGIN.",
+        "NCCL 2.27 or later, or 2.28 for grouped sends, with fabscope as NCCL_PROFILER_PLUGIN.",
         survey.unattributed_bytes, survey.recorded_bytes));
   }
   if (report.collectives.empty() && !report.complete) {
     warnings.emplace_back("No measured iteration finished on every rank, so there is no table.");
   } else if (report.collectives.empty()) {
-    warnings.push_back(fmt::format(
-        "The traces hold {} bytes of sends but no iteration timed by the emulator, so there is no "
-        "table. Read them with h5py or h5dump.",
-        survey.recorded_bytes));
+    warnings.push_back(
+        fmt::format("The traces hold {} bytes of sends but no operation, so there is no table. "
+                    "Read them with h5py or h5dump.",
+                    survey.recorded_bytes));
   }
 }
 
 void add_rate_notes(Report& report, const Network& network) {
   auto& notes = report.notes;
-  if (network.is_loopback()) {
+  if (network.is_loopback() || (network.hosts() == 1 && report.setup.line_rate_source != "lab" &&
+                                report.setup.transport != "verbs" &&
+                                report.setup.transport != "tcp" && !report.setup.nics.empty())) {
     notes.emplace_back(
-        "The traffic stayed inside one host, so this measures the host and no wire.");
+        network.is_loopback()
+            ? "The traffic stayed inside one host, so this measures the host and no wire."
+            : "All ranks were on one host, so their traffic may have crossed no wire.");
   }
   const auto rates = network.line_rates();
   if (!rates) {
@@ -125,7 +129,8 @@ void add_fallback_notes(Report& report, const SetupSums& sums) {
                                  : "Completions were timed in software, not by the NIC: ");
   note("clock_fallback", "Aligned the clocks by round trips, not by PTP: ");
   note("ignored_settings", "The verbs transport has no use for ", ".");
-  if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty()) {
+  if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty() &&
+      setup.transport != "native" && setup.connections > 0) {
     report.notes.emplace_back("NCCL staged the data in host memory: GPUDirect RDMA was not used.");
   } else if (!setup.gpudirect.empty() && setup.gpu_memory_connections < setup.connections) {
     report.notes.push_back(fmt::format(
@@ -141,6 +146,53 @@ void add_fallback_notes(Report& report, const SetupSums& sums) {
   }
 }
 
+/// What the ports sent beyond the recorded transfers and their headers, if that is much.
+std::optional<Bytes> unrecorded_on_ports(const Report& report, const Survey& survey) {
+  std::uint64_t sent = 0;
+  for (const PortHealth& port : report.ports) {
+    if (port.phase.empty()) sent += port.count("rdma_tx_bytes").value_or(0);
+  }
+  const auto recorded = static_cast<std::uint64_t>(survey.recorded_bytes);
+  const bool has_all = report.complete && report.sample == 1 && !survey.lacks_transfers;
+  if (!has_all || sent < recorded + recorded / 4 + (64 << 20)) return std::nullopt;
+  return Bytes{sent - recorded};
+}
+
+/// What the trace does not show.
+void add_coverage_notes(Report& report, const Circumstances& circumstances) {
+  auto& notes = report.notes;
+  const Survey& survey = circumstances.survey;
+  if (const std::string names = circumstances.setup.reason("unseen"); !names.empty()) {
+    report.warnings.push_back(
+        fmt::format("The job loaded {}, whose traffic bypasses NCCL and is unseen here.", names));
+  }
+  if (const auto bytes = unrecorded_on_ports(report, survey)) {
+    notes.push_back(fmt::format(
+        "The ports sent {} more by RDMA than was recorded. That is unseen here: GPU-initiated "
+        "networking, NVSHMEM, CollNet, storage or another job.",
+        to_text(*bytes)));
+  }
+  if (report.sample > 1) {
+    notes.push_back(fmt::format("One operation in {} was recorded, so counts are of that sample.",
+                                report.sample));
+  }
+  if (survey.lacks_transfers)
+    notes.emplace_back("Transfers were not recorded, so S_fabric is unknown.");
+  if (report.setup.transport == "native" && !survey.lacks_transfers) {
+    notes.push_back(fmt::format(
+        "NCCL's own transport carried the data, so transfers are as its proxy reports them, "
+        "without "
+        "their NIC{}. For the NIC's own timestamps use --transport verbs.",
+        survey.may_lack_messages ? ", and in this release without some sends and receives" : ""));
+  }
+  if (any_row(report, [](const CollectiveRow& row) { return row.timed_by == "transfers"; })) {
+    notes.emplace_back(
+        "Rows timed by transfers run from the first send to the last completion, and leave out "
+        "what NVLink adds at either end. NCCL gave no kernel times for them, or wrong ones, as it "
+        "does before 2.32 once a rank has sent to itself.");
+  }
+}
+
 void add_method_notes(Report& report, const trace::RankTrace& first) {
   auto& notes = report.notes;
   const Setup& setup = report.setup;
@@ -149,10 +201,10 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
         "TCP used BBR, which paces below the link's rate. For CUBIC, run as root or add it to "
         "net.ipv4.tcp_allowed_congestion_control.");
   }
-  if (any_row(report, [](const CollectiveRow& row) { return row.protocol.starts_with("LL"); })) {
+  if (any_row(report, &CollectiveRow::has_padding)) {
     notes.emplace_back(
-        "Under NCCL's LL and LL128 protocols S_fabric leaves out their flags, but not the padding "
-        "of a last line.");
+        "In some rows under NCCL's LL or LL128 protocol S_fabric includes padding, since the bytes "
+        "fit neither a ring nor a tree.");
   }
   if (first.integer("ranks_on_host") > first.integer("cpus_for_job")) {
     notes.push_back(fmt::format("{} ranks shared {} CPUs, so times include waiting for one.",
@@ -174,6 +226,7 @@ void add_caveats(Report& report, const Circumstances& circumstances) {
   add_rate_notes(report, circumstances.survey.network);
   add_limit_notes(report, circumstances);
   add_fallback_notes(report, circumstances.setup);
+  add_coverage_notes(report, circumstances);
   add_method_notes(report, circumstances.first_rank);
 }
 

@@ -7,6 +7,7 @@ namespace fabscope {
 void Network::add_rank(int rank, const trace::RankTrace& trace) {
   RankState& state = ranks_[rank];
   state.host = trace.text("host");
+  state.gpus = std::max<std::int64_t>(trace.integer("gpus"), 1);
   hosts_[state.host].push_back(rank);
   if (const auto rate = trace.number("line_rate_bits_per_s"); rate > 0) given_ = rate;
   for (const trace::ConnectionRow& connection : trace.connections) {
@@ -86,7 +87,7 @@ void Network::share_rates(const std::vector<int>& ranks, std::vector<double>& ra
     }
     // A rank with no NIC of its own sends through its neighbours', so they all share alike.
     if (!all_have_one) share = total / static_cast<double>(ranks.size());
-    rates.push_back(given_.value_or(known ? share : 0));
+    rates.push_back(given_.value_or(known ? share / static_cast<double>(ranks_[rank].gpus) : 0));
   }
 }
 

@@ -43,6 +43,7 @@ class Network {
     std::vector<Link> links;
     std::set<int> nics;
     double peak_rate = 0;
+    std::int64_t gpus = 1;  ///< A traced process may drive several.
   };
   struct NicState {
     Nic nic;

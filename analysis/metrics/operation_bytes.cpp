@@ -1,6 +1,9 @@
 #include "analysis/metrics/operation_bytes.h"
 
 #include <algorithm>
+#include <cmath>
+
+#include "workloads/collective.h"
 
 namespace fabscope {
 namespace {
@@ -12,7 +15,62 @@ std::uint64_t payload(std::int64_t wire_bytes, trace::Text protocol) {
   return protocol == "LL128" ? bytes / 16 * 15 : bytes;
 }
 
+/// An LL line holds 8 bytes, and LL128 sends 1,920 at a time.
+std::uint64_t most_padding(trace::Text protocol) { return protocol == "LL" ? 7 : 1919; }
+
+/// What all channels together put on one edge of the ring or the tree; 0 if that is not known.
+double bytes_per_edge(const trace::OperationRow& operation) {
+  const auto size = static_cast<double>(operation.size_bytes);
+  const auto kind = find_collective(operation.kind);
+  if (operation.algorithm == "RING") return size * (kind ? algo_factor(*kind, operation.ranks) : 1);
+  return operation.algorithm == "TREE" ? size : 0;
+}
+
+/// Of point-to-point traffic, whose protocol no event names. Empty for a ring or a tree.
+std::optional<std::int64_t> bytes_asked_for(const trace::OperationRow& operation) {
+  if (operation.is_message()) return operation.size_bytes;
+  const auto kind = find_collective(operation.kind);
+  if (kind == Collective::alltoall)
+    return operation.size_bytes / operation.ranks * (operation.ranks - 1);
+  return kind || !operation.is_emulated() ? std::nullopt : std::optional{operation.sent_bytes};
+}
+
 }  // namespace
+
+Payload Payload::sent(const trace::OperationRow& operation, std::span<const PortBytes> parts) {
+  std::uint64_t bytes = 0;
+  std::uint64_t transfers = 0;
+  int edges = 0;
+  for (const PortBytes& part : parts) {
+    if (!part.sent) continue;
+    bytes += part.bytes;
+    transfers += part.transfers;
+    ++edges;
+  }
+  if (const auto asked = bytes_asked_for(operation); asked >= 0) {
+    bytes = std::min<std::uint64_t>(bytes, *asked);
+  } else if (operation.protocol.starts_with("LL")) {
+    return {bytes - std::min(bytes, transfers * most_padding(operation.protocol)), bytes,
+            bytes_per_edge(operation) * edges / std::max(operation.channels, 1)};
+  }
+  return {bytes, bytes, static_cast<double>(bytes)};
+}
+
+Payload& Payload::operator+=(const Payload& other) {
+  least += other.least;
+  most += other.most;
+  by_algorithm += other.by_algorithm;
+  return *this;
+}
+
+bool Payload::is_padded() const {
+  return least < most && (by_algorithm + 1 < static_cast<double>(least) ||
+                          by_algorithm - 1 > static_cast<double>(most) || by_algorithm == 0);
+}
+
+std::uint64_t Payload::nearest() const {
+  return std::clamp<std::uint64_t>(std::llround(by_algorithm), least, most);
+}
 
 std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const Survey& survey) {
   std::vector<PortBytes> all;
@@ -21,7 +79,7 @@ std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const
     if (!nic || total.operation < 0 || total.operation >= std::ssize(trace.operations)) return;
     all.push_back({total.operation, *nic, sent, carrier != rank,
                    payload(total.bytes, trace.operations[total.operation].protocol),
-                   sent ? total.first_ready_ns : total.first_completed_ns,
+                   total.transfers, sent ? total.first_ready_ns : total.first_completed_ns,
                    total.last_completed_ns});
   };
   for (const trace::TotalRow& total : trace.totals) {

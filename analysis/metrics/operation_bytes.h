@@ -1,19 +1,21 @@
 // Joins a rank's operations with the transfers recorded for them, here and on other ranks.
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "analysis/metrics/survey.h"
 
 namespace fabscope {
 
-/// Payload that one operation moved across one NIC's port.
+/// What one operation moved on one connection that crosses a NIC's port.
 struct PortBytes {
   std::int64_t operation;
   int nic;
   bool sent;
-  bool forwarded;  ///< Through another rank's NIC.
-  std::uint64_t bytes;
+  bool forwarded;       ///< Through another rank's NIC.
+  std::uint64_t bytes;  ///< Without the flags of NCCL's LL protocols, but with their padding.
+  std::int64_t transfers;
   /// When the first send was ready, or the first receive had completed.
   std::int64_t first_ns;
   std::int64_t last_completed_ns;
@@ -21,6 +23,26 @@ struct PortBytes {
 
 /// Ordered by operation.
 std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const Survey& survey);
+
+/// The payload of some sends. Under LL and LL128 each transfer is padded to whole lines, so its
+/// size only bounds the payload. The algorithm then says what a connection carries, and that is
+/// taken where it lies within the bounds.
+struct Payload {
+  static Payload sent(const trace::OperationRow& operation, std::span<const PortBytes> parts);
+
+  Payload& operator+=(const Payload& other);
+  /// For a sum over all ranks, which is exact even where NCCL's channels are uneven.
+  [[nodiscard]] double total() const {
+    return is_padded() ? static_cast<double>(most) : std::round(by_algorithm);
+  }
+  [[nodiscard]] bool is_padded() const;
+  /// For one rank, to within a line for each transfer.
+  [[nodiscard]] std::uint64_t nearest() const;
+
+  std::uint64_t least = 0;
+  std::uint64_t most = 0;
+  double by_algorithm = 0;
+};
 
 /// The part of an operation's time in which it neither had anything with the fabric nor waited for
 /// it: before its first send was ready, unless that followed a receive, and after its last

@@ -6,7 +6,6 @@
 #include "workloads/collective.h"
 
 namespace fabscope {
-namespace {
 
 std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time) {
   if (time <= Seconds{0}) return std::nullopt;
@@ -14,7 +13,16 @@ std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time) {
                    busbw_gbytes_per_s(row.size, row.algo_factor, time)};
 }
 
-}  // namespace
+void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t most,
+                      std::int64_t count, std::uint64_t offered) {
+  row.fabric_bytes_mean = sum.total() / static_cast<double>(count);
+  row.fabric_bytes_max = Bytes{most};
+  row.has_padding = sum.is_padded();
+  // A broadcast's algo_factor is 1, but the last rank of its chain sends nothing.
+  const bool is_chain = row.collective == "broadcast" || row.collective == "reduce";
+  const double share = is_chain ? 1 - 1.0 / row.ranks : row.algo_factor;
+  row.bypasses_fabric = sum.total() < 0.99 * share * static_cast<double>(offered);
+}
 
 bool RowSums::is_point_to_point(const trace::OperationRow& operation) {
   return !find_collective(operation.kind);
@@ -35,7 +43,7 @@ RowSums::RowSums(const trace::OperationRow& first, trace::Text phase)
 }
 
 void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
-                  std::uint64_t fabric_bytes, std::int64_t compute_before_ns) {
+                  const Payload& fabric_bytes, std::int64_t compute_before_ns) {
   if (own_.empty()) first_compute_ns_ = compute_before_ns;
   last_compute_ns_ = compute_before_ns;
   const SampleKey key{iteration, point_to_point_ ? 0 : own_counts_[iteration]++};
@@ -65,7 +73,7 @@ void RowSums::end_rank() {
     sample.size = std::max({sample.size, own.sent, own.received});
     offered_bytes_ += own.sent;
     fabric_bytes_ += own.fabric_bytes;
-    most_fabric_bytes_ = std::max(most_fabric_bytes_, own.fabric_bytes);
+    most_fabric_bytes_ = std::max(most_fabric_bytes_, own.fabric_bytes.nearest());
   }
   const std::int64_t span_ns = own_.rbegin()->second.end_ns - own_.begin()->second.start_ns;
   sum_of_averages_ += from_ns(span_ns - (last_compute_ns_ - first_compute_ns_)) / own_.size();
@@ -85,20 +93,18 @@ CollectiveRow RowSums::finish(const Conditions& conditions) const {
   }
   row.size = {bytes / samples_.size()};
   row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, conditions.line_rate);
-  if (conditions.bytes_known) {
-    row.fabric_bytes_mean =
-        static_cast<double>(fabric_bytes_) / static_cast<double>(ranks_seen_ * row.iterations);
-    row.fabric_bytes_max = Bytes{most_fabric_bytes_};
-    // A broadcast's algo_factor is 1, but the last rank of its chain sends nothing.
-    const double share = row.root ? 1 - 1.0 / row.ranks : row.algo_factor;
-    row.bypasses_fabric =
-        static_cast<double>(fabric_bytes_) < 0.99 * share * static_cast<double>(offered_bytes_);
+  const bool bytes_known =
+      conditions.bytes_known &&
+      (conditions.messages_known || !(point_to_point_ || row.collective == "alltoall"));
+  if (bytes_known) {
+    set_fabric_bytes(row, fabric_bytes_, most_fabric_bytes_, ranks_seen_ * row.iterations,
+                     offered_bytes_);
   }
   if (!conditions.timed) return row;
 
   row.time = time_statistics(std::move(times));
   row.bandwidth = bandwidth(row, row.time->mean);
-  if (const std::int64_t count = ranks_seen_ * row.iterations; split_ && conditions.bytes_known) {
+  if (const std::int64_t count = ranks_seen_ * row.iterations; split_ && bytes_known) {
     row.split = {split_->intra_node / count, split_->fabric / count};
   }
   if (conditions.alone_in_section) {

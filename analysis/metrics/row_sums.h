@@ -2,10 +2,18 @@
 
 #include <map>
 
+#include "analysis/metrics/operation_bytes.h"
 #include "analysis/report.h"
 #include "analysis/trace/tables.h"
 
 namespace fabscope {
+
+/// Fills in a row's S_fabric from the sum over `count` ranks and iterations, of which `offered` is
+/// S or the messages sent.
+void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t most,
+                      std::int64_t count, std::uint64_t offered);
+/// Empty for no time at all.
+std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time);
 
 /// Gathers one row of the table from each rank in turn. A sample is one collective, or all the
 /// point-to-point messages of one iteration.
@@ -16,8 +24,8 @@ class RowSums {
   static bool is_point_to_point(const trace::OperationRow& operation);
 
   /// `compute_before` is the time that its stream has spent computing, up to this operation.
-  void add(const trace::OperationRow& operation, std::int64_t iteration, std::uint64_t fabric_bytes,
-           std::int64_t compute_before_ns);
+  void add(const trace::OperationRow& operation, std::int64_t iteration,
+           const Payload& fabric_bytes, std::int64_t compute_before_ns);
   void add_split(const trace::OperationRow& operation, std::optional<std::int64_t> intra_node_ns);
   void add_wrong(std::int64_t elements) { row_.wrong = row_.wrong.value_or(0) + elements; }
   /// Call after each rank's last operation.
@@ -27,6 +35,7 @@ class RowSums {
     std::optional<BitRate> line_rate;
     bool timed;
     bool bytes_known;
+    bool messages_known;  ///< Or the bytes of collectives alone.
     bool alone_in_section;
   };
   [[nodiscard]] CollectiveRow finish(const Conditions& conditions) const;
@@ -41,7 +50,7 @@ class RowSums {
     std::int64_t end_ns;
     std::uint64_t sent = 0;
     std::uint64_t received = 0;
-    std::uint64_t fabric_bytes = 0;
+    Payload fabric_bytes{};
   };
   /// The iteration, and which of its collectives.
   using SampleKey = std::pair<std::int64_t, int>;
@@ -50,7 +59,7 @@ class RowSums {
   bool point_to_point_;
   std::map<SampleKey, Sample> samples_;
   std::uint64_t offered_bytes_ = 0;  ///< S, or the messages sent, summed over ranks.
-  std::uint64_t fabric_bytes_ = 0;
+  Payload fabric_bytes_;
   std::uint64_t most_fabric_bytes_ = 0;
   int ranks_seen_ = 0;
   Seconds sum_of_averages_{0};

@@ -92,12 +92,12 @@ class Sections::RankPass {
       return;
     }
     row_of_[id] = &row_for(operation, phase.name);
-    row_of_[id]->add(operation, phase.iteration, moved.sent, stream.computed_ns);
+    row_of_[id]->add(operation, phase.iteration, Payload::sent(operation, moved.parts),
+                     stream.computed_ns);
     row_of_[id]->add_split(operation, intra_node_ns(operation, moved.parts));
   }
 
   struct Moved {
-    std::uint64_t sent = 0;
     std::uint64_t own_sent = 0;  ///< Through this rank's own NICs.
     std::uint64_t received = 0;
     std::span<const PortBytes> parts;
@@ -110,7 +110,7 @@ class Sections::RankPass {
       if (part.operation < id) continue;
       moved.parts = {&part - moved.parts.size(), moved.parts.size() + 1};
       section_->nic_bytes[{part.nic, part.sent}] += part.bytes;
-      (part.sent ? moved.sent : moved.received) += part.bytes;
+      if (!part.sent) moved.received += part.bytes;
       if (part.sent && !part.forwarded) moved.own_sent += part.bytes;
     }
     return moved;
@@ -178,13 +178,13 @@ void Sections::finish(const Conditions& conditions, Report& report) const {
   for (const auto& [number, section] : sections_) {
     const std::size_t first_row = report.collectives.size();
     for (const RowSums& row : section.rows) {
-      report.collectives.push_back(
-          row.finish({rates ? std::optional{rates->first} : std::nullopt, conditions.timed,
-                      conditions.bytes_known, section.rows.size() == 1}));
+      report.collectives.push_back(row.finish(
+          {rates ? std::optional{rates->first} : std::nullopt, conditions.timed,
+           conditions.bytes_known, !survey_.may_lack_messages, section.rows.size() == 1}));
     }
     JobTimes times = times_of(section, std::span{report.collectives}.subspan(first_row));
     if (!conditions.timed) times.jct.reset();
-    if (!conditions.bytes_known) times.fabric_bound.reset();
+    if (!conditions.bytes_known || survey_.may_lack_messages) times.fabric_bound.reset();
     // A job's time runs until its last rank has finished, so a part of one has none.
     if (!conditions.all_ranks || number >= survey_.cutoff.section)
       times = {times.name, times.compute};

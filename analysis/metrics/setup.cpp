@@ -16,7 +16,7 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
   }
   stamps_.add(trace.connections);
   for (const trace::ConnectionRow& connection : trace.connections) {
-    if (connection.bytes <= 0) continue;
+    if (connection.bytes <= 0 || trace.text("transport") == "native") continue;
     ++setup_.connections;
     setup_.gpu_memory_connections += connection.gpu_bytes > 0;
     if (trace.text("transport") != "verbs") continue;
@@ -26,7 +26,7 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
     }
   }
   for (const char* name : {"backend_fallback", "transport_fallback", "timestamp_fallback",
-                           "clock_fallback", "ignored_settings"}) {
+                           "clock_fallback", "ignored_settings", "unseen"}) {
     if (reasons_[name].empty()) reasons_[name] = trace.text(name);
   }
 }
@@ -43,6 +43,7 @@ Setup SetupSums::finish(const trace::RankTrace& first, const Network& network) c
   setup.socket_timestamps = stamps_.kernel;
   setup.clock_source = first.text("clock_source");
   setup.tcp_congestion = first.text("tcp_congestion");
+  setup.wrapped_plugin = first.text("wrapped_plugin");
   setup.gpu = first.text("gpu");
   if (const auto rates = network.line_rates()) {
     setup.line_rate = rates->first;

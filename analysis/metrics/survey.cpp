@@ -24,6 +24,8 @@ Position reached(const trace::RankTrace& trace) {
 void Survey::add_rank(int rank, const trace::RankTrace& trace) {
   network.add_rank(rank, trace);
   if (!trace.integer("complete")) cutoff = std::min(cutoff, reached(trace));
+  lacks_transfers |= trace.text("record") == "operations";
+  may_lack_messages |= trace.text("transport") == "native" && trace.integer("profiler_abi") == 4;
   for (const trace::TotalRow& total : trace.totals) {
     if (total.connection == trace::unknown ||
         trace.connections[total.connection].direction != trace::sending) {

@@ -28,8 +28,11 @@ struct Survey {
   /// The first iteration that some rank did not finish. From there on nothing is counted.
   Position cutoff;
   std::map<int, std::vector<Forwarded>> forwarded;  ///< By originator.
-  std::int64_t recorded_bytes = 0;                  ///< Sent, in any phase.
-  std::int64_t unattributed_bytes = 0;              ///< Of those.
+  bool lacks_transfers = false;                     ///< Only operations were recorded.
+  /// On its own transport, NCCL 2.27 keeps quiet about some grouped messages.
+  bool may_lack_messages = false;
+  std::int64_t recorded_bytes = 0;      ///< Sent, in any phase.
+  std::int64_t unattributed_bytes = 0;  ///< Of those.
 };
 
 }  // namespace fabscope

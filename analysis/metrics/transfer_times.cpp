@@ -16,7 +16,9 @@ constexpr std::size_t sample_size = 1 << 14;
 
 void TransferTimes::Sample::offer(std::uint64_t identity, const End& end) {
   if (ends.size() == sample_size && identity > ends.rbegin()->first) return;
-  ends.emplace(identity, end);
+  // A plugin that we wrap may use a handle again, and then two connections have one identity.
+  if (const auto [entry, is_new] = ends.emplace(identity, end); !is_new)
+    entry->second.time_ns = unknown;
   if (ends.size() > sample_size) ends.erase(std::prev(ends.end()));
 }
 
@@ -136,7 +138,8 @@ void TransferTimes::finish(Report& report) const {
     std::map<StampedBy, Times> by_source;
     for (const auto& [identity, arrival] : phase.receives.ends) {
       const auto send = sends.find(identity);
-      if (send == sends.end()) continue;
+      if (send == sends.end() || send->second.time_ns == unknown || arrival.time_ns == unknown)
+        continue;
       const End& departure = send->second;
       const bool are_aligned = arrival.error_ns != unknown && departure.error_ns != unknown;
       if (!are_aligned && arrival.host != departure.host) continue;

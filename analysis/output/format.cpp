@@ -47,4 +47,12 @@ std::string percent(std::optional<double> share) {
   return share ? fmt::format("{:.1f}%", 100 * *share) : absent;
 }
 
+std::string fabric_bytes(const CollectiveRow& row) {
+  return row.fabric_bytes_mean ? fmt::format("{:.0f}", *row.fabric_bytes_mean) : absent;
+}
+
+std::string method_of(const CollectiveRow& row) {
+  return row.algorithm.empty() ? "" : row.algorithm + "/" + row.protocol;
+}
+
 }  // namespace fabscope

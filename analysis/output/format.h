@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "workloads/units.h"
+#include "analysis/report.h"
 
 namespace fabscope {
 
@@ -22,5 +22,9 @@ inline std::string microseconds(std::optional<Seconds> time) { return in_units(t
 inline std::string or_absent(const std::string& text) { return text.empty() ? absent : text; }
 /// Like "1 rank" or "2 ranks".
 std::string counted(std::int64_t count, const char* noun);
+
+std::string fabric_bytes(const CollectiveRow& row);
+/// Like "RING/LL"; empty if not known.
+std::string method_of(const CollectiveRow& row);
 
 }  // namespace fabscope

@@ -1,5 +1,7 @@
 #include "analysis/output/json.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -48,7 +50,7 @@ void add_bandwidth(Json& object, const std::optional<Bandwidth>& bandwidth) {
 
 Json json(const CollectiveRow& row) {
   Json object{{"collective", row.collective},
-              {"phase", row.phase},
+              {"phase", json(row.phase)},
               {"group", row.group},
               {"ranks", row.ranks},
               {"datatype", json(row.datatype)},
@@ -69,6 +71,14 @@ Json json(const CollectiveRow& row) {
   object["fabric_bytes_per_rank_max"] = json(row.fabric_bytes_max);
   object["intra_node_time_s"] = row.split ? json(row.split->intra_node) : Json{};
   object["fabric_time_s"] = row.split ? json(row.split->fabric) : Json{};
+  object["communicator"] =
+      row.communicator ? Json(fmt::format("{:016x}", *row.communicator)) : Json{};
+  object["timed_by"] = json(row.timed_by);
+  Json& fastest = object["fastest_rank"];
+  if (row.fastest_time) {
+    fastest["time_s"] = json(row.fastest_time);
+    add_bandwidth(fastest, row.fastest_bandwidth);
+  }
   Json& average = object["nccl_tests"];
   if (row.average_time) {
     average["time_s"] = json(row.average_time);
@@ -90,10 +100,10 @@ Json json(const JobTimes& times) {
 Json json(const Nic& nic) {
   return {{"host", nic.host},
           {"device", nic.name},
-          {"port", nic.port},
+          {"port", nic.port < 0 ? Json{} : Json(nic.port)},
           {"driver", json(nic.driver)},
           {"firmware", json(nic.firmware)},
-          {"mtu_bytes", nic.mtu},
+          {"mtu_bytes", nic.mtu < 0 ? Json{} : Json(nic.mtu)},
           {"port_rate_bits_per_s", json(nic.port_rate)},
           {"model", json(nic.model)},
           {"link", json(nic.link)},
@@ -147,6 +157,7 @@ Json json(const Setup& setup) {
           {"hosts", setup.hosts},
           {"backend", json(setup.backend)},
           {"transport", json(setup.transport)},
+          {"wrapped_plugin", json(setup.wrapped_plugin)},
           {"library", json(setup.library)},
           {"library_version", json(setup.library_version)},
           {"timestamp_source", json(setup.timestamp_source)},
@@ -175,6 +186,9 @@ std::string to_json(const Report& report) {
   const Json document{{"complete", report.complete},
                       {"lost_records", report.lost_records},
                       {"capped_transfers", report.capped_transfers},
+                      {"unattributed_bytes", report.unattributed_bytes},
+                      {"running", report.running},
+                      {"sample", report.sample},
                       {"warnings", json(report.warnings)},
                       {"setup", json(report.setup)},
                       {"workloads", workloads.is_array() ? workloads : Json::array()},

@@ -10,6 +10,7 @@
 #include "analysis/output/fabric_text.h"
 #include "analysis/output/format.h"
 #include "analysis/output/table.h"
+#include "analysis/output/traced_text.h"
 
 namespace fabscope {
 namespace {
@@ -26,15 +27,19 @@ std::string describe_nics(const Setup& setup) {
         nic.firmware.empty() ? "" : "firmware " + nic.firmware,
         nic.bonded_ports ? "a bond of " + counted(nic.bonded_ports, "port") : "",
         nic.port_rate ? to_text(*nic.port_rate) : "",
-        fmt::format("MTU {}", nic.mtu)};
+        nic.mtu > 0 ? fmt::format("MTU {}", nic.mtu) : ""};
     std::erase(facts, "");
-    kinds.insert(fmt::format("{} ({})", nic.name, fmt::join(facts, ", ")));
+    kinds.insert(facts.empty() ? nic.name
+                               : fmt::format("{} ({})", nic.name, fmt::join(facts, ", ")));
   }
   return kinds.empty() ? "" : fmt::format(" on {}", fmt::join(kinds, ", "));
 }
 
 std::string describe_transport(const Setup& setup) {
-  std::string text = or_absent(setup.transport) + describe_nics(setup);
+  if (setup.transport == "native") return "native (the one that NCCL chose)";
+  std::string text = or_absent(setup.transport) +
+                     (setup.wrapped_plugin.empty() ? "" : " around " + setup.wrapped_plugin) +
+                     describe_nics(setup);
   if (!setup.tcp_congestion.empty()) text += ", " + setup.tcp_congestion;
   if (setup.queue_pairs)
     text += ", " + counted(*setup.queue_pairs, "queue pair") + " per connection";
@@ -80,10 +85,6 @@ std::string describe_setup(const Report& report) {
                                               : "as given");
 }
 
-std::string fabric_bytes(const CollectiveRow& row) {
-  return row.fabric_bytes_mean ? fmt::format("{:.0f}", *row.fabric_bytes_mean) : absent;
-}
-
 std::string most_fabric_bytes(const CollectiveRow& row) {
   return row.fabric_bytes_max ? fmt::to_string(row.fabric_bytes_max->count) : absent;
 }
@@ -119,10 +120,6 @@ std::vector<std::string> measured_cells(const CollectiveRow& row) {
           part(row.bandwidth, &Bandwidth::busbw_gbytes_per_s),
           percent(row.efficiency()),
           fabric_bytes(row)};
-}
-
-std::string method_of(const CollectiveRow& row) {
-  return row.algorithm.empty() ? "" : row.algorithm + "/" + row.protocol;
 }
 
 /// Whether the algorithm or protocol changes with the size, and so needs a column.
@@ -213,8 +210,9 @@ std::string to_text(const Report& report) {
   std::string text;
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
   if (!text.empty()) text += '\n';
-  text += describe_setup(report) + describe_collectives(report) + describe_job(report) +
-          describe_fabric(report);
+  text += describe_setup(report) +
+          (report.traced ? describe_traced(report) : describe_collectives(report)) +
+          describe_job(report) + describe_fabric(report);
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);
   return text;

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "analysis/trace/hdf5_file.h"
+#include "plugin/record/spool_format.h"
 
 namespace fabscope::trace {
 namespace {
@@ -124,7 +125,7 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
   throw unreadable(path, error);
 }
 
-std::string rank_file_name(int rank) { return fmt::format("{}{:05}.h5", file_prefix, rank); }
+std::string rank_file_name(int rank) { return fmt::format(spool::rank_file_format, rank); }
 
 std::map<int, std::filesystem::path> find_rank_files(const std::filesystem::path& folder) {
   std::map<int, std::filesystem::path> files;

@@ -2,11 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 
 #include <cerrno>
 
+#include "analysis/trace/spool_folder.h"
 #include "analysis/trace/trace_writer.h"
+#include "plugin/clock.h"
 #include "plugin/descriptor.h"
 #include "workloads/input_error.h"
 
@@ -35,60 +36,76 @@ int choose_rank(const RankTrace& trace, const fs::path& folder) {
   return rank;
 }
 
-/// Also removes the rings that lie on local storage, and the spools' folder once it is empty.
-void remove_spool(const fs::path& spool) {
-  std::error_code ignored;
-  fs::remove(spool / spool::events_file);  // First, so that a part is never sealed as the whole.
-  for (const auto& entry : fs::directory_iterator{spool}) {
-    const fs::path target = fs::read_symlink(entry.path(), ignored);
-    if (target.filename() != entry.path().filename() ||
-        !target.parent_path().filename().string().starts_with("fabscope-")) {
-      continue;
-    }
-    fs::remove(target, ignored);
-    fs::remove(target.parent_path(), ignored);
+void name_peers(SpoolReader& reader, Rolls& rolls) {
+  for (const auto& [connection, entry] : reader.unnamed_peers) {
+    reader.trace.connections[connection].peer = rolls.rank_of(entry);
   }
-  fs::remove_all(spool, ignored);
-  fs::remove(spool.parent_path(), ignored);
 }
 
-}  // namespace
-
-bool seal(const fs::path& spool) try {
-  const Descriptor lock{::open((spool / spool::events_file).c_str(), O_RDWR | O_CLOEXEC)};
-  if (!lock) throw std::system_error{errno, std::generic_category()};
-  const bool locked = ::flock(lock.get(), LOCK_EX | LOCK_NB) == 0;
-  if (!locked && errno == EWOULDBLOCK) return false;
+bool seal(const fs::path& spool, Rolls& rolls, bool job_has_ended) try {
+  const SpoolLock lock{spool};
+  if (lock.state() == SpoolLock::busy) return false;
 
   SpoolReader reader{spool};
+  const bool was_closed = reader.trace.integer("complete");
+  if (!was_closed && !job_has_ended && is_beating_elsewhere(spool)) return false;
   const fs::path folder = spool.parent_path().parent_path();
   const int rank = choose_rank(reader.trace, folder);
-  // Where the file system has no locks, a spool that was not closed may still be growing.
-  const bool has_ended = locked || reader.trace.integer("complete");
+  name_peers(reader, rolls);
   const fs::path partial = spool / "sealing.h5";
   write_trace(reader, rank, partial);
   if (const Descriptor file{::open(partial.c_str(), O_RDONLY | O_CLOEXEC)}; ::fsync(file.get())) {
     throw std::system_error{errno, std::generic_category()};
   }
   fs::rename(partial, folder / rank_file_name(rank));
-  if (has_ended) remove_spool(spool);
+  // Where the file system has no locks, a spool that was not closed may still be growing.
+  if (lock.state() == SpoolLock::held || was_closed) remove_spool(spool);
   return true;
 } catch (const std::exception& error) {
   throw std::runtime_error{fmt::format("cannot seal {}: {}.", spool.string(), error.what())};
 }
 
-std::vector<std::string> seal_all(const fs::path& folder) {
-  std::error_code absent;
-  std::set<fs::path> spools;
-  for (const auto& entry : fs::directory_iterator{folder / spool::spools_folder, absent}) {
-    if (fs::exists(entry.path() / spool::events_file, absent)) spools.insert(entry.path());
-  }
+void take_snapshot(const fs::path& spool, Rolls& rolls, std::int64_t as_of_unix_ns,
+                   const fs::path& folder) try {
+  SpoolReader reader{spool, true};
+  const auto rank = static_cast<int>(reader.trace.integer("rank"));
+  if (rank < 0) throw std::runtime_error{"its process has not used NCCL yet"};
+  reader.trace.attributes["as_of_ns"] = as_of_unix_ns - reader.trace.integer("clock_zero_unix_ns");
+  name_peers(reader, rolls);
+  write_trace(reader, rank, folder / rank_file_name(rank));
+} catch (const std::exception& error) {
+  throw std::runtime_error{fmt::format("cannot read {}: {}.", spool.string(), error.what())};
+}
+
+bool is_running(const fs::path& spool) try {
+  // One that is still empty is about to be locked.
+  return SpoolLock{spool}.state() != SpoolLock::held || is_beating_elsewhere(spool) ||
+         fs::is_empty(spool / spool::events_file);
+} catch (const std::system_error&) {
+  return false;
+}
+
+}  // namespace
+
+bool seal(const fs::path& spool) {
+  Rolls rolls{spool.parent_path().parent_path()};
+  return seal(spool, rolls, true);
+}
+
+std::vector<std::string> seal_all(const fs::path& folder, Spools which, const fs::path& snapshots) {
+  // All that happened before this has been drained, on every rank.
+  const std::int64_t as_of_unix_ns = unix_ns() - 200'000'000;
+  Rolls rolls{folder};
   std::vector<std::string> problems;
-  for (const fs::path& spool : spools) {
+  for (const fs::path& spool : find_spools(folder)) {
+    if (which == Spools::of_this_host && !is_from_this_host(spool)) continue;
     try {
-      if (!seal(spool)) problems.push_back(spool.string() + " is still being written.");
+      if (seal(spool, rolls, which == Spools::of_an_ended_job)) continue;
+      if (snapshots.empty()) throw std::runtime_error{spool.string() + " is still being written."};
+      take_snapshot(spool, rolls, as_of_unix_ns, snapshots);
     } catch (const std::runtime_error& error) {
-      problems.emplace_back(error.what());
+      // Another sealer may just have finished it.
+      if (fs::exists(spool / spool::events_file)) problems.emplace_back(error.what());
     }
   }
   return problems;
@@ -100,9 +117,14 @@ bool holds_run(const fs::path& folder) {
   return !find_rank_files(folder).empty() || (fs::exists(spools) && !fs::is_empty(spools));
 }
 
-void require_free_folder(const fs::path& folder) try {
+void require_free_folder(const fs::path& folder, bool may_join) try {
   if (folder.empty()) throw InputError{"--out is empty. Give a folder for the traces."};
-  if (holds_run(folder)) {
+  const auto is_joinable = [&] {
+    const std::set<fs::path> spools = find_spools(folder);
+    return find_rank_files(folder).empty() &&
+           (spools.empty() || std::ranges::any_of(spools, is_running));
+  };
+  if (holds_run(folder) && !(may_join && is_joinable())) {
     throw InputError{fmt::format(
         "{} already holds a run. Choose another --out, or remove that folder.", folder.string())};
   }

@@ -12,13 +12,23 @@ namespace fabscope::trace {
 /// Throws std::runtime_error and keeps the spool if it cannot be sealed.
 bool seal(const std::filesystem::path& spool);
 
-/// Seals every spool of a run, and returns a sentence for each one that stays.
-std::vector<std::string> seal_all(const std::filesystem::path& folder);
+enum class Spools {
+  that_have_ended,  ///< As far as can be told from here.
+  of_this_host,     ///< Those of them that were written here.
+  of_an_ended_job,  ///< Only a lock then keeps one from being sealed.
+};
+
+/// Seals a run's spools, and returns a sentence for each one that stays. With `snapshots`, one that
+/// is still being written is left as it is, and what it holds so far is written to that folder.
+std::vector<std::string> seal_all(const std::filesystem::path& folder,
+                                  Spools which = Spools::that_have_ended,
+                                  const std::filesystem::path& snapshots = {});
 
 /// Whether the folder has traces or spools.
 bool holds_run(const std::filesystem::path& folder);
 
-/// Throws InputError unless a new run can go into the folder, which need not exist yet.
-void require_free_folder(const std::filesystem::path& folder);
+/// Throws InputError unless a new run can go into the folder, which need not exist yet. With
+/// `may_join`, the spools of a job that is running there are no obstacle.
+void require_free_folder(const std::filesystem::path& folder, bool may_join = false);
 
 }  // namespace fabscope::trace

@@ -47,7 +47,8 @@ T take_grown(std::span<const char> payload) {
 
 }  // namespace
 
-SpoolReader::SpoolReader(fs::path folder) : folder_{std::move(folder)} {
+SpoolReader::SpoolReader(fs::path folder, bool is_running)
+    : folder_{std::move(folder)}, is_running_{is_running} {
   const bool readable =
       spool::for_each_block(folder_ / spool::events_file,
                             [&](const spool::BlockHeader& block, std::span<const char> payload) {
@@ -109,7 +110,11 @@ void SpoolReader::read_attribute(std::string_view pair) {
                                 "started_unix_ns",
                                 "lab_burst_bytes",
                                 "cpus_for_job",
-                                "ranks_on_host"};
+                                "ranks_on_host",
+                                "at_rest",
+                                "gpus",
+                                "sample",
+                                "profiler_abi"};
   const std::string key{pair.substr(0, pair.find('\0'))};
   const std::string_view value = pair.substr(std::min(key.size() + 1, pair.size()));
   const auto as = [&](auto number) {
@@ -152,6 +157,12 @@ void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& lin
       .timestamps = stamp_sources.at(static_cast<std::size_t>(link.stamps)),
       .traffic_class = link.traffic_class,
       .gpu_memory = text(link.gpu_memory)};
+  if (link.peer != unknown) return;
+  const auto other_end =
+      link.direction == spool::Direction::send ? spool::Direction::receive : spool::Direction::send;
+  unnamed_peers[id] = link.peer_member != unknown
+                          ? spool::RollEntry{link.short_communicator, link.peer_member}
+                          : spool::RollEntry::end_of(link.pair, other_end);
 }
 
 void SpoolReader::read_counters(std::uint64_t device, std::span<const char> payload) {
@@ -200,15 +211,36 @@ void SpoolReader::apply(const spool::Event& event) {
     row.received_bytes = event.load.received_bytes;
     row.after = event.load.after;
   } else if (event.kind == spool::EventKind::method) {
-    row.communicator = event.method.communicator;
-    row.sequence = event.method.sequence;
-    row.algorithm = text(event.method.algorithm);
-    row.protocol = text(event.method.protocol);
+    apply(row, event.method);
+  } else if (event.kind == spool::EventKind::task) {
+    apply(row, event.task.method);
+    row.batch = event.task.batch;
+    row.member = event.task.member;
+    row.channels = event.task.channels;
+  } else if (event.kind == spool::EventKind::kernel) {
+    add_kernel(id, event.kernel);
   } else {
     row.start_ns = event.outcome.start_ns;
     row.end_ns = event.outcome.end_ns;
     row.wrong = event.outcome.wrong;
   }
+}
+
+void SpoolReader::apply(OperationRow& row, const spool::Method& method) const {
+  row.communicator = method.communicator;
+  row.sequence = method.sequence;
+  row.algorithm = text(method.algorithm);
+  row.protocol = text(method.protocol);
+}
+
+void SpoolReader::add_kernel(std::uint64_t operation, const spool::Kernel& part) {
+  if (operation >= kernels.size()) kernels.resize(operation + 1, {INT64_MAX, unknown, unknown, 0});
+  spool::Kernel& whole = kernels[operation];
+  whole.gpu_start_ns = std::min(whole.gpu_start_ns, part.gpu_start_ns);
+  whole.channels += part.channels;
+  if (part.gpu_end_ns <= whole.gpu_end_ns) return;
+  whole.gpu_end_ns = part.gpu_end_ns;
+  whole.end_seen_ns = part.end_seen_ns;
 }
 
 Text SpoolReader::text(spool::Name name) const { return name < names_.size() ? names_[name] : ""; }
@@ -227,8 +259,9 @@ std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
     if (rest.size() < sizeof(spool::RingHeader)) continue;
     const auto header = take_one<spool::RingHeader>(rest);
     if (header.magic != spool::magic || header.kind != kind) continue;
-    accepted += header.head;
     refused += header.lost;
+    if (is_running_) continue;
+    accepted += header.head;
     const auto records = spool::take<Record>(rest, header.capacity);
     const std::uint64_t first = std::max(header.tail, drained_[index]);
     if (header.head == 0 || records.empty() || records.size() != header.capacity ||
@@ -250,6 +283,8 @@ std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
 
 void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&)>& visit) {
   const auto accept = [&](const spool::Transfer& transfer) {
+    // Its connection was made after the rest was read, so it is too new to count.
+    if (is_running_ && transfer.connection >= trace.connections.size()) return;
     row_at(trace.connections, transfer.connection);
     sums.add(transfer);
     visit(transfer);
@@ -257,7 +292,12 @@ void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&
   auto in_blocks = sums.records();
   for (std::uint64_t segment = first_segment_;; ++segment) {
     const fs::path path = folder_ / fmt::format("{}{}", spool::transfers_prefix, segment);
-    if (!fs::exists(path)) break;
+    if (!fs::exists(path)) {
+      if (!is_running_ ||
+          !fs::exists(folder_ / fmt::format("{}{}", spool::transfers_prefix, segment + 4)))
+        break;
+      throw std::runtime_error{"its oldest transfers were folded while they were read; try again"};
+    }
     // Whatever damage hides is counted below, against what the rings accepted.
     spool::for_each_block(path,
                           [&](const spool::BlockHeader& block, std::span<const char> payload) {
@@ -268,6 +308,7 @@ void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&
                           });
   }
   lost_transfers = read_rings<spool::Transfer>(BlockKind::transfers, in_blocks, accept);
+  if (is_running_) return;
 
   const std::vector<char> bytes = read_file(folder_ / spool::open_file);
   std::span<const char> slots{bytes};

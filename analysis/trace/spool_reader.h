@@ -12,7 +12,8 @@ namespace fabscope::trace {
 class SpoolReader {
  public:
   /// Reads all but the transfers. Throws if the spool is of another version, or no spool.
-  explicit SpoolReader(std::filesystem::path folder);
+  /// Of a process that `is_running`, it takes only what has been drained.
+  explicit SpoolReader(std::filesystem::path folder, bool is_running = false);
 
   /// Each transfer and share once, with those still in flight last. Call it once.
   void read_transfers(const std::function<void(const spool::Transfer&)>& visit);
@@ -20,6 +21,9 @@ class SpoolReader {
   RankTrace trace;
   std::vector<DeviceClock> device_clocks;  ///< By device.
   std::vector<std::int64_t> barriers_ns;   ///< When counters were read at one.
+  std::vector<spool::Kernel> kernels;      ///< By operation, with its channels merged.
+  /// By connection: what the peer has listed in its roll, where its rank is not known.
+  std::map<std::size_t, spool::RollEntry> unnamed_peers;
   /// Whole only after `read_transfers`.
   spool::Sums sums;
   std::int64_t lost_transfers = 0;
@@ -33,6 +37,8 @@ class SpoolReader {
   void read_connection(std::uint64_t id, const spool::Connection& link);
   void read_counters(std::uint64_t device, std::span<const char> payload);
   void apply(const spool::Event& event);
+  void apply(OperationRow& row, const spool::Method& method) const;
+  void add_kernel(std::uint64_t operation, const spool::Kernel& part);
   [[nodiscard]] Text text(spool::Name name) const;
 
   /// Visits what the rings of one kind hold beyond their blocks. Returns how many records are
@@ -42,6 +48,7 @@ class SpoolReader {
                           const std::function<void(const Record&)>& visit);
 
   std::filesystem::path folder_;
+  bool is_running_;
   std::vector<Text> names_;
   std::map<std::uint32_t, std::uint64_t> drained_;  ///< Each ring's position, by its blocks.
   std::uint64_t events_in_blocks_ = 0;

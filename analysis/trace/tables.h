@@ -54,7 +54,15 @@ struct OperationRow {
   std::int64_t start_ns = unknown;
   std::int64_t end_ns = unknown;
   std::int64_t wrong = unknown;
+  std::int32_t member = unknown;  ///< This rank's place in the communicator.
+  std::int32_t channels = unknown;
+  std::int64_t batch = unknown;  ///< The same for all that one kernel launch carries.
 
+  /// Of a traced program: the emulator's point-to-point operations hold several.
+  [[nodiscard]] bool is_message() const {
+    return !is_emulated() && (kind == "send" || kind == "recv");
+  }
+  [[nodiscard]] bool is_to_itself() const { return is_message() && peer == member; }
   /// Whether the emulator made it, and so times it.
   [[nodiscard]] bool is_emulated() const { return compute_ns != unknown; }
 
@@ -80,6 +88,9 @@ struct OperationRow {
     visit("start_ns", &OperationRow::start_ns);
     visit("end_ns", &OperationRow::end_ns);
     visit("wrong", &OperationRow::wrong);
+    visit("member", &OperationRow::member);
+    visit("channels", &OperationRow::channels);
+    visit("batch", &OperationRow::batch);
   }
 };
 

@@ -3,6 +3,7 @@
 #include "analysis/trace/alignment.h"
 #include "analysis/trace/counter_series.h"
 #include "analysis/trace/hdf5_file.h"
+#include "analysis/trace/kernel_times.h"
 
 namespace fabscope::trace {
 namespace {
@@ -56,6 +57,13 @@ class Writer {
   void write() {
     write_transfers();
     write_sums();
+    time_by_kernels(trace_.operations, spool_.kernels);
+    if (const auto as_of_ns = trace_.integer("as_of_ns", INT64_MAX); as_of_ns < INT64_MAX) {
+      // The newest may still lack transfers, here or on a rank that was read earlier.
+      for (OperationRow& operation : trace_.operations) {
+        if (operation.end_ns > as_of_ns) operation.end_ns = unknown;
+      }
+    }
     time_phases(trace_);
     for (std::size_t i = 0; i < trace_.devices.size(); ++i) {
       trace_.devices[i].clock_error_ns = spool_.device_clocks[i].error_ns();
@@ -79,7 +87,10 @@ class Writer {
     auto& attributes = trace_.attributes;
     attributes["format_version"] = format_version;
     attributes["rank"] = std::int64_t{rank_};
-    attributes["complete"] = std::int64_t{trace_.integer("complete") && spool_.lost_events == 0};
+    const bool has_ended = trace_.integer("complete") ||
+                           (trace_.integer("at_rest") && !attributes.contains("as_of_ns"));
+    attributes["complete"] = std::int64_t{has_ended && spool_.lost_events == 0};
+    attributes.erase("at_rest");
     attributes["lost_records"] = spool_.lost_events + spool_.lost_transfers;
     attributes["capped_transfers"] = spool_.capped_transfers;
     attributes["timestamp_source"] = StampSources{}.add(trace_.connections).name();
@@ -123,7 +134,9 @@ class Writer {
             .completed_ns = align_(transfer.completed_ns),
             .nic_completed_ns = connection.timestamps == "hardware" ? stamp_ns : unknown,
             .kernel_completed_ns = connection.timestamps == "kernel" ? stamp_ns : unknown,
-            .sequence = has_sequences_ ? static_cast<std::int64_t>(transfer.sequence) : unknown,
+            .sequence = has_sequences_ && connection.pair != 0
+                            ? static_cast<std::int64_t>(transfer.sequence)
+                            : unknown,
             .gpu = (transfer.flags & spool::Transfer::on_gpu) != 0};
   }
 
@@ -166,6 +179,7 @@ class Writer {
       trace_.connections.at(total.connection).bytes += totals.back().bytes;
     }
     file_.append(totals);
+    name_protocols_of_messages(totals);
     std::vector<HistogramRow> histograms;
     for (const spool::Bucket& bucket : spool_.sums.buckets()) {
       histograms.push_back({static_cast<std::int32_t>(bucket.connection),
@@ -174,6 +188,24 @@ class Writer {
     }
     file_.append(histograms);
     add_lane_totals();
+  }
+
+  /// No event names them, but LL takes twice the bytes.
+  void name_protocols_of_messages(const std::vector<TotalRow>& totals) {
+    std::map<std::int64_t, std::int64_t> carried;
+    for (const TotalRow& total : totals) {
+      if (total.origin == rank_ && total.operation < std::ssize(trace_.operations) &&
+          trace_.operations[total.operation].is_message()) {
+        carried[total.operation] += total.bytes;
+      }
+    }
+    for (const auto& [id, bytes] : carried) {
+      OperationRow& message = trace_.operations[id];
+      if (message.size_bytes <= 0) continue;
+      message.protocol = bytes == message.size_bytes       ? "SIMPLE"
+                         : bytes >= 2 * message.size_bytes ? "LL"
+                                                           : "";
+    }
   }
 
   void add_lane_totals() {

@@ -50,21 +50,23 @@ void require(abi::Result result) {
   std::string_view message = last_warning.data();
   constexpr std::string_view prefix = "fabscope: ";
   if (message.starts_with(prefix)) message.remove_prefix(prefix.size());
-  throw std::runtime_error{std::string{message}};
+  throw std::runtime_error{message.empty() ? "the net plugin failed, and gave no reason."
+                                           : std::string{message}};
 }
 
 Net::Net(World& world, const LoadedPlugin& plugin) : calls{plugin.net()}, world_{world} {
   drives_plugin = true;
   loaded_profiler = &plugin.profiler();
-  abi::CommConfig config{-1};
-  require(calls.init(&context, 0, &config, log, on_net_event));
+  require(calls.init(log, on_net_event));
   int devices = 0;
   require(calls.devices(&devices));
+  if (devices < 1)
+    throw std::runtime_error{"the wrapped plugin has found no device. Check its settings."};
   device = world.local_index() % devices;
-  require(calls.properties(device, &properties));
+  require(calls.limits(device, limits));
 }
 
-Net::~Net() { calls.finalize(context); }
+Net::~Net() { calls.finalize(); }
 
 void Net::send_handle(std::uint64_t group, int sender, const Handle& handle) {
   world_.post(sender, World::Tag::connection, plugin::bytes_of(HandleLetter{group, handle}));
@@ -122,8 +124,8 @@ void* Profiler::start_proxy_operation(void* task, bool sends, int peer, int step
 }
 
 ProxyStep Profiler::start_step(void* proxy_operation, int step) {
-  return {context_,
-          start({.type = abi::event::proxy_step, .parent = proxy_operation, .step = step})};
+  return {start({.type = abi::event::proxy_step, .parent = proxy_operation, .step = step}),
+          context_};
 }
 
 void* Profiler::start(abi::EventV5 event) {

@@ -15,8 +15,8 @@ void require(abi::Result result);
 
 /// What a transfer's `phandle` points to.
 struct ProxyStep {
+  void* event;  ///< First, as in NCCL.
   void* context;
-  void* event;
 };
 
 /// The initialized net plugin, and this rank's device.
@@ -34,10 +34,9 @@ class Net {
   void send_handle(std::uint64_t group, int sender, const Handle& handle);
   std::optional<Handle> take_handle(std::uint64_t group, int receiver);
 
-  const abi::NetV12& calls;
-  void* context = nullptr;
+  abi::AnyNet calls;
   int device = 0;
-  abi::PropertiesV12 properties{};
+  abi::AnyNet::Limits limits{};
 
  private:
   World& world_;

@@ -24,14 +24,6 @@ using WrongCount = unsigned long long;
 /// Checks in flight.
 constexpr std::size_t check_slots = 1024;
 
-void force_plugin_on() {
-  ::setenv("NCCL_NET_PLUGIN", plugin_file, 1);
-  ::setenv("NCCL_PROFILER_PLUGIN", plugin_file, 1);
-  ::setenv("NCCL_NET", "fabscope", 1);  // Or NCCL would fall back in silence.
-  // Connect while the communicator is made, not inside the first collective of each algorithm.
-  ::setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-}
-
 class NcclRank final : public EmulatedRank {
  public:
   explicit NcclRank(const RankSetup& setup) : EmulatedRank{setup}, anchor_{clock_.synchronize()} {
@@ -44,7 +36,6 @@ class NcclRank final : public EmulatedRank {
     // CUDA loads a kernel at its first launch, and may wait for running ones to do so.
     require(gpu::launch_compute(0, nullptr), "launch a kernel");
     require(cudaStreamSynchronize(nullptr), "run a kernel");
-    force_plugin_on();
     open_group(world());
   }
   ~NcclRank() override { abandon(); }
@@ -268,7 +259,7 @@ class NcclRank final : public EmulatedRank {
 
 }  // namespace
 
-Gpu open_gpu(int local_index) {
+Gpu open_gpu(int local_index, bool may_share) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     // Without a driver, CUDA's own text speaks of versions.
@@ -279,7 +270,7 @@ Gpu open_gpu(int local_index) {
                                  : fmt::format("CUDA says: {}.", cudaGetErrorString(status))};
   }
   // A launcher may show each rank just its own GPU.
-  const int device = count == 1 ? 0 : local_index;
+  const int device = count == 1 || (may_share && count > 0) ? local_index % count : local_index;
   if (device >= count) {
     throw std::runtime_error{
         fmt::format("a host has more ranks than its {} GPUs. Start one rank per GPU.", count)};

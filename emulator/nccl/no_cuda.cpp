@@ -9,7 +9,7 @@ constexpr const char* reason = "this fabscope was built without CUDA and NCCL.";
 
 }  // namespace
 
-Gpu open_gpu(int /*local_index*/) { throw std::runtime_error{reason}; }
+Gpu open_gpu(int /*local_index*/, bool /*may_share*/) { throw std::runtime_error{reason}; }
 
 std::unique_ptr<EmulatedRank> make_nccl_rank(const RankSetup& /*setup*/) {
   throw std::runtime_error{reason};

@@ -47,7 +47,7 @@ std::vector<doctor::Host> hosts_in(const std::string& output) {
 
 int across_hosts(const Arguments& arguments, const doctor::Request& request) {
   Mpirun mpirun{arguments.own.integer("np", 1, max_ranks),
-                mpirun_arguments(arguments.own, arguments.mpirun)};
+                mpirun_arguments(arguments.own, arguments.after_dashes)};
   mpirun.spread_over_hosts();
   Command probe = probe_command(arguments);
   probe.emplace_back("--facts");
@@ -74,7 +74,7 @@ int doctor_command(const Arguments& arguments) {
   const Options& own = arguments.own;
   const doctor::Request request{own, arguments.json};
   const bool has_hosts =
-      own.has("np") || own.has("hostfile") || own.has("host") || !arguments.mpirun.empty();
+      own.has("np") || own.has("hostfile") || own.has("host") || !arguments.after_dashes.empty();
   if (is_one_of_several_ranks()) {
     if (has_hosts) {
       throw InputError{"a launcher has already chosen the hosts. Leave out --np and the hosts."};

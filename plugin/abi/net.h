@@ -64,6 +64,16 @@ struct PropertiesV12 {
   std::int16_t plane;
 };
 
+/// The properties that all versions have.
+template <typename Properties>
+auto& base_of(Properties& properties) {
+  if constexpr (requires { properties.base; }) {
+    return properties.base;
+  } else {
+    return properties;
+  }
+}
+
 struct AcceptAndRegister {
   Result (*accept)(void* listener, void** comm, void** offload);
   Result (*reg_mr)(void* comm, void* data, std::size_t size, int kind, void** memory);

@@ -11,14 +11,33 @@ namespace fabscope::abi {
 
 /// Event types, which are also the bits of the activation mask.
 namespace event {
+inline constexpr int group = 1 << 0;
 inline constexpr int collective = 1 << 1;
 inline constexpr int point_to_point = 1 << 2;
 inline constexpr int proxy_operation = 1 << 3;
 inline constexpr int proxy_step = 1 << 4;
+inline constexpr int proxy_control = 1 << 5;
+inline constexpr int kernel_channel = 1 << 6;
 inline constexpr int net_plugin = 1 << 7;
+inline constexpr int group_call = 1 << 8;            ///< From v5.
 inline constexpr int collective_call = 1 << 9;       ///< From v5.
 inline constexpr int point_to_point_call = 1 << 10;  ///< From v5.
+inline constexpr int copy_engine = 7 << 12;          ///< Three types, from v6.
 }  // namespace event
+
+/// The states that we read: of a proxy step, and of a kernel's channel.
+namespace state {
+inline constexpr int send_posted = 9;
+inline constexpr int receive_posted = 10;
+inline constexpr int received = 11;
+inline constexpr int send_ready = 20;  ///< Before each attempt to post.
+inline constexpr int kernel_stopped = 22;
+}  // namespace state
+
+union StateArguments {
+  std::size_t step_bytes;  ///< Once a send is posted, or a receive has arrived.
+  std::uint64_t gpu_ns;
+};
 
 struct CollectiveCallEvent {
   const char* function;
@@ -49,6 +68,7 @@ struct CollectiveEvent {
   std::uint8_t warps;
   const char* algorithm;
   const char* protocol;
+  void* group;  ///< From v5.
 };
 
 struct PointToPointEvent {
@@ -58,6 +78,7 @@ struct PointToPointEvent {
   std::size_t count;
   int peer;
   std::uint8_t channels;
+  void* group;  ///< From v5.
 };
 
 struct ProxyOperationEvent {
@@ -67,6 +88,11 @@ struct ProxyOperationEvent {
   int steps;
   int chunk_bytes;
   int is_send;
+};
+
+struct KernelChannelEvent {
+  std::uint8_t channel;
+  std::uint64_t gpu_ns;
 };
 
 struct NetPluginEvent {
@@ -87,6 +113,7 @@ struct Event {
     PointToPointEvent point_to_point;
     ProxyOperationEvent proxy_operation;
     int step;
+    KernelChannelEvent kernel_channel;
     NetPluginEvent net_plugin;
   };
 };
@@ -98,7 +125,7 @@ template <typename Description>
 struct EventCalls {
   Result (*start)(void* context, void** event, Description* description);
   Result (*stop)(void* event);
-  Result (*record_state)(void* event, int state, void* arguments);
+  Result (*record_state)(void* event, int state, StateArguments* arguments);
   Result (*finalize)(void* context);
 };
 

@@ -10,6 +10,7 @@ using spool::EventKind;
 void Journal::begin_phase(spool::Name name, std::int64_t iteration, spool::PhaseKind kind,
                           std::int32_t section) {
   const std::scoped_lock lock{mutex_};
+  is_marking_thread() = true;
   outer_phases_.push_back(phase_.exchange(phases_));
   recorder_.record(Event{.kind = EventKind::phase_begin,
                          .id = phases_++,
@@ -36,12 +37,21 @@ void Journal::add(std::int64_t operation, const spool::Load& load) {
   recorder_.record(Event{.kind = EventKind::load, .id = operation, .load = load});
 }
 
-void Journal::add(std::int64_t operation, const spool::Method& method) {
-  recorder_.record(Event{.kind = EventKind::method, .id = operation, .method = method});
+void Journal::add(std::int64_t operation, const spool::Task& task) {
+  recorder_.record(Event{.kind = EventKind::task, .id = operation, .task = task});
+}
+
+void Journal::add(std::int64_t operation, const spool::Kernel& kernel) {
+  recorder_.record(Event{.kind = EventKind::kernel, .id = operation, .kernel = kernel});
 }
 
 void Journal::add(const spool::Outcome& outcome) {
   recorder_.record(Event{.kind = EventKind::outcome, .id = outcome.operation, .outcome = outcome});
+}
+
+bool& Journal::is_marking_thread() {
+  thread_local bool has_marked = false;
+  return has_marked;
 }
 
 std::int64_t& Journal::declared() {

@@ -19,10 +19,14 @@ class Journal {
   void end_phase();
   [[nodiscard]] std::int32_t phase() const { return phase_.load(std::memory_order_relaxed); }
 
+  /// Whether this thread has marked a phase, and so is one of the program's own.
+  static bool& is_marking_thread();
+
   /// Stamps and records an operation, and returns its id.
   std::int64_t add(spool::Operation operation);
   void add(std::int64_t operation, const spool::Load& load);
-  void add(std::int64_t operation, const spool::Method& method);
+  void add(std::int64_t operation, const spool::Task& task);
+  void add(std::int64_t operation, const spool::Kernel& kernel);
   void add(const spool::Outcome& outcome);
 
   /// The emulator's operation that this thread is enqueueing, or `spool::unknown`.
@@ -32,13 +36,15 @@ class Journal {
   /// The operation that a replay of `captured` now carries out.
   std::int64_t replay_of(std::int64_t captured);
 
+  /// Before any operation.
+  void set_rank(int rank) { rank_ = rank; }
   [[nodiscard]] spool::Attribution attribution(std::int64_t operation) const {
     return {rank_, operation};
   }
 
  private:
   Recorder& recorder_;
-  int rank_;
+  std::atomic<int> rank_;
   std::atomic<std::int64_t> operations_{0};
   std::atomic<std::int32_t> phase_{spool::unknown};
 

@@ -197,6 +197,7 @@ bool Recorder::drain() {
     busy |= ring.tail() - start > ring.capacity() / 64;
   }
   spool_.enforce_cap();
+  spool_.beat();
   return busy;
 }
 

@@ -48,6 +48,8 @@ class Recorder {
 
   /// Drains what is left and closes the spool. Later records go nowhere.
   void finish(bool complete);
+  /// For a forked child, whose copy of the spool's lock would outlive the parent.
+  void abandon() noexcept { spool_.abandon(); }
 
   [[nodiscard]] const std::filesystem::path& folder() const { return spool_.folder(); }
 

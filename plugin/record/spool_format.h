@@ -4,6 +4,7 @@
 //                      transfers.N   blocks of transfers; at the cap the oldest becomes totals
 //                      ring.N        a thread's mapped ring, holding what is not drained yet
 //                      open          mapped slots of the transfers in flight
+//   DIR/spool/roll/RANK              RollEntries; making the file claims the rank
 //
 // Files only grow, a block at a time, and a ring's tail moves only after its block is written. So
 // whenever the process is killed, each record is in a whole block or still in its ring.
@@ -21,6 +22,8 @@ inline constexpr std::uint32_t version = 1;
 inline constexpr std::uint32_t magic = 0x50534600 + version;  // "FSP" and the version
 
 inline constexpr const char* spools_folder = "spool";
+inline constexpr const char* roll_folder = "roll";
+inline constexpr const char* rank_file_format = "rank-{:05}.h5";
 inline constexpr const char* events_file = "events";
 inline constexpr const char* open_file = "open";
 inline constexpr const char* transfers_prefix = "transfers.";
@@ -74,6 +77,10 @@ class Attribution {
   explicit constexpr Attribution(std::uint64_t bits) : bits_{bits} {}
   constexpr Attribution(int rank, std::int64_t operation)
       : bits_{field(rank, rank_shift, rank_bits) | field(operation, 0, operation_bits)} {}
+
+  /// For an operation that a sampled trace leaves out, with all of its transfers.
+  static constexpr Attribution skipped() { return {unknown, (1LL << operation_bits) - 2}; }
+  [[nodiscard]] constexpr bool is_skipped() const { return operation() == skipped().operation(); }
 
   [[nodiscard]] constexpr Attribution on_channel(int channel) const {
     return Attribution{bits_ ? bits_ | field(channel, channel_shift, channel_bits) : 0};
@@ -151,6 +158,19 @@ struct Connection {
   Stamps stamps = Stamps::none;
   std::int32_t traffic_class = unknown;
   Name gpu_memory = 0;  ///< How it has registered some: dma-buf or peer-memory.
+  /// On NCCL's own transport, the peer is known only by its place in a communicator.
+  std::int32_t peer_member = unknown;
+  std::uint64_t short_communicator = 0;
+};
+
+/// A rank is this member of the communicator with this short id, or this end of a connection.
+struct RollEntry {
+  static constexpr RollEntry end_of(std::uint64_t pair, Direction direction) {
+    return {pair, direction == Direction::send ? -1 : -2};
+  }
+
+  std::uint64_t id;
+  std::int64_t place;
 };
 
 struct QueuePair {
@@ -220,6 +240,22 @@ struct Method {
   Name algorithm, protocol;
 };
 
+/// A Method, and more.
+struct Task {
+  Method method;
+  std::int64_t batch;  ///< The same for all that one kernel launch carries.
+  std::int32_t member;
+  std::int32_t channels;
+};
+
+/// Some of an operation's channels.
+struct Kernel {
+  std::int64_t gpu_start_ns;  ///< INT64_MAX if none of them started here.
+  std::int64_t gpu_end_ns;
+  std::int64_t end_seen_ns;  ///< On the host's clock.
+  std::int64_t channels;     ///< That have ended.
+};
+
 struct Outcome {
   std::int64_t operation;
   std::int64_t start_ns;
@@ -227,7 +263,16 @@ struct Outcome {
   std::int64_t wrong;  ///< Elements, for a check.
 };
 
-enum class EventKind : std::uint64_t { phase_begin, phase_end, operation, load, method, outcome };
+enum class EventKind : std::uint64_t {
+  phase_begin,
+  phase_end,
+  operation,
+  load,
+  method,
+  outcome,
+  task,
+  kernel
+};
 
 struct Event {
   EventKind kind;
@@ -239,6 +284,8 @@ struct Event {
     Load load;
     Method method;
     Outcome outcome;
+    Task task;
+    Kernel kernel;
   };
 };
 

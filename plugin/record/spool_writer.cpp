@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/utsname.h>
 #include <sys/vfs.h>
@@ -11,6 +12,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "plugin/clock.h"
 #include "plugin/error.h"
 #include "plugin/record/spool_reading.h"
 
@@ -129,6 +131,13 @@ void SpoolWriter::enforce_cap() {
     ::unlink(segment.c_str());
     ++oldest_segment_;
   }
+}
+
+void SpoolWriter::beat() {
+  if (monotonic_ns() < next_beat_ns_) return;
+  next_beat_ns_ = monotonic_ns() + 1'000'000'000;
+  const std::scoped_lock lock{events_mutex_};
+  ::futimens(events_.descriptor.get(), nullptr);
 }
 
 void SpoolWriter::close() {

@@ -34,8 +34,14 @@ class SpoolWriter {
   /// Folds the oldest transfers into totals, if there are more than the cap. For the drain.
   void enforce_cap();
 
+  /// Shows, about once a second, that the process lives: not every file system's locks reach other
+  /// hosts. For the drain.
+  void beat();
+
   /// Closes the files, which lets them be sealed. Later writes fail.
   void close();
+  /// The same without its mutex, which a thread may have held at a fork.
+  void abandon() noexcept { events_ = {}; }
 
  private:
   struct File {
@@ -51,6 +57,7 @@ class SpoolWriter {
   std::mutex events_mutex_;
   File events_;
   std::once_flag warned_;
+  std::int64_t next_beat_ns_ = 0;
 
   std::uint64_t segment_capacity_;
   File segment_;

@@ -5,6 +5,7 @@
 #include "plugin/error.h"
 #include "plugin/transport/tcp/tcp_transport.h"
 #include "plugin/transport/verbs/verbs_transport.h"
+#include "plugin/wrap/other_plugins.h"
 
 namespace fabscope::plugin {
 
@@ -18,10 +19,12 @@ std::unique_ptr<Transport> open_transport(const TransportSettings& settings) {
                             settings.transport)};
   }
   if (settings.transport == "tcp") return open_tcp(settings, "");
+  if (settings.transport == "wrap") throw Error{abi::Result::invalid_usage, wrapped_net().problem};
   if (settings.transport != "auto") {
-    throw Error{abi::Result::invalid_usage,
-                fmt::format("FABSCOPE_TRANSPORT={} is no transport. Use auto, verbs or tcp.",
-                            settings.transport)};
+    throw Error{
+        abi::Result::invalid_usage,
+        fmt::format("FABSCOPE_TRANSPORT={} is no transport. Use auto, verbs, tcp, wrap or native.",
+                    settings.transport)};
   }
   try {
     return open_verbs(settings);

@@ -76,6 +76,7 @@ struct Message {
   std::uint32_t bytes;  ///< For a receive, the capacity.
   int tag;
   Memory* memory;
+  void* step = nullptr;  ///< NCCL's handle for attribution.
 };
 
 /// What arrived or was acknowledged.
@@ -103,6 +104,7 @@ struct Completion {
   /// entered for as long as `use` stays the same.
   int late_stamps = 0;
   std::uint32_t use = 0;
+  void* inner_request = nullptr;  ///< Of a plugin that we wrap.
   std::array<Part, max_group> parts{};
 };
 

@@ -6,14 +6,13 @@
 
 #include "analysis/trace/rank_trace.h"
 #include "analysis/trace/seal.h"
-#include "plugin/abi/profiler.h"
 #include "plugin/attribution.h"
 #include "plugin/clock.h"
 #include "plugin/comm.h"
 #include "plugin/process.h"
+#include "plugin/profiler/profiler.h"
+#include "plugin/wrap/wrapper.h"
 #include "tests/bench/bench.h"
-
-extern "C" fabscope::abi::ProfilerV5 ncclProfiler_v6;
 
 namespace fabscope::bench {
 namespace {
@@ -39,13 +38,15 @@ class InstantSender final : public plugin::Sender {
   void progress(plugin::Completion& /*wanted*/) override {}
 };
 
+const abi::ProfilerV5& profiler = plugin::own_profiler_v5();
+
 void* raise(int type, void* parent, abi::NetPluginEvent detail = {}) {
   static abi::EventV5 event{};  // Filling this in is NCCL's work, and is not counted.
   event.type = type;
   event.parent = parent;
   event.net_plugin = detail;
   void* handle = nullptr;
-  ncclProfiler_v6.events.start(nullptr, &handle, &event);
+  profiler.events.start(nullptr, &handle, &event);
   return handle;
 }
 
@@ -60,8 +61,9 @@ struct Cost {
   double drain_ns;
 };
 
-Cost measure(plugin::Recorder* recorder) {
-  plugin::SendComm comm{std::make_unique<InstantSender>(), recorder};
+/// `transfer` posts one, with its step, and tests it.
+template <typename Transfer>
+Cost measure(bool is_recorded, Transfer&& transfer) {
   auto* const operation = std::bit_cast<void*>(spool::Attribution{0, 0}.bits());
   const auto others_ns = [] {
     return read_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -71,19 +73,65 @@ Cost measure(plugin::Recorder* recorder) {
   for (int i = 0; i < bursts; ++i) {
     const std::int64_t start_ns = monotonic_ns();
     for (int j = 0; j < burst; ++j) {
-      void* step = recorder ? raise(abi::event::proxy_step, operation) : nullptr;
-      comm.test(*comm.send({nullptr, 64 << 10, 0, nullptr}, step), nullptr);
-      if (!recorder) continue;
+      void* step = is_recorded ? raise(abi::event::proxy_step, operation) : nullptr;
+      transfer(step);
+      if (!is_recorded) continue;
       // NCCL reports three states of each step.
-      for (const int state : {8, 20, 9}) ncclProfiler_v6.events.record_state(step, state, nullptr);
-      ncclProfiler_v6.events.stop(step);
+      for (const int state : {8, 20, 9}) profiler.events.record_state(step, state, nullptr);
+      profiler.events.stop(step);
     }
     elapsed_ns += monotonic_ns() - start_ns;
-    if (recorder) std::this_thread::sleep_for(20ms);
+    if (is_recorded) std::this_thread::sleep_for(20ms);
   }
   constexpr double count = burst * bursts;
   return {static_cast<double>(elapsed_ns) / count,
           static_cast<double>(others_ns() - drain_before_ns) / count};
+}
+
+Cost measure_own(plugin::Recorder* recorder) {
+  plugin::SendComm comm{std::make_unique<InstantSender>(), recorder};
+  return measure(recorder != nullptr, [&](void* step) {
+    comm.test(*comm.send({nullptr, 64 << 10, 0, nullptr, step}), nullptr);
+  });
+}
+
+/// A net plugin that gives its own address for every comm and request, and is always done.
+const abi::NetV12& instant_plugin() {
+  static abi::NetV12 table{"instant"};
+  constexpr auto ok = abi::Result::success;
+  table.properties = [](int, abi::PropertiesV12*) { return ok; };
+  table.listen = [](void*, int, void*, void** listener) { return *listener = &table, ok; };
+  table.connect = [](void*, int, void*, void** comm, void**) { return *comm = &table, ok; };
+  table.setup.accept = [](void*, void** comm, void**) { return *comm = &table, ok; };
+  table.post.isend = [](void*, void*, std::size_t, int, void*, void*, void** request) {
+    return *request = &table, ok;
+  };
+  table.post.irecv = [](void*, int, void**, std::size_t*, int*, void**, void**, void** request) {
+    return *request = &table, ok;
+  };
+  table.finish.test = [](void*, int* done, int* size) { return *done = *size = 1, ok; };
+  table.finish.close_send = table.finish.close_recv =
+      table.finish.close_listen = [](void*) { return ok; };
+  return table;
+}
+
+double ns_through(const abi::NetV12& net, bool is_recorded, bool sends) {
+  std::array<std::byte, abi::handle_bytes> handle{};
+  void *listener = nullptr, *comm = nullptr, *none = nullptr;
+  net.listen(nullptr, 0, handle.data(), &listener);
+  sends ? net.connect(nullptr, 0, handle.data(), &comm, &none)
+        : net.setup.accept(listener, &comm, &none);
+  const Cost cost = measure(is_recorded, [&](void* step) {
+    std::size_t bytes = 64 << 10;
+    int tag = 0, done = 0, size = 0;
+    void* request = nullptr;
+    sends ? net.post.isend(comm, nullptr, bytes, tag, nullptr, step, &request)
+          : net.post.irecv(comm, 1, &none, &bytes, &tag, &none, &step, &request);
+    net.finish.test(request, &done, &size);
+  });
+  (sends ? net.finish.close_send : net.finish.close_recv)(comm);
+  net.finish.close_listen(listener);
+  return cost.data_path_ns;
 }
 
 }  // namespace
@@ -91,16 +139,22 @@ Cost measure(plugin::Recorder* recorder) {
 void bench_recorder(int rounds, Results& results) {
   const ScratchFolder folder;
   plugin::start_recording({.folder = folder.path(), .rank = 0, .ranks = 1});
-  plugin::set_profiler_callback(on_net_event);
+  plugin::set_profiler_callback(on_net_event, 12);
   plugin::enable_attribution();
   plugin::Recorder& recorder = plugin::recording()->recorder;
 
+  const abi::NetV12& inner = instant_plugin();
+  const auto& outer = *static_cast<abi::NetV12*>(plugin::wrapping_net_table(12, &inner));
   Samples added, share, drain;
+  std::array<Samples, 2> wrapping;
   for (int round = 0; round < rounds; ++round) {
-    const Cost with = measure(&recorder);
-    added.push_back(with.data_path_ns - measure(nullptr).data_path_ns);
+    const Cost with = measure_own(&recorder);
+    added.push_back(with.data_path_ns - measure_own(nullptr).data_path_ns);
     share.push_back(100 * added.back() / link_ns_per_64_kib);
     drain.push_back(with.drain_ns);
+    for (const bool sends : {false, true}) {
+      wrapping[sends].push_back(ns_through(outer, true, sends) - ns_through(inner, false, sends));
+    }
   }
   recorder.finish(true);
   trace::seal(recorder.folder());
@@ -110,6 +164,8 @@ void bench_recorder(int rounds, Results& results) {
   results.add("recording, ns per transfer", added, 1, std::nullopt, 100);
   results.add("  as % of a 64 KiB transfer's time at 400G", share, 1);
   results.add("  the drain thread's CPU, ns per transfer", drain, 1);
+  results.add("wrap with recording, ns per send", wrapping[1], 1, std::nullopt, 150);
+  results.add("wrap with recording, ns per receive", wrapping[0], 1, std::nullopt, 150);
 }
 
 }  // namespace fabscope::bench

@@ -90,7 +90,8 @@ double ours(const Stream& stream) {
   testing::Process receiver{[&] { run_end(false, stream, folder.path()); }};
   testing::Process sender{[&] { run_end(true, stream, folder.path()); }};
   const testing::Finished done = receiver.wait();
-  if (done.status != 0 || sender.wait().status != 0) throw std::runtime_error{done.err};
+  const testing::Finished sent = sender.wait();
+  if (done.status != 0 || sent.status != 0) throw std::runtime_error{sent.err + done.err};
   return 8 * static_cast<double>(stream.total_bytes) / std::stod(done.out) / 1e9;
 }
 

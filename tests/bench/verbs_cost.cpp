@@ -43,10 +43,10 @@ double through_the_plugin(const TransportSettings& settings) {
   const Message room{in.data(), bytes, 0, target.get()};
   return ns_per_transfer([&] {
     std::array<Request*, 2 * window> open{};
-    for (int i = 0; i < window; ++i) open[i] = receiver->receive({&room, 1}, nullptr);
+    for (int i = 0; i < window; ++i) open[i] = receiver->receive({&room, 1});
     for (int i = 0; i < window; ++i) {
       while (!open[window + i])
-        open[window + i] = sender->send({out.data(), bytes, 0, source.get()}, nullptr);
+        open[window + i] = sender->send({out.data(), bytes, 0, source.get()});
     }
     for (Request* request : open) {
       while (!request->comm->test(*request, nullptr)) continue;

@@ -1,10 +1,9 @@
 #include "tests/system/fixture.h"
 
-#include <dlfcn.h>
-
 #include <sstream>
 
 #include "launch/lab.h"
+#include "tests/cuda_double/launch.h"
 
 namespace fabscope::testing {
 
@@ -32,22 +31,18 @@ std::optional<std::string> without_lab() {
   return lacking("lab", probe.err);
 }
 
-#ifdef FABSCOPE_CUDA_DOUBLE
-std::optional<std::string> without_nccl() {
-  const Finished probe =
-      Process{[] {
-        void* nccl = ::dlopen(FABSCOPE_NCCL_LIBRARY, RTLD_NOW);
-        int version = 0;
-        if (nccl) reinterpret_cast<int (*)(int*)>(::dlsym(nccl, "ncclGetVersion"))(&version);
-        std::printf("%d", version);
-      }}.wait();
-  if (probe.out == "22809") return std::nullopt;
-  return lacking("nccl", "the CUDA double plays the kernel of NCCL 2.28.9, not of " + probe.out);
+#ifdef FABSCOPE_HAS_CUDA_DOUBLE
+std::optional<std::string> without_nccl(int least_version) {
+  const cuda_double::Nccl& nccl = cuda_double::chosen_nccl();
+  if (const auto why = nccl.why_no_kernel()) return lacking("nccl", *why);
+  if (nccl.version >= least_version) return std::nullopt;
+  return "this takes NCCL " + std::to_string(least_version) + ", not " +
+         std::to_string(nccl.version);
 }
 
-Command on_cuda_double() { return {"-x", "LD_PRELOAD=" FABSCOPE_CUDA_DOUBLE}; }
+Command on_cuda_double() { return cuda_double::mpirun_exports({}); }
 #else
-std::optional<std::string> without_nccl() {
+std::optional<std::string> without_nccl(int /*least_version*/) {
   return lacking("nccl", "the CUDA double needs a build with CUDA and NCCL, on x86-64");
 }
 

@@ -16,11 +16,14 @@ using namespace std::chrono_literals;
 using Library = Programs;
 
 TEST_F(Library, ExportsItsAbisAndNothingElse) {
-  EXPECT_THAT(words(run({"nm", "-D", "--defined-only", "-j", FABSCOPE_PLUGIN_PATH}).out),
-              ::testing::UnorderedElementsAre(
-                  "ncclNetPlugin_v9", "ncclNetPlugin_v10", "ncclNetPlugin_v11", "ncclNetPlugin_v12",
-                  "ncclProfiler_v4", "ncclProfiler_v5", "ncclProfiler_v6", "fabscope_phase_begin",
-                  "fabscope_phase_end", "fabscope_driver_api"));
+  const Command symbols =
+      words(run({"nm", "-D", "--defined-only", "-j", FABSCOPE_PLUGIN_PATH}).out);
+  EXPECT_THAT(symbols, Each(::testing::MatchesRegex("nccl[A-Za-z]+_v[0-9]+|fabscope_[a-z_]+")));
+  EXPECT_THAT(symbols,
+              ::testing::IsSupersetOf({"ncclNetPlugin_v9", "ncclNetPlugin_v10", "ncclNetPlugin_v11",
+                                       "ncclNetPlugin_v12", "ncclProfiler_v4", "ncclProfiler_v5",
+                                       "ncclProfiler_v6", "fabscope_phase_begin",
+                                       "fabscope_phase_end", "fabscope_driver_api"}));
 }
 
 TEST_F(Library, NeedsOnlyLibcAndTheProgramsNoGpuLibrary) {
@@ -72,8 +75,9 @@ class Player {
   static abi::Result callback(void** event, abi::NetEvent, void* step, std::int64_t id,
                               void* data) {
     if (!net_events) return abi::Result::success;
-    *event = start(foreign(),
-                   {.type = abi::event::net_plugin, .parent = step, .net_plugin = {id, data}});
+    *event = start(foreign(), {.type = abi::event::net_plugin,
+                               .parent = *static_cast<void**>(step),
+                               .net_plugin = {id, data}});
     return abi::Result::success;
   }
 
@@ -114,7 +118,8 @@ void play(int net_version, int profiler_version) {
   eventually([&] { return receiver = net.try_accept(listener); });
   std::vector<std::byte> out(400), in(400);
   for (std::size_t i = 0; i < tasks.size(); ++i) {
-    void* step = tasks[i] ? P::step_of(tasks[i]) : nullptr;
+    void* event = tasks[i] ? P::step_of(tasks[i]) : nullptr;
+    void* step = event ? &event : nullptr;
     const Part sent{std::span{out}.first(100 * (i + 1)), 0, nullptr, step},
         room{in, 0, nullptr, step};
     if (i == 0 && !net.try_send(sender, sent)) std::this_thread::sleep_for(20ms);

@@ -167,13 +167,42 @@ TEST_F(RealNccl, CarriesACheckedAllReduceWithEachTransferUnderItsOperation) {
   }
 }
 
+TEST_F(RealNccl, CarriesCheckedGroupedSendsAndReceives) {
+  const Json report = run_on_nccl(words("alltoall --np 3 -b 3K -e 3M -f 1024 -n 2"));
+  ASSERT_EQ(report["collectives"].size(), 2);
+  for (const Json& row : report["collectives"]) {
+    EXPECT_EQ(row["wrong"], 0);
+    // NCCL 2.27 gives some of them no operation, and then no figure may pass for the whole.
+    if (report["unattributed_bytes"] > 0 && without_nccl(22800)) {
+      EXPECT_EQ(row["fabric_bytes_per_rank"], nullptr);
+    } else {
+      EXPECT_EQ(row["fabric_bytes_per_rank"], row["size_bytes"].get<int>() / 3 * 2);
+    }
+  }
+}
+
+TEST_F(RealNccl, RunsOnItsOwnTransportAndWithoutRecordingTransfers) {
+  const Command job = words("allreduce --np 3 -b 1200 -e 1200K -f 1024 -n 2");
+  const Json native = run_on_nccl(join({job, words("--transport native --share-gpus")}),
+                                  words("-x NCCL_PROTO=LL128"));
+  EXPECT_EQ(native["setup"]["transport"], "native");
+  expect_to_follow_plan(native, job);
+  expect_traces_to_balance(3);
+  const Json bare = run_on_nccl(join({job, words("--record operations")}));
+  EXPECT_GT(bare["collectives"][0]["busbw_gbytes_per_s"], 0);
+  EXPECT_EQ(bare["collectives"][0]["fabric_bytes_per_rank"], nullptr);
+  EXPECT_THAT(RawTrace(out, 0).transfers(), IsEmpty());
+}
+
 TEST_F(RealNccl, RunsEveryWorkload) {
+  if (const auto why = without_nccl(22800)) GTEST_SKIP() << *why;
   const Command job{every_workload(scratch, "14M"), "--np", "3"};
   expect_to_follow_plan(run_on_nccl(job), job);
   expect_traces_to_balance(3);
 }
 
 TEST_F(RealNccl, GivesEachReplayOfAGraphItsOwnTransfers) {
+  if (const auto why = without_nccl(22800)) GTEST_SKIP() << *why;
   for (const char* workload : {"allreduce", "alltoall"}) {
     const Command job = join({{workload}, words("--np 2 --size 2M -n 3 -G 2 --compute 1ms -c 2")});
     expect_to_follow_plan(run_on_nccl(job), job);
@@ -185,8 +214,10 @@ TEST_F(RealNccl, GivesEachReplayOfAGraphItsOwnTransfers) {
 TEST_F(RealNccl, ReadsOurDevicesPropertiesAsWeGaveThem) {
   const std::string dump = scratch.path() / "topology.xml";
   run_on_nccl(words("allreduce --np 2 --size 1K -n 1"), {"-x", "NCCL_TOPO_DUMP_FILE=" + dump});
-  EXPECT_THAT(read_file(dump), AllOf(HasSubstr("<net name=\"lo\""), HasSubstr("speed=\"10000\""),
-                                     HasSubstr("maxconn=\"65536\""), HasSubstr("gdr=\"0\"")));
+  EXPECT_THAT(read_file(dump),
+              AllOf(HasSubstr("<net name=\"lo\""), HasSubstr("speed=\"10000\""),
+                    HasSubstr("maxconn=\"65536\""), HasSubstr("gdr=\"0\""), HasSubstr("dev=\"0\""),
+                    HasSubstr("port=\"0\""), HasSubstr("guid=\"0x0\"")));
 }
 
 TEST_F(RealNccl, FailsTheRunOnWrongData) {

@@ -75,7 +75,8 @@ class TwoNics : public ::testing::Test {
         [](void**, abi::NetEvent, void* whose, std::int64_t, void* answer) {
           *static_cast<spool::Attribution*>(answer) = *static_cast<spool::Attribution*>(whose);
           return abi::Result::success;
-        });
+        },
+        12);
 
     plugin::Handle handle{};
     const auto listener = transport->listen(1, 0, handle);
@@ -97,11 +98,11 @@ class TwoNics : public ::testing::Test {
 
   /// Posts a receive and a send, and returns them.
   std::array<plugin::Request*, 2> post(std::uint32_t bytes) {
-    void* const whose = &step;
-    plugin::Request* receiving = receiver->receive({&target, 1}, &whose);
+    source.step = target.step = &step;
+    plugin::Request* receiving = receiver->receive({&target, 1});
     plugin::Request* sending = nullptr;
     source.bytes = bytes;
-    while (!sending) sending = sender->send(source, whose);
+    while (!sending) sending = sender->send(source);
     return {sending, receiving};
   }
 

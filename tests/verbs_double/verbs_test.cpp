@@ -340,14 +340,13 @@ TEST_F(TwoNics, DescribesAPortAsNcclNeedsItWithItsTrueRate) {
 
 TEST_F(TwoNics, AFailedCompletionNamesTheDeviceThePeerAndTheStatus) {
   connect();
-  void* const whose = nullptr;
-  receiver->receive({&target, 1}, &whose);
+  receiver->receive({&target, 1});
   memories.pop_back();
   source.bytes = 100;
   EXPECT_THAT(
       [&] {
         plugin::Request* request = nullptr;
-        eventually([&] { return request = sender->send(source, nullptr); });
+        eventually([&] { return request = sender->send(source); });
         eventually([&] { return sender->test(*request, nullptr); });
       },
       throws("mlx5_0:1: the connection with rank 0 (127.0.0.1) failed: no remote access (vendor "
@@ -359,7 +358,7 @@ TEST_F(TwoNics, RidesOutAFlapButNeverWaitsForEver) {
   settings.verbs.timeout = 10;
   const auto failure_after = [&](const std::function<void()>& fault) -> std::string {
     connect();
-    plugin::Request* request = receiver->receive({&target, 1}, nullptr);
+    plugin::Request* request = receiver->receive({&target, 1});
     fault();
     try {
       const auto end = std::chrono::steady_clock::now() + 1500ms;

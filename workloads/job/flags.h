@@ -23,6 +23,12 @@ inline void add_job_flags(CLI::App& app, std::string& workload, Options& options
     const auto store = [&options, &spec, origin](const std::string& text) {
       options.set(spec.key, text, origin);
     };
+    if (spec.placeholder.empty()) {
+      app.add_flag_function(
+             names, [store](std::int64_t count) { store(count > 0 ? "1" : "0"); }, spec.help)
+          ->group("Workload options");
+      continue;
+    }
     app.add_option_function<std::string>(names, store, spec.help)
         ->type_name(spec.placeholder)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <utility>
 
 #include "workloads/builtin/registry.h"
 #include "workloads/job/job_file.h"
@@ -56,18 +57,19 @@ Job::Job(const std::string& workload, const Options& flags, int ranks) {
   const Options whole = flags.over(file.defaults);
   refuse_several_gpus(whole, ranks);
   backend = whole.choice("backend", {"auto", "nccl", "host"}).value_or("auto");
-  transport = whole.choice("transport", {"auto", "verbs", "tcp"}).value_or("auto");
+  transport =
+      whole.choice("transport", {"auto", "verbs", "tcp", "wrap", "native"}).value_or("auto");
+  record = whole.choice("record", {"all", "operations"}).value_or("all");
+  shares_gpus = whole.integer("share-gpus", 0, 1).value_or(0);
   required = whole.get("require", parse_requirements).value_or(required);
   if (!required.empty() && transport != "auto" && transport != "verbs") {
     whole.reject("require", fmt::format("{} takes the verbs transport, but this run has {}. Leave "
                                         "out this, or --transport and --lab.",
                                         *required.begin(), transport));
   }
-  if (required.contains("gpudirect")) {
-    if (backend == "host")
-      whole.reject("require", "gpudirect takes GPUs. Leave out --backend host.");
-    backend = "nccl";
-  }
+  if (required.contains("gpudirect")) take_nccl(whole, "require", "gpudirect");
+  if (transport == "native") take_nccl(whole, "transport", "native");
+  if (shares_gpus) take_nccl(whole, "share-gpus", "this");
   ptp_error = whole.get("ptp", [](const std::string& text) { return parse_time(text); });
   if (ptp_error && *ptp_error < std::chrono::nanoseconds{1}) {
     whole.reject("ptp", "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
@@ -86,6 +88,12 @@ Job::Job(const std::string& workload, const Options& flags, int ranks) {
     phase.options.reject_unused(phase.workload);
   }
   whole.reject_unused(is_workload(workload) ? workload : "any phase of " + workload);
+}
+
+void Job::take_nccl(const Options& options, const std::string& key, const std::string& what) {
+  if (backend == "host")
+    options.reject(key, what + " takes GPUs and NCCL. Leave out --backend host.");
+  if (std::exchange(backend, "nccl") == "auto") nccl_asked_by = "--" + key;
 }
 
 void Job::require_placement(std::span<const int> hosts) const {

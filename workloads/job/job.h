@@ -24,11 +24,17 @@ struct Job {
 
   std::vector<std::unique_ptr<Workload>> workloads;
   std::string backend;
+  std::string nccl_asked_by = "--backend nccl";  ///< If `backend` is nccl.
   std::string transport;
+  std::string record;
+  bool shares_gpus = false;
   std::set<std::string> required;
   std::optional<Seconds> ptp_error;
   std::optional<BitRate> line_rate;
   std::optional<Seconds> timeout;
+
+ private:
+  void take_nccl(const Options& options, const std::string& key, const std::string& what);
 };
 
 }  // namespace fabscope

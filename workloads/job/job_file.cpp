@@ -114,7 +114,7 @@ class Reader {
     if (const auto* text = node.as_string()) return text->get();
     if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
     if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
-    if (const auto* flag = node.as_boolean(); flag && key == "check")
+    if (const auto* flag = node.as_boolean(); flag && (key == "check" || key.starts_with("share")))
       return flag->get() ? "1" : "0";
     if (const auto* list = node.as_array(); list && key == "require") {
       std::string names;

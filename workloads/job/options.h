@@ -16,7 +16,7 @@ struct OptionSpec {
   std::string key;
   std::string short_flag;
   std::vector<std::string> aliases;
-  std::string placeholder;
+  std::string placeholder;  ///< Empty for a flag that takes no value.
   std::string help;
   bool whole_job = false;  ///< It cannot differ between phases.
 };

@@ -51,33 +51,40 @@ std::string model_of(const fs::path& device) {
   return pci_model(device / "device");
 }
 
-void add_rate(Device& device, const Adapter& adapter, const fs::path& interface, bool is_roce) {
-  double gbits = signalled_gbits(
-      read_line(adapter.sysfs() / fmt::format("ports/{}/rate", device.port)), is_roce);
-  // The port of a bond gives one member's rate; the bond adds up those that may send.
-  if (const fs::path bond = bond_below(interface); !bond.empty()) {
-    std::istringstream members{read_line(bond / "bonding/slaves")};
-    device.bonded_ports =
-        static_cast<int>(std::distance(std::istream_iterator<std::string>{members}, {}));
-    gbits = std::strtod(read_line(bond / "speed").c_str(), nullptr) / 1e3;
-  }
-  // Newer drivers know more, such as how many planes of a port are up.
-  if (std::uint64_t speed = 0;
-      is_roce && verbs().query_port_speed &&
-      verbs().query_port_speed(adapter.context(), device.port, &speed) == 0 && speed > 0) {
-    gbits = static_cast<double>(speed) / 10;
-  }
-  if (gbits > 0) device.line_rate_bits_per_s = std::llround(gbits * 1e9);
+std::optional<std::int64_t> line_rate(double gbits) {
+  return gbits > 0 ? std::optional{std::llround(gbits * 1e9)} : std::nullopt;
 }
 
 }  // namespace
 
+void describe_hardware(Device& device, const fs::path& folder, const std::string& interface,
+                       bool is_roce) {
+  const fs::path sysfs = (folder / "../../..").lexically_normal();
+  const fs::path port = folder / fmt::format("ports/{}", device.port);
+  device.counters = rdma_counter_source(port);
+  // Soft-RoCE names the interface that it runs on, and has no speed or DMA of its own.
+  if (!read_line(folder / "parent").empty()) {
+    device.driver = "rxe";
+    return;
+  }
+  device.model = model_of(folder);
+  device.pci_path = resolve(folder / "device");
+  device.driver = resolve(folder / "device/driver").filename();
+  device.peer_memory = has_peer_memory_module(sysfs);
+  device.line_rate_bits_per_s = line_rate(signalled_gbits(read_line(port / "rate"), is_roce));
+  // The port of a bond gives one member's rate; the bond adds up those that may send.
+  const fs::path bond = interface.empty() ? "" : bond_below(sysfs / "class/net" / interface);
+  if (bond.empty()) return;
+  std::istringstream members{read_line(bond / "bonding/slaves")};
+  device.bonded_ports =
+      static_cast<int>(std::distance(std::istream_iterator<std::string>{members}, {}));
+  device.line_rate_bits_per_s =
+      line_rate(std::strtod(read_line(bond / "speed").c_str(), nullptr) / 1e3);
+}
+
 Device describe_port(const Adapter& adapter, std::uint8_t port, const ibv_port_attr& attributes,
                      const Gid& gid) {
   const bool is_roce = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
-  const fs::path folder = adapter.sysfs();
-  const fs::path sysfs = (folder / "../../..").lexically_normal();
-
   Device device;
   device.name = adapter.name();
   device.link = !is_roce ? "InfiniBand" : gid.type.ends_with("v1") ? "RoCE v1" : gid.type;
@@ -88,18 +95,13 @@ Device describe_port(const Adapter& adapter, std::uint8_t port, const ibv_port_a
   device.port = port;
   device.mtu = 128 << attributes.active_mtu;
   device.max_connections = adapter.limits().max_qp;
-  device.counters = rdma_counter_source(folder / fmt::format("ports/{}", port));
-  // Soft-RoCE names the interface that it runs on, and has no speed or DMA of its own.
-  if (!read_line(folder / "parent").empty()) {
-    device.driver = "rxe";
-    return device;
+  describe_hardware(device, adapter.sysfs(), gid.interface, is_roce);
+  // Newer drivers know more, such as how many planes of a port are up.
+  if (std::uint64_t speed = 0; is_roce && !device.pci_path.empty() && verbs().query_port_speed &&
+                               verbs().query_port_speed(adapter.context(), port, &speed) == 0 &&
+                               speed > 0) {
+    device.line_rate_bits_per_s = line_rate(static_cast<double>(speed) / 10);
   }
-  device.model = model_of(folder);
-  device.pci_path = resolve(folder / "device");
-  device.driver = resolve(folder / "device/driver").filename();
-  device.peer_memory = has_peer_memory_module(sysfs);
-  add_rate(device, adapter, gid.interface.empty() ? "" : sysfs / "class/net" / gid.interface,
-           is_roce);
   return device;
 }
 

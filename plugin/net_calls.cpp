@@ -1,12 +1,14 @@
 // NCCL's net ABI: one implementation, and a thin table for each version.
+#include "plugin/net_calls.h"
+
 #include <fmt/format.h>
 
 #include <map>
 
-#include "plugin/abi/net.h"
 #include "plugin/attribution.h"
 #include "plugin/comm.h"
 #include "plugin/error.h"
+#include "plugin/host_program.h"
 #include "plugin/process.h"
 
 namespace fabscope::plugin {
@@ -44,17 +46,17 @@ Recorder* recorder_for(const Connection& connection) {
   if (!active) return nullptr;
   const int index = connection.facts().device;
   guarded("sample", [&] { active->sampler.watch(index, device_at(index)); });
-  return &active->recorder;
+  return active->settings.transfers ? &active->recorder : nullptr;
 }
 
-Message message(void* data, std::size_t size, int tag, void* memory) {
+Message message(void* data, std::size_t size, int tag, void* memory, void* step = nullptr) {
   if (size > max_message_bytes) {
     throw Error{
         Result::invalid_argument,
         fmt::format("a transfer of {} bytes is over the limit of {}", size, max_message_bytes)};
   }
   return {static_cast<std::byte*>(data), static_cast<std::uint32_t>(size), tag,
-          static_cast<Memory*>(memory)};
+          static_cast<Memory*>(memory), step};
 }
 
 std::size_t group_size(int count) {
@@ -63,19 +65,25 @@ std::size_t group_size(int count) {
               fmt::format("a receive has {} buffers, but must have 1 to {}", count, max_group)};
 }
 
-Result init_v10(abi::Logger logger, abi::ProfilerCallback profiler) noexcept {
-  set_logger(logger);
-  set_profiler_callback(profiler);
-  start_recording_if_asked();
-  return guarded("init", [] { transport(); });
+Result init_in(int version, abi::Logger logger, abi::ProfilerCallback profiler) noexcept {
+  meet_nccl(logger);
+  set_profiler_callback(profiler, version);
+  return guarded("init", [] {
+    transport();
+    note_net_in_use();
+  });
 }
 
-Result init_v9(abi::Logger logger) noexcept { return init_v10(logger, nullptr); }
+Result init_v9(abi::Logger logger) noexcept { return init_in(9, logger, nullptr); }
+
+Result init_v10(abi::Logger logger, abi::ProfilerCallback profiler) noexcept {
+  return init_in(10, logger, profiler);
+}
 
 Result init(void** context, std::uint64_t /*communicator*/, CommConfig* config, abi::Logger logger,
             abi::ProfilerCallback profiler) noexcept {
   *context = nullptr;  // Some releases call `finalize` after a failed `init`.
-  const Result result = init_v10(logger, profiler);
+  const Result result = init_in(11, logger, profiler);
   if (result != Result::success) return result;
   return guarded("init", [&] { *context = new CommConfig{config ? *config : CommConfig{-1}}; });
 }
@@ -205,7 +213,7 @@ Result isend(void* comm, void* data, std::size_t size, int tag, void* memory, vo
   *request = nullptr;
   return guarded("isend", [&] {
     *request = static_cast<SendComm*>(static_cast<Comm*>(comm))
-                   ->send(message(data, size, tag, memory), step);
+                   ->send(message(data, size, tag, memory, step));
   });
 }
 
@@ -225,9 +233,9 @@ Result irecv(void* comm, int count, void** data, std::size_t* sizes, int* tags, 
     for (std::size_t i = 0; i < size; ++i) {
       // A capacity may be larger than any message.
       messages[i] = message(data[i], std::min<std::size_t>(sizes[i], max_message_bytes), tags[i],
-                            memories[i]);
+                            memories[i], steps ? steps[i] : nullptr);
     }
-    *request = receiving(comm).receive({messages.data(), size}, steps);
+    *request = receiving(comm).receive({messages.data(), size});
   });
 }
 
@@ -267,24 +275,26 @@ Result close_listen(void* listener) noexcept {
   return Result::success;
 }
 
-constexpr const char* name = "fabscope";
-constexpr abi::AcceptAndRegister setup{accept, reg_mr, reg_mr_dma_buf, dereg_mr};
-constexpr abi::PostV10 post{isend, irecv};
-constexpr abi::FinishAndClose finish{iflush, test, close_comm, close_comm, close_listen, {}};
-
 }  // namespace
 
-// Not const: NCCL may write to a plugin's table.
-extern "C" {
-abi::NetV9 ncclNetPlugin_v9{name,      init_v9,    devices, properties<4>,
-                            listen_v9, connect_v9, setup,   {isend_v9, irecv_v9},
-                            finish};
-abi::NetV10 ncclNetPlugin_v10{name,        init_v10, devices, properties<4>, listen_v9,
-                              connect_v10, setup,    post,    finish};
-abi::NetV11 ncclNetPlugin_v11{name,  init, devices, properties_v11, listen,        connect,
-                              setup, post, finish,  finalize,       set_attributes};
-abi::NetV12 ncclNetPlugin_v12{name,  init, devices, properties_v12, listen,        connect,
-                              setup, post, finish,  finalize,       set_attributes};
+constexpr abi::AcceptAndRegister net_setup{accept, reg_mr, reg_mr_dma_buf, dereg_mr};
+constexpr abi::PostV9 net_post_v9{isend_v9, irecv_v9};
+constexpr abi::PostV10 net_post{isend, irecv};
+constexpr abi::FinishAndClose net_finish{iflush, test, close_comm, close_comm, close_listen, {}};
+
+void* own_net_table(int version) {
+  constexpr const char* name = "fabscope";
+  // Not const: NCCL may write to a plugin's table.
+  static abi::NetV9 v9{name,       init_v9,   devices,     properties<4>, listen_v9,
+                       connect_v9, net_setup, net_post_v9, net_finish};
+  static abi::NetV10 v10{name,        init_v10,  devices,  properties<4>, listen_v9,
+                         connect_v10, net_setup, net_post, net_finish};
+  static abi::NetV11 v11{name,      init,     devices,    properties_v11, listen,        connect,
+                         net_setup, net_post, net_finish, finalize,       set_attributes};
+  static abi::NetV12 v12{name,      init,     devices,    properties_v12, listen,        connect,
+                         net_setup, net_post, net_finish, finalize,       set_attributes};
+  const std::array<void*, 4> tables{&v9, &v10, &v11, &v12};
+  return version >= 9 && version <= 12 ? tables[version - 9] : nullptr;
 }
 
 }  // namespace fabscope::plugin

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "analysis/metrics/operation_bytes.h"
+
+namespace fabscope {
+
+/// The table of a program other than the emulator, a rank at a time.
+///
+/// A collective's parts are joined by communicator and sequence number, and it takes its slowest
+/// member's time. Sends and receives have nothing in common across ranks, so there a sample is what
+/// one rank launched together.
+class TracedRows {
+ public:
+  explicit TracedRows(const Survey& survey) : survey_{survey} {}
+
+  void add_rank(int rank, const trace::RankTrace& trace);
+  [[nodiscard]] std::vector<CollectiveRow> finish(bool bytes_known) const;
+
+ private:
+  /// What one member did: its part of a collective, or the messages of one launch.
+  struct Part;
+
+  /// What samples of one row share.
+  struct Kind {
+    std::uint64_t communicator;
+    trace::Text phase, collective;
+    std::int64_t size_class;  ///< S; for messages, its power of two.
+    trace::Text datatype, algorithm, protocol;
+
+    auto operator<=>(const Kind&) const = default;
+  };
+
+  struct Times {
+    void add(std::int64_t time_ns);
+
+    int members = 0;
+    std::int64_t fastest_ns = INT64_MAX;
+    std::int64_t slowest_ns = 0;
+  };
+
+  struct Sample {
+    const Kind* kind = nullptr;
+    int members = 0;
+    std::int64_t size = 0;
+    std::uint64_t offered = 0;
+    Times kernel{}, transfers{};
+    Payload fabric_bytes{};
+    std::uint64_t most_fabric_bytes = 0;
+  };
+
+  struct Communicator {
+    std::string name;
+    int ranks;
+    std::size_t order;        ///< Of its first use.
+    std::set<int> members{};  ///< Those whose traces are there.
+    /// By kind, sequence number, and how often that number has come before.
+    std::map<std::tuple<trace::Text, std::int64_t, int>, Sample> collectives{};
+    std::vector<Sample> messages{};
+  };
+
+  static std::vector<Part> parts_of(const trace::RankTrace& trace,
+                                    std::span<const PortBytes> bytes);
+  void add(const Part& part, trace::Text phase, int repeat);
+  [[nodiscard]] CollectiveRow row_of(const Communicator& communicator,
+                                     const std::vector<const Sample*>& samples,
+                                     trace::Text timed_by, bool bytes_known) const;
+
+  const Survey& survey_;
+  trace::TextPool pool_;
+  std::set<Kind> kinds_;
+  std::map<std::uint64_t, Communicator> communicators_;
+};
+
+}  // namespace fabscope

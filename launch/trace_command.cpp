@@ -1,0 +1,176 @@
+// `fabscope trace`: runs any NCCL program with the plugin in its environment.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "analysis/trace/seal.h"
+#include "launch/commands.h"
+#include "launch/mpirun.h"
+#include "plugin/driver_api.h"
+#include "plugin/environment.h"
+
+namespace fabscope {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using plugin::Variables;
+
+bool is_named(const std::string& value, const char* name) {
+  return ::strcasecmp(value.c_str(), name) == 0;
+}
+
+/// Whether a value of NCCL_NET_PLUGIN or NCCL_PROFILER_PLUGIN names a plugin, and not ours.
+bool is_another(const std::string& name) {
+  return !name.empty() && !is_named(name, "none") && name != "fabscope" && name != plugin_file;
+}
+
+fs::path plugin_folder() {
+  fs::path folder = (sibling_program("fabscope").parent_path() / "../lib").lexically_normal();
+  if (fs::exists(folder / plugin_file)) return folder;
+  throw std::runtime_error{
+      fmt::format("{} is missing. Install the programs and the plugin together.",
+                  (folder / plugin_file).string())};
+}
+
+/// A path list, with our folder first. NCCL 2.27 loads a plugin only by its bare name.
+std::string with_plugin_folder(const std::string& paths) {
+  return plugin_folder().string() + (paths.empty() ? "" : ":" + paths);
+}
+
+/// The variables to set, given those that the job has.
+Variables settings_for(const Options& options, Variables job, const fs::path& out) {
+  const std::string nets = job["NCCL_NET_PLUGIN"];
+  const std::string net = nets.substr(0, nets.find(','));
+  const std::string transport =
+      options.choice("transport", {"native", "wrap", "verbs", "tcp", "auto"})
+          .value_or(is_another(net)                        ? "wrap"
+                    : net.empty() || is_named(net, "none") ? "native"
+                                                           : "");
+  Variables set{{"FABSCOPE_OUT", fs::absolute(out)},
+                {"NCCL_PROFILER_PLUGIN", plugin_file},
+                {"LD_LIBRARY_PATH", with_plugin_folder(job["LD_LIBRARY_PATH"])}};
+  if (const std::string& other = job["NCCL_PROFILER_PLUGIN"]; is_another(other)) {
+    set["FABSCOPE_WRAP_PROFILER"] = other;
+  } else if (is_named(other, "none")) {
+    set["FABSCOPE_WRAP_PROFILER"] = "none";
+  }
+  if (const auto period = options.integer("sample", 1, INT32_MAX))
+    set["FABSCOPE_SAMPLE"] = fmt::to_string(*period);
+  if (const auto what = options.choice("record", {"all", "operations"}))
+    set["FABSCOPE_RECORD"] = *what;
+  if (transport.empty()) return set;  // The job uses our net plugin already, with its own settings.
+
+  set["FABSCOPE_TRANSPORT"] = transport;
+  if (transport == "native") return set;
+  set["NCCL_NET_PLUGIN"] = plugin_file;
+  if (transport == "wrap") {
+    if (is_another(net)) set["FABSCOPE_WRAP"] = net;
+    set["NCCL_NET_PLUGIN"] += nets.substr(net.size());
+  } else if (const std::string& forced = job["NCCL_NET"];
+             !forced.empty() && !is_named(forced, "fabscope")) {
+    options.reject(
+        "transport",
+        fmt::format("NCCL_NET={} makes NCCL pass over our transport. Unset it, or leave this out.",
+                    forced));
+  }
+  return set;
+}
+
+bool is_one_of(const Command& command, std::initializer_list<std::string_view> programs) {
+  const std::string name = fs::path{command.front()}.stem();
+  return std::ranges::count(programs, name) > 0;
+}
+
+/// Open MPI gives other hosts only the variables that it is told to; srun and MPICH give them all.
+void pass_to_other_hosts(Command& command, const Variables& set) {
+  if (!is_one_of(command, {"mpirun", "mpiexec", "orterun"}) ||
+      capture({command.front(), "--version"}).text.find("open-mpi.org") == std::string::npos) {
+    return;
+  }
+  constexpr std::string_view own_paths = "LD_LIBRARY_PATH=";
+  for (std::size_t i = 2; i < command.size(); ++i) {
+    if (command[i - 1] != "-x" || !command[i].starts_with(own_paths)) continue;
+    command[i] = std::string{own_paths} + with_plugin_folder(command[i].substr(own_paths.size()));
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : plugin::process_variables()) {
+    if (set.contains(entry.first) || entry.first.starts_with("FABSCOPE_"))
+      names.push_back(entry.first);
+  }
+  // It refuses -x beside a list of its own.
+  const auto list = std::ranges::find(command, "mca_base_env_list");
+  const char* const inherited = std::getenv("OMPI_MCA_mca_base_env_list");
+  if (command.end() - list > 1) {
+    *std::next(list) += fmt::format(";{}", fmt::join(names, ";"));
+  } else if (inherited) {
+    ::setenv("OMPI_MCA_mca_base_env_list",
+             fmt::format("{};{}", inherited, fmt::join(names, ";")).c_str(), 1);
+  } else {
+    for (const std::string& name : names) command.insert(command.begin() + 1, {"-x", name});
+  }
+}
+
+/// Under a launcher each rank has a `fabscope trace` of its own, and only the first one speaks.
+bool is_a_later_rank() {
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(name)) return std::string_view{rank} != "0";
+  }
+  return false;
+}
+
+void seal_and_say(const fs::path& out, bool spans_hosts) {
+  const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
+  std::vector<std::string> problems = trace::seal_all(out, which);
+  // A launcher can return while ranks that it has killed still hold their spools.
+  for (int attempt = 0; attempt < 20 && !problems.empty() && !is_a_later_rank(); ++attempt) {
+    std::this_thread::sleep_for(100ms);
+    problems = trace::seal_all(out, which);
+  }
+  if (is_a_later_rank()) return;
+  for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
+  if (trace::holds_run(out)) {
+    fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", out.string());
+  } else {
+    fmt::print(stderr,
+               "fabscope: nothing was recorded in {}. The program made no NCCL communicator on a "
+               "host that shares this folder, its launcher dropped the environment, or its NCCL is "
+               "older than 2.27, which takes --transport verbs or tcp.\n",
+               out.string());
+  }
+}
+
+}  // namespace
+
+int trace_command(const Arguments& arguments) {
+  Command command = arguments.after_dashes;
+  if (command.empty())
+    throw InputError{
+        "give the program after --, as in: fabscope trace --out DIR -- python train.py"};
+  if (command.front().find('/') == std::string::npos
+          ? !find_program(command.front())
+          : ::access(command.front().c_str(), X_OK) != 0) {
+    throw InputError{
+        fmt::format("there is no program '{}' to run. Check its name and PATH.", command.front())};
+  }
+  const fs::path out =
+      arguments.own.get("out", [](const std::string& text) { return text; }).value();
+  const Variables set =
+      settings_for(arguments.own, plugin::with_nccl_files(plugin::process_variables()), out);
+  trace::require_free_folder(out, true);
+  for (const auto& [name, value] : set) ::setenv(name.c_str(), value.c_str(), 1);
+  pass_to_other_hosts(command, set);
+
+  const int wait_status = stand_in_for(command);
+  try {
+    seal_and_say(out, is_one_of(command, {"mpirun", "mpiexec", "orterun", "srun"}));
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "fabscope: {}\n", error.what());
+  }
+  return end_like(wait_status);
+}
+
+}  // namespace fabscope

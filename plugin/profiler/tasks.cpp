@@ -1,0 +1,209 @@
+#include "plugin/profiler/tasks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "plugin/profiler/handle.h"
+
+namespace fabscope::plugin {
+namespace {
+
+using spool::Attribution;
+
+struct Communicator {
+  std::uint64_t id;
+  int ranks;
+  int member;
+  spool::Name name;
+  /// How many messages there have been, to and from each member.
+  std::vector<std::array<std::atomic<std::int64_t>, 2>> messages;
+};
+
+struct Communicators {
+  std::mutex mutex;
+  std::map<void*, Communicator> by_context;
+  std::uint16_t made = 0;
+  std::ptrdiff_t most_gpus = 1;  ///< Members of one communicator in this process.
+};
+
+Communicators& communicators() {
+  static auto* const all = new Communicators;
+  return *all;
+}
+
+/// Tasks are raised in the communicator's own process, and not while it is being destroyed.
+Communicator* find_communicator(void* context) {
+  const std::scoped_lock lock{communicators().mutex};
+  const auto found = communicators().by_context.find(context);
+  return found == communicators().by_context.end() ? nullptr : &found->second;
+}
+
+/// What an API call's handle holds. NCCL gives it as the parent of the call's tasks.
+struct Call {
+  enum Kind : std::uint64_t { none, in_phase, declared, declared_and_captured };
+
+  /// What the calling thread is enqueueing. A captured call's replays run in no known phase.
+  static Call now(const Journal& journal, bool captured) {
+    if (Journal::declared() != spool::unknown) {
+      return {captured ? declared_and_captured : declared, Journal::declared()};
+    }
+    return {in_phase, captured ? spool::unknown : journal.phase()};
+  }
+
+  static Call from(EventHandle handle) {
+    if (handle.kind() != EventHandle::call) return {none, spool::unknown};
+    return {static_cast<Kind>(handle.value() & 3),
+            static_cast<std::int64_t>(handle.value() >> 2) - 1};
+  }
+  [[nodiscard]] void* handle() const {
+    return EventHandle{EventHandle::call, static_cast<std::uint64_t>(value + 1) << 2 | kind}
+        .pointer();
+  }
+
+  Kind kind;
+  std::int64_t value;  ///< The phase, or the emulator's operation.
+};
+
+std::atomic<std::int64_t> groups_started{0};
+/// NCCL raises a group's tasks straight after it, on the same thread.
+thread_local std::int64_t current_group = spool::unknown;
+
+std::string lower_case(const char* text) {
+  std::string lower = text ? text : "";
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(letter));
+  return lower;
+}
+
+struct Datatype {
+  std::string_view nccl_name, name;
+  std::int64_t bytes;
+};
+
+Datatype datatype(const char* nccl_name) {
+  constexpr std::array<Datatype, 11> types{{{"ncclInt8", "int8", 1},
+                                            {"ncclInt32", "int32", 4},
+                                            {"ncclUint32", "uint32", 4},
+                                            {"ncclInt64", "int64", 8},
+                                            {"ncclUint64", "uint64", 8},
+                                            {"ncclFloat16", "half", 2},
+                                            {"ncclFloat32", "float", 4},
+                                            {"ncclFloat64", "double", 8},
+                                            {"ncclBfloat16", "bfloat16", 2},
+                                            {"ncclFloat8e4m3", "f8e4m3", 1},
+                                            {"ncclFloat8e5m2", "f8e5m2", 1}}};
+  const std::string_view wanted = nccl_name ? nccl_name : "";
+  for (const Datatype& type : types) {
+    if (type.nccl_name == wanted) return type;
+  }
+  // NCCL has no name for uint8, and calls it "Unknown".
+  return wanted == "Unknown" || wanted == "ncclUint8" ? Datatype{wanted, "uint8", 1}
+                                                      : Datatype{wanted, "", 0};
+}
+
+/// One in `period`, spread so that no loop of a job keeps step with it.
+bool is_sampled(std::int64_t number, std::uint64_t period) {
+  std::uint64_t bits = static_cast<std::uint64_t>(number) * 0x9E37'79B9'7F4A'7C15;
+  bits = (bits ^ bits >> 32) * 0xD6E8'FEB8'6659'FD93;
+  return (bits >> 32) % period == 0;
+}
+
+/// `task` lacks only what the communicator knows. `number` decides whether it is sampled.
+template <typename Event>
+void* record(Recording& active, const Communicator& communicator, void* parent, const Event& event,
+             int peer, spool::Task task, std::int64_t number) {
+  Call call = Call::from(EventHandle{parent});
+  if (call.kind == Call::none) {
+    // Before v5 there are no API events, and a task may be raised later on a thread of CUDA's.
+    call = Call::now(active.journal, !Journal::is_marking_thread());
+  }
+  std::int64_t operation = call.value;
+  if (call.kind == Call::declared_and_captured) operation = active.journal.replay_of(call.value);
+  if (call.kind == Call::in_phase) {
+    if (!is_sampled(number, active.settings.sample)) {
+      return EventHandle{EventHandle::attribution, Attribution::skipped().bits()}.pointer();
+    }
+    const std::string kind = lower_case(event.function);
+    const Datatype type = datatype(event.datatype);
+    const bool counts_one_share = kind == "allgather" || kind == "reducescatter";
+    const std::int64_t size = static_cast<std::int64_t>(event.count) * type.bytes *
+                              (counts_one_share ? communicator.ranks : 1);
+    operation =
+        active.journal.add(spool::Operation{.size_bytes = type.bytes ? size : spool::unknown,
+                                            .phase = static_cast<std::int32_t>(call.value),
+                                            .ranks = communicator.ranks,
+                                            .peer = peer,
+                                            .kind = active.recorder.name(kind),
+                                            .group = communicator.name,
+                                            .datatype = active.recorder.name(type.name)});
+  }
+  task.method.communicator = communicator.id;
+  task.batch = current_group;
+  task.member = communicator.member;
+  task.channels = event.channels;
+  active.journal.add(operation, task);
+  return EventHandle{EventHandle::attribution, active.journal.attribution(operation).bits()}
+      .pointer();
+}
+
+}  // namespace
+
+void* open_communicator(Recording& active, std::uint64_t id, const char* name, int ranks,
+                        int rank) {
+  const spool::Name label = active.recorder.name(name && *name ? name : fmt::format("{:016x}", id));
+  Communicators& all = communicators();
+  const std::scoped_lock lock{all.mutex};
+  void* context = nullptr;
+  while (!context || all.by_context.contains(context))
+    context = ContextHandle{id, ++all.made}.pointer();
+  all.by_context.emplace(
+      context,
+      Communicator{id, ranks, rank, label, decltype(Communicator::messages)(std::max(ranks, 0))});
+  const auto gpus = std::ranges::count_if(all.by_context,
+                                          [&](const auto& entry) { return entry.second.id == id; });
+  if (gpus > all.most_gpus) active.recorder.attribute("gpus", fmt::to_string(all.most_gpus = gpus));
+  return context;
+}
+
+bool close_communicator(void* context) {
+  const std::scoped_lock lock{communicators().mutex};
+  return communicators().by_context.erase(context) > 0 && communicators().by_context.empty();
+}
+
+void* start_group() {
+  current_group = groups_started.fetch_add(1, std::memory_order_relaxed);
+  return Call{Call::none, spool::unknown}.handle();
+}
+
+void* start_call(const Recording& active, bool captured) {
+  return Call::now(active.journal, captured).handle();
+}
+
+void* start_task(Recording& active, void* context, void* parent, const abi::CollectiveEvent& task) {
+  const Communicator* communicator = find_communicator(context);
+  if (!communicator) return Call{Call::none, spool::unknown}.handle();
+  const auto sequence = static_cast<std::int64_t>(task.sequence);
+  const spool::Method method{0, sequence,
+                             active.recorder.name(task.algorithm ? task.algorithm : ""),
+                             active.recorder.name(task.protocol ? task.protocol : "")};
+  // By its sequence number, so that all ranks sample the same ones.
+  return record(active, *communicator, parent, task, task.root, {method}, sequence);
+}
+
+void* start_task(Recording& active, void* context, void* parent,
+                 const abi::PointToPointEvent& task) {
+  Communicator* communicator = find_communicator(context);
+  if (!communicator) return Call{Call::none, spool::unknown}.handle();
+  spool::Method method{0, spool::unknown};
+  // An operation of the emulator holds several messages, so it has no one number.
+  if (task.peer >= 0 && task.peer < communicator->ranks && !active.settings.is_emulated) {
+    method.sequence = communicator->messages[task.peer][lower_case(task.function) == "send"]++;
+  }
+  // Sealing must know of the first message to the rank itself, and number 0 is always sampled.
+  const bool is_first_to_itself = task.peer == communicator->member && method.sequence == 0;
+  return record(active, *communicator, parent, task, task.peer, {method},
+                is_first_to_itself ? 0 : current_group);
+}
+
+}  // namespace fabscope::plugin

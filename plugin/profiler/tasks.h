@@ -1,0 +1,22 @@
+// The events that a program's calls raise, up to a task: a collective, a send or a receive.
+#pragma once
+
+#include "plugin/abi/profiler.h"
+#include "plugin/process.h"
+
+namespace fabscope::plugin {
+
+/// Returns its context.
+void* open_communicator(Recording& active, std::uint64_t id, const char* name, int ranks, int rank);
+/// Returns whether it was the last.
+bool close_communicator(void* context);
+
+/// Each returns the event's handle, which is never null: NCCL 2.27 raises no task in a group that
+/// has none, and then crashes when a transfer asks for its step.
+void* start_group();
+void* start_call(const Recording& active, bool captured);
+void* start_task(Recording& active, void* context, void* parent, const abi::CollectiveEvent& task);
+void* start_task(Recording& active, void* context, void* parent,
+                 const abi::PointToPointEvent& task);
+
+}  // namespace fabscope::plugin
