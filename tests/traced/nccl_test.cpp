@@ -271,7 +271,8 @@ TEST_F(TracedNccl, PassesTheEventsOnToTheJobsOwnProfiler) {
     expect_the_formula(trace(flags, "--iterations 3 overlap graph:overlap"));
     EXPECT_GT(expect_both_ends_to_agree(), 0);
     EXPECT_THAT(last.out,
-                ::testing::MatchesRegex("(other profiler: 24 collectives, steps, 0 strays\n){4}"));
+                ::testing::MatchesRegex("(other profiler: 24 collectives, (no )?steps, 0 strays\n){4}"));
+    EXPECT_THAT(last.out, HasSubstr(", steps"));  // Only the ranks beside the NIC have any.
   }
 }
 
