@@ -1,5 +1,7 @@
 // The CPU time that the verbs transport and the recorder take for a transfer, above that of the
 // bare posts and polls. It runs on the verbs double, where the device's share is the same in both.
+#include <dlfcn.h>
+
 #include "plugin/bytes.h"
 #include "plugin/clock.h"
 #include "plugin/comm.h"
@@ -94,11 +96,14 @@ void bench_verbs_cost(int rounds, Results& results) {
   settings.transport = "verbs";
   settings.interfaces = NameFilter{"lo"};
   settings.verbs.library = FABSCOPE_VERBS_DOUBLE;
+  // Linked in, it would stand in for parts of the real library in the other benchmarks.
+  const auto reset = reinterpret_cast<decltype(&verbs_double::reset_verbs_double)>(
+      ::dlsym(::dlopen(FABSCOPE_VERBS_DOUBLE, RTLD_NOW | RTLD_LOCAL), "reset_verbs_double"));
   Samples added;
   for (int round = 0; round < rounds; ++round) {
-    verbs_double::reset({.acknowledgement_ns = 0});
+    reset({.acknowledgement_ns = 0});
     const double with = through_the_plugin(settings);
-    verbs_double::reset({.acknowledgement_ns = 0});
+    reset({.acknowledgement_ns = 0});
     added.push_back(with - bare(settings));
   }
   results.add("verbs and recording, ns of CPU per transfer, both ends", added, 0);

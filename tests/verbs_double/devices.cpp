@@ -81,12 +81,12 @@ std::uint64_t ticks_at(std::int64_t time_ns) {
   return (behaviour.first_ticks + ticks) & behaviour.clock_mask;
 }
 
-State& reset(const Behaviour& behaviour) {
+State* reset_verbs_double(const Behaviour& behaviour) {
   insist(nics().pairs.empty() && nics().regions.empty(), "a queue pair or a region has leaked");
   nics().start_ns = monotonic_ns();
   nics().events = {};
   nics().posted_writes.clear();
-  return nics().state = {behaviour};
+  return &(nics().state = {behaviour});
 }
 
 void raise_event(int nic, ibv_event_type type) {

@@ -62,7 +62,7 @@ struct State {
 };
 
 /// Only while no device is open.
-State& reset(const Behaviour& behaviour);
+extern "C" State* reset_verbs_double(const Behaviour& behaviour);
 
 /// Like the events of a port, or a fatal one.
 void raise_event(int nic, ibv_event_type type);

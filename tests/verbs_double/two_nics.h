@@ -55,7 +55,7 @@ class TwoNics : public ::testing::Test {
 
   const plugin::Device& open() {
     close();
-    state = &verbs_double::reset(behaviour);
+    state = verbs_double::reset_verbs_double(behaviour);
     transport = plugin::open_transport(settings);
     return transport->devices().front();
   }
