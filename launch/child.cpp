@@ -139,7 +139,10 @@ int stand_in_for(const Command& command) {
     siginfo_t cause{};
     const int signal = ::sigwaitinfo(&watched, &cause);
     // The terminal's have reached it already, and a second would make mpirun quit at once.
-    if (signal > 0 && signal != SIGCHLD && cause.si_code != SI_KERNEL) ::kill(child, signal);
+    // But a hang-up goes to the session's leader alone.
+    const bool has_it =
+        cause.si_code == SI_KERNEL && (signal != SIGHUP || ::getsid(0) != ::getpid());
+    if (signal > 0 && signal != SIGCHLD && !has_it) ::kill(child, signal);
   }
   return status;
 }

@@ -145,9 +145,12 @@ class Writer {
     std::vector<ShareRow> shares;
     const auto write_batch = [&] {
       // A TCP send is recorded late, once its stamp has come. Those in flight go last.
-      std::ranges::stable_sort(transfers, {}, [](const TransferRow& row) {
+      const auto order = [](const TransferRow& row) {
         return static_cast<std::uint64_t>(row.completed_ns);
-      });
+      };
+      if (!std::ranges::is_sorted(transfers, {}, order)) {
+        std::ranges::stable_sort(transfers, {}, order);
+      }
       file_.append(std::exchange(transfers, {}));
     };
     spool_.read_transfers([&](const spool::Transfer& transfer) {

@@ -109,6 +109,14 @@ int raised_for(std::uint64_t type) {
   }
 }
 
+/// Neither profiler follows a parent from another process. A task that has a link's number there is
+/// one that ours has left out.
+Link foreign_task(void* handle) {
+  const EventHandle skipped{EventHandle::attribution, spool::Attribution::skipped().bits()};
+  return {EventHandle{handle}.kind() == EventHandle::attribution ? handle : skipped.pointer(),
+          handle};
+}
+
 template <typename Table, typename Event>
 class Forwarder {
  public:
@@ -208,9 +216,8 @@ class Forwarder {
   void* start_both(void* context, Event& event) {
     const auto type = static_cast<std::uint64_t>(event.type);
     if (type == event::group || type == event::group_call) refresh_mask();
-    // Another process's links mean nothing here, and neither profiler follows such a parent.
     const bool is_foreign = type == event::proxy_operation && event.proxy_operation.pid != pid_;
-    const Link parent = is_foreign ? Link{event.parent, event.parent} : links_.find(event.parent);
+    const Link parent = is_foreign ? foreign_task(event.parent) : links_.find(event.parent);
     Link link;
     event.parent = parent.ours;
     if (our_mask_ & raised_for(type)) ours_.events.start(context, &link.ours, &event);

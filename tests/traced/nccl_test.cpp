@@ -270,10 +270,11 @@ TEST_F(TracedNccl, PassesTheEventsOnToTheJobsOwnProfiler) {
   for (const char* flags : {"", "--transport tcp"}) {
     expect_the_formula(trace(flags, "--iterations 3 overlap graph:overlap"));
     EXPECT_GT(expect_both_ends_to_agree(), 0);
-    EXPECT_THAT(last.out,
-                ::testing::MatchesRegex("(other profiler: 24 collectives, (no )?steps, 0 strays\n){4}"));
+    EXPECT_THAT(last.out, ::testing::MatchesRegex(
+                              "(other profiler: 24 collectives, (no )?steps, 0 strays\n){4}"));
     EXPECT_THAT(last.out, HasSubstr(", steps"));  // Only the ranks beside the NIC have any.
   }
+  expect_the_formula(trace("--sample 2", "--iterations 6 allreduce"));
 }
 
 TEST_F(TracedNccl, SamplesTheSameCollectivesOnEveryRank) {
