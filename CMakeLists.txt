@@ -34,6 +34,8 @@ find_package(fmt 8 REQUIRED)
 
 add_subdirectory(plugin/health)
 add_subdirectory(plugin)
+set_property(SOURCE plugin/c_api.cpp DIRECTORY plugin APPEND PROPERTY
+  COMPILE_DEFINITIONS FABSCOPE_LINKED=)
 add_subdirectory(workloads)
 add_subdirectory(analysis)
 include(emulator/nccl/find_cuda.cmake)

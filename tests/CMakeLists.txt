@@ -37,6 +37,7 @@ foreach(sockets 1 4)
     ENVIRONMENT "FABSCOPE_TRANSPORT=tcp;FABSCOPE_TCP_SOCKETS=${sockets}")
 endforeach()
 
+add_subdirectory(marks)
 add_subdirectory(verbs_double)
 
 add_executable(fabscope-rank-tour system/rank_tour_main.cpp)

@@ -1,0 +1,3 @@
+#include "plugin/include/fabscope.h"
+
+void end_in_another_file(void) { fabscope_phase_end(); }
