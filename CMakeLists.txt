@@ -29,6 +29,20 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
+# Takes headers, or REUSE_FROM and a target. A compiler cache does better without.
+function(precompile target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER)
+    return()
+  elseif(ARGV1 STREQUAL "REUSE_FROM")
+    target_precompile_headers(${target} ${ARGN})
+    target_compile_options(${target} PRIVATE -Wno-error=invalid-pch)  # MPI's flags may differ.
+  else()
+    target_precompile_headers(${target} PRIVATE ${ARGN})
+  endif()
+endfunction()
+set(standard_headers <algorithm> <atomic> <chrono> <condition_variable> <filesystem> <functional>
+  <map> <memory> <mutex> <set> <span> <thread> <vector> <fmt/format.h>)
+
 find_package(Threads REQUIRED)
 find_package(fmt 8 REQUIRED)
 
@@ -41,6 +55,9 @@ add_subdirectory(analysis)
 include(emulator/nccl/find_cuda.cmake)
 add_subdirectory(emulator)
 add_subdirectory(launch)
+foreach(library fabscope_plugin fabscope_workloads fabscope_analysis fabscope_doctor)
+  precompile(${library} ${standard_headers})
+endforeach()
 if(FABSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -10,10 +10,22 @@ target_compile_definitions(fabscope_test_support PUBLIC
 target_link_libraries(fabscope_test_support PUBLIC fabscope_launch fabscope_analysis ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_test_support fabscope)
 
+add_library(fabscope_test_settings INTERFACE)
+target_link_libraries(fabscope_test_settings
+  INTERFACE fabscope_test_support GTest::gmock GTest::gtest_main)
+target_compile_options(fabscope_test_settings INTERFACE -O0)  # They spend their time in the product.
+
+# It exists for its precompiled header, which all test programs share.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(fabscope_test_headers OBJECT "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+target_link_libraries(fabscope_test_headers PRIVATE fabscope_test_settings)
+precompile(fabscope_test_headers
+  ${standard_headers} <fstream> <random> <gmock/gmock.h> <nlohmann/json.hpp>)
+
 function(add_test_program name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE fabscope_test_support GTest::gmock GTest::gtest_main)
-  target_compile_options(${name} PRIVATE -O0)  # They spend their time in the product.
+  target_link_libraries(${name} PRIVATE fabscope_test_settings)
+  precompile(${name} REUSE_FROM fabscope_test_headers)
 endfunction()
 
 add_test_program(fabscope-unit-tests
@@ -58,7 +70,7 @@ endif()
 
 add_test(NAME softroce.conformance_and_jobs
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/in-guest" "${PROJECT_BINARY_DIR}")
-set_tests_properties(softroce.conformance_and_jobs PROPERTIES SKIP_RETURN_CODE 77)
+set_tests_properties(softroce.conformance_and_jobs PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2)
 
 add_test(NAME install.runs_outside_the_build
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed" "${PROJECT_BINARY_DIR}")
