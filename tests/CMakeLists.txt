@@ -49,6 +49,11 @@ foreach(sockets 1 4)
     ENVIRONMENT "FABSCOPE_TRANSPORT=tcp;FABSCOPE_TCP_SOCKETS=${sockets}")
 endforeach()
 
+add_test_program(fabscope-concurrency-tests
+  conformance/concurrency_test.cpp conformance/profiler_driver.cpp)
+add_test(NAME concurrency.tcp COMMAND fabscope-concurrency-tests)
+set_tests_properties(concurrency.tcp PROPERTIES ENVIRONMENT "FABSCOPE_TRANSPORT=tcp")
+
 add_subdirectory(marks)
 add_subdirectory(verbs_double)
 
@@ -83,3 +88,5 @@ target_link_libraries(fabscope-bench
 add_executable(fabscope-bench-mpi bench/mpi_peer.cpp)
 target_link_libraries(fabscope-bench-mpi PRIVATE fabscope_emulator)
 add_dependencies(fabscope-bench fabscope-bench-mpi)
+
+include(conformance/sanitized.cmake)

@@ -11,16 +11,6 @@ namespace {
 
 thread_local std::array<char, 1024> warning{};
 
-// NOLINTNEXTLINE(cert-dcl50-cpp): the ABI's logger is variadic.
-void log(abi::LogLevel level, unsigned long /*subsystems*/, const char* /*where*/, int /*line*/,
-         const char* format, ...) {
-  if (level != abi::LogLevel::warn) return;
-  std::va_list arguments;
-  va_start(arguments, format);
-  std::vsnprintf(warning.data(), warning.size(), format, arguments);
-  va_end(arguments);
-}
-
 template <typename Properties>
 DeviceFacts read_facts(abi::Result (*call)(int, Properties*), int device) {
   Properties all{};
@@ -51,6 +41,16 @@ void* plugin_symbol(const std::string& name) {
   return ::dlsym(library, name.c_str());
 }
 
+// NOLINTNEXTLINE(cert-dcl50-cpp): the ABI's logger is variadic.
+void keep_warning(abi::LogLevel level, unsigned long /*subsystems*/, const char* /*where*/,
+                  int /*line*/, const char* format, ...) {
+  if (level != abi::LogLevel::warn) return;
+  std::va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(warning.data(), warning.size(), format, arguments);
+  va_end(arguments);
+}
+
 std::string last_warning() { return warning.data(); }
 
 void NetDriver::require(abi::Result result) {
@@ -66,19 +66,19 @@ void NetDriver::bind(const Table& table, abi::ProfilerCallback profiler) {
   facts_ = [&table](int device) { return read_facts(table.properties, device); };
   static abi::CommConfig config{-1};
   if constexpr (std::is_same_v<Table, abi::NetV9>) {
-    require(table.init(log));
+    require(table.init(keep_warning));
     listen_ = table.listen;
     connect_ = table.connect;
     post_v9_ = table.post;
   } else if constexpr (std::is_same_v<Table, abi::NetV10>) {
-    require(table.init(log, profiler));
+    require(table.init(keep_warning, profiler));
     listen_ = table.listen;
     connect_ = [&table](int device, auto... rest) {
       return table.connect(device, &config, rest...);
     };
     post_ = table.post;
   } else {
-    require(table.init(&context_, 1, &config, log, profiler));
+    require(table.init(&context_, 1, &config, keep_warning, profiler));
     listen_ = std::bind_front(table.listen, context_);
     connect_ = std::bind_front(table.connect, context_);
     post_ = table.post;

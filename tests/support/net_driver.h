@@ -14,6 +14,10 @@ namespace fabscope::testing {
 /// A symbol of the built plugin, which is loaded on first use; null if it is not exported.
 void* plugin_symbol(const std::string& name);
 
+/// The logger that the drivers give the plugin.
+void keep_warning(abi::LogLevel level, unsigned long subsystems, const char* where, int line,
+                  const char* format, ...);
+
 /// What the plugin last logged as a warning on this thread.
 std::string last_warning();
 
