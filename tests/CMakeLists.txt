@@ -73,6 +73,13 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     "FABSCOPE_CUDA_DOUBLE=\"$<TARGET_FILE:cuda_double>\";FABSCOPE_NCCL_LIBRARY=\"${NCCL_LIBRARY}\"")
 endif()
 
+if(FABSCOPE_HAS_CUDA)
+  if(NOT TARGET fabscope-test-nccl-job)
+    add_subdirectory(nccl_job)
+  endif()
+  add_subdirectory(gpu)
+endif()
+
 add_test(NAME softroce.conformance_and_jobs
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/in-guest" "${PROJECT_BINARY_DIR}")
 set_tests_properties(softroce.conformance_and_jobs PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2)
