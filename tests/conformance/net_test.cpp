@@ -307,6 +307,7 @@ TEST_P(Net, RefusesAHandleThatIsNotItsOwn) {
 
 TEST_P(Net, ServesSeveralThreadsAtOnce) {
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (unsigned seed = 0; seed < 3; ++seed) {
     threads.emplace_back([seed] {
       const NetDriver own{GetParam()};

@@ -12,11 +12,11 @@ class Marks : public ::testing::Test {
  protected:
   /// What the command prints, given only these of the variables that matter.
   static std::string output(const Command& variables, const Command& command) {
-    const Finished done =
-        run(join({{"env", "-u", "FABSCOPE_OUT", "-u", "LD_LIBRARY_PATH", "RANK=0", "WORLD_SIZE=1",
-                   "PYTHONPATH=" FABSCOPE_SOURCE_DIR "/analysis/python"},
-                  variables,
-                  command}));
+    const char* package = "PYTHONPATH=" FABSCOPE_SOURCE_DIR "/analysis/python";
+    const Finished done = run(join(
+        {{"env", "-u", "FABSCOPE_OUT", "-u", "LD_LIBRARY_PATH", "RANK=0", "WORLD_SIZE=1", package},
+         variables,
+         command}));
     EXPECT_EQ(done.status, 0);
     EXPECT_EQ(done.err, "");
     return done.out;
