@@ -5,8 +5,8 @@
 function(copy_sources name)
   foreach(original IN LISTS ARGN)
     get_target_property(folder ${original} SOURCE_DIR)
-    get_target_property(sources ${original} SOURCES)
-    list(FILTER sources EXCLUDE REGEX "cmake_pch|rank_tour")
+    get_property(sources TARGET ${original} PROPERTY SOURCES)
+    list(FILTER sources EXCLUDE REGEX rank_tour)  # Only the system tests use it.
     foreach(source IN LISTS sources)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${folder}")
       target_sources(${name} PRIVATE "${source}")
@@ -25,6 +25,7 @@ function(add_sanitized kind sanitizers)
 
   # With the shared C++ runtime, whose guards and exceptions the sanitizers must see.
   add_library(${plugin} SHARED)
+  copy_sources(${plugin} nccl-net-fabscope)
   set_target_properties(${plugin} PROPERTIES OUTPUT_NAME nccl-net-fabscope)
   target_link_libraries(${plugin} PRIVATE ${plugin}-objects)
   target_link_options(${plugin} PRIVATE "LINKER:-z,nodelete"
