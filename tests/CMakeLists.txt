@@ -73,6 +73,8 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     "FABSCOPE_CUDA_DOUBLE=\"$<TARGET_FILE:cuda_double>\";FABSCOPE_NCCL_LIBRARY=\"${NCCL_LIBRARY}\"")
 endif()
 
+add_subdirectory(traced)
+
 if(FABSCOPE_HAS_CUDA)
   if(NOT TARGET fabscope-test-nccl-job)
     add_subdirectory(nccl_job)
