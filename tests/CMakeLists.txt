@@ -54,6 +54,14 @@ add_test_program(fabscope-concurrency-tests
 add_test(NAME concurrency.tcp COMMAND fabscope-concurrency-tests)
 set_tests_properties(concurrency.tcp PROPERTIES ENVIRONMENT "FABSCOPE_TRANSPORT=tcp")
 
+set(wrapped "${CMAKE_CURRENT_BINARY_DIR}/libnccl-net-copy.so")
+add_custom_command(OUTPUT "${wrapped}" DEPENDS nccl-net-fabscope
+  COMMAND "${CMAKE_COMMAND}" -E copy "$<TARGET_FILE:nccl-net-fabscope>" "${wrapped}")
+target_sources(fabscope-concurrency-tests PRIVATE "${wrapped}")
+add_test(NAME concurrency.wrap COMMAND fabscope-concurrency-tests --gtest_filter=*Transport*)
+set_tests_properties(concurrency.wrap PROPERTIES
+  ENVIRONMENT "FABSCOPE_TRANSPORT=wrap;FABSCOPE_WRAP=${wrapped};NCCL_IB_DISABLE=1")
+
 add_subdirectory(marks)
 add_subdirectory(verbs_double)
 

@@ -309,6 +309,7 @@ class Concurrency : public ::testing::TestWithParam<Versions> {
       }
     }
     EXPECT_EQ(recorded, issued);
+    EXPECT_EQ(std::ssize(trace.transfers()), communicators * operations * steps * 2);
     for (const RawTrace::Transfer& transfer : trace.transfers()) {
       ASSERT_EQ(steps * transfer.bytes, sizes.at(transfer.operation));
     }
@@ -320,9 +321,7 @@ class Concurrency : public ::testing::TestWithParam<Versions> {
 
 TEST_P(Concurrency, CarriesAndAttributesOnTheEnvironmentsTransport) {
   ASSERT_NO_FATAL_FAILURE(record_job(true));
-  const RawTrace trace{out, 0};
-  expect_nothing_mixed_up(trace);
-  EXPECT_EQ(std::ssize(trace.transfers()), communicators * operations * steps * 2);
+  expect_nothing_mixed_up(RawTrace{out, 0});
 }
 
 TEST_P(Concurrency, RecordsWithTheProfilerAlone) {

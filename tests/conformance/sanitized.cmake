@@ -6,6 +6,7 @@ function(copy_sources name)
   foreach(original IN LISTS ARGN)
     get_target_property(folder ${original} SOURCE_DIR)
     get_property(sources TARGET ${original} PROPERTY SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.cpp$")
     list(FILTER sources EXCLUDE REGEX rank_tour)  # Only the system tests use it.
     foreach(source IN LISTS sources)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${folder}")
