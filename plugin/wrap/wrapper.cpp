@@ -28,7 +28,10 @@ class Wrapper {
  public:
   static void* table_for(const void* inner) {
     const std::scoped_lock lock{state().mutex};
-    if (!std::exchange(state().inner, static_cast<const Table*>(inner))) follow_inner();
+    if (!state().inner) {  // Written once: other threads read it without the lock.
+      state().inner = static_cast<const Table*>(inner);
+      follow_inner();
+    }
     return &state().outer;
   }
 
