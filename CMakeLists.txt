@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 # C is for FindHDF5 and FindMPI, which test with it.
-project(fabscope VERSION 0.1.0 LANGUAGES C CXX)
+project(fabscope VERSION 0.2.0 LANGUAGES C CXX)
 
 set(FABSCOPE_CUDA AUTO CACHE STRING "Build the NCCL backend: AUTO, ON or OFF")
 option(FABSCOPE_TESTS "Build the tests and benchmarks" OFF)

@@ -77,8 +77,6 @@ gtest_discover_tests(fabscope-system-tests DISCOVERY_MODE PRE_TEST TEST_FILTER "
 if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_subdirectory(cuda_double)
   add_dependencies(fabscope-system-tests cuda_double)
-  set_source_files_properties(system/fixture.cpp PROPERTIES COMPILE_DEFINITIONS
-    "FABSCOPE_CUDA_DOUBLE=\"$<TARGET_FILE:cuda_double>\";FABSCOPE_NCCL_LIBRARY=\"${NCCL_LIBRARY}\"")
 endif()
 
 add_subdirectory(traced)
