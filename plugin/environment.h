@@ -14,6 +14,8 @@ using Variables = std::map<std::string, std::string>;
 Variables process_variables();
 /// Adds what the user's and the system's files under `root` set and `variables` does not.
 Variables with_nccl_files(Variables variables, const std::filesystem::path& root = "/");
+/// Where NCCL reads those files otherwise than their author meant, and than we do.
+std::vector<std::string> nccl_file_flaws(Variables variables, const std::filesystem::path& root);
 
 class Environment {
  public:

@@ -13,7 +13,7 @@ void check_numbers(const Host& host, const Notes& notes) {
     const std::string text = host.setting(variable);
     if (text.empty() || number_setting(host, variable, most, -1)) continue;
     notes.error("bad_setting",
-                fmt::format("{}={} is not a whole number from 0 to {}", variable, text, most),
+                fmt::format("{}={} is not a whole number from -1 to {}", variable, text, most),
                 "Correct or unset it, in the environment or in nccl.conf.");
   }
 }
@@ -65,6 +65,11 @@ void check_host(const Host& host, Diagnosis& diagnosis) {
   const bool has_rdma = !host.ports.empty() && host.ports.front().transport != Transport::tcp;
   const Notes settings{diagnosis, "settings", place};
   check_numbers(host, settings);
+  for (const std::string& flaw : host.file_flaws) {
+    settings.warning("conf_misread", flaw,
+                     "Save the file as UTF-8 with no byte order mark and with Unix line ends, "
+                     "and write each line as NAME=VALUE.");
+  }
   check_choice_of_ports(host, has_rdma, settings);
   if (has_rdma) check_memlock(host, {diagnosis, "memlock", place});
   check_clock(host, {diagnosis, "clock", place});

@@ -53,7 +53,7 @@ void check_link(const Host& host, const Port& port, const Notes& notes) {
   const bool is_needed =
       (!chosen.empty() && !chosen.starts_with('^')) || std::ranges::none_of(host.ports, is_active);
   const std::string raise =
-      port.interfaces.empty()
+      port.interfaces.empty() || port.physical_state == "Polling"
           ? "Check"
           : fmt::format("Run `ip link set {} up`, and check", managed_interface(port));
   notes.add(is_needed ? Severity::error : Severity::warning, "link_down",

@@ -99,6 +99,7 @@ struct Host {
   std::string name;
   std::string kernel;
   std::map<std::string, std::string> settings;  ///< NCCL's that concern the network.
+  std::vector<std::string> file_flaws;          ///< In NCCL's configuration files.
   std::vector<std::string> unselected_ports;    ///< RDMA ports that the settings leave out.
   std::vector<Port> ports;
   std::optional<std::int64_t> memlock_bytes;  ///< -1 is unlimited.

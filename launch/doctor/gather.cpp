@@ -16,7 +16,6 @@ namespace fs = std::filesystem;
 using plugin::read_line;
 using plugin::Variables;
 
-/// Takes a line of the form NAME=VALUE, unless the name has a value already.
 Variables nccl_settings(const Sources& sources) {
   Variables all = plugin::with_nccl_files(sources.environment, sources.root);
   std::erase_if(all, [](const auto& entry) {
@@ -79,6 +78,7 @@ Host gather(const Sources& sources) {
   host.name = host_name(sources.root);
   host.kernel = read_line(sources.root / "proc/sys/kernel/osrelease");
   host.settings = nccl_settings(sources);
+  host.file_flaws = plugin::nccl_file_flaws(sources.environment, sources.root);
   host.memlock_bytes = memlock_bytes(sources.root);
   host.gpus = gather_gpus(sources.root);
   gather_gpu_driver(sources.root, host);

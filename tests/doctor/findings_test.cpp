@@ -130,6 +130,11 @@ TEST(Doctor, FindsFaultsOfLinksAndAddresses) {
   expect_each_alone({
       {"error link_down b mlx5_1", "DOWN", "ip link set eth1 up",
        [](H& h) { h.write(H::port(1) / "state", "1: DOWN"); }},
+      {"error link_down b mlx5_1", "DOWN (Polling)", "Check the cable",
+       [](H& h) {
+         h.write(H::port(1) / "state", "1: DOWN");
+         h.write(H::port(1) / "phys_state", "2: Polling");
+       }},
       {"error no_subnet_manager b mlx5_1", "INIT", "opensm",
        [](H& h) { make_infiniband(h), h.write(H::port(1) / "state", "2: INIT"); }},
       {"error bond_member_down b mlx5_1", "eth0", "ip link set eth0 up",
@@ -216,6 +221,18 @@ TEST(Doctor, FindsFaultsOfTheHost) {
   expect_each_alone({
       {"error bad_setting b", "NCCL_IB_SL=high", "unset",
        [](H& h) { h.environment["NCCL_IB_SL"] = "high"; }},
+      {"warning conf_misread b", "line 1 of /etc/nccl.conf starts with a byte order", "UTF-8",
+       [](H& h) { h.write("etc/nccl.conf", "\xEF\xBB\xBFNCCL_DEBUG=WARN"); }},
+      {"warning conf_misread b", "line 2 of /etc/nccl.conf has a space or a carriage", "Unix",
+       [](H& h) { h.write("etc/nccl.conf", "NCCL_BUFFSIZE=65536\r\nNCCL_NET=IB\r"); }},
+      {"warning conf_misread b", "space beside its name", "NAME=VALUE",
+       [](H& h) { h.write("etc/nccl.conf", "NCCL_DEBUG = WARN"); }},
+      {"warning conf_misread b", "UTF-16", "UTF-8",
+       [](H& h) {
+         h.write("etc/nccl.conf", std::string{"\xFF\xFEN\0C\0", 6});
+       }},
+      {"warning conf_misread b", "NCCL_CONF_FILE=/absent cannot be read", "Save",
+       [](H& h) { h.environment["NCCL_CONF_FILE"] = "/absent"; }},
       {"error no_port_selected b", "NCCL_IB_HCA=mlx4", "mlx5_1:1",
        [](H& h) { h.environment["NCCL_IB_HCA"] = "mlx4"; }},
       {"warning no_rdma b", "TCP", "mlx5_ib", [](H& h) { h.remove("sys/class/infiniband"); }},
