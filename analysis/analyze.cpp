@@ -170,7 +170,8 @@ Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate
     throw InputError{fmt::format("{} {}. Give the --out folder of a run.", folder.string(),
                                  std::filesystem::is_directory(folder)
                                      ? "holds no trace (rank-NNNNN.h5)"
-                                     : "is not a folder")};
+                                 : std::filesystem::exists(folder) ? "is not a folder"
+                                                                   : "does not exist")};
   }
   TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
   auto files = trace::find_rank_files(folder);

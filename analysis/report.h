@@ -148,6 +148,7 @@ struct PortHealth {
   std::map<std::string, std::uint64_t> counters{};
   std::optional<Utilization> sent{}, received{};
   std::optional<double> ecn_ratio{};
+  bool is_software = false;  ///< The kernel did the counting, as for a veth or Soft-RoCE.
 
   [[nodiscard]] std::optional<std::uint64_t> count(const std::string& name) const {
     const auto found = counters.find(name);

@@ -129,9 +129,11 @@ class Session {
     if (!backend_fallback_.empty()) gpu_.reset();
     world_.together([&] {
       if (gpu_ || job_.backend == "auto") return;
-      throw InputError{
-          job_.nccl_asked_by + ": " + backend_fallback_ +
-          (job_.nccl_asked_by == "--backend nccl" ? " --backend host needs no GPU." : "")};
+      throw InputError{job_.nccl_asked_by + ": " + backend_fallback_ +
+                       (job_.nccl_asked_by == "--backend nccl" ? " --backend host needs no GPU."
+                        : job_.nccl_asked_by == "--require"
+                            ? " gpudirect needs a GPU for each rank; leave it out here."
+                            : " This option needs a GPU for each rank; leave it out here.")};
     });
   }
 

@@ -4,6 +4,8 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <cctype>
+#include <cstring>
 #include <thread>
 
 #include "analysis/trace/seal.h"
@@ -11,6 +13,7 @@
 #include "launch/mpirun.h"
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
+#include "plugin/settings.h"
 
 namespace fabscope {
 namespace {
@@ -122,6 +125,31 @@ bool is_a_later_rank() {
   return false;
 }
 
+/// Inside the job, these faults would show only with NCCL_DEBUG set.
+void require_that_recording_can_start(const fs::path& out) {
+  try {
+    plugin::RecordSettings::from_environment();
+  } catch (const std::runtime_error& error) {
+    throw InputError{error.what()};
+  }
+  if (std::error_code error; !fs::create_directories(out, error) && error) {
+    throw InputError{
+        fmt::format("cannot create {}: {}. Choose another --out.", out.string(), error.message())};
+  }
+}
+
+/// As it can be pasted into a shell.
+std::string as_argument(const fs::path& folder) {
+  const std::string text = (folder.string().starts_with('-') ? "./" : "") + folder.string();
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::strchr("/._-+", letter) != nullptr;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string{letter};
+  return quoted + "'";
+}
+
 void seal_and_say(const fs::path& out, bool spans_hosts) {
   const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
   std::vector<std::string> problems = trace::seal_all(out, which);
@@ -133,7 +161,7 @@ void seal_and_say(const fs::path& out, bool spans_hosts) {
   if (is_a_later_rank()) return;
   for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
   if (trace::holds_run(out)) {
-    fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", out.string());
+    fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", as_argument(out));
   } else {
     fmt::print(stderr,
                "fabscope: nothing was recorded in {}. The program made no NCCL communicator on a "
@@ -162,6 +190,7 @@ int trace_command(const Arguments& arguments) {
       settings_for(arguments.own, plugin::with_nccl_files(plugin::process_variables()), out);
   trace::require_free_folder(out, true);
   for (const auto& [name, value] : set) ::setenv(name.c_str(), value.c_str(), 1);
+  require_that_recording_can_start(out);
   pass_to_other_hosts(command, set);
 
   const int wait_status = stand_in_for(command);

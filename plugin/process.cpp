@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "plugin/environment.h"
 #include "plugin/error.h"
 #include "plugin/host_program.h"
 #include "plugin/transport/choice.h"
@@ -114,6 +115,13 @@ void Recording::join(std::uint64_t short_id, int member) {
 void Recording::go_native() {
   records_steps = true;
   recorder.attribute("transport", "native");
+  if (const std::string asked = Environment{}.text("FABSCOPE_TRANSPORT", "native");
+      asked != "native") {
+    recorder.attribute("transport_fallback",
+                       fmt::format("transport {} was asked for, but did not start. Run with "
+                                   "NCCL_DEBUG=WARN to see why.",
+                                   asked));
+  }
   // NCCL does not say which NIC it uses, so one row stands for all of them.
   describe(0, {.name = "native", .port = spool::unknown, .mtu = spool::unknown});
   if (settings.local_rank > 0) return;

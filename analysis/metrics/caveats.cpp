@@ -123,7 +123,11 @@ void add_fallback_notes(Report& report, const SetupSums& sums) {
     }
   };
   note("backend_fallback", "Ran on host memory, without NCCL: ");
-  note("transport_fallback", "Ran over TCP, not verbs: ");
+  if (setup.transport != "native") {
+    note("transport_fallback", "Ran over TCP, not verbs: ");
+  } else if (const std::string why = sums.reason("transport_fallback"); !why.empty()) {
+    report.warnings.push_back("Ran on NCCL's own transport: " + why);
+  }
   note("timestamp_fallback", setup.timestamp_source == "mixed"
                                  ? "Some completions were timed in software, not by the NIC: "
                                  : "Completions were timed in software, not by the NIC: ");
@@ -177,13 +181,16 @@ void add_coverage_notes(Report& report, const Circumstances& circumstances) {
                                 report.sample));
   }
   if (survey.lacks_transfers)
-    notes.emplace_back("Transfers were not recorded, so S_fabric is unknown.");
+    notes.emplace_back(
+        "Transfers were not recorded, so S_fabric is unknown, as is any time that NCCL's kernels "
+        "did not give.");
   if (report.setup.transport == "native" && !survey.lacks_transfers) {
+    const bool was_chosen = circumstances.setup.reason("transport_fallback").empty();
     notes.push_back(fmt::format(
         "NCCL's own transport carried the data, so transfers are as its proxy reports them, "
-        "without "
-        "their NIC{}. For the NIC's own timestamps use --transport verbs.",
-        survey.may_lack_messages ? ", and in this release without some sends and receives" : ""));
+        "without their NIC{}.{}",
+        survey.may_lack_messages ? ", and in this release without some sends and receives" : "",
+        was_chosen ? " For the NIC's own timestamps use --transport verbs." : ""));
   }
   if (any_row(report, [](const CollectiveRow& row) { return row.timed_by == "transfers"; })) {
     notes.emplace_back(
@@ -205,6 +212,12 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
     notes.emplace_back(
         "In some rows under NCCL's LL or LL128 protocol S_fabric includes padding, since the bytes "
         "fit neither a ring nor a tree.");
+  }
+  if (const auto launched = first.integer("ranks"); launched > 1 && setup.ranks > launched) {
+    report.warnings.push_back(fmt::format(
+        "The folder holds {} processes, but their launcher started {}. If two jobs wrote to it, "
+        "give each a FABSCOPE_OUT of its own.",
+        setup.ranks, launched));
   }
   if (first.integer("ranks_on_host") > first.integer("cpus_for_job")) {
     notes.push_back(fmt::format("{} ranks shared {} CPUs, so times include waiting for one.",

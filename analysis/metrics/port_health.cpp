@@ -20,7 +20,7 @@ constexpr std::int64_t least_interval_ns = 1'000'000;
 /// only in the lab, where each rank has a link.
 std::optional<BitRate> rate_of(const trace::RankTrace& trace, const trace::DeviceRow& device) {
   const auto given = trace.number("line_rate_bits_per_s");
-  if (given > 0 && trace.text("line_rate_source") == "lab") return BitRate{*given};
+  if (given > 0 && trace.integer("lab_burst_bytes") > 0) return BitRate{*given};
   if (device.line_rate_bits_per_s <= 0) return std::nullopt;
   return BitRate{static_cast<double>(device.line_rate_bits_per_s)};
 }
@@ -73,6 +73,7 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
       sums_.push_back(
           {{std::string{phase.name}, trace.text("host"), std::string{row.name}, row.port, rank},
            rate_of(trace, row)});
+      sums_.back().health.is_software = row.pci_path.empty();
     }
     Sums& sums = sums_[entry->second];
     ++sums.stretches;

@@ -133,13 +133,18 @@ std::string describe_ports(const Report& report) {
     loads.add_row(std::move(cells));
     add_events(events, name, ports);
   }
-  return (has_loads
-              ? "\nLink utilization, on the port where each is highest (nic)\n" + loads.render()
-              : "") +
+  const auto software = std::ranges::count_if(report.ports, &PortHealth::is_software);
+  const char* point = software == 0                          ? "nic"
+                      : software == std::ssize(report.ports) ? "endpoint"
+                                                             : "nic, endpoint";
+  return (has_loads ? fmt::format("\nLink utilization, on the port where each is highest ({})\n{}",
+                                  point, loads.render())
+                    : "") +
          (events.rows() > 1
-              ? "\nPort counters that rose, for all traffic on the port (nic)\n" + events.render()
-              : fmt::format("\nOf the ports' {}, none rose but those of plain traffic (nic).\n",
-                            counted(std::ssize(names), "counter")));
+              ? fmt::format("\nPort counters that rose, for all traffic on the port ({})\n{}",
+                            point, events.render())
+              : fmt::format("\nOf the ports' {}, none rose but those of plain traffic ({}).\n",
+                            counted(std::ssize(names), "counter"), point));
 }
 
 }  // namespace

@@ -137,7 +137,7 @@ Json json(const PortHealth& port) {
           {"device", port.device},
           {"port", port.port},
           {"rank", port.rank},
-          {"observation_point", "nic"},
+          {"observation_point", port.is_software ? "endpoint" : "nic"},
           {"duration_s", json(port.duration)},
           {"tx_utilization", json(port.sent)},
           {"rx_utilization", json(port.received)},

@@ -10,13 +10,18 @@ namespace {
 
 constexpr std::size_t gap = 2;
 
+/// In characters of UTF-8, as fmt pads.
+std::size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
 }  // namespace
 
 std::string Table::render() const {
   std::vector<std::size_t> widths;
   for (const auto& row : rows_) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
   }
   const auto start_of = [&](std::size_t column) {
     return std::accumulate(widths.data(), widths.data() + column, (column + 1) * gap);

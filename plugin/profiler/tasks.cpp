@@ -126,17 +126,19 @@ void* record(Recording& active, const Communicator& communicator, void* parent, 
     }
     const std::string kind = lower_case(event.function);
     const Datatype type = datatype(event.datatype);
+    // NCCL has already turned these into int8, whatever the caller gave.
+    const bool is_untyped = kind.starts_with("allgather") || kind == "broadcast";
     const bool counts_one_share = kind == "allgather" || kind == "reducescatter";
     const std::int64_t size = static_cast<std::int64_t>(event.count) * type.bytes *
                               (counts_one_share ? communicator.ranks : 1);
-    operation =
-        active.journal.add(spool::Operation{.size_bytes = type.bytes ? size : spool::unknown,
-                                            .phase = static_cast<std::int32_t>(call.value),
-                                            .ranks = communicator.ranks,
-                                            .peer = peer,
-                                            .kind = active.recorder.name(kind),
-                                            .group = communicator.name,
-                                            .datatype = active.recorder.name(type.name)});
+    operation = active.journal.add(
+        spool::Operation{.size_bytes = type.bytes ? size : spool::unknown,
+                         .phase = static_cast<std::int32_t>(call.value),
+                         .ranks = communicator.ranks,
+                         .peer = peer,
+                         .kind = active.recorder.name(kind),
+                         .group = communicator.name,
+                         .datatype = active.recorder.name(is_untyped ? "bytes" : type.name)});
   }
   task.method.communicator = communicator.id;
   task.batch = current_group;

@@ -55,6 +55,9 @@ compute = "100ms"
   const Json report =
       run_job({file, "--np", "2", "--lab", "100M"}, words("-x FABSCOPE_COUNTER_INTERVAL_MS=20"));
   ASSERT_EQ(report["fabric_health"].size(), 2 * 3);
+  EXPECT_EQ(
+      Json::parse(fabscope({"analyze", out, "--json", "--line-rate", "100M"}).out)["fabric_health"],
+      report["fabric_health"]);
   for (const Json& port : report["fabric_health"]) {
     if (port["phase"].is_null()) continue;
     const bool is_first = port["phase"] == "allreduce";
@@ -65,6 +68,7 @@ compute = "100ms"
     EXPECT_NEAR(port["tx_utilization"]["mean"], 8 * bytes / jct / 100e6, 1e-9);
     EXPECT_GT(port["tx_utilization"]["intervals"], 2);
     EXPECT_EQ(port["ecn_marking_ratio"], nullptr);
+    EXPECT_EQ(port["observation_point"], "endpoint");
     EXPECT_FALSE(port["counters"].contains("crc_errors"));  // A veth has none to count.
   }
   // 512 KiB take 42 ms at this rate, less the shaper's burst of half of them.

@@ -76,6 +76,8 @@ TEST_F(Trace, RefusesBadUsageBeforeTheProgramStarts) {
   EXPECT_THAT(refusal_of("", "", {"no-such-program"}), HasSubstr("no program 'no-such-program'"));
   EXPECT_THAT(refusal_of("", "--sample 0", {"pwd"}), HasSubstr("--sample"));
   EXPECT_THAT(refusal_of("NCCL_NET=IB", "--transport verbs", {"pwd"}), HasSubstr("NCCL_NET=IB"));
+  EXPECT_THAT(refusal_of("FABSCOPE_SAMPLE=abc", "", {"pwd"}), HasSubstr("FABSCOPE_SAMPLE=abc"));
+  EXPECT_EQ(fabscope(words("trace --out /proc/absent -- pwd")).status, 2);
   run_job(words("allreduce --np 2 --size 1K"));
   EXPECT_THAT(refusal_of("", "", {"pwd"}), HasSubstr("already holds a run"));
 }

@@ -166,6 +166,8 @@ TEST_P(TracedNcclOn, EveryCollectiveGetsItsBusBwAndItsBytes) {
   ASSERT_THAT(report["collectives"], SizeIs(8));
   for (const Json& row : report["collectives"]) {
     EXPECT_EQ(row["iterations"], 3);
+    const bool reduces = row["collective"] == "allreduce" || row["collective"] == "reducescatter";
+    EXPECT_EQ(row["datatype"], reduces ? "float" : "bytes");
     const double expected = row["size_bytes"].get<double>() * row["algo_factor"].get<double>() /
                             row["time_s"]["mean"].get<double>() / 1e9;
     EXPECT_DOUBLE_EQ(row["busbw_gbytes_per_s"], expected);
@@ -346,6 +348,7 @@ TEST_F(TracedNccl, TheJobGoesOnAfterAForkABadSettingOrAFullDisk) {
   EXPECT_THAT(warnings_with({}, "FABSCOPE_TRANSPORT=wrap FABSCOPE_WRAP=absent"),
               Each(HasSubstr("cannot be loaded")));
   EXPECT_EQ(analyze()["setup"]["transport"], "native");
+  EXPECT_THAT(analyze()["warnings"].dump(), HasSubstr("transport wrap was asked for"));
   if (without_lab()) return;
   const std::string small = "mount -t tmpfs -o size=64k none " + out.string() + " && exec \"$@\"";
   EXPECT_THAT(

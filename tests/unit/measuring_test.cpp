@@ -151,6 +151,14 @@ TEST(OneWay, JoinsTheEndsAndCarriesBothClocksErrors) {
   EXPECT_EQ(to_ns(times.noticed_after.value().max), ms);
 }
 
+TEST(Folder, WarnsOfMoreProcessesThanTheLauncherStarted) {
+  std::vector ranks{one_operation(0), one_operation(1), one_operation(2)};
+  for (RankTrace& trace : ranks) trace.attributes["ranks"] = std::int64_t{2};
+  EXPECT_THAT(report_of(ranks).warnings, Contains(HasSubstr("holds 3 processes")));
+  ranks.pop_back();
+  EXPECT_THAT(report_of(ranks).warnings, Not(Contains(HasSubstr("processes"))));
+}
+
 TEST(Require, GpuDirectFailsARunInWhichAConnectionWasStaged) {
   RankTrace trace = one_operation(0);
   trace.attributes["require"] = "gpudirect";
