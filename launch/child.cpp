@@ -71,7 +71,7 @@ std::optional<std::string> find_program(const std::string& name) {
   const char* path = std::getenv("PATH");
   std::istringstream folders{std::string{path ? path : ""} + ":/usr/sbin:/sbin"};
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::filesystem::path program = std::filesystem::path{folder} / name;
+    std::filesystem::path program = std::filesystem::path{folder} / name;
     if (::access(program.c_str(), X_OK) == 0 && !is_directory(program)) return program;
   }
   return std::nullopt;

@@ -140,7 +140,7 @@ void require_that_recording_can_start(const fs::path& out) {
 
 /// As it can be pasted into a shell.
 std::string as_argument(const fs::path& folder) {
-  const std::string text = (folder.string().starts_with('-') ? "./" : "") + folder.string();
+  std::string text = (folder.string().starts_with('-') ? "./" : "") + folder.string();
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::strchr("/._-+", letter) != nullptr;
   };

@@ -15,7 +15,7 @@ struct Timed {
 };
 
 /// The host sees an end only after it has happened, so the smallest lag nearby is the best offset.
-void tighten(auto first, auto last) {
+void tighten(const auto& first, const auto& last) {
   for (auto next = first; next != last && std::next(next) != last; ++next) {
     Timed& later = *std::next(next);
     const std::int64_t apart_ns = std::abs(later.kernel.gpu_end_ns - next->kernel.gpu_end_ns);

@@ -70,6 +70,7 @@ void run_end(bool sends, const Stream& stream, const std::filesystem::path& fold
   const std::int64_t start_ns = monotonic_ns();
   std::deque<void*> open;
   for (std::uint64_t to_post = stream.total_bytes / block; to_post > 0 || !open.empty();) {
+    const auto before = std::pair{to_post, open.size()};
     if (to_post > 0 && open.size() < abi::max_requests) {
       if (void* request = sends ? net.try_send(comm, part) : net.try_receive(comm, {&part, 1})) {
         open.push_back(request);
@@ -80,6 +81,8 @@ void run_end(bool sends, const Stream& stream, const std::filesystem::path& fold
       open.pop_front();
       if (!sends) break;
     }
+    // As NCCL's proxy does. Soft-RoCE's own threads need these CPUs.
+    if (before == std::pair{to_post, open.size()}) std::this_thread::yield();
   }
   fmt::print("{}\n", from_ns(monotonic_ns() - start_ns).count());
   (sends ? net.finish.close_send : net.finish.close_recv)(comm);

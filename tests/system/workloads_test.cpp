@@ -114,7 +114,8 @@ INSTANTIATE_TEST_SUITE_P(Backend, Tour, ::testing::Values("host", "nccl"),
 
 TEST_P(Tour, RunsTheWholeOfRank) {
   const bool on_nccl = GetParam() == std::string{"nccl"};
-  if (const auto why = on_nccl ? without_nccl() : std::nullopt) GTEST_SKIP() << *why;
+  // The tour has grouped sends, which NCCL 2.27 leaves unattributed.
+  if (const auto why = on_nccl ? without_nccl(22800) : std::nullopt) GTEST_SKIP() << *why;
   const Finished done = run(join({mpirun(4),
                                   on_nccl ? on_cuda_double() : Command{},
                                   {program("fabscope-rank-tour"), GetParam(), out}}));

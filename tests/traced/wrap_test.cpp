@@ -33,7 +33,7 @@ TEST_F(Wrap, CarriesEveryWorkloadAroundASecondCopyOfThePlugin) {
 TEST_F(Wrap, FollowsAPluginOfAnOlderVersionThatChangesItsTable) {
   const Command job = words("alltoall --np 3 --size 1M");
   const Json report = run_job(join({job, {"--transport", "wrap"}}),
-                              {"-x", "NCCL_NET_PLUGIN=" FABSCOPE_OTHER_PLUGIN, "-x",
+                              {"-x", std::string{"NCCL_NET_PLUGIN="} + FABSCOPE_OTHER_PLUGIN, "-x",
                                "OTHER_PLUGIN_CARRIER=" + copy, "-x", "NCCL_IB_DISABLE=1"});
   EXPECT_EQ(report["setup"]["wrapped_plugin"], "other");
   expect_to_follow_plan(report, job);

@@ -22,6 +22,7 @@ Report plan_of_file(const std::string& text, const Flags& flags = {}) {
 
 std::vector<std::uint64_t> sizes(const Report& report) {
   std::vector<std::uint64_t> all;
+  all.reserve(report.collectives.size());
   for (const CollectiveRow& row : report.collectives) all.push_back(row.size.count);
   return all;
 }

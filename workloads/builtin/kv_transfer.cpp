@@ -73,6 +73,7 @@ class KvStep final : public Step {
   /// The same part of each request's cache.
   [[nodiscard]] std::vector<Message> messages(std::uint64_t offset, Bytes size) const {
     std::vector<Message> batch;
+    batch.reserve(partners_.size());
     for (std::size_t i = 0; i < partners_.size(); ++i) {
       batch.push_back(
           {partners_[i], memory_.buffer().slice(i * cache_.total.count + offset, size.count)});

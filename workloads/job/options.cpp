@@ -118,6 +118,7 @@ void Options::reject_unused(const std::string& reader) const {
 
 std::vector<std::string> Options::arguments() const {
   std::vector<std::string> arguments;
+  arguments.reserve(values_.size());
   for (const auto& [key, value] : values_) {
     arguments.push_back(fmt::format("--{}={}", key, value->text));
   }

@@ -83,7 +83,7 @@ std::int64_t ModelConfig::required_count(Keys keys) const {
 template <typename T>
 T ModelConfig::value_or(const char* key, T fallback, const char* expected) const {
   try {
-    return has(key) ? values_[key].get<T>() : fallback;
+    return has(key) ? values_[key].get<T>() : std::move(fallback);
   } catch (const json::type_error&) {
     reject(key, fmt::format("{:.60} is not {}.", values_[key].dump(), expected));
   }

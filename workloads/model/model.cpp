@@ -99,7 +99,7 @@ std::vector<bool> read_sliding(const ModelConfig& config, const Model& model) {
   }
   const std::int64_t first = config.count({"max_window_layers"}, 0).value_or(0);
   for (std::int64_t layer = 0; layer < model.layers; ++layer) {
-    sliding.push_back(slides && layer >= first && !(period && (layer + 1) % *period == 0));
+    sliding.push_back(slides && layer >= first && (!period || (layer + 1) % *period != 0));
   }
   return sliding;
 }

@@ -53,6 +53,7 @@ class TcpListener final : public Listener {
                                 .local = is_own_address(greeting.address),
                                 .stamps = stamps_};
     std::vector<Socket> lanes;
+    lanes.reserve(callers_.size());
     for (Caller& caller : callers_) lanes.push_back(std::move(caller.socket));
     callers_.clear();
     return make_tcp_receiver(facts, std::move(lanes));
@@ -73,6 +74,7 @@ class TcpDialer final : public Dialer {
   std::unique_ptr<Sender> poll() override {
     if (std::ranges::count_if(calls_, &Call::poll) < std::ssize(calls_)) return nullptr;
     std::vector<Socket> lanes;
+    lanes.reserve(calls_.size());
     for (Call& call : calls_) lanes.push_back(std::move(call.socket()));
     return make_tcp_sender(facts_, std::move(lanes));
   }

@@ -161,6 +161,7 @@ class VerbsTransport final : public Transport {
   [[nodiscard]] const std::vector<Device>& devices() const override { return devices_; }
   [[nodiscard]] std::map<std::string, std::string> attributes() const override {
     std::vector<std::string> gids;
+    gids.reserve(ports_.size());
     for (const auto& port : ports_) {
       gids.push_back(fmt::format("{} {} GID {}", port->name(),
                                  port->is_roce() ? "RoCE" : "InfiniBand", port->gid().index));
