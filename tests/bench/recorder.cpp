@@ -81,7 +81,8 @@ Cost measure(bool is_recorded, Transfer&& transfer) {
       profiler.events.stop(step);
     }
     elapsed_ns += monotonic_ns() - start_ns;
-    if (is_recorded) std::this_thread::sleep_for(20ms);
+    // The drain then sees the rate of a 400G link.
+    if (is_recorded) std::this_thread::sleep_for(burst * link_ns_per_64_kib * 1ns);
   }
   constexpr double count = burst * bursts;
   return {static_cast<double>(elapsed_ns) / count,
@@ -159,7 +160,9 @@ void bench_recorder(int rounds, Results& results) {
   recorder.finish(true);
   trace::seal(recorder.folder());
   const auto trace = trace::read_rank_trace(folder.path() / trace::rank_file_name(0));
-  if (trace.integer("lost_records") > 0) throw std::runtime_error{"the recorder lost records"};
+  if (trace.integer("lost_records") > 0) {
+    throw std::runtime_error{"the disk stalled and records were lost. Try TMPDIR=/dev/shm."};
+  }
 
   results.add("recording, ns per transfer", added, 1, std::nullopt, 100);
   results.add("  as % of a 64 KiB transfer's time at 400G", share, 1);
