@@ -47,6 +47,10 @@ Recorder::Recorder(const RecordSettings& settings)
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);
   drain_.emplace("fabscope drain", 10ms, [this] { return drain() ? 1ms : 10ms; });
+  folding_.emplace("fabscope fold", 10ms, [this] {
+    spool_.enforce_cap();
+    return 50ms;
+  });
 }
 
 Recorder::~Recorder() {
@@ -174,7 +178,9 @@ void Recorder::return_slots(OpenSlots* slots) {
 void Recorder::finish(bool complete) {
   if (finished_.exchange(true)) return;
   drain_.reset();
+  folding_.reset();
   drain();
+  spool_.enforce_cap();
   if (complete) attribute("complete", "1");
   spool_.close();
 }
@@ -196,7 +202,6 @@ bool Recorder::drain() {
     }
     busy |= ring.tail() - start > ring.capacity() / 64;
   }
-  spool_.enforce_cap();
   spool_.beat();
   return busy;
 }

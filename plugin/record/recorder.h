@@ -88,6 +88,8 @@ class Recorder {
 
   std::atomic<bool> finished_{false};
   std::optional<PeriodicThread> drain_;
+  /// Folding a segment can take longer than a busy ring lasts, so the drain does not do it.
+  std::optional<PeriodicThread> folding_;
 };
 
 }  // namespace fabscope::plugin

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <mutex>
 #include <span>
@@ -31,7 +32,7 @@ class SpoolWriter {
   /// The most records in a block of transfers.
   [[nodiscard]] std::uint64_t block_records() const;
 
-  /// Folds the oldest transfers into totals, if there are more than the cap. For the drain.
+  /// Folds the oldest transfers into totals, if there are more than the cap. For one thread.
   void enforce_cap();
 
   /// Shows, about once a second, that the process lives: not every file system's locks reach other
@@ -63,7 +64,7 @@ class SpoolWriter {
   File segment_;
   std::uint64_t segment_records_ = 0;
   std::uint64_t oldest_segment_ = 0;
-  std::uint64_t next_segment_ = 0;
+  std::atomic<std::uint64_t> next_segment_ = 0;
 };
 
 }  // namespace fabscope::plugin
