@@ -98,10 +98,10 @@ add_test(NAME install.runs_outside_the_build
 add_executable(fabscope-bench
   bench/collectives.cpp bench/lab.cpp bench/main.cpp bench/recorder.cpp bench/stream.cpp
   bench/verbs_cost.cpp)
-target_link_libraries(fabscope-bench
-  PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin verbs_double)
+target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin)
+target_compile_definitions(fabscope-bench PRIVATE FABSCOPE_VERBS_DOUBLE="$<TARGET_FILE:verbs_double>")
 add_executable(fabscope-bench-mpi bench/mpi_peer.cpp)
 target_link_libraries(fabscope-bench-mpi PRIVATE fabscope_emulator)
-add_dependencies(fabscope-bench fabscope-bench-mpi)
+add_dependencies(fabscope-bench fabscope-bench-mpi verbs_double)
 
 include(conformance/sanitized.cmake)
