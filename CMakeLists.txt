@@ -25,7 +25,9 @@ add_compile_definitions(FABSCOPE_VERSION="${PROJECT_VERSION}")
 set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FABSCOPE_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 sees overlap in every "text" + std::string. A pragma would have to go in each file.
-  set(CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE} -Wno-restrict")
+  # With a precompiled header it also sees overflow inside std::string's own copies.
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE
+    " -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread -Wno-array-bounds")
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 

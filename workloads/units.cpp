@@ -80,7 +80,7 @@ Seconds parse_time(std::string_view text, bool bare_seconds) {
   constexpr std::array<std::pair<std::string_view, double>, 7> units{
       {{"ns", 1e-9}, {"us", 1e-6}, {"µs", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}}};
   if (auto time = split(text)) {
-    if (time->unit.empty() && (bare_seconds || time->value == 0)) time->unit += 's';
+    if (time->unit.empty() && (bare_seconds || time->value == 0)) time->unit = "s";
     for (const auto& [unit, seconds] : units) {
       if (time->unit != unit) continue;
       if (time->value * seconds <= 1e7) return Seconds{time->value * seconds};
