@@ -31,3 +31,7 @@ add_library(fabscope_analysis STATIC
   trace/spool_reader.cpp
   trace/trace_writer.cpp)
 target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)
+
+add_subdirectory(diagnosis)
+add_subdirectory(switches)
+add_subdirectory(what_if)

@@ -7,7 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "workloads/units.h"
+#include "analysis/diagnosis/diagnosis.h"
+#include "analysis/switches/switches.h"
+#include "analysis/times.h"
+#include "analysis/traffic.h"
+#include "analysis/what_if/what_if.h"
 
 namespace fabscope {
 
@@ -41,10 +45,6 @@ struct Setup {
   std::set<int> traffic_classes;
   std::vector<Nic> nics;
   std::vector<std::string> binding;  ///< Each rank's CPUs.
-};
-
-struct TimeStatistics {
-  Seconds mean, p50, p95, p99, max;
 };
 
 struct Bandwidth {
@@ -173,6 +173,10 @@ struct Report {
   std::vector<OneWayTimes> one_way;
   std::vector<ArrivalRates> arrival_rates;
   std::vector<PortHealth> ports;
+  std::vector<TrafficMatrix> traffic;
+  Diagnosis diagnosis;
+  Switches switches;
+  WhatIf what_if;
   /// What a reader must know before the figures, and what helps to read them.
   std::vector<std::string> warnings;
   std::vector<std::string> notes;

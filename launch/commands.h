@@ -15,6 +15,7 @@ struct Arguments {
   Options job;
   Options own;           ///< The command's other values.
   Command after_dashes;  ///< For mpirun, or the program to trace.
+  std::vector<std::string> faults;
   bool json = false;
 };
 

@@ -22,6 +22,12 @@ class CommandLine {
         add_job_command("run", "Run a workload under mpirun, then analyze it", run_command);
     add_value(run, "out", "DIR", "A new folder for the traces")->required();
     add_hosts(run);
+    run.add_option("--fault", arguments_.faults,
+                   "With --lab: break it, as in slow-link:rank=2,rate=100M")
+        ->type_name("SPEC")
+        ->allow_extra_args(false);
+    add_value(run, "leaf-spine", "SPEC",
+              "With --lab: two tiers with ECMP, as in leaves=2,spines=2,oversubscription=1");
 
     CLI::App* trace = app_.add_subcommand("trace", "Record any NCCL program, which follows --");
     commands_[trace] = trace_command;
@@ -38,10 +44,12 @@ class CommandLine {
     CLI::App& analyze = add_command("analyze", "Analyze a run's traces", analyze_command);
     analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
     add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
+    add_topology(analyze);
 
     CLI::App& plan = add_job_command(
         "plan", "Give a workload's bytes and Roofline, sending nothing", plan_command);
     add_value(plan, "ranks-per-host", "N", "For --split rail [1]");
+    add_topology(plan);
 
     CLI::App& model = add_command("model", "Show a model's shape and KV cache size", model_command);
     model.add_option("CONFIG", arguments_.subject, "A Hugging Face config.json")
@@ -100,6 +108,11 @@ class CommandLine {
     add_value(command, "np", "N", "How many ranks")->required();
     add_value(command, "lab", "RATE", "Give each rank a network namespace and a link of this rate");
     return command;
+  }
+
+  void add_topology(CLI::App& command) {
+    add_value(command, "topology", "FILE",
+              "Model the traffic on the fabric that this TOML file describes");
   }
 
   void add_hosts(CLI::App& command) {

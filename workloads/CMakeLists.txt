@@ -1,9 +1,11 @@
 find_package(CLI11 2 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
+find_package(ZLIB REQUIRED)
 
 add_library(fabscope_workloads STATIC
   collective.cpp
+  csv.cpp
   datatype.cpp
   operation.cpp
   planner.cpp
@@ -24,4 +26,4 @@ add_library(fabscope_workloads STATIC
   model/parameters.cpp)
 target_link_libraries(fabscope_workloads
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11
-  PRIVATE tomlplusplus::tomlplusplus)
+  PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB)

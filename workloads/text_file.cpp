@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 #include <iconv.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
-#include <fstream>
+#include <memory>
 #include <optional>
 
 #include "workloads/input_error.h"
@@ -15,66 +16,73 @@
 namespace fabscope {
 namespace {
 
-constexpr std::size_t max_bytes = 16 << 20;
-
-std::optional<std::string> to_utf8(std::string bytes, const char* encoding) {
+std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
   iconv_t converter = ::iconv_open("UTF-8", encoding);
   if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::nullopt;
-  std::string text(3 * bytes.size(), '\0');
+  std::string text;
+  std::array<char, 1 << 16> block{};
   char* in = bytes.data();
-  char* out = text.data();
   std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  ::iconv(converter, &in, &in_left, &out, &out_left);
+  for (bool moved = true; moved && in_left > 0;) {
+    char* out = block.data();
+    std::size_t out_left = block.size();
+    ::iconv(converter, &in, &in_left, &out, &out_left);
+    text.append(block.data(), out);
+    moved = out != block.data();
+  }
   ::iconv_close(converter);
   if (in_left > 0) return std::nullopt;
-  text.resize(text.size() - out_left);
   return text;
 }
 
-std::optional<std::string> decode(const std::string& bytes) {
+std::optional<std::string> decode(std::string bytes) {
   // Without a mark, UTF-16 shows in the zero half of its first ASCII character.
   const bool has_two = bytes.size() >= 2;
   if (bytes.starts_with("\xFF\xFE") || (has_two && bytes[1] == 0))
     return to_utf8(bytes, "UTF-16LE");
   if (bytes.starts_with("\xFE\xFF") || (has_two && bytes[0] == 0))
     return to_utf8(bytes, "UTF-16BE");
+  if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return bytes;
   if (auto text = to_utf8(bytes, "UTF-8")) return text;
   return to_utf8(bytes, "WINDOWS-1252");
 }
 
-std::string read_bytes(const std::filesystem::path& path) {
-  std::ifstream file{path, std::ios::binary};
+/// zlib passes a file that is not compressed through.
+std::string read_bytes(const std::filesystem::path& path, std::size_t most_mib) {
+  const std::unique_ptr<gzFile_s, decltype(&::gzclose)> file{::gzopen(path.c_str(), "rb"),
+                                                             ::gzclose};
   std::string bytes;
   std::array<char, 1 << 16> block{};
-  while (file && bytes.size() <= max_bytes) {
-    file.read(block.data(), block.size());
-    bytes.append(block.data(), static_cast<std::size_t>(file.gcount()));
+  int status = Z_ERRNO;
+  for (int count = 0; file && (count = ::gzread(file.get(), block.data(), block.size())) > 0;) {
+    bytes.append(block.data(), static_cast<std::size_t>(count));
+    if (bytes.size() <= most_mib << 20) continue;
+    throw InputError{fmt::format("{} is over {} MiB. Is it the right file? If so, cut it down.",
+                                 path.string(), most_mib)};
   }
-  if (bytes.size() > max_bytes) {
-    throw InputError{fmt::format("{} is over 16 MiB. Is it the right file?", path.string())};
-  }
-  if (!file.eof()) {
-    const std::string reason = std::generic_category().message(errno);
-    throw InputError{fmt::format("cannot read {}: {}. Check the path.", path.string(), reason)};
-  }
-  return bytes;
+  if (file) ::gzerror(file.get(), &status);
+  if (status == Z_OK) return bytes;
+  throw InputError{fmt::format("cannot read {}: {}", path.string(),
+                               status == Z_ERRNO
+                                   ? std::generic_category().message(errno) + ". Check the path."
+                                   : "its gzip data is damaged or cut short. Copy it again.")};
 }
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path) {
-  const std::optional<std::string> decoded = decode(read_bytes(path));
-  if (!decoded || decoded->find('\0') != std::string::npos) {
+std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib) {
+  std::optional<std::string> text = decode(read_bytes(path, most_mib));
+  if (!text || text->find('\0') != std::string::npos) {
     throw InputError{fmt::format("{} is not text. Save it as UTF-8.", path.string())};
   }
-  std::string_view rest = *decoded;
-  while (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
-  std::string text;
-  for (std::size_t i = 0; i < rest.size(); ++i) {
-    if (rest.substr(i, 2) != "\r\n") text += rest[i] == '\r' ? '\n' : rest[i];
+  while (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < text->size(); ++i) {
+    const char letter = (*text)[i];
+    if (letter != '\r' || (*text)[i + 1] != '\n') (*text)[kept++] = letter == '\r' ? '\n' : letter;
   }
-  return text;
+  text->resize(kept);
+  return std::move(*text);
 }
 
 std::size_t line_at(std::string_view text, std::size_t offset) {

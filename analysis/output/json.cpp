@@ -3,52 +3,29 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
+
+#include "analysis/output/json_values.h"
 
 namespace fabscope {
-namespace {
 
-using Json = nlohmann::ordered_json;
-
-Json json(const std::string& text) { return text.empty() ? Json{} : Json(text); }
-Json json(Seconds time) { return time.count(); }
-Json json(Bytes size) { return size.count; }
-Json json(BitRate rate) { return rate.bits_per_s; }
-Json json(std::int64_t number) { return number; }
-Json json(int number) { return number; }
-Json json(double number) { return number; }
-
-Json json(const TimeStatistics& time) {
-  return {{"mean", json(time.mean)},
-          {"p50", json(time.p50)},
-          {"p95", json(time.p95)},
-          {"p99", json(time.p99)},
-          {"max", json(time.max)}};
-}
-
-Json json(const Utilization& use) {
+static Json json(const Utilization& use) {
   return {{"mean", use.mean},
           {"p95", use.p95 ? Json(*use.p95) : Json{}},
           {"p99", use.p99 ? Json(*use.p99) : Json{}},
           {"intervals", use.intervals}};
 }
 
-template <typename T>
-Json json(const std::optional<T>& value) {
-  return value ? json(*value) : Json{};
-}
-
 /// A mean of bytes that is whole is written as an integer.
-Json byte_count(std::optional<double> bytes) {
+static Json byte_count(std::optional<double> bytes) {
   return bytes && *bytes == std::floor(*bytes) ? Json(std::llround(*bytes)) : json(bytes);
 }
 
-void add_bandwidth(Json& object, const std::optional<Bandwidth>& bandwidth) {
+static void add_bandwidth(Json& object, const std::optional<Bandwidth>& bandwidth) {
   object["algbw_gbytes_per_s"] = bandwidth ? json(bandwidth->algbw_gbytes_per_s) : Json{};
   object["busbw_gbytes_per_s"] = bandwidth ? json(bandwidth->busbw_gbytes_per_s) : Json{};
 }
 
-Json json(const CollectiveRow& row) {
+static Json json(const CollectiveRow& row) {
   Json object{{"collective", row.collective},
               {"phase", json(row.phase)},
               {"group", row.group},
@@ -87,7 +64,7 @@ Json json(const CollectiveRow& row) {
   return object;
 }
 
-Json json(const JobTimes& times) {
+static Json json(const JobTimes& times) {
   Json object = times.name.empty() ? Json::object() : Json{{"phase", times.name}};
   object["jct_s"] = json(times.jct);
   object["roofline_jct_s"] = json(times.roofline);
@@ -97,7 +74,7 @@ Json json(const JobTimes& times) {
   return object;
 }
 
-Json json(const Nic& nic) {
+static Json json(const Nic& nic) {
   return {{"host", nic.host},
           {"device", nic.name},
           {"port", nic.port < 0 ? Json{} : Json(nic.port)},
@@ -111,7 +88,7 @@ Json json(const Nic& nic) {
           {"ranks", nic.ranks}};
 }
 
-Json json(const OneWayTimes& row) {
+static Json json(const OneWayTimes& row) {
   const bool by_nic = row.stamped_by == StampedBy::nic;
   return {{"phase", json(row.phase)},
           {"from_observation_point", "endpoint"},
@@ -125,13 +102,13 @@ Json json(const OneWayTimes& row) {
           {"noticed_after_s", json(row.noticed_after)}};
 }
 
-Json json(const ArrivalRates& row) {
+static Json json(const ArrivalRates& row) {
   return {{"phase", json(row.phase)},           {"observation_point", "nic"},
           {"queue_pairs", row.queue_pairs},     {"min_bits_per_s", json(row.lowest)},
           {"p50_bits_per_s", json(row.median)}, {"max_bits_per_s", json(row.highest)}};
 }
 
-Json json(const PortHealth& port) {
+static Json json(const PortHealth& port) {
   return {{"phase", json(port.phase)},
           {"host", port.host},
           {"device", port.device},
@@ -145,14 +122,7 @@ Json json(const PortHealth& port) {
           {"counters", port.counters}};
 }
 
-template <typename T>
-Json json(const std::vector<T>& values) {
-  Json array = Json::array();
-  for (const T& value : values) array.push_back(json(value));
-  return array;
-}
-
-Json json(const Setup& setup) {
+static Json json(const Setup& setup) {
   return {{"ranks", setup.ranks},
           {"hosts", setup.hosts},
           {"backend", json(setup.backend)},
@@ -179,27 +149,27 @@ Json json(const Setup& setup) {
           {"binding", json(setup.binding)}};
 }
 
-}  // namespace
-
 std::string to_json(const Report& report) {
   const Json workloads = Json::parse(report.workloads, nullptr, false);
-  const Json document{{"complete", report.complete},
-                      {"lost_records", report.lost_records},
-                      {"capped_transfers", report.capped_transfers},
-                      {"unattributed_bytes", report.unattributed_bytes},
-                      {"running", report.running},
-                      {"sample", report.sample},
-                      {"warnings", json(report.warnings)},
-                      {"setup", json(report.setup)},
-                      {"workloads", workloads.is_array() ? workloads : Json::array()},
-                      {"collectives", json(report.collectives)},
-                      {"phases", json(report.phases)},
-                      {"job", json(report.job)},
-                      {"arrival_rates", json(report.arrival_rates)},
-                      {"one_way", json(report.one_way)},
-                      {"fabric_health", json(report.ports)},
-                      {"findings", Json::array()},
-                      {"notes", json(report.notes)}};
+  Json document{{"complete", report.complete},
+                {"lost_records", report.lost_records},
+                {"capped_transfers", report.capped_transfers},
+                {"unattributed_bytes", report.unattributed_bytes},
+                {"running", report.running},
+                {"sample", report.sample},
+                {"warnings", json(report.warnings)},
+                {"setup", json(report.setup)},
+                {"workloads", workloads.is_array() ? workloads : Json::array()},
+                {"collectives", json(report.collectives)},
+                {"phases", json(report.phases)},
+                {"job", json(report.job)},
+                {"arrival_rates", json(report.arrival_rates)},
+                {"one_way", json(report.one_way)},
+                {"fabric_health", json(report.ports)},
+                {"notes", json(report.notes)}};
+  add_diagnosis_json(document, report);
+  add_switch_json(document, report);
+  add_what_if_json(document, report);
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "workloads/units.h"
+
+namespace fabscope {
+
+struct TimeStatistics {
+  Seconds mean, p50, p95, p99, max;
+};
+
+}  // namespace fabscope
