@@ -67,9 +67,13 @@ add_subdirectory(verbs_double)
 
 add_executable(fabscope-rank-tour system/rank_tour_main.cpp)
 target_link_libraries(fabscope-rank-tour PRIVATE fabscope_test_support fabscope_emulator)
+add_library(fabscope_system_fixture STATIC system/fixture.cpp)
+target_link_libraries(fabscope_system_fixture PUBLIC fabscope_test_settings)
+precompile(fabscope_system_fixture REUSE_FROM fabscope_test_headers)
 add_test_program(fabscope-system-tests
-  system/fixture.cpp system/launch_test.cpp system/measuring_test.cpp system/plugin_test.cpp
+  system/launch_test.cpp system/measuring_test.cpp system/plugin_test.cpp
   system/verbs_test.cpp system/workloads_test.cpp)
+target_link_libraries(fabscope-system-tests PRIVATE fabscope_system_fixture)
 add_dependencies(fabscope-system-tests fabscope-rank-tour)
 gtest_discover_tests(fabscope-system-tests DISCOVERY_MODE PRE_TEST TEST_FILTER "-Verbs.*"
   NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
@@ -79,6 +83,10 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_dependencies(fabscope-system-tests cuda_double)
 endif()
 
+add_subdirectory(compare)
+add_subdirectory(diagnosis)
+add_subdirectory(fabric)
+add_subdirectory(jobs)
 add_subdirectory(traced)
 
 if(FABSCOPE_HAS_CUDA)

@@ -10,6 +10,6 @@ target_compile_definitions(fabscope-system-tests PRIVATE
 add_dependencies(fabscope-system-tests other_plugin)
 if(TARGET cuda_double_launch)
   target_sources(fabscope-system-tests PRIVATE nccl_test.cpp)
-  target_link_libraries(fabscope-system-tests PRIVATE cuda_double_launch)
-  target_compile_definitions(fabscope-system-tests PRIVATE FABSCOPE_HAS_CUDA_DOUBLE)
+  target_link_libraries(fabscope_system_fixture PUBLIC cuda_double_launch)
+  target_compile_definitions(fabscope_system_fixture PUBLIC FABSCOPE_HAS_CUDA_DOUBLE)
 endif()
