@@ -32,6 +32,8 @@ add_library(fabscope_analysis STATIC
   trace/trace_writer.cpp)
 target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)
 
+add_subdirectory(compare)
 add_subdirectory(diagnosis)
+add_subdirectory(logs)
 add_subdirectory(switches)
 add_subdirectory(what_if)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analysis/diagnosis/diagnosis.h"
+#include "analysis/logs/logged_run.h"
 #include "analysis/switches/switches.h"
 #include "analysis/times.h"
 #include "analysis/traffic.h"
@@ -91,6 +92,10 @@ struct CollectiveRow {
   /// The rank that waited least for the others, which is the last to arrive.
   std::optional<Seconds> fastest_time;
   std::optional<Bandwidth> fastest_bandwidth;
+
+  // For a row of an nccl-tests log, which has an `average_time` and no `time`.
+  std::optional<bool> in_place;
+  std::size_t logged_run = 0;
 
   /// BusBW as a share of the line rate.
   [[nodiscard]] std::optional<double> efficiency() const {
@@ -176,6 +181,7 @@ struct Report {
   std::vector<TrafficMatrix> traffic;
   Diagnosis diagnosis;
   Switches switches;
+  std::vector<LoggedRun> logged_runs;  ///< Empty unless it is of an nccl-tests log.
   WhatIf what_if;
   /// What a reader must know before the figures, and what helps to read them.
   std::vector<std::string> warnings;
