@@ -5,6 +5,10 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 add_library(fabscope_host_kernels STATIC host/copy.cpp host/patterns.cpp host/reduce.cpp)
 set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
+# Apart, because the launcher reads faults too, and has no MPI.
+add_library(fabscope_faults STATIC fault.cpp)
+target_link_libraries(fabscope_faults PUBLIC fabscope_workloads)
+
 add_library(fabscope_emulator STATIC
   clock_alignment.cpp
   clock_keeper.cpp
@@ -12,6 +16,7 @@ add_library(fabscope_emulator STATIC
   loaded_plugin.cpp
   placement.cpp
   plugin_choice.cpp
+  rank_faults.cpp
   session.cpp
   world.cpp
   host/communication.cpp
@@ -21,7 +26,7 @@ add_library(fabscope_emulator STATIC
   host/net.cpp
   host/schedule.cpp)
 target_link_libraries(fabscope_emulator
-  PUBLIC fabscope_analysis fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
+  PUBLIC fabscope_analysis fabscope_faults fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_emulator nccl-net-fabscope)
 
 if(FABSCOPE_HAS_CUDA)

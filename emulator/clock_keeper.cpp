@@ -78,22 +78,27 @@ ClockReading<std::int64_t> wall_clock_zero() {
 
 }  // namespace
 
-ClockKeeper::ClockKeeper(World& world, const LoadedPlugin& plugin, std::optional<Seconds> ptp_error)
-    : world_{world}, plugin_{plugin}, first_{align_clock(world)} {
+ClockKeeper::ClockKeeper(World& world, const LoadedPlugin& plugin, std::optional<Seconds> ptp_error,
+                         const RankFaults& faults)
+    : world_{world}, plugin_{plugin}, faults_{faults}, first_{align_clock(world)} {
   // An error of 0 marks a rank that has rank 0's own clock.
   if (world_.sum(first_.error_ns) > 0) {
     if (ptp_error) trust_ptp(*ptp_error);
     plugin_.attribute("clock_source", ptp_error_ns_ ? "ptp" : "round trips");
     if (!ptp_error_ns_) start_round_trips();
   }
-  plugin_.driver().clock(&first_);
+  record(first_);
   if (!ptp_error_ns_ || first_.error_ns == 0) return;
   thread_ = std::jthread{[this](const std::stop_token& stop) {
     while (!is_stopped_within(stop, 1s)) {
-      const spool::Clock alignment = by_wall_clock();
-      plugin_.driver().clock(&alignment);
+      record(by_wall_clock());
     }
   }};
+}
+
+void ClockKeeper::record(spool::Clock alignment) const {
+  alignment.offset_ns += faults_.skew_ns(alignment.local_ns);
+  plugin_.driver().clock(&alignment);
 }
 
 void ClockKeeper::trust_ptp(Seconds error) {
@@ -156,7 +161,7 @@ void ClockKeeper::follow(const std::stop_token& stop, const Service& service) co
     const std::int64_t worth_ns = 2 * last.error_ns + (reading.local_ns - last.local_ns) / 50'000;
     if (!reading.value || reading.error_ns > worth_ns) continue;
     last = {reading.local_ns, *reading.value - reading.local_ns, reading.error_ns};
-    plugin_.driver().clock(&last);
+    record(last);
   }
 }
 
@@ -165,7 +170,14 @@ void ClockKeeper::finish() {
   const spool::Clock last = !ptp_error_ns_         ? align_clock(world_)
                             : first_.error_ns == 0 ? spool::Clock{monotonic_ns(), 0, 0}
                                                    : by_wall_clock();
-  plugin_.driver().clock(&last);
+  // Alignments are interpolated, so a step takes one on each side.
+  for (const std::int64_t step_ns : faults_.skew_steps_ns()) {
+    if (step_ns + 1 >= last.local_ns) break;
+    for (const std::int64_t at_ns : {step_ns - 1, step_ns + 1}) {
+      record({at_ns, last.offset_ns, last.error_ns});
+    }
+  }
+  record(last);
 }
 
 }  // namespace fabscope

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "emulator/loaded_plugin.h"
+#include "emulator/rank_faults.h"
 #include "emulator/world.h"
 #include "workloads/units.h"
 
@@ -16,7 +17,8 @@ class ClockKeeper {
  public:
   /// With `ptp_error` the wall clocks are trusted to agree that closely, unless the first round
   /// trips prove otherwise.
-  ClockKeeper(World& world, const LoadedPlugin& plugin, std::optional<Seconds> ptp_error);
+  ClockKeeper(World& world, const LoadedPlugin& plugin, std::optional<Seconds> ptp_error,
+              const RankFaults& faults);
 
   [[nodiscard]] std::int64_t first_offset_ns() const { return first_.offset_ns; }
 
@@ -30,6 +32,7 @@ class ClockKeeper {
     std::uint64_t token;
   };
 
+  void record(spool::Clock alignment) const;
   void trust_ptp(Seconds error);
   [[nodiscard]] spool::Clock by_wall_clock() const;
   void start_round_trips();
@@ -37,6 +40,7 @@ class ClockKeeper {
 
   World& world_;
   const LoadedPlugin& plugin_;
+  const RankFaults& faults_;
   spool::Clock first_;
   std::optional<std::int64_t> ptp_error_ns_;
   std::int64_t rank_0_zero_unix_ns_ = 0;

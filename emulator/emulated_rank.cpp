@@ -27,6 +27,7 @@ EmulatedRank::EmulatedRank(const RankSetup& setup)
     : Rank{setup.world.rank(), setup.world.hosts()},
       mpi_{setup.world},
       plugin_{setup.plugin},
+      faults_{setup.faults},
       clock_offset_ns_{setup.clock_offset_ns},
       timeout_{setup.timeout} {}
 
@@ -114,11 +115,28 @@ void EmulatedRank::begin_phase(const std::string& name, std::int64_t iteration, 
                                int section) {
   plugin_.driver().begin_phase(plugin_.name(name), iteration, static_cast<spool::PhaseKind>(kind),
                                section);
+  faults_.begin_phase(kind, section, iteration);
 }
 
-void EmulatedRank::end_phase() noexcept { plugin_.driver().end_phase(); }
+void EmulatedRank::end_phase() noexcept {
+  faults_.end_phase();
+  plugin_.driver().end_phase();
+}
+
+/// What was enqueued before goes on, as it would on a GPU.
+void EmulatedRank::hang_before(const Operation& operation) {
+  for (std::int64_t now_ns = monotonic_ns(); faults_.stops_host(operation, now_ns);
+       now_ns = monotonic_ns()) {
+    // Late enough for a rank that waits for this one to speak first.
+    if (timeout_ && from_ns(now_ns - last_finish_ns_) > 2 * *timeout_) {
+      throw std::runtime_error{"timed out: the rank has stopped enqueueing operations."};
+    }
+    if (!progress()) rest(now_ns);
+  }
+}
 
 std::int64_t EmulatedRank::enqueue(Operation operation) {
+  hang_before(operation);
   const OperationSummary summary = summarize(operation);
   const std::optional<Group> group = operation.group;
   const spool::Operation record{.size_bytes = count_of(summary.size),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "emulator/loaded_plugin.h"
+#include "emulator/rank_faults.h"
 #include "emulator/world.h"
 #include "workloads/rank.h"
 
@@ -11,6 +12,7 @@ struct RankSetup {
   LoadedPlugin& plugin;
   std::int64_t clock_offset_ns;  ///< To rank 0's clock.
   std::optional<Seconds> timeout;
+  RankFaults& faults;
 };
 
 /// What both backends share: recording, barriers and notes over MPI, and the loop that drives a
@@ -45,6 +47,7 @@ class EmulatedRank : public Rank {
 
   World& mpi_;
   LoadedPlugin& plugin_;
+  RankFaults& faults_;
 
  private:
   void begin_phase(const std::string& name, std::int64_t iteration, PhaseKind kind,
@@ -52,6 +55,7 @@ class EmulatedRank : public Rank {
   void end_phase() noexcept final;
   std::int64_t enqueue(Operation operation) final;
 
+  void hang_before(const Operation& operation);
   bool poll_mpi(std::int64_t now_ns, bool is_idle);
   void rest(std::int64_t now_ns) const;
 

@@ -27,6 +27,8 @@ bool parse(int argc, char** argv, Arguments& arguments) {
   // What `fabscope run` alone passes.
   app.add_option("--lab-namespaces", arguments.launch.lab_namespaces)->delimiter(',')->group("");
   app.add_option("--lab-burst", arguments.launch.lab_burst_bytes)->group("");
+  app.add_option("--lab-fault", arguments.launch.lab_faults)->allow_extra_args(false)->group("");
+  app.add_option("--lab-start", arguments.launch.lab_start_pipe)->group("");
   app.add_flag("--launched", arguments.quiet)->group("");
   add_job_flags(app, arguments.workload, arguments.options);
   const bool has_job = parse_flags(app, argc, argv);

@@ -58,10 +58,11 @@ class Session {
   int run() {
     const DriverApi& driver = plugin_->driver();
     std::int64_t wrong = 0;
+    RankFaults faults{settings_.lab_faults, world_.rank(), world_.size(), settings_.lab_start_pipe};
     std::unique_ptr<EmulatedRank> rank;  // After a failure its destructor could wait for ever.
     try {
-      ClockKeeper clock{world_, *plugin_, job_.ptp_error};
-      const RankSetup setup{world_, *plugin_, clock.first_offset_ns(), job_.timeout};
+      ClockKeeper clock{world_, *plugin_, job_.ptp_error, faults};
+      const RankSetup setup{world_, *plugin_, clock.first_offset_ns(), job_.timeout, faults};
       if (gpu_) point_nccl_at_plugins(job_);
       rank = gpu_ ? make_nccl_rank(setup) : make_host_rank(setup);
       rank->run(job_.run(*rank));

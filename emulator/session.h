@@ -15,6 +15,9 @@ struct LaunchSettings {
   /// In the lab: each rank's network namespace, and the shaper's burst.
   std::vector<std::string> lab_namespaces;
   std::uint64_t lab_burst_bytes = 0;
+  /// And what is to go wrong, with where to say that measuring has begun.
+  std::vector<std::string> lab_faults;
+  std::string lab_start_pipe;
 };
 
 /// Chooses the backend and the transport, runs the job on this rank, and seals its trace. All ranks

@@ -1,5 +1,16 @@
-add_library(fabscope_launch STATIC child.cpp lab.cpp mpirun.cpp)
-target_link_libraries(fabscope_launch PUBLIC fabscope_workloads)
+add_library(fabscope_launch STATIC
+  child.cpp
+  lab.cpp
+  lab/breaker.cpp
+  lab/experiment.cpp
+  lab/leaf_spine.cpp
+  lab/namespaces.cpp
+  lab/paths.cpp
+  lab/telemetry.cpp
+  lab/watcher.cpp
+  mpirun.cpp)
+target_link_libraries(fabscope_launch PUBLIC fabscope_analysis fabscope_faults fabscope_health)
+target_compile_options(fabscope_launch PRIVATE -O1)  # It spends its time waiting.
 set_source_files_properties(mpirun.cpp PROPERTIES
   COMPILE_DEFINITIONS FABSCOPE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 

@@ -23,7 +23,7 @@ namespace {
 /// How long a launcher gets to stop its ranks.
 constexpr timespec grace{10, 0};
 
-/// `prepare` runs in the child. This program has one thread, so it may do anything there.
+/// `prepare` runs in the child. glibc's fork leaves malloc and stdio usable there.
 pid_t spawn(const Command& command, const std::function<void()>& prepare) {
   std::fflush(nullptr);
   const pid_t child = ::fork();

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "launch/lab/leaf_spine.h"
 #include "plugin/descriptor.h"
-#include "workloads/units.h"
 
 namespace fabscope {
 
@@ -13,22 +15,62 @@ namespace fabscope {
 /// the machine allows neither.
 void isolate_network();
 
-/// A network namespace per rank, each joined to one bridge by a link that is shaped in both
-/// directions. This process moves into the bridge's namespace. The namespaces have no names: they
-/// go with the last process that holds them, however it ends, so nothing is left to clean up.
+/// A network namespace per rank, each joined to a switch by a link that is shaped in both
+/// directions. The switch is one bridge, or a leaf that routes to the other leaves over spines.
+/// This process moves into the first switch's namespace. The namespaces have no names: they go
+/// with the last process that holds them, however it ends, so nothing is left to clean up.
 class Lab {
  public:
   static constexpr int max_ranks = 256;
   /// What the token bucket lets through at once. A smaller one costs throughput.
   static constexpr Bytes burst{256 << 10};
 
-  Lab(int ranks, BitRate rate);
+  struct Node {
+    std::string name;
+    Descriptor space;
+  };
+
+  struct Port {
+    const Node* node;
+    std::string name;
+  };
+
+  struct Link {
+    Port lower;  ///< The rank's end, or on an uplink the leaf's.
+    Port upper;
+    BitRate rate;
+  };
+
+  /// With `single_packets` the ranks send no batches of segments, which a switch would count, and
+  /// drop, as one packet. That costs CPU time. A leaf-spine lab always has them.
+  Lab(int ranks, BitRate rate, std::optional<lab::LeafSpine> shape = std::nullopt,
+      bool single_packets = false);
 
   /// A file for `setns` per rank, good while this object lives.
   [[nodiscard]] std::vector<std::string> namespaces() const;
 
+  [[nodiscard]] const std::optional<lab::LeafSpine>& shape() const { return shape_; }
+  /// The leaves and then the spines.
+  [[nodiscard]] const std::deque<Node>& switches() const { return switches_; }
+  /// The ranks' links, and then the uplinks.
+  [[nodiscard]] const std::vector<Link>& links() const { return links_; }
+  [[nodiscard]] const Link& uplink(int leaf, int spine) const;
+  [[nodiscard]] std::string address(int rank) const;
+
+  /// Sets the rate at which a port sends.
+  static void set_rate(const Port& port, BitRate rate);
+  /// Sets each spine's share of the hash values of a leaf's flows, with weights from 0 to 256.
+  void set_weights(int leaf, const std::vector<int>& weights) const;
+
  private:
-  std::vector<Descriptor> namespaces_;
+  void add_rank(int rank, BitRate rate, bool single_packets);
+  void add_spine(int spine, BitRate rate);
+  void route_leaf(int leaf) const;
+
+  std::optional<lab::LeafSpine> shape_;
+  std::deque<Node> ranks_;
+  std::deque<Node> switches_;
+  std::vector<Link> links_;
 };
 
 }  // namespace fabscope

@@ -1,12 +1,12 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "analysis/analyze.h"
 #include "analysis/trace/seal.h"
 #include "launch/commands.h"
-#include "launch/lab.h"
+#include "launch/lab/experiment.h"
 #include "launch/mpirun.h"
 #include "workloads/job/memory_limit.h"
 
@@ -51,7 +51,9 @@ int run_command(const Arguments& arguments) {
   const auto ranks =
       static_cast<int>(own.integer("np", 1, in_lab ? Lab::max_ranks : max_ranks).value());
   const fs::path out = own.get("out", as_is).value();
-  const Options options = job_options(arguments);
+  const auto design = lab::Design::read(own, arguments.faults, ranks);
+  const Options options =
+      design ? design->complete(job_options(arguments)) : job_options(arguments);
   const Job job{arguments.subject, options, ranks};
   trace::require_free_folder(out);
   const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.after_dashes)};
@@ -66,11 +68,9 @@ int run_command(const Arguments& arguments) {
   Command emulator{sibling_program("fabscope-emulator"), "--launched",
                    fmt::format("--np={}", ranks), "--out=" + fs::absolute(out).string()};
   if (!mpirun.binds()) emulator.emplace_back("--bind");
-  std::optional<Lab> lab;
-  if (in_lab) {
-    lab.emplace(ranks, job.line_rate.value());
-    emulator.push_back(fmt::format("--lab-namespaces={}", fmt::join(lab->namespaces(), ",")));
-    emulator.push_back(fmt::format("--lab-burst={}", Lab::burst.count));
+  std::optional<lab::Experiment> experiment;
+  if (design) {
+    std::ranges::copy(experiment.emplace(*design).arguments(), std::back_inserter(emulator));
   }
   for (const std::string& argument : options.arguments()) emulator.push_back(argument);
   emulator.push_back(arguments.subject);
@@ -89,6 +89,7 @@ int run_command(const Arguments& arguments) {
   }
   wait_for_spools(out);
   try {
+    if (experiment) experiment->finish(out);
     const Report report = analyze_folder(out, std::nullopt);
     if (!arguments.json) fmt::print(stderr, "\n");
     const int status = print_report(report, arguments.json);

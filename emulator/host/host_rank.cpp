@@ -36,7 +36,8 @@ class HostRank final : public EmulatedRank {
   struct Running {
     Ticket ticket;
     std::int64_t start_ns;
-    std::int64_t compute_end_ns = 0;
+    /// When compute ends, or a communication that is held up starts; else 0.
+    std::int64_t busy_until_ns = 0;
     std::unique_ptr<Communication> communication;
   };
 
@@ -57,6 +58,7 @@ class HostRank final : public EmulatedRank {
 
   void accept(Ticket ticket, Operation operation) override {
     if (operation.group) prepared_.emplace(ticket.operation, prepare(operation, *operation.group));
+    if (const auto hold = faults_.hold_of(operation)) holds_.emplace(ticket.operation, hold);
     queues_.add(ticket, std::move(operation));
   }
 
@@ -84,7 +86,8 @@ class HostRank final : public EmulatedRank {
       const host::Link::Ends ends{members(group).key, mpi_.rank(),
                                   members(group).world_rank(flow.peer), flow.sends};
       host::Link& link =
-          state.links.try_emplace({flow.peer, flow.sends}, net_, memory_, state.profiler, ends)
+          state.links
+              .try_emplace({flow.peer, flow.sends}, net_, memory_, state.profiler, faults_, ends)
               .first->second;
       std::size_t bytes = 0;
       for (const host::Hop& hop : flow.hops) bytes += hop.buffer.bytes;
@@ -100,11 +103,18 @@ class HostRank final : public EmulatedRank {
     bool moved = start_what_can();
     bool ended = false;
     for (Running& running : running_) {
-      if (running.communication) moved |= running.communication->progress();
+      if (!running.communication) continue;
+      if (running.busy_until_ns > 0) {
+        running.start_ns = monotonic_ns();
+        if (running.start_ns < running.busy_until_ns) continue;
+        running.busy_until_ns = 0;
+      }
+      moved |= running.communication->progress();
     }
     std::erase_if(running_, [&](const Running& running) {
-      const bool is_done = running.communication ? running.communication->is_done()
-                                                 : monotonic_ns() >= running.compute_end_ns;
+      const bool is_done = running.communication
+                               ? running.busy_until_ns == 0 && running.communication->is_done()
+                               : monotonic_ns() >= running.busy_until_ns;
       if (is_done) end(running.ticket, running.start_ns);
       ended |= is_done;
       return is_done;
@@ -125,16 +135,18 @@ class HostRank final : public EmulatedRank {
 
   void start_operation(Ticket ticket, const Operation& operation) {
     const std::int64_t start_ns = monotonic_ns();
+    const auto hold = holds_.extract(ticket.operation);
+    const std::int64_t release_ns = hold ? faults_.release_ns(hold.mapped(), start_ns) : start_ns;
     if (const auto* compute = std::get_if<Compute>(&operation.work)) {
-      running_.push_back({ticket, start_ns, start_ns + to_ns(compute->duration), nullptr});
+      running_.push_back({ticket, start_ns, release_ns + to_ns(compute->duration), nullptr});
     } else if (const auto* fill = std::get_if<Fill>(&operation.work)) {
       host::fill(memory_.at(fill->buffer), fill->pattern);
       end(ticket, start_ns);
     } else if (const auto* check = std::get_if<Check>(&operation.work)) {
       end(ticket, start_ns, host::count_wrong(memory_.at(check->buffer), check->pattern));
     } else {
-      running_.push_back(
-          {ticket, start_ns, 0, std::move(prepared_.extract(ticket.operation).mapped())});
+      running_.push_back({ticket, start_ns, hold ? release_ns : 0,
+                          std::move(prepared_.extract(ticket.operation).mapped())});
     }
   }
 
@@ -146,8 +158,8 @@ class HostRank final : public EmulatedRank {
   [[nodiscard]] std::optional<std::int64_t> quiet_until_ns() const override {
     std::int64_t until = std::numeric_limits<std::int64_t>::max();
     for (const Running& running : running_) {
-      if (running.communication) return std::nullopt;
-      until = std::min(until, running.compute_end_ns);
+      if (running.busy_until_ns == 0) return std::nullopt;
+      until = std::min(until, running.busy_until_ns);
     }
     return until;
   }
@@ -157,6 +169,7 @@ class HostRank final : public EmulatedRank {
   std::deque<GroupState> groups_;
   StreamQueues queues_;
   std::map<std::int64_t, std::unique_ptr<Communication>> prepared_;
+  std::map<std::int64_t, RankFaults::Hold> holds_;
   std::vector<Running> running_;
 };
 

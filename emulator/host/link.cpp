@@ -8,8 +8,8 @@
 
 namespace fabscope::host {
 
-Link::Link(Net& net, const Memory& memory, Profiler& profiler, const Ends& ends)
-    : net_{net}, memory_{memory}, profiler_{profiler}, ends_{ends} {
+Link::Link(Net& net, const Memory& memory, Profiler& profiler, RankFaults& faults, const Ends& ends)
+    : net_{net}, memory_{memory}, profiler_{profiler}, faults_{faults}, ends_{ends} {
   if (ends.sends) return;
   require(net.calls.listen(net.device, handle_.emplace().data(), &listener_));
   net.send_handle(ends.group, ends.peer, *handle_);
@@ -57,6 +57,7 @@ std::size_t Link::max_group() const {
 }
 
 bool Link::post(std::span<const Buffer> buffers, void* proxy_operation, int first_step) {
+  if (!ends_.sends && !faults_.may_receive()) return false;
   Request request{.count = static_cast<int>(buffers.size())};
   std::array<int, group_limit> tags{};
   std::array<void*, group_limit> steps{};
@@ -74,8 +75,10 @@ bool Link::post(std::span<const Buffer> buffers, void* proxy_operation, int firs
                             steps[0], &request.handle)
               : calls.irecv(comm_, request.count, request.data.data(), request.sizes.data(),
                             tags.data(), request.memories.data(), steps.data(), &request.handle));
-  if (request.handle) requests_.push_back(request);
-  return request.handle != nullptr;
+  if (!request.handle) return false;
+  if (!ends_.sends) faults_.count_receives(buffers);
+  requests_.push_back(request);
+  return true;
 }
 
 bool Link::test(Request& request) {

@@ -4,6 +4,7 @@
 
 #include "emulator/host/memory.h"
 #include "emulator/host/net.h"
+#include "emulator/rank_faults.h"
 
 namespace fabscope::host {
 
@@ -17,7 +18,7 @@ class Link {
     bool sends;
   };
 
-  Link(Net& net, const Memory& memory, Profiler& profiler, const Ends& ends);
+  Link(Net& net, const Memory& memory, Profiler& profiler, RankFaults& faults, const Ends& ends);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   ~Link();
@@ -54,6 +55,7 @@ class Link {
   Net& net_;
   const Memory& memory_;
   Profiler& profiler_;
+  RankFaults& faults_;
   Ends ends_;
   std::optional<Net::Handle> handle_;
   void* listener_ = nullptr;

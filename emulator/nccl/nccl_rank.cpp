@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <limits>
+#include <thread>
 
 #include "emulator/nccl/communicator.h"
 #include "emulator/nccl/event_clock.h"
@@ -87,6 +88,11 @@ class NcclRank final : public EmulatedRank {
     Event end;
   };
 
+  struct HoldUp {
+    const RankFaults* faults = nullptr;
+    RankFaults::Hold hold;
+  };
+
   static std::logic_error graph_has_changed() {
     return std::logic_error{"a graph must hold the same operations, on its own stream, every time"};
   }
@@ -163,7 +169,11 @@ class NcclRank final : public EmulatedRank {
           others, after->operation, {}, [](const Pending& each) { return each.ticket.operation; });
       require(cudaStreamWaitEvent(stream, found->gate.get(), 0), "order two streams");
     }
+    // Held up after its start, compute overruns; held up before it, anything else is late.
+    const RankFaults::Hold hold = faults_.hold_of(operation);
+    if (hold && operation.group) hold_up(hold, stream);
     Pending pending{ticket, record(stream)};
+    if (hold && !operation.group) hold_up(hold, stream);
     const auto communicate = [&](const auto& work) {
       communicators_[operation.group->id].enqueue(work, stream);
     };
@@ -181,6 +191,20 @@ class NcclRank final : public EmulatedRank {
         operation.work);
     pending.gate = pending.end = record(stream);
     return pending;
+  }
+
+  /// A host function, since only when the stream gets there is it known for how long.
+  void hold_up(RankFaults::Hold hold, cudaStream_t stream) {
+    const auto sleep = [](void* data) {
+      const auto& [faults, what] = *static_cast<const HoldUp*>(data);
+      const std::int64_t release_ns = faults->release_ns(what, monotonic_ns());
+      while (monotonic_ns() < release_ns) {
+        std::this_thread::sleep_for(std::chrono::nanoseconds{release_ns - monotonic_ns()});
+      }
+    };
+    HoldUp& data = hold_ups_[{hold.straggles, hold.may_hang}];
+    if (!data.faults) data = {&faults_, hold};
+    require(cudaLaunchHostFunc(stream, sleep, &data), "hold a stream up");
   }
 
   Event record(cudaStream_t stream) {
@@ -209,6 +233,7 @@ class NcclRank final : public EmulatedRank {
   }
 
   bool progress() override {
+    if (launching_) return false;  // The launch's events are not recorded yet.
     bool moved = false;
     for (StreamState& stream : streams_) {
       while (!stream.pending.empty() && EventClock::has_happened(stream.pending.front().gate)) {
@@ -249,6 +274,7 @@ class NcclRank final : public EmulatedRank {
   gpu::PinnedMemory host_counts_;
   std::array<bool, check_slots> slot_is_busy_{};
   std::size_t checks_issued_ = 0;
+  std::map<std::pair<bool, bool>, HoldUp> hold_ups_;
   std::map<int, gpu::DeviceMemory> memory_;
   std::deque<StreamState> streams_;
   std::deque<gpu::Communicator> communicators_;

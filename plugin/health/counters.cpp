@@ -156,6 +156,45 @@ class LinkStatistics final : public Place {
   NetLink link_;
 };
 
+/// One protocol in a file such as /proc/net/snmp: a line of names, and one of values.
+class ProtocolStatistics final : public Place {
+ public:
+  ProtocolStatistics(const char* path, std::string label)
+      : file_{::open(path, O_RDONLY | O_CLOEXEC)}, label_{std::move(label)} {}
+
+  void refresh() override {
+    std::string text;
+    std::array<char, 8192> block{};
+    for (ssize_t size = 0;
+         (size = ::pread(file_.get(), block.data(), block.size(), std::ssize(text))) > 0;) {
+      text.append(block.data(), static_cast<std::size_t>(size));
+    }
+    values_.clear();
+    std::istringstream lines{text};
+    for (std::string names, values; std::getline(lines, names);) {
+      if (!names.starts_with(label_) || !std::getline(lines, values)) continue;
+      std::istringstream name_words{names};
+      std::istringstream value_words{values};
+      for (std::string name, word; name_words >> name && value_words >> word;) {
+        std::uint64_t value = 0;
+        if (std::from_chars(word.data(), word.data() + word.size(), value).ec == std::errc{}) {
+          values_[name] = value;
+        }
+      }
+    }
+  }
+
+  Reading get(const std::string& name) override {
+    const auto found = values_.find(name);
+    return found == values_.end() ? std::nullopt : Reading{found->second};
+  }
+
+ private:
+  Descriptor file_;
+  std::string label_;
+  std::map<std::string, std::uint64_t> values_;
+};
+
 fs::path device_of(const fs::path& rdma_port) { return (rdma_port / "../..").lexically_normal(); }
 
 /// Soft-RoCE names the interface that it runs on.
@@ -178,6 +217,11 @@ class CounterReader::State {
     if (!source.rdma_port.empty()) add_rdma_port(source.rdma_port);
     for (const std::string& name : source.interfaces) {
       add_interface(devices ? *devices : *own_devices_, name, bypasses_kernel);
+    }
+    if (source.with_tcp) {
+      origins_[Origin::tcp] = {make<ProtocolStatistics>("/proc/thread-self/net/snmp", "Tcp:")};
+      origins_[Origin::tcp_extended] = {
+          make<ProtocolStatistics>("/proc/thread-self/net/netstat", "TcpExt:")};
     }
     // A sum over some of a bond's members would pass for the whole.
     std::erase_if(origins_, [&](const auto& entry) {

@@ -19,6 +19,8 @@ struct CounterSource {
   std::filesystem::path rdma_port;
   /// The port's net devices, whose counts are added; empty on InfiniBand.
   std::vector<std::string> interfaces;
+  /// Adds TCP's counters, which the kernel keeps for the whole network namespace.
+  bool with_tcp = false;
 };
 
 /// Finds the port's net devices in the calling thread's network namespace, through VLANs and bonds.

@@ -119,6 +119,14 @@ constexpr Row table[] = {
     {"out_of_buffer", fault, bnxt_re, "out_of_buffer"},
     {"out_of_buffer", fault, bnxt_re, "rx_out_of_buffer"},
 
+    // Every program on the host adds to these, and a healthy TCP probes with retransmissions.
+    {"tcp_sent_segments", normal, tcp, "OutSegs"},
+    {"tcp_retransmits", normal, tcp, "RetransSegs"},
+    {"tcp_needless_retransmits", normal, tcp_extended, "TCPDSACKRecvSegs"},
+    {"tcp_timeouts", normal, tcp_extended, "TCPTimeouts"},
+    {"tcp_received_segments", normal, tcp, "InSegs"},
+    {"tcp_out_of_order", normal, tcp_extended, "TCPOFOQueue"},
+
     {"@_discards", fault, mlx5_port, "@_discards_phy"},
     {"@_discards", fault, bnxt_en, "@_stat_discard"},
     {"rx_discards", fault, ice, "rx_dropped.nic"},

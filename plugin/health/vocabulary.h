@@ -26,6 +26,9 @@ enum class Origin {
   link,           ///< Any interface.
   link_traffic,   ///< Where no traffic bypasses the kernel.
   link_hardware,  ///< A real NIC whose driver's own names are not known.
+  // /proc/net/snmp and /proc/net/netstat, for the whole network namespace.
+  tcp,
+  tcp_extended,
 };
 
 /// What a counter does at the end of its range.

@@ -1,5 +1,7 @@
 #include "plugin/transport/tcp/tcp_connection.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -30,12 +32,28 @@ std::unique_ptr<Memory> register_host(const MemoryRange& range) {
               "the TCP transport cannot reach GPU memory. Use the verbs transport for GPUDirect."};
 }
 
+/// A socket stands in for a queue pair. Both ends number it by the port that its data comes from,
+/// since all of a connection's sockets go to one port, which is its `peer_number`.
+ConnectionFacts with_ports(ConnectionFacts facts, const std::vector<Socket>& sockets, bool sends) {
+  facts.queue_pairs.reserve(sockets.size());
+  for (const Socket& socket : sockets) {
+    Address peer{};
+    socklen_t size = sizeof peer;
+    ::getpeername(socket.descriptor(), &peer.any, &size);
+    const int own_port = ntohs(socket.local_address().v4.sin_port);
+    const int peer_port = ntohs(peer.v4.sin_port);
+    facts.queue_pairs.push_back({sends ? own_port : peer_port, sends ? peer_port : own_port});
+  }
+  return facts;
+}
+
 class TcpSender final : public Sender {
  public:
   TcpSender(const ConnectionFacts& facts, std::vector<Socket> sockets) : Sender{facts} {
     lanes_.reserve(sockets.size());
     for (Socket& socket : sockets) {
-      Lane& lane = lanes_.emplace_back(Lane{std::move(socket)});
+      Lane& lane =
+          lanes_.emplace_back(Lane{std::move(socket), facts.queue_pairs[lanes_.size()].number});
       if (facts.stamps == Stamps::kernel) lane.stamps.emplace(lane.socket);
     }
   }
@@ -94,13 +112,14 @@ class TcpSender final : public Sender {
 
   struct Lane {
     Socket socket;
+    std::int32_t number;
     FixedQueue<Piece, max_sends> pieces{};
     std::size_t written = 0;  ///< Of the first piece, header included.
     std::optional<AcknowledgementStamps> stamps{};
   };
 
   /// Returns whether the lane's first piece has gone.
-  static bool write_piece(Lane& lane) {
+  bool write_piece(Lane& lane) {
     Piece& piece = lane.pieces.front();
     const std::size_t of_header = std::min(lane.written, sizeof piece.header);
     const std::size_t of_data = lane.written - of_header;
@@ -110,8 +129,10 @@ class TcpSender final : public Sender {
     Completion& completion = *piece.completion;
     lane.written += lane.stamps ? lane.stamps->write(parts, completion) : lane.socket.write(parts);
     if (lane.written < sizeof piece.header + piece.header.bytes) return false;
+    const bool is_share = piece.header.bytes < piece.header.message_bytes;
+    if (is_share && shares_) shares_->on_share(completion, 0, {piece.header.bytes, lane.number});
     if (Delivery& so_far = completion.parts[0].delivery; --so_far.bytes == 0) {
-      completion.finish(0, {.bytes = piece.header.message_bytes, .stamp = so_far.stamp});
+      completion.finish(0, {piece.header.message_bytes, is_share ? -1 : lane.number, so_far.stamp});
     }
     lane.written = 0;
     lane.pieces.pop();
@@ -141,7 +162,7 @@ class TcpReceiver final : public Receiver {
     lanes_.reserve(sockets.size());
     for (Socket& socket : sockets) {
       if (facts.stamps == Stamps::kernel) ArrivalStamp::enable(socket);
-      lanes_.push_back({std::move(socket)});
+      lanes_.push_back({std::move(socket), facts.queue_pairs[lanes_.size()].number});
     }
   }
 
@@ -171,6 +192,7 @@ class TcpReceiver final : public Receiver {
  private:
   struct Lane {
     Socket socket;
+    std::int32_t number;
     PieceHeader header{};  ///< Of the next piece.
     std::size_t header_bytes = 0;
     std::optional<PieceHeader> piece{};
@@ -221,6 +243,12 @@ class TcpReceiver final : public Receiver {
     const std::int64_t stamp = lane.arrival.unix_ns();
     const bool is_known = (buffer.pieces++ == 0 || arrived.stamp >= 0) && stamp >= 0;
     arrived.stamp = is_known ? std::max(arrived.stamp, stamp) : -1;
+    if (piece.bytes == piece.message_bytes) {
+      arrived.queue_pair = lane.number;
+    } else if (shares_) {
+      shares_->on_share(open_.completion(piece.target), piece.target.buffer,
+                        {piece.bytes, lane.number, stamp});
+    }
     if (arrived.bytes == piece.message_bytes) open_.finish(piece.target, arrived);
   }
 
@@ -233,12 +261,14 @@ class TcpReceiver final : public Receiver {
 }  // namespace
 
 std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes) {
-  return std::make_unique<TcpSender>(facts, std::move(lanes));
+  const ConnectionFacts all = with_ports(facts, lanes, true);
+  return std::make_unique<TcpSender>(all, std::move(lanes));
 }
 
 std::unique_ptr<Receiver> make_tcp_receiver(const ConnectionFacts& facts,
                                             std::vector<Socket> lanes) {
-  return std::make_unique<TcpReceiver>(facts, std::move(lanes));
+  const ConnectionFacts all = with_ports(facts, lanes, false);
+  return std::make_unique<TcpReceiver>(all, std::move(lanes));
 }
 
 }  // namespace fabscope::plugin

@@ -94,6 +94,7 @@ class TcpTransport final : public Transport {
     for (const Interface& found : find_interfaces(settings)) {
       devices_.push_back(found.device);
       devices_.back().force_flush = settings.force_flush;
+      devices_.back().counters.with_tcp = true;
       if (stamps_ == Stamps::kernel) devices_.back().clock = socket_stamp_clock();
       addresses_.push_back(found.address);
     }

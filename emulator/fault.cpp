@@ -1,0 +1,181 @@
+#include "emulator/fault.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "workloads/text.h"
+
+namespace fabscope {
+namespace {
+
+using Kind = Fault::Kind;
+
+struct Form {
+  std::string_view name;
+  Kind kind;
+  std::string_view example;
+};
+
+constexpr std::array<Form, 8> forms{{{"slow-link", Kind::slow_link, "rank=2,rate=100M"},
+                                     {"loss", Kind::loss, "rank=3,percent=1"},
+                                     {"link-down", Kind::link_down, "rank=1,from=1s,until=2s"},
+                                     {"path-imbalance", Kind::path_imbalance, "percent=80"},
+                                     {"straggler", Kind::straggler, "rank=1,delay=20ms"},
+                                     {"slow-receiver", Kind::slow_receiver, "rank=1,rate=100M"},
+                                     {"hang", Kind::hang, "rank=1,iteration=3"},
+                                     {"clock-skew", Kind::clock_skew, "rank=1,offset=5ms"}}};
+
+const Form& form_of(const std::string& spec) {
+  std::string name = folded(spec.substr(0, spec.find(':')));
+  std::ranges::replace(name, '_', '-');
+  std::string names;
+  for (const Form& form : forms) {
+    if (form.name == name) return form;
+    names.append(names.empty() ? "" : ", ").append(form.name);
+  }
+  throw InputError{fmt::format(
+      "--fault {}: '{}' is no fault. Write it like slow-link:rank=2,rate=100M, with one of: {}.",
+      spec, name, names)};
+}
+
+Seconds as_time(const std::string& text) { return parse_time(text); }
+
+Seconds as_positive_time(const std::string& text) {
+  const Seconds time = parse_time(text);
+  if (time == Seconds{0}) throw InputError{"0 would change nothing. Give a time such as 20ms."};
+  return time;
+}
+
+Seconds as_offset(const std::string& text) {
+  const bool has_sign = text.starts_with('-') || text.starts_with('+');
+  return as_positive_time(text.substr(has_sign ? 1 : 0)) * (text.starts_with('-') ? -1 : 1);
+}
+
+double as_percent(const std::string& text) { return parse_decimal(text, 0.0001, 100, "%"); }
+
+class Parser {
+ public:
+  Parser(const std::string& spec, int ranks)
+      : form_{form_of(spec)},
+        origin_{"--fault " + spec},
+        settings_{parse_settings(
+            spec.find(':') == std::string::npos ? "" : spec.substr(spec.find(':') + 1), origin_)},
+        ranks_{ranks} {}
+
+  Fault parse() {
+    fault_.from = settings_.get("from", as_time);
+    fault_.until = settings_.get("until", as_time);
+    if (fault_.until && *fault_.until <= fault_.from.value_or(Seconds{0})) {
+      settings_.reject("until", "the fault would end before it starts. Give a later time.");
+    }
+    read_place();
+    read_severity();
+    settings_.reject_unused(std::string{form_.name});
+    return fault_;
+  }
+
+ private:
+  template <typename Value>
+  Value needed(const char* key, const std::optional<Value>& value) const {
+    if (value) return *value;
+    throw InputError{fmt::format("{}: it needs {}=. Write it like {}:{}.", origin_, key, form_.name,
+                                 form_.example)};
+  }
+
+  [[nodiscard]] std::optional<int> index(const char* key, int count) const {
+    const auto value = settings_.integer(key, 0, count - 1);
+    return value ? std::optional{static_cast<int>(*value)} : std::nullopt;
+  }
+
+  void read_place() {
+    const bool is_on_a_wire = form_.kind == Kind::slow_link || form_.kind == Kind::loss;
+    constexpr int any = 1 << 16;  // The lab knows how many switches it has.
+    if (form_.kind == Kind::path_imbalance) {
+      fault_.leaf = index("leaf", any);
+      fault_.spine = index("spine", any).value_or(0);
+    } else if (is_on_a_wire && !settings_.has("rank") &&
+               (settings_.has("leaf") || settings_.has("spine"))) {
+      fault_.leaf = needed("leaf", index("leaf", any));
+      fault_.spine = needed("spine", index("spine", any));
+    } else {
+      fault_.rank = needed("rank", index("rank", ranks_));
+    }
+    if (!is_on_a_wire) return;
+    const std::string way =
+        settings_.choice("direction", {"tx", "rx", "both", "send", "receive"}).value_or("both");
+    fault_.tx = way != "rx" && way != "receive";
+    fault_.rx = way != "tx" && way != "send";
+  }
+
+  void read_severity() {
+    switch (form_.kind) {
+      case Kind::slow_link: fault_.rate = needed("rate", settings_.get("rate", parse_rate)); break;
+      case Kind::loss:
+      case Kind::path_imbalance:
+        fault_.percent = needed("percent", settings_.get("percent", as_percent));
+        break;
+      case Kind::link_down: fault_.from = fault_.from.value_or(Seconds{0}); break;
+      case Kind::straggler:
+        fault_.delay = needed("delay", settings_.get("delay", as_positive_time));
+        break;
+      case Kind::slow_receiver:
+        fault_.delay = settings_.get("delay", as_positive_time).value_or(Seconds{0});
+        fault_.rate = settings_.get("rate", parse_rate);
+        if (!settings_.has("delay")) needed("rate= or delay", fault_.rate);
+        break;
+      case Kind::hang:
+        fault_.iteration = settings_.integer("iteration", 0, 1'000'000'000);
+        if (fault_.iteration && fault_.from) {
+          settings_.reject("from", "a hang starts at an iteration or at a time. Give one.");
+        }
+        if (!fault_.from) fault_.iteration = fault_.iteration.value_or(0);
+        break;
+      case Kind::clock_skew:
+        fault_.offset = needed("offset", settings_.get("offset", as_offset));
+        break;
+    }
+  }
+
+  const Form& form_;
+  std::string origin_;
+  Options settings_;
+  int ranks_;
+  Fault fault_{form_.kind};
+};
+
+}  // namespace
+
+Fault parse_fault(const std::string& spec, int ranks) { return Parser{spec, ranks}.parse(); }
+
+Options parse_settings(std::string_view list, const std::string& origin) {
+  Options settings;
+  while (!list.empty()) {
+    const std::string_view item = trim(list.substr(0, list.find(',')));
+    list.remove_prefix(std::min(list.size() - 1, list.find(',')) + 1);
+    if (item.empty()) continue;
+    const std::size_t equals = item.find('=');
+    if (equals == std::string_view::npos) {
+      throw InputError{fmt::format("{}: '{}' has no value. Write key=value.", origin, item)};
+    }
+    const std::string key = folded(item.substr(0, equals));
+    if (settings.has(key)) throw InputError{fmt::format("{}: give {} only once.", origin, key)};
+    settings.set(key, std::string{trim(item.substr(equals + 1))},
+                 fmt::format("{}: {}", origin, key));
+  }
+  return settings;
+}
+
+double parse_decimal(std::string_view text, double low, double high, std::string_view suffix) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  const std::string_view rest{end, text.end()};
+  if (error == std::errc{} && (rest.empty() || rest == suffix) && value >= low && value <= high) {
+    return value;
+  }
+  throw InputError{fmt::format("'{}' is not a number from {} to {}.", text, low, high)};
+}
+
+}  // namespace fabscope

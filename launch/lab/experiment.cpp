@@ -1,0 +1,83 @@
+#include "launch/lab/experiment.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "launch/lab/paths.h"
+
+namespace fabscope::lab {
+namespace {
+
+using Kind = Fault::Kind;
+
+bool has(const std::vector<Fault>& faults, Kind kind) {
+  return std::ranges::count(faults, kind, &Fault::kind) > 0;
+}
+
+bool stops_the_job(const Fault& fault) {
+  const bool stops_traffic = fault.kind == Kind::hang || fault.kind == Kind::link_down ||
+                             (fault.kind == Kind::loss && fault.percent == 100);
+  return stops_traffic && !fault.until;
+}
+
+}  // namespace
+
+std::optional<Design> Design::read(const Options& flags, const std::vector<std::string>& specs,
+                                   int ranks) {
+  const auto rate = flags.get("lab", parse_rate);
+  const auto shape = flags.get("leaf-spine", [](const std::string& text) { return text; });
+  if (!rate) {
+    if (specs.empty() && !shape) return std::nullopt;
+    flags.reject(shape ? "leaf-spine" : "fault", "this works only in the lab. Add --lab 1G.");
+  }
+  Design design{ranks, *rate, std::nullopt, specs, {}};
+  if (shape) design.shape = LeafSpine::parse(*shape, ranks);
+  design.faults.reserve(specs.size());
+  for (const std::string& spec : specs) {
+    require_place(design.faults.emplace_back(parse_fault(spec, ranks)), spec, *rate, design.shape);
+  }
+  return design;
+}
+
+Options Design::complete(const Options& job) const {
+  Options needed;
+  if (std::ranges::any_of(faults, stops_the_job) && !job.has("timeout")) {
+    needed.set("timeout", "10", "--fault");
+  }
+  if (has(faults, Kind::slow_receiver)) {
+    const auto backend = job.get("backend", [](const std::string& text) { return text; });
+    if (backend == "nccl") {
+      job.reject("backend", "only the host backend can be a slow receiver. Give --backend host.");
+    }
+    if (backend.value_or("auto") == "auto") needed.set("backend", "host", "--fault");
+  }
+  return needed.over(job);
+}
+
+Experiment::Experiment(Design design)
+    : design_{std::move(design)},
+      lab_{design_.ranks, design_.rate, design_.shape, has(design_.faults, Kind::loss)},
+      breaker_{lab_, design_.faults} {
+  if (design_.shape) telemetry_.emplace(lab_);
+}
+
+Command Experiment::arguments() const {
+  Command words{fmt::format("--lab-namespaces={}", fmt::join(lab_.namespaces(), ",")),
+                fmt::format("--lab-burst={}", Lab::burst.count)};
+  for (const std::string& spec : design_.specs) words.push_back("--lab-fault=" + spec);
+  if (const std::string pipe = breaker_.start_pipe(); !pipe.empty()) {
+    words.push_back("--lab-start=" + pipe);
+  }
+  return words;
+}
+
+void Experiment::finish(const std::filesystem::path& out) {
+  breaker_.finish();
+  if (!telemetry_) return;
+  telemetry_->finish(out / "switch-counters.csv");
+  write_paths(lab_, out, out / "paths.csv");
+}
+
+}  // namespace fabscope::lab

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+
+#include "launch/child.h"
+#include "launch/lab/breaker.h"
+#include "launch/lab/telemetry.h"
+
+namespace fabscope::lab {
+
+/// What `--lab`, `--leaf-spine` and `--fault` ask for, checked.
+struct Design {
+  /// Empty without --lab. Throws InputError.
+  static std::optional<Design> read(const Options& flags, const std::vector<std::string>& specs,
+                                    int ranks);
+
+  /// The job's options, with what the faults need of them.
+  [[nodiscard]] Options complete(const Options& job) const;
+
+  int ranks;
+  BitRate rate;
+  std::optional<LeafSpine> shape;
+  std::vector<std::string> specs;
+  std::vector<Fault> faults;
+};
+
+/// The lab for one run: built, broken on time, and watched.
+class Experiment {
+ public:
+  explicit Experiment(Design design);
+
+  /// What the emulator needs to know.
+  [[nodiscard]] Command arguments() const;
+
+  /// Once the traces are sealed, adds what the switches saw to the run's folder. Throws if a fault
+  /// could not be brought about.
+  void finish(const std::filesystem::path& out);
+
+ private:
+  Design design_;
+  Lab lab_;
+  Breaker breaker_;
+  std::optional<Telemetry> telemetry_;
+};
+
+}  // namespace fabscope::lab

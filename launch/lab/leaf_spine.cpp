@@ -1,0 +1,32 @@
+#include "launch/lab/leaf_spine.h"
+
+#include <fmt/format.h>
+
+#include "emulator/fault.h"
+
+namespace fabscope::lab {
+
+LeafSpine LeafSpine::parse(const std::string& spec, int ranks) {
+  constexpr int most_switches = 16;
+  const std::string origin = "--leaf-spine " + spec;
+  const Options settings = parse_settings(spec, origin);
+  const auto count = [&](const char* key, int least) {
+    return static_cast<int>(settings.integer(key, least, most_switches).value_or(2));
+  };
+  const auto as_ratio = [](const std::string& text) {
+    return parse_decimal(text, 0.01, 100, ":1");
+  };
+  const int leaves = count("leaves", 2);
+  const LeafSpine shape{leaves, count("spines", 1), ranks / leaves,
+                        settings.get("oversubscription", as_ratio).value_or(1),
+                        settings.choice("placement", {"packed", "spread"}) == "spread"};
+  settings.reject_unused("the lab, which has leaves, spines, oversubscription and placement");
+  if (ranks % leaves != 0) {
+    throw InputError{fmt::format(
+        "{}: {} ranks do not fill {} leaves evenly. Make --np a multiple of the leaves.", origin,
+        ranks, leaves)};
+  }
+  return shape;
+}
+
+}  // namespace fabscope::lab

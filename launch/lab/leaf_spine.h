@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "workloads/units.h"
+
+namespace fabscope::lab {
+
+/// What `--leaf-spine` asks for. Every leaf has one link to every spine.
+struct LeafSpine {
+  /// Throws InputError.
+  static LeafSpine parse(const std::string& spec, int ranks);
+
+  [[nodiscard]] int leaf_of(int rank) const { return is_spread ? rank % leaves : rank / per_leaf; }
+  [[nodiscard]] int place_on_leaf(int rank) const {
+    return is_spread ? rank / leaves : rank % per_leaf;
+  }
+  [[nodiscard]] BitRate uplink_rate(BitRate rate) const {
+    return {rate.bits_per_s * per_leaf / (spines * oversubscription)};
+  }
+
+  int leaves;
+  int spines;
+  int per_leaf;
+  /// A leaf's rate toward its ranks, over that toward the spines.
+  double oversubscription;
+  /// Ranks are dealt out to the leaves in turn, rather than filling one after the other.
+  bool is_spread;
+};
+
+}  // namespace fabscope::lab
