@@ -12,6 +12,7 @@
 #include "analysis/metrics/sections.h"
 #include "analysis/metrics/traced_rows.h"
 #include "analysis/metrics/transfer_times.h"
+#include "analysis/switches/line_up.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
 
@@ -47,6 +48,7 @@ class Analysis {
 
     Sections sections{survey_};
     PortHealths ports;
+    SwitchLineUp switches{source_.switch_counters};
     TransferTimes transfers;
     TracedRows traced{survey_};
     std::erase_if(present_, [&](int rank) {
@@ -55,6 +57,7 @@ class Analysis {
       sections.add_rank(rank, *trace);
       if (report_.traced) traced.add_rank(rank, *trace);
       ports.add_rank(rank, *trace);
+      switches.add_rank(*trace);
       time_transfers(transfers, *trace);
       return false;
     });
@@ -68,6 +71,7 @@ class Analysis {
                     report_);
     if (report_.traced) report_.collectives = traced.finish(bytes_known);
     report_.ports = ports.finish(sections.durations());
+    switches.finish(report_);
     transfers.finish(report_);
     add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
     return std::move(report_);
@@ -165,7 +169,8 @@ class Analysis {
 Report analyze(const TraceSource& source) { return Analysis{source}.run(); }
 
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
-                      const std::filesystem::path& scratch) {
+                      const std::filesystem::path& scratch,
+                      const SwitchTelemetry* switch_counters) {
   if (!trace::holds_run(folder)) {
     throw InputError{fmt::format("{} {}. Give the --out folder of a run.", folder.string(),
                                  std::filesystem::is_directory(folder)
@@ -174,6 +179,7 @@ Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate
                                                                    : "does not exist")};
   }
   TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
+  source.switch_counters = switch_counters;
   auto files = trace::find_rank_files(folder);
   if (!scratch.empty()) files.merge(trace::find_rank_files(scratch));
   for (const auto& entry : files) source.ranks.push_back(entry.first);

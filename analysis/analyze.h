@@ -8,11 +8,14 @@
 
 namespace fabscope {
 
+struct SwitchTelemetry;
+
 /// Seals what is unsealed in a run's folder, and analyzes it. `line_rate` overrides the traces'.
 /// What cannot be read is named in the report. Throws InputError if nothing can. Given an
 /// empty `scratch` folder, it also reads the processes that are still recording.
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
-                      const std::filesystem::path& scratch = {});
+                      const std::filesystem::path& scratch = {},
+                      const SwitchTelemetry* switch_counters = nullptr);
 
 /// Where the ranks' traces come from. Each is loaded twice and dropped again, so memory does not
 /// grow with their number.
@@ -23,6 +26,7 @@ struct TraceSource {
   bool planned = false;
   /// Why some ranks' traces are not there.
   std::vector<std::string> problems;
+  const SwitchTelemetry* switch_counters = nullptr;
 };
 
 Report analyze(const TraceSource& source);

@@ -16,6 +16,7 @@ struct Arguments {
   Options own;           ///< The command's other values.
   Command after_dashes;  ///< For mpirun, or the program to trace.
   std::vector<std::string> faults;
+  std::vector<std::string> switch_counters;
   bool json = false;
 };
 

@@ -44,6 +44,13 @@ class CommandLine {
     CLI::App& analyze = add_command("analyze", "Analyze a run's traces", analyze_command);
     analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
     add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
+    analyze
+        .add_option("--switch-counters", arguments_.switch_counters,
+                    "CSV of switch telemetry, to line up with the phases; may be repeated")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+    add_value(analyze, "switch-clock-offset", "TIME",
+              "How far its times are ahead of the hosts', such as 2s or -5h [0]");
     add_topology(analyze);
 
     CLI::App& plan = add_job_command(

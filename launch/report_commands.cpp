@@ -8,6 +8,7 @@
 #include "analysis/output/table.h"
 #include "analysis/output/text.h"
 #include "analysis/plan.h"
+#include "analysis/switches/telemetry.h"
 #include "analysis/trace/spool_folder.h"
 #include "launch/commands.h"
 #include "launch/scratch_folder.h"
@@ -39,6 +40,20 @@ std::string describe(const KvCache& cache) {
   return table.render();
 }
 
+Seconds parse_offset(std::string_view text) {
+  const bool is_negative = text.starts_with('-');
+  return (is_negative ? -1 : 1) * parse_time(text.substr(is_negative || text.starts_with('+')));
+}
+
+std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {
+  const auto ahead = arguments.own.get("switch-clock-offset", parse_offset);
+  if (!arguments.switch_counters.empty()) {
+    return read_switch_telemetry(arguments.switch_counters, ahead.value_or(Seconds{0}));
+  }
+  if (ahead) arguments.own.reject("switch-clock-offset", "it needs --switch-counters FILE.");
+  return std::nullopt;
+}
+
 }  // namespace
 
 int print_report(const Report& report, bool json) {
@@ -48,9 +63,11 @@ int print_report(const Report& report, bool json) {
 
 int analyze_command(const Arguments& arguments) {
   const auto line_rate = arguments.own.get("line-rate", parse_rate);
+  const auto switches = switch_telemetry(arguments);
   std::optional<ScratchFolder> scratch;
   if (!trace::find_spools(arguments.subject).empty()) scratch.emplace();
-  return print_report(analyze_folder(arguments.subject, line_rate, scratch ? scratch->path() : ""),
+  return print_report(analyze_folder(arguments.subject, line_rate, scratch ? scratch->path() : "",
+                                     switches ? &*switches : nullptr),
                       arguments.json);
 }
 
