@@ -195,6 +195,14 @@ struct Report {
     for (const CollectiveRow& row : collectives) sum += row.wrong.value_or(0);
     return sum;
   }
+
+  /// A run that merely stops early has not.
+  [[nodiscard]] bool has_failed() const {
+    for (const LoggedRun& run : logged_runs) {
+      if (run.outcome == Outcome::failed || run.outcome == Outcome::wrong_values) return true;
+    }
+    return wrong() > 0 || has_bad_files || misses_requirement;
+  }
 };
 
 }  // namespace fabscope

@@ -41,17 +41,8 @@ class CommandLine {
     add_value(*trace, "sample", "N", "Record one operation in N [1]");
     add_value(*trace, "record", "WHAT", "all, or operations without their transfers [all]");
 
-    CLI::App& analyze = add_command("analyze", "Analyze a run's traces", analyze_command);
-    analyze.add_option("DIR", arguments_.subject, "The run's folder")->required()->type_name("");
-    add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
-    analyze
-        .add_option("--switch-counters", arguments_.switch_counters,
-                    "CSV of switch telemetry, to line up with the phases; may be repeated")
-        ->type_name("FILE")
-        ->allow_extra_args(false);
-    add_value(analyze, "switch-clock-offset", "TIME",
-              "How far its times are ahead of the hosts', such as 2s or -5h [0]");
-    add_topology(analyze);
+    add_analyze();
+    add_compare();
 
     CLI::App& plan = add_job_command(
         "plan", "Give a workload's bytes and Roofline, sending nothing", plan_command);
@@ -80,7 +71,7 @@ class CommandLine {
     char** const dashes = std::find(argv, end, std::string_view{"--"});
     if (argc > 1 && argv[1][0] != '-' && !has_command(argv[1])) {
       throw InputError{fmt::format(
-          "'{}' is no command. Use run, trace, analyze, plan, model or doctor.", argv[1])};
+          "'{}' is no command. Use run, trace, analyze, compare, plan, model or doctor.", argv[1])};
     }
     if (!parse_flags(app_, static_cast<int>(dashes - argv), argv)) return 0;
     const CLI::App* chosen = app_.get_subcommands().front();
@@ -115,6 +106,38 @@ class CommandLine {
     add_value(command, "np", "N", "How many ranks")->required();
     add_value(command, "lab", "RATE", "Give each rank a network namespace and a link of this rate");
     return command;
+  }
+
+  void add_analyze() {
+    CLI::App& analyze =
+        add_command("analyze", "Analyze a run's traces, or an nccl-tests log", analyze_command);
+    analyze.add_option("DIR_OR_LOG", arguments_.subject, "The run's folder, or the log")
+        ->required()
+        ->type_name("");
+    add_value(analyze, "line-rate", "RATE", "Bits per second per rank, such as 400G");
+    add_value(analyze, "collective", "NAME", "For a log that does not tell its own");
+    analyze
+        .add_option("--switch-counters", arguments_.switch_counters,
+                    "CSV of switch telemetry, to line up with the phases; may be repeated")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+    add_value(analyze, "switch-clock-offset", "TIME",
+              "How far its times are ahead of the hosts', such as 2s or -5h [0]");
+    add_topology(analyze);
+  }
+
+  void add_compare() {
+    CLI::App& compare =
+        add_command("compare", "Set two runs or nccl-tests logs side by side", compare_command);
+    compare
+        .add_option("A", arguments_.subject,
+                    "The baseline: a run's folder, a log, or a folder of repeats")
+        ->required()
+        ->type_name("");
+    compare.add_option("B", arguments_.second_subject, "What is judged against it")
+        ->required()
+        ->type_name("");
+    add_value(compare, "threshold", "PERCENT", "Exit with 3 if B is slower by more, such as 5%");
   }
 
   void add_topology(CLI::App& command) {

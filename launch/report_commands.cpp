@@ -1,9 +1,11 @@
-// The commands that only read: analyze, plan and model.
+// The commands that only read: analyze, compare, plan and model.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "analysis/analyze.h"
+#include "analysis/compare/compare.h"
+#include "analysis/logs/log.h"
 #include "analysis/output/json.h"
 #include "analysis/output/table.h"
 #include "analysis/output/text.h"
@@ -16,6 +18,8 @@
 
 namespace fabscope {
 namespace {
+
+namespace fs = std::filesystem;
 
 std::string describe(const KvCache& cache) {
   const Model& model = cache.model;
@@ -54,21 +58,56 @@ std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {
   return std::nullopt;
 }
 
+/// Or a pipe.
+bool is_file(const fs::path& path) { return fs::exists(path) && !fs::is_directory(path); }
+
+Report report_of_log(const Arguments& arguments) {
+  const Options& own = arguments.own;
+  if (!arguments.switch_counters.empty() || own.has("switch-clock-offset") || own.has("topology")) {
+    throw InputError{
+        "--switch-counters and --topology need a run's traces: a log tells neither when its rows "
+        "ran nor who sent to whom. Leave them out."};
+  }
+  return analyze_log(arguments.subject, own.get("line-rate", parse_rate),
+                     own.get("collective", parse_logged_collective).value_or(""));
+}
+
+Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = {},
+                     const SwitchTelemetry* switches = nullptr) {
+  std::optional<ScratchFolder> scratch;
+  if (!trace::find_spools(folder).empty()) scratch.emplace();
+  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches);
+}
+
 }  // namespace
 
 int print_report(const Report& report, bool json) {
   fmt::print("{}", json ? to_json(report) : to_text(report));
-  return report.wrong() > 0 || report.has_bad_files || report.misses_requirement ? 1 : 0;
+  return report.has_failed() ? 1 : 0;
 }
 
 int analyze_command(const Arguments& arguments) {
-  const auto line_rate = arguments.own.get("line-rate", parse_rate);
+  const Options& own = arguments.own;
+  const auto line_rate = own.get("line-rate", parse_rate);
+  if (is_file(arguments.subject)) return print_report(report_of_log(arguments), arguments.json);
+  if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
-  std::optional<ScratchFolder> scratch;
-  if (!trace::find_spools(arguments.subject).empty()) scratch.emplace();
-  return print_report(analyze_folder(arguments.subject, line_rate, scratch ? scratch->path() : "",
-                                     switches ? &*switches : nullptr),
-                      arguments.json);
+  const Report report =
+      report_of_run(arguments.subject, line_rate, switches ? &*switches : nullptr);
+  return print_report(report, arguments.json);
+}
+
+int compare_command(const Arguments& arguments) {
+  const auto threshold = arguments.own.get("threshold", compare::parse_threshold);
+  const auto analyze = [](const fs::path& folder) { return report_of_run(folder); };
+  compare::Side a = compare::read_side(arguments.subject, analyze);
+  compare::Side b = compare::read_side(arguments.second_subject, analyze);
+  const compare::Comparison result = compare::compare(std::move(a), std::move(b), threshold);
+  fmt::print("{}", arguments.json ? to_json(result) : to_text(result));
+  if (result.a.has_failed || result.b.has_failed) return 1;
+  if (result.regressions() > 0) return 3;
+  // What B never got to has not been shown to be within the threshold.
+  return !result.b.complete && (threshold || result.rows.empty()) ? 1 : 0;
 }
 
 int plan_command(const Arguments& arguments) {

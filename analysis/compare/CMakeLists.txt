@@ -1,0 +1,2 @@
+target_sources(fabscope_analysis PRIVATE
+  batches.cpp compare.cpp interval.cpp output.cpp settings.cpp side.cpp)

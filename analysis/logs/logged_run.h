@@ -20,6 +20,7 @@ struct LoggedRun {
   Outcome outcome = Outcome::ok;
   std::string failure;       ///< The first line that tells of one.
   std::optional<int> ranks;  ///< In one communicator.
+  std::optional<double> algo_factor;
   int groups = 1;
   int hosts = 0;
   std::int64_t sizes = 0;
@@ -27,7 +28,7 @@ struct LoggedRun {
   std::map<std::string, std::string> settings;
 };
 
-/// Both add nothing for a report of traces.
+/// Adds nothing to a report of traces.
 void add_log_json(nlohmann::ordered_json& document, const Report& report);
 std::string describe_log(const Report& report);
 

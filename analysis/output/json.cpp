@@ -168,6 +168,7 @@ std::string to_json(const Report& report) {
                 {"fabric_health", json(report.ports)},
                 {"notes", json(report.notes)}};
   add_diagnosis_json(document, report);
+  add_log_json(document, report);
   add_switch_json(document, report);
   add_what_if_json(document, report);
   return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -210,10 +210,14 @@ std::string to_text(const Report& report) {
   std::string text;
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
   if (!text.empty()) text += '\n';
-  text += describe_setup(report) +
-          (report.traced ? describe_traced(report) : describe_collectives(report)) +
-          describe_job(report) + describe_diagnosis(report) + describe_fabric(report) +
-          describe_switches(report) + describe_what_if(report);
+  if (!report.logged_runs.empty()) {
+    text += describe_log(report);
+  } else {
+    text += describe_setup(report) +
+            (report.traced ? describe_traced(report) : describe_collectives(report)) +
+            describe_job(report) + describe_diagnosis(report) + describe_fabric(report) +
+            describe_switches(report) + describe_what_if(report);
+  }
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);
   return text;
