@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/diagnosis/diagnoser.h"
 #include "analysis/metrics/caveats.h"
 #include "analysis/metrics/port_health.h"
 #include "analysis/metrics/requirements.h"
@@ -59,6 +60,7 @@ class Analysis {
       ports.add_rank(rank, *trace);
       switches.add_rank(*trace);
       time_transfers(transfers, *trace);
+      if (!source_.planned) diagnoser_.add_rank(rank, *trace, report_.traced);
       return false;
     });
     report_.setup = setup_.finish(*first_, survey_.network);
@@ -73,6 +75,7 @@ class Analysis {
     report_.ports = ports.finish(sections.durations());
     switches.finish(report_);
     transfers.finish(report_);
+    report_.diagnosis = diagnoser_.finish(report_);
     add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
     return std::move(report_);
   }
@@ -105,6 +108,7 @@ class Analysis {
     report_.running |= trace.attributes.contains("as_of_ns");
     report_.sample = std::max(report_.sample, trace.integer("sample"));
     survey_.add_rank(rank, trace);
+    diagnoser_.survey(rank, trace);
     if (!trace.integer("complete")) unfinished_.push_back(rank);
     report_.lost_records += trace.integer("lost_records");
     report_.capped_transfers += trace.integer("capped_transfers");
@@ -158,6 +162,7 @@ class Analysis {
   const TraceSource& source_;
   Report report_;
   Survey survey_;
+  Diagnoser diagnoser_{survey_, source_.diagnosis_limits};
   SetupSums setup_;
   std::optional<RankTrace> first_;  ///< Its attributes alone.
   std::vector<int> present_;

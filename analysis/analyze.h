@@ -27,6 +27,7 @@ struct TraceSource {
   /// Why some ranks' traces are not there.
   std::vector<std::string> problems;
   const SwitchTelemetry* switch_counters = nullptr;
+  DiagnosisLimits diagnosis_limits{};
 };
 
 Report analyze(const TraceSource& source);

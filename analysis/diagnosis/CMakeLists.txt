@@ -1,1 +1,14 @@
-target_sources(fabscope_analysis PRIVATE output.cpp)
+target_sources(fabscope_analysis PRIVATE
+  clocks.cpp
+  diagnoser.cpp
+  fabric_causes.cpp
+  flows.cpp
+  host_causes.cpp
+  output.cpp
+  passages.cpp
+  places.cpp
+  port_causes.cpp
+  replay.cpp
+  signals.cpp
+  stoppage.cpp
+  timeline.cpp)

@@ -1,13 +1,96 @@
+// Where the time went. docs/diagnosis.md gives the method.
 #pragma once
 
+#include <array>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
+
+#include "workloads/units.h"
 
 namespace fabscope {
 
 struct Report;
 
-struct Diagnosis {};
+enum class Cause {
+  straggler,
+  slow_link,
+  slow_receiver,
+  packet_loss,
+  incast,
+  path_imbalance,
+  oversubscription,
+  pause_spreading,
+  link_down,
+  hang,
+  clock_skew
+};
+
+constexpr std::string_view name_of(Cause cause) {
+  constexpr std::array names{"straggler", "slow_link",      "slow_receiver",    "packet_loss",
+                             "incast",    "path_imbalance", "oversubscription", "pause_spreading",
+                             "link_down", "hang",           "clock_skew"};
+  return names.at(static_cast<std::size_t>(cause));
+}
+
+/// Another cause or place that would have left the same traces.
+struct Alternative {
+  Cause cause;
+  std::optional<int> rank;
+  std::string what;
+  std::string deciding_run;
+};
+
+struct Finding {
+  Cause cause;
+  std::optional<int> rank{}, peer{};
+  std::string host{}, device{};
+  std::optional<int> port{};
+  std::string direction{};  ///< tx, rx or both, as the rank sees it.
+  /// How much sooner the job would have ended without it.
+  Seconds lost{0};
+  std::vector<std::string> phases{};
+  /// Completes "0.3 s of the gap is".
+  std::string summary{};
+  std::string evidence{};
+  std::string observation_point = "endpoint";
+  std::string next_check{};
+  std::optional<Alternative> alternative{};
+  std::optional<double> rate_fraction{};  ///< Of the line rate, while it was slow.
+  std::optional<double> mmr{}, jfi{};
+};
+
+/// JCT less the fabric bound, in parts that add up to it.
+struct Gap {
+  std::string phase;  ///< Empty for the whole job.
+  Seconds total{0};
+  std::optional<Seconds> header_overhead{};  ///< In the remainder, if the MTU is not known.
+  Seconds compute_overrun{0}, late_arrival{0}, host_stalls{0}, latency{0}, slow_transfer{0};
+
+  [[nodiscard]] Seconds remainder() const {
+    return total - header_overhead.value_or(Seconds{0}) - compute_overrun - late_arrival -
+           host_stalls - latency - slow_transfer;
+  }
+};
+
+/// How much of a run the diagnosis holds in memory. It samples a larger one.
+struct DiagnosisLimits {
+  std::int64_t operations = 1 << 21;
+  std::int64_t transfers = 1 << 20;  ///< A send and its receive are two.
+};
+
+struct Diagnosis {
+  std::optional<Gap> gap;
+  std::vector<Gap> phase_gaps;
+  std::vector<Finding> findings;  ///< The costliest first.
+  /// The shares that were looked at. Below 1, times are scaled up from them.
+  double operations_examined = 0;
+  double transfers_examined = 0;
+  /// Whether links could be judged: against their line rate, or else against each other.
+  bool judged_links = false;
+};
 
 void add_diagnosis_json(nlohmann::ordered_json& document, const Report& report);
 std::string describe_diagnosis(const Report& report);

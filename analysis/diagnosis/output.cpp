@@ -1,11 +1,168 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "analysis/output/format.h"
 #include "analysis/output/json_values.h"
+#include "analysis/output/table.h"
 #include "analysis/report.h"
 
 namespace fabscope {
 
-void add_diagnosis_json(Json& document, const Report& /*report*/) {
-  document["findings"] = Json::array();
+static Json json(const Alternative& other) {
+  return {{"cause", name_of(other.cause)},
+          {"rank", json(other.rank)},
+          {"what", other.what},
+          {"deciding_run", other.deciding_run}};
 }
-std::string describe_diagnosis(const Report& /*report*/) { return ""; }
+
+static Json json(const Finding& finding) {
+  return {{"cause", name_of(finding.cause)},
+          {"rank", json(finding.rank)},
+          {"lost_s", json(finding.lost)},
+          {"summary", finding.summary},
+          {"evidence", finding.evidence},
+          {"host", json(finding.host)},
+          {"device", json(finding.device)},
+          {"port", json(finding.port)},
+          {"peer", json(finding.peer)},
+          {"direction", json(finding.direction)},
+          {"phases", finding.phases},
+          {"observation_point", finding.observation_point},
+          {"next_check", finding.next_check},
+          {"alternative", json(finding.alternative)},
+          {"line_rate_fraction", json(finding.rate_fraction)},
+          {"mmr", json(finding.mmr)},
+          {"jfi", json(finding.jfi)}};
+}
+
+static Json json(const Gap& gap) {
+  return {{"phase", json(gap.phase)},
+          {"gap_s", json(gap.total)},
+          {"parts",
+           {{"header_overhead_s", json(gap.header_overhead)},
+            {"compute_overrun_s", json(gap.compute_overrun)},
+            {"late_arrival_s", json(gap.late_arrival)},
+            {"host_stalls_s", json(gap.host_stalls)},
+            {"latency_s", json(gap.latency)},
+            {"slow_transfer_s", json(gap.slow_transfer)},
+            {"remainder_s", json(gap.remainder())}}}};
+}
+
+namespace {
+
+constexpr std::size_t most_shown = 8;
+constexpr std::size_t most_in_headline = 3;
+
+/// Two significant digits or more.
+std::string briefly(Seconds time) {
+  const double size = std::abs(time.count());
+  if (size < 0.01) return to_text(time);
+  return fmt::format("{:.{}f} s", time.count(), size < 0.1 ? 3 : 2);
+}
+
+std::string gap_table(const Diagnosis& diagnosis) {
+  Table table{1};
+  table.add_row({"", "gap", "headers", "compute", "late", "host", "latency", "slow", "remainder"});
+  table.add_row({"", "(s)", "", "overrun", "arrival", "stalls", "", "transfer", ""});
+  const auto add = [&](const std::string& name, const Gap& gap) {
+    const int digits = std::abs(gap.total.count()) < 0.01 ? 6 : 4;
+    std::vector<std::string> cells{name};
+    for (const std::optional<Seconds> part : std::initializer_list<std::optional<Seconds>>{
+             gap.total, gap.header_overhead, gap.compute_overrun, gap.late_arrival, gap.host_stalls,
+             gap.latency, gap.slow_transfer, gap.remainder()}) {
+      cells.push_back(part ? fmt::format("{:.{}f}", part->count(), digits) : absent);
+    }
+    table.add_row(std::move(cells));
+  };
+  if (diagnosis.phase_gaps.size() > 1 || !diagnosis.gap) {
+    for (const Gap& gap : diagnosis.phase_gaps) add(gap.phase, gap);
+  }
+  if (diagnosis.gap) add("whole job", *diagnosis.gap);
+  return "\nThe gap between JCT and the fabric bound, along the critical path (endpoint)\n" +
+         table.render();
+}
+
+std::string headline(const Report& report) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  std::vector<std::string> clauses;
+  for (const Finding& finding : diagnosis.findings) {
+    if (finding.lost <= Seconds{0} || clauses.size() == most_in_headline) break;
+    const std::string of = !clauses.empty() ? ""
+                           : diagnosis.gap && diagnosis.gap->total > Seconds{0}
+                               ? fmt::format(" of the {} gap", briefly(diagnosis.gap->total))
+                               : " of lost time";
+    clauses.push_back(fmt::format("{}{} is {}", briefly(finding.lost), of, finding.summary));
+  }
+  return clauses.empty() ? "" : wrapped("", fmt::format("{}.", fmt::join(clauses, "; "))) + "\n";
+}
+
+std::string place_of(const Finding& finding) {
+  std::vector<std::string> parts{
+      finding.rank ? fmt::format("rank {}", *finding.rank) : "in the fabric",
+      finding.host.empty() ? "" : "host " + finding.host,
+      finding.device + (finding.port > 0 ? fmt::format(" port {}", *finding.port) : ""),
+      finding.direction == "both" ? "both directions" : finding.direction,
+      finding.peer ? fmt::format("with rank {}", *finding.peer) : "",
+      finding.phases.empty() ? "" : fmt::format("during {}", fmt::join(finding.phases, ", "))};
+  std::erase(parts, "");
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string describe(const Finding& finding, std::size_t number) {
+  std::string text =
+      wrapped(fmt::format("{}. ", number), fmt::format("{}, {} lost: {}", name_of(finding.cause),
+                                                       briefly(finding.lost), finding.summary)) +
+      wrapped("   where:     ", place_of(finding)) +
+      wrapped("   evidence:  ",
+              fmt::format("{} ({})", finding.evidence, finding.observation_point));
+  if (const auto& other = finding.alternative) {
+    text += wrapped("   or else:   ", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
+                                                  other->deciding_run));
+  }
+  return text + wrapped("   next:      ", finding.next_check);
+}
+
+std::string limits_of(const Diagnosis& diagnosis) {
+  std::string text;
+  if (!diagnosis.judged_links) {
+    text += diagnosis.transfers_examined > 0
+                ? " Links were not judged: that takes real ones, and a line rate or three flows."
+                : " Links and receivers were not judged: that takes single transfers.";
+  }
+  if (diagnosis.operations_examined < 1 ||
+      (diagnosis.transfers_examined > 0 && diagnosis.transfers_examined < 1)) {
+    text +=
+        fmt::format(" Times are scaled up from {} of the operations and {} of the transfers.",
+                    percent(diagnosis.operations_examined), percent(diagnosis.transfers_examined));
+  }
+  return text;
+}
+
+}  // namespace
+
+void add_diagnosis_json(Json& document, const Report& report) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  document["gap"] = {{"job", json(diagnosis.gap)},
+                     {"phases", json(diagnosis.phase_gaps)},
+                     {"operations_examined", diagnosis.operations_examined},
+                     {"transfers_examined", diagnosis.transfers_examined},
+                     {"links_judged", diagnosis.judged_links}};
+  document["findings"] = json(diagnosis.findings);
+}
+
+std::string describe_diagnosis(const Report& report) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  const std::vector<Finding>& findings = diagnosis.findings;
+  if (diagnosis.operations_examined == 0 && findings.empty()) return "";
+  std::string text = (diagnosis.phase_gaps.empty() ? "" : gap_table(diagnosis)) + "\n";
+  const std::string limits = diagnosis.operations_examined > 0 ? limits_of(diagnosis) : "";
+  if (findings.empty()) return text + wrapped("", "No findings." + limits);
+  text += headline(report);
+  for (std::size_t i = 0; i < std::min(findings.size(), most_shown); ++i)
+    text += describe(findings[i], i + 1);
+  if (findings.size() > most_shown)
+    text += fmt::format("--json has {} more.\n", findings.size() - most_shown);
+  return text + (limits.empty() ? "" : wrapped("", limits));
+}
 
 }  // namespace fabscope

@@ -1,0 +1,216 @@
+#include "analysis/diagnosis/diagnoser.h"
+
+#include <algorithm>
+
+#include "analysis/diagnosis/inquiry.h"
+
+namespace fabscope {
+namespace {
+
+using causes::Inquiry;
+using causes::Passage;
+using causes::Replay;
+
+/// A finding costs at least this much of its phase, and of the job.
+constexpr double least_share_of_phase = 0.04;
+constexpr double least_share_of_job = 0.01;
+/// A scheduler can take this much from any run, and from more if the ranks share CPUs.
+constexpr Seconds least_time{1e-3};
+constexpr Seconds least_time_on_shared_cpus{30e-3};
+
+/// Takes out what no finding has claimed, from the surest to the least sure.
+void split_the_rest(const Inquiry& inquiry, Gap& gap) {
+  Replay& replay = inquiry.replay;
+  const std::vector<causes::Step>& steps = inquiry.phase.steps;
+  const auto each = [&](const auto& time_of) {
+    Replay::Times times(steps.size());
+    for (std::size_t i = 0; i < steps.size(); ++i)
+      times[i] = static_cast<double>(time_of(steps[i]));
+    return times;
+  };
+  const auto claims = [&](Replay::Spread spread, const auto& claim_of) {
+    return replay.claims(inquiry.passages, spread, claim_of);
+  };
+  gap.late_arrival += replay.shorten(
+      each([](const causes::Step& step) {
+        return step.previous == causes::none && step.after == causes::none ? step.gap_ns : 0;
+      }),
+      {});
+  gap.compute_overrun += replay.shorten(
+      {}, each([](const causes::Step& step) { return step.communicates ? 0 : step.work_ns; }));
+  gap.latency += replay.shorten({}, each([&](const causes::Step& step) {
+                                  return step.communicates ? step.hops * inquiry.latency_ns : 0;
+                                }));
+  gap.host_stalls += replay.shorten(each([](const causes::Step& step) { return step.gap_ns; }),
+                                    each([](const causes::Step& step) { return step.inside_ns; }));
+  gap.host_stalls +=
+      replay.shorten({}, claims(Replay::Spread::sum, [](const Passage& passage) {
+                       return static_cast<double>(passage.held_ns + passage.unread_ns);
+                     }));
+  gap.slow_transfer += replay.shorten({}, claims(Replay::Spread::most, [&](const Passage& passage) {
+                                        return causes::deficit_ns(passage, inquiry);
+                                      }));
+}
+
+void add_to(Gap& total, const Gap& part, double scale = 1) {
+  total.total += part.total;
+  if (part.header_overhead)
+    total.header_overhead =
+        total.header_overhead.value_or(Seconds{0}) + scale * *part.header_overhead;
+  for (const auto member : {&Gap::compute_overrun, &Gap::late_arrival, &Gap::host_stalls,
+                            &Gap::latency, &Gap::slow_transfer}) {
+    total.*member += scale * part.*member;
+  }
+}
+
+/// One cause at one place is one finding, told by the phase that it cost most.
+std::vector<Finding> merge_phases(std::vector<Finding> findings) {
+  std::ranges::stable_sort(findings, std::greater{}, &Finding::lost);
+  std::vector<Finding> merged;
+  std::map<std::tuple<Cause, std::optional<int>, std::string>, std::size_t> places;
+  for (Finding& finding : findings) {
+    const auto [entry, is_new] =
+        places.try_emplace({finding.cause, finding.rank, finding.device}, merged.size());
+    if (is_new) {
+      merged.push_back(std::move(finding));
+      continue;
+    }
+    Finding& first = merged[entry->second];
+    first.lost += finding.lost;
+    for (const std::string& phase : finding.phases) {
+      if (std::ranges::count(first.phases, phase) == 0) first.phases.push_back(phase);
+    }
+  }
+  std::ranges::stable_sort(merged, std::greater{}, &Finding::lost);
+  return merged;
+}
+
+/// Over all phases of that name.
+JobTimes times_of(const Report& report, const std::string& name) {
+  JobTimes sum{name, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}};
+  for (const JobTimes& phase : report.phases) {
+    if (phase.name != name) continue;
+    for (const auto time : {&JobTimes::jct, &JobTimes::roofline, &JobTimes::fabric_bound})
+      sum.*time =
+          sum.*time && phase.*time ? std::optional{*(sum.*time) + *(phase.*time)} : std::nullopt;
+  }
+  return sum;
+}
+
+}  // namespace
+
+void Diagnoser::survey(int rank, const trace::RankTrace& trace) {
+  is_complete_ &= trace.integer("complete") != 0;
+  clocks_.add_rank(rank, trace);
+  passages_.survey(rank, trace);
+}
+
+void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, bool traced) {
+  if (!timeline_) timeline_.emplace(survey_, traced, limits_.operations);
+  const std::vector<int> ports = places_.add_rank(rank, trace);
+  const std::vector<causes::StepId> steps = timeline_->add_rank(rank, trace);
+  try {
+    passages_.add_rank(rank, trace, steps, ports);
+    if (!is_complete_) stoppage_.add_rank(rank, trace, ports);
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+    // The one-way times read the same rows, and warn of the damage.
+  }
+}
+
+/// With no line rate, ports are held to what the better flows' ports carried.
+void Diagnoser::assume_rate() {
+  std::map<std::pair<int, int>, std::pair<double, double>> flows;
+  for (std::size_t phase = 0; phase < timeline_->phases().size(); ++phase) {
+    for (const Passage& passage : passages_.of(phase)) {
+      auto& [bytes, busy_ns] = flows[{passage.tx, passage.rx}];
+      bytes += std::max(passage.tx_bytes, passage.rx_bytes);
+      busy_ns += static_cast<double>(passage.busy_ns);
+    }
+  }
+  std::vector<double> rates;
+  rates.reserve(flows.size());
+  for (const auto& [ports, sums] : flows) rates.push_back(sums.first / sums.second);
+  std::ranges::sort(rates);
+  if (rates.size() > 2 && rates[rates.size() / 2] > 0) places_.assume_rate(rates[rates.size() / 2]);
+}
+
+void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& diagnosis) const {
+  const causes::Phase& phase = timeline_->phases()[index];
+  const JobTimes times =
+      report.traced ? JobTimes{.name = phase.name} : times_of(report, phase.name);
+  const Seconds length = from_ns(phase.length_ns);
+  if (length <= Seconds{0}) return;
+  // From the operations that were kept to all.
+  double scale = 1 / timeline_->share_kept();
+  if (scale > 1 && times.jct) scale = *times.jct / length;
+  const bool is_open_loop =
+      report.traced || (times.jct && places_.has_line_rate() && !times.roofline);
+  Replay replay{phase, places_, passages_, !is_open_loop,
+                times.fabric_bound ? std::optional{*times.fabric_bound / scale} : std::nullopt};
+  scale *= static_cast<double>(report.sample);
+  const Seconds least =
+      std::max(least_share_of_phase * length / report.sample,
+               places_.ranks_share_cpus() ? least_time_on_shared_cpus : least_time);
+  const Inquiry inquiry{report,
+                        places_,
+                        phase,
+                        passages_.of(index),
+                        passages_.lanes_of(index),
+                        passages_.latency_ns(),
+                        least,
+                        replay};
+
+  Gap gap{phase.name, Seconds{0}, replay.header_overhead()};
+  for (const auto search : {causes::find_link_downs, causes::find_stragglers,
+                            causes::find_slow_receivers, causes::find_slow_flows}) {
+    for (Finding& finding : search(inquiry)) {
+      (finding.cause == Cause::straggler       ? gap.late_arrival
+       : finding.cause == Cause::slow_receiver ? gap.host_stalls
+                                               : gap.slow_transfer) += finding.lost;
+      finding.lost *= scale;
+      if (!phase.name.empty()) finding.phases = {phase.name};
+      diagnosis.findings.push_back(std::move(finding));
+    }
+  }
+  if (!times.jct || !times.fabric_bound) return;
+  split_the_rest(inquiry, gap);
+  gap.total = *times.jct - *times.fabric_bound;
+  add_to(diagnosis.phase_gaps.emplace_back(Gap{phase.name}), gap, scale);
+}
+
+Diagnosis Diagnoser::finish(const Report& report) {
+  Diagnosis diagnosis;
+  if (!timeline_) return diagnosis;
+  timeline_->finish();
+  passages_.finish(*timeline_, places_);
+  if (!places_.has_line_rate() && places_.has_links()) assume_rate();
+  diagnosis.operations_examined = timeline_->share_kept();
+  diagnosis.transfers_examined = passages_.share_kept();
+  diagnosis.judged_links =
+      places_.has_rates() && places_.has_links() && diagnosis.transfers_examined > 0;
+
+  Seconds length{0};
+  for (std::size_t phase = 0; phase < timeline_->phases().size(); ++phase) {
+    diagnose(phase, report, diagnosis);
+    length += from_ns(timeline_->phases()[phase].length_ns);
+  }
+  std::vector<Finding>& findings = diagnosis.findings = merge_phases(std::move(diagnosis.findings));
+  std::erase_if(findings, [&](const Finding& finding) {
+    return finding.cause != Cause::link_down && finding.lost < least_share_of_job * length;
+  });
+  std::ranges::move(clocks_.findings(places_), std::back_inserter(findings));
+  if (const auto stop = stoppage_.finish(report, places_)) {
+    std::erase_if(findings, [&](const Finding& finding) {
+      return finding.cause == stop->cause && finding.rank == stop->rank;
+    });
+    findings.insert(findings.begin(), *stop);  // It has cost the whole job.
+  }
+
+  if (!report.job.jct || !report.job.fabric_bound) return diagnosis;
+  diagnosis.gap.emplace();
+  for (const Gap& gap : diagnosis.phase_gaps) add_to(*diagnosis.gap, gap);
+  diagnosis.gap->total = *report.job.jct - *report.job.fabric_bound;
+  return diagnosis;
+}
+
+}  // namespace fabscope

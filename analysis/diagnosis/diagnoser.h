@@ -1,0 +1,37 @@
+#pragma once
+
+#include "analysis/diagnosis/passages.h"
+#include "analysis/diagnosis/stoppage.h"
+
+namespace fabscope {
+
+/// Accounts for the gap and finds its causes, a rank at a time.
+class Diagnoser {
+ public:
+  Diagnoser(const Survey& survey, const DiagnosisLimits& limits)
+      : survey_{survey},
+        limits_{limits},
+        places_{survey.network},
+        passages_{clocks_, limits.transfers} {}
+
+  /// Call for every rank before `add_rank`.
+  void survey(int rank, const trace::RankTrace& trace);
+  void add_rank(int rank, const trace::RankTrace& trace, bool traced);
+  /// The report has everything else by now.
+  [[nodiscard]] Diagnosis finish(const Report& report);
+
+ private:
+  void assume_rate();
+  void diagnose(std::size_t index, const Report& report, Diagnosis& diagnosis) const;
+
+  const Survey& survey_;
+  DiagnosisLimits limits_;
+  bool is_complete_ = true;
+  causes::Places places_;
+  causes::Clocks clocks_;
+  causes::Passages passages_;
+  causes::Stoppage stoppage_;
+  std::optional<causes::Timeline> timeline_;
+};
+
+}  // namespace fabscope

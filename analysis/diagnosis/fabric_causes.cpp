@@ -1,0 +1,190 @@
+// Causes that lie between the switches. The traces do not say how those are wired, so this goes
+// by which flows were slow.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analysis/diagnosis/flows.h"
+#include "analysis/output/format.h"
+
+namespace fabscope::causes {
+namespace {
+
+/// One of a connection's queue pairs is on a worse path if it takes this many times as long.
+constexpr double least_lane_ratio = 1.5;
+/// Hosts and transports lose a little by themselves, so it takes this much to blame the fabric.
+constexpr double least_idle_share = 0.15;
+constexpr double least_idle_share_of_all = 0.25;
+
+/// JFI is over the rates. A flow's time for a byte goes with the load of its path's busiest link,
+/// so MMR is over those times.
+void set_balance(Finding& finding, const std::vector<double>& rates) {
+  double sum = 0, squares = 0, times = 0;
+  for (const double rate : rates) {
+    sum += rate;
+    squares += rate * rate;
+    times += 1 / rate;
+  }
+  const auto count = static_cast<double>(rates.size());
+  finding.jfi = sum * sum / (count * squares);
+  finding.mmr = count / (std::ranges::min(rates) * times);
+  finding.evidence += fmt::format(" Over all {}, JFI is {:.2f} and MMR {:.2f}.", rates.size(),
+                                  *finding.jfi, *finding.mmr);
+}
+
+double rate_of(const Lane& lane) {
+  return static_cast<double>(lane.bytes) / static_cast<double>(lane.busy_ns);
+}
+
+Finding imbalance(const Scene& scene, const Flows& flows) {
+  Finding finding{Cause::path_imbalance};
+  finding.summary = fmt::format("{} on crowded paths, which ran at {}",
+                                counted(std::ssize(flows), "flow"), scene.pace(flows));
+  finding.next_check =
+      "Compare the loads of the leaves' uplinks. Try more queue pairs to a connection, or adaptive "
+      "routing.";
+  return finding;
+}
+
+/// The sets of ranks that fast flows hold together, which may be those of one leaf.
+std::map<int, std::vector<int>> islands_of(const Flows& flows) {
+  std::map<int, int> parents;
+  const auto root = [&](int rank) {
+    while (parents.try_emplace(rank, rank).first->second != rank)
+      rank = parents[rank] = parents[parents[rank]];
+    return rank;
+  };
+  std::map<int, int> on_port;
+  for (const Flow* flow : flows) {
+    for (const auto& [port, rank] :
+         {std::pair{flow->tx, flow->from}, std::pair{flow->rx, flow->to}})
+      parents[root(rank)] = root(on_port.try_emplace(port, rank).first->second);
+    if (!flow->is_slow && !flow->is_explained) parents[root(flow->from)] = root(flow->to);
+  }
+  std::map<int, std::vector<int>> islands;
+  for (const auto& entry : parents) islands[root(entry.first)].push_back(entry.first);
+  return islands;
+}
+
+std::string name_islands(const std::map<int, std::vector<int>>& islands) {
+  constexpr std::size_t most = 4;
+  std::vector<std::string> names;
+  for (const auto& [root, ranks] : islands) {
+    if (names.size() == most) break;
+    names.push_back(ranks.size() > most ? fmt::format("{} to {}", ranks.front(), ranks.back())
+                                        : fmt::format("{}", fmt::join(ranks, " ")));
+  }
+  return fmt::format("({}){}", fmt::join(names, "), ("), islands.size() > most ? " and more" : "");
+}
+
+Finding oversubscription(const Scene& scene, const std::map<int, std::vector<int>>& islands) {
+  Finding finding{Cause::oversubscription};
+  finding.summary = fmt::format("the links between the switches, over which ports ran at {}",
+                                scene.pace(scene.slow));
+  finding.next_check =
+      "Compare each leaf's uplinks with its ranks' links, and check that all are up. Place ranks "
+      "that talk most on one leaf.";
+  if (scene.slow.size() == scene.all.size()) {
+    finding.evidence = fmt::format("All {} were slow, though their receivers kept up.",
+                                   counted(std::ssize(scene.all), "flow"));
+    finding.alternative = {
+        Cause::slow_link, std::nullopt,
+        "a limit that every host has, such as PCIe, or a wrong line rate",
+        "Run `sendrecv` on two of the hosts alone: full uplinks then have room."};
+    return finding;
+  }
+  finding.evidence = fmt::format(
+      "The ranks fall into {} sets of one size: {}. Every flow between two sets was slow, and "
+      "those inside one were not.",
+      islands.size(), name_islands(islands));
+  finding.alternative = {Cause::path_imbalance, std::nullopt,
+                         "flows that hash onto the same uplink",
+                         "Run it again with more queue pairs or sockets to a connection: "
+                         "collisions then even out, and a lack of capacity stays."};
+  return finding;
+}
+
+}  // namespace
+
+std::optional<Suspect> suspect_lanes(const Scene& scene) {
+  // A connection's queue pairs have the same two ports, so only their paths can differ.
+  using Ends = std::pair<const Lane*, const Lane*>;
+  std::map<std::uint64_t, Ends> connections;
+  std::vector<double> rates;
+  for (const Lane& lane : scene.inquiry.lanes) {
+    if (lane.bytes == 0) continue;
+    auto& [slowest, fastest] = connections.try_emplace(lane.pair, &lane, &lane).first->second;
+    if (rate_of(lane) < rate_of(*slowest)) slowest = &lane;
+    if (rate_of(lane) > rate_of(*fastest)) fastest = &lane;
+    rates.push_back(rate_of(lane));
+  }
+  const auto ratio = [](const Ends& ends) { return rate_of(*ends.second) / rate_of(*ends.first); };
+  std::map<std::pair<int, int>, Ends> uneven;
+  for (const auto& [pair, ends] : connections) {
+    if (ratio(ends) >= least_lane_ratio) uneven[{ends.first->from, ends.first->to}] = ends;
+  }
+  Flows flows = scene.slow;
+  std::erase_if(flows, [&](const Flow* flow) { return !uneven.contains({flow->from, flow->to}); });
+  if (flows.empty() || resends_matter(scene, flows) ||
+      sum_of(flows, &Flow::deficit_ns) < sum_of(scene.slow, &Flow::deficit_ns) / 2) {
+    return std::nullopt;
+  }
+  const Flow& worst = *std::ranges::max(flows, {}, &Flow::deficit_ns);
+  const auto [slowest, fastest] = uneven.at({worst.from, worst.to});
+  Finding finding = imbalance(scene, scene.slow);
+  finding.evidence = fmt::format(
+      "The queue pairs of one connection differ, on the flows from rank {}. From {} to {}, the "
+      "receiver's number {} ran at {} and number {} at {}.",
+      name_flows(flows), worst.from, worst.to, slowest->number,
+      to_text(BitRate{8e9 * rate_of(*slowest)}), fastest->number,
+      to_text(BitRate{8e9 * rate_of(*fastest)}));
+  set_balance(finding, rates);
+  finding.alternative = {Cause::slow_link, std::nullopt, "one slow link between the switches",
+                         "Run it again with switch counters: a crowded link is full at its own "
+                         "rate, and a slow one below it."};
+  return Suspect{std::move(finding), scene.slow};
+}
+
+std::optional<Suspect> suspect_fabric(const Scene& scene) {
+  const bool is_all = scene.slow.size() == scene.all.size();
+  const bool is_lossy = resends_matter(scene, scene.slow);
+  if (1 - scene.rate_fraction(scene.slow) < (is_all ? least_idle_share_of_all : least_idle_share) ||
+      (!is_lossy && !hosts_kept_up(scene.slow))) {
+    return std::nullopt;
+  }
+  if (is_lossy) {
+    Finding finding{Cause::packet_loss};
+    finding.summary = fmt::format("packets lost between the switches, so that ports ran at {}",
+                                  scene.pace(scene.slow));
+    finding.evidence = fmt::format("The slow flows, from rank {}, have no port in common. {}",
+                                   name_flows(scene.slow), describe_resends(scene, scene.slow));
+    finding.next_check = "Check the drop, CRC and FEC counters of the links between the switches.";
+    finding.alternative = {
+        Cause::oversubscription, std::nullopt, "queues that overflow on full uplinks",
+        "Run `sendrecv` on two of these ranks alone: only a bad link still loses."};
+    return Suspect{std::move(finding), scene.slow, true};
+  }
+  const auto islands = islands_of(scene.all);
+  const auto has_first_size = [&](const auto& island) {
+    return island.second.size() == islands.begin()->second.size();
+  };
+  if (is_all || (islands.size() > 1 && std::ranges::all_of(islands, has_first_size)))
+    return Suspect{oversubscription(scene, islands), scene.slow};
+
+  Finding finding = imbalance(scene, scene.slow);
+  finding.evidence = fmt::format(
+      "The flows from rank {} were slow. They have no port in common, and others were not.",
+      name_flows(scene.slow));
+  std::vector<double> rates;
+  for (const Flow* flow : scene.all) {
+    if (flow->bytes > 0) rates.push_back(flow->bytes / flow->busy_ns);
+  }
+  if (!rates.empty()) set_balance(finding, rates);
+  finding.alternative = {Cause::slow_link, std::nullopt, "slow links on those flows' paths",
+                         "Run it again: new connections hash anew, so collisions move and a slow "
+                         "port does not."};
+  return Suspect{std::move(finding), scene.slow};
+}
+
+}  // namespace fabscope::causes

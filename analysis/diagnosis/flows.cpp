@@ -1,0 +1,223 @@
+#include "analysis/diagnosis/flows.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analysis/output/format.h"
+
+namespace fabscope::causes {
+namespace {
+
+/// A flow is slow if its ports idle this much of its time. Where they are held to each other's
+/// rate and not to a line rate, it takes more.
+constexpr double least_idle_share = 0.03;
+constexpr double least_idle_share_among_peers = 0.3;
+/// And if that is at least this much of the worst flow's share.
+constexpr double least_of_worst = 0.4;
+constexpr int most_findings = 8;
+constexpr double least_resends = 5;
+constexpr double least_resends_per_packet = 5e-4;
+
+std::vector<Flow> flows_of(const Inquiry& inquiry) {
+  std::map<std::array<int, 4>, Flow> flows;
+  for (const Passage& passage : inquiry.passages) {
+    Flow& flow = flows
+                     .try_emplace({passage.from, passage.to, passage.tx, passage.rx},
+                                  Flow{passage.from, passage.to, passage.tx, passage.rx})
+                     .first->second;
+    flow.passages.push_back(&passage);
+    flow.bytes += passage.bytes;
+    flow.busy_ns += static_cast<double>(passage.busy_ns);
+    flow.deficit_ns += deficit_ns(passage, inquiry);
+    flow.unread_ns += static_cast<double>(passage.unread_ns);
+  }
+  std::vector<Flow> all;
+  all.reserve(flows.size());
+  for (auto& entry : flows) all.push_back(std::move(entry.second));
+  return all;
+}
+
+/// Marks and returns those that are as slow as the worst one that is not yet explained.
+Flows mark_slow(std::vector<Flow>& flows, const Places& places) {
+  const Flow& worst = *std::ranges::max_element(
+      flows, {}, [](const Flow& flow) { return flow.is_explained ? 0 : flow.deficit_ns; });
+  const double least =
+      std::max(least_of_worst * worst.idle_share(),
+               places.has_line_rate() ? least_idle_share : least_idle_share_among_peers);
+  Flows slow;
+  for (Flow& flow : flows) {
+    flow.is_slow = !flow.is_explained && flow.idle_share() >= least;
+    if (flow.is_slow) slow.push_back(&flow);
+  }
+  return slow;
+}
+
+Signals senders_signals(const Scene& scene, const Flows& flows) {
+  std::set<int> ports;
+  for (const Flow* flow : flows) ports.insert(flow->tx);
+  Signals sum;
+  for (const int port : ports) {
+    sum.resends += scene.signals[port].resends;
+    sum.timeouts += scene.signals[port].timeouts;
+    sum.packets_sent += scene.signals[port].packets_sent;
+  }
+  return sum;
+}
+
+/// An offer that is lost or queued holds up a send just as lost or queued data does.
+double delay_ns(const Passage& passage, const Inquiry& inquiry) {
+  return std::max(deficit_ns(passage, inquiry), 0.0) + static_cast<double>(passage.offered_ns);
+}
+
+Seconds take_out(const Suspect& suspect, const Inquiry& inquiry) {
+  std::set<std::pair<int, int>> ports;
+  for (const Flow* flow : suspect.flows) ports.emplace(flow->tx, flow->rx);
+  const auto spread = suspect.stalls ? Replay::Spread::sum : Replay::Spread::most;
+  const auto claims = inquiry.replay.claims(inquiry.passages, spread, [&](const Passage& passage) {
+    const bool is_involved = ports.contains({passage.tx, passage.rx}) ||
+                             passage.from == suspect.finding.rank ||
+                             passage.to == suspect.finding.rank;
+    return is_involved ? delay_ns(passage, inquiry) : 0;
+  });
+  return inquiry.replay.shorten({}, claims, inquiry.least);
+}
+
+}  // namespace
+
+double deficit_ns(const Passage& passage, const Inquiry& inquiry) {
+  if (!inquiry.places.has_rates() || !inquiry.places.has_links()) return 0;
+  const std::vector<Port>& ports = inquiry.places.ports();
+  return static_cast<double>(passage.busy_ns - passage.stretches * inquiry.latency_ns) -
+         std::max(ports[passage.tx].wire_ns(passage.tx_bytes),
+                  ports[passage.rx].wire_ns(passage.rx_bytes));
+}
+
+double sum_of(const Flows& flows, double Flow::*what) {
+  double sum = 0;
+  for (const Flow* flow : flows) sum += flow->*what;
+  return sum;
+}
+
+std::string name_flows(const Flows& flows) {
+  constexpr std::size_t most = 4;
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < std::min(most, flows.size()); ++i)
+    names.push_back(fmt::format("{} to {}", flows[i]->from, flows[i]->to));
+  return fmt::format("{}{}", fmt::join(names, ", "),
+                     flows.size() > most ? fmt::format(" and {} more", flows.size() - most) : "");
+}
+
+bool hosts_kept_up(const Flows& flows) {
+  return sum_of(flows, &Flow::unread_ns) < sum_of(flows, &Flow::deficit_ns) / 4;
+}
+
+bool resends_matter(const Scene& scene, const Flows& flows) {
+  const Signals sum = senders_signals(scene, flows);
+  return sum.resends >= std::max(least_resends, least_resends_per_packet * sum.packets_sent);
+}
+
+std::string describe_resends(const Scene& scene, const Flows& flows) {
+  const Signals sum = senders_signals(scene, flows);
+  return fmt::format(
+      "Their senders' counters show {:.0f} retransmissions{}, and {:.0f} timeouts.", sum.resends,
+      sum.packets_sent > 0
+          ? fmt::format(", or {:.2f}% of the packets", 100 * sum.resends / sum.packets_sent)
+          : "",
+      sum.timeouts);
+}
+
+Finding Scene::finding_at(Cause cause, int port, const Flows& flows) const {
+  // Of the ranks that share the port, one whose traffic it held up.
+  int rank = inquiry.places.ports()[port].ranks.front();
+  for (const Flow* flow : flows) {
+    if (flow->tx == port || flow->rx == port) rank = flow->tx == port ? flow->from : flow->to;
+  }
+  return inquiry.places.finding_at(cause, rank, port);
+}
+
+double Scene::rate_fraction(const Flows& flows) const {
+  // A fault may come and go, so passages that are better than the flows' mean are left out.
+  const double mean = sum_of(flows, &Flow::deficit_ns) / sum_of(flows, &Flow::busy_ns);
+  double busy_ns = 0;
+  double idle_ns = 0;
+  for (const Flow* flow : flows) {
+    for (const Passage* passage : flow->passages) {
+      const double deficit = deficit_ns(*passage, inquiry);
+      if (deficit < mean / 2 * static_cast<double>(passage->busy_ns)) continue;
+      busy_ns += static_cast<double>(passage->busy_ns);
+      idle_ns += deficit;
+    }
+  }
+  return busy_ns > 0 ? 1 - idle_ns / busy_ns : 1;
+}
+
+std::string Scene::pace(const Flows& flows) const {
+  return fmt::format("{:.0f}% of {}", 100 * rate_fraction(flows),
+                     inquiry.places.has_line_rate() ? "line rate" : "its peers' rate");
+}
+
+std::vector<Finding> find_link_downs(const Inquiry& inquiry) {
+  const std::vector<Signals> signals =
+      signals_of(inquiry.report, inquiry.places, inquiry.phase.name);
+  std::vector<Finding> findings;
+  for (int port = 0; port < std::ssize(signals); ++port) {
+    if (signals[port].link_downs == 0) continue;
+    const int rank = inquiry.places.ports()[port].ranks.front();
+    Finding& finding =
+        findings.emplace_back(inquiry.places.finding_at(Cause::link_down, rank, port));
+    double longest_ns = 0;
+    finding.lost = inquiry.replay.shorten(
+        {},
+        inquiry.replay.claims(inquiry.passages, Replay::Spread::sum, [&](const Passage& passage) {
+          if (passage.tx != port && passage.rx != port) return 0.0;
+          longest_ns = std::max(longest_ns, delay_ns(passage, inquiry));
+          return delay_ns(passage, inquiry);
+        }));
+    finding.direction = "both";
+    finding.summary = fmt::format("rank {}'s link going down", rank);
+    finding.evidence =
+        fmt::format("The port counted that {}. One operation's data was held up for as long as {}.",
+                    counted(static_cast<std::int64_t>(signals[port].link_downs), "time"),
+                    to_text(Seconds{longest_ns / 1e9}));
+    if (!signals[port].is_software) finding.observation_point = "endpoint and nic";
+    finding.next_check = link_down_check;
+  }
+  return findings;
+}
+
+std::vector<Finding> find_slow_flows(const Inquiry& inquiry) {
+  std::vector<Flow> flows = flows_of(inquiry);
+  Scene scene{inquiry, {}, {}, signals_of(inquiry.report, inquiry.places, inquiry.phase.name)};
+  for (Flow& flow : flows) {
+    flow.is_explained = scene.signals[flow.tx].link_downs + scene.signals[flow.rx].link_downs > 0;
+    scene.all.push_back(&flow);
+  }
+  std::vector<Finding> findings;
+  for (int round = 0; round < most_findings && !flows.empty(); ++round) {
+    scene.slow = mark_slow(flows, inquiry.places);
+    if (scene.slow.empty()) break;
+    std::optional<Suspect> suspect;
+    for (const auto search : {suspect_pauses, suspect_lanes, suspect_port, suspect_fabric}) {
+      if (!suspect) suspect = search(scene);
+    }
+    if (!suspect) break;
+    Finding& finding = suspect->finding;
+    finding.lost = take_out(*suspect, inquiry);
+    if (finding.lost < inquiry.least) break;
+    if (inquiry.places.has_line_rate()) finding.rate_fraction = scene.rate_fraction(suspect->flows);
+    if (suspect->flows.front()->passages.front()->nic_stamped &&
+        finding.observation_point == "endpoint") {
+      finding.observation_point = "endpoint and nic";
+    }
+    // Its other flows suffer too, since their acknowledgements take the same link.
+    for (Flow& flow : flows)
+      flow.is_explained |= flow.from == finding.rank || flow.to == finding.rank;
+    for (const Flow* flow : suspect->flows) flows[flow - flows.data()].is_explained = true;
+    findings.push_back(std::move(finding));
+  }
+  return findings;
+}
+
+}  // namespace fabscope::causes

@@ -1,0 +1,193 @@
+#include <fmt/format.h>
+
+#include "analysis/diagnosis/inquiry.h"
+#include "analysis/diagnosis/intervals.h"
+#include "analysis/output/format.h"
+
+namespace fabscope::causes {
+namespace {
+
+/// A rank stands out if it has this many times the usual rank's delay.
+constexpr double outlier_factor = 3;
+/// Fewer delays than this are a finding only if they are long: the scheduler makes short ones.
+constexpr int least_repeats = 3;
+constexpr double long_delay_ns = 250e6;
+
+std::string in_words(double ns) { return to_text(Seconds{ns / 1e9}); }
+
+/// The median rank's. Ranks that share a CPU are delayed together, so there it is higher up.
+double usual_of(const std::map<int, double>& by_rank, const Places& places) {
+  std::vector<double> values;
+  values.reserve(by_rank.size());
+  for (const auto& entry : by_rank) values.push_back(entry.second);
+  std::ranges::sort(values, std::greater{});
+  return values[places.ranks_share_cpus() ? (values.size() + 3) / 4 : values.size() / 2];
+}
+
+struct Delays {
+  double gaps_ns = 0, overruns_ns = 0, longest_ns = 0;
+  std::vector<double> each_ns;
+
+  [[nodiscard]] double total_ns() const { return gaps_ns + overruns_ns; }
+  /// Those that are not dwarfed by the longest.
+  [[nodiscard]] std::vector<double> notable_ns() const {
+    std::vector<double> notable = each_ns;
+    std::erase_if(notable, [&](double delay_ns) { return delay_ns < longest_ns / 8; });
+    return notable;
+  }
+};
+
+double overrun_ns(const Inquiry& inquiry, std::size_t step) {
+  return inquiry.phase.steps[step].communicates ? 0 : inquiry.replay.excess_ns(step);
+}
+
+/// Down a chain, a rank waits for a late one that it has no transfer with.
+void pass_down_chains(const Phase& phase, const Replay::Times& gaps, Replay::Times& works) {
+  for (const std::vector<std::int32_t>& members : phase.meetings) {
+    double delay_ns = 0;
+    for (const std::int32_t member : members) {
+      const std::int32_t before = phase.steps[member].previous;
+      const bool follows_compute = before != none && !phase.steps[before].communicates;
+      delay_ns = std::max(delay_ns, gaps[member] + (follows_compute ? works[before] : 0));
+    }
+    for (const std::int32_t member : members) {
+      if (!phase.steps[member].waits_for_meeting) works[member] = delay_ns;
+    }
+  }
+}
+
+Finding straggler(const Inquiry& inquiry, int rank, const Delays& delays, double usual_ns) {
+  Finding finding = inquiry.places.finding_at(Cause::straggler, rank, inquiry.places.port_of(rank));
+  const bool overruns = delays.overruns_ns > delays.gaps_ns;
+  const std::vector<double> notable = delays.notable_ns();
+  finding.summary = fmt::format("rank {} arriving late", rank);
+  finding.evidence =
+      fmt::format("{} {}, typically by {}: {} in all, against {} on the usual rank.",
+                  overruns                ? "Its compute overran"
+                  : inquiry.report.traced ? "It entered a collective after most of the members"
+                                          : "It started an operation late",
+                  counted(std::ssize(notable), "time"), in_words(median(notable)),
+                  in_words(delays.total_ns()), in_words(usual_ns));
+  finding.next_check =
+      overruns ? "Check its GPU's clocks and throttling (`nvidia-smi -q -d PERFORMANCE`), and what "
+                 "else runs on its GPU and CPUs."
+               : "Check what the rank does between operations: its share of the work, data "
+                 "loading, garbage collection, and what else runs on its GPU and CPUs.";
+  return finding;
+}
+
+struct Receiving {
+  double held_ns = 0, unread_ns = 0;
+  double blocked_ns = 0;  ///< Its own sends, by their receivers.
+  std::set<int> senders;
+  int port = none;
+
+  /// In a ring, a rank that cannot send on has no room to receive.
+  [[nodiscard]] double own_ns() const { return std::max(held_ns - blocked_ns, 0.0) + unread_ns; }
+};
+
+Finding slow_receiver(const Inquiry& inquiry, int rank, const Receiving& sums, double usual_ns) {
+  Finding finding = inquiry.places.finding_at(Cause::slow_receiver, rank, sums.port);
+  finding.direction = "rx";
+  if (sums.senders.size() == 1) finding.peer = *sums.senders.begin();
+  finding.summary = fmt::format("rank {} being slow to receive", rank);
+  finding.evidence = fmt::format(
+      "Over {}, sends were ready for {} with nothing under way and no buffer offered, and data "
+      "that had arrived lay unnoticed for {}. The usual rank has {} of both.",
+      counted(std::ssize(sums.senders), "sender"), in_words(sums.held_ns), in_words(sums.unread_ns),
+      in_words(usual_ns));
+  finding.next_check =
+      "Check that its proxy thread has a core of its own, on the NIC's NUMA node, and its PCIe "
+      "link (`fabscope doctor`).";
+  return finding;
+}
+
+}  // namespace
+
+std::vector<Finding> find_stragglers(const Inquiry& inquiry) {
+  const std::vector<Step>& steps = inquiry.phase.steps;
+  std::map<int, Delays> delays;
+  std::map<int, double> totals;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    Delays& own = delays[steps[i].rank];
+    own.gaps_ns += inquiry.replay.gap_ns(i);
+    own.overruns_ns += overrun_ns(inquiry, i);
+    own.each_ns.push_back(inquiry.replay.gap_ns(i) + overrun_ns(inquiry, i));
+    own.longest_ns = std::max(own.longest_ns, own.each_ns.back());
+    totals[steps[i].rank] = own.total_ns();
+  }
+  if (totals.size() < 2) return {};
+  const double usual_ns = usual_of(totals, inquiry.places);
+  std::erase_if(delays, [&](const auto& entry) {
+    const Delays& own = entry.second;
+    return own.total_ns() < outlier_factor * usual_ns ||
+           Seconds{(own.total_ns() - usual_ns) / 1e9} < inquiry.least ||
+           (std::ssize(own.notable_ns()) < least_repeats && own.longest_ns < long_delay_ns);
+  });
+  if (delays.empty()) return {};
+
+  // All at once, since each would hide the others.
+  Replay::Times gaps(steps.size());
+  Replay::Times works(steps.size());
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (!delays.contains(steps[i].rank)) continue;
+    const double unusual = 1 - usual_ns / totals[steps[i].rank];
+    gaps[i] = unusual * inquiry.replay.gap_ns(i);
+    works[i] = unusual * overrun_ns(inquiry, i);
+  }
+  if (!inquiry.report.traced) pass_down_chains(inquiry.phase, gaps, works);
+  const Seconds lost = inquiry.replay.shorten(gaps, works, inquiry.least);
+  if (lost < inquiry.least) return {};
+  double all_ns = 0;
+  for (const auto& entry : delays) all_ns += entry.second.total_ns();
+  std::vector<Finding> findings;
+  findings.reserve(delays.size());
+  for (const auto& [rank, own] : delays) {
+    findings.push_back(straggler(inquiry, rank, own, usual_ns));
+    findings.back().lost = lost * own.total_ns() / all_ns;
+  }
+  return findings;
+}
+
+std::vector<Finding> find_slow_receivers(const Inquiry& inquiry) {
+  std::map<int, Receiving> ranks;
+  for (const Passage& passage : inquiry.passages) {
+    Receiving& sums = ranks[passage.to];
+    sums.held_ns += static_cast<double>(passage.held_ns);
+    sums.unread_ns += static_cast<double>(passage.unread_ns);
+    sums.senders.insert(passage.from);
+    sums.port = passage.rx;
+    ranks[passage.from].blocked_ns += static_cast<double>(passage.held_ns);
+  }
+  std::map<int, double> totals;
+  for (const auto& [rank, sums] : ranks) {
+    if (!sums.senders.empty())
+      totals[rank] = sums.own_ns() / static_cast<double>(sums.senders.size());
+  }
+  const double usual_ns = totals.size() < 2 ? 0 : usual_of(totals, inquiry.places);
+  std::vector<Finding> findings;
+  for (const auto& entry : totals) {
+    const int rank = entry.first;
+    const Receiving& sums = ranks[rank];
+    if (entry.second < outlier_factor * usual_ns || Seconds{sums.own_ns() / 1e9} < inquiry.least)
+      continue;
+    // Unread data is what waiting for a CPU looks like, and a lone receiver has no peer to go by.
+    if (sums.held_ns < sums.unread_ns && (inquiry.places.ranks_share_cpus() || totals.size() < 2))
+      continue;
+    const auto claims =
+        inquiry.replay.claims(inquiry.passages, Replay::Spread::sum, [&](const Passage& passage) {
+          return passage.to == rank ? static_cast<double>(passage.held_ns + passage.unread_ns) +
+                                          std::max(deficit_ns(passage, inquiry), 0.0)
+                                    : 0;
+        });
+    if (const Seconds lost = inquiry.replay.shorten({}, claims, inquiry.least);
+        lost >= inquiry.least) {
+      findings.push_back(
+          slow_receiver(inquiry, rank, sums, usual_ns * static_cast<double>(sums.senders.size())));
+      findings.back().lost = lost;
+    }
+  }
+  return findings;
+}
+
+}  // namespace fabscope::causes

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace fabscope::causes {
+
+/// From and to, in nanoseconds.
+using Interval = std::pair<std::int64_t, std::int64_t>;
+
+/// Their union, in order. Empty ones vanish.
+inline std::vector<Interval> merged(std::vector<Interval> intervals) {
+  std::ranges::sort(intervals);
+  std::vector<Interval> all;
+  for (const auto& [from, to] : intervals) {
+    if (to <= from) continue;
+    if (all.empty() || from > all.back().second) all.emplace_back(from, to);
+    all.back().second = std::max(all.back().second, to);
+  }
+  return all;
+}
+
+/// Of their union.
+inline std::int64_t length_ns(std::vector<Interval> intervals) {
+  std::int64_t sum = 0;
+  for (const auto& [from, to] : merged(std::move(intervals))) sum += to - from;
+  return sum;
+}
+
+/// The upper one of an even number. There must be some.
+template <typename T>
+T median(std::vector<T> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+/// The bytes that cross a port in one direction, each transfer's spread evenly over its time.
+class Load {
+ public:
+  /// The interval is not empty.
+  void add(Interval interval, double bytes) {
+    const double rate = bytes / static_cast<double>(interval.second - interval.first);
+    points_.push_back({interval.first, rate});
+    points_.push_back({interval.second, -rate});
+  }
+
+  /// Call once, after the last `add`.
+  void finish() {
+    std::ranges::sort(points_, {}, &Point::time_ns);
+    for (std::size_t i = 1; i < points_.size(); ++i) {
+      points_[i].bytes = points_[i - 1].bytes_by(points_[i].time_ns);
+      points_[i].rate += points_[i - 1].rate;
+    }
+  }
+
+  [[nodiscard]] double bytes_in(Interval interval) const {
+    return bytes_by(interval.second) - bytes_by(interval.first);
+  }
+
+ private:
+  struct Point {
+    std::int64_t time_ns;
+    double rate;  ///< From here on; before `finish`, its change.
+    double bytes = 0;
+
+    [[nodiscard]] double bytes_by(std::int64_t later_ns) const {
+      return bytes + rate * static_cast<double>(later_ns - time_ns);
+    }
+  };
+
+  [[nodiscard]] double bytes_by(std::int64_t time_ns) const {
+    const auto next = std::ranges::upper_bound(points_, time_ns, {}, &Point::time_ns);
+    return next == points_.begin() ? 0 : std::prev(next)->bytes_by(time_ns);
+  }
+
+  std::vector<Point> points_;
+};
+
+}  // namespace fabscope::causes

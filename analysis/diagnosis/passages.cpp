@@ -1,0 +1,343 @@
+#include "analysis/diagnosis/passages.h"
+
+#include <span>
+#include <utility>
+
+#include "analysis/diagnosis/intervals.h"
+
+namespace fabscope::causes {
+namespace {
+
+using trace::unknown;
+
+constexpr std::int64_t window_count = 8;
+
+}  // namespace
+
+Windows::Windows(std::int64_t start_ns, std::int64_t end_ns, double share)
+    : period_ns_{(end_ns - start_ns) / window_count + 1},
+      width_ns_{static_cast<std::int64_t>(share * static_cast<double>(period_ns_)) + 1} {
+  origin_ns_ = start_ns + (period_ns_ - width_ns_) / 2;
+}
+
+Interval Windows::clip(std::int64_t from_ns, std::int64_t to_ns) const {
+  from_ns = std::max({from_ns, first_ns_, origin_ns_});
+  if (period_ns_ == 0) return {from_ns, to_ns};
+  std::int64_t opens_ns = from_ns - (from_ns - origin_ns_) % period_ns_;
+  if (from_ns >= opens_ns + width_ns_) opens_ns += period_ns_;
+  return {std::max(from_ns, opens_ns), std::min(to_ns, opens_ns + width_ns_)};
+}
+
+std::int64_t Windows::covered_ns(std::int64_t from_ns, std::int64_t to_ns) const {
+  std::int64_t sum = 0;
+  for (Interval part = clip(from_ns, to_ns); part.first < part.second;
+       part = clip(part.second, to_ns)) {
+    sum += part.second - part.first;
+  }
+  return sum;
+}
+
+/// Both ends of one, on the common clock.
+struct Passages::Transfer {
+  const End* send;
+  std::int32_t phase;
+  Passage ends;
+  Interval served;  ///< From its posting, or the arrival before it, to its own.
+  /// What to add for the receiver's clock, where that cannot be compared with the sender's.
+  std::int64_t rx_shift_ns = 0;
+  Interval held{}, offered{}, unread{};
+  std::int64_t return_ns = unknown;
+
+  [[nodiscard]] auto key() const {
+    return std::tuple{phase,   ends.to, ends.receive_step, ends.from,
+                      ends.tx, ends.rx, ends.send_step};
+  }
+  [[nodiscard]] Interval at_receiver(Interval interval) const {
+    return {interval.first + rx_shift_ns, interval.second + rx_shift_ns};
+  }
+};
+
+class Passages::RankPass {
+ public:
+  RankPass(Passages& owner, int rank, const trace::RankTrace& trace,
+           const std::vector<StepId>& steps, const std::vector<int>& ports)
+      : owner_{owner},
+        rank_{rank},
+        trace_{trace},
+        steps_{steps},
+        ports_{ports},
+        shift_ns_{owner.clocks_.shift_ns(rank)},
+        previous_ns_(ports.size(), 0) {}
+
+  void run() {
+    trace_.read_transfers([&](const trace::TransferRow& row) { add(row); },
+                          [&](const trace::ShareRow& row) { add(row); });
+    if (trace_.integer("capped_transfers") > 0 && first_ns_ < INT64_MAX)
+      owner_.windows_.begin_no_sooner(first_ns_);
+  }
+
+ private:
+  void add(const trace::TransferRow& row) {
+    if (row.connection < 0 || row.connection >= std::ssize(ports_) || row.posted_ns == unknown ||
+        row.completed_ns == unknown || ports_[row.connection] == none) {
+      return;
+    }
+    const trace::ConnectionRow& connection = trace_.connections[row.connection];
+    const std::int64_t stamp_ns = std::max(row.nic_completed_ns, row.kernel_completed_ns);
+    const std::int64_t done_ns = (stamp_ns != unknown ? stamp_ns : row.completed_ns) + shift_ns_;
+    const std::int64_t previous_ns = std::min(previous_ns_[row.connection], done_ns);
+    previous_ns_[row.connection] = done_ns;
+    first_ns_ = std::min(first_ns_, done_ns);
+
+    const bool sends = row.direction == trace::sending;
+    const std::int64_t posted_ns = row.posted_ns + shift_ns_;
+    const auto [from_ns, to_ns] =
+        owner_.windows_.clip(sends ? posted_ns : std::max(posted_ns, previous_ns), done_ns);
+    if (!owner_.windows_.is_everything() && to_ns < from_ns) return;
+    ++owner_.examined_;
+    const bool is_own =
+        row.origin == rank_ && row.operation >= 0 && row.operation < std::ssize(steps_);
+    const StepId step = is_own ? steps_[row.operation] : StepId{};
+    if (step.step == none && (is_own || !sends)) return;
+    (sends ? owner_.sends_ : owner_.receives_)
+        .push_back({row.sequence == unknown ? 0 : connection.pair, row.sequence,
+                    (row.ready_ns == unknown ? row.posted_ns : row.ready_ns) + shift_ns_, posted_ns,
+                    row.completed_ns + shift_ns_, done_ns, previous_ns, step, row.tag, rank_,
+                    row.peer, ports_[row.connection], static_cast<std::uint32_t>(row.bytes),
+                    stamp_ns != unknown, row.nic_completed_ns != unknown});
+    if (!sends && row.queue_pair != unknown) add_share(row, done_ns);
+  }
+
+  void add(const trace::ShareRow& row) {
+    if (row.connection < 0 || row.connection >= std::ssize(ports_) || row.completed_ns == unknown)
+      return;
+    add_share(row, (row.nic_completed_ns != unknown ? row.nic_completed_ns : row.completed_ns) +
+                       shift_ns_);
+  }
+
+  template <typename Row>
+  void add_share(const Row& row, std::int64_t done_ns) {
+    const trace::ConnectionRow& connection = trace_.connections[row.connection];
+    if (connection.direction == trace::sending || connection.lanes < 2) return;
+    const std::int64_t previous_ns =
+        std::exchange(previous_on_lane_ns_[{row.connection, row.queue_pair}], done_ns);
+    if (owner_.windows_.covered_ns(done_ns, done_ns + 1) == 0) return;
+    owner_.shares_.push_back({connection.pair, row.sequence, done_ns, previous_ns, row.tag,
+                              row.queue_pair, static_cast<std::uint32_t>(row.bytes)});
+  }
+
+  Passages& owner_;
+  int rank_;
+  const trace::RankTrace& trace_;
+  const std::vector<StepId>& steps_;
+  const std::vector<int>& ports_;
+  std::int64_t shift_ns_;
+  std::int64_t first_ns_ = INT64_MAX;
+  std::vector<std::int64_t> previous_ns_;
+  std::map<std::pair<std::int32_t, std::int32_t>, std::int64_t> previous_on_lane_ns_;
+};
+
+void Passages::survey(int rank, const trace::RankTrace& trace) {
+  const std::int64_t shift_ns = clocks_.shift_ns(rank);
+  std::int64_t transfers = 0;
+  std::int64_t start_ns = INT64_MAX;
+  std::int64_t end_ns = 0;
+  for (const trace::TotalRow& total : trace.totals) {
+    if (total.first_posted_ns == unknown) continue;
+    transfers += total.transfers;
+    start_ns = std::min(start_ns, total.first_posted_ns + shift_ns);
+    end_ns = std::max(end_ns, total.last_completed_ns + shift_ns);
+  }
+  if (transfers <= 0) return;
+  const std::int64_t capped = std::min(trace.integer("capped_transfers"), transfers);
+  recorded_ += transfers;
+  capped_ += capped;
+  start_ns_ = std::min(start_ns_, start_ns);
+  end_ns_ = std::max(end_ns_, end_ns);
+  if (capped == 0) return;
+  const double gone = static_cast<double>(capped) / static_cast<double>(transfers);
+  uncapped_ns_ =
+      std::max(uncapped_ns_,
+               start_ns + static_cast<std::int64_t>(gone * static_cast<double>(end_ns - start_ns)));
+}
+
+void Passages::add_rank(int rank, const trace::RankTrace& trace, const std::vector<StepId>& steps,
+                        const std::vector<int>& ports) {
+  if (const std::int64_t ends = recorded_ - capped_;
+      !std::exchange(has_windows_, true) && ends > most_ends_) {
+    windows_ = {std::max(start_ns_, uncapped_ns_), end_ns_,
+                static_cast<double>(most_ends_) / static_cast<double>(ends)};
+  }
+  if (trace.read_transfers) RankPass{*this, rank, trace, steps, ports}.run();
+}
+
+/// With its receive, or null. Both lists are sorted.
+template <typename Visit>
+void Passages::for_each_send(Visit&& visit) const {
+  auto receive = receives_.begin();
+  for (const End& send : sends_) {
+    while (receive != receives_.end() && receive->identity() < send.identity()) ++receive;
+    const bool is_joined = send.pair != 0 && receive != receives_.end() &&
+                           receive->identity() == send.identity() && receive->bytes == send.bytes;
+    visit(send, is_joined ? &*receive : nullptr);
+  }
+}
+
+void Passages::check_clocks() {
+  for_each_send([&](const End& send, const End* receive) {
+    if (!receive) return;
+    clocks_.add({send.rank, receive->rank, send.posted_ns, send.completed_ns, receive->posted_ns,
+                 receive->completed_ns,
+                 send.stamped && receive->stamped ? std::optional{send.done_ns - receive->done_ns}
+                                                  : std::nullopt});
+  });
+  clocks_.finish();
+}
+
+void Passages::find_lanes(const std::vector<Transfer>& transfers) {
+  std::ranges::sort(shares_, {}, &Share::identity);
+  std::map<std::tuple<std::int32_t, std::uint64_t, std::int32_t>, Lane> lanes;
+  for (const Transfer& transfer : transfers) {
+    const std::int64_t posted_ns = transfer.send->posted_ns + transfer.rx_shift_ns;
+    for (const Share& share :
+         std::ranges::equal_range(shares_, transfer.send->identity(), {}, &Share::identity)) {
+      Lane& lane =
+          lanes
+              .try_emplace({transfer.phase, share.pair, share.number},
+                           Lane{transfer.ends.from, transfer.ends.to, share.pair, share.number})
+              .first->second;
+      lane.bytes += share.bytes;
+      lane.busy_ns +=
+          std::max<std::int64_t>(share.done_ns - std::max(posted_ns, share.previous_ns), 1);
+    }
+  }
+  for (const auto& [key, lane] : lanes) lanes_[std::get<0>(key)].push_back(lane);
+}
+
+std::optional<Passages::Transfer> Passages::transfer_of(const End& send, const End* receive,
+                                                        const Timeline& timeline,
+                                                        const Places& places) const {
+  const StepId step = receive ? receive->step : send.step;
+  const int to = receive ? receive->rank : send.peer;
+  if (step.step == none) return std::nullopt;
+  Transfer transfer{
+      &send,
+      step.phase,
+      {send.rank, to, send.port, receive ? receive->port : places.port_of(to),
+       send.step.phase == step.phase ? send.step.step : none, receive ? step.step : none}};
+  if (transfer.ends.rx == none) return std::nullopt;
+  transfer.ends.bytes = send.bytes;
+  const bool has_one_clock = receive && clocks_.are_comparable(send.rank, to);
+  const End& timed = has_one_clock ? *receive : send;
+  // The kernel may have joined a later packet to the last byte's, and then stamps that one.
+  const std::int64_t arrived_ns =
+      send.stamped ? std::min(timed.done_ns, send.done_ns) : timed.done_ns;
+  transfer.ends.nic_stamped = timed.nic_stamped;
+  transfer.served = {std::min(std::max(send.posted_ns, timed.previous_ns), arrived_ns - 1),
+                     arrived_ns};
+  const std::int64_t idle_ns = std::max(send.ready_ns, timed.previous_ns);
+  if (!receive) return transfer;
+
+  if (!has_one_clock) transfer.rx_shift_ns = receive->done_ns - send.done_ns;
+  const std::int64_t started_ns = timeline.phases()[step.phase].steps[step.step].start_ns +
+                                  clocks_.shift_ns(to) - transfer.rx_shift_ns;
+  const std::int64_t offered_ns = receive->posted_ns - transfer.rx_shift_ns;
+  transfer.held = {std::max(idle_ns, started_ns), std::min(offered_ns, send.posted_ns)};
+  transfer.offered = {std::max(idle_ns, offered_ns), send.posted_ns};
+  transfer.unread = {has_one_clock ? arrived_ns : receive->done_ns, receive->completed_ns};
+  if (has_one_clock && send.stamped) transfer.return_ns = send.done_ns - arrived_ns;
+  return transfer;
+}
+
+namespace {
+
+/// Each port's, sent and received.
+using Loads = std::vector<std::array<Load, 2>>;
+
+template <typename Transfer>
+Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Windows& windows) {
+  Passage passage = transfers.front().ends;
+  passage.bytes = 0;
+  std::vector<Interval> served, held, offered, unread;
+  std::vector<std::int64_t> returns;
+  for (const Transfer& transfer : transfers) {
+    const auto [from_ns, to_ns] = transfer.served;
+    served.push_back(windows.clip(from_ns, to_ns));
+    passage.bytes +=
+        transfer.ends.bytes *
+        static_cast<double>(std::max<std::int64_t>(served.back().second - served.back().first, 0)) /
+        static_cast<double>(to_ns - from_ns);
+    held.push_back(transfer.held);
+    offered.push_back(transfer.offered);
+    unread.push_back(transfer.unread);
+    if (transfer.return_ns != unknown) returns.push_back(transfer.return_ns);
+  }
+  for (const Interval& stretch : merged(std::move(served))) {
+    if (passage.stretches++ == 0) passage.start_ns = stretch.first;
+    passage.end_ns = stretch.second;
+    passage.busy_ns += stretch.second - stretch.first;
+    passage.tx_bytes += loads[passage.tx][0].bytes_in(stretch);
+    passage.rx_bytes += loads[passage.rx][1].bytes_in(transfers.front().at_receiver(stretch));
+  }
+  passage.held_ns = length_ns(std::move(held));
+  passage.offered_ns = length_ns(std::move(offered));
+  passage.unread_ns = length_ns(std::move(unread));
+  if (!returns.empty()) passage.return_ns = median(std::move(returns));
+  return passage;
+}
+
+}  // namespace
+
+void Passages::finish(const Timeline& timeline, const Places& places) {
+  std::ranges::sort(sends_, {}, &End::identity);
+  std::ranges::sort(receives_, {}, &End::identity);
+  check_clocks();
+
+  std::vector<Transfer> transfers;
+  Loads loads(places.ports().size());
+  std::map<std::pair<int, int>, std::int64_t> latencies;
+  for_each_send([&](const End& send, const End* receive) {
+    const std::optional<Transfer> transfer = transfer_of(send, receive, timeline, places);
+    if (!transfer) return;
+    transfers.push_back(*transfer);
+    loads[send.port][0].add(transfer->served, send.bytes);
+    loads[transfer->ends.rx][1].add(transfer->at_receiver(transfer->served), send.bytes);
+    const Port& port = places.ports()[send.port];
+    const auto own_ns =
+        static_cast<std::int64_t>(port.bytes_per_ns > 0 ? port.wire_ns(send.bytes) : 0);
+    auto& least = latencies.try_emplace({send.port, transfer->ends.rx}, INT64_MAX).first->second;
+    least = std::min(least,
+                     std::max<std::int64_t>(transfer->served.second - send.posted_ns - own_ns, 0));
+  });
+  std::vector<std::int64_t> least;
+  least.reserve(latencies.size());
+  for (const auto& entry : latencies) least.push_back(entry.second);
+  if (!least.empty() && places.has_line_rate()) latency_ns_ = median(std::move(least));
+  for (auto& directions : loads) std::ranges::for_each(directions, &Load::finish);
+
+  passages_.resize(timeline.phases().size());
+  lanes_.resize(timeline.phases().size());
+  find_lanes(transfers);
+  std::ranges::sort(transfers, {}, &Transfer::key);
+  for (auto first = transfers.begin(), last = first; first != transfers.end(); first = last) {
+    while (last != transfers.end() && last->key() == first->key()) ++last;
+    const Passage passage = passage_of(std::span{first, last}, loads, windows_);
+    if (passage.busy_ns > 0) passages_[first->phase].push_back(passage);
+  }
+  sends_ = receives_ = {};
+  shares_ = {};
+}
+
+double Passages::coverage(const Step& step) const {
+  if (step.work_ns <= 0) return 0;
+  const std::int64_t end_ns = step.end_ns + clocks_.shift_ns(step.rank);
+  return static_cast<double>(windows_.covered_ns(end_ns - step.work_ns, end_ns)) /
+         static_cast<double>(step.work_ns);
+}
+
+double Passages::share_kept() const {
+  if (examined_ == 0 || windows_.is_everything()) return examined_ > 0;
+  return std::min(static_cast<double>(examined_) / static_cast<double>(recorded_), 1.0);
+}
+
+}  // namespace fabscope::causes

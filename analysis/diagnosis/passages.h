@@ -1,0 +1,129 @@
+// Joins the two ends of single transfers, and says how long each operation's data was under way.
+#pragma once
+
+#include "analysis/diagnosis/clocks.h"
+#include "analysis/diagnosis/timeline.h"
+
+namespace fabscope::causes {
+
+/// What one rank sent to one step of another, between two ports.
+struct Passage {
+  std::int32_t from, to;
+  std::int32_t tx, rx;  ///< Ports.
+  std::int32_t send_step = none, receive_step = none;
+  std::int64_t start_ns = 0, end_ns = 0;
+  double bytes = 0;
+  /// The time for which some of it was posted and had not arrived, in so many stretches.
+  std::int64_t busy_ns = 0;
+  std::int32_t stretches = 0;
+  /// All that each port carried in that time, for any peer.
+  double tx_bytes = 0, rx_bytes = 0;
+  /// With nothing under way, a send was ready and the receiver had started but offered no buffer;
+  /// or it had, and the send was still not posted.
+  std::int64_t held_ns = 0, offered_ns = 0;
+  std::int64_t unread_ns = 0;  ///< Data had arrived, and the receiver had not noticed.
+  /// The median time from an arrival until its acknowledgement reached the sender.
+  std::int64_t return_ns = trace::unknown;
+  bool nic_stamped = false;
+};
+
+/// One queue pair or socket of a connection that has several.
+struct Lane {
+  std::int32_t from, to;
+  std::uint64_t pair;
+  std::int32_t number;  ///< At the receiver.
+  std::int64_t bytes = 0;
+  std::int64_t busy_ns = 0;
+};
+
+/// The times of a run whose single transfers are examined: evenly spaced windows, or all of it.
+class Windows {
+ public:
+  Windows() = default;
+  Windows(std::int64_t start_ns, std::int64_t end_ns, double share);
+
+  void begin_no_sooner(std::int64_t time_ns) { first_ns_ = std::max(first_ns_, time_ns); }
+  [[nodiscard]] bool is_everything() const { return period_ns_ == 0 && first_ns_ == 0; }
+  /// The first part of an interval that lies in a window. It ends before it starts if none does.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> clip(std::int64_t from_ns,
+                                                           std::int64_t to_ns) const;
+  /// How much of an interval lies in them.
+  [[nodiscard]] std::int64_t covered_ns(std::int64_t from_ns, std::int64_t to_ns) const;
+
+ private:
+  std::int64_t origin_ns_ = 0, period_ns_ = 0, width_ns_ = 0, first_ns_ = 0;
+};
+
+class Passages {
+ public:
+  /// Past `most_ends` sends and receives, it examines windows of time.
+  Passages(Clocks& clocks, std::int64_t most_ends) : clocks_{clocks}, most_ends_{most_ends} {}
+
+  /// Call for every rank before `add_rank`, once the clocks know it.
+  void survey(int rank, const trace::RankTrace& trace);
+  /// `steps` are by operation, and `ports` by connection. Throws if the transfers cannot be read.
+  void add_rank(int rank, const trace::RankTrace& trace, const std::vector<StepId>& steps,
+                const std::vector<int>& ports);
+  void finish(const Timeline& timeline, const Places& places);
+
+  [[nodiscard]] const std::vector<Passage>& of(std::size_t phase) const { return passages_[phase]; }
+  [[nodiscard]] const std::vector<Lane>& lanes_of(std::size_t phase) const { return lanes_[phase]; }
+  /// The least one-way time beyond the bytes' own, in the median flow.
+  [[nodiscard]] std::int64_t latency_ns() const { return latency_ns_; }
+  /// How much of a step's time was examined.
+  [[nodiscard]] double coverage(const Step& step) const;
+  [[nodiscard]] bool covers_everything() const { return windows_.is_everything(); }
+  [[nodiscard]] double share_kept() const;
+
+ private:
+  /// A send or a receive.
+  struct End {
+    std::uint64_t pair;
+    std::int64_t sequence;
+    std::int64_t ready_ns, posted_ns, completed_ns;
+    std::int64_t done_ns;      ///< The arrival, or the acknowledgement, as well as it is known.
+    std::int64_t previous_ns;  ///< The same of the transfer before it on the connection.
+    StepId step;
+    std::int32_t tag, rank, peer, port;
+    std::uint32_t bytes;
+    bool stamped, nic_stamped;
+
+    [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+  };
+  /// What one lane brought of a receive.
+  struct Share {
+    std::uint64_t pair;
+    std::int64_t sequence, done_ns, previous_ns;
+    std::int32_t tag, number;
+    std::uint32_t bytes;
+
+    [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+  };
+  struct Transfer;
+  class RankPass;
+
+  template <typename Visit>
+  void for_each_send(Visit&& visit) const;
+  void check_clocks();
+  void find_lanes(const std::vector<Transfer>& transfers);
+  [[nodiscard]] std::optional<Transfer> transfer_of(const End& send, const End* receive,
+                                                    const Timeline& timeline,
+                                                    const Places& places) const;
+
+  Clocks& clocks_;
+  std::int64_t most_ends_;
+  std::int64_t recorded_ = 0;
+  std::int64_t capped_ = 0;
+  std::int64_t examined_ = 0;
+  std::int64_t start_ns_ = INT64_MAX, end_ns_ = 0, uncapped_ns_ = 0;
+  bool has_windows_ = false;
+  Windows windows_;
+  std::deque<End> sends_, receives_;
+  std::deque<Share> shares_;
+
+  std::vector<std::vector<Passage>> passages_;
+  std::vector<std::vector<Lane>> lanes_;
+  std::int64_t latency_ns_ = 0;
+};
+
+}  // namespace fabscope::causes

@@ -1,0 +1,353 @@
+// Causes that lie at one rank's port.
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "analysis/diagnosis/flows.h"
+#include "analysis/diagnosis/intervals.h"
+#include "analysis/output/format.h"
+
+namespace fabscope::causes {
+namespace {
+
+/// A direction of a port is slow if this much of its traffic is.
+constexpr double least_purity = 0.6;
+/// A port is the cause if it has this much of the slow flows' lost time, or so many slow flows
+/// that chance cannot have done it.
+constexpr double least_cover = 0.6;
+constexpr std::size_t many_flows = 3;
+constexpr double least_queue_ns = 200e3;
+constexpr double pause_share = 0.02;
+constexpr double least_pauses = 100;
+
+struct Way {
+  Flows all, slow;
+  double blame = 0;
+
+  [[nodiscard]] double purity() const {
+    return all.empty() ? 0 : sum_of(slow, &Flow::bytes) / sum_of(all, &Flow::bytes);
+  }
+};
+
+struct Candidate {
+  int port = none;
+  Way tx, rx;
+
+  [[nodiscard]] double blame() const { return tx.blame + rx.blame; }
+  [[nodiscard]] Flows flows() const {
+    Flows flows;
+    for (const Way* way : {&tx, &rx}) {
+      if (way->blame > 0) flows.insert(flows.end(), way->slow.begin(), way->slow.end());
+    }
+    return flows;
+  }
+  [[nodiscard]] const char* direction() const {
+    return tx.blame > 0 ? (rx.blame > 0 ? "both" : "tx") : "rx";
+  }
+};
+
+std::vector<Candidate> ports_of(const Scene& scene) {
+  std::vector<Candidate> ports(scene.signals.size());
+  for (int port = 0; port < std::ssize(ports); ++port) ports[port].port = port;
+  for (const Flow* flow : scene.all) {
+    if (flow->is_explained) continue;
+    for (Way* way : {&ports[flow->tx].tx, &ports[flow->rx].rx}) {
+      way->all.push_back(flow);
+      if (flow->is_slow) way->slow.push_back(flow);
+    }
+  }
+  return ports;
+}
+
+/// The acknowledgements of these flows go the other way, and wait in whatever queue is there.
+double return_ns(const Flows& flows) {
+  std::vector<std::int64_t> times;
+  for (const Flow* flow : flows) {
+    for (const Passage* passage : flow->passages) {
+      if (passage->return_ns != trace::unknown) times.push_back(passage->return_ns);
+    }
+  }
+  if (times.empty()) return 0;
+  std::ranges::sort(times);
+  return static_cast<double>(times[times.size() * 3 / 4]);
+}
+
+double queue_ns(const Candidate& candidate) {
+  return return_ns(candidate.tx.blame > 0 ? candidate.rx.all : candidate.tx.all);
+}
+
+struct Choice {
+  Candidate best;
+  std::optional<Candidate> rival;  ///< One that nothing tells from it.
+  std::string why{};
+};
+
+/// Where both ends of the slow flows explain them equally, the one with a queue or with damaged
+/// packets is taken, or else the sender.
+Choice choose(std::vector<Candidate> ports, const Scene& scene) {
+  std::ranges::stable_sort(ports, std::greater{}, &Candidate::blame);
+  if (ports.size() < 2 || ports[1].flows() != ports[0].flows()) {
+    const bool is_mirror = ports.size() > 1 && ports[1].blame() > 0.999 * ports[0].blame() &&
+                           ports[1].tx.slow == ports[0].rx.slow &&
+                           ports[1].rx.slow == ports[0].tx.slow;
+    return {ports[0], is_mirror ? std::optional{ports[1]} : std::nullopt};
+  }
+  if (ports[0].tx.blame == 0) std::swap(ports[0], ports[1]);
+  if (scene.signals[ports[1].port].damaged > 0) return {ports[1]};
+  for (const int one : {0, 1}) {
+    const double own_ns = queue_ns(ports[one]);
+    const double other_ns = queue_ns(ports[1 - one]);
+    if (own_ns < std::max(least_queue_ns, 4 * other_ns)) continue;
+    return {ports[one], std::nullopt,
+            fmt::format(" Acknowledgements that cross this end the same way took {}, and those at "
+                        "the other end {}, so the queue is here.",
+                        to_text(Seconds{own_ns / 1e9}), to_text(Seconds{other_ns / 1e9}))};
+  }
+  return {ports[0], ports[1]};
+}
+
+Suspect suspect_at(const Scene& scene, Cause cause, const Choice& choice) {
+  const Flows flows = choice.best.flows();
+  Finding finding = scene.finding_at(cause, choice.best.port, flows);
+  finding.direction = choice.best.direction();
+  if (flows.size() == 1)
+    finding.peer = flows[0]->tx == choice.best.port ? flows[0]->to : flows[0]->from;
+  Flows others;
+  std::ranges::copy_if(scene.all, std::back_inserter(others), [&](const Flow* flow) {
+    return flow->tx != choice.best.port && flow->rx != choice.best.port;
+  });
+  finding.evidence = fmt::format("While data was under way from rank {}, the port carried {}.",
+                                 name_flows(flows), scene.pace(flows));
+  if (!others.empty()) {
+    const double idle = sum_of(others, &Flow::deficit_ns) / sum_of(others, &Flow::busy_ns);
+    finding.evidence +=
+        fmt::format(" For the {} elsewhere it was {:.0f}%.", counted(std::ssize(others), "flow"),
+                    100 * std::min(1 - idle, 1.0));
+  }
+  finding.evidence += choice.why;
+  if (choice.rival) {
+    const int rank = *scene.finding_at(cause, choice.rival->port, flows).rank;
+    finding.alternative = {
+        cause, rank,
+        fmt::format("rank {}'s link ({}), or a link between the switches", rank,
+                    choice.rival->direction()),
+        "Run `alltoall` on these ranks and two more: a bad port slows its flows with every peer."};
+  }
+  return {std::move(finding), flows, cause != Cause::slow_link};
+}
+
+/// Many send to it at once, and it gets more than its peers do.
+bool is_hot_spot(const Candidate& candidate, const std::vector<Candidate>& ports) {
+  std::vector<double> received;
+  for (const Candidate& other : ports) {
+    if (other.port != candidate.port) received.push_back(sum_of(other.rx.all, &Flow::bytes));
+  }
+  return candidate.tx.blame == 0 && candidate.rx.slow.size() >= many_flows &&
+         sum_of(candidate.rx.all, &Flow::bytes) > 2 * median(received);
+}
+
+Suspect incast(const Scene& scene, const Choice& choice) {
+  Suspect suspect = suspect_at(scene, Cause::incast, choice);
+  Finding& finding = suspect.finding;
+  const Signals& signals = scene.signals[choice.best.port];
+  finding.summary = fmt::format("{} converging on rank {}, whose link then ran at {}",
+                                counted(std::ssize(suspect.flows), "sender"), *finding.rank,
+                                scene.pace(suspect.flows));
+  if (resends_matter(scene, suspect.flows))
+    finding.evidence += " " + describe_resends(scene, suspect.flows);
+  if (signals.marks > 0)
+    finding.evidence += fmt::format(" {:.0f} packets arrived with ECN marks.", signals.marks);
+  finding.next_check =
+      "Check the drops, ECN marks and buffer of the switch port that leads to it, or stagger the "
+      "senders.";
+  finding.alternative = {Cause::slow_link, finding.rank, "a slow or lossy link to that rank",
+                         "Run `sendrecv`, in which it has one sender: incast then vanishes."};
+  return suspect;
+}
+
+Suspect packet_loss(const Scene& scene, const Choice& choice) {
+  Suspect suspect = suspect_at(scene, Cause::packet_loss, choice);
+  Finding& finding = suspect.finding;
+  finding.summary = fmt::format("packets lost on rank {}'s link, which then ran at {}",
+                                *finding.rank, scene.pace(suspect.flows));
+  finding.evidence += " " + describe_resends(scene, suspect.flows);
+  if (const double damaged = scene.signals[choice.best.port].damaged; damaged > 0)
+    finding.evidence += fmt::format(" The port dropped {:.0f} packets that arrived.", damaged);
+  finding.next_check =
+      "Check the CRC, FEC and discard counters at both ends of the cable, and on RoCE that the "
+      "traffic is in the lossless class (`fabscope doctor`).";
+  return suspect;
+}
+
+Suspect slow_link(const Scene& scene, const Choice& choice, bool is_hot) {
+  Suspect suspect = suspect_at(scene, Cause::slow_link, choice);
+  Finding& finding = suspect.finding;
+  finding.summary =
+      fmt::format("rank {}'s link, which ran at {}", *finding.rank, scene.pace(suspect.flows));
+  finding.next_check =
+      "Check the speed, FEC and any rate limit at both ends of the cable, and the NIC's PCIe link "
+      "(`fabscope doctor`).";
+  if (finding.alternative) return suspect;
+  if (is_hot) {
+    finding.alternative = {Cause::incast, finding.rank,
+                           "its many senders getting in each other's way",
+                           "Run `sendrecv`, in which it has one sender: a slow link stays slow."};
+  } else if (!scene.signals[choice.best.port].are_known) {
+    finding.alternative = {Cause::packet_loss, finding.rank, "packets lost on that link",
+                           "Run with `--transport verbs` or `tcp` and counters on, which count "
+                           "retransmissions."};
+  }
+  return suspect;
+}
+
+/// Loss comes in bursts, so the counters place it better than the rates do. Each sender's
+/// retransmissions are shared among its flows by the time that they lost.
+std::optional<Choice> choose_by_resends(const Scene& scene, std::vector<Candidate> ports) {
+  double all = 0;
+  for (Candidate& port : ports) {
+    port.tx.slow.clear();
+    port.rx.slow.clear();
+  }
+  for (Candidate& sender : ports) {
+    double weights = 0;
+    const auto weight = [](const Flow* flow) {
+      return std::pow(std::max(flow->deficit_ns, 1.0), 2);
+    };
+    for (const Flow* flow : sender.tx.all) weights += weight(flow);
+    for (const Flow* flow : sender.tx.all) {
+      const double resends =
+          std::max(scene.signals[sender.port].resends, 0.0) * weight(flow) / weights;
+      all += resends;
+      if (resends < 1) continue;
+      for (Way* way : {&sender.tx, &ports[flow->rx].rx}) {
+        way->blame += resends;
+        way->slow.push_back(flow);
+      }
+    }
+  }
+  for (Candidate& port : ports) {
+    for (Way* way : {&port.tx, &port.rx}) {
+      if (way->blame < port.blame() / 6) way->blame = 0;
+    }
+  }
+  Choice choice = choose(std::move(ports), scene);
+  return choice.best.blame() >= least_cover * all && all > 0 ? std::optional{choice} : std::nullopt;
+}
+
+std::optional<Choice> choose_by_rates(const Scene& scene, std::vector<Candidate> ports) {
+  for (Candidate& port : ports) {
+    for (Way* way : {&port.tx, &port.rx}) {
+      if (way->purity() >= least_purity) way->blame = sum_of(way->slow, &Flow::deficit_ns);
+    }
+  }
+  Choice choice = choose(std::move(ports), scene);
+  const auto is_plain = [&](const Way& way) {
+    return way.slow.size() >= many_flows && way.slow.size() == way.all.size() &&
+           2 * scene.slow.size() <= scene.all.size();
+  };
+  const bool covers = choice.best.blame() >= least_cover * sum_of(scene.slow, &Flow::deficit_ns);
+  if (choice.best.blame() > 0 && (covers || is_plain(choice.best.tx) || is_plain(choice.best.rx)))
+    return choice;
+  return std::nullopt;
+}
+
+bool is_much(double pauses, double pause_us, const Scene& scene) {
+  const auto length_ns = static_cast<double>(scene.inquiry.phase.length_ns);
+  return pause_us > 0 ? pause_us * 1e3 >= pause_share * length_ns : pauses >= least_pauses;
+}
+
+/// The switch's port that sent most pauses, if it reported any.
+std::string pausing_switch(const Scene& scene) {
+  const SwitchCounter* most = nullptr;
+  for (const SwitchCounter& counter : scene.inquiry.report.switches.counters) {
+    if (counter.phase == scene.inquiry.phase.name && counter.quantity == SwitchQuantity::pauses &&
+        counter.series.direction != "rx" && counter.rise &&
+        counter.rise->at_least > (most ? most->rise->at_least : least_pauses)) {
+      most = &counter;
+    }
+  }
+  if (!most) return "";
+  return fmt::format(" Switch {} reported at least {:.0f} pauses on port {} (dut).",
+                     most->series.switch_name, most->rise->at_least, most->series.port);
+}
+
+}  // namespace
+
+std::optional<Suspect> suspect_port(const Scene& scene) {
+  // With no healthy flow to compare with, the hosts may as well be the limit.
+  const bool is_lossy = resends_matter(scene, scene.slow);
+  if (scene.slow.size() == scene.all.size() && !is_lossy && !hosts_kept_up(scene.slow))
+    return std::nullopt;
+  const std::vector<Candidate> ports = ports_of(scene);
+  const std::optional<Choice> by_rates = choose_by_rates(scene, ports);
+  const bool is_hot = by_rates && is_hot_spot(by_rates->best, ports);
+  if (is_hot && (is_lossy || scene.signals[by_rates->best.port].marks > 0))
+    return incast(scene, *by_rates);
+  if (is_lossy) {
+    if (const auto choice = choose_by_resends(scene, ports)) return packet_loss(scene, *choice);
+  }
+  if (!by_rates) return std::nullopt;
+  return resends_matter(scene, by_rates->best.flows()) ? packet_loss(scene, *by_rates)
+                                                       : slow_link(scene, *by_rates, is_hot);
+}
+
+std::optional<Suspect> suspect_pauses(const Scene& scene) {
+  const std::vector<Signals>& signals = scene.signals;
+  const auto source = std::ranges::max_element(signals, {}, [](const Signals& port) {
+    return std::tuple{port.storms, port.pause_sent_us, port.pauses_sent};
+  });
+  const int port = static_cast<int>(source - signals.begin());
+  const bool has_source =
+      source->storms > 0 || is_much(source->pauses_sent, source->pause_sent_us, scene);
+  const std::string at_switch = pausing_switch(scene);
+  Flows paused, victims;
+  for (const Flow* flow : scene.slow) {
+    const Signals& sender = signals[flow->tx];
+    const bool is_to_source = has_source && flow->rx == port;
+    if (!is_to_source && !is_much(sender.pauses_received, sender.pause_received_us, scene))
+      continue;
+    paused.push_back(flow);
+    if (!is_to_source) victims.push_back(flow);
+  }
+  if (sum_of(paused, &Flow::deficit_ns) < sum_of(scene.slow, &Flow::deficit_ns) / 2)
+    return std::nullopt;
+  // On a lossless fabric any bottleneck pauses its senders. That has spread only if it slows flows
+  // which do not pass it, and without a source that takes a port that explains them all.
+  if (!has_source) {
+    const auto choice = choose_by_rates(scene, ports_of(scene));
+    if (choice && choice->best.flows().size() == scene.slow.size()) return std::nullopt;
+  }
+  const bool has_spread = !victims.empty() || source->storms > 0;
+  Finding finding{Cause::pause_spreading};
+  if (has_source) {
+    finding =
+        scene.finding_at(has_spread ? Cause::pause_spreading : Cause::slow_receiver, port, paused);
+    finding.direction = "rx";
+    finding.summary = has_spread ? fmt::format("pauses spreading from rank {}'s NIC", *finding.rank)
+                                 : fmt::format("rank {}'s NIC pausing its senders", *finding.rank);
+    finding.evidence = fmt::format("The port sent {:.0f} pause frames{}. ", source->pauses_sent,
+                                   source->storms > 0 ? ", and counted a pause storm" : "");
+    finding.next_check =
+        "Check why the NIC cannot pass data on: its PCIe link, IOMMU and GPUDirect (`fabscope "
+        "doctor`). Check that the switches' PFC watchdog is on.";
+  } else {
+    finding.summary = "pauses that the switches sent to several senders";
+    finding.evidence = "No rank's NIC sent many pauses, so they begin at a switch or another job. ";
+    finding.next_check =
+        "Follow the pause counters from switch to switch, to the port that sends and gets none.";
+    finding.alternative = {Cause::oversubscription, std::nullopt,
+                           "full links between the switches, which these flows all cross",
+                           "Run `sendrecv` on two of these ranks alone, with switch counters."};
+  }
+  finding.evidence +=
+      fmt::format("The flows from rank {} ran at {}.", name_flows(paused), scene.pace(paused));
+  if (!victims.empty()) {
+    finding.evidence += fmt::format(" The senders of {} were paused, though those go elsewhere.",
+                                    counted(std::ssize(victims), "flow"));
+  }
+  finding.evidence += at_switch;
+  finding.observation_point = at_switch.empty() ? "endpoint and nic" : "endpoint, nic and dut";
+  return Suspect{std::move(finding), paused};
+}
+
+}  // namespace fabscope::causes

@@ -1,0 +1,171 @@
+#include "analysis/diagnosis/replay.h"
+
+#include <algorithm>
+
+namespace fabscope::causes {
+namespace {
+
+Seconds seconds(double ns) { return Seconds{ns / 1e9}; }
+
+/// A collective takes as long as its busiest member.
+void share_in_meetings(const Phase& phase, Replay::Times& times) {
+  for (const std::vector<std::int32_t>& members : phase.meetings) {
+    double most = 0;
+    for (const std::int32_t member : members) most = std::max(most, times[member]);
+    for (const std::int32_t member : members) times[member] = most;
+  }
+}
+
+}  // namespace
+
+Replay::Replay(const Phase& phase, const Places& places, const Passages& passages, bool is_closed,
+               std::optional<Seconds> bound)
+    : phase_{phase},
+      passages_{passages},
+      is_closed_{is_closed},
+      ideals_{ideal_times(places, true)},
+      length_ns_{static_cast<double>(phase.length_ns)} {
+  for (const Step& step : phase.steps) {
+    gaps_.push_back(static_cast<double>(step.gap_ns));
+    works_.push_back(static_cast<double>(step.work_ns));
+  }
+  if (!is_closed || !bound) return;
+  const Times no_gaps(gaps_.size());
+  const double bare_ns = critical_path_ns(no_gaps, ideal_times(places, false));
+  const double dressed_ns = critical_path_ns(no_gaps, ideals_);
+  // The bound may be that of a port which several streams or ranks share.
+  const double bound_ns = bound->count() * 1e9;
+  const std::optional<double> headers =
+      places.ports().empty() ? std::nullopt : places.ports().front().headers;
+  const double headers_ns =
+      dressed_ns - bare_ns + std::max(bound_ns - bare_ns, 0.0) * headers.value_or(0);
+  if (headers) header_overhead_ = seconds(headers_ns);
+
+  // The lab's links save up a burst while their rank computes.
+  Times with_bursts = ideals_;
+  for (std::size_t i = 0; i < phase.steps.size() && places.burst_bytes() > 0; ++i) {
+    const Step& step = phase.steps[i];
+    const std::int32_t before = step.after != none ? step.after : step.previous;
+    if (step.bytes == 0 || before == none) continue;
+    const double burst_ns =
+        ideals_[i] *
+        std::min(static_cast<double>(places.burst_bytes()) / static_cast<double>(step.bytes), 1.0);
+    with_bursts[i] -= std::min(burst_ns, static_cast<double>(phase.steps[before].compute_ns));
+  }
+  least_ns_ = std::max(bound_ns, bare_ns) + headers_ns -
+              (dressed_ns - critical_path_ns(no_gaps, with_bursts));
+}
+
+Replay::Times Replay::ideal_times(const Places& places, bool with_headers) const {
+  Times times;
+  times.reserve(phase_.steps.size());
+  std::pair<int, Port> known{none, {}};
+  for (const Step& step : phase_.steps) {
+    if (step.rank != known.first) known = {step.rank, places.all_ports_of(step.rank)};
+    const Port& port = known.second;
+    const auto bytes = static_cast<double>(step.bytes);
+    times.push_back(port.bytes_per_ns == 0 || bytes == 0 ? static_cast<double>(step.compute_ns)
+                    : with_headers                       ? port.wire_ns(bytes * step.flags)
+                                                         : bytes / port.bytes_per_ns);
+  }
+  share_in_meetings(phase_, times);
+  return times;
+}
+
+double Replay::critical_path_ns(const Times& gaps, const Times& works) const {
+  Times starts(gaps.size());
+  Times ends(gaps.size());
+  Times met(phase_.meetings.size());
+  std::map<std::int32_t, double> sections;
+  for (const std::uint32_t event : phase_.events) {
+    const std::size_t index = event / 2;
+    const Step& step = phase_.steps[index];
+    double& start = starts[index];
+    if (event % 2 == 0) {
+      for (const std::int32_t before : {step.previous, step.after, step.woken_by}) {
+        if (before != none) start = std::max(start, ends[before]);
+      }
+      start += gaps[index];
+      if (step.meeting != none) met[step.meeting] = std::max(met[step.meeting], start);
+      continue;
+    }
+    ends[index] = works[index] + std::max({start, step.waits_for_meeting ? met[step.meeting] : 0,
+                                           step.late_peer != none ? starts[step.late_peer] : 0});
+    double& last = sections[step.section];
+    last = std::max(last, ends[index]);
+  }
+  double sum = 0;
+  for (const auto& entry : sections) sum += entry.second;
+  return sum;
+}
+
+double Replay::length_ns(const Times& gaps, const Times& works) const {
+  if (is_closed_) return std::max(critical_path_ns(gaps, works), least_ns_);
+  std::map<int, double> saved;
+  double most = 0;
+  for (std::size_t i = 0; i < gaps.size(); ++i) {
+    const Step& step = phase_.steps[i];
+    most = std::max(most, saved[step.rank] +=
+                          static_cast<double>(step.gap_ns + step.work_ns) - gaps[i] - works[i]);
+  }
+  return std::max(static_cast<double>(phase_.length_ns) - most, 0.0);
+}
+
+Seconds Replay::shorten(const Times& gaps, const Times& works, Seconds least) {
+  Times new_gaps = gaps_;
+  Times new_works = works_;
+  for (std::size_t i = 0; i < gaps.size(); ++i) new_gaps[i] -= std::clamp(gaps[i], 0.0, gaps_[i]);
+  for (std::size_t i = 0; i < works.size(); ++i)
+    new_works[i] -= std::clamp(works[i], 0.0, excess_ns(i));
+  const double gain_ns = std::max(length_ns_ - length_ns(new_gaps, new_works), 0.0);
+  if (seconds(gain_ns) >= least) {
+    gaps_ = std::move(new_gaps);
+    works_ = std::move(new_works);
+    length_ns_ -= gain_ns;
+  }
+  return seconds(gain_ns);
+}
+
+Replay::Times Replay::claims(const std::vector<Passage>& passages, Spread spread,
+                             const std::function<double(const Passage&)>& claim_of) const {
+  const auto add = [&](double& total, double claim) {
+    total = spread == Spread::sum ? total + claim : std::max(total, claim);
+  };
+  Times by_step(phase_.steps.size());
+  Times by_meeting(phase_.meetings.size());
+  for (const Passage& passage : passages) {
+    const double claim = claim_of(passage);
+    if (claim <= 0) continue;
+    std::int32_t meeting = none;
+    for (const std::int32_t step : {passage.send_step, passage.receive_step}) {
+      if (step == none) continue;
+      add(by_step[step], claim);
+      meeting = std::max(meeting, phase_.steps[step].meeting);
+    }
+    if (meeting != none) add(by_meeting[meeting], claim);
+  }
+  for (std::size_t meeting = 0; meeting < by_meeting.size(); ++meeting) {
+    for (const std::int32_t member : phase_.meetings[meeting])
+      by_step[member] = by_meeting[meeting];
+  }
+  if (!passages_.covers_everything()) spread_to_unexamined(by_step);
+  return by_step;
+}
+
+void Replay::spread_to_unexamined(Times& claims) const {
+  double claimed = 0;
+  double examined = 0;
+  for (std::size_t i = 0; i < claims.size(); ++i) {
+    if (!phase_.steps[i].communicates) continue;
+    const double excess = excess_ns(i) * passages_.coverage(phase_.steps[i]);
+    claimed += std::min(claims[i], excess);
+    examined += excess;
+  }
+  for (std::size_t i = 0; i < claims.size() && examined > 0; ++i) {
+    if (!phase_.steps[i].communicates) continue;
+    const double unseen = 1 - passages_.coverage(phase_.steps[i]);
+    claims[i] += excess_ns(i) * unseen * claimed / examined;
+  }
+}
+
+}  // namespace fabscope::causes

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+
+#include "analysis/diagnosis/passages.h"
+
+namespace fabscope::causes {
+
+/// A phase as it would have gone with some of its delays taken out. What a delay cost is how much
+/// shorter the critical path is without it, so one that the job had slack for costs nothing.
+class Replay {
+ public:
+  /// Without `is_closed` there is no critical path, and a delay costs what it cost the rank that
+  /// had most of it. `bound` is the fabric bound of the steps that the phase holds.
+  Replay(const Phase& phase, const Places& places, const Passages& passages, bool is_closed,
+         std::optional<Seconds> bound);
+
+  /// By step, in nanoseconds.
+  using Times = std::vector<double>;
+
+  /// Takes out of each step its claim, or what it took beyond its ideal if that is less. Returns
+  /// what that gains, and does nothing unless it is `least` or more.
+  Seconds shorten(const Times& gaps, const Times& works, Seconds least = Seconds{0});
+
+  enum class Spread { most, sum };
+  /// What passages claim of the steps that they held up: their own two, or all of a collective.
+  /// Steps whose transfers were not examined are taken to be like those that were.
+  [[nodiscard]] Times claims(const std::vector<Passage>& passages, Spread spread,
+                             const std::function<double(const Passage&)>& claim_of) const;
+
+  [[nodiscard]] double gap_ns(std::size_t step) const { return gaps_[step]; }
+  [[nodiscard]] double excess_ns(std::size_t step) const {
+    return std::max(works_[step] - ideals_[step], 0.0);
+  }
+  /// What headers, and the flags of NCCL's protocols, add to a run that is otherwise perfect.
+  [[nodiscard]] std::optional<Seconds> header_overhead() const { return header_overhead_; }
+
+ private:
+  [[nodiscard]] Times ideal_times(const Places& places, bool with_headers) const;
+  [[nodiscard]] double length_ns(const Times& gaps, const Times& works) const;
+  [[nodiscard]] double critical_path_ns(const Times& gaps, const Times& works) const;
+  void spread_to_unexamined(Times& claims) const;
+
+  const Phase& phase_;
+  const Passages& passages_;
+  bool is_closed_;
+  Times gaps_, works_, ideals_;
+  double length_ns_;
+  double least_ns_ = 0;  ///< What a perfect run would take.
+  std::optional<Seconds> header_overhead_;
+};
+
+}  // namespace fabscope::causes

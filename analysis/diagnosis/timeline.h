@@ -1,0 +1,92 @@
+// Every rank's operations, and what each one waited for.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "analysis/diagnosis/places.h"
+#include "analysis/metrics/survey.h"
+
+namespace fabscope::causes {
+
+/// An operation of one rank. It starts `gap_ns` after those before it have ended, and ends
+/// `work_ns` after it and its peers have started. The other steps that it names are of its phase.
+struct Step {
+  std::int64_t start_ns, end_ns, enqueued_ns;
+  std::int64_t compute_ns = 0;  ///< As configured.
+  std::int64_t bytes = 0;       ///< Payload sent or received, whichever is more.
+  std::int64_t inside_ns = 0;   ///< Before its first transfer and after its last.
+  /// In a traced program: how long after most members it came, and the last member's time.
+  std::int64_t gap_ns = 0, work_ns = 0;
+  std::int32_t rank, section;
+  std::int32_t previous = none, after = none;
+  std::int32_t woken_by = none;   ///< What its host seems to have waited for before enqueuing it.
+  std::int32_t late_peer = none;  ///< The last to start of those that it has transfers with.
+  std::int32_t meeting = none;
+  float flags = 1;  ///< Bytes that NCCL's protocol sends for one of payload.
+  std::uint16_t hops = 1;
+  bool communicates = false;
+  bool waits_for_meeting = false;
+};
+
+/// All sections of one name.
+struct Phase {
+  std::string name;
+  std::vector<Step> steps;
+  /// The members of each collective.
+  std::vector<std::vector<std::int32_t>> meetings;
+  /// Twice a step's index for its start, and one more for its end, in the order of time.
+  std::vector<std::uint32_t> events;
+  std::int64_t length_ns = 0;
+};
+
+struct StepId {
+  std::int32_t phase = none;
+  std::int32_t step = none;
+
+  auto operator<=>(const StepId&) const = default;
+};
+
+class Timeline {
+ public:
+  /// Past `most_steps`, it keeps the first iterations of each section.
+  Timeline(const Survey& survey, bool traced, std::int64_t most_steps)
+      : survey_{survey}, traced_{traced}, most_steps_{most_steps} {}
+
+  /// Returns the step of each operation that has one.
+  std::vector<StepId> add_rank(int rank, const trace::RankTrace& trace);
+  /// Call once, after the last rank.
+  void finish();
+
+  [[nodiscard]] const std::deque<Phase>& phases() const { return phases_; }
+  [[nodiscard]] double share_kept() const {
+    return offered_ > 0 ? static_cast<double>(kept_) / static_cast<double>(offered_) : 0;
+  }
+
+ private:
+  class RankPass;
+
+  /// The transfers of one step on a connection end at this count.
+  struct Turn {
+    std::int64_t transfers;
+    StepId id;
+  };
+  /// Communicator, kind, sequence number, and how often that number has come before.
+  using MeetingKey = std::tuple<std::uint64_t, std::string, std::int64_t, int>;
+
+  std::int32_t phase_named(trace::Text name);
+  void join(const std::vector<Turn>& one_end, const std::vector<Turn>& other_end);
+
+  const Survey& survey_;
+  bool traced_;
+  std::int64_t most_steps_;
+  std::optional<double> share_;
+  std::int64_t offered_ = 0;
+  std::int64_t kept_ = 0;
+  std::deque<Phase> phases_;
+  std::map<std::string, std::int32_t, std::less<>> phase_by_name_;
+  std::map<MeetingKey, StepId> meetings_;
+  std::unordered_map<std::uint64_t, std::vector<Turn>> half_joined_;  ///< By the connection's pair.
+};
+
+}  // namespace fabscope::causes
