@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
+#include "workloads/decimal.h"
 #include "workloads/text.h"
 
 namespace fabscope {
@@ -166,16 +166,6 @@ Options parse_settings(std::string_view list, const std::string& origin) {
                  fmt::format("{}: {}", origin, key));
   }
   return settings;
-}
-
-double parse_decimal(std::string_view text, double low, double high, std::string_view suffix) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  const std::string_view rest{end, text.end()};
-  if (error == std::errc{} && (rest.empty() || rest == suffix) && value >= low && value <= high) {
-    return value;
-  }
-  throw InputError{fmt::format("'{}' is not a number from {} to {}.", text, low, high)};
 }
 
 }  // namespace fabscope

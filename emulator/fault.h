@@ -51,7 +51,4 @@ Fault parse_fault(const std::string& spec, int ranks);
 /// Reads `key=value,key=value`. Errors start with `origin`.
 Options parse_settings(std::string_view list, const std::string& origin);
 
-/// A number from `low` to `high`, with or without `suffix`. Throws InputError.
-double parse_decimal(std::string_view text, double low, double high, std::string_view suffix);
-
 }  // namespace fabscope

@@ -1,13 +1,24 @@
+// A report's traffic on a fabric that a file describes. All of it is modelled, not measured.
 #pragma once
 
+#include <filesystem>
+#include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
 namespace fabscope {
 
 struct Report;
+namespace what_if {
+struct Model;
+}
 
-struct WhatIf {};
+struct WhatIf {
+  std::shared_ptr<const what_if::Model> model;  ///< Null without a topology.
+};
+
+/// Throws InputError.
+void add_what_if(Report& report, const std::filesystem::path& topology);
 
 void add_what_if_json(nlohmann::ordered_json& document, const Report& report);
 std::string describe_what_if(const Report& report);

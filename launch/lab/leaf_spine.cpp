@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "emulator/fault.h"
+#include "workloads/decimal.h"
 
 namespace fabscope::lab {
 
@@ -13,12 +14,9 @@ LeafSpine LeafSpine::parse(const std::string& spec, int ranks) {
   const auto count = [&](const char* key, int least) {
     return static_cast<int>(settings.integer(key, least, most_switches).value_or(2));
   };
-  const auto as_ratio = [](const std::string& text) {
-    return parse_decimal(text, 0.01, 100, ":1");
-  };
   const int leaves = count("leaves", 2);
   const LeafSpine shape{leaves, count("spines", 1), ranks / leaves,
-                        settings.get("oversubscription", as_ratio).value_or(1),
+                        settings.get("oversubscription", parse_oversubscription).value_or(1),
                         settings.choice("placement", {"packed", "spread"}) == "spread"};
   settings.reject_unused("the lab, which has leaves, spines, oversubscription and placement");
   if (ranks % leaves != 0) {
