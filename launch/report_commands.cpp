@@ -79,6 +79,12 @@ Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = 
   return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches);
 }
 
+int print_with_what_if(Report report, const Arguments& arguments) {
+  const auto topology = arguments.own.get("topology", [](const std::string& text) { return text; });
+  if (topology) add_what_if(report, *topology);
+  return print_report(report, arguments.json);
+}
+
 }  // namespace
 
 int print_report(const Report& report, bool json) {
@@ -89,12 +95,15 @@ int print_report(const Report& report, bool json) {
 int analyze_command(const Arguments& arguments) {
   const Options& own = arguments.own;
   const auto line_rate = own.get("line-rate", parse_rate);
-  if (is_file(arguments.subject)) return print_report(report_of_log(arguments), arguments.json);
+  if (is_file(arguments.subject)) {
+    if (own.has("topology"))
+      own.reject("topology", "a log has no traffic matrix. Use `fabscope plan`.");
+    return print_report(report_of_log(arguments), arguments.json);
+  }
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
-  const Report report =
-      report_of_run(arguments.subject, line_rate, switches ? &*switches : nullptr);
-  return print_report(report, arguments.json);
+  return print_with_what_if(
+      report_of_run(arguments.subject, line_rate, switches ? &*switches : nullptr), arguments);
 }
 
 int compare_command(const Arguments& arguments) {
@@ -114,7 +123,7 @@ int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
   const auto per_host = arguments.own.integer("ranks-per-host", 1, ranks).value_or(1);
   const Job job{arguments.subject, job_options(arguments), ranks};
-  return print_report(plan_job(job, ranks, static_cast<int>(per_host)), arguments.json);
+  return print_with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments);
 }
 
 int model_command(const Arguments& arguments) {
