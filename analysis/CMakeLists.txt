@@ -3,9 +3,16 @@ find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 add_library(fabscope_analysis STATIC
   analyze.cpp
   plan.cpp
+  jobs/job_sums.cpp
+  jobs/moe_sums.cpp
+  jobs/results_json.cpp
+  jobs/results_text.cpp
+  jobs/serving_sums.cpp
+  jobs/training_sums.cpp
   metrics/caveats.cpp
   metrics/network.cpp
   metrics/operation_bytes.cpp
+  metrics/pipeline.cpp
   metrics/port_health.cpp
   metrics/requirements.cpp
   metrics/row_sums.cpp
@@ -13,6 +20,7 @@ add_library(fabscope_analysis STATIC
   metrics/setup.cpp
   metrics/survey.cpp
   metrics/traced_rows.cpp
+  metrics/traffic_sums.cpp
   metrics/transfer_times.cpp
   output/fabric_text.cpp
   output/format.cpp

@@ -7,11 +7,13 @@
 #include <utility>
 
 #include "analysis/diagnosis/diagnoser.h"
+#include "analysis/jobs/job_sums.h"
 #include "analysis/metrics/caveats.h"
 #include "analysis/metrics/port_health.h"
 #include "analysis/metrics/requirements.h"
 #include "analysis/metrics/sections.h"
 #include "analysis/metrics/traced_rows.h"
+#include "analysis/metrics/traffic_sums.h"
 #include "analysis/metrics/transfer_times.h"
 #include "analysis/switches/line_up.h"
 #include "analysis/trace/seal.h"
@@ -52,11 +54,15 @@ class Analysis {
     SwitchLineUp switches{source_.switch_counters};
     TransferTimes transfers;
     TracedRows traced{survey_};
+    TrafficSums traffic;
+    JobSums jobs{survey_, first_->text("workloads")};
     std::erase_if(present_, [&](int rank) {
       const auto trace = load(rank, true);
       if (!trace) return true;
       sections.add_rank(rank, *trace);
       if (report_.traced) traced.add_rank(rank, *trace);
+      traffic.add_rank(rank, *trace, survey_);
+      jobs.add_rank(rank, *trace);
       ports.add_rank(rank, *trace);
       switches.add_rank(*trace);
       time_transfers(transfers, *trace);
@@ -72,6 +78,8 @@ class Analysis {
     sections.finish({.timed = !source_.planned, .all_ranks = all_ranks, .bytes_known = bytes_known},
                     report_);
     if (report_.traced) report_.collectives = traced.finish(bytes_known);
+    if (bytes_known) report_.traffic = traffic.finish(report_.setup.ranks);
+    jobs.finish(sections, report_);
     report_.ports = ports.finish(sections.durations());
     switches.finish(report_);
     transfers.finish(report_);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/analyze.h"
-#include "workloads/planner.h"
+#include "analysis/metrics/traffic_sums.h"
 
 namespace fabscope {
 namespace {
@@ -22,16 +22,20 @@ trace::RankTrace as_trace(int rank, const RankPlan& plan, bool with_operations) 
                             .warmup = phase.kind != PhaseKind::measured,
                             .section = phase.section});
   }
+  const PlannedGroup no_group{};
+  trace.operations.reserve(plan.operations.size());
   for (const PlannedOperation& operation : plan.operations) {
     const std::int64_t id = std::ssize(trace.operations);
+    const PlannedGroup& group = operation.group < 0 ? no_group : plan.groups[operation.group];
     trace.operations.push_back({.kind = operation.kind,
-                                .group = operation.group,
+                                .group = group.name,
                                 .stream = operation.stream,
                                 .datatype = operation.datatype,
                                 .reduction = operation.reduction,
                                 .phase = operation.phase,
-                                .ranks = operation.ranks,
+                                .ranks = group.size,
                                 .peer = operation.root.value_or(trace::unknown),
+                                .communicator = group.key,
                                 .after = operation.after.value_or(trace::unknown),
                                 .size_bytes = count_of(operation.size),
                                 .sent_bytes = count_of(operation.traffic.sent),
@@ -39,36 +43,116 @@ trace::RankTrace as_trace(int rank, const RankPlan& plan, bool with_operations) 
                                 .compute_ns = to_ns(operation.compute),
                                 .start_ns = to_ns(operation.start),
                                 .end_ns = to_ns(operation.end)});
+    if (operation.group < 0) continue;
     trace.totals.push_back({rank, id, 0, 1, count_of(operation.traffic.sent)});
     trace.totals.push_back({rank, id, 1, 1, count_of(operation.traffic.received)});
+  }
+  for (const auto& [phase, mark] : plan.marks) {
+    trace.marks.push_back({mark.name, phase, mark.subject, mark.value,
+                           mark.operation ? mark.operation->operation : trace::unknown,
+                           mark.time ? to_ns(*mark.time) : trace::unknown});
   }
   return trace;
 }
 
+/// Adds a rank's traffic, which is that of `plan` in the rank's own groups.
+void add_traffic(TrafficSums& sums, int rank, int ranks, const RankPlan& plan,
+                 const std::optional<Symmetry>& symmetry) {
+  for (const auto& [names, traffic] : plan.traffic) {
+    const PlannedGroup& group = plan.groups[std::get<2>(names)];
+    TrafficMatrix& matrix = sums.matrix(std::get<0>(names), std::get<1>(names), group.name);
+    matrix.sent.resize(ranks);
+    matrix.received.resize(ranks);
+    matrix.sent[rank] += traffic.total.sent.count;
+    matrix.received[rank] += traffic.total.received.count;
+    const std::size_t others = traffic.to_each.count > 0 ? group.size - 1 : 0;
+    if (others * ranks > TrafficMatrix::max_flows) sums.make_room(matrix, others * ranks);
+    if (!sums.make_room(matrix, others + traffic.by_distance.size())) continue;
+    const auto add = [&](int distance, std::uint64_t bytes) {
+      const int index = (group.index + distance) % group.size;
+      const int peer = symmetry              ? symmetry->neighbour(rank, group.name, distance)
+                       : group.ranks.empty() ? index
+                                             : group.ranks[index];
+      if (bytes > 0) matrix.flows.push_back({rank, peer, bytes});
+    };
+    for (int distance = 1; distance <= static_cast<int>(others); ++distance) {
+      add(distance, traffic.to_each.count);
+    }
+    for (const auto& [distance, bytes] : traffic.by_distance) add(distance, bytes);
+    const auto own = std::ranges::lower_bound(matrix.flows, rank, {}, &Flow::from);
+    std::ranges::sort(own, matrix.flows.end(), {}, &Flow::to);
+  }
+}
+
+Report plan_workload(const Workload& workload, std::span<const int> hosts,
+                     std::optional<BitRate> line_rate, TrafficSums& traffic) {
+  const std::optional<Symmetry> symmetry = workload.symmetry(hosts);
+  const auto ranks = static_cast<int>(hosts.size());
+  PlanDetail detail{.is_outline = true};
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (!symmetry || symmetry->stand_ins[rank] == rank) detail.ranks.push_back(rank);
+  }
+  const auto plans = plan([&](Rank& rank) { return workload.run(rank); }, hosts, line_rate, detail);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const int stand_in = symmetry ? symmetry->stand_ins[rank] : rank;
+    add_traffic(traffic, rank, ranks,
+                *std::ranges::lower_bound(plans, stand_in, {}, &RankPlan::rank), symmetry);
+  }
+  return analyze_plans(plans, workload, line_rate, true);
+}
+
+template <typename T>
+void append(std::vector<T>& all, std::vector<T>& more) {
+  std::ranges::move(more, std::back_inserter(all));
+}
+
+void add_to(Report& whole, Report part) {
+  append(whole.collectives, part.collectives);
+  append(whole.phases, part.phases);
+  append(whole.results.training, part.results.training);
+  append(whole.results.moe, part.results.moe);
+  append(whole.results.serving, part.results.serving);
+  whole.job += part.job;
+  for (const auto list : {&Report::warnings, &Report::notes}) {
+    std::erase_if(part.*list,
+                  [&](const auto& text) { return std::ranges::count(whole.*list, text); });
+    append(whole.*list, part.*list);
+  }
+}
+
 }  // namespace
 
-Report plan_job(const Job& job, int ranks, int ranks_per_host) {
-  std::vector<int> hosts;
-  TraceSource source{.planned = true};
-  for (int rank = 0; rank < ranks; ++rank) {
-    hosts.push_back(rank / ranks_per_host);
-    source.ranks.push_back(rank);
-  }
-  job.require_placement(hosts);
-  const auto plans = plan([&](Rank& rank) { return job.run(rank); }, hosts, job.line_rate);
+Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
+                     std::optional<BitRate> line_rate, bool is_outline) {
+  TraceSource source{.planned = is_outline};
+  for (int rank = 0; rank < std::ssize(plans); ++rank) source.ranks.push_back(rank);
   source.load = [&](int rank, bool with_operations) {
     trace::RankTrace trace = as_trace(rank, plans[rank], with_operations);
     trace.attributes = {
         {"rank", std::int64_t{rank}}, {"complete", std::int64_t{1}}, {"line_rate_source", "flag"}};
-    if (rank == 0) trace.attributes["workloads"] = job.describe();
-    if (job.line_rate) trace.attributes["line_rate_bits_per_s"] = job.line_rate->bits_per_s;
+    if (rank == 0 && !with_operations) trace.attributes["workloads"] = describe({&workload});
+    if (line_rate) trace.attributes["line_rate_bits_per_s"] = line_rate->bits_per_s;
     return trace;
   };
-  Report report = analyze(source);
+  return analyze(source);
+}
+
+Report plan_job(const Job& job, int ranks, int ranks_per_host) {
+  std::vector<int> hosts(ranks);
+  for (int rank = 0; rank < ranks; ++rank) hosts[rank] = rank / ranks_per_host;
+  job.require_placement(hosts);
+  TrafficSums traffic;
+  Report report = plan_workload(*job.workloads.front(), hosts, job.line_rate, traffic);
+  for (const auto& workload : std::span{job.workloads}.subspan(1)) {
+    add_to(report, plan_workload(*workload, hosts, job.line_rate, traffic));
+  }
+  report.workloads = job.describe();
+  report.traffic = traffic.finish(ranks);
+  report.setup.ranks = ranks;
   report.setup.hosts = hosts.back() + 1;
   report.notes.emplace_back("A plan takes a flat ring, and gives each rank a link of its own.");
-  const auto in_world = [](const CollectiveRow& row) { return row.group == "world"; };
-  if (ranks_per_host > 1 && std::ranges::any_of(report.collectives, in_world)) {
+  const auto may_be_local = [](const CollectiveRow& row) { return row.group != "rail"; };
+  if (ranks_per_host > 1 && std::ranges::any_of(report.collectives, may_be_local)) {
     report.warnings.emplace_back(
         "Without --split rail, this plan counts the bytes between a host's own ranks as S_fabric "
         "too. Over NVLink, S_fabric and the fabric bound would be lower.");

@@ -2,11 +2,17 @@
 
 #include "analysis/report.h"
 #include "workloads/job/job.h"
+#include "workloads/planner.h"
 
 namespace fabscope {
 
 /// A job's bytes and Roofline, from the same formulas as a real run's. Every rank has a link of
 /// its own; `ranks_per_host` only shapes the groups of --split rail.
 Report plan_job(const Job& job, int ranks, int ranks_per_host);
+
+/// Analyzes what the planner made of one workload. Unless that `is_outline`, its virtual times
+/// count as if they were measured.
+Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
+                     std::optional<BitRate> line_rate, bool is_outline);
 
 }  // namespace fabscope

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analysis/diagnosis/diagnosis.h"
+#include "analysis/jobs/results.h"
 #include "analysis/logs/logged_run.h"
 #include "analysis/switches/switches.h"
 #include "analysis/times.h"
@@ -105,6 +106,15 @@ struct CollectiveRow {
 };
 
 struct JobTimes {
+  JobTimes& operator+=(const JobTimes& part) {
+    compute += part.compute;
+    for (const auto time : {&JobTimes::jct, &JobTimes::roofline, &JobTimes::fabric_bound}) {
+      this->*time =
+          this->*time && part.*time ? std::optional{*(this->*time) + *(part.*time)} : std::nullopt;
+    }
+    return *this;
+  }
+
   std::string name;  ///< Of the phase; empty for the whole job.
   Seconds compute{0};
   std::optional<Seconds> jct;
@@ -179,6 +189,7 @@ struct Report {
   std::vector<ArrivalRates> arrival_rates;
   std::vector<PortHealth> ports;
   std::vector<TrafficMatrix> traffic;
+  JobResults results;
   Diagnosis diagnosis;
   Switches switches;
   std::vector<LoggedRun> logged_runs;  ///< Empty unless it is of an nccl-tests log.

@@ -96,6 +96,16 @@ void EmulatedRank::post_note(int world_rank, std::vector<std::int64_t> values) {
   mpi_.post(world_rank, World::Tag::note, std::as_bytes(std::span{values}));
 }
 
+void EmulatedRank::mark(const Mark& mark) {
+  const spool::Mark record{
+      .subject = mark.subject,
+      .value = mark.value,
+      .operation = mark.operation ? mark.operation->operation : spool::unknown,
+      .time_ns = mark.time ? to_ns(*mark.time) - clock_offset_ns_ : spool::unknown,
+      .name = plugin_.name(mark.name)};
+  plugin_.driver().mark(&record);
+}
+
 void EmulatedRank::show_progress(const std::string& what, std::int64_t done, std::int64_t total) {
   if (mpi_.rank() != 0) return;
   const std::int64_t now_ns = monotonic_ns();

@@ -108,6 +108,10 @@ void replay(std::int64_t captured, std::int64_t operation) {
   if_recording([&](Recording& active) { active.journal.set_replay(captured, operation); });
 }
 
+void mark(const spool::Mark* mark) {
+  if_recording([&](Recording& active) { active.journal.add(*mark); });
+}
+
 }  // namespace
 
 extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
@@ -125,7 +129,8 @@ extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
                                                .begin_operation = begin_operation,
                                                .end_operation = end_operation,
                                                .outcome = outcome,
-                                               .replay = replay};
+                                               .replay = replay,
+                                               .mark = mark};
 
 }  // namespace fabscope::plugin
 

@@ -43,6 +43,7 @@ struct DriverApi {
   /// Gives the coming replay of a graph-captured operation to `operation`. The replay before it
   /// must have finished.
   void (*replay)(std::int64_t captured, std::int64_t operation);
+  void (*mark)(const spool::Mark* mark);
 };
 
 inline constexpr const char* plugin_file = "libnccl-net-fabscope.so";

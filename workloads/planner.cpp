@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <memory>
+#include <algorithm>
+#include <numeric>
 #include <queue>
 #include <stdexcept>
 
@@ -24,11 +25,34 @@ struct Started {
   Seconds end{0};
 };
 
+/// A group, as all of its members see it.
+struct SharedGroup {
+  struct Posted {
+    bool is_send;
+    Bytes size;
+    std::shared_ptr<Started> owner;
+  };
+  /// The ends that wait for their other end, from `first` on.
+  struct Queue {
+    std::vector<Posted> posted;
+    std::size_t first = 0;
+  };
+
+  std::ptrdiff_t running = 0;  ///< Members that the plan runs.
+  CollectiveCall call{};
+  std::vector<Started> gathered;
+  std::unordered_map<std::int64_t, Queue> queues;  ///< By sender and receiver.
+};
+
 /// Virtual time, and what lies between the ranks.
 class Fabric {
  public:
-  Fabric(std::size_t ranks, std::optional<BitRate> rate)
-      : rate_{rate}, egress_free_(ranks), ingress_free_(ranks) {}
+  Fabric(std::size_t ranks, std::optional<BitRate> rate, PlanDetail detail)
+      : detail{std::move(detail)},
+        ranks(ranks),
+        rate_{rate},
+        egress_free_(ranks),
+        ingress_free_(ranks) {}
 
   [[nodiscard]] Seconds now() const { return now_; }
   /// At `time`, finishes `ticket` if there is one, and lets the rank go on.
@@ -37,11 +61,17 @@ class Fabric {
   }
   void run();
 
-  void join_collective(std::uint64_t group, int ranks, const CollectiveCall& call, Started member);
-  void post_message(std::uint64_t group, int from, int to, bool is_send, Bytes size,
-                    const std::shared_ptr<Started>& owner);
+  /// No `members` means the world.
+  SharedGroup& group(std::uint64_t key, const std::vector<int>& members);
+  void join_collective(SharedGroup& group, int ranks, const CollectiveCall& call, Started member);
+  void post_message(SharedGroup& group, int from, int to, SharedGroup::Posted own);
   void enter_barrier();
-  [[nodiscard]] bool has_unmatched_messages() const { return !posted_.empty(); }
+  [[nodiscard]] bool has_unmatched_messages() const { return unmatched_ > 0; }
+
+  std::string_view keep(std::string_view name) {
+    const auto known = names->find(name);
+    return known != names->end() ? *known : *names->emplace(name).first;
+  }
 
   /// Throws when a plan would outgrow a workstation's memory.
   void count_operation() {
@@ -51,7 +81,9 @@ class Fabric {
         max_operations)};
   }
 
-  std::vector<std::unique_ptr<PlannedRank>> ranks;
+  PlanDetail detail;
+  decltype(RankPlan::names) names = std::make_shared<decltype(names)::element_type>();
+  std::vector<std::unique_ptr<PlannedRank>> ranks;  ///< Null where one does not run.
 
  private:
   struct Event {
@@ -64,15 +96,6 @@ class Fabric {
       return std::tie(time, serial) > std::tie(other.time, other.serial);
     }
   };
-  struct Gathering {
-    CollectiveCall call;
-    std::vector<Started> members;
-  };
-  struct Posted {
-    bool is_send;
-    Bytes size;
-    std::shared_ptr<Started> owner;
-  };
 
   [[nodiscard]] Seconds wire_time(Bytes size) const { return rate_ ? size / *rate_ : Seconds{0}; }
 
@@ -80,8 +103,8 @@ class Fabric {
   Seconds now_{0};
   std::uint64_t serial_ = 0;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
-  std::map<std::uint64_t, Gathering> gatherings_;
-  std::map<std::tuple<std::uint64_t, int, int>, std::deque<Posted>> posted_;
+  std::map<std::uint64_t, SharedGroup> groups_;
+  std::size_t unmatched_ = 0;
   std::vector<Seconds> egress_free_;
   std::vector<Seconds> ingress_free_;
   std::size_t in_barrier_ = 0;
@@ -91,13 +114,20 @@ class Fabric {
 class PlannedRank final : public Rank {
  public:
   PlannedRank(Fabric& fabric, int id, std::span<const int> hosts)
-      : Rank{id, hosts}, fabric_{fabric} {}
+      : Rank{id, hosts}, plan{.rank = id, .names = fabric.names}, fabric_{fabric} {
+    open_group(world());
+  }
   ~PlannedRank() override { abandon(); }
 
   using Rank::on_barrier_passed;
 
   [[nodiscard]] bool has_data() const override { return false; }
+  [[nodiscard]] bool is_outline() const override { return fabric_.detail.is_outline; }
   [[nodiscard]] Seconds now() const override { return fabric_.now(); }
+
+  void mark(const Mark& mark) override {
+    plan.marks.emplace_back(open_phase(), mark).second.name = fabric_.keep(mark.name);
+  }
 
   void post_note(int world_rank, std::vector<std::int64_t> values) override {
     PlannedRank& peer = *fabric_.ranks.at(world_rank);
@@ -122,6 +152,16 @@ class PlannedRank final : public Rank {
   RankPlan plan;
 
  private:
+  [[nodiscard]] int open_phase() const { return open_phases_.empty() ? -1 : open_phases_.back(); }
+
+  void open_group(Group group) override {
+    const GroupMembers& own = members(group);
+    plan.groups.push_back({fabric_.keep(own.name), own.key, group.size, group.index, own.ranks});
+    shared_groups_.push_back(&fabric_.group(own.key, own.ranks));
+  }
+  void open_stream(Stream stream) override {
+    stream_names_.push_back(fabric_.keep(name_of(stream)));
+  }
   void open_allocation(int /*id*/, Bytes /*size*/) override {}
   void close_allocation(int /*id*/) noexcept override {}
   void enter_barrier() override { fabric_.enter_barrier(); }
@@ -129,7 +169,7 @@ class PlannedRank final : public Rank {
   void begin_phase(const std::string& name, std::int64_t iteration, PhaseKind kind,
                    int section) override {
     open_phases_.push_back(static_cast<int>(plan.phases.size()));
-    plan.phases.push_back({name, iteration, kind, section});
+    plan.phases.push_back({fabric_.keep(name), iteration, kind, section});
   }
   void end_phase() noexcept override { open_phases_.pop_back(); }
 
@@ -139,13 +179,12 @@ class PlannedRank final : public Rank {
     const auto* call = std::get_if<CollectiveCall>(&operation.work);
     const auto after = operation.on.after;
     plan.operations.push_back({
-        .phase = open_phases_.empty() ? -1 : open_phases_.back(),
-        .kind = std::string{summary.kind},
-        .group = operation.group ? members(*operation.group).name : "",
-        .stream = name_of(operation.on.stream),
-        .datatype = std::string{summary.datatype},
-        .reduction = std::string{summary.reduction},
-        .ranks = operation.group ? operation.group->size : 0,
+        .phase = open_phase(),
+        .group = operation.group ? operation.group->id : -1,
+        .kind = fabric_.keep(summary.kind),
+        .stream = stream_names_[operation.on.stream.id],
+        .datatype = summary.datatype,
+        .reduction = summary.reduction,
         .root = summary.root,
         .after = after ? std::optional{after->operation} : std::nullopt,
         .size = summary.size,
@@ -153,9 +192,28 @@ class PlannedRank final : public Rank {
         .traffic =
             call ? flat_traffic(*call, *operation.group) : Traffic{summary.sent, summary.received},
     });
+    if (operation.group) add_traffic(operation, plan.operations.back());
     const Ticket ticket{operation.on.stream.id, std::ssize(plan.operations) - 1};
     queues_.add(ticket, std::move(operation));
     return ticket.operation;
+  }
+
+  void add_traffic(const Operation& operation, const PlannedOperation& planned) {
+    if (planned.phase < 0 || plan.phases[planned.phase].kind != PhaseKind::measured) return;
+    const Group group = *operation.group;
+    PlannedTraffic& sum = plan.traffic[{plan.phases[planned.phase].name, planned.kind, group.id}];
+    sum.total.sent.count += planned.traffic.sent.count;
+    sum.total.received.count += planned.traffic.received.count;
+    if (const auto* exchange = std::get_if<Exchange>(&operation.work)) {
+      for (const auto& [peer, buffer] : exchange->sends) {
+        if (peer == group.index) continue;
+        sum.by_distance[(peer - group.index + group.size) % group.size] += buffer.bytes;
+      }
+    } else if (std::get<CollectiveCall>(operation.work).kind == Collective::alltoall) {
+      sum.to_each.count += planned.size.count / group.size;
+    } else {
+      sum.by_distance[1] += planned.traffic.sent.count;
+    }
   }
 
   void begin(const StreamQueues::Entry& entry) {
@@ -164,30 +222,34 @@ class PlannedRank final : public Rank {
     planned.start = now();
     const auto* exchange = std::get_if<Exchange>(&operation.work);
     if (const auto* call = std::get_if<CollectiveCall>(&operation.work)) {
-      fabric_.join_collective(members(*operation.group).key, operation.group->size, *call,
+      fabric_.join_collective(*shared_groups_[operation.group->id], operation.group->size, *call,
                               {this, entry.ticket});
     } else if (exchange && !(exchange->sends.empty() && exchange->receives.empty())) {
-      post(*exchange, members(*operation.group), entry.ticket);
+      post(*exchange, *operation.group, entry.ticket);
     } else {
       fabric_.schedule(now() + planned.compute, this, entry.ticket);
     }
   }
 
-  void post(const Exchange& exchange, const GroupMembers& group, Ticket ticket) {
+  void post(const Exchange& exchange, Group group, Ticket ticket) {
     const auto owner = std::make_shared<Started>(
         Started{this, ticket, exchange.sends.size() + exchange.receives.size()});
     const int self = world().index;
+    SharedGroup& shared = *shared_groups_[group.id];
+    const GroupMembers& others = members(group);
     for (const auto& [peer, buffer] : exchange.sends) {
-      fabric_.post_message(group.key, self, group.world_rank(peer), true, {buffer.bytes}, owner);
+      fabric_.post_message(shared, self, others.world_rank(peer), {true, {buffer.bytes}, owner});
     }
     for (const auto& [peer, buffer] : exchange.receives) {
-      fabric_.post_message(group.key, group.world_rank(peer), self, false, {buffer.bytes}, owner);
+      fabric_.post_message(shared, others.world_rank(peer), self, {false, {buffer.bytes}, owner});
     }
   }
 
   Fabric& fabric_;
   StreamQueues queues_;
   std::vector<int> open_phases_;
+  std::vector<SharedGroup*> shared_groups_;
+  std::vector<std::string_view> stream_names_;
 };
 
 void Fabric::run() {
@@ -200,33 +262,45 @@ void Fabric::run() {
   }
 }
 
-void Fabric::join_collective(std::uint64_t group, int ranks, const CollectiveCall& call,
+SharedGroup& Fabric::group(std::uint64_t key, const std::vector<int>& members) {
+  const auto [entry, is_new] = groups_.try_emplace(key);
+  if (!is_new) return entry->second;
+  const auto runs = [&](int rank) { return std::ranges::binary_search(detail.ranks, rank); };
+  entry->second.running =
+      members.empty() ? std::ssize(detail.ranks) : std::ranges::count_if(members, runs);
+  return entry->second;
+}
+
+void Fabric::join_collective(SharedGroup& group, int ranks, const CollectiveCall& call,
                              Started member) {
-  Gathering& gathering = gatherings_.try_emplace(group, Gathering{call, {}}).first->second;
   const auto identity = [](const CollectiveCall& each) {
     return std::tuple{each.kind, each.datatype, each.reduction, each.root, size_of(each).count};
   };
-  if (identity(gathering.call) != identity(call)) {
+  if (group.gathered.empty()) group.call = call;
+  if (identity(group.call) != identity(call)) {
     throw std::logic_error{"the members of a group call different collectives"};
   }
-  gathering.members.push_back(member);
-  if (std::ssize(gathering.members) < ranks) return;
+  group.gathered.push_back(member);
+  if (std::ssize(group.gathered) < group.running) return;
   const Seconds end = now_ + algo_factor(call.kind, ranks) * wire_time(size_of(call));
-  for (const Started& each : gathering.members) schedule(end, each.rank, each.ticket);
-  gatherings_.erase(group);
+  for (const Started& each : group.gathered) schedule(end, each.rank, each.ticket);
+  group.gathered.clear();
 }
 
-void Fabric::post_message(std::uint64_t group, int from, int to, bool is_send, Bytes size,
-                          const std::shared_ptr<Started>& owner) {
-  std::deque<Posted>& waiting = posted_[{group, from, to}];
-  if (waiting.empty() || waiting.front().is_send == is_send) {
-    waiting.push_back({is_send, size, owner});
+void Fabric::post_message(SharedGroup& group, int from, int to, SharedGroup::Posted own) {
+  auto& [posted, first] = group.queues[from * std::ssize(ranks) + to];
+  if (posted.empty() || posted[first].is_send == own.is_send) {
+    posted.push_back(std::move(own));
+    ++unmatched_;
     return;
   }
-  const Posted other = waiting.front();
-  waiting.pop_front();
-  if (waiting.empty()) posted_.erase({group, from, to});
-  if (other.size.count != size.count) {
+  const SharedGroup::Posted other = std::move(posted[first]);
+  --unmatched_;
+  if (++first == posted.size()) {
+    posted.clear();
+    first = 0;
+  }
+  if (other.size.count != own.size.count) {
     throw std::logic_error{
         fmt::format("a message from rank {} to {} has two sizes at its two ends", from, to)};
   }
@@ -235,45 +309,47 @@ void Fabric::post_message(std::uint64_t group, int from, int to, bool is_send, B
   Seconds end = now_;
   if (from != to) {
     for (Seconds* free : {&egress_free_[from], &ingress_free_[to]}) {
-      *free = std::max(*free, now_) + wire_time(size);
+      *free = std::max(*free, now_) + wire_time(own.size);
       end = std::max(end, *free);
     }
   }
-  for (Started* side : {owner.get(), other.owner.get()}) {
+  for (Started* side : {own.owner.get(), other.owner.get()}) {
     side->end = std::max(side->end, end);
     if (--side->unmatched == 0) schedule(side->end, side->rank, side->ticket);
   }
 }
 
 void Fabric::enter_barrier() {
-  if (++in_barrier_ < ranks.size()) return;
+  if (++in_barrier_ < detail.ranks.size()) return;
   in_barrier_ = 0;
-  for (const auto& rank : ranks) {
-    rank->on_barrier_passed();
-    schedule(now_, rank.get());
+  for (const int id : detail.ranks) {
+    ranks[id]->on_barrier_passed();
+    schedule(now_, ranks[id].get());
   }
 }
 
 }  // namespace
 
 std::vector<RankPlan> plan(const std::function<Task(Rank&)>& workload, std::span<const int> hosts,
-                           std::optional<BitRate> line_rate) {
-  Fabric fabric{hosts.size(), line_rate};
-  for (int id = 0; id < std::ssize(hosts); ++id) {
-    PlannedRank& rank =
-        *fabric.ranks.emplace_back(std::make_unique<PlannedRank>(fabric, id, hosts));
+                           std::optional<BitRate> line_rate, PlanDetail detail) {
+  if (detail.ranks.empty()) {
+    detail.ranks.resize(hosts.size());
+    std::iota(detail.ranks.begin(), detail.ranks.end(), 0);
+  }
+  Fabric fabric{hosts.size(), line_rate, std::move(detail)};
+  for (const int id : fabric.detail.ranks) {
+    PlannedRank& rank = *(fabric.ranks[id] = std::make_unique<PlannedRank>(fabric, id, hosts));
     rank.start(workload(rank));
     fabric.schedule(Seconds{0}, &rank);
   }
   fabric.run();
 
   std::vector<RankPlan> plans;
-  for (const auto& rank : fabric.ranks) {
-    if (!rank->has_ended()) {
-      throw std::logic_error{
-          fmt::format("the workload deadlocks: rank {} never ends", rank->world().index)};
+  for (const int id : fabric.detail.ranks) {
+    if (!fabric.ranks[id]->has_ended()) {
+      throw std::logic_error{fmt::format("the workload deadlocks: rank {} never ends", id)};
     }
-    plans.push_back(std::move(rank->plan));
+    plans.push_back(std::move(fabric.ranks[id]->plan));
   }
   if (fabric.has_unmatched_messages()) throw std::logic_error{"a send or receive has no partner"};
   return plans;

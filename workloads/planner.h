@@ -3,6 +3,9 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <set>
+#include <unordered_map>
 
 #include "workloads/collective.h"
 #include "workloads/rank.h"
@@ -10,7 +13,7 @@
 namespace fabscope {
 
 struct PlannedPhase {
-  std::string name;
+  std::string_view name;
   std::int64_t iteration;
   PhaseKind kind;
   int section;
@@ -18,8 +21,8 @@ struct PlannedPhase {
 
 struct PlannedOperation {
   int phase;  ///< -1 outside any.
-  std::string kind, group, stream, datatype, reduction;
-  int ranks;
+  int group;  ///< -1 for none.
+  std::string_view kind, stream, datatype, reduction;
   std::optional<int> root;
   std::optional<std::int64_t> after;
   Bytes size;
@@ -29,14 +32,42 @@ struct PlannedOperation {
   Seconds end{0};
 };
 
+struct PlannedGroup {
+  std::string_view name;
+  std::uint64_t key;
+  int size, index;
+  std::vector<int> ranks;  ///< Empty for the world.
+};
+
+/// What a rank moves in the measured phases of one name, by one kind of operation on one group.
+struct PlannedTraffic {
+  Traffic total;
+  Bytes to_each{0};  ///< Of the other members, by AllToAll.
+  /// The rest, by how many places further on in the group its receiver is.
+  std::unordered_map<int, std::uint64_t> by_distance;
+};
+
 struct RankPlan {
+  int rank;
   std::vector<PlannedPhase> phases;
   std::vector<PlannedOperation> operations;  ///< By id.
+  std::vector<PlannedGroup> groups;          ///< By id.
+  std::vector<std::pair<int, Mark>> marks;   ///< Each with its phase.
+  /// By phase name, kind and group.
+  std::map<std::tuple<std::string_view, std::string_view, int>, PlannedTraffic> traffic;
+  std::shared_ptr<std::set<std::string, std::less<>>> names;  ///< What the views point into.
+};
+
+struct PlanDetail {
+  bool is_outline = false;  ///< See `Rank::is_outline`.
+  /// Run only these ranks, in rising order. Each of the others must do just what one of them does,
+  /// and exchange no message with them. Empty for all.
+  std::vector<int> ranks{};
 };
 
 /// `hosts` has each rank's host. Links have no latency, and without a rate take no time at all.
 /// Throws std::logic_error if the ranks deadlock or disagree.
 std::vector<RankPlan> plan(const std::function<Task(Rank&)>& workload, std::span<const int> hosts,
-                           std::optional<BitRate> line_rate);
+                           std::optional<BitRate> line_rate, PlanDetail detail = {});
 
 }  // namespace fabscope

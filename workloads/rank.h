@@ -57,6 +57,15 @@ struct Note {
   std::vector<std::int64_t> values;
 };
 
+/// A fact for the analysis that no operation shows, such as whose token a step made.
+struct Mark {
+  std::string_view name;
+  std::int64_t subject;
+  std::int64_t value = 0;
+  std::optional<Ticket> operation{};  ///< The one that times it,
+  std::optional<Seconds> time{};      ///< or its time, on the clock of `Rank::now`.
+};
+
 /// Reasons to wake up; the first one to come true does it.
 struct Wake {
   std::vector<Ticket> any_of;
@@ -84,6 +93,9 @@ class Rank {
   [[nodiscard]] std::span<const int> hosts() const { return hosts_; }
   /// False in a plan, where filling and checking would only cost time.
   [[nodiscard]] virtual bool has_data() const { return true; }
+  /// True in a plan that only adds up bytes. A workload may then join messages, and leave out
+  /// what depends on timing.
+  [[nodiscard]] virtual bool is_outline() const { return false; }
   /// Comparable between ranks, to within the clocks' error bound.
   [[nodiscard]] virtual Seconds now() const = 0;
 
@@ -120,6 +132,9 @@ class Rank {
 
   virtual void post_note(int world_rank, std::vector<std::int64_t> values) = 0;
   std::optional<Note> take_note();
+
+  /// Records a mark in the current phase.
+  virtual void mark(const Mark& mark) = 0;
 
   /// Tells the user how far the run is.
   virtual void show_progress(const std::string& /*what*/, std::int64_t /*done*/,

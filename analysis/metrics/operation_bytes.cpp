@@ -74,20 +74,21 @@ std::uint64_t Payload::nearest() const {
 
 std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const Survey& survey) {
   std::vector<PortBytes> all;
-  const auto add = [&](int carrier, const trace::TotalRow& total, bool sent) {
+  const auto add = [&](int carrier, int peer, const trace::TotalRow& total, bool sent) {
     const std::optional<int> nic = survey.network.nic_of(carrier, total.connection);
     if (!nic || total.operation < 0 || total.operation >= std::ssize(trace.operations)) return;
     all.push_back({total.operation, *nic, sent, carrier != rank,
                    payload(total.bytes, trace.operations[total.operation].protocol),
                    total.transfers, sent ? total.first_ready_ns : total.first_completed_ns,
-                   total.last_completed_ns});
+                   total.last_completed_ns, peer});
   };
   for (const trace::TotalRow& total : trace.totals) {
     if (total.origin != rank || total.connection == trace::unknown) continue;
-    add(rank, total, trace.connections[total.connection].direction == trace::sending);
+    const trace::ConnectionRow& connection = trace.connections[total.connection];
+    add(rank, connection.peer, total, connection.direction == trace::sending);
   }
   if (const auto found = survey.forwarded.find(rank); found != survey.forwarded.end()) {
-    for (const Forwarded& part : found->second) add(part.carrier, part.total, true);
+    for (const Forwarded& part : found->second) add(part.carrier, part.peer, part.total, true);
   }
   std::ranges::stable_sort(all, {}, &PortBytes::operation);
   return all;

@@ -19,6 +19,7 @@ struct PortBytes {
   /// When the first send was ready, or the first receive had completed.
   std::int64_t first_ns;
   std::int64_t last_completed_ns;
+  int peer;
 };
 
 /// Ordered by operation.

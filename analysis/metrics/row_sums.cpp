@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/metrics/formulas.h"
+#include "analysis/metrics/pipeline.h"
 #include "workloads/collective.h"
 
 namespace fabscope {
@@ -37,7 +38,8 @@ RowSums::RowSums(const trace::OperationRow& first, trace::Text phase)
            .algorithm = std::string{first.algorithm},
            .protocol = std::string{first.protocol},
            .ranks = first.ranks},
-      point_to_point_{is_point_to_point(first)} {
+      point_to_point_{is_point_to_point(first)},
+      is_pipeline_{is_pipeline_message(first)} {
   if (first.peer != trace::unknown) row_.root = first.peer;
   if (!point_to_point_) row_.algo_factor = algo_factor(*find_collective(first.kind), first.ranks);
 }
@@ -46,7 +48,8 @@ void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
                   const Payload& fabric_bytes, std::int64_t compute_before_ns) {
   if (own_.empty()) first_compute_ns_ = compute_before_ns;
   last_compute_ns_ = compute_before_ns;
-  const SampleKey key{iteration, point_to_point_ ? 0 : own_counts_[iteration]++};
+  const std::uint64_t link = is_pipeline_ ? operation.communicator : 0;
+  const SampleKey key{iteration, is_uneven() ? 0 : own_counts_[{iteration, link}]++, link};
   OwnSample& sample =
       own_.try_emplace(key, OwnSample{operation.start_ns, operation.end_ns}).first->second;
   sample.start_ns = std::min(sample.start_ns, operation.start_ns);
@@ -67,9 +70,15 @@ void RowSums::add_split(const trace::OperationRow& operation,
 
 void RowSums::end_rank() {
   if (own_.empty()) return;
+  std::int64_t sends = 0;
   for (const auto& [key, own] : own_) {
     Sample& sample = samples_[key];
-    sample.slowest_ns = std::max(sample.slowest_ns, own.end_ns - own.start_ns);
+    sample.last_start_ns = std::max(sample.last_start_ns, own.start_ns);
+    sample.last_end_ns = std::max(sample.last_end_ns, own.end_ns);
+    // A stage posts its receive long before the message is due.
+    sample.slowest_ns = is_pipeline_ ? sample.last_end_ns - sample.last_start_ns
+                                     : std::max(sample.slowest_ns, own.end_ns - own.start_ns);
+    sends += own.sent > 0;
     sample.size = std::max({sample.size, own.sent, own.received});
     offered_bytes_ += own.sent;
     fabric_bytes_ += own.fabric_bytes;
@@ -78,13 +87,15 @@ void RowSums::end_rank() {
   const std::int64_t span_ns = own_.rbegin()->second.end_ns - own_.begin()->second.start_ns;
   sum_of_averages_ += from_ns(span_ns - (last_compute_ns_ - first_compute_ns_)) / own_.size();
   ++ranks_seen_;
+  parts_ += is_pipeline_ ? sends : std::ssize(own_);
+  most_sends_ = std::max(most_sends_, sends);
   own_.clear();
   own_counts_.clear();
 }
 
 CollectiveRow RowSums::finish(const Conditions& conditions) const {
   CollectiveRow row = row_;
-  row.iterations = std::ssize(samples_);
+  row.iterations = is_pipeline_ ? most_sends_ : std::ssize(samples_);
   std::vector<Seconds> times;
   std::uint64_t bytes = 0;
   for (const auto& [key, sample] : samples_) {
@@ -97,15 +108,15 @@ CollectiveRow RowSums::finish(const Conditions& conditions) const {
       conditions.bytes_known &&
       (conditions.messages_known || !(point_to_point_ || row.collective == "alltoall"));
   if (bytes_known) {
-    set_fabric_bytes(row, fabric_bytes_, most_fabric_bytes_, ranks_seen_ * row.iterations,
+    set_fabric_bytes(row, fabric_bytes_, most_fabric_bytes_, std::max<std::int64_t>(parts_, 1),
                      offered_bytes_);
   }
   if (!conditions.timed) return row;
 
   row.time = time_statistics(std::move(times));
   row.bandwidth = bandwidth(row, row.time->mean);
-  if (const std::int64_t count = ranks_seen_ * row.iterations; split_ && bytes_known) {
-    row.split = {split_->intra_node / count, split_->fabric / count};
+  if (split_ && bytes_known && !is_pipeline_) {
+    row.split = {split_->intra_node / parts_, split_->fabric / parts_};
   }
   if (conditions.alone_in_section) {
     row.average_time = sum_of_averages_ / ranks_seen_;

@@ -15,13 +15,15 @@ void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t most
 /// Empty for no time at all.
 std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time);
 
-/// Gathers one row of the table from each rank in turn. A sample is one collective, or all the
-/// point-to-point messages of one iteration.
+/// Gathers one row of the table from each rank in turn. A sample is one collective, one message
+/// between pipeline stages, or all the other point-to-point messages of one iteration.
 class RowSums {
  public:
   RowSums(const trace::OperationRow& first, trace::Text phase);
 
   static bool is_point_to_point(const trace::OperationRow& operation);
+  /// Whether a sample's size is its busiest rank's.
+  [[nodiscard]] bool is_uneven() const { return point_to_point_ && !is_pipeline_; }
 
   /// `compute_before` is the time that its stream has spent computing, up to this operation.
   void add(const trace::OperationRow& operation, std::int64_t iteration,
@@ -44,6 +46,8 @@ class RowSums {
   struct Sample {
     std::int64_t slowest_ns = 0;
     std::uint64_t size = 0;  ///< The busiest rank's.
+    std::int64_t last_start_ns = INT64_MIN;
+    std::int64_t last_end_ns = INT64_MIN;
   };
   struct OwnSample {
     std::int64_t start_ns;
@@ -52,21 +56,24 @@ class RowSums {
     std::uint64_t received = 0;
     Payload fabric_bytes{};
   };
-  /// The iteration, and which of its collectives.
-  using SampleKey = std::pair<std::int64_t, int>;
+  /// The iteration, which of its operations, and a pipeline's link.
+  using SampleKey = std::tuple<std::int64_t, int, std::uint64_t>;
 
   CollectiveRow row_;
   bool point_to_point_;
+  bool is_pipeline_;
   std::map<SampleKey, Sample> samples_;
   std::uint64_t offered_bytes_ = 0;  ///< S, or the messages sent, summed over ranks.
   Payload fabric_bytes_;
   std::uint64_t most_fabric_bytes_ = 0;
   int ranks_seen_ = 0;
+  std::int64_t parts_ = 0;       ///< Of ranks in samples.
+  std::int64_t most_sends_ = 0;  ///< Of a pipeline stage.
   Seconds sum_of_averages_{0};
   std::optional<TimeSplit> split_ = TimeSplit{};  ///< Summed over operations and ranks.
 
   std::map<SampleKey, OwnSample> own_;
-  std::map<std::int64_t, int> own_counts_;
+  std::map<std::pair<std::int64_t, std::uint64_t>, int> own_counts_;
   std::int64_t first_compute_ns_ = 0;
   std::int64_t last_compute_ns_ = 0;
 };

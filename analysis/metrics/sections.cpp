@@ -3,25 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "workloads/collective.h"
+
 namespace fabscope {
 namespace {
 
 using trace::OperationRow;
 using trace::unknown;
 
-std::optional<Seconds> plus(std::optional<Seconds> a, std::optional<Seconds> b) {
-  return a && b ? std::optional{*a + *b} : std::nullopt;
-}
-
 JobTimes nothing_yet(const std::string& name) {
   return {name, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}};
-}
-
-void add_to(JobTimes& total, const JobTimes& part) {
-  total.compute += part.compute;
-  total.jct = plus(total.jct, part.jct);
-  total.roofline = plus(total.roofline, part.roofline);
-  total.fabric_bound = plus(total.fabric_bound, part.fabric_bound);
 }
 
 }  // namespace
@@ -44,7 +35,8 @@ class Sections::RankPass {
       if (operation.wrong != unknown && operation.after != unknown && row_of_[operation.after]) {
         row_of_[operation.after]->add_wrong(operation.wrong);
       }
-      if (counts(operation)) measure(id, operation, trace_.phases[operation.phase]);
+      if (owner_.survey_.counts(trace_, operation))
+        measure(id, operation, trace_.phases[operation.phase]);
     }
     leave_section();
   }
@@ -54,13 +46,6 @@ class Sections::RankPass {
     Seconds path_end{0};
     std::int64_t computed_ns = 0;
   };
-
-  [[nodiscard]] bool counts(const OperationRow& operation) const {
-    if (operation.phase == unknown || !operation.is_emulated()) return false;
-    const trace::PhaseRow& phase = trace_.phases[operation.phase];
-    return !phase.warmup && operation.end_ns != unknown &&
-           Position{phase.section, phase.iteration} < owner_.survey_.cutoff;
-  }
 
   void measure(std::int64_t id, const OperationRow& operation, const trace::PhaseRow& phase) {
     Section& section = owner_.sections_[phase.section];
@@ -82,6 +67,8 @@ class Sections::RankPass {
         own > 0 && network_.line_rates()) {
       ideal += Bytes{own} / network_.peak_rate(rank_);
     }
+    ideal_.push_back(ideal);
+    has_pipeline_ |= is_pipeline_message(operation);
     const Seconds ready =
         operation.after >= first_in_section_ ? path_end_[operation.after] : Seconds{0};
     path_end_[id] = stream.path_end = std::max(stream.path_end, ready) + ideal;
@@ -90,6 +77,12 @@ class Sections::RankPass {
     if (operation.ranks < 1) {
       stream.computed_ns += operation.end_ns - operation.start_ns;
       return;
+    }
+    if (!RowSums::is_point_to_point(operation)) {
+      const double factor = algo_factor(*find_collective(operation.kind), operation.ranks);
+      own_bytes_ += factor * static_cast<double>(operation.size_bytes);
+    } else if (is_pipeline_message(operation)) {
+      own_bytes_ += static_cast<double>(operation.sent_bytes);
     }
     row_of_[id] = &row_for(operation, phase.name);
     row_of_[id]->add(operation, phase.iteration, Payload::sent(operation, moved.parts),
@@ -124,9 +117,28 @@ class Sections::RankPass {
     return *row;
   }
 
+  /// The first step stands for all that have as many operations.
+  void add_pipeline() {
+    const auto operations = std::span{trace_.operations}.subspan(first_in_section_, ideal_.size());
+    std::map<std::int32_t, std::size_t> lengths;
+    for (const OperationRow& operation : operations) ++lengths[operation.phase];
+    const std::size_t length = lengths.begin()->second;
+    section_->pipeline.add_rank(operations.first(length), first_in_section_, ideal_);
+    const auto is_alike = [&](const auto& step) { return step.second == length; };
+    section_->steps = std::min(section_->steps, std::ranges::count_if(lengths, is_alike));
+  }
+
   void leave_section() {
     if (!section_) return;
-    section_->compute = std::max(section_->compute, std::exchange(compute_, Seconds{0}));
+    section_->compute = std::max(section_->compute, compute_);
+    if (const auto rates = network_.line_rates()) {
+      const Seconds own = compute_ + own_bytes_ * (Bytes{1} / rates->first);
+      section_->serial = std::max(section_->serial, own);
+    }
+    if (std::exchange(has_pipeline_, false)) add_pipeline();
+    compute_ = Seconds{0};
+    own_bytes_ = 0;
+    ideal_.clear();
     for (RowSums& row : section_->rows) row.end_rank();
     owner_.has_overlap_ |= streams_.size() > 1;
     streams_.clear();
@@ -144,6 +156,9 @@ class Sections::RankPass {
   Section* section_ = nullptr;
   std::int64_t first_in_section_ = 0;
   Seconds compute_{0};
+  double own_bytes_ = 0;  ///< S x algo_factor, of collectives and pipeline sends.
+  std::vector<Seconds> ideal_;
+  bool has_pipeline_ = false;
   std::map<trace::Text, StreamState> streams_;
 };
 
@@ -154,14 +169,27 @@ void Sections::add_rank(int rank, const trace::RankTrace& trace) {
 JobTimes Sections::times_of(const Section& section, std::span<const CollectiveRow> rows) const {
   JobTimes times{section.name, section.compute, from_ns(section.end_ns - section.start_ns)};
   if (!survey_.network.line_rates()) return times;
-  times.roofline = section.compute;
-  for (const CollectiveRow& row : rows) *times.roofline += *row.roofline_time * row.iterations;
+  times.roofline = section.serial;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (section.rows[i].is_uneven()) *times.roofline += *rows[i].roofline_time * rows[i].iterations;
+  }
   times.fabric_bound = section.longest_path;
+  if (const auto step = section.pipeline.step()) {
+    times.fabric_bound = std::max(*times.fabric_bound, step->at_line_rate * section.steps);
+  }
   for (const auto& [port, bytes] : section.nic_bytes) {
     times.fabric_bound =
         std::max(*times.fabric_bound, Bytes{bytes} / survey_.network.nic_rate(port.first));
   }
   return times;
+}
+
+std::optional<double> Sections::bubble(const std::string& phase) const {
+  for (const auto& [number, section] : sections_) {
+    if (section.name != phase) continue;
+    if (const auto step = section.pipeline.step()) return step->bubble;
+  }
+  return std::nullopt;
 }
 
 std::map<std::int32_t, Seconds> Sections::durations() const {
@@ -192,8 +220,8 @@ void Sections::finish(const Conditions& conditions, Report& report) const {
     if (report.phases.empty() || report.phases.back().name != section.name) {
       report.phases.push_back(nothing_yet(section.name));
     }
-    add_to(report.phases.back(), times);
-    add_to(report.job, times);
+    report.phases.back() += times;
+    report.job += times;
   }
   if (!report.complete) report.job = {"", report.job.compute};
 }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "analysis/metrics/operation_bytes.h"
+#include "analysis/metrics/pipeline.h"
 #include "analysis/metrics/row_sums.h"
 
 namespace fabscope {
@@ -26,6 +27,9 @@ class Sections {
   /// Of those that every rank finished, from the first rank's start to the last one's end.
   [[nodiscard]] std::map<std::int32_t, Seconds> durations() const;
 
+  /// Empty for a phase without a pipeline.
+  [[nodiscard]] std::optional<double> bubble(const std::string& phase) const;
+
   /// Whether some rank used several streams in one section.
   [[nodiscard]] bool has_overlap() const { return has_overlap_; }
 
@@ -40,6 +44,10 @@ class Sections {
     std::int64_t end_ns = std::numeric_limits<std::int64_t>::min();
     Seconds compute{0};       ///< Configured, on the rank that has most.
     Seconds longest_path{0};  ///< Through any rank's operations, each at line rate.
+    Seconds serial{
+        0};  ///< The most that a rank's compute and even traffic take, one after the other.
+    Pipeline pipeline;
+    std::ptrdiff_t steps = PTRDIFF_MAX;                       ///< Of the pipeline.
     std::map<std::pair<int, bool>, std::uint64_t> nic_bytes;  ///< By NIC and direction.
     std::deque<RowSums> rows;
     std::map<RowKey, RowSums*> rows_by_key;

@@ -35,9 +35,16 @@ void Survey::add_rank(int rank, const trace::RankTrace& trace) {
     if (total.operation == trace::unknown) {
       unattributed_bytes += total.bytes;
     } else if (total.origin != rank) {
-      forwarded[total.origin].push_back({rank, total});
+      forwarded[total.origin].push_back({rank, trace.connections[total.connection].peer, total});
     }
   }
+}
+
+bool Survey::counts(const trace::RankTrace& trace, const trace::OperationRow& operation) const {
+  if (operation.phase == trace::unknown || !operation.is_emulated()) return false;
+  const trace::PhaseRow& phase = trace.phases[operation.phase];
+  return !phase.warmup && operation.end_ns != trace::unknown &&
+         Position{phase.section, phase.iteration} < cutoff;
 }
 
 }  // namespace fabscope

@@ -17,12 +17,16 @@ struct Position {
 /// Bytes that one rank sent for another's operation (PXN).
 struct Forwarded {
   int carrier;
+  int peer;
   trace::TotalRow total;
 };
 
 /// What must be known of all ranks before any one's operations can be measured.
 struct Survey {
   void add_rank(int rank, const trace::RankTrace& trace);
+  /// Whether the emulator's operation is a measured one, in an iteration that all ranks finished.
+  [[nodiscard]] bool counts(const trace::RankTrace& trace,
+                            const trace::OperationRow& operation) const;
 
   Network network;
   /// The first iteration that some rank did not finish. From there on nothing is counted.

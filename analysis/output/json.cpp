@@ -167,6 +167,7 @@ std::string to_json(const Report& report) {
                 {"one_way", json(report.one_way)},
                 {"fabric_health", json(report.ports)},
                 {"notes", json(report.notes)}};
+  add_results_json(document, report);
   add_diagnosis_json(document, report);
   add_log_json(document, report);
   add_switch_json(document, report);

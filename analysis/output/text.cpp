@@ -155,7 +155,7 @@ std::string measured_table(Rows rows) {
   return table.render();
 }
 
-std::string heading(Rows rows, const nlohmann::json& workloads) {
+std::string heading(Rows rows, const nlohmann::json& workloads, bool opens_phase) {
   const CollectiveRow& row = rows.front();
   std::string text = printable(fmt::format(
       "{}{} on {} ({}){}, algo_factor {:.4g}", row.phase == row.collective ? "" : row.phase + ": ",
@@ -164,24 +164,37 @@ std::string heading(Rows rows, const nlohmann::json& workloads) {
   if (!methods_differ(rows) && !method_of(row).empty()) text += ", " + printable(method_of(row));
   text += '\n';
   for (const auto& workload : workloads) {
-    if (workload.contains("summary") && workload.value("phase", "") == row.phase) {
+    if (opens_phase && workload.contains("summary") && workload.value("phase", "") == row.phase) {
       text += wrapped("  ", workload.value("summary", ""));
     }
   }
   return text;
 }
 
+/// With the rows of each phase, collective and group together, where the first of them stood.
+std::vector<CollectiveRow> in_tables(std::vector<CollectiveRow> rows) {
+  std::map<std::tuple<std::string, std::string, std::string>, std::size_t> tables;
+  const auto table_of = [&](const CollectiveRow& row) {
+    return tables.try_emplace({row.phase, row.collective, row.group}, tables.size()).first->second;
+  };
+  std::ranges::for_each(rows, table_of);
+  std::ranges::stable_sort(rows, {}, table_of);
+  return rows;
+}
+
 std::string describe_collectives(const Report& report) {
   const auto workloads = nlohmann::json::parse(report.workloads, nullptr, false);
   std::string text;
-  for (Rows rest = report.collectives; !rest.empty();) {
+  const std::vector<CollectiveRow> all = in_tables(report.collectives);
+  for (Rows rest = all; !rest.empty();) {
     const CollectiveRow& first = rest.front();
     const auto end = std::ranges::find_if(rest, [&](const CollectiveRow& row) {
       return row.phase != first.phase || row.collective != first.collective ||
              row.group != first.group;
     });
     const Rows rows{rest.begin(), end};
-    text += "\n" + heading(rows, workloads) +
+    const bool opens_phase = rest.size() == all.size() || (&first - 1)->phase != first.phase;
+    text += "\n" + heading(rows, workloads, opens_phase) +
             (report.planned ? planned_table(rows) : measured_table(rows));
     rest = rest.subspan(rows.size());
   }
@@ -215,8 +228,8 @@ std::string to_text(const Report& report) {
   } else {
     text += describe_setup(report) +
             (report.traced ? describe_traced(report) : describe_collectives(report)) +
-            describe_job(report) + describe_diagnosis(report) + describe_fabric(report) +
-            describe_switches(report) + describe_what_if(report);
+            describe_results(report) + describe_job(report) + describe_diagnosis(report) +
+            describe_fabric(report) + describe_switches(report) + describe_what_if(report);
   }
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);

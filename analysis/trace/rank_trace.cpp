@@ -23,6 +23,10 @@ void check_references(const RankTrace& trace) {
     check(operation.phase, std::ssize(trace.phases), "operations/phase");
     check(operation.after, row++, "operations/after");
   }
+  for (const MarkRow& mark : trace.marks) {
+    check(mark.phase, std::ssize(trace.phases), "marks/phase");
+    check(mark.operation, std::ssize(trace.operations), "marks/operation");
+  }
   for (const TotalRow& total : trace.totals) {
     check(total.connection, std::ssize(trace.connections), "totals/connection");
   }
@@ -108,6 +112,7 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
   trace.queue_pairs = file.read<QueuePairRow>(trace.pool);
   if (with_operations) {
     trace.operations = file.read<OperationRow>(trace.pool);
+    trace.marks = file.read<MarkRow>(trace.pool);
     trace.counters = file.read<CounterRow>(trace.pool);
     trace.counter_deltas = file.read<CounterDeltaRow>(trace.pool);
     trace.read_transfers = [opened, path](const auto& on_transfer, const auto& on_share) {

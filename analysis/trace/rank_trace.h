@@ -45,7 +45,8 @@ struct RankTrace {
   std::vector<DeviceRow> devices;
   std::vector<ClockRow> clock;
   std::vector<QueuePairRow> queue_pairs;
-  /// These three come only with the operations.
+  /// The rest come only with the operations.
+  std::vector<MarkRow> marks;
   std::vector<CounterRow> counters;
   std::vector<CounterDeltaRow> counter_deltas;
   /// Visits the single transfers, and then their shares, a batch at a time. May be empty.

@@ -190,6 +190,7 @@ void SpoolReader::apply(const spool::Event& event) {
     row_at(trace.phases, id).end_ns = event.phase_end_ns;
     return;
   }
+  if (event.kind == spool::EventKind::mark) return add_mark(event.mark);
   OperationRow& row = row_at(trace.operations, id);
   if (event.kind == spool::EventKind::operation) {
     const spool::Operation& operation = event.operation;
@@ -231,6 +232,15 @@ void SpoolReader::apply(OperationRow& row, const spool::Method& method) const {
   row.sequence = method.sequence;
   row.algorithm = text(method.algorithm);
   row.protocol = text(method.protocol);
+}
+
+void SpoolReader::add_mark(const spool::Mark& mark) {
+  // Their own records may be lost.
+  if (mark.phase != unknown) row_at(trace.phases, static_cast<std::uint64_t>(mark.phase));
+  if (mark.operation != unknown)
+    row_at(trace.operations, static_cast<std::uint64_t>(mark.operation));
+  trace.marks.push_back(
+      {text(mark.name), mark.phase, mark.subject, mark.value, mark.operation, mark.time_ns});
 }
 
 void SpoolReader::add_kernel(std::uint64_t operation, const spool::Kernel& part) {

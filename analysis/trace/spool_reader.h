@@ -38,6 +38,7 @@ class SpoolReader {
   void read_counters(std::uint64_t device, std::span<const char> payload);
   void apply(const spool::Event& event);
   void apply(OperationRow& row, const spool::Method& method) const;
+  void add_mark(const spool::Mark& mark);
   void add_kernel(std::uint64_t operation, const spool::Kernel& part);
   [[nodiscard]] Text text(spool::Name name) const;
 

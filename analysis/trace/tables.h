@@ -8,7 +8,7 @@
 
 namespace fabscope::trace {
 
-inline constexpr std::int64_t format_version = 2;
+inline constexpr std::int64_t format_version = 3;
 inline constexpr int unknown = -1;
 
 /// Points into the trace's pool of strings.
@@ -91,6 +91,24 @@ struct OperationRow {
     visit("member", &OperationRow::member);
     visit("channels", &OperationRow::channels);
     visit("batch", &OperationRow::batch);
+  }
+};
+
+/// A fact that a workload noted, with a time or with the operation that times it.
+struct MarkRow {
+  static constexpr const char* table = "marks";
+
+  Text name;
+  std::int32_t phase;
+  std::int64_t subject, value, operation, time_ns;
+
+  static void columns(auto&& visit) {
+    visit("name", &MarkRow::name);
+    visit("phase", &MarkRow::phase);
+    visit("subject", &MarkRow::subject);
+    visit("value", &MarkRow::value);
+    visit("operation", &MarkRow::operation);
+    visit("time_ns", &MarkRow::time_ns);
   }
 };
 

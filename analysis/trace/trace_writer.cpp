@@ -72,11 +72,13 @@ class Writer {
     align(trace_.phases, &PhaseRow::start_ns, &PhaseRow::end_ns);
     align(trace_.operations, &OperationRow::enqueued_ns, &OperationRow::start_ns,
           &OperationRow::end_ns);
+    align(trace_.marks, &MarkRow::time_ns);
     align(trace_.connections, &ConnectionRow::opened_ns);
     align(trace_.counters, &CounterRow::time_ns);
     align(trace_.counter_deltas, &CounterDeltaRow::from_ns, &CounterDeltaRow::to_ns);
     file_.append(trace_.phases);
     file_.append(trace_.operations);
+    file_.append(trace_.marks);
     file_.append(trace_.connections);
     file_.append(trace_.queue_pairs);
     file_.append(trace_.devices);

@@ -49,6 +49,11 @@ void Journal::add(const spool::Outcome& outcome) {
   recorder_.record(Event{.kind = EventKind::outcome, .id = outcome.operation, .outcome = outcome});
 }
 
+void Journal::add(spool::Mark mark) {
+  mark.phase = phase();
+  recorder_.record(Event{.kind = EventKind::mark, .id = 0, .mark = mark});
+}
+
 bool& Journal::is_marking_thread() {
   thread_local bool has_marked = false;
   return has_marked;

@@ -28,6 +28,8 @@ class Journal {
   void add(std::int64_t operation, const spool::Task& task);
   void add(std::int64_t operation, const spool::Kernel& kernel);
   void add(const spool::Outcome& outcome);
+  /// In the current phase.
+  void add(spool::Mark mark);
 
   /// The emulator's operation that this thread is enqueueing, or `spool::unknown`.
   static std::int64_t& declared();

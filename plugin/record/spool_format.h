@@ -263,6 +263,12 @@ struct Outcome {
   std::int64_t wrong;  ///< Elements, for a check.
 };
 
+struct Mark {
+  std::int64_t subject, value, operation, time_ns;
+  Name name;
+  std::int32_t phase;
+};
+
 enum class EventKind : std::uint64_t {
   phase_begin,
   phase_end,
@@ -271,7 +277,8 @@ enum class EventKind : std::uint64_t {
   method,
   outcome,
   task,
-  kernel
+  kernel,
+  mark
 };
 
 struct Event {
@@ -286,6 +293,7 @@ struct Event {
     Outcome outcome;
     Task task;
     Kernel kernel;
+    Mark mark;
   };
 };
 

@@ -125,6 +125,14 @@ TEST_F(Stored, ARunOfFormat1GivesTheFiguresThatItsReleaseGave) {
   EXPECT_EQ(run_job({folder / "job.toml", "--np", "2"})["collectives"].size(), 2);
 }
 
+TEST_F(Stored, ARunOfFormat2GivesTheFiguresThatItsReleaseGave) {
+  const fs::path stored = FABSCOPE_SOURCE_DIR "/tests/stored/format-2";
+  const Finished done = fabscope({"analyze", stored / "run", "--json"});
+  ASSERT_EQ(done.status, 0) << done.err;
+  expect_to_hold(Json::parse(done.out), Json::parse(read_file(stored / "analysis.json")));
+  EXPECT_EQ(fabscope({"plan", stored / "job.toml", "--np", "2"}).status, 0);
+}
+
 TEST_F(Stored, ASpoolOfRelease01IsSealedWhole) {
   ASSERT_EQ(fabscope({"analyze", folder / "unsealed"}).status, 0);
   // It holds 512 sends and 512 receives of 64 bytes, of which the cap has folded 448.

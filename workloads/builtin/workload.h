@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
@@ -8,12 +9,25 @@
 
 namespace fabscope {
 
+struct RecordedJob;
+/// Reads a fabscope run's folder, which takes HDF5. Throws InputError.
+using RunReader = RecordedJob (*)(const std::filesystem::path& folder);
+
 /// What a workload is made from. Its constructor reads every option that it takes, and refuses
 /// those that cannot work.
 struct WorkloadInput {
   std::string name;  ///< For its phases.
   const Options& options;
   int ranks;
+  RunReader read_run = nullptr;
+};
+
+/// Ranks that do the same as others, each in its own groups. A plan runs one of each kind, and
+/// each kind has equally many.
+struct Symmetry {
+  std::vector<int> stand_ins;  ///< By rank.
+  /// The rank that is `distance` places further on than `rank`, in its group of that name.
+  std::function<int(int rank, std::string_view group, int distance)> neighbour;
 };
 
 class Workload {
@@ -25,6 +39,11 @@ class Workload {
   virtual Task run(Rank& rank) const = 0;
   /// The most that any rank allocates at once.
   [[nodiscard]] virtual Bytes memory_per_rank() const = 0;
+  /// For a workload that takes --scale.
+  [[nodiscard]] virtual std::optional<double> scale() const { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<Symmetry> symmetry(std::span<const int> /*hosts*/) const {
+    return std::nullopt;
+  }
   /// An object with `phase`, `workload`, and a `summary` for people if the table does not say all.
   [[nodiscard]] virtual nlohmann::ordered_json describe() const = 0;
 };

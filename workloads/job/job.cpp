@@ -52,7 +52,7 @@ std::set<std::string> parse_requirements(const std::string& list) {
 
 }  // namespace
 
-Job::Job(const std::string& workload, const Options& flags, int ranks) {
+Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader read_run) {
   const JobFile file = resolve(workload);
   const Options whole = flags.over(file.defaults);
   refuse_several_gpus(whole, ranks);
@@ -84,7 +84,7 @@ Job::Job(const std::string& workload, const Options& flags, int ranks) {
                                    workload_names())};
     }
     const Options options = flags.over(phase.options.over(file.defaults));
-    workloads.push_back(make_workload(phase.workload, {phase.name, options, ranks}));
+    workloads.push_back(make_workload(phase.workload, {phase.name, options, ranks, read_run}));
     phase.options.reject_unused(phase.workload);
   }
   whole.reject_unused(is_workload(workload) ? workload : "any phase of " + workload);
@@ -105,17 +105,16 @@ Task Job::run(Rank& rank) const {
   co_await rank.barrier();  // No rank closes a connection that another still reads from.
 }
 
-Bytes Job::memory_per_rank() const {
-  Bytes most{0};
-  for (const auto& workload : workloads) {
-    most.count = std::max(most.count, workload->memory_per_rank().count);
-  }
-  return most;
+std::string Job::describe() const {
+  std::vector<const Workload*> all;
+  all.reserve(workloads.size());
+  for (const auto& workload : workloads) all.push_back(workload.get());
+  return fabscope::describe(all);
 }
 
-std::string Job::describe() const {
+std::string describe(const std::vector<const Workload*>& workloads) {
   auto all = nlohmann::ordered_json::array();
-  for (const auto& workload : workloads) all.push_back(workload->describe());
+  for (const Workload* workload : workloads) all.push_back(workload->describe());
   return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

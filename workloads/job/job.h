@@ -12,14 +12,11 @@ inline constexpr int max_ranks = 1 << 19;
 struct Job {
   /// `workload` is a built-in name or a TOML file, whose values the flags override. Throws
   /// InputError for anything that can be known to be wrong before a rank starts.
-  Job(const std::string& workload, const Options& flags, int ranks);
+  Job(const std::string& workload, const Options& flags, int ranks, RunReader read_run = nullptr);
 
   /// Throws InputError if a workload cannot run with the ranks on these hosts.
   void require_placement(std::span<const int> hosts) const;
   Task run(Rank& rank) const;
-  /// The most that any rank allocates at once.
-  [[nodiscard]] Bytes memory_per_rank() const;
-  /// A JSON array with each workload's settings, for the trace.
   [[nodiscard]] std::string describe() const;
 
   std::vector<std::unique_ptr<Workload>> workloads;
@@ -36,5 +33,8 @@ struct Job {
  private:
   void take_nccl(const Options& options, const std::string& key, const std::string& what);
 };
+
+/// A JSON array with each workload's settings, for the trace.
+std::string describe(const std::vector<const Workload*>& workloads);
 
 }  // namespace fabscope

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -29,11 +30,20 @@ Bytes available_host_memory() {
 }
 
 void require_memory(const Job& job, int ranks, Bytes available, const std::string& where) {
-  const Bytes each = job.memory_per_rank();
-  if (each.count <= available.count / static_cast<std::uint64_t>(ranks)) return;
-  throw InputError{fmt::format(
-      "the buffers need {}{}, and {} has {} free. Choose a smaller size or context.", to_text(each),
-      ranks > 1 ? fmt::format(" on each of {} ranks", ranks) : "", where, to_text(available))};
+  const std::uint64_t room = available.count / static_cast<std::uint64_t>(ranks);
+  for (const auto& workload : job.workloads) {
+    const Bytes each = workload->memory_per_rank();
+    if (each.count <= room) continue;
+    std::string fix = "Choose a smaller size or context.";
+    if (const auto scale = workload->scale(); scale && room > 0) {
+      // With a tenth to spare, for what does not shrink.
+      const double times = static_cast<double>(each.count) / (0.9 * static_cast<double>(room));
+      fix = fmt::format("They fit with --scale 1/{:.0f}.", std::ceil(times / *scale));
+    }
+    throw InputError{fmt::format("the buffers need {}{}, and {} has {} free. {}", to_text(each),
+                                 ranks > 1 ? fmt::format(" on each of {} ranks", ranks) : "", where,
+                                 to_text(available), fix)};
+  }
 }
 
 }  // namespace fabscope

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "analysis/metrics/sections.h"
+
+namespace fabscope {
+
+/// Gathers one phase's results, a rank at a time.
+class PhaseSums {
+ public:
+  virtual ~PhaseSums() = default;
+
+  /// `operations` are the rows of those that count in the phase.
+  virtual void add_rank(int rank, const trace::RankTrace& trace,
+                        std::span<const std::int64_t> operations) = 0;
+  /// The report has its rows, phases and traffic.
+  virtual void finish(const Sections& sections, Report& report) = 0;
+};
+
+/// Each takes the phase's entry in the trace's `workloads`.
+std::unique_ptr<PhaseSums> make_training_sums(const nlohmann::json& settings);
+std::unique_ptr<PhaseSums> make_moe_sums(const nlohmann::json& settings);
+std::unique_ptr<PhaseSums> make_serving_sums(const nlohmann::json& settings);
+
+/// The results of all phases that have their own.
+class JobSums {
+ public:
+  JobSums(const Survey& survey, const std::string& workloads);
+
+  void add_rank(int rank, const trace::RankTrace& trace);
+  void finish(const Sections& sections, Report& report);
+
+ private:
+  const Survey& survey_;
+  std::vector<std::pair<std::string, std::unique_ptr<PhaseSums>>> phases_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace fabscope

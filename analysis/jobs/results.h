@@ -1,0 +1,88 @@
+// What training, mixture-of-experts and serving phases report beyond their collectives. A plan
+// leaves what is measured empty.
+#pragma once
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/times.h"
+
+namespace fabscope {
+
+struct Report;
+
+struct TrainingResult {
+  /// One parallel dimension.
+  struct Dimension {
+    std::string name;
+    int ranks = 0;
+    /// How long a rank's compute waited for it in a step, on average.
+    std::optional<Seconds> exposed{};
+    /// Over all of its operations: their S x algo_factor by their time.
+    std::optional<double> busbw_gbytes_per_s{};
+  };
+
+  std::string phase;
+  std::int64_t steps = 0;
+  std::optional<TimeStatistics> step_time{};
+  std::optional<double> bubble{};
+  std::vector<Dimension> dimensions{};
+};
+
+struct MoeResult {
+  /// Dispatch or combine.
+  struct Leg {
+    std::optional<TimeStatistics> latency;  ///< Over layers, each by its slowest rank.
+    std::vector<Seconds> p99_by_rank;
+    std::optional<double> fabric_bytes;   ///< A rank's mean in a layer, with padding.
+    std::optional<double> payload_bytes;  ///< To other ranks, without.
+    std::optional<double> goodput_gbytes_per_s;
+  };
+
+  std::string phase;
+  int ranks = 0;
+  double t_dispatch_bytes = 0;
+  double t_egress_bytes = 0;
+  double expert_imbalance = 0;
+  double rank_imbalance = 0;
+  int hot_rank = 0;
+  double dropped_share = 0;
+  Leg dispatch{}, combine{};
+};
+
+struct ServingResult {
+  /// Of the requests that finished.
+  struct Measured {
+    std::int64_t finished = 0;
+    std::int64_t preempted = 0;
+    Seconds duration{0};
+    TimeStatistics ttft, queue, prefill, transfer, decode_start;
+    TimeStatistics kv_transfer;  ///< With the part that prefill hides.
+    std::optional<TimeStatistics> itl;
+    double input_tokens_per_s = 0;
+    double output_tokens_per_s = 0;
+    double inference_goodput_tokens_per_s = 0;
+    std::optional<double> fabric_goodput_gbytes_per_s, kv_goodput_gbytes_per_s;
+    std::optional<double> slo_share;
+  };
+
+  std::string phase;
+  std::int64_t requests = 0;
+  std::int64_t kv_bytes = 0;
+  std::optional<double> prefix_hit_rate{};
+  std::optional<Measured> measured{};
+};
+
+struct JobResults {
+  std::vector<TrainingResult> training;
+  std::vector<MoeResult> moe;
+  std::vector<ServingResult> serving;
+};
+
+void add_results_json(nlohmann::ordered_json& document, const Report& report);
+std::string describe_results(const Report& report);
+
+}  // namespace fabscope
