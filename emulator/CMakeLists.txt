@@ -2,7 +2,8 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 
 # Apart, because the CUDA test double uses them too.
-add_library(fabscope_host_kernels STATIC host/copy.cpp host/patterns.cpp host/reduce.cpp)
+add_library(fabscope_host_kernels STATIC host/copy.cpp host/patterns.cpp host/reduce.cpp
+  host/tokens.cpp)
 set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # Apart, because the launcher reads faults too, and has no MPI.

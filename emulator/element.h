@@ -5,13 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "workloads/anywhere.h"
 #include "workloads/datatype.h"
-
-#ifdef __CUDACC__
-#define FABSCOPE_ANYWHERE __host__ __device__ inline
-#else
-#define FABSCOPE_ANYWHERE [[gnu::always_inline]] inline
-#endif
 
 namespace fabscope {
 

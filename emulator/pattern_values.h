@@ -7,18 +7,12 @@
 
 #include "emulator/element.h"
 #include "workloads/pattern.h"
+#include "workloads/random.h"
 
 namespace fabscope {
 namespace pattern_detail {
 
 inline constexpr std::uint32_t contributors = 6;
-
-/// SplitMix64's finalizer.
-FABSCOPE_ANYWHERE std::uint64_t mix(std::uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58'476d'1ce4'e5b9;
-  x = (x ^ (x >> 27)) * 0x94d0'49bb'1331'11eb;
-  return x ^ (x >> 31);
-}
 
 FABSCOPE_ANYWHERE std::uint64_t hash(const Pattern& pattern, std::uint64_t index) {
   return mix(mix(pattern.key + 1) + pattern.first + index);

@@ -13,17 +13,29 @@ add_library(fabscope_workloads STATIC
   text_file.cpp
   units.cpp
   builtin/kv_transfer.cpp
+  builtin/matrix.cpp
   builtin/measurement.cpp
+  builtin/model_options.cpp
   builtin/registry.cpp
+  builtin/script.cpp
   builtin/sweep.cpp
   builtin/sweep_steps.cpp
   job/job.cpp
   job/job_file.cpp
   job/memory_limit.cpp
+  job/option_specs.cpp
   job/options.cpp
   model/config.cpp
   model/model.cpp
-  model/parameters.cpp)
+  model/parameters.cpp
+  moe/layers.cpp
+  moe/load.cpp
+  moe/moe.cpp
+  moe/routing.cpp
+  moe/settings.cpp
+  training/layout.cpp
+  training/step.cpp
+  training/training.cpp)
 target_link_libraries(fabscope_workloads
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11
   PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB)

@@ -33,10 +33,8 @@ void validate(const CollectiveCall& call, int ranks) {
   const auto n = static_cast<std::uint64_t>(ranks);
   const std::uint64_t in = call.input.bytes * (call.kind == Collective::allgather ? n : 1);
   const std::uint64_t out = call.output.bytes * (call.kind == Collective::reducescatter ? n : 1);
-  const bool is_shared_out =
-      call.kind != Collective::allreduce && call.kind != Collective::broadcast;
-  if (in != out || in % (size_of(call.datatype) * (is_shared_out ? n : 1)) != 0 || call.root < 0 ||
-      call.root >= ranks || (reduces(call.kind) && !is_reducible(call.datatype))) {
+  if (in != out || in % (size_of(call.datatype) * (is_shared_out(call.kind) ? n : 1)) != 0 ||
+      call.root < 0 || call.root >= ranks || (reduces(call.kind) && !is_reducible(call.datatype))) {
     throw std::logic_error{"a collective's buffers, type or root do not fit it"};
   }
 }

@@ -12,6 +12,11 @@ constexpr bool reduces(Collective kind) {
   return kind == Collective::allreduce || kind == Collective::reducescatter;
 }
 
+/// Whether each rank has an equal share of S.
+constexpr bool is_shared_out(Collective kind) {
+  return kind != Collective::allreduce && kind != Collective::broadcast;
+}
+
 /// What turns S / time into BusBW. It is the same whichever algorithm runs.
 double algo_factor(Collective kind, int ranks);
 

@@ -1,6 +1,7 @@
 #include "workloads/operation.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "workloads/collective.h"
@@ -52,8 +53,14 @@ OperationSummary summarize(const Operation& operation) {
   };
   const auto of_fill = [](const Fill&) { return OperationSummary{.kind = "fill"}; };
   const auto of_check = [](const Check&) { return OperationSummary{.kind = "check"}; };
-  return std::visit(Overloaded{of_compute, of_collective, of_exchange, of_fill, of_check},
-                    operation.work);
+  const auto of_upload = [](const Upload&) { return OperationSummary{.kind = "upload"}; };
+  const auto of_tokens = [](const MoveTokens& move) {
+    constexpr std::array<std::string_view, 4> names{"route", "pack", "unpack", "merge"};
+    return OperationSummary{.kind = names[static_cast<int>(move.kernel)]};
+  };
+  return std::visit(
+      Overloaded{of_compute, of_collective, of_exchange, of_fill, of_check, of_upload, of_tokens},
+      operation.work);
 }
 
 }  // namespace fabscope

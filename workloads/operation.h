@@ -2,10 +2,12 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "workloads/moe/tokens.h"
 #include "workloads/pattern.h"
 #include "workloads/units.h"
 
@@ -91,10 +93,31 @@ struct Check {
   Pattern pattern;
 };
 
+/// `data` must last until the operation has finished.
+struct Upload {
+  Buffer buffer;
+  std::span<const std::byte> data;
+};
+/// Buffers that the kernel has no use for may be left out.
+struct MoveTokens {
+  TokenKernel kernel;
+  TokenShape shape;
+  TokenBuffers<Buffer> buffers;
+
+  /// `address` is that of a buffer's start.
+  template <typename Address>
+  [[nodiscard]] TokenBuffers<void*> addresses(Address address) const {
+    const auto at = [&](Buffer buffer) -> void* {
+      return buffer.allocation < 0 ? nullptr : address(buffer);
+    };
+    return {at(buffers.input), at(buffers.slots), at(buffers.output), at(buffers.residual)};
+  }
+};
+
 struct Operation {
   On on;
   std::optional<Group> group;  ///< For a collective or an exchange.
-  std::variant<Compute, CollectiveCall, Exchange, Fill, Check> work;
+  std::variant<Compute, CollectiveCall, Exchange, Fill, Check, Upload, MoveTokens> work;
 };
 
 /// What a trace or a plan keeps of an operation.

@@ -113,6 +113,8 @@ class Rank {
   Ticket exchange(Group group, On on, Exchange exchange);
   Ticket fill(On on, Buffer buffer, const Pattern& pattern);
   Ticket check(Stream stream, Ticket subject, Buffer buffer, const Pattern& pattern);
+  Ticket upload(On on, const Upload& upload) { return submit({on, {}, upload}); }
+  Ticket move_tokens(On on, const MoveTokens& move) { return submit({on, {}, move}); }
 
   /// `enqueue` runs on every launch, and must enqueue the same operations on the graph's stream
   /// each time. NCCL captures them the first time, and replays them. The launch before must have

@@ -91,6 +91,28 @@ Seconds parse_time(std::string_view text, bool bare_seconds) {
       fmt::format("'{}' is not a time. Write it with its unit, like 200us, 50ms or 2s.", text)};
 }
 
+double parse_real(std::string_view text, double low, double high) {
+  if (auto number = split(text)) {
+    if (number->unit == "%") number->unit = "/100";
+    const auto divisor = split(number->unit.empty() ? "1" : number->unit.substr(1));
+    if (divisor && divisor->unit.empty() && (number->unit.empty() || number->unit.front() == '/')) {
+      const double value = number->value / divisor->value;
+      if (value >= low && value <= high) return value;
+    }
+  }
+  throw InputError{fmt::format("'{}' is not a number from {} to {}.", text, low, high)};
+}
+
+double parse_flops(std::string_view text) {
+  if (auto rate = split(text)) {
+    if (rate->unit.starts_with('p')) *rate = {rate->value * 1000, "t" + rate->unit.substr(1)};
+    const double flops = rate->value * std::pow(1000.0, take_prefix(rate->unit));
+    const bool has_unit = rate->unit.empty() || rate->unit == "flops" || rate->unit == "flop/s";
+    if (has_unit && flops >= 1e9 && flops <= 1e21) return flops;
+  }
+  throw InputError{fmt::format("'{}' is no GPU's rate in FLOP/s. Write it like 400T.", text)};
+}
+
 std::int64_t parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
   const auto number = split(text);
   if (number && number->unit.empty() && number->value == std::floor(number->value) &&

@@ -36,6 +36,10 @@ Bytes parse_size(std::string_view text);
 BitRate parse_rate(std::string_view text);
 /// With a unit from ns to h. A bare number other than 0 is refused unless `bare_seconds`.
 Seconds parse_time(std::string_view text, bool bare_seconds = false);
+/// A decimal number, a percentage such as 5%, or a fraction such as 1/64.
+double parse_real(std::string_view text, double low, double high);
+/// Operations per second, such as 400T or 400TFLOP/s.
+double parse_flops(std::string_view text);
 std::int64_t parse_integer(std::string_view text, std::int64_t low, std::int64_t high);
 
 std::string to_text(Bytes size);

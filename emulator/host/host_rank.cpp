@@ -1,5 +1,6 @@
 #include "emulator/host/host_rank.h"
 
+#include <algorithm>
 #include <limits>
 #include <set>
 
@@ -144,6 +145,13 @@ class HostRank final : public EmulatedRank {
       end(ticket, start_ns);
     } else if (const auto* check = std::get_if<Check>(&operation.work)) {
       end(ticket, start_ns, host::count_wrong(memory_.at(check->buffer), check->pattern));
+    } else if (const auto* upload = std::get_if<Upload>(&operation.work)) {
+      std::ranges::copy(upload->data, memory_.at(upload->buffer).begin());
+      end(ticket, start_ns);
+    } else if (const auto* move = std::get_if<MoveTokens>(&operation.work)) {
+      host::move_tokens(move->kernel, move->shape,
+                        move->addresses([&](Buffer buffer) { return memory_.at(buffer).data(); }));
+      end(ticket, start_ns);
     } else {
       running_.push_back({ticket, start_ns, hold ? release_ns : 0,
                           std::move(prepared_.extract(ticket.operation).mapped())});

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 
+#include "workloads/moe/tokens.h"
 #include "workloads/pattern.h"
 
 namespace fabscope::host {
@@ -11,6 +12,8 @@ namespace fabscope::host {
 void fill(std::span<std::byte> buffer, const Pattern& pattern);
 /// How many elements differ.
 std::int64_t count_wrong(std::span<const std::byte> buffer, const Pattern& pattern);
+
+void move_tokens(TokenKernel kernel, const TokenShape& shape, const TokenBuffers<void*>& buffers);
 
 /// For a result that this rank will not read soon. It goes past the cache, which stays free for
 /// the transfers.

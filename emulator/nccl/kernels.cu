@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "emulator/nccl/kernels.h"
+#include "emulator/nccl/token_kernels.h"
 #include "emulator/pattern_values.h"
 
 namespace fabscope::gpu {
@@ -69,6 +70,13 @@ cudaError_t launch_check(const void* buffer, std::size_t bytes, const Pattern& p
     return cudaLaunchKernel(check_kernel<decltype(element)>, blocks_for(count), block_threads,
                             arguments, 0, stream);
   });
+}
+
+cudaError_t launch_tokens(TokenKernel kernel, TokenShape shape, TokenBuffers<void*> buffers,
+                          cudaStream_t stream) {
+  const TokenLaunch launch = token_launch(kernel, shape);
+  void* arguments[] = {&shape, &buffers};
+  return cudaLaunchKernel(launch.kernel, launch.blocks, token_threads, arguments, 0, stream);
 }
 
 }  // namespace fabscope::gpu

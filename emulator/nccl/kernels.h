@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "workloads/moe/tokens.h"
 #include "workloads/pattern.h"
 
 namespace fabscope::gpu {
@@ -17,5 +18,7 @@ cudaError_t launch_fill(void* buffer, std::size_t bytes, const Pattern& pattern,
 /// Adds the number of elements that differ to `*wrong`, which is in device memory.
 cudaError_t launch_check(const void* buffer, std::size_t bytes, const Pattern& pattern,
                          unsigned long long* wrong, cudaStream_t stream);
+cudaError_t launch_tokens(TokenKernel kernel, TokenShape shape, TokenBuffers<void*> buffers,
+                          cudaStream_t stream);
 
 }  // namespace fabscope::gpu

@@ -133,7 +133,8 @@ class NcclRank final : public EmulatedRank {
 
   void capture(GraphState& state, cudaStream_t stream, const std::function<void()>& enqueue) {
     if (gpu::nccl().version < NCCL_VERSION(2, 28, 0)) {
-      throw std::runtime_error{"-G needs NCCL 2.28 or later, to tie a replay's transfers to it."};
+      throw std::runtime_error{
+          "-G and --mode low-latency need NCCL 2.28 or later, to tie a replay's transfers to it."};
     }
     require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
     enqueue();
@@ -178,16 +179,26 @@ class NcclRank final : public EmulatedRank {
       communicators_[operation.group->id].enqueue(work, stream);
     };
     std::visit(
-        Overloaded{[&](const Compute& compute) {
-                     require(gpu::launch_compute(to_ns(compute.duration), stream), "compute");
-                   },
-                   [&](const Fill& fill) {
-                     require(gpu::launch_fill(address(fill.buffer), fill.buffer.bytes, fill.pattern,
-                                              stream),
-                             "fill a buffer");
-                   },
-                   [&](const Check& check) { pending.check_slot = issue_check(check, stream); },
-                   communicate},
+        Overloaded{
+            [&](const Compute& compute) {
+              require(gpu::launch_compute(to_ns(compute.duration), stream), "compute");
+            },
+            [&](const Fill& fill) {
+              require(
+                  gpu::launch_fill(address(fill.buffer), fill.buffer.bytes, fill.pattern, stream),
+                  "fill a buffer");
+            },
+            [&](const Check& check) { pending.check_slot = issue_check(check, stream); },
+            [&](const Upload& upload) {
+              require(cudaMemcpyAsync(address(upload.buffer), upload.data.data(),
+                                      upload.data.size(), cudaMemcpyHostToDevice, stream),
+                      "copy a table");
+            },
+            [&](const MoveTokens& move) {
+              const auto buffers = move.addresses([&](Buffer buffer) { return address(buffer); });
+              require(gpu::launch_tokens(move.kernel, move.shape, buffers, stream), "move tokens");
+            },
+            communicate},
         operation.work);
     pending.gate = pending.end = record(stream);
     return pending;
@@ -286,6 +297,8 @@ class NcclRank final : public EmulatedRank {
 }  // namespace
 
 Gpu open_gpu(int local_index, bool may_share) {
+  // Streams that share a hardware queue wait for each other, and a pipeline's receives wait long.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     // Without a driver, CUDA's own text speaks of versions.

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <thread>
 
@@ -8,6 +10,10 @@
 namespace fabscope::cuda_double {
 namespace {
 
+/// In the order of TokenKernel, and with the length that a mangled name has before each.
+constexpr std::array token_kernels{"12route_kernel", "11pack_kernel", "13unpack_kernel",
+                                   "14combine_kernel"};
+
 std::map<const void*, std::string>& kernel_names() {
   static auto* const names = new std::map<const void*, std::string>;
   return *names;
@@ -17,7 +23,8 @@ std::map<const void*, std::string>& kernel_names() {
 
 void find_own_kernels(std::span<const Symbol> program) {
   for (const Symbol& symbol : program) {
-    for (const char* name : {"compute_kernel", "fill_kernel", "check_kernel"}) {
+    for (const char* name : {"compute_kernel", "fill_kernel", "check_kernel", token_kernels[0],
+                             token_kernels[1], token_kernels[2], token_kernels[3]}) {
       if (symbol.name.find(name) != std::string::npos) kernel_names()[symbol.address] = name;
     }
   }
@@ -29,6 +36,13 @@ void launch_own_kernel(cudaStream_t stream, const void* kernel, void** arguments
   if (found->second == "compute_kernel") {
     const std::chrono::nanoseconds time{*static_cast<std::int64_t*>(arguments[0])};
     return enqueue(stream, [time] { std::this_thread::sleep_for(time); });
+  }
+  if (const auto* name = std::ranges::find(token_kernels, found->second);
+      name != token_kernels.end()) {
+    const auto kind = static_cast<TokenKernel>(name - token_kernels.begin());
+    const TokenShape shape = *static_cast<TokenShape*>(arguments[0]);
+    const auto buffers = *static_cast<TokenBuffers<void*>*>(arguments[1]);
+    return enqueue(stream, [=] { host::move_tokens(kind, shape, buffers); });
   }
   const Pattern pattern = *static_cast<Pattern*>(arguments[2]);
   const std::span buffer{

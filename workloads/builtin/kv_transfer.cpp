@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/builtin/measurement.h"
-#include "workloads/model/model.h"
+#include "workloads/builtin/model_options.h"
 
 namespace fabscope {
 namespace {
@@ -108,9 +108,8 @@ class KvStep final : public Step {
 };
 
 KvCache read_cache(const Options& options) {
-  auto model = options.get("model", [](const std::string& path) { return read_model(path); });
-  if (!model) options.reject("model", "kv-transfer needs a model. Give its config.json.");
-  return {std::move(*model), options.integer("context", 1, max_context).value_or(default_context),
+  return {read_model(options, "kv-transfer"),
+          options.integer("context", 1, max_context).value_or(default_context),
           options.get("datatype", parse_datatype).value_or(default_kv_datatype)};
 }
 
@@ -129,7 +128,9 @@ class KvTransfer final : public Workload {
       : name_{input.name},
         repeats_{input.options},
         cache_{read_cache(input.options)},
-        pools_{read_pools(input)} {}
+        pools_{read_pools(input)} {
+    repeats_.compute = input.options.time("compute").value_or(Seconds{0});
+  }
 
   Task run(Rank& rank) const override {
     KvStep step{rank, cache_, pools_, repeats_.compute};

@@ -11,7 +11,7 @@ constexpr std::int64_t max_iterations = 1'000'000'000;
 /// long run is not held in memory.
 constexpr std::size_t run_ahead = 16;
 
-class Measurement {
+class Measurement final : public Trial {
  public:
   Measurement(Rank& rank, Stream stream, Step& step, const Repeats& repeats,
               const std::string& phase, const std::string& label)
@@ -22,39 +22,25 @@ class Measurement {
         phase_{phase},
         label_{label} {}
 
-  Task run() {
-    {
-      const Phase phase = rank_.phase("setup", 0, PhaseKind::setup);
-      step_.connect();
-      if (checks_ > 0) fill_inputs(0);
-    }
-    co_await rank_.wait_for_all();
-    co_await iterate(PhaseKind::warmup, repeats_.warmups);
-    const Graph graph = rank_.graph(stream_);
-    if (repeats_.graph_launches > 0) co_await replay(graph, PhaseKind::warmup, 1);
-    if (checks_ > 0) {
-      const Phase phase = rank_.phase("setup", 0, PhaseKind::setup);
-      spoil_outputs(0);
-    }
-
-    co_await rank_.barrier();
-    if (repeats_.graph_launches > 0) {
-      co_await replay(graph, PhaseKind::measured, repeats_.graph_launches);
-    } else {
-      co_await iterate(PhaseKind::measured, repeats_.iterations);
-    }
-    // Ranks that share cores must not start checking while others are being timed.
-    co_await rank_.barrier();
-    co_await check();
+ private:
+  void set_up(bool checks) override {
+    step_.connect();
+    if (checks) fill(rank_, stream_, step_.inputs(0));
   }
 
- private:
+  Task iterate(PhaseKind kind, std::int64_t count) override {
+    const bool is_measured = kind == PhaseKind::measured;
+    if (repeats_.graph_launches == 0 || !is_measured) co_await repeat(kind, count);
+    if (repeats_.graph_launches > 0)
+      co_await replay(kind, is_measured ? repeats_.graph_launches : 1);
+  }
+
   void enqueue(PhaseKind kind, std::int64_t iteration) {
     const Phase phase = rank_.phase(phase_, iteration, kind);
     last_ = step_.enqueue();
   }
 
-  Task iterate(PhaseKind kind, std::int64_t count) {
+  Task repeat(PhaseKind kind, std::int64_t count) {
     std::deque<Ticket> in_flight;
     for (std::int64_t done = 0; done < count; ++done) {
       for (auto next = done + std::ssize(in_flight); next < count && in_flight.size() < run_ahead;
@@ -68,10 +54,10 @@ class Measurement {
     }
   }
 
-  Task replay(Graph graph, PhaseKind kind, std::int64_t launches) {
+  Task replay(PhaseKind kind, std::int64_t launches) {
     const std::int64_t each = repeats_.iterations;
     for (std::int64_t launch = 0; launch < launches; ++launch) {
-      rank_.launch(graph, [&] {
+      rank_.launch(graph_, [&] {
         for (std::int64_t i = 0; i < each; ++i) enqueue(kind, launch * each + i);
       });
       co_await rank_.wait_for_all();
@@ -81,35 +67,20 @@ class Measurement {
     }
   }
 
-  Task check() {
-    for (std::uint64_t round = 0; round < static_cast<std::uint64_t>(checks_); ++round) {
-      const Phase phase = rank_.phase("check", static_cast<std::int64_t>(round), PhaseKind::check);
-      if (round > 0) {
-        fill_inputs(round);
-        spoil_outputs(round);
-        co_await rank_.wait_for_all();
-        step_.enqueue();
-        co_await rank_.wait_for_all();
-      }
-      for (const Content& output : step_.outputs(round)) {
-        rank_.check(stream_, last_, output.buffer, output.pattern);
-      }
+  Task check(std::uint64_t round) override {
+    if (round > 0) {
+      fill(rank_, stream_, step_.inputs(round));
+      spoil(rank_, stream_, step_.outputs(round));
+      co_await rank_.wait_for_all();
+      step_.enqueue();
       co_await rank_.wait_for_all();
     }
-  }
-
-  void fill_inputs(std::uint64_t round) {
-    for (const Content& input : step_.inputs(round))
-      rank_.fill(stream_, input.buffer, input.pattern);
-  }
-
-  /// So that what the warm-up left cannot pass for a result.
-  void spoil_outputs(std::uint64_t round) {
-    for (Content& output : step_.outputs(round)) {
-      output.pattern.inverted = true;
-      rank_.fill(stream_, output.buffer, output.pattern);
+    for (const Content& output : step_.outputs(round)) {
+      rank_.check(stream_, last_, output.buffer, output.pattern);
     }
   }
+
+  void spoil_outputs() override { spoil(rank_, stream_, step_.outputs(0)); }
 
   Rank& rank_;
   Stream stream_;
@@ -117,23 +88,55 @@ class Measurement {
   const Repeats& repeats_;
   const std::string& phase_;
   const std::string& label_;
-  std::int64_t checks_ = rank_.has_data() ? repeats_.checks : 0;
+  Graph graph_ = rank_.graph(stream_);
   Ticket last_;
 };
 
 }  // namespace
 
-Repeats::Repeats(const Options& options)
-    : iterations{options.integer("iters", 1, max_iterations).value_or(20)},
+Repeats::Repeats(const Options& options, std::int64_t default_iterations)
+    : iterations{options.integer("iters", 1, max_iterations).value_or(default_iterations)},
       warmups{options.integer("warmup_iters", 0, max_iterations).value_or(1)},
-      checks{options.integer("check", 0, 10'000).value_or(1)},
-      compute{options.get("compute", [](const std::string& text) { return parse_time(text); })
-                  .value_or(Seconds{0})} {}
+      checks{options.integer("check", 0, 10'000).value_or(1)} {}
+
+void fill(Rank& rank, Stream stream, const std::vector<Content>& contents) {
+  for (const Content& content : contents) rank.fill(stream, content.buffer, content.pattern);
+}
+
+void spoil(Rank& rank, Stream stream, std::vector<Content> contents) {
+  for (Content& content : contents) content.pattern.inverted = true;
+  fill(rank, stream, contents);
+}
+
+Task Trial::run(Rank& rank, const Repeats& repeats) {
+  const std::int64_t checks = rank.has_data() ? repeats.checks : 0;
+  {
+    const Phase phase = rank.phase("setup", 0, PhaseKind::setup);
+    set_up(checks > 0);
+  }
+  co_await rank.wait_for_all();
+  if (!rank.is_outline()) co_await iterate(PhaseKind::warmup, repeats.warmups);
+  co_await rank.wait_for_all();
+  if (checks > 0) {
+    const Phase phase = rank.phase("setup", 0, PhaseKind::setup);
+    spoil_outputs();
+  }
+
+  co_await rank.barrier();
+  co_await iterate(PhaseKind::measured, repeats.iterations);
+  // Ranks that share cores must not start checking while others are being timed.
+  co_await rank.barrier();
+  for (std::int64_t round = 0; round < checks; ++round) {
+    const Phase phase = rank.phase("check", round, PhaseKind::check);
+    co_await check(static_cast<std::uint64_t>(round));
+    co_await rank.wait_for_all();
+  }
+}
 
 Task measure(Rank& rank, Stream stream, Step& step, const Repeats& repeats,
              const std::string& phase, const std::string& label) {
   Measurement measurement{rank, stream, step, repeats, phase, label};
-  co_await measurement.run();
+  co_await measurement.run(rank, repeats);
 }
 
 }  // namespace fabscope

@@ -7,14 +7,30 @@
 namespace fabscope {
 
 struct Repeats {
-  /// Reads iters, warmup_iters, check and compute.
-  explicit Repeats(const Options& options);
+  /// Reads iters, warmup_iters and check.
+  explicit Repeats(const Options& options, std::int64_t default_iterations = 20);
 
   std::int64_t iterations;
   std::int64_t warmups;
   std::int64_t checks;
-  Seconds compute;  ///< Per iteration. The step spends it.
+  Seconds compute{0};  ///< Per iteration. The step spends it.
   std::int64_t graph_launches = 0;
+};
+
+/// What the frame goes round.
+class Trial {
+ public:
+  virtual ~Trial() = default;
+
+  Task run(Rank& rank, const Repeats& repeats);
+
+ private:
+  /// Enqueues what makes the connections, and fills the inputs if there will be checks.
+  virtual void set_up(bool checks) = 0;
+  virtual Task iterate(PhaseKind kind, std::int64_t count) = 0;
+  /// So that what the warm-up left cannot pass for a result.
+  virtual void spoil_outputs() {}
+  virtual Task check(std::uint64_t round) = 0;
 };
 
 /// A buffer, and what it holds.
@@ -22,6 +38,10 @@ struct Content {
   Buffer buffer;
   Pattern pattern;
 };
+
+void fill(Rank& rank, Stream stream, const std::vector<Content>& contents);
+/// Makes them wrong everywhere.
+void spoil(Rank& rank, Stream stream, std::vector<Content> contents);
 
 /// One rank's part in an iteration.
 class Step {

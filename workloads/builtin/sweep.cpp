@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "workloads/builtin/matrix.h"
 #include "workloads/builtin/measurement.h"
 #include "workloads/builtin/sweep_steps.h"
 #include "workloads/collective.h"
@@ -86,6 +87,7 @@ class Sweep final : public Workload {
         root_{static_cast<int>(input.options.integer("root", 0, input.ranks - 1).value_or(0))} {
     const Options& options = input.options;
     const bool reducing = kind_ && reduces(*kind_);
+    repeats_.compute = options.time("compute").value_or(Seconds{0});
     repeats_.graph_launches = options.integer("cudagraph", 0, 1'000'000).value_or(0);
     datatypes_ = read_all(options, "datatype", Datatype::float32,
                           reducing ? Datatype::bfloat16 : Datatype::f8e5m2, parse_datatype);
@@ -136,9 +138,7 @@ class Sweep final : public Workload {
   }
 
  private:
-  [[nodiscard]] bool is_shared_out() const {
-    return kind_ && kind_ != Collective::allreduce && kind_ != Collective::broadcast;
-  }
+  [[nodiscard]] bool is_shared_out() const { return kind_ && fabscope::is_shared_out(*kind_); }
 
   /// As nccl-tests rounds: to whole elements, and a rank's share to 16 bytes if it has that many.
   [[nodiscard]] Bytes rounded(Bytes size, Datatype datatype, int ranks) const {
@@ -184,6 +184,7 @@ class Sweep final : public Workload {
 }  // namespace
 
 std::unique_ptr<Workload> make_sweep(const std::string& workload, const WorkloadInput& input) {
+  if (workload == "alltoall" && input.options.has("matrix")) return make_matrix(input);
   return std::make_unique<Sweep>(workload, input);
 }
 

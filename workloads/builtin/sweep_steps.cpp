@@ -12,9 +12,8 @@ class SweepStep final : public Step {
         point_{point},
         self_{place.group.index},
         ranks_{place.group.size},
-        input_{place.input.slice(0, point.size.count / (is(Collective::allgather) ? ranks_ : 1))},
-        output_{place.output.slice(
-            0, point.size.count / (is(Collective::reducescatter) ? ranks_ : 1))} {}
+        input_{call_at(point, place.group, place.input, place.output).input},
+        output_{call_at(point, place.group, place.input, place.output).output} {}
 
   void connect() override { communicate(input_.slice(0, 0), output_.slice(0, 0)); }
 
@@ -95,7 +94,62 @@ class SweepStep final : public Step {
   Buffer output_;
 };
 
+class ExchangeStep final : public Step {
+ public:
+  ExchangeStep(const SweepPlace& place, Exchange exchange)
+      : place_{place}, exchange_{std::move(exchange)} {}
+
+  void connect() override {
+    Exchange empty = exchange_;
+    for (Message& message : empty.sends) message.buffer.bytes = 0;
+    for (Message& message : empty.receives) message.buffer.bytes = 0;
+    place_.rank.exchange(place_.group, place_.stream, std::move(empty));
+  }
+
+  Ticket enqueue() override {
+    if (place_.compute > Seconds{0}) place_.rank.compute(place_.stream, place_.compute);
+    return place_.rank.exchange(place_.group, place_.stream, exchange_);
+  }
+
+  [[nodiscard]] std::vector<Content> inputs(std::uint64_t round) const override {
+    return contents(true, round);
+  }
+  [[nodiscard]] std::vector<Content> outputs(std::uint64_t round) const override {
+    return contents(false, round);
+  }
+
+ private:
+  [[nodiscard]] std::vector<Content> contents(bool sent, std::uint64_t round) const {
+    std::vector<Content> all;
+    for (const int own = place_.group.index;
+         const auto& [peer, buffer] : sent ? exchange_.sends : exchange_.receives) {
+      all.push_back(
+          {buffer, Pattern::message(Datatype::uint8, round, sent ? own : peer, sent ? peer : own)});
+    }
+    return all;
+  }
+
+  SweepPlace place_;
+  Exchange exchange_;
+};
+
 }  // namespace
+
+CollectiveCall call_at(const SweepPoint& point, Group group, Buffer input, Buffer output) {
+  const auto size = [&](Collective shared) {
+    return point.size.count / (point.kind == shared ? group.size : 1);
+  };
+  return {point.kind.value_or(Collective::broadcast),
+          point.datatype,
+          input.slice(0, size(Collective::allgather)),
+          output.slice(0, size(Collective::reducescatter)),
+          point.reduction,
+          point.root};
+}
+
+std::unique_ptr<Step> make_exchange_step(const SweepPlace& place, Exchange exchange) {
+  return std::make_unique<ExchangeStep>(place, std::move(exchange));
+}
 
 std::unique_ptr<Step> make_sweep_step(const SweepPlace& place, const SweepPoint& point) {
   return std::make_unique<SweepStep>(place, point);

@@ -24,6 +24,11 @@ struct SweepPlace {
   Seconds compute;
 };
 
+/// The point's collective, on the start of these buffers.
+CollectiveCall call_at(const SweepPoint& point, Group group, Buffer input, Buffer output);
+
 std::unique_ptr<Step> make_sweep_step(const SweepPlace& place, const SweepPoint& point);
+/// For any messages, which bring their own buffers.
+std::unique_ptr<Step> make_exchange_step(const SweepPlace& place, Exchange exchange);
 
 }  // namespace fabscope

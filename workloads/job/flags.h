@@ -26,13 +26,13 @@ inline void add_job_flags(CLI::App& app, std::string& workload, Options& options
     if (spec.placeholder.empty()) {
       app.add_flag_function(
              names, [store](std::int64_t count) { store(count > 0 ? "1" : "0"); }, spec.help)
-          ->group("Workload options");
+          ->group(spec.section);
       continue;
     }
     app.add_option_function<std::string>(names, store, spec.help)
         ->type_name(spec.placeholder)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-        ->group("Workload options");
+        ->group(spec.section);
   }
 }
 

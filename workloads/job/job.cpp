@@ -60,7 +60,7 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
   transport =
       whole.choice("transport", {"auto", "verbs", "tcp", "wrap", "native"}).value_or("auto");
   record = whole.choice("record", {"all", "operations"}).value_or("all");
-  shares_gpus = whole.integer("share-gpus", 0, 1).value_or(0);
+  shares_gpus = whole.flag("share-gpus");
   required = whole.get("require", parse_requirements).value_or(required);
   if (!required.empty() && transport != "auto" && transport != "verbs") {
     whole.reject("require", fmt::format("{} takes the verbs transport, but this run has {}. Leave "
@@ -70,7 +70,7 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
   if (required.contains("gpudirect")) take_nccl(whole, "require", "gpudirect");
   if (transport == "native") take_nccl(whole, "transport", "native");
   if (shares_gpus) take_nccl(whole, "share-gpus", "this");
-  ptp_error = whole.get("ptp", [](const std::string& text) { return parse_time(text); });
+  ptp_error = whole.time("ptp");
   if (ptp_error && *ptp_error < std::chrono::nanoseconds{1}) {
     whole.reject("ptp", "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
   }

@@ -105,18 +105,21 @@ class Reader {
              "unknown key. Phases are [[phase]] tables, with `workload`, `name` and the workload "
              "options of `fabscope run --help`.");
     }
-    std::string text = text_of(key, node);
-    if (spec->key == "model") text = path_.parent_path() / text;
+    std::string text = text_of(key, node, spec);
+    if (spec->placeholder == "FILE" || spec->placeholder == "PATH")
+      text = path_.parent_path() / text;
     options.set(spec->key, text, origin(node, key));
   }
 
-  [[nodiscard]] std::string text_of(std::string_view key, const toml::node& node) const {
+  [[nodiscard]] std::string text_of(std::string_view key, const toml::node& node,
+                                    const OptionSpec* spec = nullptr) const {
     if (const auto* text = node.as_string()) return text->get();
     if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
     if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
-    if (const auto* flag = node.as_boolean(); flag && (key == "check" || key.starts_with("share")))
+    if (const auto* flag = node.as_boolean();
+        flag && spec && (key == "check" || spec->placeholder.empty()))
       return flag->get() ? "1" : "0";
-    if (const auto* list = node.as_array(); list && key == "require") {
+    if (const auto* list = node.as_array(); list && spec && spec->placeholder == "LIST") {
       std::string names;
       for (const toml::node& item : *list) names += text_of(key, item) + ",";
       return names;

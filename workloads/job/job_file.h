@@ -19,7 +19,7 @@ struct JobFile {
   std::vector<Phase> phases;
 };
 
-/// Throws InputError with the key and its line. A model's path is taken from the file's folder.
+/// Throws InputError with the key and its line. Paths are taken from the file's folder.
 JobFile read_job_file(const std::filesystem::path& path);
 
 }  // namespace fabscope

@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include "workloads/units.h"
-
 namespace fabscope {
 namespace {
 
@@ -19,44 +17,6 @@ bool replaces(const std::string& key, const std::string& other) {
 }
 
 }  // namespace
-
-std::span<const OptionSpec> option_specs() {
-  static const std::vector<OptionSpec> specs{
-      {"size", "", {}, "SIZE", "One size, such as 32M. K, M and G are binary; MB is decimal"},
-      {"minbytes", "b", {}, "SIZE", "The first size of a sweep [32M]"},
-      {"maxbytes", "e", {}, "SIZE", "The last size of a sweep [32M]"},
-      {"stepfactor", "f", {}, "N", "Multiply the size by this at each step"},
-      {"stepbytes", "i", {}, "SIZE", "Or add this at each step [1M]"},
-      {"iters", "n", {"iterations"}, "N", "Measured iterations [20]"},
-      {"warmup_iters", "w", {"warmup-iters", "warmup"}, "N", "Warm-up iterations per size [1]"},
-      {"datatype", "d", {"dtype"}, "TYPE", "Element type, or all [float; kv-transfer: bfloat16]"},
-      {"op", "o", {}, "OP", "sum, prod, max, min, avg or all [sum]"},
-      {"root", "r", {}, "RANK", "The root of a broadcast [0]"},
-      {"check", "c", {}, "N", "How often to check the results, outside the timing [1]"},
-      {"cudagraph", "G", {}, "N", "Capture the iterations in a CUDA graph and launch it N times"},
-      {"compute", "", {}, "TIME", "Compute time per iteration, such as 50ms"},
-      {"split", "", {}, "rail", "Run in groups of one rank per host"},
-      {"model", "", {}, "FILE", "kv-transfer: a Hugging Face config.json"},
-      {"context", "", {}, "N", "kv-transfer: tokens per request [4096]"},
-      {"prefill", "", {}, "N", "kv-transfer: how many ranks prefill [half of them]"},
-      {"backend", "", {}, "NAME", "auto, nccl or host [auto]", true},
-      {"transport",
-       "",
-       {},
-       "NAME",
-       "auto, verbs, tcp, wrap (NCCL_NET_PLUGIN's) or native [auto]",
-       true},
-      {"record", "", {}, "WHAT", "all, or operations without their transfers [all]", true},
-      {"share-gpus", "", {}, "", "Let ranks share GPUs, each as if on a host of its own", true},
-      {"require", "", {}, "LIST", "Fail without these: hardware-timestamps,gpudirect,verbs", true},
-      {"ptp", "", {}, "TIME", "PTP keeps the hosts' wall clocks this close, such as 1us", true},
-      {"line-rate", "", {}, "RATE", "Bits per second per rank, such as 400G [the port's]", true},
-      {"timeout", "T", {}, "SECONDS", "Fail when no operation finishes for this long", true},
-      {"ngpus", "g", {}, "1", "Accepted for nccl-tests' sake: a rank has one GPU", true},
-      {"nthreads", "t", {}, "1", "Accepted for nccl-tests' sake: a rank has one thread", true},
-  };
-  return specs;
-}
 
 const OptionSpec* find_option(std::string_view name) {
   const auto matches = [&](std::string_view known) {
@@ -96,6 +56,14 @@ std::optional<std::int64_t> Options::integer(const std::string& key, std::int64_
   return get(key, [&](const std::string& text) { return parse_integer(text, low, high); });
 }
 
+std::optional<double> Options::real(const std::string& key, double low, double high) const {
+  return get(key, [&](const std::string& text) { return parse_real(text, low, high); });
+}
+
+std::optional<Seconds> Options::time(const std::string& key) const {
+  return get(key, [](const std::string& text) { return parse_time(text); });
+}
+
 std::optional<std::string> Options::choice(const std::string& key,
                                            const std::vector<std::string>& allowed) const {
   return get(key, [&](const std::string& text) {
@@ -112,7 +80,8 @@ void Options::reject(const std::string& key, const std::string& problem) const {
 
 void Options::reject_unused(const std::string& reader) const {
   for (const auto& [key, value] : values_) {
-    if (!value->used) reject(key, fmt::format("this does not apply to {}. Remove it.", reader));
+    if (!value->used)
+      reject(key, fmt::format("this does not apply to {}, with these options. Remove it.", reader));
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "workloads/input_error.h"
+#include "workloads/units.h"
 
 namespace fabscope {
 
@@ -19,6 +20,7 @@ struct OptionSpec {
   std::string placeholder;  ///< Empty for a flag that takes no value.
   std::string help;
   bool whole_job = false;  ///< It cannot differ between phases.
+  std::string section = "Workload options";
 };
 
 std::span<const OptionSpec> option_specs();
@@ -53,6 +55,9 @@ class Options {
 
   [[nodiscard]] std::optional<std::int64_t> integer(const std::string& key, std::int64_t low,
                                                     std::int64_t high) const;
+  [[nodiscard]] std::optional<double> real(const std::string& key, double low, double high) const;
+  [[nodiscard]] std::optional<Seconds> time(const std::string& key) const;
+  [[nodiscard]] bool flag(const std::string& key) const { return integer(key, 0, 1) == 1; }
   [[nodiscard]] std::optional<std::string> choice(const std::string& key,
                                                   const std::vector<std::string>& allowed) const;
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "workloads/input_error.h"
 #include "workloads/model/config.h"
@@ -111,6 +112,19 @@ nlohmann::ordered_json or_null(const std::optional<T>& value) {
 
 }  // namespace
 
+std::optional<std::string> Model::why_not_split(std::int64_t ranks) const {
+  if (attention_heads % ranks != 0)
+    return fmt::format("does not divide the {} attention heads", attention_heads);
+  if (kv_parts() % ranks == 0 || ranks % kv_parts() == 0) return std::nullopt;
+  return fmt::format("neither divides the {} KV heads nor is a multiple of them", kv_heads);
+}
+
+double Weights::total() const {
+  double sum = embedding + head;
+  for (const Layer& layer : layers) sum += layer.shared + layer.experts;
+  return sum;
+}
+
 Model read_model(const std::filesystem::path& path) {
   ModelConfig config{path};
   Model model;
@@ -141,18 +155,20 @@ Model read_model(const std::filesystem::path& path) {
   if (experts.value_or(0) > 0) {
     model.experts = experts;
     model.top_k = config.count({"num_experts_per_tok", "experts_per_token"});
+    model.expert_groups = config.count({"n_group"});
+    model.top_groups = config.count({"topk_group"});
     if (model.top_k > experts) {
       config.reject("num_experts_per_tok", fmt::format("there are only {} experts.", *experts));
     }
   }
-  model.parameters = count_parameters(config, model);
+  model.weights = count_weights(config, model);
+  if (model.weights) model.parameters = std::llround(model.weights->total());
   return model;
 }
 
 KvCache::KvCache(Model shape, std::int64_t context, Datatype datatype)
     : model{std::move(shape)}, context{context}, datatype{datatype} {
-  const std::int64_t per_token =
-      model.latent_dim ? *model.latent_dim : 2 * model.kv_heads * *model.head_dim;
+  const std::int64_t per_token = model.kv_parts() * model.kv_part_width();
   if (static_cast<double>(per_token) * static_cast<double>(context * model.layers) > 0x1p50) {
     throw InputError{"this KV cache would be over 1024T. Check --context and the model's keys."};
   }

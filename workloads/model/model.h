@@ -11,7 +11,31 @@
 
 namespace fabscope {
 
+/// Where the language model's parameters are.
+struct Weights {
+  struct Layer {
+    double shared;   ///< What every token passes through.
+    double experts;  ///< All the routed ones.
+  };
+
+  [[nodiscard]] double total() const;
+
+  double embedding = 0;
+  double head = 0;  ///< The last norm, and the output matrix unless it is the embedding's.
+  std::vector<Layer> layers;
+  double active = 0;           ///< Those that a token is multiplied by.
+  double attention_width = 0;  ///< Of all heads' queries and values together.
+};
+
 struct Model {
+  /// Why its heads cannot be shared among this many ranks, like "does not divide the 32 heads".
+  [[nodiscard]] std::optional<std::string> why_not_split(std::int64_t ranks) const;
+  /// The cache's parts that can go to different ranks, and each one's values per token and layer.
+  [[nodiscard]] std::int64_t kv_parts() const { return latent_dim ? 1 : kv_heads; }
+  [[nodiscard]] std::int64_t kv_part_width() const {
+    return latent_dim ? *latent_dim : 2 * *head_dim;
+  }
+
   std::string type;
   std::int64_t layers = 0;
   std::int64_t attention_heads = 0;
@@ -22,7 +46,9 @@ struct Model {
   std::optional<std::int64_t> latent_dim;
   std::optional<std::int64_t> experts;  ///< Routed ones.
   std::optional<std::int64_t> top_k;
-  /// Of the language model. Empty for a family whose layers we do not know.
+  std::optional<std::int64_t> expert_groups, top_groups;
+  /// Both are empty for a family whose layers we do not know.
+  std::optional<Weights> weights;
   std::optional<std::int64_t> parameters;
   /// Per layer, the most tokens that it caches, if it slides.
   std::vector<std::optional<std::int64_t>> windows;

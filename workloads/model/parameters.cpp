@@ -51,15 +51,25 @@ class Counter {
         queries_{heads_ * head_dim_},
         keys_{static_cast<double>(model.kv_heads) * head_dim_} {}
 
-  [[nodiscard]] double total() const {
-    const bool tied = config_.flag("tie_word_embeddings", family_.tied);
-    double sum = (tied ? 1 : 2) * get({"vocab_size"}) * hidden_ + norm();
-    if (family_.layout == Family::gpt2) sum += get({"n_positions"}) * hidden_;
-    for (std::int64_t layer = 0; layer < model_.layers; ++layer) {
-      sum += (model_.latent_dim ? latent_attention() : attention()) + norms_per_layer() * norm() +
-             (has_experts(layer) ? experts() : dense());
+  [[nodiscard]] Weights weights() const {
+    const double vocabulary = get({"vocab_size"}) * hidden_;
+    Weights all{vocabulary,
+                norm() + (config_.flag("tie_word_embeddings", family_.tied) ? 0 : vocabulary)};
+    if (family_.layout == Family::gpt2) all.embedding += get({"n_positions"}) * hidden_;
+    all.active = vocabulary;
+    all.attention_width =
+        model_.latent_dim
+            ? heads_ * (get({"qk_nope_head_dim"}) + get({"qk_rope_head_dim"}) + get({"v_head_dim"}))
+            : 2 * queries_;
+    for (std::int64_t index = 0; index < model_.layers; ++index) {
+      Weights::Layer& layer =
+          all.layers.emplace_back(has_experts(index) ? experts() : Weights::Layer{dense(), 0});
+      layer.shared +=
+          (model_.latent_dim ? latent_attention() : attention()) + norms_per_layer() * norm();
+      all.active += layer.shared + layer.experts * static_cast<double>(model_.top_k.value_or(1)) /
+                                       static_cast<double>(model_.experts.value_or(1));
     }
-    return sum;
+    return all;
   }
 
  private:
@@ -126,11 +136,11 @@ class Counter {
            std::ranges::count(config_.indices("mlp_only_layers"), layer) == 0;
   }
 
-  [[nodiscard]] double experts() const {
+  [[nodiscard]] Weights::Layer experts() const {
     const auto routed = static_cast<double>(*model_.experts);
     const double router = routed * (hidden_ + (family_.layout == Family::gpt_oss ? 1 : 0));
-    return router + (routed + get({"n_shared_experts"}, 0)) *
-                        mlp(get({"moe_intermediate_size", "intermediate_size"}));
+    const double one = mlp(get({"moe_intermediate_size", "intermediate_size"}));
+    return {router + get({"n_shared_experts"}, 0) * one, routed * one};
   }
 
   const ModelConfig& config_;
@@ -145,11 +155,11 @@ bool is_known_family(const std::string& type) {
   return std::ranges::count(families, type, &Family::type) > 0;
 }
 
-std::optional<std::int64_t> count_parameters(const ModelConfig& config, const Model& model) {
+std::optional<Weights> count_weights(const ModelConfig& config, const Model& model) {
   const auto* family = std::ranges::find(families, model.type, &Family::type);
   if (family == families.end()) return std::nullopt;
-  const double total = Counter{config, model, *family}.total();
-  return total < 0x1p53 ? std::optional{std::llround(total)} : std::nullopt;
+  Weights weights = Counter{config, model, *family}.weights();
+  return weights.total() < 0x1p53 ? std::optional{std::move(weights)} : std::nullopt;
 }
 
 }  // namespace fabscope

@@ -5,11 +5,11 @@
 
 namespace fabscope {
 
-/// Whether `count_parameters` knows the layers of this `model_type`.
+/// Whether `count_weights` knows the layers of this `model_type`.
 bool is_known_family(const std::string& type);
 
 /// The language model's weights, without a vision tower or layers for multi-token prediction.
 /// Empty for an unknown family, or if the file lacks a dimension.
-std::optional<std::int64_t> count_parameters(const ModelConfig& config, const Model& model);
+std::optional<Weights> count_weights(const ModelConfig& config, const Model& model);
 
 }  // namespace fabscope

@@ -1,0 +1,214 @@
+#include "workloads/training/training.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "workloads/training/step.h"
+
+namespace fabscope {
+namespace training {
+namespace {
+
+/// A step's passes through layers, and its buckets, on all stages together.
+constexpr double max_passes = 1 << 20;
+
+Datatype read_float(const Options& options, const char* key, Datatype fallback) {
+  const Datatype type = options.get(key, parse_datatype).value_or(fallback);
+  if (!is_reducible(type))
+    options.reject(key, "8-bit floats are not reduced. Use int8 for that size.");
+  return type;
+}
+
+void read_pipeline(const Options& options, int ranks, Settings& settings) {
+  const auto schedule = options.choice("schedule", {"1f1b", "1F1B", "interleaved"});
+  settings.virtual_stages = static_cast<int>(
+      options.integer("virtual-stages", 1, 1024).value_or(schedule == "interleaved" ? 2 : 1));
+  if (schedule && (schedule == "interleaved") != (settings.virtual_stages > 1)) {
+    options.reject("virtual-stages",
+                   "1f1b has one, and interleaved has more. Leave out --schedule.");
+  }
+  settings.layout = read_layout(
+      options, ranks,
+      {settings.model, settings.context, settings.virtual_stages, settings.sequence_parallel});
+  const int stages = settings.layout.pp;
+  settings.micro_batches = static_cast<int>(
+      options.integer("micro-batches", 1, 1 << 16).value_or(stages > 1 ? 4 * stages : 1));
+  if (const int rest = settings.micro_batches % stages; settings.virtual_stages > 1 && rest != 0) {
+    const int above = settings.micro_batches - rest + stages;
+    options.reject(
+        "micro-batches",
+        fmt::format("the interleaved schedule needs a multiple of the {} stages. Use {}{}.", stages,
+                    above > stages ? fmt::format("{} or ", above - stages) : "", above));
+  }
+  if (static_cast<double>(settings.micro_batches * settings.model.layers) > max_passes) {
+    options.reject("micro-batches",
+                   fmt::format("the limit for this model is {}.",
+                               static_cast<std::int64_t>(max_passes) / settings.model.layers));
+  }
+}
+
+Settings read_settings(const Options& options, int ranks) {
+  Settings settings{read_model(options, "training"), Scale{options}};
+  const double weights =
+      require_weights(settings.model, options, "Use `allreduce --size` with a size that you know.")
+          .total();
+  if (settings.model.experts && !settings.model.top_k)
+    options.reject("model", "it has experts but no num_experts_per_tok. Add that key.");
+  settings.context = options.integer("context", 1, max_context).value_or(default_context);
+  settings.sequence_parallel = options.flag("sequence-parallel");
+  read_pipeline(options, ranks, settings);
+  settings.zero =
+      static_cast<int>(options.integer("zero", 0, 3).value_or(options.flag("fsdp") ? 3 : 0));
+  if (options.flag("fsdp") && settings.zero != 3)
+    options.reject("zero", "--fsdp is stage 3. Give one of the two.");
+  settings.micro_batch_size = options.integer("micro-batch-size", 1, 1 << 16).value_or(1);
+  settings.datatype = read_float(options, "datatype", Datatype::bfloat16);
+  settings.gradient_type = read_float(options, "grad-dtype", settings.datatype);
+  settings.bucket = {128 << 20};
+  if (settings.zero == 3) return settings;
+  settings.bucket = options.get("bucket-size", parse_size).value_or(settings.bucket);
+  const double gradients = weights * static_cast<double>(size_of(settings.gradient_type)) *
+                           (settings.zero == 2 ? settings.micro_batches : 1) / settings.layout.tp /
+                           settings.layout.ep;
+  if (const double least = gradients / max_passes;
+      static_cast<double>(settings.bucket.count) < least) {
+    options.reject(
+        "bucket-size",
+        fmt::format(
+            "a step would have over {} buckets. Use {:.0f}K or more; --scale shrinks them too.",
+            max_passes, least / 1024 + 1));
+  }
+  return settings;
+}
+
+/// Two for each active weight and a causal attention's, in the forward pass, and twice that back.
+double flops_per_token(const Settings& settings) {
+  const Weights& weights = *settings.model.weights;
+  double attended = 0;
+  for (const auto& window : settings.model.windows) {
+    const auto reach =
+        static_cast<double>(std::min(settings.context, window.value_or(settings.context)));
+    attended += reach * (1 - reach / 2 / static_cast<double>(settings.context));
+  }
+  return 6 * (weights.active + attended * weights.attention_width);
+}
+
+class Training final : public Workload {
+ public:
+  explicit Training(const WorkloadInput& input)
+      : name_{input.name},
+        repeats_{input.options, 5},
+        settings_{read_settings(input.options, input.ranks)},
+        by_rail_{input.options.choice("placement", {"megatron", "rail"}) == "rail"} {
+    const Layout& layout = settings_.layout;
+    if (const auto given = input.options.time("compute")) {
+      settings_.compute = *given;
+      return;
+    }
+    flops_ = input.options.get("flops", parse_flops).value_or(default_flops);
+    const double tokens = static_cast<double>(settings_.micro_batch_size * settings_.context) *
+                          settings_.micro_batches;
+    settings_.compute =
+        Seconds{tokens * flops_per_token(settings_) / *flops_ / layout.tp / layout.cp / layout.pp};
+  }
+
+  void require_placement(std::span<const int> hosts) const override {
+    std::vector<int> counts(hosts.size());
+    for (const int host : hosts) ++counts[host];
+    std::erase(counts, 0);
+    if (by_rail_ && std::ranges::min(counts) != std::ranges::max(counts)) {
+      throw InputError{
+          "--placement rail needs the same number of ranks on every host. Correct --np."};
+    }
+  }
+
+  Task run(Rank& rank) const override {
+    const std::vector<int> ranks = place(settings_.layout, rank.hosts(), by_rail_);
+    Script script = make_step(
+        settings_, static_cast<int>(std::ranges::find(ranks, rank.world().index) - ranks.begin()));
+    for (Script::NamedGroup& group : script.groups) {
+      for (int& member : group.members) member = ranks[member];
+    }
+    co_await perform(rank, script, repeats_, name_);
+  }
+
+  [[nodiscard]] Bytes memory_per_rank() const override {
+    const Stride pipeline = settings_.layout.groups("pp");
+    Bytes most{0};
+    for (const int position : pipeline.members(0))
+      most.count = std::max(most.count, make_step(settings_, position).memory().count);
+    return most;
+  }
+  [[nodiscard]] std::optional<double> scale() const override { return settings_.scale.factor; }
+
+  /// One pipeline stands for all.
+  [[nodiscard]] std::optional<Symmetry> symmetry(std::span<const int> hosts) const override {
+    const Layout layout = settings_.layout;
+    const std::vector<int> ranks = place(layout, hosts, by_rail_);
+    std::vector<int> positions(ranks.size());
+    std::vector<int> stand_ins(ranks.size());
+    for (int position = 0; position < std::ssize(ranks); ++position) {
+      positions[ranks[position]] = position;
+      stand_ins[ranks[position]] = ranks[position - position % layout.groups("pp").step];
+    }
+    return Symmetry{stand_ins, [=](int rank, std::string_view group, int distance) {
+                      return ranks[layout.groups(group).neighbour(
+                          positions[rank], group == "pp-backward" ? -1 : distance)];
+                    }};
+  }
+
+  [[nodiscard]] nlohmann::ordered_json describe() const override {
+    const Settings& job = settings_;
+    const auto [dp, tp, pp, cp, ep] = job.layout;
+    const char* schedule = job.virtual_stages > 1 ? "interleaved" : "1f1b";
+    return {{"phase", name_},
+            {"workload", "training"},
+            {"scale", job.scale.factor},
+            {"model_type", job.model.type},
+            {"parameters", *job.model.parameters},
+            {"dp", dp},
+            {"tp", tp},
+            {"pp", pp},
+            {"cp", cp},
+            {"ep", ep},
+            {"zero", job.zero},
+            {"sequence_parallel", job.sequence_parallel},
+            {"schedule", schedule},
+            {"virtual_stages", job.virtual_stages},
+            {"micro_batches", job.micro_batches},
+            {"micro_batch_size", job.micro_batch_size},
+            {"context", job.context},
+            {"bucket_bytes", job.zero == 3 ? nullptr : nlohmann::ordered_json(job.bucket.count)},
+            {"placement", by_rail_ ? "rail" : "megatron"},
+            {"compute_s", job.compute.count() * job.scale.factor},
+            {"flops_per_s", flops_ ? nlohmann::ordered_json(*flops_) : nullptr},
+            {"warmup_iterations", repeats_.warmups},
+            {"summary",
+             fmt::format("{} with {} parameters on dp {} x tp {} x pp {} x cp {}, ep {}, ZeRO {}. "
+                         "A step has {} x {} x {} "
+                         "tokens per pipeline ({}), and {} of compute{}.",
+                         job.model.type, *job.model.parameters, dp, tp, pp, cp, ep, job.zero,
+                         job.micro_batches, job.micro_batch_size, job.context, schedule,
+                         to_text(job.compute * job.scale.factor),
+                         flops_ ? fmt::format(", derived at {:g} TFLOP/s", *flops_ / 1e12) : "")}};
+  }
+
+ private:
+  std::string name_;
+  Repeats repeats_;
+  Settings settings_;
+  bool by_rail_;
+  std::optional<double> flops_;
+};
+
+}  // namespace
+}  // namespace training
+
+std::unique_ptr<Workload> make_training(const std::string& /*workload*/,
+                                        const WorkloadInput& input) {
+  return std::make_unique<training::Training>(input);
+}
+
+}  // namespace fabscope
