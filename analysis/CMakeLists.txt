@@ -28,6 +28,8 @@ add_library(fabscope_analysis STATIC
   output/table.cpp
   output/text.cpp
   output/traced_text.cpp
+  replay/rank_script.cpp
+  replay/recorded_run.cpp
   trace/alignment.cpp
   trace/counter_series.cpp
   trace/device_clock.cpp

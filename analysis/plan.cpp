@@ -137,6 +137,13 @@ Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
   return analyze(source);
 }
 
+std::vector<TrafficMatrix> planned_traffic(std::span<const RankPlan> plans) {
+  TrafficSums traffic;
+  const auto ranks = static_cast<int>(plans.size());
+  for (const RankPlan& plan : plans) add_traffic(traffic, plan.rank, ranks, plan, std::nullopt);
+  return traffic.finish(ranks);
+}
+
 Report plan_job(const Job& job, int ranks, int ranks_per_host) {
   std::vector<int> hosts(ranks);
   for (int rank = 0; rank < ranks; ++rank) hosts[rank] = rank / ranks_per_host;

@@ -1,6 +1,7 @@
 // fabscope-emulator: one MPI rank of a job.
 #include <fmt/format.h>
 
+#include "analysis/replay/recorded_run.h"
 #include "emulator/session.h"
 #include "workloads/job/flags.h"
 
@@ -51,7 +52,7 @@ int run(int argc, char** argv) {
     world.together([&] {
       if (bad_usage) std::rethrow_exception(bad_usage);
       require_same_world(world, arguments.ranks);
-      job.emplace(arguments.workload, arguments.options, world.size());
+      job.emplace(arguments.workload, arguments.options, world.size(), read_recorded_run);
     });
     const int status = run_session(world, *job, arguments.launch);
     if (world.rank() == 0 && !arguments.quiet) {

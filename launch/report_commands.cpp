@@ -10,6 +10,7 @@
 #include "analysis/output/table.h"
 #include "analysis/output/text.h"
 #include "analysis/plan.h"
+#include "analysis/replay/recorded_run.h"
 #include "analysis/switches/telemetry.h"
 #include "analysis/trace/spool_folder.h"
 #include "launch/commands.h"
@@ -122,7 +123,7 @@ int compare_command(const Arguments& arguments) {
 int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
   const auto per_host = arguments.own.integer("ranks-per-host", 1, ranks).value_or(1);
-  const Job job{arguments.subject, job_options(arguments), ranks};
+  const Job job{arguments.subject, job_options(arguments), ranks, read_recorded_run};
   return print_with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments);
 }
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "analysis/analyze.h"
+#include "analysis/replay/recorded_run.h"
 #include "analysis/trace/seal.h"
 #include "launch/commands.h"
 #include "launch/lab/experiment.h"
@@ -54,7 +55,7 @@ int run_command(const Arguments& arguments) {
   const auto design = lab::Design::read(own, arguments.faults, ranks);
   const Options options =
       design ? design->complete(job_options(arguments)) : job_options(arguments);
-  const Job job{arguments.subject, options, ranks};
+  const Job job{arguments.subject, options, ranks, read_recorded_run};
   trace::require_free_folder(out);
   const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.after_dashes)};
   if (in_lab && (own.has("hostfile") || own.has("host"))) {

@@ -11,6 +11,7 @@ add_library(fabscope_workloads STATIC
   planner.cpp
   rank.cpp
   text_file.cpp
+  timestamps.cpp
   units.cpp
   builtin/kv_transfer.cpp
   builtin/matrix.cpp
@@ -33,6 +34,19 @@ add_library(fabscope_workloads STATIC
   moe/moe.cpp
   moe/routing.cpp
   moe/settings.cpp
+  replay/pytorch_trace.cpp
+  replay/replay.cpp
+  replay/timeline.cpp
+  serving/batch.cpp
+  serving/decode.cpp
+  serving/kv_links.cpp
+  serving/prefill.cpp
+  serving/request_trace.cpp
+  serving/requests.cpp
+  serving/router.cpp
+  serving/service.cpp
+  serving/serving.cpp
+  serving/settings.cpp
   training/layout.cpp
   training/step.cpp
   training/training.cpp)

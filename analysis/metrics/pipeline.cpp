@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 #include <utility>
 
 namespace fabscope {
@@ -42,6 +43,7 @@ void Pipeline::add_rank(std::span<const trace::OperationRow> operations, std::in
   }
 }
 
+/// A receive is posted early, so it holds up only what waits for it.
 std::optional<Seconds> Pipeline::play(Seconds Node::*time) const {
   struct Progress {
     std::vector<Seconds> ends;
@@ -54,7 +56,7 @@ std::optional<Seconds> Pipeline::play(Seconds Node::*time) const {
   std::vector<Progress> progress(ranks_.size());
   std::map<std::uint64_t, Link> links;
   std::vector<std::size_t> runnable(ranks_.size());
-  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) runnable[rank] = rank;
+  std::iota(runnable.begin(), runnable.end(), 0);
   Seconds last{0};
   std::size_t finished = 0;
   while (!runnable.empty()) {
@@ -64,17 +66,18 @@ std::optional<Seconds> Pipeline::play(Seconds Node::*time) const {
     while (ends.size() < ranks_[rank].size()) {
       const Node& node = ranks_[rank][ends.size()];
       Seconds end = std::max(streams[node.stream], node.after < 0 ? Seconds{0} : ends[node.after]);
-      Link& link = links[node.link];
-      if (node.role != Node::receives) {
-        end += node.*time;
-      } else if (link.arrivals.empty()) {
-        link.waiting = rank;
-        break;
-      } else {
+      if (node.after >= 0 && ranks_[rank][node.after].role == Node::receives) {
+        Link& link = links[ranks_[rank][node.after].link];
+        if (link.arrivals.empty()) {
+          link.waiting = rank;
+          break;
+        }
         end = std::max(end, link.arrivals.front());
         link.arrivals.pop_front();
       }
+      if (node.role != Node::receives) end += node.*time;
       if (node.role == Node::sends) {
+        Link& link = links[node.link];
         link.arrivals.push_back(end);
         if (link.waiting) runnable.push_back(*std::exchange(link.waiting, std::nullopt));
       }

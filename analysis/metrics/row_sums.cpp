@@ -5,6 +5,7 @@
 #include "analysis/metrics/formulas.h"
 #include "analysis/metrics/pipeline.h"
 #include "workloads/collective.h"
+#include "workloads/replay/recorded_job.h"
 
 namespace fabscope {
 
@@ -49,7 +50,10 @@ void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
   if (own_.empty()) first_compute_ns_ = compute_before_ns;
   last_compute_ns_ = compute_before_ns;
   const std::uint64_t link = is_pipeline_ ? operation.communicator : 0;
-  const SampleKey key{iteration, is_uneven() ? 0 : own_counts_[{iteration, link}]++, link};
+  const SampleKey key{
+      iteration,
+      is_uneven() && operation.kind != replayed_messages ? 0 : own_counts_[{iteration, link}]++,
+      link};
   OwnSample& sample =
       own_.try_emplace(key, OwnSample{operation.start_ns, operation.end_ns}).first->second;
   sample.start_ns = std::min(sample.start_ns, operation.start_ns);

@@ -1,2 +1,2 @@
 target_sources(fabscope_analysis PRIVATE
-  counter_names.cpp line_up.cpp output.cpp telemetry.cpp timestamps.cpp)
+  counter_names.cpp line_up.cpp output.cpp telemetry.cpp)

@@ -10,10 +10,10 @@
 #include <utility>
 
 #include "analysis/output/format.h"
-#include "analysis/switches/timestamps.h"
 #include "workloads/csv.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
+#include "workloads/timestamps.h"
 
 namespace fabscope {
 namespace {

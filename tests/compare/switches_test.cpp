@@ -4,8 +4,8 @@
 #include "analysis/analyze.h"
 #include "analysis/output/text.h"
 #include "analysis/switches/telemetry.h"
-#include "analysis/switches/timestamps.h"
 #include "tests/system/fixture.h"
+#include "workloads/timestamps.h"
 
 namespace fabscope::testing {
 namespace {

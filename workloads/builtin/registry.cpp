@@ -6,6 +6,8 @@
 #include "workloads/builtin/kv_transfer.h"
 #include "workloads/builtin/sweep.h"
 #include "workloads/moe/moe.h"
+#include "workloads/replay/replay.h"
+#include "workloads/serving/serving.h"
 #include "workloads/training/training.h"
 
 namespace fabscope {
@@ -16,15 +18,17 @@ struct Entry {
   std::unique_ptr<Workload> (*make)(const std::string& name, const WorkloadInput& input);
 };
 
-constexpr std::array<Entry, 9> entries{{{"allreduce", make_sweep},
-                                        {"allgather", make_sweep},
-                                        {"reducescatter", make_sweep},
-                                        {"alltoall", make_sweep},
-                                        {"broadcast", make_sweep},
-                                        {"sendrecv", make_sweep},
-                                        {"kv-transfer", make_kv_transfer},
-                                        {"training", make_training},
-                                        {"moe", make_moe}}};
+constexpr std::array<Entry, 11> entries{{{"allreduce", make_sweep},
+                                         {"allgather", make_sweep},
+                                         {"reducescatter", make_sweep},
+                                         {"alltoall", make_sweep},
+                                         {"broadcast", make_sweep},
+                                         {"sendrecv", make_sweep},
+                                         {"kv-transfer", make_kv_transfer},
+                                         {"training", make_training},
+                                         {"moe", make_moe},
+                                         {"serving", make_serving},
+                                         {"replay", make_replay}}};
 
 }  // namespace
 

@@ -119,6 +119,15 @@ std::optional<std::string> Model::why_not_split(std::int64_t ranks) const {
   return fmt::format("neither divides the {} KV heads nor is a multiple of them", kv_heads);
 }
 
+double Model::attended_pairs(std::int64_t tokens) const {
+  double pairs = 0;
+  for (const auto& window : windows) {
+    const auto reach = static_cast<double>(std::min(tokens, window.value_or(tokens)));
+    pairs += reach * (static_cast<double>(tokens) - reach / 2);
+  }
+  return pairs;
+}
+
 double Weights::total() const {
   double sum = embedding + head;
   for (const Layer& layer : layers) sum += layer.shared + layer.experts;

@@ -30,6 +30,8 @@ struct Weights {
 struct Model {
   /// Why its heads cannot be shared among this many ranks, like "does not divide the 32 heads".
   [[nodiscard]] std::optional<std::string> why_not_split(std::int64_t ranks) const;
+  /// How often a token attends to an earlier one in a sequence, over all layers.
+  [[nodiscard]] double attended_pairs(std::int64_t tokens) const;
   /// The cache's parts that can go to different ranks, and each one's values per token and layer.
   [[nodiscard]] std::int64_t kv_parts() const { return latent_dim ? 1 : kv_heads; }
   [[nodiscard]] std::int64_t kv_part_width() const {

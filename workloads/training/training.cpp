@@ -86,12 +86,8 @@ Settings read_settings(const Options& options, int ranks) {
 /// Two for each active weight and a causal attention's, in the forward pass, and twice that back.
 double flops_per_token(const Settings& settings) {
   const Weights& weights = *settings.model.weights;
-  double attended = 0;
-  for (const auto& window : settings.model.windows) {
-    const auto reach =
-        static_cast<double>(std::min(settings.context, window.value_or(settings.context)));
-    attended += reach * (1 - reach / 2 / static_cast<double>(settings.context));
-  }
+  const double attended =
+      settings.model.attended_pairs(settings.context) / static_cast<double>(settings.context);
   return 6 * (weights.active + attended * weights.attention_width);
 }
 

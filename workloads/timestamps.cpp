@@ -1,4 +1,4 @@
-#include "analysis/switches/timestamps.h"
+#include "workloads/timestamps.h"
 
 #include <algorithm>
 #include <chrono>

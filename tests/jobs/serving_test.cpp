@@ -1,0 +1,198 @@
+#include <fmt/format.h>
+
+#include <random>
+
+#include "tests/jobs/support.h"
+#include "workloads/serving/requests.h"
+
+namespace fabscope::testing {
+namespace {
+
+using serving::read_request_trace;
+
+class Serving : public Jobs {
+ protected:
+  /// Requests as Mooncake's lines: milliseconds, input and output tokens, and hashes.
+  void write_trace(std::initializer_list<std::tuple<int, int, int, const char*>> requests) {
+    std::string text;
+    for (const auto& [time, input, output, hashes] : requests) {
+      text += fmt::format(
+          R"({{"timestamp": {}, "input_length": {}, "output_length": {}, "hash_ids": [{}]}})"
+          "\n",
+          time, input, output, hashes);
+    }
+    write_file(scratch, "trace", text);
+  }
+
+  Json serve(const std::string& options) {
+    return simulated("serving --model DENSE --request-trace SCRATCH/trace " +
+                     options)["serving"][0];
+  }
+};
+
+TEST_F(Serving, SplitsTtftIntoItsParts) {
+  // A prefill takes 8 ms, and each of its 8 layers 2 ms to send. The second request waits for the
+  // first.
+  write_trace({{0, 1000, 3, ""}, {0, 1000, 3, ""}});
+  const Json result =
+      serve("--np 2 --token-time 8us --decode-time 0.992ms --line-rate 512M --slo-ttft 20ms");
+  EXPECT_NEAR(result["ttft_queue_s"]["max"], 8e-3, 1e-8);
+  EXPECT_NEAR(result["ttft_prefill_s"]["mean"], 8e-3, 1e-8);
+  EXPECT_NEAR(result["ttft_transfer_s"]["p50"], 1e-3 + 16e-3 - 8e-3, 1e-8);
+  EXPECT_NEAR(result["ttft_transfer_s"]["max"], 1e-3 + 32e-3 - 16e-3, 1e-8);
+  EXPECT_NEAR(result["ttft_decode_start_s"]["mean"], 1e-3, 1e-8);
+  EXPECT_NEAR(result["ttft_s"]["max"], 34e-3, 1e-8);
+  EXPECT_NEAR(result["kv_transfer_s"]["mean"], 16e-3, 1e-8);
+  EXPECT_NEAR(result["itl_s"]["max"], 1e-3, 1e-8);
+  EXPECT_NEAR(result["output_tokens_per_s"], 6 / 36e-3, 1e-3);
+  EXPECT_NEAR(result["input_tokens_per_s"], 2000 / 36e-3, 1e-1);
+  EXPECT_EQ(result["slo_share"], 0.5);
+}
+
+TEST_F(Serving, ASlowSystemDoesNotSlowItsLoad) {
+  write_trace({{0, 1000, 1, ""}, {1, 1000, 1, ""}, {2, 1000, 1, ""}});
+  EXPECT_NEAR(serve("--np 2 --token-time 1ms")["ttft_queue_s"]["max"], 2 - 0.002, 1e-8);
+}
+
+TEST_F(Serving, BatchesContinuouslyAndPreemptsWhenFull) {
+  write_trace({{0, 10, 10, ""}, {15, 10, 10, ""}});
+  const std::string options = "--np 2 --token-time 0 --decode-time 10ms";
+  EXPECT_NEAR(serve(options)["duration_s"], 0.12, 1e-8);  // The second joins at the third step.
+  EXPECT_NEAR(serve(options + " --max-batch 1")["duration_s"], 0.2, 1e-8);
+  // After six steps they hold 16 and 14 tokens. The second then waits out the first's last four.
+  const Json full = serve(options + " --kv-capacity 30");
+  EXPECT_EQ(full["preempted"], 1);
+  EXPECT_NEAR(full["itl_s"]["max"], 0.05, 1e-8);
+  EXPECT_NEAR(full["output_tokens_per_s"], 20 / 0.16, 1e-5);
+  EXPECT_NEAR(full["inference_goodput_tokens_per_s"], 10 / 0.16, 1e-5);
+}
+
+TEST_F(Serving, SpeculationMakesTheExpectedTokensPerStep) {
+  write_trace({{0, 10, 15'000, ""}});
+  const Json result =
+      serve("--np 2 --token-time 0 --decode-time 1s --speculate 3 --acceptance 0.5");
+  EXPECT_NEAR(result["output_tokens_per_s"], 1 + 0.5 + 0.25 + 0.125, 0.04);
+}
+
+TEST_F(Serving, RoutesToWhereThePrefixIs) {
+  write_trace({{0, 1100, 1, "1, 2, 3"},
+               {1000, 1100, 1, "1, 2, 4"},
+               {2000, 600, 1, "5, 6"},
+               {3000, 600, 1, "5, 6"}});
+  const std::string options = "--np 4 --token-time 1us --prefix-cache ";
+  const Json aware = serve(options + "10000");
+  EXPECT_DOUBLE_EQ(aware["prefix_hit_rate"], (1024.0 + 599) / 3400);
+  EXPECT_EQ(aware["kv_bytes"], (3400 - 1024 - 599) * 1024);
+  EXPECT_EQ(serve(options + "10000 --router round-robin")["prefix_hit_rate"], 0);
+  EXPECT_DOUBLE_EQ(serve(options + "512")["prefix_hit_rate"], 1024.0 / 3400);
+  EXPECT_EQ(serve(options + "0")["prefix_hit_rate"], nullptr);
+}
+
+TEST_F(Serving, SendsEachDecodeRankItsHeads) {
+  // A head of one token takes 256 bytes over all layers, and there are 4.
+  const auto matrix = [&](const std::string& options) {
+    return traffic(planned("serving --model DENSE --requests 1 --context 1 --prefill 1 " + options),
+                   "kv-transfer", "kv")["matrix_bytes"];
+  };
+  EXPECT_EQ(matrix("--np 6 --prefill-tp 2 --decode-tp 4")[1], Json({0, 0, 0, 0, 256, 256}));
+  EXPECT_EQ(matrix("--np 6 --prefill-tp 4 --decode-tp 2")[2], Json({0, 0, 0, 0, 0, 256}));
+  EXPECT_EQ(matrix("--np 9 --decode-tp 8")[0], Json({0, 256, 256, 256, 256, 256, 256, 256, 256}));
+  EXPECT_EQ(matrix("--np 4 --decode-tp 3 --dp-attention")[0], Json({0, 1024, 0, 0}));
+}
+
+TEST_F(Serving, NoPoolsDeadlockAndThePlanHasTheirKvBytes) {
+  std::mt19937 random{7};
+  const auto pick = [&](std::initializer_list<int> values) {
+    return std::data(values)[random() % values.size()];
+  };
+  for (int trial = 0; trial < 40; ++trial) {
+    const int x = pick({1, 2, 3}), y = pick({1, 2}), prefill_tp = pick({1, 2, 8}),
+              decode_tp = pick({1, 2, 4, 8});
+    const std::string line = fmt::format(
+        "serving --model MOE --requests 14 --output-tokens 4 --page-size 1K --line-rate 100M "
+        "--prefixes 3 --np {} --prefill {} --prefill-tp {} "
+        "--decode-tp {} --context {} --rate {} --prefix-cache {} --kv-capacity {} --speculate {} "
+        "--seed {} {}",
+        x * prefill_tp + y * decode_tp, x, prefill_tp, decode_tp, pick({1, 50}),
+        pick({10, 100'000}), pick({0, 60}), pick({104, 1000}), pick({0, 2}), trial,
+        pick({0, 1}) ? "--dp-attention" : "");
+    const Json run = simulated(line);
+    ASSERT_EQ(run["serving"][0]["finished"], 14) << line;
+    EXPECT_EQ(traffic(planned(line), "kv-transfer", "kv"), traffic(run, "kv-transfer", "kv"))
+        << line;
+    EXPECT_EQ(traffic(run, "dispatch", "ep").is_null(), decode_tp == 1) << line;
+    EXPECT_EQ(run["job"]["jct_ratio"], nullptr);
+  }
+}
+
+TEST(Arrivals, HaveTheirRateAndBurstiness) {
+  for (const auto& [kind, variation] : {std::pair{"poisson", 1.0}, {"bursty", 4.0}}) {
+    Options options;
+    for (const auto& [key, value] :
+         {std::pair{"arrivals", kind}, {"rate", "50"}, {"requests", "200000"}})
+      options.set(key, value, key);
+    const auto list = serving::read_requests(options).list;
+    double squares = 0;
+    for (std::size_t i = 1; i < list.size(); ++i)
+      squares += std::pow((list[i].arrival - list[i - 1].arrival).count() * 50 - 1, 2) / 200'000;
+    EXPECT_NEAR(list.back().arrival.count(), 4000, 120);
+    EXPECT_NEAR(std::sqrt(squares), variation, 0.05 * variation);
+  }
+}
+
+TEST_F(Serving, ARequestTraceReadsTheSameHoweverItIsSaved) {
+  const std::vector<serving::Request> expected{
+      {Seconds{0}, 1200, 7}, {Seconds{1.5}, 3, 4}, {Seconds{1.5}, 5, 6}};
+  for (const char* text :
+       {"TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.0000000,1200,7\n2023-11-17 "
+        "00:00:00.5000000,3,4\n2023-11-17 00:00:00.5000000,5,6\n",
+        "\xEF\xBB\xBFTimestamp;Model;Request tokens;Response "
+        "tokens\r\n6,5;x;5;6\r\n5;x;1.200;7\r\n7;x;9;0\r\n6,5;x;3;4\r\n;;;\r\n",
+        "Exported today\n\nResponse tokens\tRequest "
+        "tokens\tTimestamp\n7\t\"1,200\"\t0\n4\t3\t1.5\n6\t5\t1.5",
+        R"({"timestamp": 1500, "input_length": 5, "output_length": 6})"
+        "\r\n\r\n"
+        R"({"timestamp": 0, "input_length": 1200, "output_length": 7})"
+        "\n"
+        R"({"timestamp": 1500, "input_length": 3, "output_length": 4})"}) {
+    EXPECT_TRUE(read_request_trace(write_file(scratch, "trace", text)).list == expected) << text;
+  }
+  for (const auto& [text, cause] :
+       {std::pair{"a,b\n1,2\n", "no heading"},
+        {"Timestamp,Request tokens,Response tokens\n1,2,3\n2,many,3\n",
+         "line 3: Request tokens 'many'"},
+        {"TIMESTAMP,ContextTokens,GeneratedTokens\n11/16/2023 18:15,1,1\n",
+         "line 2: '11/16/2023 18:15' is no time"},
+        {"{\"timestamp\": 1}\n", "line 1: key '"}}) {
+    EXPECT_THAT(
+        refusal([&, text = text] { read_request_trace(write_file(scratch, "trace", text)); }),
+        HasSubstr(cause));
+  }
+}
+
+TEST_F(Serving, ThePublicTracesReadToTheirTotals) {
+  if (!std::filesystem::exists(shared_data))
+    GTEST_SKIP() << "the public request traces are not beside this checkout";
+  for (const auto& [file, input, output, span] :
+       {std::tuple{"azure-conv.csv", 180'695, 47'050, 61.263537},
+        {"azure-code.csv", 414'215, 4'907, 199.089585},
+        {"mooncake-conversation.jsonl", 2'782'179, 71'379, 72},
+        {"burstgpt-4-rows.csv", 3'336, 1'171, 180}}) {
+    const Json read = planned("serving --model DENSE --np 2 --request-trace " +
+                              (shared_data / "requests" / file).string())["workloads"][0];
+    EXPECT_EQ(read["input_tokens"], input);
+    EXPECT_EQ(read["output_tokens"], output);
+    EXPECT_NEAR(read["arrival_span_s"], span, 1e-7);
+    EXPECT_EQ(read["kv_bytes"], input * 1024LL);
+  }
+}
+
+TEST_F(Serving, RefusesPoolsThatDoNotFit) {
+  EXPECT_THAT(refused("serving --model DENSE --np 8 --prefill 3 --decode-tp 2"),
+              HasSubstr("Use --np 7, or --prefill 2 --decode 3"));
+  EXPECT_THAT(refused("serving --model DENSE --np 1"), HasSubstr("Use --np 2"));
+  EXPECT_THAT(refused("serving --model DENSE --np 4 --prefill-tp 3"), HasSubstr("Use 2 or 4"));
+}
+
+}  // namespace
+}  // namespace fabscope::testing

@@ -1,0 +1,196 @@
+#include <fmt/format.h>
+
+#include <random>
+
+#include "tests/jobs/support.h"
+
+namespace fabscope::testing {
+namespace {
+
+class Training : public Jobs {
+ protected:
+  /// What rank 0 sends in one step of 3 micro-batches of 32 tokens.
+  std::map<std::string, std::int64_t> sent(const std::string& options) {
+    std::map<std::string, std::int64_t> bytes;
+    for (const auto& [name, entry] :
+         all_traffic(planned("training --iters 1 --context 32 --micro-batches 3 " + options))) {
+      bytes[name] = entry["sent_bytes"][0];
+    }
+    return bytes;
+  }
+};
+
+using Sent = std::map<std::string, std::int64_t>;
+constexpr std::int64_t weights = 2 * 328'768;      // In BF16.
+constexpr std::int64_t activations = 2 * 32 * 64;  // Of a micro-batch.
+
+TEST_F(Training, ZeroStagesSendWhatTheirPaperSays) {
+  // A ring's AllReduce sends 2 (n - 1) / n of its size, and the other two half of that.
+  const std::int64_t lap = weights * 3 / 4;
+  EXPECT_EQ(sent("--model DENSE --np 4"), (Sent{{"allreduce on dp", 2 * lap}}));
+  EXPECT_EQ(sent("--model DENSE --np 4 --grad-dtype float --bucket-size 64K"),
+            (Sent{{"allreduce on dp", 4 * lap}}));
+  EXPECT_EQ(sent("--model DENSE --np 4 --zero 1"),
+            (Sent{{"reducescatter on dp", lap}, {"allgather on dp", lap}}));
+  EXPECT_EQ(sent("--model DENSE --np 4 --zero 2"),
+            (Sent{{"reducescatter on dp", 3 * lap}, {"allgather on dp", lap}}));
+  EXPECT_EQ(sent("--model DENSE --np 4 --fsdp"),
+            (Sent{{"reducescatter on dp", 3 * lap}, {"allgather on dp", 6 * lap}}));
+}
+
+TEST_F(Training, ModelParallelismSendsActivations) {
+  const std::int64_t laps = 3 * 8 * 4;  // Micro-batches, layers, and two in each direction.
+  EXPECT_EQ(sent("--model DENSE --np 2 --tp 2"), (Sent{{"allreduce on tp", laps * activations}}));
+  EXPECT_EQ(sent("--model DENSE --np 2 --tp 2 --sequence-parallel"),
+            (Sent{{"allgather on tp", laps * activations / 2},
+                  {"reducescatter on tp", laps * activations / 2}}));
+  EXPECT_EQ(sent("--model DENSE --np 2 --pp 2").at("activations on pp-forward"), 3 * activations);
+  const std::int64_t half_cache = 3 * 8 * 32 * 128 / 2;
+  EXPECT_EQ(sent("--model DENSE --np 2 --cp 2"), (Sent{{"allgather on cp", 2 * half_cache},
+                                                       {"reducescatter on cp", half_cache},
+                                                       {"allreduce on dp", weights}}));
+  // Each token goes to 2 experts, half of them on the other rank. Each rank holds 4 of a layer's.
+  const std::int64_t expert = 2 * 24'576;
+  EXPECT_EQ(sent("--model MOE --np 4 --ep 2"),
+            (Sent{{"alltoall on ep", laps * activations},
+                  {"allreduce on edp", 8 * 4 * expert},
+                  {"allreduce on dp", (weights - 8 * expert + 8 * 2 * 512) * 3 / 2}}));
+}
+
+TEST_F(Training, TheBubbleIsThatOfItsSchedule) {
+  for (const auto [p, m, v] :
+       {std::array{4, 8, 1}, {8, 3, 1}, {2, 1, 1}, {4, 8, 2}, {2, 6, 4}, {4, 4, 2}}) {
+    const std::string line = fmt::format(
+        "training --model DENSE --np {0} --pp {0} --micro-batches {1} --virtual-stages {2} "
+        "--compute 1s",
+        p, m, v);
+    const double bubble = (p - 1.0) / (v * m + p - 1);
+    EXPECT_NEAR(planned(line)["training"][0]["pipeline_bubble"], bubble, 1e-6) << line;
+    const Json run = simulated(line)["training"][0];
+    EXPECT_NEAR(run["step_time_s"]["max"], 1 / (1 - bubble), 1e-6) << line;
+    EXPECT_NEAR(run["dimensions"]["pp"]["exposed_s"], 1 / (1 - bubble) - 1, 1e-6) << line;
+  }
+}
+
+TEST_F(Training, TheBoundHoldsTheBubbleAndTheRooflineDoesNot) {
+  // Two stages with one micro-batch take turns, and each hop's 4,096 bytes take 1 ms.
+  const Json job = planned(
+      "training --model DENSE --np 2 --pp 2 --micro-batches 1 --context 32 --compute 1s --iters 3 "
+      "--line-rate 32.768M")["job"];
+  EXPECT_NEAR(job["fabric_bound_jct_s"], 3 * 2.002, 1e-4);
+  EXPECT_NEAR(job["roofline_jct_s"], 3 * 1.001, 1e-4);
+}
+
+TEST_F(Training, OverlappedBucketsAreExposedOnlyAtTheEnd) {
+  // The gradients take 0.1 s on the wire. The first layer's and the embedding's come last.
+  const std::string line = fmt::format(
+      "training --model DENSE --np 2 --compute 3s --line-rate {} --bucket-size ", weights * 80);
+  const auto exposed = [&](const char* bucket) {
+    return simulated(line + bucket)["training"][0]["dimensions"]["dp"];
+  };
+  EXPECT_NEAR(exposed("1M")["exposed_s"], 0.1, 1e-6);
+  EXPECT_NEAR(exposed("1K")["exposed_s"], 0.1 * 2 * (36'992 + 16'384) / weights, 2e-4);
+  EXPECT_NEAR(exposed("1K")["busbw_gbytes_per_s"], weights * 10 / 1e9, 1e-6);
+}
+
+TEST_F(Training, DerivesComputeFromFlops) {
+  // Six for each weight but the embedding and the last norm, and 6 x 128 for each of 16 earlier
+  // tokens.
+  const double flops = 32 * (6.0 * (8 * 36'992 + 16'384) + 8 * 16 * 6 * 128);
+  const Json plan =
+      planned("training --model DENSE --np 2 --tp 2 --context 32 --flops 1G --iters 1 --scale 1/4");
+  EXPECT_NEAR(plan["job"]["compute_s"], flops / 1e9 / 2 / 4, 1e-7);
+  EXPECT_EQ(traffic(plan, "allreduce", "tp")["sent_bytes"][0], 8 * 4 * activations / 4);
+  EXPECT_THAT(plan["warnings"].dump(), HasSubstr("SCALED"));
+}
+
+TEST_F(Training, RanksFollowMegatronsOrderOrKeepToRails) {
+  const std::string line =
+      "training --model DENSE --np 16 --tp 2 --pp 4 --ranks-per-host 4 --iters 1";
+  const Json megatron = planned(line);
+  EXPECT_GT(traffic(megatron, "allreduce", "tp")["matrix_bytes"][4][5], 0);
+  EXPECT_GT(traffic(megatron, "allreduce", "dp")["matrix_bytes"][4][6], 0);
+  EXPECT_GT(traffic(megatron, "activations", "pp-forward")["matrix_bytes"][4][8], 0);
+  int between_hosts = 0;
+  for (const auto& [name, entry] : all_traffic(planned(line + " --placement rail"))) {
+    for (int pair = 0; pair < 256 && name != "allreduce on pp"; ++pair) {
+      const auto [from, to] = std::div(pair, 16);
+      if (entry["matrix_bytes"][from][to] == 0 || from / 4 == to / 4) continue;
+      ++between_hosts;
+      EXPECT_EQ(from % 4, to % 4) << name;
+    }
+  }
+  EXPECT_EQ(between_hosts, 16 + 2 * 4);  // Each rank's dp ring, and the middle hop both ways.
+}
+
+TEST_F(Training, NoLayoutDeadlocksAndOnePipelineStandsForAll) {
+  std::mt19937 random{5};
+  const auto pick = [&](std::initializer_list<int> values) {
+    return std::data(values)[random() % values.size()];
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    const int tp = pick({1, 2}), pp = pick({1, 2, 3, 4}), cp = pick({1, 1, 2}),
+              dp = pick({1, 2, 3});
+    const int chunks = pp > 1 ? pick({1, 2}) : 1;
+    const std::string line = fmt::format(
+        "training --model MOE --iters 2 --context 16 --line-rate 1G --np {} --tp {} --pp {} --cp "
+        "{} --ep {} --zero {} --virtual-stages {} "
+        "--micro-batches {} --ranks-per-host {} --placement {} {}",
+        tp * pp * cp * dp, tp, pp, cp, dp * cp % 2 == 0 ? pick({1, 2}) : 1, pick({0, 1, 2, 3}),
+        chunks, pick({1, 2, 3}) * (chunks > 1 ? pp : 1), tp * pick({1, pp}),
+        pick({0, 1}) ? "rail" : "megatron", pick({0, 1}) ? "--sequence-parallel" : "");
+    const Json run = simulated(line);
+    const Json plan = planned(line);
+    ASSERT_EQ(all_traffic(plan), all_traffic(run)) << line;
+    EXPECT_EQ(plan["job"]["roofline_jct_s"], run["job"]["roofline_jct_s"]) << line;
+  }
+}
+
+TEST_F(Training, RefusesALayoutWithTheNearestThatWorks) {
+  EXPECT_THAT(refused("training --model DENSE --np 8 --dp 3 --tp 2"),
+              AllOf(HasSubstr("--dp 4 --tp 2 --pp 1"), HasSubstr("--np 6")));
+  EXPECT_THAT(refused("training --model DENSE --np 12 --tp 3"),
+              AllOf(HasSubstr("8 attention heads"), HasSubstr("--dp 3 --tp 4")));
+  EXPECT_THAT(refused("training --model DENSE --np 16 --pp 16"),
+              AllOf(HasSubstr("8 layers"), HasSubstr("--pp 8")));
+  EXPECT_THAT(refused("training --model DENSE --np 2 --ep 2"),
+              HasSubstr("needs a model with experts"));
+  EXPECT_THAT(
+      refused("training --model DENSE --np 4 --pp 4 --schedule interleaved --micro-batches 6"),
+      HasSubstr("Use 4 or 8"));
+  EXPECT_THAT(refused("training --model DENSE --np 2 --scale 64"), HasSubstr("1/64"));
+  write_file(
+      scratch, "new.json",
+      R"({"model_type": "novel", "num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 8})");
+  EXPECT_THAT(refused("training --model SCRATCH/new.json --np 2"),
+              HasSubstr("'novel' cannot be derived"));
+}
+
+TEST_F(Training, BuffersThatDoNotFitAreRefusedWithAScaleThatDoes) {
+  const std::string line =
+      "training --model DENSE --np 2 --tp 2 --context 134217728 --micro-batch-size 4096";
+  const Finished done = run(run_command(arguments(line)));
+  EXPECT_EQ(done.status, 2);
+  EXPECT_FALSE(std::filesystem::exists(out));
+  const std::size_t hint = done.err.find("--scale 1/");
+  ASSERT_NE(hint, std::string::npos) << done.err;
+  const Job smaller = job(line + " " + done.err.substr(hint, done.err.find('.', hint) - hint));
+  EXPECT_LT(smaller.workloads.front()->memory_per_rank().count,
+            sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2);
+}
+
+TEST_F(Training, TheShippedWorkloadFilesPlan) {
+  for (const auto& [name, ranks] : {std::pair{"llama-3-70b-training", 64},
+                                    {"llama-3-405b-training", 16384},
+                                    {"mixtral-8x7b-training", 32},
+                                    {"deepseek-v3-moe", 32},
+                                    {"llama-3-70b-serving", 16}}) {
+    const std::string file = fmt::format(FABSCOPE_SOURCE_DIR "/launch/examples/{}.toml", name);
+    const Finished done = fabscope({"plan", file, "--np", std::to_string(ranks)});
+    EXPECT_EQ(done.status, 0) << done.err;
+    EXPECT_THAT(done.out, HasSubstr("S_fabric"));
+  }
+}
+
+}  // namespace
+}  // namespace fabscope::testing

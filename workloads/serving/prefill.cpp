@@ -1,0 +1,59 @@
+#include <set>
+
+#include "workloads/serving/marks.h"
+#include "workloads/serving/workers.h"
+
+namespace fabscope::serving {
+namespace {
+
+/// An instance holds a request's cache until it is sent, and has room for this many.
+constexpr std::size_t most_unsent = 8;
+
+void announce(Rank& rank, const Service& service, int request) {
+  std::set<int> receivers;
+  for (const Share& share : service.shares(request)) receivers.insert(share.to);
+  for (const int place : receivers) {
+    rank.post_note(service.settings.decode.rank(service.routes[request].decode, place),
+                   {static_cast<std::int64_t>(Says::cache_is_coming), request});
+  }
+}
+
+}  // namespace
+
+Task prefill(Rank& rank, const Service& service, KvLinks& links) {
+  const Stream stream = rank.stream("compute");
+  const Seconds start = rank.now();
+  const std::vector<int>& own = service.by_prefill[links.instance()];
+  Wake any_sent;
+  for (std::int64_t done = 0; const int number : own) {
+    const Request& request = service.requests.list[number];
+    const Wake arrival{.at = start + request.arrival};
+    co_await rank.wait(arrival);
+    if (any_sent.any_of.size() == most_unsent) co_await rank.wait(any_sent);
+    std::erase_if(any_sent.any_of, [&](Ticket ticket) { return rank.test(ticket); });
+
+    const Phase phase = rank.phase(service.phase, number);
+    if (links.place() == 0) {
+      rank.mark({mark::arrival, number, request.input_tokens, std::nullopt, arrival.at});
+      announce(rank, service, number);
+    }
+    const std::int64_t cached = service.routes[number].cached_in_prefill;
+    const Seconds layer_time =
+        service.settings.prefill_time(request.input_tokens, cached) / links.layers();
+    const std::vector<Share> shares = links.own_shares(number);
+    Ticket computed;
+    for (int layer = 0; layer < links.layers(); ++layer) {
+      computed = rank.compute(stream, layer_time);
+      if (layer == 0) rank.mark({mark::prefill_start, number, cached, computed});
+      if (shares.empty()) continue;
+      const Ticket sent = links.transfer(number, shares, layer, computed);
+      if (layer == 0) rank.mark({mark::kv_start, number, 0, sent});
+      if (layer + 1 == links.layers()) any_sent.any_of.push_back(sent);
+    }
+    rank.mark({mark::prefill_end, number, 0, computed});
+    co_await rank.wait(computed);
+    rank.show_progress(service.phase + ", prefill", ++done, std::ssize(own));
+  }
+}
+
+}  // namespace fabscope::serving

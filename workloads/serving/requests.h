@@ -1,0 +1,33 @@
+// The load of `serving`: drawn from a seed, or read from a public trace.
+#pragma once
+
+#include <filesystem>
+
+#include "workloads/job/options.h"
+
+namespace fabscope::serving {
+
+inline constexpr std::int64_t max_requests = 1'000'000;
+inline constexpr std::int64_t max_output_tokens = 1 << 20;
+
+struct Request {
+  Seconds arrival;  ///< After the first.
+  std::int64_t input_tokens, output_tokens;
+  /// The prompt's start, in blocks. Equal numbers stand for equal tokens up to there.
+  std::vector<std::int64_t> blocks{};
+
+  auto operator<=>(const Request&) const = default;
+};
+
+struct Requests {
+  std::vector<Request> list;  ///< By arrival.
+  std::int64_t block_tokens = 1;
+  std::string source{};     ///< poisson, bursty, or the trace's format.
+  std::int64_t failed = 0;  ///< Rows without tokens, which are left out.
+};
+
+/// These throw InputError.
+Requests read_requests(const Options& options);
+Requests read_request_trace(const std::filesystem::path& path);
+
+}  // namespace fabscope::serving

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "workloads/rank.h"
+#include "workloads/serving/router.h"
+
+namespace fabscope::serving {
+
+/// What one prefill rank sends one decode rank of a request's cache. Both are places in their
+/// instances.
+struct Share {
+  int from, to;
+  std::int64_t parts;  ///< KV heads.
+};
+
+/// All that every rank knows before the first request arrives.
+struct Service {
+  Service(std::string name, const Options& options, int ranks);
+
+  /// A decode rank gets each of its heads once. Where several prefill ranks hold it, they take
+  /// turns.
+  [[nodiscard]] std::vector<Share> shares(int request) const;
+  [[nodiscard]] Bytes layer_bytes(int request, const Share& share, int layer) const;
+  [[nodiscard]] Bytes all_bytes(int request, const Share& share) const;
+  /// What a decode rank with this many tokens sends each of the others in one MoE layer.
+  [[nodiscard]] Bytes dispatch_bytes(std::int64_t tokens) const;
+  /// For all of one such exchange, in one direction.
+  [[nodiscard]] Bytes dispatch_room() const;
+
+  std::string phase;
+  Settings settings;
+  Requests requests;
+  std::vector<Route> routes;
+  std::vector<std::vector<int>> by_prefill, by_decode;  ///< Each instance's requests.
+  std::int64_t kv_bytes = 0;
+  std::uint64_t pool_pages = 1;  ///< A power of two.
+};
+
+/// What a note's first value says. A request's number follows the first two.
+enum class Says : std::uint8_t {
+  cache_is_coming,  ///< From a prefill instance's first rank.
+  cache_is_here,    ///< To the decode instance's first rank, which schedules it.
+  step,             ///< From that rank: the time in ns, and each rank's tokens.
+  stop,
+};
+
+}  // namespace fabscope::serving
