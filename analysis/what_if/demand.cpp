@@ -46,18 +46,18 @@ class Builder {
     }
   }
 
-  /// Among the ranks `first`, `first + step` and so on.
-  void add_all_to_all(int first, int step) {
+  /// Among the ranks `first`, `first + step` and so on, below `end`.
+  void add_all_to_all(int first, int step, int end) {
     double total = 0;
     // What each leaf's members receive, under the number of one of them.
     std::map<int, std::pair<int, Moments>> by_leaf;
-    for (int rank = first; rank < topology_.ranks; rank += step) {
+    for (int rank = first; rank < end; rank += step) {
       total += received(rank);
       by_leaf.try_emplace(leaf_of_[rank], rank, Moments{}).first->second.second.add(received(rank));
     }
     const std::vector<std::pair<int, std::pair<int, Moments>>> targets(by_leaf.begin(),
                                                                        by_leaf.end());
-    for (int rank = first; rank < topology_.ranks; rank += step) {
+    for (int rank = first; rank < end; rank += step) {
       demand_.nic_bytes[Topology::nic_link(rank) + 1] += received(rank);
       if (total <= received(rank)) continue;
       const double share = static_cast<double>(matrix_.sent[rank]) / (total - received(rank));
@@ -67,9 +67,9 @@ class Builder {
       for (const auto& [leaf, target] : targets) send(rank, target.first, scaled(target.second));
       // That took in the ranks of its own host.
       const int host_start = topology_.host_of(rank) * topology_.ranks_per_host;
-      const int host_end = std::min(host_start + topology_.ranks_per_host, topology_.ranks);
+      const int host_end = std::min(host_start + topology_.ranks_per_host, end);
       for (int other = host_start; other < host_end; ++other) {
-        if (other % step != first) continue;
+        if (other < first || (other - first) % step != 0) continue;
         Moments back;
         back.add(received(other), -1);
         send(rank, other, scaled(back));
@@ -138,10 +138,15 @@ double Demand::bytes_on(const Topology& topology, int tier) const {
   return sum;
 }
 
-Demand demand_of(const Topology& topology, const TrafficMatrix& matrix, int rails) {
+Demand demand_of(const Topology& topology, const TrafficMatrix& matrix,
+                 std::optional<Groups> groups) {
   Builder builder{topology, matrix};
   builder.add_flows();
-  for (int rail = 0; !matrix.has_flows && rail < rails; ++rail) builder.add_all_to_all(rail, rails);
+  for (int start = 0; !matrix.has_flows && start < topology.ranks; start += groups->block) {
+    for (int first = start; first < start + groups->step; ++first) {
+      builder.add_all_to_all(first, groups->step, std::min(start + groups->block, topology.ranks));
+    }
+  }
   return builder.finish();
 }
 

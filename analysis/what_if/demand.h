@@ -27,9 +27,15 @@ struct Demand {
   bool is_rerouted = false;
 };
 
-/// Without its flows a matrix must be all-to-all in `rails` groups, with rank r in group r mod
-/// `rails`. Each rank's bytes are then shared out in proportion to what the others receive.
-Demand demand_of(const Topology& topology, const TrafficMatrix& matrix, int rails);
+/// The ranks come in blocks, and within one those that are a `step` apart make a group.
+struct Groups {
+  int block, step;
+};
+
+/// A matrix without its flows must be all-to-all in `groups`. Each rank's bytes are then shared out
+/// in proportion to what the others receive.
+Demand demand_of(const Topology& topology, const TrafficMatrix& matrix,
+                 std::optional<Groups> groups);
 
 /// Whether flows can be summed for each pair of leaves, as they must be if the matrix lacks them.
 bool can_sum_by_leaves(const Topology& topology);

@@ -1,7 +1,11 @@
 #include "analysis/what_if/multicast.h"
 
 #include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
 #include <numeric>
+
+#include "workloads/moe/routing.h"
 
 namespace fabscope::what_if {
 namespace {
@@ -88,6 +92,41 @@ bool replicate_collective(Replication& replication, const Scenario& scenario, co
     }
   }
   return true;
+}
+
+double replicate_dispatch(Replication& replication, const Scenario& scenario,
+                          const nlohmann::json& workload) {
+  constexpr std::int64_t most_tokens = 1 << 20;
+  const moe::Routing routing{moe::RoutingSettings::from_json(workload.at("routing"))};
+  const moe::RoutingSettings& settings = routing.settings();
+  const auto layers = workload.at("layers").get<std::int64_t>();
+  const auto bytes = workload.at("token_bytes").get<double>();
+  const double packets = std::ceil(bytes / static_cast<double>(scenario.packets.payload_bytes));
+
+  // A batch is one rank's tokens in one routing. A prime step visits each at most once.
+  constexpr std::int64_t step = 1'000'000'007;
+  const std::int64_t batches = std::int64_t{scenario.topology.ranks} * settings.routings;
+  const std::int64_t counted =
+      std::min(batches, std::max<std::int64_t>(most_tokens / settings.tokens, 16));
+  const double share = static_cast<double>(counted) / static_cast<double>(batches);
+  Receivers receivers{scenario.topology};
+  std::vector<int> ranks;
+  for (std::int64_t i = 0; i < counted; ++i) {
+    const auto source = static_cast<int>(i * step % batches / settings.routings);
+    const auto number = static_cast<int>(i * step % settings.routings);
+    const std::int64_t uses = (layers - number + settings.routings - 1) / settings.routings;
+    const double weight = static_cast<double>(uses) / share;
+    const int own = source % settings.ranks;
+    const moe::Choices choices = routing.choices(number, own);
+    for (auto token = choices.ranks.begin(); token != choices.ranks.end(); token += choices.width) {
+      ranks.assign(token, token + choices.width);
+      std::erase(ranks, no_choice);
+      for (int& rank : ranks) rank += source - own;
+      receivers.assign(ranks);
+      replication.add(source, receivers, weight * packets, weight * bytes);
+    }
+  }
+  return share;
 }
 
 }  // namespace fabscope::what_if

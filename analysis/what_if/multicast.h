@@ -13,4 +13,9 @@ std::vector<const CollectiveRow*> rows_of(const Report& report, const TrafficMat
 bool replicate_collective(Replication& replication, const Scenario& scenario, const Report& report,
                           const TrafficMatrix& matrix);
 
+/// Counts each token of an MoE workload, given by its description, as sent once to its experts'
+/// ranks. Returns the share of the tokens that it went through; the counts are scaled up to all.
+double replicate_dispatch(Replication& replication, const Scenario& scenario,
+                          const nlohmann::json& workload);
+
 }  // namespace fabscope::what_if

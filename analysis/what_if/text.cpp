@@ -41,12 +41,14 @@ std::string name_of(const Balancing& balancing, const Scenario& scenario) {
 std::string describe(const Scenario& scenario, const PhaseModel& phase) {
   const Topology& topology = scenario.topology;
   Table table{1};
+  const bool has_bound = phase.balancings.back().bound.has_value();
   std::vector<std::string> titles{""};
   for (int tier = 1; tier < topology.tiers(); ++tier) {
     table.add_banner(titles.size(), titles.size() + 1, tier_names[tier]);
     titles.insert(titles.end(), {"max (MB)", "MMR"});
   }
-  titles.insert(titles.end(), {"bisection", "busiest (s)", "JCT bound (s)", "P95"});
+  titles.insert(titles.end(), {"bisection", has_bound ? "JCT bound (s)" : "busiest link (s)"});
+  if (has_bound) titles.insert(titles.end(), {"P95", "no overlap"});
   table.add_row(titles);
   for (const Balancing& balancing : phase.balancings) {
     std::vector<std::string> cells{name_of(balancing, scenario)};
@@ -54,9 +56,10 @@ std::string describe(const Scenario& scenario, const PhaseModel& phase) {
       const TierLoad& load = balancing.tiers[tier];
       cells.insert(cells.end(), {figure(load.max_bytes / 1e6), figure(load.mmr())});
     }
-    cells.insert(cells.end(),
-                 {percent(phase.bisection_use(balancing)), in_units(balancing.link_time, 1),
-                  in_units(balancing.bound, 1), in_units(balancing.bound_p95, 1)});
+    cells.insert(cells.end(), {percent(phase.bisection_use(balancing)),
+                               in_units(has_bound ? balancing.bound : balancing.link_time, 1)});
+    if (has_bound)
+      cells.insert(cells.end(), {in_units(balancing.bound_p95, 1), in_units(balancing.serial, 1)});
     table.add_row(std::move(cells));
   }
   const TierLoad& nics = phase.balancings.back().tiers[0];

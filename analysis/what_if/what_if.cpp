@@ -51,15 +51,25 @@ class Modeller {
     return nullptr;
   }
 
+  /// Empty unless it is all-to-all, in groups whose members are known.
+  [[nodiscard]] std::optional<Groups> all_to_all_groups(const TrafficMatrix& matrix) const {
+    if (matrix.collective != "alltoall" && matrix.collective != "dispatch" &&
+        matrix.collective != "combine") {
+      return std::nullopt;
+    }
+    if (matrix.group == "world") return Groups{topology().ranks, 1};
+    if (matrix.group == "rail") return Groups{topology().ranks, ranks_per_host(report_)};
+    const nlohmann::json workload = workload_of(matrix.phase);
+    if (!workload.contains("routing")) return std::nullopt;
+    return Groups{workload.at("ep").get<int>(), 1};
+  }
+
   /// Empty if the flows are not known and cannot be worked out.
   std::optional<Load> load_of(const TrafficMatrix& matrix) {
+    std::optional<Groups> groups;
     if (!matrix.has_flows) {
-      const bool is_all_to_all = matrix.collective == "alltoall" ||
-                                 matrix.collective == "dispatch" || matrix.collective == "combine";
-      if (!is_all_to_all || (matrix.group != "world" && matrix.group != "rail") ||
-          !can_sum_by_leaves(topology()) || model_.scenario.paths) {
-        return std::nullopt;
-      }
+      groups = all_to_all_groups(matrix);
+      if (!groups || !can_sum_by_leaves(topology()) || model_.scenario.paths) return std::nullopt;
       note(fmt::format(
           "The {} of {} has too many flows to keep, so each rank's bytes are shared out "
           "in proportion to what the others receive.",
@@ -68,8 +78,7 @@ class Modeller {
     double iterations = 0;
     for (const CollectiveRow* row : rows_of(report_, matrix))
       iterations += static_cast<double>(row->iterations);
-    const int rails = matrix.group == "rail" ? ranks_per_host(report_) : 1;
-    return Load{&matrix, demand_of(topology(), matrix, rails), std::max(1.0, iterations)};
+    return Load{&matrix, demand_of(topology(), matrix, groups), std::max(1.0, iterations)};
   }
 
   void add_phase(const std::string& name) {
@@ -120,12 +129,22 @@ class Modeller {
 
   void add_multicast(const Load& load) {
     const TrafficMatrix& matrix = *load.matrix;
-    if (matrix.collective != "allgather" && matrix.collective != "broadcast") return;
+    const nlohmann::json workload = workload_of(matrix.phase);
+    const bool is_dispatch = matrix.collective == "dispatch";
+    if (!is_dispatch && matrix.collective != "allgather" && matrix.collective != "broadcast")
+      return;
     Replication replication{topology(), model_.scenario.packets};
     MulticastModel multicast{matrix.phase, matrix.collective, matrix.group};
-    if (!replicate_collective(replication, model_.scenario, report_, matrix)) {
-      return note(fmt::format("Multicast is left out for the {} of {}: its groups are not known.",
-                              matrix.collective, matrix.phase));
+    const auto leave_out = [&](const char* reason) {
+      note(fmt::format("Multicast is left out for the {} of {}: {}.", matrix.collective,
+                       matrix.phase, reason));
+    };
+    if (!report_.complete) return leave_out("the run did not send all of it");
+    if (is_dispatch) {
+      if (!workload.contains("routing")) return leave_out("its tokens' routing is not known");
+      multicast.sampled_share = replicate_dispatch(replication, model_.scenario, workload);
+    } else if (!replicate_collective(replication, model_.scenario, report_, matrix)) {
+      return leave_out("its groups are not known");
     }
     for (int tier = 0; tier < topology().tiers(); ++tier) {
       multicast.unicast_bytes[tier] = load.demand.bytes_on(topology(), tier);
