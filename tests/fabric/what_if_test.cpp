@@ -92,7 +92,7 @@ TEST_F(WhatIf, TakesSixteenThousandRanks) {
       model("alltoall --np 16384 --size 16G -n 1 --ranks-per-host 8",
             read_file(FABSCOPE_SOURCE_DIR "/launch/examples/rail.toml") + "queue-pairs = [1]");
   // A pod's 1,024 NICs send 1 MiB to 15,360 others over 32 x 16 links.
-  EXPECT_NEAR(row(result, "spray")["tiers"][2]["max_bytes"], 1024 * 15360 / 512 * mib, 1e3);
+  EXPECT_NEAR(row(result, "spray")["tiers"][2]["max_bytes"], 1024 * 15360 * mib / 512, 1e3);
   EXPECT_NEAR(row(result, "spray")["tiers"][0]["max_bytes"], (16384 - 8) * mib, 1e3);
   EXPECT_THAT(result["notes"].dump(), HasSubstr("too many flows"));
 }
