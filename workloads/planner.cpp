@@ -224,7 +224,8 @@ class PlannedRank final : public Rank {
     if (const auto* call = std::get_if<CollectiveCall>(&operation.work)) {
       fabric_.join_collective(*shared_groups_[operation.group->id], operation.group->size, *call,
                               {this, entry.ticket});
-    } else if (exchange && !(exchange->sends.empty() && exchange->receives.empty())) {
+    } else if (exchange && !is_outline() &&
+               !(exchange->sends.empty() && exchange->receives.empty())) {
       post(*exchange, *operation.group, entry.ticket);
     } else {
       fabric_.schedule(now() + planned.compute, this, entry.ticket);

@@ -59,7 +59,8 @@ struct RankPlan {
 };
 
 struct PlanDetail {
-  bool is_outline = false;  ///< See `Rank::is_outline`.
+  /// See `Rank::is_outline`. Messages then take no time, and are not matched.
+  bool is_outline = false;
   /// Run only these ranks, in rising order. Each of the others must do just what one of them does,
   /// and exchange no message with them. Empty for all.
   std::vector<int> ranks{};

@@ -1,5 +1,7 @@
 add_test_program(fabscope-gpu-tests jobs_test.cpp machine.cpp main.cpp speed_test.cpp)
-add_dependencies(fabscope-gpu-tests fabscope-test-nccl-job)
+add_test_program(fabscope-gpu-kernel-tests kernels_test.cpp)
+target_link_libraries(fabscope-gpu-kernel-tests PRIVATE fabscope_emulator)
+add_dependencies(fabscope-gpu-tests fabscope-gpu-kernel-tests fabscope-test-nccl-job)
 if(TARGET cuda_double_launch)
   target_link_libraries(fabscope-gpu-tests PRIVATE cuda_double_launch)
   set_source_files_properties(machine.cpp PROPERTIES COMPILE_DEFINITIONS FABSCOPE_HAS_CUDA_DOUBLE)

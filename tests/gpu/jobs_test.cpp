@@ -7,6 +7,7 @@
 #include "tests/gpu/machine.h"
 #include "tests/support/expect.h"
 #include "tests/support/process.h"
+#include "tests/support/small_models.h"
 #include "workloads/builtin/registry.h"
 
 namespace fabscope::gpu_test {
@@ -110,7 +111,7 @@ INSTANTIATE_TEST_SUITE_P(Nccl, Protocol, ::testing::Values("Simple", "LL", "LL12
                          [](const auto& test) { return test.param; });
 
 TEST(Workloads, AreAllTestedHere) {
-  std::set<std::string> tested;
+  std::set<std::string> tested{"training", "moe", "serving", "replay"};
   for (const auto& row : EveryWorkload{}.rows) tested.insert(row.first);
   std::istringstream built_in{workload_names()};
   for (std::string name; std::getline(built_in >> std::ws, name, ',');) {
@@ -134,6 +135,68 @@ TEST(Workloads, ReplayAsAGraph) {
   EXPECT_EQ(row.at("wrong"), 0);
   EXPECT_EQ(row.at("iterations"), 6);
   expect_formulas(row);
+}
+
+/// Runs a workload file, and expects right data and the plan's bytes between every two ranks. The
+/// host backend is held to the same plan, so both have the same routing and requests.
+Json expect_as_planned(const std::string& text) {
+  const ScratchFolder folder;
+  testing::write_file(folder, "moe.json", testing::small_moe);
+  const std::string file = testing::write_file(folder, "job.toml", text);
+  Json report = run_job({file, "--transport", machine().transport}, "Simple");
+  const Json plan =
+      Json::parse(fabscope({"plan", file, "--json", "--np", to_string(machine().ranks)}));
+  for (const Json& entry : plan.at("traffic"))
+    EXPECT_THAT(report.at("traffic"), ::testing::Contains(entry));
+  int checked = 0;
+  for (const Json& row : report.at("collectives")) {
+    checked += row.at("wrong") == 0;
+    EXPECT_LE(row.at("wrong"), 0) << label(row);
+  }
+  EXPECT_GE(checked, plan.at("workloads").size());
+  return report;
+}
+
+TEST(Workloads, OfRealJobsSendWhatTheirPlanSays) {
+  const Json report = expect_as_planned(R"(
+      model = "moe.json"
+      [[phase]]
+      workload = "training"
+      pp = 2
+      zero = 1
+      schedule = "interleaved"
+      micro-batches = 2
+      context = 32
+      iters = 2
+      [[phase]]
+      workload = "moe"
+      routing = "zipf"
+      dtype = "fp8"
+      dedup = "rank"
+      iters = 3
+      [[phase]]
+      workload = "serving"
+      prefill-tp = )" + to_string(machine().ranks > 2 ? 2 : 1) +
+                                        R"(
+      decode-tp = )" + to_string(machine().ranks > 2 ? 2 : 1) +
+                                        R"(
+      requests = 4
+      rate = 1000
+      context = 50
+      output-tokens = 2
+      decode-time = "1ms"
+      page-size = "1K")");
+  EXPECT_EQ(report.at("serving").at(0).at("finished"), 4);
+}
+
+TEST(Workloads, PadTokensInAGraph) {
+  expect_as_planned(
+      "workload = 'moe'\nmodel = 'moe.json'\nmode = 'low-latency'\ndtype = 'fp8'\ntokens = "
+      "16\niters = 17\n");
+}
+
+TEST(Kernels, GiveTheHostsBytes) {
+  EXPECT_THAT(run_kernel_tests("*AsTheHostDoes"), ::testing::HasSubstr("[  PASSED  ] 2 tests"));
 }
 
 // Our kernels fill and check the buffers, with the arithmetic of the host backend.
@@ -185,6 +248,15 @@ void expect_trace_to_match_job(const Command& options, const std::string& transp
   }
   EXPECT_FALSE(traced.empty());
   EXPECT_EQ(traced, issued(scratch.path()));
+
+  if (transport == "native") return;
+  Counts replayed;
+  const Json again = expect_as_planned("workload = 'replay'\nwarmup = 0\ntrace = '" + out + "'\n");
+  for (const Json& row : again.at("collectives")) {
+    replayed[{row.at("collective"), row.at("group"), row.at("size_bytes")}] +=
+        row.at("iterations").get<std::int64_t>();
+  }
+  EXPECT_EQ(replayed, traced);
 }
 
 TEST(Trace, MatchesAPlainJobOnNcclsTransport) {

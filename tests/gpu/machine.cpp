@@ -65,6 +65,18 @@ std::string fabscope(const Command& arguments) {
                            done.err};
 }
 
+std::string run_kernel_tests(const std::string& filter) {
+  // The double takes only a process that seems to be a rank.
+  const Command as_rank{"OMPI_COMM_WORLD_RANK=0", "FABSCOPE_TEST_ON_DOUBLE=1"};
+  const Output output = capture(testing::join({{"env"},
+                                               variables("Simple"),
+                                               machine().on_double ? as_rank : Command{},
+                                               {sibling_program("fabscope-gpu-kernel-tests"),
+                                                "--gtest_brief=1", "--gtest_filter=" + filter}}));
+  if (output.status != 0) throw std::runtime_error{output.text};
+  return output.text;
+}
+
 Json run_job(const Command& arguments, const std::string& protocol, Layout layout) {
   const ScratchFolder scratch;
   Command command = join(

@@ -33,6 +33,9 @@ Command variables(const std::string& protocol, Layout layout = Layout::host_per_
 /// Runs the `fabscope` beside this program, and returns its output. Throws unless it succeeds.
 std::string fabscope(const Command& arguments);
 
+/// Runs some of fabscope-gpu-kernel-tests, and returns what they print. Throws unless they pass.
+std::string run_kernel_tests(const std::string& filter);
+
 /// The report of `fabscope run` on the NCCL backend. Throws unless it is complete.
 Json run_job(const Command& arguments, const std::string& protocol,
              Layout layout = Layout::host_per_rank);

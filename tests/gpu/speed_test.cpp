@@ -85,5 +85,11 @@ TEST(Speed, RecordingCostsAtMostOnePercent) {
   EXPECT_TRUE(all.recording_is_cheap());
 }
 
+TEST(Speed, OfTheKernelsIsNearACopys) {
+  const std::string table = run_kernel_tests("*KeepUpWithACopy");
+  std::cout << table;
+  EXPECT_THAT(table, HasSubstr("[  PASSED  ] 1 test"));
+}
+
 }  // namespace
 }  // namespace fabscope::gpu_test

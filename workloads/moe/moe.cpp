@@ -16,7 +16,7 @@ namespace {
 /// Every rank draws the whole group's routings before it starts, so there are only a few.
 int count_routings(const RoutingSettings& routing, std::int64_t layers) {
   constexpr std::int64_t most = 16;
-  constexpr std::int64_t most_choices = 1 << 24;
+  constexpr std::int64_t most_choices = 1 << 23;
   const std::int64_t choices = std::int64_t{routing.ranks} * routing.tokens * routing.top_k;
   return static_cast<int>(
       std::clamp<std::int64_t>(most_choices / choices, 1, std::min(most, layers)));
