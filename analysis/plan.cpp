@@ -161,8 +161,8 @@ Report plan_job(const Job& job, int ranks, int ranks_per_host) {
   const auto may_be_local = [](const CollectiveRow& row) { return row.group != "rail"; };
   if (ranks_per_host > 1 && std::ranges::any_of(report.collectives, may_be_local)) {
     report.warnings.emplace_back(
-        "Without --split rail, this plan counts the bytes between a host's own ranks as S_fabric "
-        "too. Over NVLink, S_fabric and the fabric bound would be lower.");
+        "This plan counts the bytes between a host's own ranks as S_fabric too. Over NVLink, "
+        "S_fabric and the fabric bound would be lower. A sweep avoids that with --split rail.");
   }
   report.setup.nics.clear();
   report.setup.binding.clear();

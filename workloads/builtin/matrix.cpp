@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "workloads/builtin/model_options.h"
 #include "workloads/builtin/sweep_steps.h"
@@ -42,19 +43,32 @@ bool counts_ranks(const CsvReader& row, std::size_t ranks) {
   return !is_size(row.cell(0));
 }
 
-/// Titles, a heading and a first column of names are passed over.
+/// Puts the columns in the order of the rows, if the heading has the rows' names in another.
+void sort_columns(Sizes& sizes, std::vector<std::string> heading,
+                  const std::vector<std::string>& names) {
+  if (heading.size() == names.size() + 1) heading.erase(heading.begin());
+  if (!std::ranges::is_permutation(heading, names) ||
+      std::set(names.begin(), names.end()).size() < names.size())
+    return;
+  std::map<std::string, std::size_t> columns;
+  for (const std::string& name : heading) columns.emplace(name, columns.size());
+  for (auto& line : sizes) {
+    const auto as_saved = line;
+    for (std::size_t to = 0; to < names.size(); ++to) line[to] = as_saved[columns[names[to]]];
+  }
+}
+
+/// It may have titles, a heading and a first column of names.
 Sizes read_sizes(const std::string& path, std::size_t ranks) {
   CsvReader row{path, read_text_file(path, 256)};
   Sizes sizes;
-  bool has_names = false;
+  std::vector<std::string> heading, names;
   while (row.next()) {
     const std::vector<std::string>& cells = row.cells();
-    if (sizes.empty() && std::ranges::none_of(cells, is_size)) {
-      has_names = cells.size() == ranks + 1;
-      continue;
-    }
-    if (sizes.empty() && !has_names && cells.size() == ranks + 1 && counts_ranks(row, ranks)) {
-      has_names = true;
+    const bool has_names = heading.size() == ranks + 1;
+    if (sizes.empty() && (std::ranges::none_of(cells, is_size) ||
+                          (!has_names && cells.size() == ranks + 1 && counts_ranks(row, ranks)))) {
+      heading = cells;
       continue;
     }
     const std::size_t first =
@@ -66,15 +80,20 @@ Sizes read_sizes(const std::string& path, std::size_t ranks) {
     // Only the diagonal may be left empty at a row's end, so that a lost cell is noticed.
     if (cells.size() + (sizes.size() + 1 == ranks) < first + ranks) {
       row.reject(fmt::format(
-          "this row has {} sizes for {} ranks. Write 0 where nothing is sent, or change --np.",
-          cells.size() - first, ranks));
+          "this row has {} sizes for {} ranks{}. Write 0 where nothing is sent, or change --np.",
+          cells.size() - first, ranks,
+          first ? fmt::format(", after its name '{:.40}'", cells[0]) : ""));
     }
+    if (first) names.push_back(cells[0]);
     auto& line = sizes.emplace_back(ranks);
     for (std::size_t to = 0; to < ranks; ++to) line[to] = read_size(row, first + to);
   }
-  if (sizes.size() == ranks) return sizes;
-  throw InputError{fmt::format("{} has {} rows of sizes for {} ranks. Give a row per sender.", path,
-                               sizes.size(), ranks)};
+  if (sizes.size() < ranks) {
+    throw InputError{fmt::format("{} has {} rows of sizes for {} ranks. Give a row per sender.",
+                                 path, sizes.size(), ranks)};
+  }
+  if (names.size() == ranks) sort_columns(sizes, std::move(heading), names);
+  return sizes;
 }
 
 class Matrix final : public Workload {
