@@ -90,7 +90,9 @@ void add_events(Table& table, const std::string& phase, const Ports& ports) {
   std::map<std::string, std::pair<std::uint64_t, const PortHealth*>> events;
   for (const PortHealth* port : ports) {
     for (const auto& [name, delta] : port->counters) {
-      if (delta == 0 || name.ends_with("x_bytes") || name.ends_with("x_packets")) continue;
+      if (delta == 0 || name.ends_with("x_bytes") || name.ends_with("x_packets") ||
+          name.ends_with("_segments"))
+        continue;
       auto& [sum, worst] = events.try_emplace(name, 0, port).first->second;
       sum += delta;
       if (delta > worst->counters.at(name)) worst = port;
