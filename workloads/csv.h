@@ -31,6 +31,9 @@ class CsvReader {
   /// are both 1234; elsewhere the first is refused as ambiguous, unless semicolons part the cells.
   [[nodiscard]] double number(std::size_t column, std::string_view name, bool whole = false) const;
 
+  /// As spreadsheets that write a decimal comma do.
+  [[nodiscard]] bool has_semicolons() const { return separator_ == ';'; }
+
   /// Throws InputError with the file and the row's line.
   [[noreturn]] void reject(const std::string& problem) const;
 

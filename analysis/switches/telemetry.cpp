@@ -90,8 +90,21 @@ std::optional<CounterKind> kind_of(const CsvReader& csv, std::size_t column) {
   csv.reject(fmt::format("the kind '{:.60}' is not counter, gauge or delta. Correct it.", word));
 }
 
-long double value_of(const CsvReader& csv, std::size_t column) {
+long double value_of(const CsvReader& csv, std::size_t column, const CounterName& name) {
   const std::string text{csv.cell(column)};
+  const bool may_group =
+      text.size() > 4 && text.size() < 8 && text[0] != '0' &&
+      (text[text.size() - 4] == ',' || (text[text.size() - 4] == '.' && csv.has_semicolons()));
+  if (may_group && name.kind == CounterKind::cumulative &&
+      name.quantity != SwitchQuantity::pause_time) {
+    return csv.number(column, "the value", true);
+  }
+  if (may_group && text[text.size() - 4] == '.') {
+    csv.reject(fmt::format(
+        "the value '{}' may have a decimal point or grouped thousands. Write it without grouping, "
+        "and with a decimal comma.",
+        text));
+  }
   if (text.find_first_not_of("0123456789.", text.starts_with('-')) == text.npos) {
     char* rest = nullptr;
     const long double value = std::strtold(text.c_str(), &rest);
@@ -115,7 +128,7 @@ class Reader {
         add(csv, *columns, *time);
       } else if (const auto header = header_of(csv)) {
         columns = header;  // Joined files repeat it.
-      } else if (columns && csv.cells().size() > 1) {
+      } else if (columns && csv.cell(columns->value).find_first_of("0123456789") != path.npos) {
         csv.reject(
             fmt::format("'{:.60}' is not a time. Write Unix time in s, ms, us or ns, or ISO 8601 "
                         "with the year first and a zone, like 2025-03-01T12:00:00.5+01:00.",
@@ -160,9 +173,10 @@ class Reader {
     if (key.switch_name.empty() || key.counter.empty()) {
       csv.reject("the row names no switch or no counter. Fill that in, or remove the row.");
     }
-    if (key.direction.empty()) key.direction = name_of(key.counter).direction;
+    const CounterName& name = name_of(key.counter);
+    if (key.direction.empty()) key.direction = name.direction;
     SampledSeries& series = telemetry_.series[std::move(key)];
-    series.samples.push_back({time.unix_ns - ahead_ns_, value_of(csv, columns.value)});
+    series.samples.push_back({time.unix_ns - ahead_ns_, value_of(csv, columns.value, name)});
     if (series.peer.empty()) series.peer = text_of(csv.cell(columns.peer));
     if (!series.kind) series.kind = kind_of(csv, columns.kind);
     lacks_zone_ |= time.lacks_zone;

@@ -146,6 +146,16 @@ import(csv);
 EXPECT_EQ(in("b").rise->estimate, 501 + 500 + 501 + 500);
 }
 
+TEST_F(SwitchCounters, TakeASpreadsheetsThousandsOnlyWhereTheyAreCertain) {
+  const auto saved = [](const char* counter) {
+    return fmt::format("time;switch;port;counter;value\n{1};s;1;{0};926\n{2};s;1;{0};1.063\n",
+                       counter, noon + 22, noon + 26);
+  };
+  import(saved("drops"));
+  EXPECT_EQ(in("b").rise->estimate, 137);
+  EXPECT_THAT(refusal([&] { import(saved("utilization")); }), HasSubstr("grouped thousands"));
+}
+
 TEST_F(SwitchCounters, SayWhatTheyDoNotCover) {
   import(header + rows("drops", [](int time) { return time;
 }, 0, 24));
