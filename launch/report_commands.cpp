@@ -64,10 +64,11 @@ bool is_file(const fs::path& path) { return fs::exists(path) && !fs::is_director
 
 Report report_of_log(const Arguments& arguments) {
   const Options& own = arguments.own;
-  if (!arguments.switch_counters.empty() || own.has("switch-clock-offset") || own.has("topology")) {
-    throw InputError{
-        "--switch-counters and --topology need a run's traces: a log tells neither when its rows "
-        "ran nor who sent to whom. Leave them out."};
+  if (own.has("topology")) {
+    own.reject("topology", "a log has no traffic matrix. Use `fabscope plan`.");
+  }
+  if (!arguments.switch_counters.empty() || own.has("switch-clock-offset")) {
+    throw InputError{"--switch-counters: a log does not tell when its rows ran. Leave it out."};
   }
   return analyze_log(arguments.subject, own.get("line-rate", parse_rate),
                      own.get("collective", parse_logged_collective).value_or(""));
@@ -96,11 +97,7 @@ int print_report(const Report& report, bool json) {
 int analyze_command(const Arguments& arguments) {
   const Options& own = arguments.own;
   const auto line_rate = own.get("line-rate", parse_rate);
-  if (is_file(arguments.subject)) {
-    if (own.has("topology"))
-      own.reject("topology", "a log has no traffic matrix. Use `fabscope plan`.");
-    return print_report(report_of_log(arguments), arguments.json);
-  }
+  if (is_file(arguments.subject)) return print_report(report_of_log(arguments), arguments.json);
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
   return print_with_what_if(

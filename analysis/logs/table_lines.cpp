@@ -17,7 +17,7 @@ bool is_type(std::string_view word) {
   const auto starts = [&](const char* start) { return word.starts_with(start); };
   const std::size_t digit = word.find_first_of("123456789");
   return word == "half" || word == "double" || word == "char" || word == "int" || word == "float" ||
-         (digit != word.npos && digit < 7 &&
+         (digit < 7 &&
           std::ranges::any_of(std::initializer_list{"int", "uint", "f", "bf"}, starts));
 }
 
