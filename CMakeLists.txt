@@ -5,6 +5,7 @@ project(fabscope VERSION 0.2.0 LANGUAGES C CXX)
 set(FABSCOPE_CUDA AUTO CACHE STRING "Build the NCCL backend: AUTO, ON or OFF")
 option(FABSCOPE_TESTS "Build the tests and benchmarks" OFF)
 option(FABSCOPE_WERROR "Treat warnings as errors" OFF)
+option(FABSCOPE_UNITY "Compile tests and tools several files at a time: for a build from scratch" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -45,8 +46,34 @@ endfunction()
 set(standard_headers <algorithm> <atomic> <chrono> <condition_variable> <filesystem> <functional>
   <map> <memory> <mutex> <set> <span> <thread> <vector> <fmt/format.h>)
 
+# Compiles a target's sources several at a time, so that they share headers and templates. Those
+# given after it stay apart, since a name that is private to them is in another too.
+function(join_sources target)
+  if(NOT TARGET ${target})
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+  # GCC takes the included sources for headers.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  foreach(source IN LISTS ARGN)
+    set_source_files_properties("${PROJECT_SOURCE_DIR}/${source}" TARGET_DIRECTORY ${target}
+      PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endforeach()
+endfunction()
+
 find_package(Threads REQUIRED)
 find_package(fmt 8 REQUIRED)
+
+# The plugin carries its own {fmt}, of which distributions have no static library. As headers alone
+# it would be compiled again for each file. What must be instantiated differs between releases.
+if(fmt_VERSION VERSION_GREATER_EQUAL 9.1 AND fmt_VERSION VERSION_LESS 10)
+  add_library(fabscope_fmt STATIC plugin/fmt_instances.cpp)
+  set_target_properties(fabscope_fmt PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(fabscope_fmt SYSTEM PRIVATE
+    "$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>")
+  set_target_properties(fmt::fmt-header-only PROPERTIES
+    INTERFACE_COMPILE_DEFINITIONS "" INTERFACE_LINK_LIBRARIES fabscope_fmt)
+endif()
 
 add_subdirectory(plugin/health)
 add_subdirectory(plugin)
@@ -57,11 +84,25 @@ add_subdirectory(analysis)
 include(emulator/nccl/find_cuda.cmake)
 add_subdirectory(emulator)
 add_subdirectory(launch)
-foreach(library fabscope_plugin fabscope_workloads fabscope_analysis fabscope_doctor)
-  precompile(${library} ${standard_headers})
+foreach(library plugin workloads analysis emulator launch doctor)
+  precompile(fabscope_${library} ${standard_headers})
+endforeach()
+foreach(program fabscope fabscope-emulator)
+  target_compile_options(${program} PRIVATE -O1)  # Their own files only read the command line.
 endforeach()
 if(FABSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(tests/doctor)
+endif()
+if(FABSCOPE_UNITY)
+  foreach(target fabscope_doctor fabscope_test_support fabscope-compare-tests fabscope-doctor-tests
+      fabscope-gpu-tests)
+    join_sources(${target})
+  endforeach()
+  join_sources(fabscope-bench tests/bench/collectives.cpp tests/bench/verbs_cost.cpp)
+  join_sources(cuda_double tests/cuda_double/kernel/kernel.cpp)
+  join_sources(fabscope-test-nccl-job tests/nccl_job/main.cpp)
+  join_sources(fabscope-unit-tests tests/unit/measuring_test.cpp)
+  join_sources(fabscope-system-tests tests/system/measuring_test.cpp)
 endif()

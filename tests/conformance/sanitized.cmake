@@ -22,7 +22,7 @@ function(add_sanitized kind sanitizers)
   target_compile_definitions(${plugin}-objects PRIVATE FABSCOPE_LINKED=)
   target_include_directories(${plugin}-objects SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")
   target_link_libraries(${plugin}-objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-  precompile(${plugin}-objects ${standard_headers})
+  join_sources(${plugin}-objects plugin/c_api.cpp plugin/profiler/profiler.cpp)
 
   # With the shared C++ runtime, whose guards and exceptions the sanitizers must see.
   add_library(${plugin} SHARED)
@@ -59,11 +59,15 @@ function(add_sanitized kind sanitizers)
   target_link_libraries(${kind}-recorder PRIVATE ${plugin}-objects)
   target_link_libraries(${kind}-verbs PRIVATE ${plugin}-objects ${kind}-verbs-double)
 
+  join_sources(${kind}-verbs-double)
+  join_sources(${kind}-support)
+
   set(libraries ${plugin}-objects ${plugin} ${kind}-verbs-double ${kind}-support)
   set_target_properties(${libraries} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   foreach(target IN LISTS libraries programs)
     target_compile_options(${target} PRIVATE
       -fsanitize=${sanitizers} -fno-sanitize-recover=all -O0 -g1 -UNDEBUG)
+    target_compile_definitions(${target} PRIVATE FMT_CONSTEVAL=)  # The ordinary build checks formats.
     target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
     set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF
       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${kind}"
