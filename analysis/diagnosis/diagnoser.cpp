@@ -43,10 +43,18 @@ void split_the_rest(const Inquiry& inquiry, Gap& gap) {
                                 }));
   gap.host_stalls += replay.shorten(each([](const causes::Step& step) { return step.gap_ns; }),
                                     each([](const causes::Step& step) { return step.inside_ns; }));
-  gap.host_stalls +=
-      replay.shorten({}, claims(Replay::Spread::sum, [](const Passage& passage) {
-                       return static_cast<double>(passage.held_ns + passage.unread_ns);
-                     }));
+  // A collective passes each piece on, so any wait can hold up all. A message has only its own.
+  for (const bool passes_on : {true, false}) {
+    const auto spread = passes_on ? Replay::Spread::sum : Replay::Spread::most;
+    gap.host_stalls += replay.shorten(
+        {}, claims(spread, [&](const Passage& passage) {
+          if (passage.receive_step == causes::none ||
+              (steps[passage.receive_step].meeting != causes::none) != passes_on)
+            return 0.0;
+          return static_cast<double>(passage.held_ns +
+                                     (passes_on ? passage.unread_ns : passage.last_unread_ns));
+        }));
+  }
   gap.slow_transfer += replay.shorten({}, claims(Replay::Spread::most, [&](const Passage& passage) {
                                         return causes::deficit_ns(passage, inquiry);
                                       }));
@@ -89,10 +97,7 @@ std::vector<Finding> merge_phases(std::vector<Finding> findings) {
 JobTimes times_of(const Report& report, const std::string& name) {
   JobTimes sum{name, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}};
   for (const JobTimes& phase : report.phases) {
-    if (phase.name != name) continue;
-    for (const auto time : {&JobTimes::jct, &JobTimes::roofline, &JobTimes::fabric_bound})
-      sum.*time =
-          sum.*time && phase.*time ? std::optional{*(sum.*time) + *(phase.*time)} : std::nullopt;
+    if (phase.name == name) sum += phase;
   }
   return sum;
 }
@@ -143,9 +148,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   // From the operations that were kept to all.
   double scale = 1 / timeline_->share_kept();
   if (scale > 1 && times.jct) scale = *times.jct / length;
-  const bool is_open_loop =
-      report.traced || (times.jct && places_.has_line_rate() && !times.roofline);
-  Replay replay{phase, places_, passages_, !is_open_loop,
+  Replay replay{phase, places_, passages_,
                 times.fabric_bound ? std::optional{*times.fabric_bound / scale} : std::nullopt};
   scale *= static_cast<double>(report.sample);
   const Seconds least =
@@ -157,6 +160,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
                         passages_.of(index),
                         passages_.lanes_of(index),
                         passages_.latency_ns(),
+                        passages_.share_kept(),
                         least,
                         replay};
 
@@ -181,7 +185,9 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
 Diagnosis Diagnoser::finish(const Report& report) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
-  timeline_->finish();
+  std::set<std::string> open_loops;
+  for (const ServingResult& serving : report.results.serving) open_loops.insert(serving.phase);
+  timeline_->finish(open_loops);
   passages_.finish(*timeline_, places_);
   if (!places_.has_line_rate() && places_.has_links()) assume_rate();
   diagnosis.operations_examined = timeline_->share_kept();

@@ -105,10 +105,9 @@ Finding oversubscription(const Scene& scene, const std::map<int, std::vector<int
   return finding;
 }
 
-}  // namespace
-
-std::optional<Suspect> suspect_lanes(const Scene& scene) {
-  // A connection's queue pairs have the same two ports, so only their paths can differ.
+/// A connection's queue pairs have the same two ports, so only their paths can differ. Those in
+/// which they do must have `least_cover` of the slow flows' lost time.
+std::optional<Suspect> uneven_lanes(const Scene& scene, double least_cover) {
   using Ends = std::pair<const Lane*, const Lane*>;
   std::map<std::uint64_t, Ends> connections;
   std::vector<double> rates;
@@ -127,7 +126,7 @@ std::optional<Suspect> suspect_lanes(const Scene& scene) {
   Flows flows = scene.slow;
   std::erase_if(flows, [&](const Flow* flow) { return !uneven.contains({flow->from, flow->to}); });
   if (flows.empty() || resends_matter(scene, flows) ||
-      sum_of(flows, &Flow::deficit_ns) < sum_of(scene.slow, &Flow::deficit_ns) / 2) {
+      sum_of(flows, &Flow::deficit_ns) < least_cover * sum_of(scene.slow, &Flow::deficit_ns)) {
     return std::nullopt;
   }
   const Flow& worst = *std::ranges::max(flows, {}, &Flow::deficit_ns);
@@ -146,7 +145,13 @@ std::optional<Suspect> suspect_lanes(const Scene& scene) {
   return Suspect{std::move(finding), scene.slow};
 }
 
+}  // namespace
+
+std::optional<Suspect> suspect_lanes(const Scene& scene) { return uneven_lanes(scene, 0.5); }
+
 std::optional<Suspect> suspect_fabric(const Scene& scene) {
+  // No port is the cause, so a few are enough: the others have all their lanes on crowded paths.
+  if (auto suspect = uneven_lanes(scene, 0.1)) return suspect;
   const bool is_all = scene.slow.size() == scene.all.size();
   const bool is_lossy = resends_matter(scene, scene.slow);
   if (1 - scene.rate_fraction(scene.slow) < (is_all ? least_idle_share_of_all : least_idle_share) ||

@@ -16,6 +16,8 @@ constexpr double least_idle_share = 0.03;
 constexpr double least_idle_share_among_peers = 0.3;
 /// And if that is at least this much of the worst flow's share.
 constexpr double least_of_worst = 0.4;
+constexpr double least_bytes_in_a_row = 16 << 10;
+constexpr double least_latencies_in_a_row = 2;
 constexpr int most_findings = 8;
 constexpr double least_resends = 5;
 constexpr double least_resends_per_packet = 5e-4;
@@ -39,8 +41,19 @@ std::vector<Flow> flows_of(const Inquiry& inquiry) {
   return all;
 }
 
+/// Small messages are all latency and its jitter.
+bool shows_a_rate(const Flow& flow, const Inquiry& inquiry) {
+  double stretches = 0;
+  for (const Passage* passage : flow.passages) stretches += passage->stretches;
+  const double bytes = flow.bytes / stretches;
+  return bytes >= least_bytes_in_a_row &&
+         inquiry.places.ports()[flow.tx].wire_ns(bytes) >=
+             least_latencies_in_a_row * static_cast<double>(inquiry.latency_ns);
+}
+
 /// Marks and returns those that are as slow as the worst one that is not yet explained.
-Flows mark_slow(std::vector<Flow>& flows, const Places& places) {
+Flows mark_slow(std::vector<Flow>& flows, const Scene& scene) {
+  const Places& places = scene.inquiry.places;
   const Flow& worst = *std::ranges::max_element(
       flows, {}, [](const Flow& flow) { return flow.is_explained ? 0 : flow.deficit_ns; });
   const double least =
@@ -48,7 +61,8 @@ Flows mark_slow(std::vector<Flow>& flows, const Places& places) {
                places.has_line_rate() ? least_idle_share : least_idle_share_among_peers);
   Flows slow;
   for (Flow& flow : flows) {
-    flow.is_slow = !flow.is_explained && flow.idle_share() >= least;
+    flow.is_slow = !flow.is_explained && flow.idle_share() >= least &&
+                   (shows_a_rate(flow, scene.inquiry) || resends_matter(scene, {&flow}));
     if (flow.is_slow) slow.push_back(&flow);
   }
   return slow;
@@ -71,16 +85,37 @@ double delay_ns(const Passage& passage, const Inquiry& inquiry) {
   return std::max(deficit_ns(passage, inquiry), 0.0) + static_cast<double>(passage.offered_ns);
 }
 
-Seconds take_out(const Suspect& suspect, const Inquiry& inquiry) {
+/// A fault hides the small losses that any run has. If it came and went, the steps that it spared
+/// show them, and they are left in.
+void leave_usual_losses(Replay::Times& claims, double rate_fraction, const Inquiry& inquiry) {
+  const std::vector<Step>& steps = inquiry.phase.steps;
+  const Replay& replay = inquiry.replay;
+  std::map<std::int64_t, std::pair<double, double>> spared;  // By bytes: their excess, and count.
+  for (std::size_t i = 0; i < claims.size(); ++i) {
+    if (claims[i] <= 0 || replay.excess_ns(i) > replay.ideal_ns(i) * (1 / rate_fraction - 1) / 4)
+      continue;
+    spared[steps[i].bytes].first += replay.excess_ns(i);
+    ++spared[steps[i].bytes].second;
+  }
+  for (std::size_t i = 0; i < claims.size(); ++i) {
+    if (const auto usual = spared.find(steps[i].bytes); usual != spared.end())
+      claims[i] =
+          std::min(claims[i], replay.excess_ns(i) - usual->second.first / usual->second.second);
+  }
+}
+
+Seconds take_out(const Suspect& suspect, const Scene& scene) {
+  const Inquiry& inquiry = scene.inquiry;
   std::set<std::pair<int, int>> ports;
   for (const Flow* flow : suspect.flows) ports.emplace(flow->tx, flow->rx);
   const auto spread = suspect.stalls ? Replay::Spread::sum : Replay::Spread::most;
-  const auto claims = inquiry.replay.claims(inquiry.passages, spread, [&](const Passage& passage) {
+  auto claims = inquiry.replay.claims(inquiry.passages, spread, [&](const Passage& passage) {
     const bool is_involved = ports.contains({passage.tx, passage.rx}) ||
                              passage.from == suspect.finding.rank ||
                              passage.to == suspect.finding.rank;
-    return is_involved ? delay_ns(passage, inquiry) : 0;
+    return is_involved ? delay_ns(passage, inquiry) + 1 : 0;
   });
+  if (!suspect.stalls) leave_usual_losses(claims, scene.rate_fraction(suspect.flows), inquiry);
   return inquiry.replay.shorten({}, claims, inquiry.least);
 }
 
@@ -139,7 +174,7 @@ Finding Scene::finding_at(Cause cause, int port, const Flows& flows) const {
 
 double Scene::rate_fraction(const Flows& flows) const {
   // A fault may come and go, so passages that are better than the flows' mean are left out.
-  const double mean = sum_of(flows, &Flow::deficit_ns) / sum_of(flows, &Flow::busy_ns);
+  const double mean = idle_share(flows);
   double busy_ns = 0;
   double idle_ns = 0;
   for (const Flow* flow : flows) {
@@ -196,15 +231,18 @@ std::vector<Finding> find_slow_flows(const Inquiry& inquiry) {
   }
   std::vector<Finding> findings;
   for (int round = 0; round < most_findings && !flows.empty(); ++round) {
-    scene.slow = mark_slow(flows, inquiry.places);
-    if (scene.slow.empty()) break;
+    scene.slow = mark_slow(flows, scene);
+    const auto matters = [&](const Flow* flow) {
+      return flow->deficit_ns >= inquiry.least.count() * 1e9 * inquiry.share_examined;
+    };
+    if (std::ranges::none_of(scene.slow, matters)) break;
     std::optional<Suspect> suspect;
     for (const auto search : {suspect_pauses, suspect_lanes, suspect_port, suspect_fabric}) {
       if (!suspect) suspect = search(scene);
     }
     if (!suspect) break;
     Finding& finding = suspect->finding;
-    finding.lost = take_out(*suspect, inquiry);
+    finding.lost = take_out(*suspect, scene);
     if (finding.lost < inquiry.least) break;
     if (inquiry.places.has_line_rate()) finding.rate_fraction = scene.rate_fraction(suspect->flows);
     if (suspect->flows.front()->passages.front()->nic_stamped &&

@@ -47,6 +47,9 @@ std::optional<Suspect> suspect_port(const Scene& scene);
 std::optional<Suspect> suspect_fabric(const Scene& scene);
 
 double sum_of(const Flows& flows, double Flow::*what);
+inline double idle_share(const Flows& flows) {
+  return sum_of(flows, &Flow::deficit_ns) / sum_of(flows, &Flow::busy_ns);
+}
 /// Like "1 to 2, 2 to 3 and 4 more".
 std::string name_flows(const Flows& flows);
 /// Whether the receivers read the data as it came, so that they and their CPUs were not the limit.

@@ -12,6 +12,8 @@ constexpr double outlier_factor = 3;
 /// Fewer delays than this are a finding only if they are long: the scheduler makes short ones.
 constexpr int least_repeats = 3;
 constexpr double long_delay_ns = 250e6;
+/// What the delays of a rank must be if there is no other like it.
+constexpr double lone_delay_ns = 10e6;
 
 std::string in_words(double ns) { return to_text(Seconds{ns / 1e9}); }
 
@@ -27,6 +29,9 @@ double usual_of(const std::map<int, double>& by_rank, const Places& places) {
 struct Delays {
   double gaps_ns = 0, overruns_ns = 0, longest_ns = 0;
   std::vector<double> each_ns;
+  double least_ns = 0;  ///< Shorter ones are left out.
+  bool computes = false;
+  double usual_ns = 0;  ///< The total of a rank like it.
 
   [[nodiscard]] double total_ns() const { return gaps_ns + overruns_ns; }
   /// Those that are not dwarfed by the longest.
@@ -39,6 +44,57 @@ struct Delays {
 
 double overrun_ns(const Inquiry& inquiry, std::size_t step) {
   return inquiry.phase.steps[step].communicates ? 0 : inquiry.replay.excess_ns(step);
+}
+
+/// Those of `least_ns` and more.
+std::map<int, Delays> delays_of(const Inquiry& inquiry, double least_ns) {
+  const std::vector<Step>& steps = inquiry.phase.steps;
+  std::map<int, Delays> delays;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    Delays& own = delays[steps[i].rank];
+    own.computes |= !steps[i].communicates;
+    own.least_ns = least_ns;
+    const double delay_ns = inquiry.replay.gap_ns(i) + overrun_ns(inquiry, i);
+    if (delay_ns < least_ns) continue;
+    own.gaps_ns += inquiry.replay.gap_ns(i);
+    own.overruns_ns += overrun_ns(inquiry, i);
+    own.each_ns.push_back(delay_ns);
+    own.longest_ns = std::max(own.longest_ns, delay_ns);
+  }
+  return delays;
+}
+
+/// Ranks that compute are compared with each other, and so are those that do not.
+std::map<int, Delays> outliers_of(std::map<int, Delays> delays, const Inquiry& inquiry) {
+  std::array<std::map<int, double>, 2> totals;
+  for (const auto& [rank, own] : delays) totals[own.computes][rank] = own.total_ns();
+  std::array<double, 2> usual_ns{};
+  for (const bool computes : {false, true}) {
+    if (totals[computes].size() > 1)
+      usual_ns[computes] = usual_of(totals[computes], inquiry.places);
+  }
+  for (auto& [rank, own] : delays) own.usual_ns = usual_ns[own.computes];
+  std::erase_if(delays, [&](const auto& entry) {
+    const Delays& own = entry.second;
+    const std::vector<double> notable = own.notable_ns();
+    return own.total_ns() < outlier_factor * own.usual_ns ||
+           Seconds{(own.total_ns() - own.usual_ns) / 1e9} < inquiry.least ||
+           (std::ssize(notable) < least_repeats && own.longest_ns < long_delay_ns) ||
+           (totals[own.computes].size() == 1 && median(notable) < lone_delay_ns);
+  });
+  return delays;
+}
+
+/// A rank stands out by all its delays, or by some that are far longer than any of the usual
+/// rank's, which many short ones would drown.
+std::map<int, Delays> unusual_delays(const Inquiry& inquiry) {
+  std::map<int, Delays> all = delays_of(inquiry, 0);
+  if (all.size() < 2) return {};
+  std::map<int, double> longest;
+  for (const auto& [rank, own] : all) longest[rank] = own.longest_ns;
+  std::map<int, Delays> unusual = outliers_of(std::move(all), inquiry);
+  unusual.merge(outliers_of(delays_of(inquiry, 2 * usual_of(longest, inquiry.places)), inquiry));
+  return unusual;
 }
 
 /// Down a chain, a rank waits for a late one that it has no transfer with.
@@ -56,7 +112,7 @@ void pass_down_chains(const Phase& phase, const Replay::Times& gaps, Replay::Tim
   }
 }
 
-Finding straggler(const Inquiry& inquiry, int rank, const Delays& delays, double usual_ns) {
+Finding straggler(const Inquiry& inquiry, int rank, const Delays& delays) {
   Finding finding = inquiry.places.finding_at(Cause::straggler, rank, inquiry.places.port_of(rank));
   const bool overruns = delays.overruns_ns > delays.gaps_ns;
   const std::vector<double> notable = delays.notable_ns();
@@ -67,7 +123,7 @@ Finding straggler(const Inquiry& inquiry, int rank, const Delays& delays, double
                   : inquiry.report.traced ? "It entered a collective after most of the members"
                                           : "It started an operation late",
                   counted(std::ssize(notable), "time"), in_words(median(notable)),
-                  in_words(delays.total_ns()), in_words(usual_ns));
+                  in_words(delays.total_ns()), in_words(delays.usual_ns));
   finding.next_check =
       overruns ? "Check its GPU's clocks and throttling (`nvidia-smi -q -d PERFORMANCE`), and what "
                  "else runs on its GPU and CPUs."
@@ -78,7 +134,7 @@ Finding straggler(const Inquiry& inquiry, int rank, const Delays& delays, double
 
 struct Receiving {
   double held_ns = 0, unread_ns = 0;
-  double blocked_ns = 0;  ///< Its own sends, by their receivers.
+  double blocked_ns = 0;  ///< Its own sends, by their receivers or the network.
   std::set<int> senders;
   int port = none;
 
@@ -106,24 +162,7 @@ Finding slow_receiver(const Inquiry& inquiry, int rank, const Receiving& sums, d
 
 std::vector<Finding> find_stragglers(const Inquiry& inquiry) {
   const std::vector<Step>& steps = inquiry.phase.steps;
-  std::map<int, Delays> delays;
-  std::map<int, double> totals;
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    Delays& own = delays[steps[i].rank];
-    own.gaps_ns += inquiry.replay.gap_ns(i);
-    own.overruns_ns += overrun_ns(inquiry, i);
-    own.each_ns.push_back(inquiry.replay.gap_ns(i) + overrun_ns(inquiry, i));
-    own.longest_ns = std::max(own.longest_ns, own.each_ns.back());
-    totals[steps[i].rank] = own.total_ns();
-  }
-  if (totals.size() < 2) return {};
-  const double usual_ns = usual_of(totals, inquiry.places);
-  std::erase_if(delays, [&](const auto& entry) {
-    const Delays& own = entry.second;
-    return own.total_ns() < outlier_factor * usual_ns ||
-           Seconds{(own.total_ns() - usual_ns) / 1e9} < inquiry.least ||
-           (std::ssize(own.notable_ns()) < least_repeats && own.longest_ns < long_delay_ns);
-  });
+  const std::map<int, Delays> delays = unusual_delays(inquiry);
   if (delays.empty()) return {};
 
   // All at once, since each would hide the others.
@@ -131,7 +170,9 @@ std::vector<Finding> find_stragglers(const Inquiry& inquiry) {
   Replay::Times works(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
     if (!delays.contains(steps[i].rank)) continue;
-    const double unusual = 1 - usual_ns / totals[steps[i].rank];
+    const Delays& own = delays.at(steps[i].rank);
+    if (inquiry.replay.gap_ns(i) + overrun_ns(inquiry, i) < own.least_ns) continue;
+    const double unusual = 1 - own.usual_ns / own.total_ns();
     gaps[i] = unusual * inquiry.replay.gap_ns(i);
     works[i] = unusual * overrun_ns(inquiry, i);
   }
@@ -143,7 +184,7 @@ std::vector<Finding> find_stragglers(const Inquiry& inquiry) {
   std::vector<Finding> findings;
   findings.reserve(delays.size());
   for (const auto& [rank, own] : delays) {
-    findings.push_back(straggler(inquiry, rank, own, usual_ns));
+    findings.push_back(straggler(inquiry, rank, own));
     findings.back().lost = lost * own.total_ns() / all_ns;
   }
   return findings;
@@ -157,7 +198,8 @@ std::vector<Finding> find_slow_receivers(const Inquiry& inquiry) {
     sums.unread_ns += static_cast<double>(passage.unread_ns);
     sums.senders.insert(passage.from);
     sums.port = passage.rx;
-    ranks[passage.from].blocked_ns += static_cast<double>(passage.held_ns);
+    ranks[passage.from].blocked_ns += static_cast<double>(passage.held_ns + passage.offered_ns) +
+                                      std::max(deficit_ns(passage, inquiry), 0.0);
   }
   std::map<int, double> totals;
   for (const auto& [rank, sums] : ranks) {
@@ -169,7 +211,8 @@ std::vector<Finding> find_slow_receivers(const Inquiry& inquiry) {
   for (const auto& entry : totals) {
     const int rank = entry.first;
     const Receiving& sums = ranks[rank];
-    if (entry.second < outlier_factor * usual_ns || Seconds{sums.own_ns() / 1e9} < inquiry.least)
+    if (entry.second < outlier_factor * usual_ns ||
+        Seconds{sums.own_ns() / 1e9} < inquiry.least * inquiry.share_examined)
       continue;
     // Unread data is what waiting for a CPU looks like, and a lone receiver has no peer to go by.
     if (sums.held_ns < sums.unread_ns && (inquiry.places.ranks_share_cpus() || totals.size() < 2))

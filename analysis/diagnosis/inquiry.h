@@ -12,6 +12,7 @@ struct Inquiry {
   const std::vector<Passage>& passages;
   const std::vector<Lane>& lanes;
   std::int64_t latency_ns;
+  double share_examined;  ///< Of the transfers.
   /// A finding must cost this much.
   Seconds least;
   /// Each search takes out of it what it has found, so that no time is counted twice.

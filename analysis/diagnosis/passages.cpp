@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analysis/diagnosis/intervals.h"
+#include "analysis/metrics/formulas.h"
 
 namespace fabscope::causes {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 using trace::unknown;
 
 constexpr std::int64_t window_count = 8;
+constexpr double small_bytes = 4096;
 
 }  // namespace
 
@@ -251,6 +253,22 @@ std::optional<Passages::Transfer> Passages::transfer_of(const End& send, const E
 
 namespace {
 
+/// What the quickest small transfers took. A large one hides that in its own time, but its
+/// acknowledgement is small.
+template <typename Transfer>
+std::int64_t latency_of(const std::vector<Transfer>& transfers) {
+  std::vector<std::int64_t> times;
+  std::int64_t least_return_ns = INT64_MAX;
+  for (const Transfer& transfer : transfers) {
+    if (transfer.ends.bytes <= small_bytes)
+      times.push_back(std::max<std::int64_t>(transfer.served.second - transfer.send->posted_ns, 0));
+    if (transfer.return_ns > 0) least_return_ns = std::min(least_return_ns, transfer.return_ns);
+  }
+  if (times.empty()) return least_return_ns < INT64_MAX ? least_return_ns : 0;
+  std::ranges::sort(times);
+  return percentile<std::int64_t>(times, 10);
+}
+
 /// Each port's, sent and received.
 using Loads = std::vector<std::array<Load, 2>>;
 
@@ -281,6 +299,8 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
   }
   passage.held_ns = length_ns(std::move(held));
   passage.offered_ns = length_ns(std::move(offered));
+  const Interval last = std::ranges::max(unread);
+  passage.last_unread_ns = std::max<std::int64_t>(last.second - last.first, 0);
   passage.unread_ns = length_ns(std::move(unread));
   if (!returns.empty()) passage.return_ns = median(std::move(returns));
   return passage;
@@ -295,24 +315,14 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
 
   std::vector<Transfer> transfers;
   Loads loads(places.ports().size());
-  std::map<std::pair<int, int>, std::int64_t> latencies;
   for_each_send([&](const End& send, const End* receive) {
     const std::optional<Transfer> transfer = transfer_of(send, receive, timeline, places);
     if (!transfer) return;
     transfers.push_back(*transfer);
     loads[send.port][0].add(transfer->served, send.bytes);
     loads[transfer->ends.rx][1].add(transfer->at_receiver(transfer->served), send.bytes);
-    const Port& port = places.ports()[send.port];
-    const auto own_ns =
-        static_cast<std::int64_t>(port.bytes_per_ns > 0 ? port.wire_ns(send.bytes) : 0);
-    auto& least = latencies.try_emplace({send.port, transfer->ends.rx}, INT64_MAX).first->second;
-    least = std::min(least,
-                     std::max<std::int64_t>(transfer->served.second - send.posted_ns - own_ns, 0));
   });
-  std::vector<std::int64_t> least;
-  least.reserve(latencies.size());
-  for (const auto& entry : latencies) least.push_back(entry.second);
-  if (!least.empty() && places.has_line_rate()) latency_ns_ = median(std::move(least));
+  latency_ns_ = latency_of(transfers);
   for (auto& directions : loads) std::ranges::for_each(directions, &Load::finish);
 
   passages_.resize(timeline.phases().size());

@@ -21,7 +21,8 @@ struct Passage {
   /// With nothing under way, a send was ready and the receiver had started but offered no buffer;
   /// or it had, and the send was still not posted.
   std::int64_t held_ns = 0, offered_ns = 0;
-  std::int64_t unread_ns = 0;  ///< Data had arrived, and the receiver had not noticed.
+  std::int64_t unread_ns = 0;       ///< Data had arrived, and the receiver had not noticed.
+  std::int64_t last_unread_ns = 0;  ///< The part of that after the last arrival.
   /// The median time from an arrival until its acknowledgement reached the sender.
   std::int64_t return_ns = trace::unknown;
   bool nic_stamped = false;
@@ -68,7 +69,7 @@ class Passages {
 
   [[nodiscard]] const std::vector<Passage>& of(std::size_t phase) const { return passages_[phase]; }
   [[nodiscard]] const std::vector<Lane>& lanes_of(std::size_t phase) const { return lanes_[phase]; }
-  /// The least one-way time beyond the bytes' own, in the median flow.
+  /// The one-way time of a small transfer that waits in no queue.
   [[nodiscard]] std::int64_t latency_ns() const { return latency_ns_; }
   /// How much of a step's time was examined.
   [[nodiscard]] double coverage(const Step& step) const;

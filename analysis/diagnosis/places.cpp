@@ -1,7 +1,5 @@
 #include "analysis/diagnosis/places.h"
 
-#include <cstdlib>
-
 namespace fabscope::causes {
 namespace {
 
@@ -29,7 +27,7 @@ std::vector<int> Places::add_rank(int rank, const trace::RankTrace& trace) {
   RankPlace& place = ranks_[rank];
   place.host = trace.text("host");
   burst_bytes_ = trace.integer("lab_burst_bytes");
-  const std::int64_t cpus = std::strtol(trace.text("cpus_for_job").c_str(), nullptr, 10);
+  const std::int64_t cpus = trace.integer("cpus_for_job");
   ranks_share_cpus_ |= cpus > 0 && cpus < trace.integer("ranks_on_host");
   // NCCL's own transport does not say which NIC it took, so each rank counts as having one.
   const bool is_native = trace.text("transport") == "native";

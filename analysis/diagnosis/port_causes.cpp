@@ -12,11 +12,16 @@ namespace {
 
 /// A direction of a port is slow if this much of its traffic is.
 constexpr double least_purity = 0.6;
+constexpr double least_second_purity = 0.9;
 /// A port is the cause if it has this much of the slow flows' lost time, or so many slow flows
 /// that chance cannot have done it.
 constexpr double least_cover = 0.6;
 constexpr std::size_t many_flows = 3;
 constexpr double least_queue_ns = 200e3;
+constexpr double least_lost_offers = 3;
+/// A link is slow below this share of its rate; if the hosts were behind too, below the second.
+constexpr double most_rate = 0.92;
+constexpr double most_rate_with_slow_hosts = 0.85;
 constexpr double pause_share = 0.02;
 constexpr double least_pauses = 100;
 
@@ -45,6 +50,14 @@ struct Candidate {
     return tx.blame > 0 ? (rx.blame > 0 ? "both" : "tx") : "rx";
   }
 };
+
+Flows flows_elsewhere(const Scene& scene, int port) {
+  Flows others;
+  std::ranges::copy_if(scene.all, std::back_inserter(others), [&](const Flow* flow) {
+    return flow->tx != port && flow->rx != port && !flow->is_explained;
+  });
+  return others;
+}
 
 std::vector<Candidate> ports_of(const Scene& scene) {
   std::vector<Candidate> ports(scene.signals.size());
@@ -82,28 +95,44 @@ struct Choice {
   std::string why{};
 };
 
-/// Where both ends of the slow flows explain them equally, the one with a queue or with damaged
-/// packets is taken, or else the sender.
-Choice choose(std::vector<Candidate> ports, const Scene& scene) {
+/// Chooses between the two ends of flows that both explain.
+using TieBreak = Choice (*)(const Candidate& sender, const Candidate& receiver, const Scene& scene);
+
+Choice by_queues(const Candidate& sender, const Candidate& receiver, const Scene& /*scene*/) {
+  for (const auto& [one, other] : {std::pair{&sender, &receiver}, std::pair{&receiver, &sender}}) {
+    if (queue_ns(*one) < std::max(least_queue_ns, 4 * queue_ns(*other))) continue;
+    return {*one, std::nullopt,
+            fmt::format(" Acknowledgements of other flows, which cross the port the same way, "
+                        "took {}: the queue is at this end.",
+                        to_text(Seconds{queue_ns(*one) / 1e9}))};
+  }
+  // An end that was seen to have no queue is the less likely one.
+  if (!sender.rx.all.empty() && receiver.tx.all.empty()) return {receiver, sender};
+  return {sender, receiver};
+}
+
+/// A port that loses what comes in also loses the offers of the ranks that it sends to.
+Choice by_other_losses(const Candidate& sender, const Candidate& receiver, const Scene& scene) {
+  if (scene.signals[receiver.port].damaged > 0) return {receiver};
+  double resends = 0;
+  for (const Flow* flow : receiver.tx.all) {
+    if (flow->rx != sender.port) resends += scene.signals[flow->rx].resends;
+  }
+  if (resends < 1) return {sender, receiver};
+  return {receiver, resends < least_lost_offers ? std::optional{sender} : std::nullopt,
+          fmt::format(" Ranks that send it only offers retransmitted too ({:.0f}).", resends)};
+}
+
+Choice choose(std::vector<Candidate> ports, const Scene& scene, TieBreak tie_break) {
   std::ranges::stable_sort(ports, std::greater{}, &Candidate::blame);
-  if (ports.size() < 2 || ports[1].flows() != ports[0].flows()) {
-    const bool is_mirror = ports.size() > 1 && ports[1].blame() > 0.999 * ports[0].blame() &&
-                           ports[1].tx.slow == ports[0].rx.slow &&
-                           ports[1].rx.slow == ports[0].tx.slow;
-    return {ports[0], is_mirror ? std::optional{ports[1]} : std::nullopt};
+  if (ports.size() < 2) return {ports[0]};
+  if (ports[1].flows() == ports[0].flows()) {
+    const bool sends = ports[0].tx.blame > 0;
+    return tie_break(ports[sends ? 0 : 1], ports[sends ? 1 : 0], scene);
   }
-  if (ports[0].tx.blame == 0) std::swap(ports[0], ports[1]);
-  if (scene.signals[ports[1].port].damaged > 0) return {ports[1]};
-  for (const int one : {0, 1}) {
-    const double own_ns = queue_ns(ports[one]);
-    const double other_ns = queue_ns(ports[1 - one]);
-    if (own_ns < std::max(least_queue_ns, 4 * other_ns)) continue;
-    return {ports[one], std::nullopt,
-            fmt::format(" Acknowledgements that cross this end the same way took {}, and those at "
-                        "the other end {}, so the queue is here.",
-                        to_text(Seconds{own_ns / 1e9}), to_text(Seconds{other_ns / 1e9}))};
-  }
-  return {ports[0], ports[1]};
+  const bool is_mirror =
+      ports[1].tx.slow == ports[0].rx.slow && ports[1].rx.slow == ports[0].tx.slow;
+  return {ports[0], is_mirror && ports[1].blame() > 0 ? std::optional{ports[1]} : std::nullopt};
 }
 
 Suspect suspect_at(const Scene& scene, Cause cause, const Choice& choice) {
@@ -112,14 +141,11 @@ Suspect suspect_at(const Scene& scene, Cause cause, const Choice& choice) {
   finding.direction = choice.best.direction();
   if (flows.size() == 1)
     finding.peer = flows[0]->tx == choice.best.port ? flows[0]->to : flows[0]->from;
-  Flows others;
-  std::ranges::copy_if(scene.all, std::back_inserter(others), [&](const Flow* flow) {
-    return flow->tx != choice.best.port && flow->rx != choice.best.port;
-  });
+  const Flows others = flows_elsewhere(scene, choice.best.port);
   finding.evidence = fmt::format("While data was under way from rank {}, the port carried {}.",
                                  name_flows(flows), scene.pace(flows));
   if (!others.empty()) {
-    const double idle = sum_of(others, &Flow::deficit_ns) / sum_of(others, &Flow::busy_ns);
+    const double idle = idle_share(others);
     finding.evidence +=
         fmt::format(" For the {} elsewhere it was {:.0f}%.", counted(std::ssize(others), "flow"),
                     100 * std::min(1 - idle, 1.0));
@@ -230,7 +256,7 @@ std::optional<Choice> choose_by_resends(const Scene& scene, std::vector<Candidat
       if (way->blame < port.blame() / 6) way->blame = 0;
     }
   }
-  Choice choice = choose(std::move(ports), scene);
+  Choice choice = choose(std::move(ports), scene, by_other_losses);
   return choice.best.blame() >= least_cover * all && all > 0 ? std::optional{choice} : std::nullopt;
 }
 
@@ -239,15 +265,21 @@ std::optional<Choice> choose_by_rates(const Scene& scene, std::vector<Candidate>
     for (Way* way : {&port.tx, &port.rx}) {
       if (way->purity() >= least_purity) way->blame = sum_of(way->slow, &Flow::deficit_ns);
     }
+    // A queue in one direction delays the acknowledgements of the other, which slows some flows.
+    Way& lesser = port.tx.blame < port.rx.blame ? port.tx : port.rx;
+    if (lesser.purity() < least_second_purity) lesser.blame = 0;
   }
-  Choice choice = choose(std::move(ports), scene);
+  Choice choice = choose(std::move(ports), scene, by_queues);
   const auto is_plain = [&](const Way& way) {
     return way.slow.size() >= many_flows && way.slow.size() == way.all.size() &&
            2 * scene.slow.size() <= scene.all.size();
   };
+  if (choice.best.blame() <= 0) return std::nullopt;
+  const Flows others = flows_elsewhere(scene, choice.best.port);
+  if (!others.empty() && idle_share(others) > idle_share(choice.best.flows()) / 2)
+    return std::nullopt;
   const bool covers = choice.best.blame() >= least_cover * sum_of(scene.slow, &Flow::deficit_ns);
-  if (choice.best.blame() > 0 && (covers || is_plain(choice.best.tx) || is_plain(choice.best.rx)))
-    return choice;
+  if (covers || is_plain(choice.best.tx) || is_plain(choice.best.rx)) return choice;
   return std::nullopt;
 }
 
@@ -287,6 +319,10 @@ std::optional<Suspect> suspect_port(const Scene& scene) {
     if (const auto choice = choose_by_resends(scene, ports)) return packet_loss(scene, *choice);
   }
   if (!by_rates) return std::nullopt;
+  if (const Flows flows = by_rates->best.flows();
+      scene.rate_fraction(flows) > (hosts_kept_up(flows) ? most_rate : most_rate_with_slow_hosts)) {
+    return std::nullopt;
+  }
   return resends_matter(scene, by_rates->best.flows()) ? packet_loss(scene, *by_rates)
                                                        : slow_link(scene, *by_rates, is_hot);
 }

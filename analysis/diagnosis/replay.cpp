@@ -18,18 +18,17 @@ void share_in_meetings(const Phase& phase, Replay::Times& times) {
 
 }  // namespace
 
-Replay::Replay(const Phase& phase, const Places& places, const Passages& passages, bool is_closed,
+Replay::Replay(const Phase& phase, const Places& places, const Passages& passages,
                std::optional<Seconds> bound)
     : phase_{phase},
       passages_{passages},
-      is_closed_{is_closed},
       ideals_{ideal_times(places, true)},
       length_ns_{static_cast<double>(phase.length_ns)} {
   for (const Step& step : phase.steps) {
     gaps_.push_back(static_cast<double>(step.gap_ns));
     works_.push_back(static_cast<double>(step.work_ns));
   }
-  if (!is_closed || !bound) return;
+  if (!phase.is_closed || !bound) return;
   const Times no_gaps(gaps_.size());
   const double bare_ns = critical_path_ns(no_gaps, ideal_times(places, false));
   const double dressed_ns = critical_path_ns(no_gaps, ideals_);
@@ -100,7 +99,7 @@ double Replay::critical_path_ns(const Times& gaps, const Times& works) const {
 }
 
 double Replay::length_ns(const Times& gaps, const Times& works) const {
-  if (is_closed_) return std::max(critical_path_ns(gaps, works), least_ns_);
+  if (phase_.is_closed) return std::max(critical_path_ns(gaps, works), least_ns_);
   std::map<int, double> saved;
   double most = 0;
   for (std::size_t i = 0; i < gaps.size(); ++i) {

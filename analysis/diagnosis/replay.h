@@ -10,9 +10,9 @@ namespace fabscope::causes {
 /// shorter the critical path is without it, so one that the job had slack for costs nothing.
 class Replay {
  public:
-  /// Without `is_closed` there is no critical path, and a delay costs what it cost the rank that
-  /// had most of it. `bound` is the fabric bound of the steps that the phase holds.
-  Replay(const Phase& phase, const Places& places, const Passages& passages, bool is_closed,
+  /// `bound` is the fabric bound of the steps that the phase holds. In a phase that is not closed,
+  /// a delay costs what it cost the rank that had most of it.
+  Replay(const Phase& phase, const Places& places, const Passages& passages,
          std::optional<Seconds> bound);
 
   /// By step, in nanoseconds.
@@ -29,6 +29,7 @@ class Replay {
                              const std::function<double(const Passage&)>& claim_of) const;
 
   [[nodiscard]] double gap_ns(std::size_t step) const { return gaps_[step]; }
+  [[nodiscard]] double ideal_ns(std::size_t step) const { return ideals_[step]; }
   [[nodiscard]] double excess_ns(std::size_t step) const {
     return std::max(works_[step] - ideals_[step], 0.0);
   }
@@ -43,7 +44,6 @@ class Replay {
 
   const Phase& phase_;
   const Passages& passages_;
-  bool is_closed_;
   Times gaps_, works_, ideals_;
   double length_ns_;
   double least_ns_ = 0;  ///< What a perfect run would take.

@@ -129,6 +129,10 @@ class Stoppage::RankPass {
     // In its second half, so that what led up to it is over.
     for (std::int32_t device = 0; device < std::ssize(trace_.devices); ++device) {
       const trace::CounterSeries series{trace_, device};
+      if (series.times().empty()) continue;
+      const std::int64_t lately_ns =
+          std::max(progress_ns_ - least_silence_ns, series.times().front());
+      standing_.lost_its_link |= series.delta("link_downs", lately_ns, seen_ns) > 0U;
       for (const trace::Text name : series.names()) {
         if (const auto rise = series.delta(name, seen_ns - *standing_.silence_ns / 2, seen_ns))
           standing_.in_silence.add(name, static_cast<double>(*rise));
@@ -303,7 +307,9 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
 
   std::optional<Finding> finding = find_dead_link(report, places);
   // A port that went down fails a queue pair at once, with no silence.
-  const bool is_counted = finding && finding->cause == Cause::link_down && !finding->alternative;
+  const bool is_counted = finding && finding->cause == Cause::link_down &&
+                          ranks_.contains(*finding->rank) &&
+                          ranks_.at(*finding->rank).lost_its_link;
   if (!has_stopped && (!is_counted || report.running)) return std::nullopt;
   if (!finding) finding = find_absent(places);
   if (!finding) {

@@ -40,6 +40,7 @@ class Stoppage {
     /// From its last progress until it was last seen, if that is known.
     std::optional<std::int64_t> silence_ns;
     Signals in_silence;
+    bool lost_its_link = false;  ///< About when it last moved, or since.
     bool has_exited = false;
   };
   class RankPass;

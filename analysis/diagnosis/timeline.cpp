@@ -87,6 +87,9 @@ void time_emulated(Phase& phase) {
 
   for (Step& step : phase.steps) {
     step.gap_ns = step.start_ns - ready_ns(phase, step, sections[step.section].first);
+    // An open loop's host waits for requests, which is no delay.
+    if (!phase.is_closed)
+      step.gap_ns = std::clamp<std::int64_t>(step.start_ns - step.enqueued_ns, 0, step.gap_ns);
     std::int64_t from_ns = step.start_ns;
     step.waits_for_meeting = step.waits_for_meeting && met_ns[step.meeting] < step.end_ns;
     if (step.waits_for_meeting) from_ns = met_ns[step.meeting];
@@ -337,10 +340,13 @@ std::vector<StepId> Timeline::add_rank(int rank, const trace::RankTrace& trace) 
   return RankPass{*this, rank, trace}.run();
 }
 
-void Timeline::finish() {
+void Timeline::finish(const std::set<std::string>& open_loops) {
   half_joined_.clear();
   meetings_.clear();
-  for (Phase& phase : phases_) traced_ ? time_traced(phase) : time_emulated(phase);
+  for (Phase& phase : phases_) {
+    phase.is_closed = !traced_ && !open_loops.contains(phase.name);
+    traced_ ? time_traced(phase) : time_emulated(phase);
+  }
 }
 
 }  // namespace fabscope::causes

@@ -38,6 +38,8 @@ struct Phase {
   /// Twice a step's index for its start, and one more for its end, in the order of time.
   std::vector<std::uint32_t> events;
   std::int64_t length_ns = 0;
+  /// Whether its length is that of its critical path, and not set by arrivals or unseen work.
+  bool is_closed = false;
 };
 
 struct StepId {
@@ -56,7 +58,7 @@ class Timeline {
   /// Returns the step of each operation that has one.
   std::vector<StepId> add_rank(int rank, const trace::RankTrace& trace);
   /// Call once, after the last rank.
-  void finish();
+  void finish(const std::set<std::string>& open_loops);
 
   [[nodiscard]] const std::deque<Phase>& phases() const { return phases_; }
   [[nodiscard]] double share_kept() const {

@@ -23,8 +23,11 @@ from typing import Any
 
 Report = dict[str, Any]
 
+TOP = Path(__file__).resolve().parents[2]
+MODEL = TOP / "launch/examples/llama-3-8b.json"
 RATE_MBITS = 400
 ITERATIONS = 8
+SHORT_ATTEMPTS = 3
 # The targets.
 LEAST_LOSS = 0.10
 LEAST_RIGHT = 0.95
@@ -38,6 +41,7 @@ class Job:
     ranks: int
     options: list[str]
     seconds: float  # Roughly, when healthy.
+    iterations: int = ITERATIONS
 
 
 @dataclasses.dataclass
@@ -90,6 +94,15 @@ def draw_job(draw: random.Random, workloads: list[str], ranks: list[int]) -> Job
     count = draw.choice(ranks)
     wire_s = draw.uniform(0.08, 0.14)
     compute_ms = draw.choice([0, 0, 20, 50])
+    if workload == "training":
+        stages = 2 if count % 2 == 0 else 1
+        options = f"--pp {stages} --micro-batches 2 --context 32768 --bucket-size 4G --compute 400s"
+        scale = ["--scale", f"1/{8192 // stages}", "--model", str(MODEL)]
+        return Job(workload, count, [*options.split(), *scale], 1.3, iterations=5)
+    if workload == "moe":
+        routing = draw.choice(["uniform --tokens 192", "zipf --tokens 96"])
+        options = f"--experts {4 * count} --top-k 4 --hidden 2048 --routing {routing}"
+        return Job(workload, count, [*options.split(), "--compute", "20ms"], 1.1, iterations=6)
     factor = {"allreduce": 2 * (count - 1) / count, "sendrecv": 1, "broadcast": 1}
     size = wire_s * RATE_MBITS * 1e6 / 8 / factor.get(workload, (count - 1) / count)
     options = ["--size", f"{round(size / 1024)}K", "--compute", f"{compute_ms}ms"]
@@ -117,7 +130,7 @@ def slow_link(draw: random.Random, job: Job) -> Fault:
 
 
 def straggler(draw: random.Random, job: Job) -> Fault:
-    delay_ms = round(job.seconds / ITERATIONS * 1e3 * draw.uniform(0.2, 1))
+    delay_ms = round(job.seconds / job.iterations * 1e3 * draw.uniform(0.2, 1))
     return at_rank("straggler", draw.randrange(job.ranks), f"delay={delay_ms}ms{window(draw, job)}")
 
 
@@ -155,8 +168,12 @@ def clock_skew(draw: random.Random, job: Job) -> Fault:
 
 def oversubscription(draw: random.Random, job: Job) -> Fault:
     # A ring crosses between two packed leaves once, which takes more to feel.
-    ratio = draw.uniform(2.5, 4) if job.workload == "alltoall" else job.ranks * draw.uniform(0.7, 1.2)
-    return Fault("oversubscription", ["--leaf-spine", f"leaves=2,spines=1,oversubscription={ratio:.2f}"])
+    ratio = (
+        draw.uniform(2.5, 4) if job.workload == "alltoall" else job.ranks * draw.uniform(0.7, 1.2)
+    )
+    return Fault(
+        "oversubscription", ["--leaf-spine", f"leaves=2,spines=1,oversubscription={ratio:.2f}"]
+    )
 
 
 def path_imbalance(draw: random.Random, _: Job) -> Fault:
@@ -173,7 +190,7 @@ class Kind:
 
 
 RINGS = ["allreduce", "allgather", "reducescatter", "sendrecv"]
-ALL = [*RINGS, "alltoall", "alltoall", "broadcast"]
+ALL = [*RINGS, "alltoall", "broadcast", "training", "moe"]
 # Seeds take these in turn.
 KINDS = [
     Kind(slow_link, ALL),
@@ -213,7 +230,7 @@ class Lab:
             done = subprocess.run(command, capture_output=True, text=True, check=False)
         else:
             command[1:3] = ["run", job.workload, "--np", str(job.ranks), "--out", str(out)]
-            command += ["--backend", "host", "--lab", f"{RATE_MBITS}M", "-n", str(ITERATIONS)]
+            command += ["--backend", "host", "--lab", f"{RATE_MBITS}M", "-n", str(job.iterations)]
             command += [*job.options, *(fault.options if fault else [])]
             with self.alone():
                 done = subprocess.run(
@@ -225,12 +242,37 @@ class Lab:
         return report
 
 
-def run_trial(lab: Lab, seed: int) -> Trial:
+def run_trial(lab: Lab, seed: int, wanted: list[str]) -> Trial:
     draw = random.Random(seed)
     kind = KINDS[seed % len(KINDS)]
-    job = draw_job(draw, kind.workloads, kind.ranks)
+    workloads = [one for one in kind.workloads if one in wanted] or kind.workloads
+    job = draw_job(draw, workloads, kind.ranks)
     fault = kind.make(draw, job)
     return Trial(seed, job, fault, lab.run(f"{seed}-a", job), lab.run(f"{seed}-b", job, fault))
+
+
+def run_short(lab: Lab) -> bool:
+    """Gross faults, and no judgement of times, so that a busy machine passes too."""
+    job = Job("alltoall", 4, ["--size", "3M"], 0.4)
+    faults = [
+        None,
+        at_rank("slow_link", 2, "rate=100M", "tx"),
+        at_rank("straggler", 1, "delay=120ms"),
+        at_rank("slow_receiver", 3, "rate=100M"),
+        at_rank("link_down", 0, "from=0.1s,until=0.5s"),
+        Fault("hang", ["--fault", "hang:rank=1,iteration=2", "-T", "1"], 1),
+    ]
+    for number, fault in enumerate(faults):
+        expected = (fault.cause, fault.rank) if fault else (None, None)
+        # Another program that takes the CPUs is a real cause too, and may come first.
+        for attempt in range(SHORT_ATTEMPTS):
+            found = first_finding(lab.run(f"short-{number}-{attempt}", job, fault))
+            print(f"{fault.options[1] if fault else 'healthy'} -> {name(found)}", flush=True)
+            if (found.get("cause"), found.get("rank")) == expected:
+                break
+        else:
+            return False
+    return True
 
 
 def name(finding: Report) -> str:
@@ -245,7 +287,7 @@ def describe(trial: Trial) -> str:
     healthy = trial.healthy["job"]
     parts = [
         f"{trial.seed:5} {'ok   ' if trial.is_right else 'WRONG' if trial.counts else 'mild '}",
-        f"{trial.job.workload} on {trial.job.ranks}, {trial.fault.options[1]}:",
+        f"{trial.job.workload} on {trial.job.ranks}, {' '.join(trial.fault.options)}:",
         "stopped" if loss is None else f"{loss / healthy['jct_s']:+.0%}",
         f"-> {', '.join(map(name, trial.broken['findings'])) or 'none'}",
         "" if error is None else f"(lost_s {error:+.1%})",
@@ -302,10 +344,12 @@ def judge(trials: list[Trial]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    built = Path(__file__).resolve().parents[2] / "build/bin/fabscope"
+    built = TOP / "build/bin/fabscope"
     parser.add_argument("--fabscope", type=Path, default=built, help="the program to try")
     parser.add_argument("--trials", type=int, default=72)
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
+    parser.add_argument("--workloads", nargs="+", choices=ALL, default=ALL, help="to prefer")
+    parser.add_argument("--short", action="store_true", help="six fixed runs, as in CI")
     parser.add_argument("--keep", type=Path, help="a folder for the traces, and to reuse them from")
     parser.add_argument("--lock", type=Path, help="a file to lock during each run")
     arguments = parser.parse_args()
@@ -316,8 +360,10 @@ def main() -> int:
     trials = []
     with tempfile.TemporaryDirectory() as scratch:
         lab = Lab(arguments.fabscope, arguments.keep or Path(scratch), arguments.lock)
+        if arguments.short:
+            return 0 if run_short(lab) else 3
         for seed in range(arguments.seed, arguments.seed + arguments.trials):
-            trials.append(run_trial(lab, seed))
+            trials.append(run_trial(lab, seed, arguments.workloads))
             print(describe(trials[-1]), flush=True)
     print_matrix(trials)
     return 0 if judge(trials) else 3

@@ -1,0 +1,283 @@
+// Each cause on synthetic traces, where what it costs can be worked out by hand.
+#include <nlohmann/json.hpp>
+
+#include "analysis/output/json.h"
+#include "analysis/output/text.h"
+#include "tests/diagnosis/synthetic_run.h"
+#include "tests/support/expect.h"
+
+namespace fabscope::testing {
+namespace {
+
+using Synthetic = SyntheticRun;
+
+constexpr std::int64_t ms = 1'000'000;
+/// Ten iterations' time on the wire, with headers.
+constexpr double healthy_s = 10 * Synthetic::wire_s * (1 + Synthetic::headers);
+
+Finding only_finding(const Report& report, Cause cause, std::optional<int> rank) {
+  EXPECT_EQ(report.diagnosis.findings.size(), 1) << describe_diagnosis(report);
+  const Finding& finding = report.diagnosis.findings.at(0);
+  EXPECT_EQ(name_of(finding.cause), name_of(cause)) << describe_diagnosis(report);
+  EXPECT_EQ(finding.rank, rank) << describe_diagnosis(report);
+  return finding;
+}
+
+void expect_to_cost(const Finding& finding, double seconds, double share = 0.01) {
+  EXPECT_NEAR(finding.lost.count(), seconds, share * seconds);
+}
+
+TEST(Gap, OfAHealthyRunIsItsHeaders) {
+  for (const Synthetic& run :
+       {Synthetic::ring(4), Synthetic::all_to_all(5), Synthetic::all_to_one(5)}) {
+    const Diagnosis diagnosis = run.report().diagnosis;
+    EXPECT_THAT(diagnosis.findings, IsEmpty());
+    EXPECT_NEAR(diagnosis.gap.value().total.count(), 0.1 * 82 / 4096, 1e-7);
+    EXPECT_NEAR(diagnosis.gap->header_overhead.value().count(), 0.1 * 82 / 4096, 1e-7);
+    EXPECT_NEAR(diagnosis.gap->remainder().count(), 0, 1e-7);
+  }
+}
+
+TEST(Gap, TakesComputeThatOverrunsEverywhereForNoStraggler) {
+  Synthetic run = Synthetic::ring(4);
+  for (int rank = 0; rank < 4; ++rank) run.overruns_ns[rank] = 3 * ms;
+  const Diagnosis diagnosis = run.report().diagnosis;
+  EXPECT_THAT(diagnosis.findings, IsEmpty());
+  EXPECT_NEAR(diagnosis.gap.value().compute_overrun.count(), 0.030, 1e-6);
+}
+
+TEST(Gap, IsSplitBetweenTwoCausesInTheJsonAndTheText) {
+  Synthetic run = Synthetic::all_to_all(8).slow_down(2, -1, 0.25);
+  run.overruns_ns[5] = 6 * ms;
+  const Report report = run.report();
+  // 3 x 0.102 s on the link, 10 x 6 ms late, and 0.002 s of headers.
+  EXPECT_THAT(to_text(report),
+              HasSubstr("0.31 s of the 0.37 s gap is rank 2's link, which ran at 25% of line rate; "
+                        "0.060 s is rank 5 arriving"));
+  const auto json = nlohmann::json::parse(to_json(report));
+  const auto& gap = json["gap"]["job"];
+  double sum = 0;
+  for (const auto& part : gap["parts"]) sum += part.get<double>();
+  EXPECT_NEAR(sum,
+              json["job"]["jct_s"].get<double>() - json["job"]["fabric_bound_jct_s"].get<double>(),
+              1e-12);
+  EXPECT_NEAR(gap["parts"]["slow_transfer_s"], 3 * healthy_s, 1e-4);
+  EXPECT_NEAR(gap["parts"]["late_arrival_s"], 0.060, 1e-6);
+  EXPECT_EQ(json["gap"]["phases"][0]["parts"], gap["parts"]);
+  const auto& first = json["findings"][0];
+  const auto expected = nlohmann::json::parse(R"({"cause": "slow_link", "rank": 2, "host": "host2",
+      "device": "mlx5_0", "port": 1, "peer": null, "direction": "tx", "phases": ["step"],
+      "observation_point": "endpoint and nic", "alternative": null})");
+  for (const auto& [key, value] : expected.items()) EXPECT_EQ(first.at(key), value) << key;
+  EXPECT_NEAR(first["line_rate_fraction"], 0.25, 1e-3);
+  EXPECT_EQ(json["findings"][1]["cause"], "straggler");
+}
+
+TEST(Straggler, CostsOnlyWhatItAddsToTheOthersDelays) {
+  Synthetic run = Synthetic::ring(8);
+  for (int rank = 0; rank < 8; ++rank) run.overruns_ns[rank] = rank == 6 ? 9 * ms : 2 * ms;
+  expect_to_cost(only_finding(run.report(), Cause::straggler, 6), 0.070);
+}
+
+TEST(Straggler, IsNotHiddenByAnother) {
+  Synthetic run = Synthetic::ring(8);
+  run.overruns_ns = {{1, 8 * ms}, {2, 8 * ms}};
+  const std::vector<Finding> findings = run.report().diagnosis.findings;
+  ASSERT_EQ(findings.size(), 2);
+  for (const Finding& finding : findings) expect_to_cost(finding, 0.040);
+}
+
+TEST(SlowLink, HasItsDirection) {
+  EXPECT_EQ(
+      only_finding(Synthetic::all_to_all(4).slow_down(-1, 3, 0.5).report(), Cause::slow_link, 3)
+          .direction,
+      "rx");
+  const Finding both = only_finding(
+      Synthetic::ring(6).slow_down(-1, 3, 0.5).slow_down(3, -1, 0.5).report(), Cause::slow_link, 3);
+  EXPECT_EQ(both.direction, "both");
+  expect_to_cost(both, healthy_s);
+}
+
+TEST(SlowLink, NamesBothEndsOfARingsHopUnlessAQueueTellsThemApart) {
+  Synthetic run = Synthetic::ring(6).slow_down(2, 3, 0.5);
+  const Finding unsure = only_finding(run.report(), Cause::slow_link, 2);
+  EXPECT_EQ(unsure.peer, 3);
+  EXPECT_EQ(unsure.alternative.value().rank, 3);
+  EXPECT_THAT(unsure.alternative->deciding_run, HasSubstr("alltoall"));
+
+  run.flow(3, 4).return_ns = 2 * ms;  // Rank 4's acknowledgements queue on the way into rank 3.
+  const Finding sure = only_finding(run.report(), Cause::slow_link, 3);
+  EXPECT_EQ(sure.direction, "rx");
+  EXPECT_FALSE(sure.alternative);
+}
+
+TEST(SlowLink, ThatComesAndGoesHasTheRateOfItsBadSpell) {
+  Synthetic run = Synthetic::all_to_all(4).slow_down(1, -1, 0.2);
+  run.first_faulty = 3;
+  run.last_faulty = 4;
+  const Finding finding = only_finding(run.report(), Cause::slow_link, 1);
+  expect_to_cost(finding, 0.2 * 4 * healthy_s);
+  EXPECT_NEAR(finding.rate_fraction.value(), 0.2, 1e-3);
+}
+
+TEST(SlowLink, IsHeldToItsPeersWithoutALineRate) {
+  Synthetic run = Synthetic::all_to_all(6).slow_down(4, -1, 0.5);
+  run.has_line_rate = false;
+  const Report report = run.report();
+  const Finding finding = only_finding(report, Cause::slow_link, 4);
+  expect_to_cost(finding, healthy_s);
+  EXPECT_THAT(finding.summary, HasSubstr("50% of its peers' rate"));
+  EXPECT_FALSE(finding.rate_fraction);
+  EXPECT_FALSE(report.diagnosis.gap);
+}
+
+TEST(SlowReceiver, IsToldFromASlowLinkByItsLateOffers) {
+  Synthetic run = Synthetic::ring(4);
+  run.flow(0, 1).offer_speed = 0.5;
+  // Each of the seven later pieces waits for as long as it then takes.
+  expect_to_cost(only_finding(run.report(), Cause::slow_receiver, 1), healthy_s * 7 / 8);
+}
+
+TEST(PacketLoss, IsPlacedAtThePortThatCountsDamage) {
+  Synthetic run = Synthetic::ring(4).slow_down(1, 2, 0.5);
+  run.counters = {{1, {{"sequence_naks", 900}}}, {2, {{"crc_errors", 900}}}};
+  const Finding finding = only_finding(run.report(), Cause::packet_loss, 2);
+  EXPECT_EQ(finding.direction, "rx");
+  expect_to_cost(finding, healthy_s);
+}
+
+TEST(Incast, TakesSignsOfCongestionAtAHotReceiver) {
+  Synthetic run = Synthetic::all_to_one(6).slow_down(-1, 0, 0.5);
+  EXPECT_EQ(only_finding(run.report(), Cause::slow_link, 0).alternative.value().cause,
+            Cause::incast);
+  run.counters[0]["ecn_marked_packets"] = 50'000;
+  expect_to_cost(only_finding(run.report(), Cause::incast, 0), healthy_s);
+}
+
+TEST(PathImbalance, ShowsInTheQueuePairsOfOneConnection) {
+  Synthetic run = Synthetic::ring(4);
+  run.lanes = 2;
+  run.flow(0, 1).second_lane_speed = run.flow(2, 3).second_lane_speed = 0.5;
+  const Finding finding = only_finding(run.report(), Cause::path_imbalance, std::nullopt);
+  expect_to_cost(finding, healthy_s);
+  // Six queue pairs at 1 and two at 1/2, which take twice the time for a byte.
+  EXPECT_NEAR(finding.jfi.value(), 7.0 * 7 / (8 * 6.5), 1e-3);
+  EXPECT_NEAR(finding.mmr.value(), 2 / (10.0 / 8), 1e-3);
+}
+
+TEST(PathImbalance, ShowsInSlowFlowsWithNoPortInCommon) {
+  const Report report = Synthetic::ring(8).slow_down(0, 1, 0.5).slow_down(2, 3, 0.5).report();
+  expect_to_cost(only_finding(report, Cause::path_imbalance, std::nullopt), healthy_s);
+}
+
+TEST(Oversubscription, SlowsEveryFlowBetweenLeaves) {
+  // Four flows of seven at half their share leave 5/7 of a port to the other three.
+  Synthetic run = Synthetic::all_to_all(8);
+  for (Synthetic::Flow& flow : run.flows) flow.speed = flow.from / 4 == flow.to / 4 ? 5.0 / 3 : 0.5;
+  const Finding finding = only_finding(run.report(), Cause::oversubscription, std::nullopt);
+  EXPECT_THAT(finding.evidence, HasSubstr("(0 1 2 3), (4 5 6 7)"));
+  expect_to_cost(finding, healthy_s);
+}
+
+TEST(PauseSpreading, IsBlamedOnTheNicThatPausesAndNotOnItsVictims) {
+  Synthetic run = Synthetic::ring(8).slow_down(4, 5, 0.5);
+  run.counters[5] = {{"pfc_tx_pauses_prio3", 9000}, {"pfc_tx_pause_us_prio3", 100'000}};
+  run.counters[4] = {{"pfc_rx_pauses_prio3", 9000}, {"pfc_rx_pause_us_prio3", 100'000}};
+  only_finding(run.report(), Cause::slow_receiver, 5);  // No other flow suffers yet.
+
+  run.slow_down(0, 1, 0.5).slow_down(1, 2, 0.5);
+  run.counters[0] = run.counters[1] = run.counters[4];
+  const Finding finding = only_finding(run.report(), Cause::pause_spreading, 5);
+  EXPECT_THAT(finding.evidence, HasSubstr("senders of 2 flows were paused"));
+  expect_to_cost(finding, healthy_s);
+
+  run.counters.erase(5);
+  only_finding(run.report(), Cause::pause_spreading, std::nullopt);
+}
+
+TEST(LinkDown, ThatComesBackCostsItsStall) {
+  Synthetic run = Synthetic::ring(4).slow_down(-1, 2, 0.05).slow_down(2, -1, 0.05);
+  run.first_faulty = run.last_faulty = 5;
+  run.counters[2]["link_downs"] = 1;
+  expect_to_cost(only_finding(run.report(), Cause::link_down, 2), 1.9 * healthy_s);
+}
+
+TEST(Hang, NamesTheRankAndTheCollectiveThatItNeverEntered) {
+  for (const bool traced : {false, true}) {
+    Synthetic run = Synthetic::ring(6);
+    run.traced = traced;
+    run.stop = Synthetic::Stop::one_rank_absent;
+    run.absent_rank = 4;
+    const Finding finding = only_finding(run.report(), Cause::hang, 4);
+    EXPECT_THAT(finding.summary, HasSubstr("never entered allreduce number 10 of group world"));
+    expect_to_cost(finding, 5);
+  }
+}
+
+TEST(Hang, IsToldFromADeadLinkAndAPauseStormByTheCounters) {
+  Synthetic run = Synthetic::ring(4);
+  run.stop = Synthetic::Stop::nothing_arrives;
+  for (int rank = 0; rank < 4; ++rank) run.counters[rank]["pfc_rx_pauses_prio3"] = 1'000'000;
+  EXPECT_THAT(only_finding(run.report(), Cause::hang, std::nullopt).summary,
+              HasSubstr("PFC deadlock"));
+  run.counters[3] = {{"pfc_tx_pauses_prio3", 1'000'000}};
+  only_finding(run.report(), Cause::pause_spreading, 3);
+  run.counters = {{2, {{"link_downs", 1}}}};
+  only_finding(run.report(), Cause::link_down, 2);
+}
+
+TEST(Hang, IsNotAJobThatWasKilledWhileItMoved) {
+  Synthetic run = Synthetic::ring(4);
+  run.stop = Synthetic::Stop::killed;
+  EXPECT_THAT(run.report().diagnosis.findings, IsEmpty());
+}
+
+TEST(ClockSkew, IsFoundEitherWayAndPassesForNoSlowLink) {
+  for (const std::int64_t skew_ns : {3 * ms, -3 * ms}) {
+    Synthetic run = Synthetic::ring(5);
+    run.skews_ns[2] = skew_ns;
+    const Finding finding = only_finding(run.report(), Cause::clock_skew, 2);
+    EXPECT_THAT(finding.summary, HasSubstr(skew_ns > 0 ? "ms ahead" : "ms behind"));
+    EXPECT_EQ(finding.lost.count(), 0);
+  }
+}
+
+TEST(TracedProgram, HasFindingsThoughItsHostsClocksDiffer) {
+  Synthetic run = Synthetic::all_to_all(6);
+  run.traced = true;
+  EXPECT_THAT(run.report().diagnosis.findings, IsEmpty());
+  run.overruns_ns[3] = 4 * ms;
+  expect_to_cost(only_finding(run.report(), Cause::straggler, 3), 0.040);
+  run.overruns_ns.clear();
+  const Report report = run.slow_down(-1, 1, 0.5).report();
+  expect_to_cost(only_finding(report, Cause::slow_link, 1), healthy_s);
+  EXPECT_FALSE(report.diagnosis.gap);
+}
+
+TEST(LargeRun, IsSampledAndScaledUp) {
+  Synthetic run = Synthetic::ring(32).slow_down(-1, 20, 0.5).slow_down(20, -1, 0.5);
+  run.iterations = 50;
+  run.pieces = 32;
+  const Report windows = run.report({.transfers = 10'000});
+  EXPECT_LT(windows.diagnosis.transfers_examined, 0.25);
+  expect_to_cost(only_finding(windows, Cause::slow_link, 20), 5 * healthy_s, 0.05);
+  EXPECT_THAT(describe_diagnosis(windows), HasSubstr("scaled up"));
+
+  const Report prefix = run.report({.operations = 640});
+  EXPECT_NEAR(prefix.diagnosis.operations_examined, 0.2, 1e-9);
+  expect_to_cost(only_finding(prefix, Cause::slow_link, 20), 5 * healthy_s);
+
+  run.capped_iterations = 45;
+  expect_to_cost(only_finding(run.report(), Cause::slow_link, 20), 5 * healthy_s, 0.05);
+}
+
+/// For docs/diagnosis.md. It takes a minute.
+TEST(LargeRun, DISABLED_OfAHundredMillionTransfers) {
+  Synthetic run = Synthetic::ring(1024).slow_down(-1, 700, 0.5).slow_down(700, -1, 0.5);
+  run.iterations = 100;
+  run.pieces = 1000;
+  expect_to_cost(only_finding(run.report(), Cause::slow_link, 700), 10 * healthy_s, 0.05);
+}
+
+}  // namespace
+}  // namespace fabscope::testing

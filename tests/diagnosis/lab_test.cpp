@@ -1,0 +1,24 @@
+#include "tests/system/fixture.h"
+
+namespace fabscope::testing {
+namespace {
+
+using Diagnosing = Programs;
+
+TEST_F(Diagnosing, TheShortTrialsFindEachFault) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  if (!find_program("python3")) GTEST_SKIP() << "python3 is not installed";
+  const Finished done = run({"python3", FABSCOPE_SOURCE_DIR "/tests/diagnosis/trials.py", "--short",
+                             "--fabscope", program("fabscope")});
+  EXPECT_EQ(done.status, 0) << done.out << done.err;
+}
+
+TEST_F(Diagnosing, APlanHasNoGapAndNoFinding) {
+  const Json plan =
+      Json::parse(fabscope(words("plan allreduce --np 8 --line-rate 400G --json")).out);
+  EXPECT_EQ(plan["gap"]["job"], nullptr);
+  EXPECT_THAT(plan["findings"], IsEmpty());
+}
+
+}  // namespace
+}  // namespace fabscope::testing
