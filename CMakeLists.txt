@@ -97,7 +97,7 @@ if(FABSCOPE_TESTS)
 endif()
 if(FABSCOPE_UNITY)
   foreach(target fabscope_doctor fabscope_test_support fabscope-compare-tests fabscope-doctor-tests
-      fabscope-gpu-tests)
+      fabscope-fabric-tests fabscope-gpu-tests fabscope-job-tests)
     join_sources(${target})
   endforeach()
   join_sources(fabscope-bench tests/bench/collectives.cpp tests/bench/verbs_cost.cpp)
