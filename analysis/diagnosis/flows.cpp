@@ -115,6 +115,9 @@ Seconds take_out(const Suspect& suspect, const Scene& scene) {
                              passage.to == suspect.finding.rank;
     return is_involved ? delay_ns(passage, inquiry) + 1 : 0;
   });
+  for (std::size_t i = 0; i < claims.size(); ++i) {
+    if (claims[i] > inquiry.replay.burst_ns(i)) claims[i] += inquiry.replay.burst_ns(i);
+  }
   if (!suspect.stalls) leave_usual_losses(claims, scene.rate_fraction(suspect.flows), inquiry);
   return inquiry.replay.shorten({}, claims, inquiry.least);
 }

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "analysis/diagnosis/inquiry.h"
 #include "analysis/diagnosis/intervals.h"
 #include "analysis/output/format.h"
@@ -9,7 +11,8 @@ namespace {
 
 /// A rank stands out if it has this many times the usual rank's delay.
 constexpr double outlier_factor = 3;
-/// Fewer delays than this are a finding only if they are long: the scheduler makes short ones.
+/// Fewer delays than this are a finding only if they add up to much: the scheduler makes short
+/// ones.
 constexpr int least_repeats = 3;
 constexpr double long_delay_ns = 250e6;
 /// What the delays of a rank must be if there is no other like it.
@@ -79,7 +82,8 @@ std::map<int, Delays> outliers_of(std::map<int, Delays> delays, const Inquiry& i
     const std::vector<double> notable = own.notable_ns();
     return own.total_ns() < outlier_factor * own.usual_ns ||
            Seconds{(own.total_ns() - own.usual_ns) / 1e9} < inquiry.least ||
-           (std::ssize(notable) < least_repeats && own.longest_ns < long_delay_ns) ||
+           (std::ssize(notable) < least_repeats &&
+            std::reduce(notable.begin(), notable.end()) < long_delay_ns) ||
            (totals[own.computes].size() == 1 && median(notable) < lone_delay_ns);
   });
   return delays;
@@ -217,11 +221,12 @@ std::vector<Finding> find_slow_receivers(const Inquiry& inquiry) {
     // Unread data is what waiting for a CPU looks like, and a lone receiver has no peer to go by.
     if (sums.held_ns < sums.unread_ns && (inquiry.places.ranks_share_cpus() || totals.size() < 2))
       continue;
+    const double own_share = sums.own_ns() / (sums.held_ns + sums.unread_ns);
     const auto claims =
         inquiry.replay.claims(inquiry.passages, Replay::Spread::sum, [&](const Passage& passage) {
-          return passage.to == rank ? static_cast<double>(passage.held_ns + passage.unread_ns) +
-                                          std::max(deficit_ns(passage, inquiry), 0.0)
-                                    : 0;
+          if (passage.to != rank) return 0.0;
+          return own_share * static_cast<double>(passage.held_ns + passage.unread_ns) +
+                 std::max(deficit_ns(passage, inquiry), 0.0);
         });
     if (const Seconds lost = inquiry.replay.shorten({}, claims, inquiry.least);
         lost >= inquiry.least) {

@@ -23,6 +23,7 @@ Replay::Replay(const Phase& phase, const Places& places, const Passages& passage
     : phase_{phase},
       passages_{passages},
       ideals_{ideal_times(places, true)},
+      bursts_(phase.steps.size()),
       length_ns_{static_cast<double>(phase.length_ns)} {
   for (const Step& step : phase.steps) {
     gaps_.push_back(static_cast<double>(step.gap_ns));
@@ -41,7 +42,6 @@ Replay::Replay(const Phase& phase, const Places& places, const Passages& passage
   if (headers) header_overhead_ = seconds(headers_ns);
 
   // The lab's links save up a burst while their rank computes.
-  Times with_bursts = ideals_;
   for (std::size_t i = 0; i < phase.steps.size() && places.burst_bytes() > 0; ++i) {
     const Step& step = phase.steps[i];
     const std::int32_t before = step.after != none ? step.after : step.previous;
@@ -49,10 +49,11 @@ Replay::Replay(const Phase& phase, const Places& places, const Passages& passage
     const double burst_ns =
         ideals_[i] *
         std::min(static_cast<double>(places.burst_bytes()) / static_cast<double>(step.bytes), 1.0);
-    with_bursts[i] -= std::min(burst_ns, static_cast<double>(phase.steps[before].compute_ns));
+    bursts_[i] = std::min(burst_ns, static_cast<double>(phase.steps[before].compute_ns));
+    ideals_[i] -= bursts_[i];
   }
-  least_ns_ = std::max(bound_ns, bare_ns) + headers_ns -
-              (dressed_ns - critical_path_ns(no_gaps, with_bursts));
+  least_ns_ =
+      std::max(bound_ns, bare_ns) + headers_ns - (dressed_ns - critical_path_ns(no_gaps, ideals_));
 }
 
 Replay::Times Replay::ideal_times(const Places& places, bool with_headers) const {

@@ -30,6 +30,8 @@ class Replay {
 
   [[nodiscard]] double gap_ns(std::size_t step) const { return gaps_[step]; }
   [[nodiscard]] double ideal_ns(std::size_t step) const { return ideals_[step]; }
+  /// By how much the lab's burst makes that shorter than the step's bytes at line rate.
+  [[nodiscard]] double burst_ns(std::size_t step) const { return bursts_[step]; }
   [[nodiscard]] double excess_ns(std::size_t step) const {
     return std::max(works_[step] - ideals_[step], 0.0);
   }
@@ -44,7 +46,7 @@ class Replay {
 
   const Phase& phase_;
   const Passages& passages_;
-  Times gaps_, works_, ideals_;
+  Times gaps_, works_, ideals_, bursts_;
   double length_ns_;
   double least_ns_ = 0;  ///< What a perfect run would take.
   std::optional<Seconds> header_overhead_;
