@@ -1,11 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
 # C is for FindHDF5 and FindMPI, which test with it.
-project(fabscope VERSION 0.2.0 LANGUAGES C CXX)
+project(fabscope VERSION 0.3.0 LANGUAGES C CXX)
 
 set(FABSCOPE_CUDA AUTO CACHE STRING "Build the NCCL backend: AUTO, ON or OFF")
 option(FABSCOPE_TESTS "Build the tests and benchmarks" OFF)
 option(FABSCOPE_WERROR "Treat warnings as errors" OFF)
-option(FABSCOPE_UNITY "Compile tests and tools several files at a time: for a build from scratch" OFF)
+option(FABSCOPE_UNITY "Compile several files at a time: for a build from scratch" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -61,6 +61,21 @@ function(join_sources target)
   endforeach()
 endfunction()
 
+# The same, a folder at a time, so that only the names within one must differ.
+function(join_folders target)
+  join_sources(${target} ${ARGN})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(home ${target} SOURCE_DIR)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${home}")
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties("${source}" TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()
+
 find_package(Threads REQUIRED)
 find_package(fmt 8 REQUIRED)
 
@@ -99,6 +114,10 @@ if(FABSCOPE_UNITY)
   foreach(target fabscope_doctor fabscope_test_support fabscope-compare-tests fabscope-doctor-tests
       fabscope-fabric-tests fabscope-gpu-tests fabscope-job-tests)
     join_sources(${target})
+  endforeach()
+  join_folders(fabscope_analysis analysis/diagnosis/flows.cpp)
+  foreach(library workloads emulator launch)
+    join_folders(fabscope_${library})
   endforeach()
   join_sources(fabscope-bench tests/bench/collectives.cpp tests/bench/verbs_cost.cpp)
   join_sources(cuda_double tests/cuda_double/kernel/kernel.cpp)

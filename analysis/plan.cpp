@@ -58,13 +58,14 @@ trace::RankTrace as_trace(int rank, const RankPlan& plan, bool with_operations) 
 /// Adds a rank's traffic, which is that of `plan` in the rank's own groups.
 void add_traffic(TrafficSums& sums, int rank, int ranks, const RankPlan& plan,
                  const std::optional<Symmetry>& symmetry) {
+  const std::uint64_t repeats = symmetry ? symmetry->repeats : 1;
   for (const auto& [names, traffic] : plan.traffic) {
     const PlannedGroup& group = plan.groups[std::get<2>(names)];
     TrafficMatrix& matrix = sums.matrix(std::get<0>(names), std::get<1>(names), group.name);
     matrix.sent.resize(ranks);
     matrix.received.resize(ranks);
-    matrix.sent[rank] += traffic.total.sent.count;
-    matrix.received[rank] += traffic.total.received.count;
+    matrix.sent[rank] += repeats * traffic.total.sent.count;
+    matrix.received[rank] += repeats * traffic.total.received.count;
     const std::size_t others = traffic.to_each.count > 0 ? group.size - 1 : 0;
     if (others * ranks > TrafficMatrix::max_flows) sums.make_room(matrix, others * ranks);
     if (!sums.make_room(matrix, others + traffic.by_distance.size())) continue;
@@ -73,7 +74,7 @@ void add_traffic(TrafficSums& sums, int rank, int ranks, const RankPlan& plan,
       const int peer = symmetry              ? symmetry->neighbour(rank, group.name, distance)
                        : group.ranks.empty() ? index
                                              : group.ranks[index];
-      if (bytes > 0) matrix.flows.push_back({rank, peer, bytes});
+      if (bytes > 0) matrix.flows.push_back({rank, peer, repeats * bytes});
     };
     for (int distance = 1; distance <= static_cast<int>(others); ++distance) {
       add(distance, traffic.to_each.count);
@@ -82,6 +83,20 @@ void add_traffic(TrafficSums& sums, int rank, int ranks, const RankPlan& plan,
     const auto own = std::ranges::lower_bound(matrix.flows, rank, {}, &Flow::from);
     std::ranges::sort(own, matrix.flows.end(), {}, &Flow::to);
   }
+}
+
+/// Of one workload's report.
+void repeat(Report& report, std::int64_t times) {
+  for (CollectiveRow& row : report.collectives) row.iterations *= times;
+  for (TrainingResult& result : report.results.training) result.steps *= times;
+  const auto stretch = [&](JobTimes& job) {
+    job.compute *= static_cast<double>(times);
+    for (auto* limit : {&job.roofline, &job.fabric_bound}) {
+      if (*limit) **limit *= static_cast<double>(times);
+    }
+  };
+  std::ranges::for_each(report.phases, stretch);
+  stretch(report.job);
 }
 
 Report plan_workload(const Workload& workload, std::span<const int> hosts,
@@ -98,7 +113,9 @@ Report plan_workload(const Workload& workload, std::span<const int> hosts,
     add_traffic(traffic, rank, ranks,
                 *std::ranges::lower_bound(plans, stand_in, {}, &RankPlan::rank), symmetry);
   }
-  return analyze_plans(plans, workload, line_rate, true);
+  Report report = analyze_plans(plans, workload, line_rate, true);
+  if (symmetry) repeat(report, symmetry->repeats);
+  return report;
 }
 
 template <typename T>

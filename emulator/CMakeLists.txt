@@ -31,17 +31,20 @@ target_link_libraries(fabscope_emulator
 add_dependencies(fabscope_emulator nccl-net-fabscope)
 
 if(FABSCOPE_HAS_CUDA)
-  target_sources(fabscope_emulator PRIVATE
+  # Apart, so that the rest is compiled alike with CUDA and without.
+  add_library(fabscope_nccl OBJECT
     nccl/communicator.cpp
     nccl/event_clock.cpp
     nccl/kernels.cu
     nccl/library.cpp
     nccl/nccl_rank.cpp)
-  target_include_directories(fabscope_emulator SYSTEM PUBLIC "${NCCL_INCLUDE_DIR}")
+  target_include_directories(fabscope_nccl SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
+  target_link_libraries(fabscope_nccl PRIVATE fabscope_workloads CUDA::cudart_static)
   set_source_files_properties(nccl/library.cpp PROPERTIES
     COMPILE_DEFINITIONS FABSCOPE_NCCL_LIBRARY="${NCCL_LIBRARY}")
+  target_sources(fabscope_emulator PRIVATE $<TARGET_OBJECTS:fabscope_nccl>)
   # The static runtime looks for the driver only when it is first called.
-  target_link_libraries(fabscope_emulator PUBLIC CUDA::cudart_static)
+  target_link_libraries(fabscope_emulator INTERFACE $<LINK_ONLY:CUDA::cudart_static>)
 else()
   target_sources(fabscope_emulator PRIVATE nccl/no_cuda.cpp)
 endif()

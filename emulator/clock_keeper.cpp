@@ -19,7 +19,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int round_trips = 8;
+constexpr int trips_per_reading = 8;
 constexpr int patience_ms = 20;
 
 struct Datagram {
@@ -71,7 +71,7 @@ std::optional<std::int64_t> ask(const Descriptor& socket, const Datagram& questi
 
 /// What the wall clock read when ours read 0.
 ClockReading<std::int64_t> wall_clock_zero() {
-  auto reading = read_against_ours(round_trips, unix_ns);
+  auto reading = read_against_ours(trips_per_reading, unix_ns);
   reading.value -= reading.local_ns;
   return reading;
 }
@@ -154,7 +154,7 @@ void ClockKeeper::follow(const std::stop_token& stop, const Service& service) co
   std::uint64_t asked = 0;
   for (auto wait = period * world_.rank() / world_.size(); !is_stopped_within(stop, wait);
        wait = period) {
-    const auto reading = read_against_ours(round_trips, [&] {
+    const auto reading = read_against_ours(trips_per_reading, [&] {
       return ask(socket, {service.token, ++asked, 0});
     });
     // One that waited behind the job's own traffic is worse than the last one plus 20 ppm of drift.

@@ -33,7 +33,7 @@ EmulatedRank::EmulatedRank(const RankSetup& setup)
 
 void EmulatedRank::run(Task workload) {
   start(std::move(workload));
-  last_finish_ns_ = monotonic_ns();
+  last_shown_ns_ = last_finish_ns_ = monotonic_ns();
   while (!has_ended()) {
     if (is_runnable()) {
       resume();
@@ -106,13 +106,14 @@ void EmulatedRank::mark(const Mark& mark) {
   plugin_.driver().mark(&record);
 }
 
-void EmulatedRank::show_progress(const std::string& what, std::int64_t done, std::int64_t total) {
+void EmulatedRank::show_progress(const std::string& what, std::int64_t done, std::int64_t total,
+                                 const char* unit) {
   if (mpi_.rank() != 0) return;
   const std::int64_t now_ns = monotonic_ns();
   if (done == 1) last_shown_ns_ = now_ns;
   if (done < total && now_ns - last_shown_ns_ < progress_line_ns) return;
   last_shown_ns_ = now_ns;
-  fmt::print(stderr, "fabscope: {}: {} of {} iterations\n", what, done, total);
+  fmt::print(stderr, "fabscope: {}: {} of {} {}\n", what, done, total, unit);
 }
 
 void EmulatedRank::enter_barrier() {

@@ -28,7 +28,8 @@ class EmulatedRank : public Rank {
   [[nodiscard]] Seconds now() const final;
   void post_note(int world_rank, std::vector<std::int64_t> values) final;
   void mark(const Mark& mark) final;
-  void show_progress(const std::string& what, std::int64_t done, std::int64_t total) final;
+  void show_progress(const std::string& what, std::int64_t done, std::int64_t total,
+                     const char* unit) final;
 
  protected:
   explicit EmulatedRank(const RankSetup& setup);

@@ -120,7 +120,10 @@ int compare_command(const Arguments& arguments) {
 int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
   const auto per_host = arguments.own.integer("ranks-per-host", 1, ranks).value_or(1);
-  const Job job{arguments.subject, job_options(arguments), ranks, read_recorded_run};
+  Job job{arguments.subject, job_options(arguments), ranks, read_recorded_run};
+  const auto topology = arguments.own.get("topology", [](const std::string& text) { return text; });
+  if (topology && !job.line_rate)
+    job.line_rate = topology_line_rate(*topology, ranks, static_cast<int>(per_host));
   return print_with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments);
 }
 

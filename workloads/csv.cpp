@@ -44,6 +44,16 @@ std::string letters_and_digits(std::string_view text) {
   return word;
 }
 
+/// A spreadsheet's errors, such as #N/A, #DIV/0! and ####, start alike.
+bool is_comment(std::string_view cell) {
+  if (!cell.starts_with('#')) return false;
+  const bool has_lower_case =
+      cell.find_first_not_of("#/!?0ABCDEFGHIJKLMNOPQRSTUVWXYZ") != cell.npos;
+  const bool is_error = cell == "#N/A" || cell.ends_with('!') || cell.ends_with('?') ||
+                        (cell.size() < 20 && cell.ends_with("###"));
+  return has_lower_case || !is_error;
+}
+
 /// Like 1,234,567, up to any other mark.
 bool groups_thousands(std::string_view text, char mark) {
   text = text.substr(0, text.find(mark == ',' ? '.' : ','));
@@ -68,7 +78,7 @@ bool CsvReader::next() {
   while (position_ < text_.size()) {
     read_row();
     while (!cells_.empty() && cells_.back().empty()) cells_.pop_back();
-    if (!cells_.empty() && !cells_.front().starts_with('#')) return true;
+    if (!cells_.empty() && !is_comment(cells_.front())) return true;
   }
   cells_.clear();
   return false;

@@ -140,7 +140,7 @@ class Rank {
 
   /// Tells the user how far the run is.
   virtual void show_progress(const std::string& /*what*/, std::int64_t /*done*/,
-                             std::int64_t /*total*/) {}
+                             std::int64_t /*total*/, const char* /*unit*/) {}
 
   // For whoever drives the rank.
   void start(Task task);

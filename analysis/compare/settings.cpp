@@ -9,15 +9,15 @@
 namespace fabscope::compare {
 namespace {
 
-using Json = nlohmann::json;
+using Value = nlohmann::json;
 
-void add(Settings& settings, const std::string& name, const Json& value) {
+void add(Settings& settings, const std::string& name, const Value& value) {
   if (value.is_object()) {
     for (const auto& [key, member] : value.items()) {
       add(settings, name.empty() ? key : fmt::format("{}.{}", name, key), member);
     }
   } else if (value.is_array()) {
-    for (const Json& element : value) add(settings, name, element);
+    for (const Value& element : value) add(settings, name, element);
   } else if (value.is_number_float()) {
     settings[name].insert(fmt::format("{:.15g}", value.get<double>()));
   } else if (!value.is_null()) {
@@ -28,20 +28,21 @@ void add(Settings& settings, const std::string& name, const Json& value) {
 }  // namespace
 
 Settings settings_of(const Report& report) {
-  Json document = Json::parse(to_json({.setup = report.setup, .workloads = report.workloads}));
-  Json& setup = document["setup"];
+  Value document =
+      Value::parse(fabscope::to_json(Report{.setup = report.setup, .workloads = report.workloads}));
+  Value& setup = document["setup"];
   // These are results, or follow from others.
   for (const char* key : {"clock_error_s", "connections", "gpu_memory_connections"})
     setup.erase(key);
   Settings settings;
-  for (Json& nic : setup["nics"]) {
+  for (Value& nic : setup["nics"]) {
     add(settings, "host_names", nic["host"]);
     nic.erase("host");
     nic.erase("ranks");
   }
   add(settings, "", setup);
-  Json& workloads = document["workloads"];
-  for (Json& workload : workloads) {
+  Value& workloads = document["workloads"];
+  for (Value& workload : workloads) {
     if (!workload.is_object()) continue;
     const std::string phase = workloads.size() > 1 ? workload.value("phase", "") : "";
     workload.erase("summary");

@@ -59,7 +59,7 @@ std::string describe(const TrafficMatrix& traffic) {
     return figure(static_cast<double>(bytes) / 1e6);
   };
   std::vector rows(ranks + 2, std::vector<std::string>(ranks + 1, absent));
-  rows.front()[0] = traffic.collective + " (MB)";
+  rows.front()[0] = "MB dispatched in all layers";
   rows.back()[0] = "received";
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     rows.front()[rank + 1] = fmt::format("to {}", rank);

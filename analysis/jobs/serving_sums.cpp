@@ -145,7 +145,8 @@ class ServingSums final : public PhaseSums {
                         slo_ttft_s_.value_or(INFINITY) &&
                     itl.count() <= slo_itl_s_.value_or(INFINITY);
     }
-    if (slo_ttft_s_ || slo_itl_s_) {
+    // Of a run that was cut short, the slowest requests are the ones that are missing.
+    if ((slo_ttft_s_ || slo_itl_s_) && measured.finished == result_.requests) {
       measured.slo_share = static_cast<double>(inside_slo) / static_cast<double>(result_.requests);
     }
   }

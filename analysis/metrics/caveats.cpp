@@ -37,6 +37,8 @@ void add_warnings(Report& report, const Survey& survey) {
   }
   if (report.collectives.empty() && !report.complete) {
     warnings.emplace_back("No measured iteration finished on every rank, so there is no table.");
+  } else if (report.collectives.empty() && report.job.compute > Seconds{0}) {
+    warnings.emplace_back("The job only computes, so there is no table. Give it more ranks.");
   } else if (report.collectives.empty()) {
     warnings.push_back(
         fmt::format("The traces hold {} bytes of sends but no operation, so there is no table. "
@@ -47,9 +49,10 @@ void add_warnings(Report& report, const Survey& survey) {
 
 void add_rate_notes(Report& report, const Network& network) {
   auto& notes = report.notes;
-  if (network.is_loopback() || (network.hosts() == 1 && report.setup.line_rate_source != "lab" &&
-                                report.setup.transport != "verbs" &&
-                                report.setup.transport != "tcp" && !report.setup.nics.empty())) {
+  if (network.is_loopback() ||
+      (!report.planned && network.hosts() == 1 && report.setup.line_rate_source != "lab" &&
+       report.setup.transport != "verbs" && report.setup.transport != "tcp" &&
+       !report.setup.nics.empty())) {
     notes.emplace_back(
         network.is_loopback()
             ? "The traffic stayed inside one host, so this measures the host and no wire."
@@ -57,6 +60,7 @@ void add_rate_notes(Report& report, const Network& network) {
   }
   const auto rates = network.line_rates();
   if (!rates) {
+    if (!report.results.serving.empty()) return;  // It would have no Roofline anyway.
     notes.push_back(
         fmt::format("The line rate is unknown, so there is no Roofline. Give --line-rate{}.",
                     network.is_loopback() ? ", or run with --lab 1G for a true one on this host"
@@ -108,7 +112,7 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
         "memory, in-network reduction). Judge the fabric by the fabric bound, or use --split "
         "rail.");
   }
-  if (circumstances.has_overlap && setup.line_rate) {
+  if (circumstances.has_overlap && report.job.roofline) {
     notes.emplace_back(
         "Compute overlaps communication and the Roofline is serial, so the ratio can be below 1; "
         "the fabric bound allows for it. An overlapped row's time includes waiting for compute.");

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t most_rows = 60;
 
-using Rows = std::vector<const CollectiveRow*>;
+using RowPointers = std::vector<const CollectiveRow*>;
 
 std::string busbw(const std::optional<Bandwidth>& bandwidth) {
   return bandwidth ? figure(bandwidth->busbw_gbytes_per_s) : absent;
@@ -40,7 +40,7 @@ std::string table_of(std::span<const CollectiveRow* const> rows) {
 }  // namespace
 
 std::string describe_traced(const Report& report) {
-  Rows rows;
+  RowPointers rows;
   for (const CollectiveRow& row : report.collectives) rows.push_back(&row);
   std::ranges::stable_sort(rows, std::greater{}, [](const CollectiveRow* row) {
     return row->time ? row->time->mean * row->iterations : Seconds{0};

@@ -6,7 +6,7 @@ namespace fabscope::trace {
 namespace {
 
 /// The GPU's clock and the host's may drift apart by 100 ppm.
-constexpr std::int64_t ns_per_ns_of_drift = 10'000;
+constexpr std::int64_t ns_per_ns_of_gpu_drift = 10'000;
 
 struct Timed {
   OperationRow* operation;
@@ -19,7 +19,8 @@ void tighten(const auto& first, const auto& last) {
   for (auto next = first; next != last && std::next(next) != last; ++next) {
     Timed& later = *std::next(next);
     const std::int64_t apart_ns = std::abs(later.kernel.gpu_end_ns - next->kernel.gpu_end_ns);
-    later.offset_ns = std::min(later.offset_ns, next->offset_ns + apart_ns / ns_per_ns_of_drift);
+    later.offset_ns =
+        std::min(later.offset_ns, next->offset_ns + apart_ns / ns_per_ns_of_gpu_drift);
   }
 }
 

@@ -32,9 +32,9 @@ struct Balancing {
 };
 
 struct PhaseModel {
-  /// The share of the bisection's capacity that is used over the bound, or else the link time.
+  /// The share of the bisection's capacity that is used over the bound.
   [[nodiscard]] std::optional<double> bisection_use(const Balancing& balancing) const {
-    const std::optional<Seconds> time = balancing.bound ? balancing.bound : balancing.link_time;
+    const std::optional<Seconds> time = balancing.bound;
     if (!bisection_time || !time || *time <= Seconds{0}) return std::nullopt;
     return *bisection_time / *time;
   }

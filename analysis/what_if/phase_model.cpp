@@ -77,6 +77,7 @@ class PhaseModeller {
     double busiest_link = 0;
     double busiest_group = 0;  ///< Its collectives follow one another.
     double all_in_turn = 0;
+    double blocking = 0;
   };
 
   [[nodiscard]] std::optional<Seconds> time_of(double bytes) const {
@@ -108,16 +109,17 @@ class PhaseModeller {
       std::ranges::transform(links, result.links, result.links.begin(), std::plus{});
       const double time = busiest(links).second;
       result.all_in_turn += time;
+      if (timing_.is_serial || std::ranges::count(timing_.blocking_groups, load.matrix->group) > 0)
+        result.blocking += time;
       result.busiest_group = std::max(result.busiest_group, groups[load.matrix->group] += time);
     }
     result.busiest_link = busiest(result.links).second;
     return result;
   }
 
-  [[nodiscard]] Seconds bound_of(double traffic) const {
-    const Seconds compute = *timing_.compute;
-    const Seconds time = *time_of(traffic);
-    return std::max(timing_.floor, timing_.is_serial ? compute + time : std::max(compute, time));
+  [[nodiscard]] Seconds bound_of(const Draw& drawn) const {
+    return std::max({timing_.floor, *timing_.compute + *time_of(drawn.blocking),
+                     *time_of(std::max(drawn.busiest_link, drawn.busiest_group))});
   }
 
   [[nodiscard]] Balancing average(Balancing balancing, const LoadsOf& loads_of) const {
@@ -125,6 +127,7 @@ class PhaseModeller {
     double link_time = 0;
     double all_in_turn = 0;
     std::vector<std::pair<double, int>> traffic_times(balancing.draws);
+    std::vector<Seconds> bounds;
     for (int number = 0; number < balancing.draws; ++number) {
       const Draw drawn = draw(loads_of, number);
       for (int tier = 0; tier < topology_.tiers(); ++tier) {
@@ -136,6 +139,7 @@ class PhaseModeller {
       link_time += weight * drawn.busiest_link;
       all_in_turn += weight * drawn.all_in_turn;
       traffic_times[number] = {std::max(drawn.busiest_link, drawn.busiest_group), number};
+      if (topology_.line_rate && timing_.compute) bounds.push_back(bound_of(drawn));
     }
     std::ranges::sort(traffic_times);
     Draw median = draw(loads_of, percentile<std::pair<double, int>>(traffic_times, 50).second);
@@ -144,10 +148,10 @@ class PhaseModeller {
 
     balancing.link_time = time_of(link_time);
     if (!balancing.link_time || !timing_.compute) return balancing;
-    balancing.serial = *timing_.compute + *time_of(all_in_turn);
-    balancing.bound = Seconds{0};
-    for (const auto& [time, number] : traffic_times) *balancing.bound += weight * bound_of(time);
-    balancing.bound_p95 = bound_of(percentile<std::pair<double, int>>(traffic_times, 95).first);
+    const TimeStatistics bound = time_statistics(std::move(bounds));
+    balancing.bound = bound.mean;
+    balancing.bound_p95 = bound.p95;
+    balancing.serial = std::max(bound.mean, *timing_.compute + *time_of(all_in_turn));
     return balancing;
   }
 

@@ -33,6 +33,8 @@ class Modeller {
     for (const std::string& name : names) add_phase(name);
     add_job();
     if (names.empty()) note("It is not known who sent what to whom, or nothing crossed a NIC.");
+    if (!names.empty() && topology().ranks <= topology().ranks_per_leaf && !topology().is_rail)
+      note("The job fits under one leaf, so it uses no spine.");
     if (!topology().line_rate) note("Times need a line rate. Add line-rate to the topology.");
     if (report_.sample > 1) note("Only the sampled operations' bytes are on the links.");
     if (!report_.complete) note("The run is incomplete, and so are the links' loads.");
@@ -100,7 +102,8 @@ class Modeller {
     const auto times = std::ranges::find(report_.phases, name, &JobTimes::name);
     const std::optional<BitRate> rate = report_.setup.line_rate;
     if (times == report_.phases.end() || report_.traced || !report_.complete ||
-        (rate && !times->fabric_bound)) {
+        (rate && !times->fabric_bound) ||
+        std::ranges::count(report_.results.serving, name, &ServingResult::phase) > 0) {
       return {};
     }
     Timing timing{times->compute};
@@ -119,6 +122,13 @@ class Modeller {
       timing.floor = *times->fabric_bound;
     }
     const nlohmann::json workload = workload_of(name);
+    for (const TrainingResult& training : report_.results.training) {
+      if (training.phase != name || !training.bubble) continue;
+      const Seconds mean{workload.value("compute_s", 0.0) * static_cast<double>(training.steps)};
+      timing.compute = std::max(*timing.compute, mean / (1 - *training.bubble));
+      // In a pipeline one stage can use a link while another computes.
+      if (*training.bubble == 0) timing.blocking_groups = {"tp", "cp", "ep"};
+    }
     const bool is_sweep = workload.contains("workload") && workload["workload"].is_string() &&
                           (find_collective(workload["workload"].get<std::string>()) ||
                            workload["workload"] == "sendrecv");
@@ -180,6 +190,11 @@ class Modeller {
 
 }  // namespace
 }  // namespace fabscope::what_if
+
+std::optional<fabscope::BitRate> fabscope::topology_line_rate(const std::filesystem::path& topology,
+                                                              int ranks, int ranks_per_host) {
+  return what_if::read_scenario(topology, {ranks, ranks_per_host, std::nullopt}).topology.line_rate;
+}
 
 void fabscope::add_what_if(Report& report, const std::filesystem::path& topology) {
   report.what_if.model =

@@ -4,7 +4,10 @@
 #include <filesystem>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
+
+#include "workloads/units.h"
 
 namespace fabscope {
 
@@ -17,7 +20,9 @@ struct WhatIf {
   std::shared_ptr<const what_if::Model> model;  ///< Null without a topology.
 };
 
-/// Throws InputError.
+/// These throw InputError.
+std::optional<BitRate> topology_line_rate(const std::filesystem::path& topology, int ranks,
+                                          int ranks_per_host);
 void add_what_if(Report& report, const std::filesystem::path& topology);
 
 void add_what_if_json(nlohmann::ordered_json& document, const Report& report);

@@ -1,6 +1,6 @@
 add_test_program(fabscope-gpu-tests jobs_test.cpp machine.cpp main.cpp speed_test.cpp)
 add_test_program(fabscope-gpu-kernel-tests kernels_test.cpp)
-target_link_libraries(fabscope-gpu-kernel-tests PRIVATE fabscope_emulator)
+target_link_libraries(fabscope-gpu-kernel-tests PRIVATE fabscope_emulator CUDA::cudart_static)
 add_dependencies(fabscope-gpu-tests fabscope-gpu-kernel-tests fabscope-test-nccl-job)
 if(TARGET cuda_double_launch)
   target_link_libraries(fabscope-gpu-tests PRIVATE cuda_double_launch)

@@ -148,7 +148,7 @@ TEST_F(Moe, RefusesWhatCannotWork) {
   EXPECT_THAT(refused("moe --np 2 --model DENSE"), HasSubstr("--experts"));
   EXPECT_THAT(refused("moe --np 2 --model MOE --top-k 9"), HasSubstr("only 8 experts"));
   EXPECT_THAT(refused("moe --np 2 --model MOE --experts-per-rank 1,2"), HasSubstr("add up to 8"));
-  EXPECT_THAT(refused("moe --np 2 --model MOE --skew 2"), HasSubstr("does not apply"));
+  EXPECT_THAT(refused("moe --np 2 --model MOE --skew 2"), HasSubstr("--routing zipf"));
 }
 
 TEST_F(Moe, AMatrixReadsTheSameHoweverItIsSaved) {

@@ -1,4 +1,6 @@
 // The workloads of real jobs, run on the host backend.
+#include <csignal>
+
 #include "tests/jobs/support.h"
 
 namespace fabscope::testing {
@@ -94,6 +96,17 @@ TEST_F(JobRuns, Serving) {
       result["kv_bytes"], 1);
   EXPECT_GT(result["fabric_goodput_gbytes_per_s"], result["kv_goodput_gbytes_per_s"]);
   EXPECT_THAT(refused("replay --np 4 --trace SCRATCH/run"), HasSubstr("same --seed"));
+}
+
+TEST_F(JobRuns, ServingThatIsCutShortHasNoShareInsideTheSlo) {
+  Process job{
+      run_command(arguments("serving --model DENSE --np 2 --context 9 --output-tokens 1 "
+                            "--decode-time 1ms --requests 20000 --rate 100 --slo-ttft 1h"))};
+  eventually([&] { return job.err_so_far().find(" requests") != std::string::npos; });
+  ::kill(job.pid(), SIGINT);
+  const Json result = Json::parse(job.wait().out)["serving"][0];
+  EXPECT_GT(result["finished"], 0);
+  EXPECT_EQ(result["slo_share"], nullptr);
 }
 
 TEST_F(JobRuns, AMatrixAndAKvTransferAndTheirReplays) {

@@ -161,6 +161,8 @@ TEST_F(Serving, ARequestTraceReadsTheSameHoweverItIsSaved) {
        {std::pair{"a,b\n1,2\n", "no heading"},
         {"Timestamp,Request tokens,Response tokens\n1,2,3\n2,many,3\n",
          "line 3: Request tokens 'many'"},
+        {"Timestamp,Request tokens,Response tokens\n# Note\n#NAME?,2,3\n",
+         "line 3: the time '#NAME?'"},
         {"TIMESTAMP,ContextTokens,GeneratedTokens\n11/16/2023 18:15,1,1\n",
          "line 2: '11/16/2023 18:15' is no time"},
         {"{\"timestamp\": 1}\n", "line 1: key '"}}) {
@@ -192,6 +194,10 @@ TEST_F(Serving, RefusesPoolsThatDoNotFit) {
               HasSubstr("Use --np 7, or --prefill 2 --decode 3"));
   EXPECT_THAT(refused("serving --model DENSE --np 1"), HasSubstr("Use --np 2"));
   EXPECT_THAT(refused("serving --model DENSE --np 4 --prefill-tp 3"), HasSubstr("Use 2 or 4"));
+  EXPECT_THAT(refused("serving --model DENSE --np 2 --kv-capacity 4K"),
+              HasSubstr("Use 4224 or more"));
+  EXPECT_THAT(planned("serving --model DENSE --np 2 --token-time 1ms")["warnings"].dump(),
+              HasSubstr("overloads prefill"));
 }
 
 }  // namespace

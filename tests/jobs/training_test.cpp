@@ -57,6 +57,33 @@ TEST_F(Training, ModelParallelismSendsActivations) {
                   {"allreduce on dp", (weights - 8 * expert + 8 * 2 * 512) * 3 / 2}}));
 }
 
+TEST_F(Training, TheLastStageHoldsACopyOfATiedEmbedding) {
+  Json config = Json::parse(read_file(scratch.path() / "DENSE"));
+  config["tie_word_embeddings"] = true;
+  write_file(scratch, "tied.json", config.dump());
+  const auto gradients = [&](const std::string& options) {
+    return traffic(planned("training --iters 1 " + options), "allreduce", "dp")["sent_bytes"];
+  };
+  EXPECT_EQ(gradients("--np 4 --pp 2 --model SCRATCH/tied.json"),
+            gradients("--np 4 --pp 2 --model DENSE"));
+  EXPECT_EQ(gradients("--np 2 --model SCRATCH/tied.json")[0], weights - 2 * 16'384);
+}
+
+TEST_F(Training, AWhatIfsBoundKeepsTheBubbleAndWhatBlocks) {
+  write_file(scratch, "clos.toml", "line-rate = '32.768M'\nranks-per-leaf = 4\nspines = 1\n");
+  const auto bound = [&](const std::string& options) {
+    const Finished done =
+        fabscope(arguments("plan training --json --model DENSE --context 32 --compute 1s --iters 1 "
+                           "--micro-batches 1 --topology SCRATCH/clos.toml " +
+                           options));
+    const Json plan = Json::parse(done.out);
+    EXPECT_THAT(plan["notes"].dump(), Not(HasSubstr("one host")));
+    return plan["what_if"]["job"].back()["jct_bound_s"].get<double>();
+  };
+  EXPECT_NEAR(bound("--np 4 --tp 2 --pp 2 --ranks-per-host 2"), 2, 1e-6);
+  EXPECT_NEAR(bound("--np 2 --tp 2"), 1 + 32 * 1e-3, 1e-6);  // Each AllReduce takes 1 ms.
+}
+
 TEST_F(Training, TheBubbleIsThatOfItsSchedule) {
   for (const auto [p, m, v] :
        {std::array{4, 8, 1}, {8, 3, 1}, {2, 1, 1}, {4, 8, 2}, {2, 6, 4}, {4, 4, 2}}) {
@@ -142,7 +169,19 @@ TEST_F(Training, NoLayoutDeadlocksAndOnePipelineStandsForAll) {
     const Json run = simulated(line);
     const Json plan = planned(line);
     ASSERT_EQ(all_traffic(plan), all_traffic(run)) << line;
-    EXPECT_EQ(plan["job"]["roofline_jct_s"], run["job"]["roofline_jct_s"]) << line;
+    for (const char* key : {"roofline_jct_s", "fabric_bound_jct_s", "compute_s"}) {
+      EXPECT_NEAR(plan["job"][key], run["job"][key], 1e-9) << key << " of " << line;
+    }
+    // The planner lets collectives overlap freely on a port, so only the bound knows of its bytes.
+    std::map<std::pair<std::string, std::size_t>, double> port_s;
+    double most_s = run["job"]["jct_s"];
+    for (const Json& entry : run["traffic"]) {
+      for (const char* way : {"sent_bytes", "received_bytes"}) {
+        for (std::size_t rank = 0; const double bytes : entry[way])
+          most_s = std::max(most_s, port_s[{way, rank++}] += 8 * bytes / 1e9);
+      }
+    }
+    EXPECT_LE(run["job"]["fabric_bound_jct_s"], most_s + 1e-7) << line;
   }
 }
 
@@ -157,7 +196,7 @@ TEST_F(Training, RefusesALayoutWithTheNearestThatWorks) {
               HasSubstr("needs a model with experts"));
   EXPECT_THAT(
       refused("training --model DENSE --np 4 --pp 4 --schedule interleaved --micro-batches 6"),
-      HasSubstr("Use 4 or 8"));
+      AllOf(HasSubstr("such as 8"), HasSubstr("--pp 2")));
   EXPECT_THAT(refused("training --model DENSE --np 2 --scale 64"), HasSubstr("1/64"));
   write_file(
       scratch, "new.json",

@@ -50,7 +50,7 @@ class Measurement final : public Trial {
       }
       co_await rank_.wait(in_flight.front());
       in_flight.pop_front();
-      if (kind == PhaseKind::measured) rank_.show_progress(label_, done + 1, count);
+      if (kind == PhaseKind::measured) rank_.show_progress(label_, done + 1, count, "iterations");
     }
   }
 
@@ -62,7 +62,7 @@ class Measurement final : public Trial {
       });
       co_await rank_.wait_for_all();
       if (kind == PhaseKind::measured) {
-        rank_.show_progress(label_, (launch + 1) * each, launches * each);
+        rank_.show_progress(label_, (launch + 1) * each, launches * each, "iterations");
       }
     }
   }

@@ -10,7 +10,7 @@ namespace fabscope {
 namespace {
 
 /// Enough that a stream never waits for the host, and few enough that CUDA's queues never block it.
-constexpr std::size_t run_ahead = 64;
+constexpr std::size_t actions_ahead = 64;
 
 std::uint64_t total(const std::vector<Action::Part>& parts) {
   std::uint64_t bytes = 0;
@@ -42,6 +42,12 @@ std::vector<Message> lay_out(const std::vector<Action::Part>& parts, Buffer buff
     offset += size.count;
   }
   return messages;
+}
+
+/// The other end of a message one way may wait for something that this rank has yet to enqueue.
+bool may_be_awaited(const Action& action) {
+  const auto* messages = std::get_if<Action::Messages>(&action.work);
+  return !messages || (!messages->sends.empty() && !messages->receives.empty());
 }
 
 class Performance final : public Trial {
@@ -102,29 +108,35 @@ class Performance final : public Trial {
 
   Task iterate(PhaseKind kind, std::int64_t passes) override {
     const std::vector<Action>& actions = script_.actions;
+    const std::string label = phase_ + (kind == PhaseKind::warmup ? ", warm-up" : "");
+    std::int64_t done = 0;
+    const auto show = [&] {
+      rank_.show_progress(label, ++done, passes * awaited_per_pass_, "operations");
+    };
     for (std::int64_t pass = 0; pass < passes; ++pass) {
       for (std::size_t next = 0; next < actions.size();) {
         const int iteration = actions[next].iteration;
         const Phase phase = rank_.phase(phase_, pass * script_.iterations + iteration, kind);
         for (; next < actions.size() && actions[next].iteration == iteration; ++next) {
           tickets_[next] = enqueue(actions[next]);
-          if (const auto oldest = hold_back(actions[next], tickets_[next]))
-            co_await rank_.wait(*oldest);
+          const auto oldest = hold_back(actions[next], tickets_[next]);
+          if (!oldest) continue;
+          co_await rank_.wait(*oldest);
+          show();
         }
       }
-      if (kind != PhaseKind::measured) continue;
-      if (pass + 1 == passes) co_await rank_.wait_for_all();
-      rank_.show_progress(phase_, pass + 1, passes);
+    }
+    for (; !in_flight_.empty(); in_flight_.pop_front()) {
+      co_await rank_.wait(in_flight_.front());
+      show();
     }
   }
 
-  /// What to wait for before enqueueing more. Never a message one way: its other end may wait for
-  /// something that this rank has yet to enqueue.
+  /// What to wait for before enqueueing more.
   std::optional<Ticket> hold_back(const Action& action, Ticket ticket) {
-    const auto* messages = std::get_if<Action::Messages>(&action.work);
-    if (messages && (messages->sends.empty() || messages->receives.empty())) return std::nullopt;
+    if (!may_be_awaited(action)) return std::nullopt;
     in_flight_.push_back(ticket);
-    if (in_flight_.size() <= run_ahead) return std::nullopt;
+    if (in_flight_.size() <= actions_ahead) return std::nullopt;
     const Ticket oldest = in_flight_.front();
     in_flight_.pop_front();
     return oldest;
@@ -188,6 +200,7 @@ class Performance final : public Trial {
   std::vector<Lane> lanes_;
   std::vector<Ticket> tickets_;  ///< Of the latest pass.
   std::deque<Ticket> in_flight_;
+  std::int64_t awaited_per_pass_ = std::ranges::count_if(script_.actions, may_be_awaited);
 };
 
 }  // namespace

@@ -28,6 +28,8 @@ struct Symmetry {
   std::vector<int> stand_ins;  ///< By rank.
   /// The rank that is `distance` places further on than `rank`, in its group of that name.
   std::function<int(int rank, std::string_view group, int distance)> neighbour;
+  /// An outline runs one iteration for this many, which are all alike.
+  std::int64_t repeats = 1;
 };
 
 class Workload {

@@ -126,7 +126,7 @@ constexpr Spec serving_specs[] = {
     {"output-tokens", "N", "Per request [128]"},
     {"prefixes", "N", "How many prefixes the requests share [none]"},
     {"prefix-share", "X", "How much of a prompt its prefix is [0.5]"},
-    {"prefix-cache", "TOKENS", "Each instance's cache of prefixes [0: off]"},
+    {"prefix-cache", "TOKENS", "Each instance's cache of prefixes [0: off; with --prefixes 1M]"},
     {"router", "NAME", "kv-aware or round-robin [kv-aware]"},
     {"page-size", "SIZE", "Of the KV pages [32K]"},
     {"token-time", "TIME", "An instance's compute per token [from the model and --flops]"},

@@ -4,9 +4,35 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 namespace fabscope {
 namespace {
+
+struct Need {
+  std::string_view key, what;
+};
+
+/// Options that a workload reads only beside others.
+constexpr std::array<Need, 17> needs{{
+    {"flops", "training, moe or serving with a --model, and no --compute or --token-time"},
+    {"ep", "training, moe, or serving a model with experts"},
+    {"bucket-size", "training with --zero 0 to 2"},
+    {"skew", "moe with --routing zipf, group-limited, aux-loss or token-drop"},
+    {"aux-weight", "moe with --routing aux-loss"},
+    {"capacity-factor", "moe with --routing token-drop or expert-choice"},
+    {"expert-groups", "moe with --routing group-limited"},
+    {"top-groups", "moe with --routing group-limited"},
+    {"node-size", "moe with --dedup node"},
+    {"arrivals", "serving without --request-trace"},
+    {"output-tokens", "serving without --request-trace"},
+    {"prefixes", "serving without --request-trace"},
+    {"context", "training, kv-transfer, or serving without --request-trace"},
+    {"burstiness", "serving with --arrivals bursty"},
+    {"prefix-share", "serving with --prefixes"},
+    {"acceptance", "serving with --speculate"},
+    {"scale", "training, moe, serving, replay, or alltoall with --matrix"},
+}};
 
 /// One size replaces a range, and a range one size.
 bool replaces(const std::string& key, const std::string& other) {
@@ -80,8 +106,12 @@ void Options::reject(const std::string& key, const std::string& problem) const {
 
 void Options::reject_unused(const std::string& reader) const {
   for (const auto& [key, value] : values_) {
-    if (!value->used)
-      reject(key, fmt::format("this does not apply to {}, with these options. Remove it.", reader));
+    if (value->used) continue;
+    const auto* need = std::ranges::find(needs, key, &Need::key);
+    if (need != needs.end())
+      reject(key,
+             fmt::format("this does not apply to {} as given. It needs {}.", reader, need->what));
+    reject(key, fmt::format("this does not apply to {}. Remove it.", reader));
   }
 }
 

@@ -23,6 +23,7 @@ struct Weights {
   double embedding = 0;
   double head = 0;  ///< The last norm, and the output matrix unless it is the embedding's.
   std::vector<Layer> layers;
+  double tied = 0;             ///< Of the embedding, what is also the output matrix.
   double active = 0;           ///< Those that a token is multiplied by.
   double attention_width = 0;  ///< Of all heads' queries and values together.
 };

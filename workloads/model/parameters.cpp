@@ -57,6 +57,7 @@ class Counter {
                 norm() + (config_.flag("tie_word_embeddings", family_.tied) ? 0 : vocabulary)};
     if (family_.layout == Family::gpt2) all.embedding += get({"n_positions"}) * hidden_;
     all.active = vocabulary;
+    all.tied = vocabulary + norm() - all.head;
     all.attention_width =
         model_.latent_dim
             ? heads_ * (get({"qk_nope_head_dim"}) + get({"qk_rope_head_dim"}) + get({"v_head_dim"}))

@@ -105,7 +105,7 @@ class LayerTrial final : public Trial {
       // The host cannot size its messages before it has the counts.
       co_await rank_.wait(*prepare(routing));
       last_ = send_and_return(routing);
-      if (kind == PhaseKind::measured) rank_.show_progress(phase_, layer + 1, count);
+      if (kind == PhaseKind::measured) rank_.show_progress(phase_, layer + 1, count, "layers");
     }
   }
 
@@ -125,7 +125,7 @@ class LayerTrial final : public Trial {
         }
       });
       co_await rank_.wait_for_all();
-      if (kind == PhaseKind::measured) rank_.show_progress(phase_, first + layers, count);
+      if (kind == PhaseKind::measured) rank_.show_progress(phase_, first + layers, count, "layers");
     }
   }
 

@@ -14,7 +14,7 @@ std::int64_t Batch::held(const Member& member) const {
          service_.settings.drafts + 1;
 }
 
-/// A request that is alone always runs, however large it is.
+/// A request that is alone always runs, even if its drafts do not fit.
 std::int64_t Batch::fit_to_capacity(std::vector<Mark>& marks) {
   const Settings& settings = service_.settings;
   std::int64_t used = 0;

@@ -52,7 +52,8 @@ Task prefill(Rank& rank, const Service& service, KvLinks& links) {
     }
     rank.mark({mark::prefill_end, number, 0, computed});
     co_await rank.wait(computed);
-    rank.show_progress(service.phase + ", prefill", ++done, std::ssize(own));
+    rank.show_progress(service.phase + ", first prefill instance", ++done, std::ssize(own),
+                       "requests");
   }
 }
 

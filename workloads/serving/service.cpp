@@ -1,5 +1,7 @@
 #include "workloads/serving/service.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -19,7 +21,10 @@ Service::Service(std::string name, const Options& options, int ranks)
       by_prefill(settings.prefill.instances),
       by_decode(settings.decode.instances) {
   std::uint64_t largest = 0;
+  std::int64_t most_tokens = 0;
   for (int request = 0; request < std::ssize(routes); ++request) {
+    most_tokens = std::max(
+        most_tokens, requests.list[request].input_tokens + requests.list[request].output_tokens);
     by_prefill[routes[request].prefill].push_back(request);
     by_decode[routes[request].decode].push_back(request);
     for (const Share& share : shares(request)) {
@@ -27,6 +32,11 @@ Service::Service(std::string name, const Options& options, int ranks)
       largest = std::max(largest, size.count);
       kv_bytes += count_of(size);
     }
+  }
+  if (most_tokens > settings.kv_capacity) {
+    options.reject(
+        "kv-capacity",
+        fmt::format("the largest request would never fit. Use {} or more.", most_tokens));
   }
   pool_pages = std::bit_floor(std::clamp(4 * largest, settings.page.count, most_pool_bytes) /
                               settings.page.count);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -111,10 +112,27 @@ class Serving final : public Workload {
         requests.failed > 0 ? fmt::format("; {} rows without tokens are left out", requests.failed)
                             : "",
         job.flops ? fmt::format("derived at {:g} TFLOP/s", *job.flops / 1e12) : "as given");
+    if (const Seconds busy = busiest_prefill(), span = requests.list.back().arrival;
+        requests.list.size() >= 20 * service_.by_prefill.size() && busy > 1.2 * span) {
+      all["warning"] = fmt::format(
+          "{} overloads prefill: an instance has {} of compute for arrivals over {}, so its queue "
+          "grows on any "
+          "fabric. Lower --rate, or add instances.",
+          service_.phase, to_text(busy), to_text(span));
+    }
     return all;
   }
 
  private:
+  [[nodiscard]] Seconds busiest_prefill() const {
+    std::vector<Seconds> busy(service_.settings.prefill.instances);
+    for (std::size_t i = 0; const Route& route : service_.routes) {
+      busy[route.prefill] += service_.settings.prefill_time(
+          service_.requests.list[i++].input_tokens, route.cached_in_prefill);
+    }
+    return std::ranges::max(busy);
+  }
+
   Service service_;
 };
 

@@ -11,6 +11,12 @@ namespace {
 
 constexpr int max_tp = 1024;
 
+/// Such as 128K.
+std::int64_t read_tokens(const Options& options, const char* key, std::int64_t fallback) {
+  const auto tokens = options.get(key, parse_size);
+  return tokens ? count_of(*tokens) : fallback;
+}
+
 int read_tp(const Options& options, const char* own_key, const Model* splits) {
   const char* key = options.has(own_key) ? own_key : "tp";
   const auto tp = static_cast<int>(options.integer(key, 1, max_tp).value_or(1));
@@ -80,10 +86,10 @@ Settings::Settings(const Options& options, int ranks)
       decode{.tp = read_tp(options, "decode-tp", dp_attention ? nullptr : &model)},
       step_time{options.time("decode-time").value_or(Seconds{0.02}) * scale.factor},
       page{options.get("page-size", parse_size).value_or(Bytes{32 << 10})},
-      prefix_cache{options.integer("prefix-cache", 0, 1LL << 40).value_or(0)},
+      prefix_cache{read_tokens(options, "prefix-cache", options.has("prefixes") ? 1 << 20 : 0)},
       is_round_robin{options.choice("router", {"kv-aware", "round-robin"}) == "round-robin"},
       max_batch{options.integer("max-batch", 1, 1 << 14).value_or(256)},
-      kv_capacity{options.integer("kv-capacity", 1, 1LL << 50).value_or(1LL << 50)},
+      kv_capacity{read_tokens(options, "kv-capacity", 1LL << 50)},
       drafts{options.integer("speculate", 0, max_drafts).value_or(0)},
       acceptance{drafts > 0 ? options.real("acceptance", 0, 1).value_or(0.7) : 0},
       moe_layers{read_moe_layers(options, model, decode.tp)},

@@ -23,6 +23,13 @@ std::optional<std::string> misfit(const Layout& layout, const Shape& shape) {
   }
   if (layout.pp == 1 && shape.virtual_stages > 1)
     return "the interleaved schedule needs --pp 2 or more";
+  if (const auto rest = shape.micro_batches.value_or(0) % layout.pp;
+      shape.virtual_stages > 1 && rest != 0) {
+    return fmt::format(
+        "the interleaved schedule needs a multiple of the {} stages for --micro-batches, such as "
+        "{}",
+        layout.pp, *shape.micro_batches - rest + layout.pp);
+  }
   const std::int64_t parts = std::int64_t{layout.cp} * (shape.sequence_parallel ? layout.tp : 1);
   if (shape.context % parts != 0) {
     return fmt::format("a sequence of {} tokens does not divide into {} parts", shape.context,
@@ -92,7 +99,8 @@ Layout read_layout(const Options& options, int ranks, const Shape& shape) {
   if (!problem) return layout;
   const auto near = nearest(layout, options.has("dp"), ranks, shape);
   if (!near)
-    throw InputError{fmt::format("training: {}. Use --schedule 1f1b{}.", *problem, other_ranks)};
+    throw InputError{fmt::format("training: {}. Use --schedule 1f1b and --virtual-stages 1{}.",
+                                 *problem, other_ranks)};
   throw InputError{fmt::format(
       "training: {}. The nearest layout that works is --dp {} --tp {} --pp {} --cp {} --ep {}{}.",
       *problem, near->dp, near->tp, near->pp, near->cp, near->ep, other_ranks)};

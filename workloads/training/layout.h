@@ -24,6 +24,7 @@ struct Shape {
   std::int64_t context;
   int virtual_stages;
   bool sequence_parallel;
+  std::optional<std::int64_t> micro_batches;
 };
 
 /// Throws InputError, with the nearest layout that works, unless it fits the ranks and the shape.

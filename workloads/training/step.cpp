@@ -173,9 +173,10 @@ class Writer {
   [[nodiscard]] std::array<double, 2> weights(int layer) const {
     const Weights& all = *settings_.model.weights;
     const auto [shared, experts] = all.layers[layer];
-    const double dense = shared + (layer == 0 ? all.embedding : 0) +
-                         (layer + 1 == settings_.model.layers ? all.head : 0) +
-                         (layout_.ep == 1 ? experts : 0);
+    const double dense =
+        shared + (layer == 0 ? all.embedding : 0) +
+        (layer + 1 == settings_.model.layers ? all.head + (layout_.pp > 1 ? all.tied : 0) : 0) +
+        (layout_.ep == 1 ? experts : 0);
     return {dense / layout_.tp, layout_.ep == 1 ? 0 : experts / layout_.tp / layout_.ep};
   }
 
@@ -216,10 +217,13 @@ class Writer {
     const Datatype type = settings_.datatype;
     const bool has_experts = !is_attention && model.weights->layers[layer].experts > 0;
     const double routed = own_activations() * static_cast<double>(model.top_k.value_or(1));
+    // In training a latent cache is expanded first, to each head's keys and values.
     const double keys =
         tokens() * layout_.cp *
-        static_cast<double>(std::max<std::int64_t>(model.kv_parts() / layout_.tp, 1) *
-                            model.kv_part_width());
+        (model.latent_dim
+             ? model.weights->attention_width / layout_.tp
+             : static_cast<double>(std::max<std::int64_t>(model.kv_heads / layout_.tp, 1) *
+                                   model.kv_part_width()));
     if (settings_.sequence_parallel) blocking("tp", Collective::allgather, type, activations());
     if (is_attention) blocking("cp", Collective::allgather, type, keys);
     if (has_experts) blocking("ep", Collective::alltoall, type, routed);

@@ -17,7 +17,9 @@ constexpr double max_passes = 1 << 20;
 Datatype read_float(const Options& options, const char* key, Datatype fallback) {
   const Datatype type = options.get(key, parse_datatype).value_or(fallback);
   if (!is_reducible(type))
-    options.reject(key, "8-bit floats are not reduced. Use int8 for that size.");
+    options.reject(
+        key,
+        "8-bit floats are not reduced, and FP8 training still exchanges bfloat16. Leave this out.");
   return type;
 }
 
@@ -29,19 +31,12 @@ void read_pipeline(const Options& options, int ranks, Settings& settings) {
     options.reject("virtual-stages",
                    "1f1b has one, and interleaved has more. Leave out --schedule.");
   }
-  settings.layout = read_layout(
-      options, ranks,
-      {settings.model, settings.context, settings.virtual_stages, settings.sequence_parallel});
-  const int stages = settings.layout.pp;
-  settings.micro_batches = static_cast<int>(
-      options.integer("micro-batches", 1, 1 << 16).value_or(stages > 1 ? 4 * stages : 1));
-  if (const int rest = settings.micro_batches % stages; settings.virtual_stages > 1 && rest != 0) {
-    const int above = settings.micro_batches - rest + stages;
-    options.reject(
-        "micro-batches",
-        fmt::format("the interleaved schedule needs a multiple of the {} stages. Use {}{}.", stages,
-                    above > stages ? fmt::format("{} or ", above - stages) : "", above));
-  }
+  const auto micro_batches = options.integer("micro-batches", 1, 1 << 16);
+  settings.layout = read_layout(options, ranks,
+                                {settings.model, settings.context, settings.virtual_stages,
+                                 settings.sequence_parallel, micro_batches});
+  settings.micro_batches =
+      static_cast<int>(micro_batches.value_or(settings.layout.pp > 1 ? 4 * settings.layout.pp : 1));
   if (static_cast<double>(settings.micro_batches * settings.model.layers) > max_passes) {
     options.reject("micro-batches",
                    fmt::format("the limit for this model is {}.",
@@ -127,7 +122,9 @@ class Training final : public Workload {
     for (Script::NamedGroup& group : script.groups) {
       for (int& member : group.members) member = ranks[member];
     }
-    co_await perform(rank, script, repeats_, name_);
+    Repeats repeats = repeats_;
+    if (rank.is_outline()) repeats.iterations = 1;
+    co_await perform(rank, script, repeats, name_);
   }
 
   [[nodiscard]] Bytes memory_per_rank() const override {
@@ -139,7 +136,7 @@ class Training final : public Workload {
   }
   [[nodiscard]] std::optional<double> scale() const override { return settings_.scale.factor; }
 
-  /// One pipeline stands for all.
+  /// One pipeline stands for all, and one step.
   [[nodiscard]] std::optional<Symmetry> symmetry(std::span<const int> hosts) const override {
     const Layout layout = settings_.layout;
     const std::vector<int> ranks = place(layout, hosts, by_rail_);
@@ -149,10 +146,12 @@ class Training final : public Workload {
       positions[ranks[position]] = position;
       stand_ins[ranks[position]] = ranks[position - position % layout.groups("pp").step];
     }
-    return Symmetry{stand_ins, [=](int rank, std::string_view group, int distance) {
+    return Symmetry{stand_ins,
+                    [=](int rank, std::string_view group, int distance) {
                       return ranks[layout.groups(group).neighbour(
                           positions[rank], group == "pp-backward" ? -1 : distance)];
-                    }};
+                    },
+                    repeats_.iterations};
   }
 
   [[nodiscard]] nlohmann::ordered_json describe() const override {
