@@ -41,6 +41,7 @@ class TrainingSums final : public PhaseSums {
     result.bubble = stages_ == 1 ? 0 : sections.bubble(phase_);
     if (!report.planned) {
       std::vector<Seconds> times;
+      times.reserve(step_ends_ns_.size());
       for (std::int64_t last_ns = start_ns_; const auto& [step, end_ns] : step_ends_ns_) {
         times.push_back(from_ns(end_ns - std::exchange(last_ns, end_ns)));
       }

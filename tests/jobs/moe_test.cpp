@@ -153,9 +153,7 @@ TEST_F(Moe, RefusesWhatCannotWork) {
 
 TEST_F(Moe, AMatrixReadsTheSameHoweverItIsSaved) {
   for (const char* text :
-       {"0,1024,5\n7,0,0\n2048,3,0\n",
-        "\xEF\xBB\xBF"
-        "9;1K;5\r\n7;;0\r\n2.048;3;\r\n",
+       {"0,1024,5\n7,0,0\n2048,3,0\n", "\uFEFF9;1K;5\r\n7;;0\r\n2.048;3;\r\n",
         "Sizes\n\nfrom,a,b,c\na,-,1K,5\nb,7,-,0\nc,\"2,048\",3,-\n",
         "to,c,a,b\na,5,0,1K\nb,0,7,0\nc,0,2K,3\n", ",0,1,2\n0,0,1024,5\n1,7,0,0\n2,2048,3,0\n",
         "  0  1.024e+03 5\n 7 0 0\n2048 3 0"}) {
