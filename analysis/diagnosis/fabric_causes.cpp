@@ -14,7 +14,7 @@ namespace {
 /// One of a connection's queue pairs is on a worse path if it takes this many times as long.
 constexpr double least_lane_ratio = 1.5;
 /// Hosts and transports lose a little by themselves, so it takes this much to blame the fabric.
-constexpr double least_idle_share = 0.15;
+constexpr double least_idle_share_of_some = 0.15;
 constexpr double least_idle_share_of_all = 0.25;
 
 /// JFI is over the rates. A flow's time for a byte goes with the load of its path's busiest link,
@@ -154,7 +154,8 @@ std::optional<Suspect> suspect_fabric(const Scene& scene) {
   if (auto suspect = uneven_lanes(scene, 0.1)) return suspect;
   const bool is_all = scene.slow.size() == scene.all.size();
   const bool is_lossy = resends_matter(scene, scene.slow);
-  if (1 - scene.rate_fraction(scene.slow) < (is_all ? least_idle_share_of_all : least_idle_share) ||
+  if (1 - scene.rate_fraction(scene.slow) <
+          (is_all ? least_idle_share_of_all : least_idle_share_of_some) ||
       (!is_lossy && !hosts_kept_up(scene.slow))) {
     return std::nullopt;
   }

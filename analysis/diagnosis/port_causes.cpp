@@ -98,9 +98,12 @@ struct Choice {
 /// Chooses between the two ends of flows that both explain.
 using TieBreak = Choice (*)(const Candidate& sender, const Candidate& receiver, const Scene& scene);
 
-Choice by_queues(const Candidate& sender, const Candidate& receiver, const Scene& /*scene*/) {
+Choice by_queues(const Candidate& sender, const Candidate& receiver, const Scene& scene) {
   for (const auto& [one, other] : {std::pair{&sender, &receiver}, std::pair{&receiver, &sender}}) {
-    if (queue_ns(*one) < std::max(least_queue_ns, 4 * queue_ns(*other))) continue;
+    // The end of a chain has no flow the other way, so there the usual time stands in.
+    const double usual_ns =
+        queue_ns(*other) > 0 ? queue_ns(*other) : return_ns(flows_elsewhere(scene, one->port));
+    if (queue_ns(*one) < std::max(least_queue_ns, 4 * usual_ns)) continue;
     return {*one, std::nullopt,
             fmt::format(" Acknowledgements of other flows, which cross the port the same way, "
                         "took {}: the queue is at this end.",
