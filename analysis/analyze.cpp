@@ -84,6 +84,7 @@ class Analysis {
     switches.finish(report_);
     transfers.finish(report_);
     report_.diagnosis = diagnoser_.finish(report_);
+    diagnoser_.distrust_clocks(report_);
     add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
     return std::move(report_);
   }

@@ -61,6 +61,7 @@ void Clocks::check_alignments(int rank, const trace::RankTrace& trace) {
     const std::int64_t between_ns = row.local_ns - before->local_ns;
     if (clock.summary.empty() && std::abs(jump_ns) > row.error_ns + before->error_ns + margin_ns +
                                                          between_ns / ns_per_ns_of_slew) {
+      worst_skew_ns_ = std::max(worst_skew_ns_, std::abs(jump_ns));
       clock.summary = fmt::format("rank {}'s clock, which jumped by {}", rank,
                                   to_text(from_ns(std::abs(jump_ns))));
       clock.evidence = fmt::format(
@@ -152,6 +153,7 @@ void Clocks::finish() {
   });
   for (const int rank : ranks) {
     const Suspicion& suspicion = all.at(rank);
+    worst_skew_ns_ = std::max(worst_skew_ns_, std::abs(suspicion.ahead_ns));
     Clock& clock = clocks_[rank];
     const auto is_wrong = [&](int peer) { return !clocks_[peer].summary.empty(); };
     if (is_wrong(rank) || std::ranges::all_of(suspicion.peers, is_wrong)) continue;

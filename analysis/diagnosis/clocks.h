@@ -28,6 +28,8 @@ class Clocks {
     return clocks_.at(rank).group == clocks_.at(other).group;
   }
   [[nodiscard]] std::vector<Finding> findings(const Places& places) const;
+  /// The most that a clock was seen to have put a time out.
+  [[nodiscard]] Seconds worst_skew() const { return from_ns(worst_skew_ns_); }
 
  private:
   struct Clock {
@@ -58,6 +60,7 @@ class Clocks {
   std::map<int, Clock> clocks_;
   std::map<std::string, int> hosts_;
   std::optional<std::int64_t> zero_unix_ns_;
+  std::int64_t worst_skew_ns_ = 0;
   bool sends_wait_for_offers_ = true;
   bool ptp_was_disproved_ = false;
   std::map<std::pair<int, int>, Flow> flows_;

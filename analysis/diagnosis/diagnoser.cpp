@@ -1,5 +1,7 @@
 #include "analysis/diagnosis/diagnoser.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "analysis/diagnosis/inquiry.h"
@@ -217,6 +219,24 @@ Diagnosis Diagnoser::finish(const Report& report) {
   for (const Gap& gap : diagnosis.phase_gaps) add_to(*diagnosis.gap, gap);
   diagnosis.gap->total = *report.job.jct - *report.job.fabric_bound;
   return diagnosis;
+}
+
+void Diagnoser::distrust_clocks(Report& report) const {
+  const Seconds skew = clocks_.worst_skew();
+  if (skew == Seconds{0}) return;
+  report.warnings.push_back(fmt::format(
+      "WRONG CLOCK: a rank's times are out by at least {}, and so is any time that spans ranks: "
+      "JCT, steps, TTFT, pipeline messages and one-way times. A JCT that this changes by over 1% "
+      "is left out. A collective's time is on one clock, and holds.",
+      to_text(skew)));
+  for (JobTimes& phase : report.phases) {
+    if (!phase.jct || skew <= 0.01 * *phase.jct) continue;
+    phase.jct.reset();
+    report.job.jct.reset();
+    report.diagnosis.gap.reset();
+    std::erase_if(report.diagnosis.phase_gaps,
+                  [&](const Gap& gap) { return gap.phase == phase.name; });
+  }
 }
 
 }  // namespace fabscope

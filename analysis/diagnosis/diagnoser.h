@@ -19,6 +19,8 @@ class Diagnoser {
   void add_rank(int rank, const trace::RankTrace& trace, bool traced);
   /// The report has everything else by now.
   [[nodiscard]] Diagnosis finish(const Report& report);
+  /// Then: takes out of the report the times that a wrong clock has spoilt, and warns of it.
+  void distrust_clocks(Report& report) const;
 
  private:
   void assume_rate();

@@ -17,6 +17,8 @@ constexpr double least_lane_ratio = 1.5;
 constexpr double least_idle_share_of_some = 0.15;
 constexpr double least_idle_share_of_all = 0.25;
 
+constexpr double most_rate_when_balanced = 0.85;
+
 /// JFI is over the rates. A flow's time for a byte goes with the load of its path's busiest link,
 /// so MMR is over those times.
 void set_balance(Finding& finding, const std::vector<double>& rates) {
@@ -134,7 +136,7 @@ std::optional<Suspect> uneven_lanes(const Scene& scene, double least_cover) {
   Finding finding = imbalance(scene, scene.slow);
   finding.evidence = fmt::format(
       "The queue pairs of one connection differ, on the flows from rank {}. From {} to {}, the "
-      "receiver's number {} ran at {} and number {} at {}.",
+      "receiver's queue pair (on TCP, the port) {} ran at {} and {} at {}.",
       name_flows(flows), worst.from, worst.to, slowest->number,
       to_text(BitRate{8e9 * rate_of(*slowest)}), fastest->number,
       to_text(BitRate{8e9 * rate_of(*fastest)}));
@@ -142,6 +144,19 @@ std::optional<Suspect> uneven_lanes(const Scene& scene, double least_cover) {
   finding.alternative = {Cause::slow_link, std::nullopt, "one slow link between the switches",
                          "Run it again with switch counters: a crowded link is full at its own "
                          "rate, and a slow one below it."};
+  // An even spread would gain the MMR at most.
+  if (const double even = scene.rate_fraction(scene.slow) * *finding.mmr;
+      even < most_rate_when_balanced) {
+    finding.evidence += fmt::format(
+        " Spread evenly, the ports would still run at {:.0f}% at most, so balancing wins back only "
+        "part of this time.",
+        100 * even);
+    finding.alternative = {
+        Cause::oversubscription, std::nullopt,
+        "too little capacity between the switches, by design or through a slow link",
+        "Analyze it with --topology: if the spray's bound is near this JCT, the uplinks are too "
+        "few."};
+  }
   return Suspect{std::move(finding), scene.slow};
 }
 

@@ -148,7 +148,7 @@ std::string name_flows(const Flows& flows) {
 }
 
 bool hosts_kept_up(const Flows& flows) {
-  return sum_of(flows, &Flow::unread_ns) < sum_of(flows, &Flow::deficit_ns) / 4;
+  return sum_of(flows, &Flow::unread_ns) < sum_of(flows, &Flow::deficit_ns) / 2;
 }
 
 bool resends_matter(const Scene& scene, const Flows& flows) {

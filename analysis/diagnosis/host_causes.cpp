@@ -46,7 +46,8 @@ struct Delays {
 };
 
 double overrun_ns(const Inquiry& inquiry, std::size_t step) {
-  return inquiry.phase.steps[step].communicates ? 0 : inquiry.replay.excess_ns(step);
+  const Step& own = inquiry.phase.steps[step];
+  return own.communicates || own.is_kernel ? 0 : inquiry.replay.excess_ns(step);
 }
 
 /// Those of `least_ns` and more.

@@ -66,11 +66,14 @@ std::string gap_table(const Diagnosis& diagnosis) {
   table.add_row({"", "(s)", "", "overrun", "arrival", "stalls", "", "transfer", ""});
   const auto add = [&](const std::string& name, const Gap& gap) {
     const int digits = std::abs(gap.total.count()) < 0.01 ? 6 : 4;
+    const double unit = std::pow(10, digits);
     std::vector<std::string> cells{name};
     for (const std::optional<Seconds> part : std::initializer_list<std::optional<Seconds>>{
              gap.total, gap.header_overhead, gap.compute_overrun, gap.late_arrival, gap.host_stalls,
              gap.latency, gap.slow_transfer, gap.remainder()}) {
-      cells.push_back(part ? fmt::format("{:.{}f}", part->count(), digits) : absent);
+      cells.push_back(
+          part ? fmt::format("{:.{}f}", std::round(part->count() * unit) / unit + 0.0, digits)
+               : absent);
     }
     table.add_row(std::move(cells));
   };
@@ -88,7 +91,7 @@ std::string headline(const Report& report) {
   for (const Finding& finding : diagnosis.findings) {
     if (finding.lost <= Seconds{0} || clauses.size() == most_in_headline) break;
     const std::string of = !clauses.empty() ? ""
-                           : diagnosis.gap && diagnosis.gap->total > Seconds{0}
+                           : diagnosis.gap && diagnosis.gap->total >= finding.lost
                                ? fmt::format(" of the {} gap", briefly(diagnosis.gap->total))
                                : " of lost time";
     clauses.push_back(fmt::format("{}{} is {}", briefly(finding.lost), of, finding.summary));
@@ -155,6 +158,13 @@ std::string describe_diagnosis(const Report& report) {
   const std::vector<Finding>& findings = diagnosis.findings;
   if (diagnosis.operations_examined == 0 && findings.empty()) return "";
   std::string text = (diagnosis.phase_gaps.empty() ? "" : gap_table(diagnosis)) + "\n";
+  if (report.setup.lab_burst && diagnosis.gap &&
+      -diagnosis.gap->remainder() > 0.01 * *report.job.jct) {
+    text += wrapped("",
+                    "The remainder is negative since the lab's burst would let a perfect run beat "
+                    "the bound.") +
+            "\n";
+  }
   const std::string limits = diagnosis.operations_examined > 0 ? limits_of(diagnosis) : "";
   if (findings.empty()) return text + wrapped("", "No findings." + limits);
   text += headline(report);

@@ -169,6 +169,7 @@ class Timeline::RankPass {
     add_bytes(step, parts);
     step.rank = rank_;
     step.communicates = operation.ranks > 0;
+    step.is_kernel = !step.communicates && operation.kind != "compute";
     if (step.communicates) {
       step.hops = hops_of(operation);
       step.flags = operation.protocol == "LL" ? 2 : operation.protocol == "LL128" ? 16.0F / 15 : 1;

@@ -26,6 +26,7 @@ struct Step {
   float flags = 1;  ///< Bytes that NCCL's protocol sends for one of payload.
   std::uint16_t hops = 1;
   bool communicates = false;
+  bool is_kernel = false;  ///< It has no configured time, and goes with the rank's load.
   bool waits_for_meeting = false;
 };
 

@@ -165,6 +165,17 @@ TEST(PathImbalance, ShowsInTheQueuePairsOfOneConnection) {
   EXPECT_NEAR(finding.mmr.value(), 2 / (10.0 / 8), 1e-3);
 }
 
+TEST(PathImbalance, HasOversubscriptionBesideItIfEvenTheBestPathsAreSlow) {
+  Synthetic run = Synthetic::ring(4);
+  run.lanes = 2;
+  for (Synthetic::Flow* flow : {&run.flow(0, 1), &run.flow(2, 3)}) {
+    flow->speed = 0.25;
+    flow->second_lane_speed = 0.5;
+  }
+  const Finding finding = only_finding(run.report(), Cause::path_imbalance, std::nullopt);
+  EXPECT_EQ(finding.alternative.value().cause, Cause::oversubscription);
+}
+
 TEST(PathImbalance, ShowsInSlowFlowsWithNoPortInCommon) {
   const Report report = Synthetic::ring(8).slow_down(0, 1, 0.5).slow_down(2, 3, 0.5).report();
   expect_to_cost(only_finding(report, Cause::path_imbalance, std::nullopt), healthy_s);
@@ -240,6 +251,16 @@ TEST(ClockSkew, IsFoundEitherWayAndPassesForNoSlowLink) {
     EXPECT_THAT(finding.summary, HasSubstr(skew_ns > 0 ? "ms ahead" : "ms behind"));
     EXPECT_EQ(finding.lost.count(), 0);
   }
+}
+
+TEST(ClockSkew, LeavesNoJctThatItHasChanged) {
+  Synthetic run = Synthetic::ring(5);
+  run.skews_ns[2] = 3 * ms;  // Of 152 ms.
+  const Report report = run.report();
+  EXPECT_FALSE(report.job.jct || report.diagnosis.gap);
+  EXPECT_THAT(report.warnings, Contains(HasSubstr("WRONG CLOCK")));
+  run.skews_ns[2] = ms;
+  EXPECT_TRUE(run.report().job.jct);
 }
 
 TEST(TracedProgram, HasFindingsThoughItsHostsClocksDiffer) {

@@ -63,14 +63,16 @@ class Trial:
 
     @property
     def measured_loss(self) -> float | None:
-        """Seconds beyond the healthy run; None if the job never finished."""
+        """Seconds beyond the healthy run; None if the job never finished, or a clock is wrong."""
         jct = self.broken["job"]["jct_s"]
         return None if jct is None else float(jct - self.healthy["job"]["jct_s"])
 
     @property
     def counts(self) -> bool:
         loss = self.measured_loss
-        return loss is None or loss >= LEAST_LOSS * self.healthy["job"]["jct_s"]
+        if loss is None:
+            return not self.broken["complete"]
+        return bool(loss >= LEAST_LOSS * self.healthy["job"]["jct_s"])
 
     @property
     def is_right(self) -> bool:
@@ -288,7 +290,7 @@ def describe(trial: Trial) -> str:
     parts = [
         f"{trial.seed:5} {'ok   ' if trial.is_right else 'WRONG' if trial.counts else 'mild '}",
         f"{trial.job.workload} on {trial.job.ranks}, {' '.join(trial.fault.options)}:",
-        "stopped" if loss is None else f"{loss / healthy['jct_s']:+.0%}",
+        "no JCT" if loss is None else f"{loss / healthy['jct_s']:+.0%}",
         f"-> {', '.join(map(name, trial.broken['findings'])) or 'none'}",
         "" if error is None else f"(lost_s {error:+.1%})",
         f"[healthy: {healthy['jct_s'] / healthy['fabric_bound_jct_s']:.2f} of its bound"
