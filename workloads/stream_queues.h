@@ -45,6 +45,10 @@ class StreamQueues {
     return nullptr;
   }
 
+  [[nodiscard]] std::optional<Ticket> front(int stream) const {
+    return queues_[stream].empty() ? std::nullopt : std::optional{queues_[stream].front().ticket};
+  }
+
   void finish(Ticket ticket) { queues_[ticket.stream].pop_front(); }
 
  private:

@@ -18,6 +18,8 @@ constexpr double least_idle_share_among_peers = 0.3;
 constexpr double least_of_worst = 0.4;
 constexpr double least_bytes_in_a_row = 16 << 10;
 constexpr double least_latencies_in_a_row = 2;
+/// Of its ideal time, the most that a healthy step loses.
+constexpr double most_usual_loss = 0.2;
 constexpr int most_findings = 8;
 constexpr double least_resends = 5;
 constexpr double least_resends_per_packet = 5e-4;
@@ -90,10 +92,10 @@ double delay_ns(const Passage& passage, const Inquiry& inquiry) {
 void leave_usual_losses(Replay::Times& claims, double rate_fraction, const Inquiry& inquiry) {
   const std::vector<Step>& steps = inquiry.phase.steps;
   const Replay& replay = inquiry.replay;
+  const double most_spared = std::min((1 / rate_fraction - 1) / 4, most_usual_loss);
   std::map<std::int64_t, std::pair<double, double>> spared;  // By bytes: their excess, and count.
   for (std::size_t i = 0; i < claims.size(); ++i) {
-    if (claims[i] <= 0 || replay.excess_ns(i) > replay.ideal_ns(i) * (1 / rate_fraction - 1) / 4)
-      continue;
+    if (claims[i] <= 0 || replay.excess_ns(i) > replay.ideal_ns(i) * most_spared) continue;
     spared[steps[i].bytes].first += replay.excess_ns(i);
     ++spared[steps[i].bytes].second;
   }

@@ -60,7 +60,21 @@ class HostRank final : public EmulatedRank {
   void accept(Ticket ticket, Operation operation) override {
     if (operation.group) prepared_.emplace(ticket.operation, prepare(operation, *operation.group));
     if (const auto hold = faults_.hold_of(operation)) holds_.emplace(ticket.operation, hold);
+    const bool computes = std::holds_alternative<Compute>(operation.work);
+    if (computes && !operation.on.after) free_computes_[ticket.operation] = monotonic_ns();
     queues_.add(ticket, std::move(operation));
+  }
+
+  /// On a GPU, compute follows compute at once. So it does here, however late this thread, which
+  /// also moves the data, notices the first one's end.
+  void end_compute(const Running& running) {
+    const Ticket ticket = running.ticket;
+    queues_.finish(ticket);
+    const std::optional<Ticket> next = queues_.front(ticket.stream);
+    const bool is_followed = next && free_computes_.contains(next->operation) &&
+                             free_computes_.at(next->operation) <= running.busy_until_ns;
+    if (is_followed) early_starts_[next->operation] = running.busy_until_ns;
+    finish(ticket, running.start_ns, is_followed ? running.busy_until_ns : monotonic_ns());
   }
 
   Buffer staging_of(Group group) {
@@ -116,7 +130,8 @@ class HostRank final : public EmulatedRank {
       const bool is_done = running.communication
                                ? running.busy_until_ns == 0 && running.communication->is_done()
                                : monotonic_ns() >= running.busy_until_ns;
-      if (is_done) end(running.ticket, running.start_ns);
+      if (is_done && running.communication) end(running.ticket, running.start_ns);
+      if (is_done && !running.communication) end_compute(running);
       ended |= is_done;
       return is_done;
     });
@@ -135,7 +150,9 @@ class HostRank final : public EmulatedRank {
   }
 
   void start_operation(Ticket ticket, const Operation& operation) {
-    const std::int64_t start_ns = monotonic_ns();
+    free_computes_.erase(ticket.operation);
+    const auto early = early_starts_.extract(ticket.operation);
+    const std::int64_t start_ns = early ? early.mapped() : monotonic_ns();
     const auto hold = holds_.extract(ticket.operation);
     const std::int64_t release_ns = hold ? faults_.release_ns(hold.mapped(), start_ns) : start_ns;
     if (const auto* compute = std::get_if<Compute>(&operation.work)) {
@@ -178,6 +195,8 @@ class HostRank final : public EmulatedRank {
   StreamQueues queues_;
   std::map<std::int64_t, std::unique_ptr<Communication>> prepared_;
   std::map<std::int64_t, RankFaults::Hold> holds_;
+  /// By operation: when compute that waits only for its stream was enqueued, and when it began.
+  std::map<std::int64_t, std::int64_t> free_computes_, early_starts_;
   std::vector<Running> running_;
 };
 

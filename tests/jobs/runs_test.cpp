@@ -131,6 +131,18 @@ TEST_F(JobRuns, InTheLabHalfTheRateDoublesTheTransferAndLeavesPrefill) {
   EXPECT_NEAR(
       slow["ttft_transfer_s"]["mean"].get<double>() / fast["ttft_transfer_s"]["mean"].get<double>(),
       2, 0.2);
+  // Each layer begins as the one before ends, however busy the sending keeps the rank.
+  const RawTrace trace{out, 0};
+  const auto kinds = trace.texts("operations/kind");
+  const auto starts = trace.numbers("operations/start_ns");
+  std::vector<std::int64_t> lengths;
+  for (std::size_t i = 0, first = 0; i < kinds.size(); ++i) {
+    if (kinds[i] != "compute") continue;
+    if (lengths.empty()) first = i;
+    lengths.push_back(starts[i] - starts[first]);
+  }
+  ASSERT_EQ(lengths.size(), 8);
+  EXPECT_EQ(lengths.back(), 7 * 16'384 * 2'000 / 8);
   // Were prefill to wait for the link, it would take a second.
   EXPECT_LT(slow["ttft_prefill_s"]["mean"], 0.2);
 }
