@@ -82,7 +82,7 @@ Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = 
 }
 
 int print_with_what_if(Report report, const Arguments& arguments) {
-  const auto topology = arguments.own.get("topology", [](const std::string& text) { return text; });
+  const auto topology = arguments.own.text("topology");
   if (topology) add_what_if(report, *topology);
   return print_report(report, arguments.json);
 }
@@ -121,7 +121,7 @@ int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
   const auto per_host = arguments.own.integer("ranks-per-host", 1, ranks).value_or(1);
   Job job{arguments.subject, job_options(arguments), ranks, read_recorded_run};
-  const auto topology = arguments.own.get("topology", [](const std::string& text) { return text; });
+  const auto topology = arguments.own.text("topology");
   if (topology && !job.line_rate)
     job.line_rate = topology_line_rate(*topology, ranks, static_cast<int>(per_host));
   return print_with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments);

@@ -17,8 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-std::string as_is(const std::string& text) { return text; }
-
 /// mpirun can return while ranks that it has killed still hold their spools.
 void wait_for_spools(const fs::path& out) {
   for (int attempt = 0;
@@ -36,7 +34,7 @@ Options job_options(const Arguments& arguments) {
   if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
     flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
   }
-  const std::string transport = flags.get("transport", as_is).value_or("auto");
+  const std::string transport = flags.text("transport").value_or("auto");
   if (transport == "verbs") {
     flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
   }
@@ -51,7 +49,7 @@ int run_command(const Arguments& arguments) {
   const bool in_lab = own.has("lab");
   const auto ranks =
       static_cast<int>(own.integer("np", 1, in_lab ? Lab::max_ranks : max_ranks).value());
-  const fs::path out = own.get("out", as_is).value();
+  const fs::path out = own.text("out").value();
   const auto design = lab::Design::read(own, arguments.faults, ranks);
   const Options options =
       design ? design->complete(job_options(arguments)) : job_options(arguments);

@@ -184,8 +184,7 @@ int trace_command(const Arguments& arguments) {
     throw InputError{
         fmt::format("there is no program '{}' to run. Check its name and PATH.", command.front())};
   }
-  const fs::path out =
-      arguments.own.get("out", [](const std::string& text) { return text; }).value();
+  const fs::path out = arguments.own.text("out").value();
   const Variables set =
       settings_for(arguments.own, plugin::with_nccl_files(plugin::process_variables()), out);
   trace::require_free_folder(out, true);

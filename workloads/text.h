@@ -21,4 +21,9 @@ inline std::string folded(std::string_view text) {
   return word;
 }
 
+/// An error of the JSON library, without the "[json.exception...]" before it.
+inline std::string_view json_reason(std::string_view what) {
+  return what.substr(what.find("] ") + 2);
+}
+
 }  // namespace fabscope

@@ -27,7 +27,7 @@ bool stops_the_job(const Fault& fault) {
 std::optional<Design> Design::read(const Options& flags, const std::vector<std::string>& specs,
                                    int ranks) {
   const auto rate = flags.get("lab", parse_rate);
-  const auto shape = flags.get("leaf-spine", [](const std::string& text) { return text; });
+  const auto shape = flags.text("leaf-spine");
   if (!rate) {
     if (specs.empty() && !shape) return std::nullopt;
     flags.reject(shape ? "leaf-spine" : "fault", "this works only in the lab. Add --lab 1G.");
@@ -47,7 +47,7 @@ Options Design::complete(const Options& job) const {
     needed.set("timeout", "10", "--fault");
   }
   if (has(faults, Kind::slow_receiver)) {
-    const auto backend = job.get("backend", [](const std::string& text) { return text; });
+    const auto backend = job.text("backend");
     if (backend == "nccl") {
       job.reject("backend", "only the host backend can be a slow receiver. Give --backend host.");
     }

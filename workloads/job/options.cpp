@@ -86,6 +86,10 @@ std::optional<double> Options::real(const std::string& key, double low, double h
   return get(key, [&](const std::string& text) { return parse_real(text, low, high); });
 }
 
+std::optional<std::string> Options::text(const std::string& key) const {
+  return get(key, [](const std::string& value) { return value; });
+}
+
 std::optional<Seconds> Options::time(const std::string& key) const {
   return get(key, [](const std::string& text) { return parse_time(text); });
 }

@@ -56,6 +56,7 @@ class Options {
   [[nodiscard]] std::optional<std::int64_t> integer(const std::string& key, std::int64_t low,
                                                     std::int64_t high) const;
   [[nodiscard]] std::optional<double> real(const std::string& key, double low, double high) const;
+  [[nodiscard]] std::optional<std::string> text(const std::string& key) const;
   [[nodiscard]] std::optional<Seconds> time(const std::string& key) const;
   [[nodiscard]] bool flag(const std::string& key) const { return integer(key, 0, 1) == 1; }
   [[nodiscard]] std::optional<std::string> choice(const std::string& key,

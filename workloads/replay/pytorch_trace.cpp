@@ -218,11 +218,10 @@ RecordedJob read_pytorch_trace(const std::filesystem::path& path, int ranks) try
     throw InputError{fmt::format("{}: {}", path.string(), error.what())};
   }
 } catch (const json::exception& error) {
-  const std::string_view what = error.what();
   throw InputError{
       fmt::format("{} is no whole trace of PyTorch's profiler: {:.200}. Give the JSON of "
                   "export_chrome_trace, or the folder of a fabscope run.",
-                  path.string(), what.substr(what.find("] ") + 2))};
+                  path.string(), json_reason(error.what()))};
 }
 
 }  // namespace fabscope

@@ -75,11 +75,10 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
                                         row.value("hash_ids", std::vector<std::int64_t>{}))
                         : "the timestamp is no time in milliseconds.";
     } catch (const nlohmann::json::exception& error) {
-      const std::string_view what = error.what();
       problem = fmt::format(
           "{:.160}. Each line must be one JSON object with timestamp, input_length and "
           "output_length.",
-          what.substr(what.find("] ") + 2));
+          json_reason(error.what()));
     }
     if (problem) throw InputError{fmt::format("{}, line {}: {}", path.string(), number, *problem)};
   }
