@@ -1,11 +1,6 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 
-# Apart, because the CUDA test double uses them too.
-add_library(fabscope_host_kernels STATIC host/copy.cpp host/patterns.cpp host/reduce.cpp
-  host/tokens.cpp)
-set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
-
 # Apart, because the launcher reads faults too, and has no MPI.
 add_library(fabscope_faults STATIC fault.cpp)
 target_link_libraries(fabscope_faults PUBLIC fabscope_workloads)
@@ -19,13 +14,8 @@ add_library(fabscope_emulator STATIC
   plugin_choice.cpp
   rank_faults.cpp
   session.cpp
-  world.cpp
-  host/communication.cpp
-  host/host_rank.cpp
-  host/link.cpp
-  host/memory.cpp
-  host/net.cpp
-  host/schedule.cpp)
+  world.cpp)
+add_subdirectory(host)
 target_link_libraries(fabscope_emulator
   PUBLIC fabscope_analysis fabscope_faults fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_emulator nccl-net-fabscope)

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <thread>
 
+#include "analysis/diagnosis/signals.h"
 #include "plugin/clock.h"
 
 namespace fabscope {
@@ -91,6 +92,15 @@ void EmulatedRank::rest(std::int64_t now_ns) const {
 }
 
 Seconds EmulatedRank::now() const { return from_ns(monotonic_ns() + clock_offset_ns_); }
+
+std::optional<std::int64_t> EmulatedRank::losses() const {
+  causes::Signals signals;
+  plugin_.driver().counters(&signals, [](void* sums, const char* name, std::uint64_t value) {
+    static_cast<causes::Signals*>(sums)->add(name, static_cast<double>(value));
+  });
+  if (signals.packets_sent == 0) return std::nullopt;
+  return static_cast<std::int64_t>(signals.resends + signals.damaged);
+}
 
 void EmulatedRank::post_note(int world_rank, std::vector<std::int64_t> values) {
   mpi_.post(world_rank, World::Tag::note, std::as_bytes(std::span{values}));

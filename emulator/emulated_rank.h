@@ -26,6 +26,7 @@ class EmulatedRank : public Rank {
   [[nodiscard]] std::int64_t wrong() const { return wrong_; }
 
   [[nodiscard]] Seconds now() const final;
+  [[nodiscard]] std::optional<std::int64_t> losses() const final;
   void post_note(int world_rank, std::vector<std::int64_t> values) final;
   void mark(const Mark& mark) final;
   void show_progress(const std::string& what, std::int64_t done, std::int64_t total,

@@ -3,6 +3,7 @@
 
 #include "analysis/replay/recorded_run.h"
 #include "emulator/session.h"
+#include "workloads/builtin/registry.h"
 #include "workloads/job/flags.h"
 
 namespace fabscope {
@@ -31,7 +32,10 @@ bool parse(int argc, char** argv, Arguments& arguments) {
   app.add_option("--lab-fault", arguments.launch.lab_faults)->allow_extra_args(false)->group("");
   app.add_option("--lab-start", arguments.launch.lab_start_pipe)->group("");
   app.add_flag("--launched", arguments.quiet)->group("");
-  add_job_flags(app, arguments.workload, arguments.options);
+  app.add_option("WORKLOAD", arguments.workload, "A TOML file, or one of: " + workload_names())
+      ->required()
+      ->type_name("");
+  add_job_flags(app, arguments.options);
   const bool has_job = parse_flags(app, argc, argv);
   arguments.launch.out = out;
   return has_job;

@@ -22,6 +22,12 @@ std::string get(const char* name) {
 void choose_plugins(const Job& job) {
   if (job.transport != "auto") set("FABSCOPE_TRANSPORT", job.transport);
   if (!job.required.empty()) set("FABSCOPE_REQUIRE", fmt::to_string(fmt::join(job.required, ",")));
+  if (job.queue_pairs) {
+    set("NCCL_IB_QPS_PER_CONNECTION", fmt::to_string(*job.queue_pairs));
+    // Over the limit of sockets, TCP refuses it by this name. Other transports never see it.
+    if (*job.queue_pairs <= 16 || job.transport == "tcp")
+      set("FABSCOPE_TCP_SOCKETS", fmt::to_string(*job.queue_pairs));
+  }
   set("FABSCOPE_RECORD", job.record);
   set("FABSCOPE_WRAP_PROFILER", "none");
   if (const std::string nets = get("NCCL_NET_PLUGIN");

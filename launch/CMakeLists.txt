@@ -37,9 +37,15 @@ target_compile_options(fabscope_doctor PRIVATE -O1)  # It spends its time waitin
 add_executable(fabscope-probe doctor/probe_main.cpp)
 target_link_libraries(fabscope-probe PRIVATE fabscope_doctor fabscope_emulator)
 
-add_executable(fabscope main.cpp report_commands.cpp run_command.cpp trace_command.cpp
-  doctor/command.cpp)
-target_link_libraries(fabscope PRIVATE fabscope_launch fabscope_analysis fabscope_doctor)
+add_library(fabscope_commands STATIC cluster_commands.cpp html_commands.cpp report_commands.cpp
+  run_command.cpp trace_command.cpp doctor/command.cpp)
+target_link_libraries(fabscope_commands PUBLIC fabscope_launch fabscope_analysis fabscope_doctor)
+target_compile_options(fabscope_commands PRIVATE -O1)  # It spends its time waiting.
+add_subdirectory(screen)
+add_subdirectory(suite)
+
+add_executable(fabscope main.cpp)
+target_link_libraries(fabscope PRIVATE fabscope_commands)
 add_dependencies(fabscope fabscope-emulator fabscope-probe)
 
 install(TARGETS fabscope fabscope-probe RUNTIME DESTINATION bin)

@@ -1,4 +1,4 @@
-// The subcommands of `fabscope`. Each returns its exit status, and throws InputError for bad input.
+// The subcommands of `fabscope`. Each declares its flags beside its code.
 #pragma once
 
 #include <string>
@@ -11,23 +11,62 @@ namespace fabscope {
 
 /// The command line. Values stay as text until a command parses them, so that errors name the flag.
 struct Arguments {
-  std::string subject;  ///< The workload, folder or file.
-  std::string second_subject;
+  /// The values of a flag that may be repeated.
+  [[nodiscard]] std::vector<std::string> list(const std::string& key) const {
+    const auto found = lists.find(key);
+    return found == lists.end() ? std::vector<std::string>{} : found->second;
+  }
+
+  std::vector<std::string> subjects;  ///< The workload, folders or files.
   Options job;
-  Options own;           ///< The command's other values.
+  Options own;  ///< The command's other values.
+  std::map<std::string, std::vector<std::string>> lists;
   Command after_dashes;  ///< For mpirun, or the program to trace.
-  std::vector<std::string> faults;
-  std::vector<std::string> switch_counters;
   bool json = false;
 };
 
-int run_command(const Arguments& arguments);
-int trace_command(const Arguments& arguments);
-int analyze_command(const Arguments& arguments);
-int compare_command(const Arguments& arguments);
-int plan_command(const Arguments& arguments);
-int model_command(const Arguments& arguments);
-int doctor_command(const Arguments& arguments);
+enum class Given { optionally, always, repeatedly };
+
+struct Subject {
+  const char* name;
+  const char* help;
+  Given given = Given::always;  ///< Only the last may be given otherwise.
+};
+
+struct Flag {
+  const char* key;
+  const char* placeholder;  ///< Empty for a flag that takes no value.
+  const char* help;
+  Given given = Given::optionally;
+  const char* other_names = "";  ///< Like "-d,--datatype,".
+};
+
+struct CommandSpec {
+  const char* name;
+  const char* help;
+  /// Returns the exit status, and throws InputError for bad input.
+  int (*body)(const Arguments&);
+  std::vector<Subject> subjects;
+  std::vector<std::vector<Flag>> flags;
+  bool takes_job_flags = false;
+  bool prints_json = true;
+  const char* after_dashes = nullptr;  ///< What follows `--`, for the help; null if nothing may.
+};
+
+inline constexpr const char* mpirun_follows = "Arguments after -- go to mpirun.";
+
+// Flags that several commands have.
+Subject workload_subject();
+std::vector<Flag> host_flags();
+std::vector<Flag> lab_flags();
+
+CommandSpec run_command();
+CommandSpec trace_command();
+CommandSpec suite_command();
+CommandSpec doctor_command();
+std::vector<CommandSpec> report_commands();
+std::vector<CommandSpec> html_commands();
+std::vector<CommandSpec> cluster_commands();
 
 /// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
 Options job_options(const Arguments& arguments);

@@ -52,8 +52,8 @@ Seconds parse_offset(std::string_view text) {
 
 std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {
   const auto ahead = arguments.own.get("switch-clock-offset", parse_offset);
-  if (!arguments.switch_counters.empty()) {
-    return read_switch_telemetry(arguments.switch_counters, ahead.value_or(Seconds{0}));
+  if (!arguments.list("switch-counters").empty()) {
+    return read_switch_telemetry(arguments.list("switch-counters"), ahead.value_or(Seconds{0}));
   }
   if (ahead) arguments.own.reject("switch-clock-offset", "it needs --switch-counters FILE.");
   return std::nullopt;
@@ -67,10 +67,10 @@ Report report_of_log(const Arguments& arguments) {
   if (own.has("topology")) {
     own.reject("topology", "a log has no traffic matrix. Use `fabscope plan`.");
   }
-  if (!arguments.switch_counters.empty() || own.has("switch-clock-offset")) {
+  if (!arguments.list("switch-counters").empty() || own.has("switch-clock-offset")) {
     throw InputError{"--switch-counters: a log does not tell when its rows ran. Leave it out."};
   }
-  return analyze_log(arguments.subject, own.get("line-rate", parse_rate),
+  return analyze_log(arguments.subjects[0], own.get("line-rate", parse_rate),
                      own.get("collective", parse_logged_collective).value_or(""));
 }
 
@@ -87,28 +87,21 @@ int print_with_what_if(Report report, const Arguments& arguments) {
   return print_report(report, arguments.json);
 }
 
-}  // namespace
-
-int print_report(const Report& report, bool json) {
-  fmt::print("{}", json ? to_json(report) : to_text(report));
-  return report.has_failed() ? 1 : 0;
-}
-
 int analyze_command(const Arguments& arguments) {
   const Options& own = arguments.own;
   const auto line_rate = own.get("line-rate", parse_rate);
-  if (is_file(arguments.subject)) return print_report(report_of_log(arguments), arguments.json);
+  if (is_file(arguments.subjects[0])) return print_report(report_of_log(arguments), arguments.json);
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
   return print_with_what_if(
-      report_of_run(arguments.subject, line_rate, switches ? &*switches : nullptr), arguments);
+      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr), arguments);
 }
 
 int compare_command(const Arguments& arguments) {
   const auto threshold = arguments.own.get("threshold", compare::parse_threshold);
   const auto analyze = [](const fs::path& folder) { return report_of_run(folder); };
-  compare::Side a = compare::read_side(arguments.subject, analyze);
-  compare::Side b = compare::read_side(arguments.second_subject, analyze);
+  compare::Side a = compare::read_side(arguments.subjects[0], analyze);
+  compare::Side b = compare::read_side(arguments.subjects[1], analyze);
   const compare::Comparison result = compare::compare(std::move(a), std::move(b), threshold);
   fmt::print("{}", arguments.json ? to_json(result) : to_text(result));
   if (result.a.has_failed || result.b.has_failed) return 1;
@@ -120,7 +113,7 @@ int compare_command(const Arguments& arguments) {
 int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
   const auto per_host = arguments.own.integer("ranks-per-host", 1, ranks).value_or(1);
-  Job job{arguments.subject, job_options(arguments), ranks, read_recorded_run};
+  Job job{arguments.subjects[0], job_options(arguments), ranks, read_recorded_run};
   const auto topology = arguments.own.text("topology");
   if (topology && !job.line_rate)
     job.line_rate = topology_line_rate(*topology, ranks, static_cast<int>(per_host));
@@ -129,11 +122,57 @@ int plan_command(const Arguments& arguments) {
 
 int model_command(const Arguments& arguments) {
   const Options& options = arguments.own;
-  const KvCache cache{read_model(arguments.subject),
+  const KvCache cache{read_model(arguments.subjects[0]),
                       options.integer("context", 1, max_context).value_or(default_context),
                       options.get("dtype", parse_datatype).value_or(default_kv_datatype)};
   fmt::print("{}", arguments.json ? cache.to_json().dump(2) + "\n" : describe(cache));
   return 0;
+}
+
+}  // namespace
+
+int print_report(const Report& report, bool json) {
+  fmt::print("{}", json ? to_json(report) : to_text(report));
+  return report.has_failed() ? 1 : 0;
+}
+
+std::vector<CommandSpec> report_commands() {
+  const Flag topology{"topology", "FILE",
+                      "Model the traffic on the fabric that this TOML file describes"};
+  return {{"analyze",
+           "Analyze a run's traces, or an nccl-tests log",
+           analyze_command,
+           {{"DIR_OR_LOG", "The run's folder, or the log"}},
+           {{{"line-rate", "RATE", "Bits per second per rank, such as 400G"},
+             {"collective", "NAME", "For a log that does not tell its own"},
+             {"switch-counters", "FILE",
+              "CSV of switch telemetry, to line up with the phases; may be repeated",
+              Given::repeatedly},
+             {"switch-clock-offset", "TIME",
+              "How far its times are ahead of the hosts', such as 2s or -5h [0]"},
+             topology}}},
+          {"compare",
+           "Set two runs or nccl-tests logs side by side",
+           compare_command,
+           {{"A", "The baseline: a run's folder, a log, or a folder of repeats"},
+            {"B", "What is judged against it"}},
+           {{{"threshold", "PERCENT", "Exit with 3 if B is slower by more, such as 5%"}}}},
+          {.name = "plan",
+           .help = "Give a workload's bytes and Roofline, sending nothing",
+           .body = plan_command,
+           .subjects = {workload_subject()},
+           .flags = {{{"np", "N", "How many ranks", Given::always},
+                      {"lab", "RATE", "Plan for the lab's links of this rate"},
+                      {"ranks-per-host", "N", "For --split rail [1]"},
+                      topology}},
+           .takes_job_flags = true},
+          {"model",
+           "Show a model's shape and KV cache size",
+           model_command,
+           {{"CONFIG", "A Hugging Face config.json"}},
+           {{{"context", "N", "Tokens [4096]"},
+             {"dtype", "TYPE", "The cache's element type [bfloat16]", Given::optionally,
+              "-d,--datatype,"}}}}};
 }
 
 }  // namespace fabscope

@@ -9,6 +9,7 @@
 #include "launch/commands.h"
 #include "launch/lab/experiment.h"
 #include "launch/mpirun.h"
+#include "workloads/builtin/registry.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {
@@ -25,35 +26,16 @@ void wait_for_spools(const fs::path& out) {
   }
 }
 
-}  // namespace
-
-Options job_options(const Arguments& arguments) {
-  const auto rate = arguments.own.get("lab", parse_rate);
-  if (!rate) return arguments.job;
-  const Options& flags = arguments.job;
-  if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
-    flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
-  }
-  const std::string transport = flags.text("transport").value_or("auto");
-  if (transport == "verbs") {
-    flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
-  }
-  Options lab;
-  lab.set("line-rate", fmt::to_string(rate->bits_per_s), "--lab");
-  if (transport == "auto") lab.set("transport", "tcp", "--lab");
-  return lab.over(flags);
-}
-
-int run_command(const Arguments& arguments) {
+int run_job(const Arguments& arguments) {
   const Options& own = arguments.own;
   const bool in_lab = own.has("lab");
   const auto ranks =
       static_cast<int>(own.integer("np", 1, in_lab ? Lab::max_ranks : max_ranks).value());
   const fs::path out = own.text("out").value();
-  const auto design = lab::Design::read(own, arguments.faults, ranks);
+  const auto design = lab::Design::read(own, arguments.list("fault"), ranks);
   const Options options =
       design ? design->complete(job_options(arguments)) : job_options(arguments);
-  const Job job{arguments.subject, options, ranks, read_recorded_run};
+  const Job job{arguments.subjects[0], options, ranks, read_recorded_run};
   trace::require_free_folder(out);
   const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.after_dashes)};
   if (in_lab && (own.has("hostfile") || own.has("host"))) {
@@ -72,7 +54,7 @@ int run_command(const Arguments& arguments) {
     std::ranges::copy(experiment.emplace(*design).arguments(), std::back_inserter(emulator));
   }
   for (const std::string& argument : options.arguments()) emulator.push_back(argument);
-  emulator.push_back(arguments.subject);
+  emulator.push_back(arguments.subjects[0]);
 
   const Ending ending = mpirun.run(emulator);
   const int failure = ending.interrupted_by ? 128 + ending.interrupted_by : 1;
@@ -96,6 +78,56 @@ int run_command(const Arguments& arguments) {
   } catch (const InputError& error) {
     throw std::runtime_error{error.what()};  // The run failed; its input was not at fault.
   }
+}
+
+}  // namespace
+
+Options job_options(const Arguments& arguments) {
+  const auto rate = arguments.own.get("lab", parse_rate);
+  if (!rate) return arguments.job;
+  const Options& flags = arguments.job;
+  if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
+    flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
+  }
+  const std::string transport = flags.text("transport").value_or("auto");
+  if (transport == "verbs") {
+    flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
+  }
+  Options lab;
+  lab.set("line-rate", fmt::to_string(rate->bits_per_s), "--lab");
+  if (transport == "auto") lab.set("transport", "tcp", "--lab");
+  return lab.over(flags);
+}
+
+Subject workload_subject() {
+  static const std::string help = "A TOML file, or one of: " + workload_names();
+  return {"WORKLOAD", help.c_str()};
+}
+
+std::vector<Flag> host_flags() {
+  return {{"hostfile", "FILE", "mpirun's host file"},
+          {"host", "LIST", "mpirun's list of hosts, such as a:8,b:8"}};
+}
+
+std::vector<Flag> lab_flags() {
+  return {{"lab", "RATE", "Give each rank a network namespace and a link of this rate"},
+          {"fault", "SPEC", "With --lab: break it, as in slow-link:rank=2,rate=100M",
+           Given::repeatedly},
+          {"leaf-spine", "SPEC",
+           "With --lab: two tiers with ECMP, as in leaves=2,spines=2,oversubscription=1"}};
+}
+
+CommandSpec run_command() {
+  return {.name = "run",
+          .help = "Run a workload under mpirun, then analyze it",
+          .body = run_job,
+          .subjects = {workload_subject()},
+          .flags = {{{"np", "N", "How many ranks", Given::always},
+                     {"out", "DIR", "A new folder for the traces", Given::always}},
+                    host_flags(),
+                    lab_flags()},
+          .takes_job_flags = true,
+          .after_dashes = mpirun_follows};
 }
 
 }  // namespace fabscope

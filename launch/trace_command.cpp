@@ -171,9 +171,7 @@ void seal_and_say(const fs::path& out, bool spans_hosts) {
   }
 }
 
-}  // namespace
-
-int trace_command(const Arguments& arguments) {
+int trace_program(const Arguments& arguments) {
   Command command = arguments.after_dashes;
   if (command.empty())
     throw InputError{
@@ -199,6 +197,24 @@ int trace_command(const Arguments& arguments) {
     fmt::print(stderr, "fabscope: {}\n", error.what());
   }
   return end_like(wait_status);
+}
+
+}  // namespace
+
+CommandSpec trace_command() {
+  return {.name = "trace",
+          .help = "Record any NCCL program, which follows --",
+          .body = trace_program,
+          .flags = {{{"out", "DIR", "A new folder for the traces", Given::always},
+                     {"transport", "NAME",
+                      "native, wrap, verbs, tcp or auto [the job's own: wrap if it has a net "
+                      "plugin, else native]"},
+                     {"sample", "N", "Record one operation in N [1]"},
+                     {"record", "WHAT", "all, or operations without their transfers [all]"}}},
+          .prints_json = false,
+          .after_dashes =
+              "As in: fabscope trace --out DIR -- torchrun --nproc-per-node 8 train.py\nSignals "
+              "and the exit status pass through."};
 }
 
 }  // namespace fabscope

@@ -70,6 +70,13 @@ void sample() {
   if_recording([](Recording& active) { active.sampler.sample_at_barrier(); });
 }
 
+void counters(void* context, void (*visit)(void*, const char*, std::uint64_t)) {
+  if_recording([&](Recording& active) {
+    active.sampler.visit_counters(
+        [&](const char* name, std::uint64_t value) { visit(context, name, value); });
+  });
+}
+
 const char* setup_address(sockaddr_in6* address) {
   return message_on_failure([&] {
     *address = find_interfaces(TransportSettings::from_environment()).front().address.v6;
@@ -122,6 +129,7 @@ extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
                                                .attribute = attribute,
                                                .clock = clock,
                                                .sample = sample,
+                                               .counters = counters,
                                                .setup_address = setup_address,
                                                .name = name,
                                                .begin_phase = begin_phase,

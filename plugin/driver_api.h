@@ -27,6 +27,9 @@ struct DriverApi {
   void (*clock)(const spool::Clock* alignment);
   /// Reads the devices' counters now, between two barriers.
   void (*sample)();
+  /// Visits each device's counters as they were last read.
+  void (*counters)(void* context,
+                   void (*visit)(void* context, const char* name, std::uint64_t value));
   /// The IPv4 or IPv6 address at which other hosts reach this one.
   const char* (*setup_address)(sockaddr_in6* address);
   spool::Name (*name)(const char* text);

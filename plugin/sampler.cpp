@@ -33,6 +33,16 @@ void Sampler::watch(int index, const Device& device) {
   });
 }
 
+void Sampler::visit_counters(const std::function<void(const char*, std::uint64_t)>& visit) {
+  const std::scoped_lock lock{mutex_};
+  for (const Watched& watched : watched_) {
+    for (std::size_t i = 0; i < watched.last.size(); ++i) {
+      if (watched.last[i].value == spool::unreadable) continue;
+      visit(watched.reader->names()[i].c_str(), watched.last[i].value);
+    }
+  }
+}
+
 void Sampler::stop() {
   std::unique_lock lock{mutex_};
   if (std::exchange(stopped_, true)) return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <list>
 #include <mutex>
 
@@ -21,6 +22,8 @@ class Sampler {
   void watch(int index, const Device& device);
   /// Reads everything now, when no rank has work under way.
   void sample_at_barrier() { sample(Occasion::barrier); }
+  /// As they were last read, less those that could not be.
+  void visit_counters(const std::function<void(const char* name, std::uint64_t value)>& visit);
   /// Reads a last time.
   void stop();
 

@@ -83,11 +83,9 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_dependencies(fabscope-system-tests cuda_double)
 endif()
 
-add_subdirectory(compare)
-add_subdirectory(diagnosis)
-add_subdirectory(fabric)
-add_subdirectory(jobs)
-add_subdirectory(traced)
+foreach(folder cluster compare crash diagnosis fabric fuzz jobs report scale suite traced)
+  add_subdirectory(${folder})
+endforeach()
 
 if(FABSCOPE_HAS_CUDA)
   if(NOT TARGET fabscope-test-nccl-job)
@@ -103,13 +101,6 @@ set_tests_properties(softroce.conformance_and_jobs PROPERTIES SKIP_RETURN_CODE 7
 add_test(NAME install.runs_outside_the_build
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed" "${PROJECT_BINARY_DIR}")
 
-add_executable(fabscope-bench
-  bench/collectives.cpp bench/lab.cpp bench/main.cpp bench/recorder.cpp bench/stream.cpp
-  bench/verbs_cost.cpp)
-target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin)
-target_compile_definitions(fabscope-bench PRIVATE FABSCOPE_VERBS_DOUBLE="$<TARGET_FILE:verbs_double>")
-add_executable(fabscope-bench-mpi bench/mpi_peer.cpp)
-target_link_libraries(fabscope-bench-mpi PRIVATE fabscope_emulator)
-add_dependencies(fabscope-bench fabscope-bench-mpi verbs_double)
+add_subdirectory(bench)
 
 include(conformance/sanitized.cmake)

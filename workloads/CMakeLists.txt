@@ -12,6 +12,7 @@ add_library(fabscope_workloads STATIC
   rank.cpp
   text_file.cpp
   timestamps.cpp
+  toml_file.cpp
   units.cpp
   builtin/kv_transfer.cpp
   builtin/matrix.cpp
@@ -51,5 +52,5 @@ add_library(fabscope_workloads STATIC
   training/step.cpp
   training/training.cpp)
 target_link_libraries(fabscope_workloads
-  PUBLIC fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11
-  PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB)
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11 tomlplusplus::tomlplusplus
+  PRIVATE ZLIB::ZLIB)

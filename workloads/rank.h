@@ -99,6 +99,9 @@ class Rank {
   /// Comparable between ranks, to within the clocks' error bound.
   [[nodiscard]] virtual Seconds now() const = 0;
 
+  /// The packets that this rank's ports had lost or resent at the last barrier, if they count them.
+  [[nodiscard]] virtual std::optional<std::int64_t> losses() const { return std::nullopt; }
+
   /// All members, given as world ranks, ask for their groups in the same order, with nothing in
   /// flight. Asking again, as for a stream, gives the same one.
   Group group(const std::string& name, const std::vector<int>& members);

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace fabscope {
 
@@ -19,6 +20,17 @@ inline std::string folded(std::string_view text) {
   for (char& letter : word)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return word;
+}
+
+/// The items of a list, trimmed. Empty ones are left out.
+inline std::vector<std::string> split(std::string_view list, char separator = ',') {
+  std::vector<std::string> items;
+  for (std::size_t start = 0, end = 0; end != list.npos; start = end + 1) {
+    end = list.find(separator, start);
+    const std::string_view item = trim(list.substr(start, end - start));
+    if (!item.empty()) items.emplace_back(item);
+  }
+  return items;
 }
 
 /// An error of the JSON library, without the "[json.exception...]" before it.

@@ -21,7 +21,7 @@ struct Quantity {
 };
 
 /// Empty unless the text starts with a finite number that is not negative.
-std::optional<Quantity> split(std::string_view text) {
+std::optional<Quantity> split_unit(std::string_view text) {
   text = trim(text);
   double value = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), value);
@@ -47,7 +47,7 @@ std::string scaled(double value, double step, const std::array<const char*, N>& 
 }  // namespace
 
 Bytes parse_size(std::string_view text) {
-  if (auto size = split(text)) {
+  if (auto size = split_unit(text)) {
     const int power = take_prefix(size->unit);
     const std::string& rest = size->unit;
     if (rest.empty() || rest == "b" || (power > 0 && (rest == "ib" || rest == "i"))) {
@@ -62,7 +62,7 @@ Bytes parse_size(std::string_view text) {
 BitRate parse_rate(std::string_view text) {
   const bool in_bytes =
       trim(text).ends_with("B") || trim(text).ends_with("B/s") || trim(text).ends_with("Bps");
-  if (auto rate = split(text); rate && !in_bytes) {
+  if (auto rate = split_unit(text); rate && !in_bytes) {
     const double bits = rate->value * std::pow(1000.0, take_prefix(rate->unit));
     for (const char* unit : {"", "b", "bit", "bps", "b/s", "bit/s", "be"}) {
       if (rate->unit != unit) continue;
@@ -79,7 +79,7 @@ BitRate parse_rate(std::string_view text) {
 Seconds parse_time(std::string_view text, bool bare_seconds) {
   constexpr std::array<std::pair<std::string_view, double>, 7> units{
       {{"ns", 1e-9}, {"us", 1e-6}, {"µs", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}}};
-  if (auto time = split(text)) {
+  if (auto time = split_unit(text)) {
     if (time->unit.empty() && (bare_seconds || time->value == 0)) time->unit = "s";
     for (const auto& [unit, seconds] : units) {
       if (time->unit != unit) continue;
@@ -92,9 +92,9 @@ Seconds parse_time(std::string_view text, bool bare_seconds) {
 }
 
 double parse_real(std::string_view text, double low, double high) {
-  if (auto number = split(text)) {
+  if (auto number = split_unit(text)) {
     if (number->unit == "%") number->unit = "/100";
-    const auto divisor = split(number->unit.empty() ? "1" : number->unit.substr(1));
+    const auto divisor = split_unit(number->unit.empty() ? "1" : number->unit.substr(1));
     if (divisor && divisor->unit.empty() && (number->unit.empty() || number->unit.front() == '/')) {
       const double value = number->value / divisor->value;
       if (value >= low && value <= high) return value;
@@ -104,7 +104,7 @@ double parse_real(std::string_view text, double low, double high) {
 }
 
 double parse_flops(std::string_view text) {
-  if (auto rate = split(text)) {
+  if (auto rate = split_unit(text)) {
     if (rate->unit.starts_with('p')) *rate = {rate->value * 1000, "t" + rate->unit.substr(1)};
     const double flops = rate->value * std::pow(1000.0, take_prefix(rate->unit));
     const bool has_unit = rate->unit.empty() || rate->unit == "flops" || rate->unit == "flop/s";
@@ -114,7 +114,7 @@ double parse_flops(std::string_view text) {
 }
 
 std::int64_t parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
-  const auto number = split(text);
+  const auto number = split_unit(text);
   if (number && number->unit.empty() && number->value == std::floor(number->value) &&
       number->value >= static_cast<double>(low) && number->value <= static_cast<double>(high)) {
     return static_cast<std::int64_t>(number->value);

@@ -187,9 +187,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
 Diagnosis Diagnoser::finish(const Report& report) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
-  std::set<std::string> open_loops;
-  for (const ServingResult& serving : report.results.serving) open_loops.insert(serving.phase);
-  timeline_->finish(open_loops);
+  timeline_->finish(report.results.open_loops());
   passages_.finish(*timeline_, places_);
   if (!places_.has_line_rate() && places_.has_links()) assume_rate();
   diagnosis.operations_examined = timeline_->share_kept();

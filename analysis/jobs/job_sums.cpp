@@ -6,6 +6,15 @@
 
 namespace fabscope {
 
+std::set<std::string> JobResults::open_loops() const {
+  std::set<std::string> phases;
+  for (const ServingResult& result : serving) phases.insert(result.phase);
+  for (const FabricResult& result : fabric) {
+    if (result.is_open_loop) phases.insert(result.phase);
+  }
+  return phases;
+}
+
 JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{survey} {
   if (workloads.empty()) return;
   try {

@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -76,7 +77,38 @@ struct ServingResult {
   std::optional<Measured> measured{};
 };
 
+/// One trial of a workload that tests the fabric by itself, or the conclusion from several.
+struct FabricResult {
+  struct Figure {
+    std::string key, label;
+    std::string unit;  ///< "%" is of a fraction, and "bool" of 0 or 1.
+    std::optional<double> value;
+    std::string observation_point = "endpoint";
+  };
+  struct Series {
+    std::string label, x_label, x_unit, y_unit;
+    std::vector<double> x{}, y{};
+  };
+  struct Flow {
+    int from, to;
+    Bytes bytes;
+    BitRate goodput;
+  };
+
+  std::string phase, workload;
+  Bytes size{0};
+  bool is_open_loop = false;  ///< A timetable set its length, and not the fabric.
+  std::vector<Figure> figures{};
+  std::vector<Series> series{};
+  std::vector<Flow> flows{};  ///< The slowest first, and at most 1,024.
+  std::vector<std::string> notes{};
+};
+
 struct JobResults {
+  /// The phases that have no Roofline, since arrivals or a timetable set their time.
+  [[nodiscard]] std::set<std::string> open_loops() const;
+
+  std::vector<FabricResult> fabric;
   std::vector<TrainingResult> training;
   std::vector<MoeResult> moe;
   std::vector<ServingResult> serving;

@@ -68,9 +68,7 @@ int across_hosts(const Arguments& arguments, const doctor::Request& request) {
   return request.answer(hosts);
 }
 
-}  // namespace
-
-int doctor_command(const Arguments& arguments) {
+int examine(const Arguments& arguments) {
   const Options& own = arguments.own;
   const doctor::Request request{own, arguments.json};
   const bool has_hosts =
@@ -85,6 +83,20 @@ int doctor_command(const Arguments& arguments) {
   }
   if (has_hosts) return across_hosts(arguments, request);
   return request.answer({doctor::gather_here(request.root, request.watch)});
+}
+
+}  // namespace
+
+CommandSpec doctor_command() {
+  return {.name = "doctor",
+          .help = "Check the network's set-up, here or across hosts, changing nothing",
+          .body = examine,
+          .flags = {host_flags(),
+                    {{"np", "N", "How many ranks to deal out over the hosts [one on each]"},
+                     {"watch", "TIME", "How long to watch the error counters [1s]"},
+                     {"fail-on", "LEVEL", "Exit with 3 on a finding this grave: warning or error"},
+                     {"root", "DIR", "Read sys, proc and etc under this folder [/]"}}},
+          .after_dashes = mpirun_follows};
 }
 
 }  // namespace fabscope

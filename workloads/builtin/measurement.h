@@ -17,6 +17,9 @@ struct Repeats {
   std::int64_t graph_launches = 0;
 };
 
+/// Reads size, or minbytes, maxbytes, stepfactor and stepbytes. The result is not empty.
+std::vector<Bytes> read_size_sweep(const Options& options, Bytes fallback);
+
 /// What the frame goes round.
 class Trial {
  public:

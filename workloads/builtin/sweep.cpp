@@ -13,35 +13,7 @@
 namespace fabscope {
 namespace {
 
-constexpr std::uint64_t default_size = 32 << 20;
-constexpr std::size_t max_sizes = 100'000;
-
-std::vector<Bytes> read_sizes(const Options& options) {
-  const auto size = options.get("size", parse_size);
-  const auto low = size ? size : options.get("minbytes", parse_size);
-  const auto high = size ? size : options.get("maxbytes", parse_size);
-  const std::uint64_t first =
-      low ? low->count : std::min(default_size, high.value_or(Bytes{~0ULL}).count);
-  const std::uint64_t last = high ? high->count : std::max(default_size, first);
-  if (first > last) {
-    options.reject("minbytes", fmt::format("{} is more than the last size, {}. Swap them.",
-                                           to_text(Bytes{first}), to_text(Bytes{last})));
-  }
-  const auto factor =
-      static_cast<std::uint64_t>(options.integer("stepfactor", 1, 4096).value_or(1));
-  const Bytes step = options.get("stepbytes", parse_size).value_or(Bytes{1 << 20});
-  if (factor == 1 && step.count == 0) options.reject("stepbytes", "the step must be above 0.");
-
-  std::vector<Bytes> sizes;
-  for (std::uint64_t next = first; next <= last;
-       next = factor > 1 ? std::max<std::uint64_t>(1, next * factor) : next + step.count) {
-    if (sizes.size() == max_sizes) {
-      options.reject("maxbytes", fmt::format("the sweep has over {} sizes. Add -f 2.", max_sizes));
-    }
-    sizes.push_back({next});
-  }
-  return sizes;
-}
+constexpr Bytes default_size{32 << 20};
 
 /// One value, or with "all" every one up to `last`.
 template <typename Enum>
@@ -82,7 +54,7 @@ class Sweep final : public Workload {
         name_{input.name},
         kind_{find_collective(workload_)},
         repeats_{input.options},
-        sizes_{read_sizes(input.options)},
+        sizes_{read_size_sweep(input.options, default_size)},
         by_rail_{input.options.choice("split", {"rail", "none"}) == "rail"},
         root_{static_cast<int>(input.options.integer("root", 0, input.ranks - 1).value_or(0))} {
     const Options& options = input.options;

@@ -5,16 +5,12 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include "workloads/builtin/registry.h"
 #include "workloads/job/options.h"
 
 namespace fabscope {
 
-/// `workload` and `options` are filled when `app` parses.
-inline void add_job_flags(CLI::App& app, std::string& workload, Options& options) {
-  app.add_option("WORKLOAD", workload, "A TOML file, or one of: " + workload_names())
-      ->required()
-      ->type_name("");
+/// `options` are filled when `app` parses.
+inline void add_job_flags(CLI::App& app, Options& options) {
   for (const OptionSpec& spec : option_specs()) {
     const std::string flag = "--" + spec.key;
     const std::string origin = spec.short_flag.empty() ? flag : "-" + spec.short_flag + "/" + flag;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <utility>
 
 #include "workloads/builtin/registry.h"
@@ -39,9 +38,7 @@ void refuse_several_gpus(const Options& options, int ranks) {
 
 std::set<std::string> parse_requirements(const std::string& list) {
   std::set<std::string> names;
-  std::istringstream items{list};
-  for (std::string item; std::getline(items, item, ',');) names.insert(folded(item));
-  names.erase("");
+  for (const std::string& item : split(list)) names.insert(folded(item));
   for (const std::string& name : names) {
     if (name == "hardware-timestamps" || name == "gpudirect" || name == "verbs") continue;
     throw InputError{
@@ -60,6 +57,7 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
   transport =
       whole.choice("transport", {"auto", "verbs", "tcp", "wrap", "native"}).value_or("auto");
   record = whole.choice("record", {"all", "operations"}).value_or("all");
+  queue_pairs = whole.integer("queue-pairs", 1, 256);
   shares_gpus = whole.flag("share-gpus");
   required = whole.get("require", parse_requirements).value_or(required);
   if (!required.empty() && transport != "auto" && transport != "verbs") {

@@ -24,6 +24,7 @@ struct Job {
   std::string nccl_asked_by = "--backend nccl";  ///< If `backend` is nccl.
   std::string transport;
   std::string record;
+  std::optional<std::int64_t> queue_pairs;
   bool shares_gpus = false;
   std::set<std::string> required;
   std::optional<Seconds> ptp_error;

@@ -1,12 +1,11 @@
 #include "workloads/job/job_file.h"
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 #include <set>
 
-#include "workloads/text_file.h"
+#include "workloads/toml_file.h"
 
 namespace fabscope {
 namespace {
@@ -18,7 +17,7 @@ class Reader {
   explicit Reader(std::filesystem::path path) : path_{std::move(path)} {}
 
   JobFile read() {
-    const toml::table root = parse();
+    const toml::table root = read_toml(path_);
     if (const toml::node* version = root.get("format_version");
         version && version->value<std::int64_t>() != format_version) {
       reject(*version, "format_version",
@@ -42,22 +41,6 @@ class Reader {
   }
 
  private:
-  [[nodiscard]] toml::table parse() const {
-    const std::string text = read_text_file(path_);
-    try {
-      return toml::parse(text);
-    } catch (const toml::parse_error& error) {
-      const std::size_t line = error.source().begin.line;
-      std::string_view rest = text;
-      for (std::size_t i = 1; i < line; ++i) rest.remove_prefix(rest.find('\n') + 1);
-      rest = rest.substr(0, rest.find('\n'));
-      const bool is_bare = rest.find('=') != rest.npos && rest.find_first_of("\"'") == rest.npos;
-      throw InputError{fmt::format("{}, line {}: `{:.80}` is not valid TOML: {}.{}", path_.string(),
-                                   line, rest, error.description(),
-                                   is_bare ? " Sizes, times and names need quotes." : "")};
-    }
-  }
-
   [[nodiscard]] const toml::array& phases(const toml::table& root) const {
     const toml::node* node = root.get("phase");
     if (node && node->is_array_of_tables()) return *node->as_array();
@@ -113,9 +96,7 @@ class Reader {
 
   [[nodiscard]] std::string text_of(std::string_view key, const toml::node& node,
                                     const OptionSpec* spec = nullptr) const {
-    if (const auto* text = node.as_string()) return text->get();
-    if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
-    if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
+    if (const auto text = plain_text(node)) return *text;
     if (const auto* flag = node.as_boolean();
         flag && spec && (key == "check" || spec->placeholder.empty()))
       return flag->get() ? "1" : "0";
@@ -138,8 +119,7 @@ class Reader {
   }
 
   [[nodiscard]] std::string origin(const toml::node& node, std::string_view key) const {
-    return fmt::format("{}, line {}: {}", path_.string(), std::max(1U, node.source().begin.line),
-                       key);
+    return origin_of(path_, node, key);
   }
 
   [[noreturn]] void reject(const toml::node& node, std::string_view key,

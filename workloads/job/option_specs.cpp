@@ -58,6 +58,7 @@ std::vector<OptionSpec> general_specs() {
        "NAME",
        "auto, verbs, tcp, wrap (NCCL_NET_PLUGIN's) or native [auto]",
        true},
+      {"queue-pairs", "", {}, "N", "Per connection; on TCP, up to 16 sockets", true},
       {"record", "", {}, "WHAT", "all, or operations without their transfers [all]", true},
       {"share-gpus", "", {}, "", "Let ranks share GPUs, each as if on a host of its own", true},
       {"require", "", {}, "LIST", "Fail without these: hardware-timestamps,gpudirect,verbs", true},

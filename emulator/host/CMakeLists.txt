@@ -1,0 +1,7 @@
+# Apart, because the CUDA test double uses them too.
+add_library(fabscope_host_kernels STATIC copy.cpp patterns.cpp reduce.cpp
+  tokens.cpp)
+set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+target_sources(fabscope_emulator PRIVATE
+  communication.cpp host_rank.cpp link.cpp memory.cpp net.cpp schedule.cpp)

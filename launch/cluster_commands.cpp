@@ -1,0 +1,7 @@
+#include "launch/commands.h"
+
+namespace fabscope {
+
+std::vector<CommandSpec> cluster_commands() { return {}; }
+
+}  // namespace fabscope

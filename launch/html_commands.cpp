@@ -1,0 +1,7 @@
+#include "launch/commands.h"
+
+namespace fabscope {
+
+std::vector<CommandSpec> html_commands() { return {}; }
+
+}  // namespace fabscope

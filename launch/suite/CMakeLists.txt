@@ -1,0 +1,1 @@
+target_sources(fabscope_commands PRIVATE suite_command.cpp)
