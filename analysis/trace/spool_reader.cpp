@@ -167,7 +167,8 @@ void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& lin
 
 void SpoolReader::read_counters(std::uint64_t device, std::span<const char> payload) {
   const auto reading = take_one<spool::CounterReading>(payload);
-  row_at(trace.devices, device).counter_refresh_ns = reading.refresh_ns;
+  const bool are_gauges = static_cast<std::int64_t>(device) == unknown;
+  if (!are_gauges) row_at(trace.devices, device).counter_refresh_ns = reading.refresh_ns;
   if (reading.at_barrier) barriers_ns.push_back(reading.local_ns);
   for (const auto& counter : spool::take<spool::CounterValue>(payload)) {
     trace.counters.push_back({text(static_cast<spool::Name>(counter.name)),
