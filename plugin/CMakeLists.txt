@@ -10,6 +10,7 @@ add_library(fabscope_plugin OBJECT
   host_program.cpp
   net_calls.cpp
   process.cpp
+  process_gauges.cpp
   sampler.cpp
   settings.cpp
   transfer_clock.cpp

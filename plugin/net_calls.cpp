@@ -10,6 +10,7 @@
 #include "plugin/error.h"
 #include "plugin/host_program.h"
 #include "plugin/process.h"
+#include "plugin/process_gauges.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -196,6 +197,7 @@ Result reg_mr_dma_buf(void* comm, void* data, std::size_t size, int kind, std::u
     const MemoryRange range{static_cast<std::byte*>(data), size, kind != abi::pointer_host, fd,
                             offset};
     *memory = static_cast<Comm*>(comm)->register_memory(range).release();
+    count_registrations(1);
   });
 }
 
@@ -204,6 +206,7 @@ Result reg_mr(void* comm, void* data, std::size_t size, int kind, void** memory)
 }
 
 Result dereg_mr(void* /*comm*/, void* memory) noexcept {
+  if (memory) count_registrations(-1);
   delete static_cast<Memory*>(memory);
   return Result::success;
 }

@@ -58,6 +58,7 @@ void Sampler::sample(Occasion occasion) {
     if (occasion == Occasion::periodic && monotonic_ns() < watched.next_counters_ns) continue;
     record_counters(watched, occasion == Occasion::barrier);
   }
+  if (occasion == Occasion::periodic && counter_interval_ > 0ns) gauges_.sample();
 }
 
 void Sampler::record_clock(const Watched& watched) {

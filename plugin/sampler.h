@@ -5,14 +5,16 @@
 #include <list>
 #include <mutex>
 
+#include "plugin/process_gauges.h"
 #include "plugin/record/periodic_thread.h"
 #include "plugin/record/recorder.h"
 #include "plugin/transport/transport.h"
 
 namespace fabscope::plugin {
 
-/// Records the clocks and the counters of the devices in use, on a thread of its own. The data
-/// path stores a device's raw stamps; sealing converts them between these readings of its clock.
+/// Records the clocks and the counters of the devices in use, and the process's gauges, on a thread
+/// of its own. The data path stores a device's raw stamps; sealing converts them between these
+/// readings of its clock.
 class Sampler {
  public:
   /// An interval of zero reads no counters.
@@ -46,6 +48,7 @@ class Sampler {
   const std::chrono::nanoseconds counter_interval_;
   std::mutex mutex_;
   std::list<Watched> watched_;
+  ProcessGauges gauges_{recorder_};
   bool stopped_ = false;
   std::optional<PeriodicThread> thread_;
 };

@@ -77,6 +77,22 @@ compute = "100ms"
   EXPECT_EQ(report["one_way"].back()["clock_error_s"] < 1e-5, true);
 }
 
+TEST_F(Measuring, AProcesssGaugesAreLevelsOfNoPort) {
+  const Json report = run_job(words("sendrecv --np 2 --size 16M -w 0 -n 3 -c 0 --compute 500ms"));
+  const RawTrace trace{out, 0};
+  const auto devices = trace.numbers("counters/device"), values = trace.numbers("counters/value");
+  std::map<std::string, std::int64_t> most;
+  for (std::size_t i = 0; const std::string& name : trace.texts("counters/name")) {
+    EXPECT_EQ(name.starts_with("process_"), devices[i] == -1) << name;
+    most[name] = std::max(most[name], values[i++]);
+  }
+  EXPECT_GT(most["process_resident_bytes"], 2 * (16 << 20));
+  EXPECT_GT(most["process_descriptors"], 3 + 2);  // The standard ones, and two sockets.
+  EXPECT_THAT(most["process_registrations"], AllOf(::testing::Ge(2), ::testing::Le(3)));
+  EXPECT_THAT(trace.texts("counter_deltas/name"), Each(Not(HasSubstr("process_"))));
+  EXPECT_THAT(report["fabric_health"].dump(), Not(HasSubstr("process_")));
+}
+
 TEST_F(Measuring, ARequirementThatCannotHoldIsRefusedBeforeLaunch) {
   for (const auto& [flags, cause] : std::map<std::string, std::string>{
            {"--require verbs", "takes the verbs transport"},
