@@ -19,6 +19,7 @@ add_library(fabscope_analysis STATIC
   metrics/sections.cpp
   metrics/setup.cpp
   metrics/survey.cpp
+  metrics/timed_ends.cpp
   metrics/traced_rows.cpp
   metrics/traffic_sums.cpp
   metrics/transfer_times.cpp
@@ -28,6 +29,10 @@ add_library(fabscope_analysis STATIC
   output/table.cpp
   output/text.cpp
   output/traced_text.cpp
+  reading/one_run.cpp
+  reading/reading.cpp
+  reading/remote.cpp
+  reading/workers.cpp
   replay/rank_script.cpp
   replay/recorded_run.cpp
   trace/alignment.cpp

@@ -15,6 +15,8 @@
 #include "analysis/metrics/traced_rows.h"
 #include "analysis/metrics/traffic_sums.h"
 #include "analysis/metrics/transfer_times.h"
+#include "analysis/reading/one_run.h"
+#include "analysis/reading/remote.h"
 #include "analysis/switches/line_up.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
@@ -22,30 +24,51 @@
 namespace fabscope {
 namespace {
 
+using reading::Reading;
 using trace::RankTrace;
 
+/// Of files or ranks that a warning lists.
+constexpr std::size_t most_named = 8;
+
 std::string name_ranks(const std::vector<int>& ranks) {
-  constexpr std::size_t most = 8;
-  const std::span<const int> shown = std::span{ranks}.first(std::min(most, ranks.size()));
+  const std::span<const int> shown = std::span{ranks}.first(std::min(most_named, ranks.size()));
+  const std::size_t rest = ranks.size() - shown.size();
   return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "", fmt::join(shown, ", "),
-                     ranks.size() > most ? fmt::format(" and {} more", ranks.size() - most) : "");
+                     rest > 0 ? fmt::format(" and {} more", rest) : "");
 }
 
 class Analysis {
  public:
-  explicit Analysis(const TraceSource& source) : source_{source} {
+  Analysis(const TraceSource& source, const reading::ReadRanks& read)
+      : source_{source}, read_{read} {
     report_.planned = source.planned;
     report_.warnings = source.problems;
   }
 
-  Report run() {
-    for (const int rank : source_.ranks) {
-      if (const auto trace = load(rank, false)) survey(rank, *trace);
-    }
+  /// Takes the traces of `run`, or else of the first one's. Returns the run that should have been
+  /// taken, if that is another.
+  std::optional<std::string> survey(std::optional<std::string> run) {
+    reading::Runs runs;
+    read_(
+        source_.ranks, [](int rank) { return reading::Request{rank}; },
+        [&](int rank, const Reading& reading) {
+          if (!reading.has_trace) return note_damage(rank, reading);
+          runs.add(rank, reading.trace);
+          if (!run) run = reading.trace.text("run");
+          if (reading.trace.text("run") == run) survey(rank, reading.trace);
+        });
+    if (run && runs.main_run() != run) return runs.main_run();
+    name_strangers(runs);
+    return std::nullopt;
+  }
+
+  Report measure() {
     if (!first_) {
+      name_other_damage();
       throw InputError{
           fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
     }
+    diagnoser_.choose_windows();
     survey_.network.finish();
     report_.traced = first_->attributes.contains("pid") && first_->text("workloads").empty();
 
@@ -56,19 +79,27 @@ class Analysis {
     TracedRows traced{survey_};
     TrafficSums traffic;
     JobSums jobs{survey_, first_->text("workloads")};
-    std::erase_if(present_, [&](int rank) {
-      const auto trace = load(rank, true);
-      if (!trace) return true;
-      sections.add_rank(rank, *trace);
-      if (report_.traced) traced.add_rank(rank, *trace);
-      traffic.add_rank(rank, *trace, survey_);
-      jobs.add_rank(rank, *trace);
-      ports.add_rank(rank, *trace);
-      switches.add_rank(*trace);
-      time_transfers(transfers, *trace);
-      if (!source_.planned) diagnoser_.add_rank(rank, *trace, report_.traced);
-      return false;
+    const auto ask = [&](int rank) {
+      return reading::Request{rank, true, diagnoser_.wants(rank), transfers.limits()};
+    };
+    read_(std::exchange(present_, {}), ask, [&](int rank, const Reading& reading) {
+      // The rest of a trace stays good if its single transfers are damaged.
+      if (!reading.has_transfers) note_damage(rank, reading);
+      if (!reading.has_trace) return;
+      const RankTrace& trace = reading.trace;
+      present_.push_back(rank);
+      sections.add_rank(rank, trace);
+      if (report_.traced) traced.add_rank(rank, trace);
+      traffic.add_rank(rank, trace, survey_);
+      jobs.add_rank(rank, trace);
+      ports.add_rank(rank, trace);
+      switches.add_rank(trace);
+      transfers.add_rank(trace, reading.one_way);
+      if (source_.planned) return;
+      diagnoser_.add_rank(rank, trace, reading.has_transfers ? &reading.diagnosis : nullptr,
+                          report_.traced);
     });
+    name_other_damage();
     report_.setup = setup_.finish(*first_, survey_.network);
     if (const std::string text = first_->text("workloads"); !text.empty()) report_.workloads = text;
     const bool all_ranks = judge_completeness();
@@ -90,27 +121,6 @@ class Analysis {
   }
 
  private:
-  std::optional<RankTrace> load(int rank, bool with_operations) {
-    try {
-      RankTrace trace = source_.load(rank, with_operations);
-      if (trace.integer("rank") != rank) {
-        throw std::runtime_error{fmt::format("{} holds rank {}. Give it back its own name.",
-                                             trace::rank_file_name(rank), trace.integer("rank"))};
-      }
-      if (first_ && trace.text("run") != first_->text("run")) {
-        throw std::runtime_error{fmt::format("{} is from another run than {}. Keep runs apart.",
-                                             trace::rank_file_name(rank),
-                                             trace::rank_file_name(first_rank()))};
-      }
-      return trace;
-    } catch (const std::runtime_error& error) {
-      note_damage(error);
-      return std::nullopt;
-    }
-  }
-
-  [[nodiscard]] int first_rank() const { return static_cast<int>(first_->integer("rank")); }
-
   void survey(int rank, const RankTrace& trace) {
     if (!first_) first_ = RankTrace{.attributes = trace.attributes};
     present_.push_back(rank);
@@ -128,18 +138,32 @@ class Analysis {
     }
   }
 
-  /// The rest of a trace stays good if its single transfers are damaged.
-  void time_transfers(TransferTimes& times, const RankTrace& trace) {
-    try {
-      times.add_rank(trace);
-    } catch (const std::runtime_error& error) {
-      note_damage(error);
-    }
+  void note_damage(int rank, const Reading& reading) {
+    if (damaged_.size() < most_named) report_.warnings.push_back(reading.damage);
+    damaged_.push_back(rank);
+    report_.has_bad_files = true;
   }
 
-  void note_damage(const std::runtime_error& error) {
-    report_.warnings.emplace_back(error.what());
-    report_.has_bad_files = true;
+  void name_other_damage() {
+    if (damaged_.size() <= most_named) return;
+    report_.warnings.push_back(
+        fmt::format("Nor can all of the trace of {} be read.",
+                    name_ranks({damaged_.begin() + most_named, damaged_.end()})));
+  }
+
+  void name_strangers(const reading::Runs& runs) {
+    if (const std::vector<int> strangers = runs.strangers(); !strangers.empty()) {
+      report_.warnings.push_back(fmt::format(
+          "The trace of {} is from another run than that of {}, and is left out. Keep runs apart.",
+          name_ranks(strangers), name_ranks(present_)));
+      report_.has_bad_files = true;
+    }
+    if (const auto ranks = runs.out_of_step()) {
+      report_.warnings.push_back(fmt::format(
+          "Rank {} began to record after rank {}'s last transfer, so their traces may be of two "
+          "runs. If so, the figures mix them: keep runs apart.",
+          ranks->first, ranks->second));
+    }
   }
 
   /// Returns whether every rank's trace is there.
@@ -151,10 +175,13 @@ class Analysis {
     report_.complete = missing.empty() && unfinished_.empty();
     auto& warnings = report_.warnings;
     if (!missing.empty()) {
-      warnings.insert(warnings.begin(),
-                      fmt::format("INCOMPLETE: there is no trace of {}, so the figures cover only "
-                                  "the others. If the hosts share no folder, copy theirs here.",
-                                  name_ranks(missing)));
+      warnings.insert(
+          warnings.begin(),
+          fmt::format(
+              "INCOMPLETE: there is no trace of {}{}, so the figures cover only "
+              "the others.{}",
+              name_ranks(missing), report_.has_bad_files ? " that can be used" : "",
+              report_.has_bad_files ? "" : " If the hosts share no folder, copy theirs here."));
     }
     if (report_.running) {
       warnings.insert(warnings.begin(),
@@ -169,6 +196,7 @@ class Analysis {
   }
 
   const TraceSource& source_;
+  const reading::ReadRanks& read_;
   Report report_;
   Survey survey_;
   Diagnoser diagnoser_{survey_, source_.diagnosis_limits};
@@ -176,15 +204,31 @@ class Analysis {
   std::optional<RankTrace> first_;  ///< Its attributes alone.
   std::vector<int> present_;
   std::vector<int> unfinished_;
+  std::vector<int> damaged_;
 };
+
+Report analyze_with(const TraceSource& source, const reading::ReadRanks& read) {
+  std::optional<Analysis> analysis{std::in_place, source, read};
+  if (const auto run = analysis->survey(std::nullopt)) analysis.emplace(source, read).survey(run);
+  return analysis->measure();
+}
 
 }  // namespace
 
-Report analyze(const TraceSource& source) { return Analysis{source}.run(); }
+Report analyze(const TraceSource& source) {
+  return analyze_with(source, [&](const auto& ranks, const auto& ask, const auto& take) {
+    for (const int rank : ranks) {
+      const reading::Request request = ask(rank);
+      Reading reading =
+          reading::read(request, [&] { return source.load(rank, request.with_operations); });
+      take(rank, reading);
+    }
+  });
+}
 
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
-                      const std::filesystem::path& scratch,
-                      const SwitchTelemetry* switch_counters) {
+                      const std::filesystem::path& scratch, const SwitchTelemetry* switch_counters,
+                      reading::Workers* workers) {
   if (!trace::holds_run(folder)) {
     throw InputError{fmt::format("{} {}. Give the --out folder of a run.", folder.string(),
                                  std::filesystem::is_directory(folder)
@@ -195,17 +239,12 @@ Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate
   TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
   source.switch_counters = switch_counters;
   auto files = trace::find_rank_files(folder);
+  reading::LocalWorkers local{reading::read_as_asked};
+  // No other host sees the scratch folder.
+  if (!workers || (!scratch.empty() && !std::filesystem::is_empty(scratch))) workers = &local;
   if (!scratch.empty()) files.merge(trace::find_rank_files(scratch));
   for (const auto& entry : files) source.ranks.push_back(entry.first);
-  source.load = [&](int rank, bool with_operations) {
-    RankTrace trace = trace::read_rank_trace(files.at(rank), with_operations);
-    if (line_rate) {
-      trace.attributes["line_rate_bits_per_s"] = line_rate->bits_per_s;
-      trace.attributes["line_rate_source"] = "flag";
-    }
-    return trace;
-  };
-  return analyze(source);
+  return analyze_with(source, reading::read_with(*workers, files, line_rate));
 }
 
 }  // namespace fabscope

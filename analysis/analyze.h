@@ -9,13 +9,19 @@
 namespace fabscope {
 
 struct SwitchTelemetry;
+namespace reading {
+class Workers;
+}
 
 /// Seals what is unsealed in a run's folder, and analyzes it. `line_rate` overrides the traces'.
 /// What cannot be read is named in the report. Throws InputError if nothing can. Given an
-/// empty `scratch` folder, it also reads the processes that are still recording.
+/// empty `scratch` folder, it also reads the processes that are still recording, and the
+/// spools that there is no room to seal. The files are read in forks of this process, unless there
+/// are `workers`.
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
                       const std::filesystem::path& scratch = {},
-                      const SwitchTelemetry* switch_counters = nullptr);
+                      const SwitchTelemetry* switch_counters = nullptr,
+                      reading::Workers* workers = nullptr);
 
 /// Where the ranks' traces come from. Each is loaded twice and dropped again, so memory does not
 /// grow with their number.

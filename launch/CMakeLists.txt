@@ -48,5 +48,7 @@ add_executable(fabscope main.cpp)
 target_link_libraries(fabscope PRIVATE fabscope_commands)
 add_dependencies(fabscope fabscope-emulator fabscope-probe)
 
+add_subdirectory(relay)
+
 install(TARGETS fabscope fabscope-probe RUNTIME DESTINATION bin)
 install(DIRECTORY examples DESTINATION share/fabscope)

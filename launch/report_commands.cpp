@@ -14,6 +14,7 @@
 #include "analysis/switches/telemetry.h"
 #include "analysis/trace/spool_folder.h"
 #include "launch/commands.h"
+#include "launch/relay/rank_workers.h"
 #include "launch/scratch_folder.h"
 #include "workloads/model/model.h"
 
@@ -75,10 +76,11 @@ Report report_of_log(const Arguments& arguments) {
 }
 
 Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = {},
-                     const SwitchTelemetry* switches = nullptr) {
+                     const SwitchTelemetry* switches = nullptr,
+                     reading::Workers* workers = nullptr) {
   std::optional<ScratchFolder> scratch;
   if (!trace::find_spools(folder).empty()) scratch.emplace();
-  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches);
+  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers);
 }
 
 int print_with_what_if(Report report, const Arguments& arguments) {
@@ -89,12 +91,18 @@ int print_with_what_if(Report report, const Arguments& arguments) {
 
 int analyze_command(const Arguments& arguments) {
   const Options& own = arguments.own;
+  const std::optional<int> rank = rank_among_several();
+  if (rank > 0) return is_file(arguments.subjects[0]) ? 0 : serve_first_rank();
   const auto line_rate = own.get("line-rate", parse_rate);
   if (is_file(arguments.subjects[0])) return print_report(report_of_log(arguments), arguments.json);
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
-  return print_with_what_if(
-      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr), arguments);
+  std::optional<RankWorkers> workers;
+  if (rank) workers.emplace();
+  Report report = report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr,
+                                workers ? &*workers : nullptr);
+  workers.reset();
+  return print_with_what_if(std::move(report), arguments);
 }
 
 int compare_command(const Arguments& arguments) {

@@ -1,9 +1,11 @@
 target_sources(fabscope_analysis PRIVATE
   clocks.cpp
   diagnoser.cpp
+  ends.cpp
   fabric_causes.cpp
   flows.cpp
   host_causes.cpp
+  last_transfers.cpp
   output.cpp
   passages.cpp
   places.cpp

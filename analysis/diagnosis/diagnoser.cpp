@@ -112,16 +112,14 @@ void Diagnoser::survey(int rank, const trace::RankTrace& trace) {
   passages_.survey(rank, trace);
 }
 
-void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, bool traced) {
+void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked,
+                         bool traced) {
   if (!timeline_) timeline_.emplace(survey_, traced, limits_.operations);
   const std::vector<int> ports = places_.add_rank(rank, trace);
   const std::vector<causes::StepId> steps = timeline_->add_rank(rank, trace);
-  try {
-    passages_.add_rank(rank, trace, steps, ports);
-    if (!is_complete_) stoppage_.add_rank(rank, trace, ports);
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
-    // The one-way times read the same rows, and warn of the damage.
-  }
+  if (!picked) return;
+  passages_.add_rank(rank, trace, picked->ends, steps, ports);
+  if (!is_complete_) stoppage_.add_rank(rank, trace, picked->last_transfers, ports);
 }
 
 /// With no line rate, ports are held to what the better flows' ports carried.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/diagnosis/passages.h"
+#include "analysis/diagnosis/picked.h"
 #include "analysis/diagnosis/stoppage.h"
 
 namespace fabscope {
@@ -16,7 +17,14 @@ class Diagnoser {
 
   /// Call for every rank before `add_rank`.
   void survey(int rank, const trace::RankTrace& trace);
-  void add_rank(int rank, const trace::RankTrace& trace, bool traced);
+  /// Call once, after the survey.
+  void choose_windows() { windows_ = passages_.choose_windows(); }
+  /// What `add_rank` needs of that rank's single transfers.
+  [[nodiscard]] causes::Wants wants(int rank) const {
+    return {windows_, clocks_.shift_ns(rank), !is_complete_};
+  }
+  /// `picked` is null if they could not be read.
+  void add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked, bool traced);
   /// The report has everything else by now.
   [[nodiscard]] Diagnosis finish(const Report& report);
   /// Then: takes out of the report the times that a wrong clock has spoilt, and warns of it.
@@ -29,6 +37,7 @@ class Diagnoser {
   const Survey& survey_;
   DiagnosisLimits limits_;
   bool is_complete_ = true;
+  causes::Windows windows_;
   causes::Places places_;
   causes::Clocks clocks_;
   causes::Passages passages_;

@@ -11,33 +11,9 @@ namespace {
 
 using trace::unknown;
 
-constexpr std::int64_t window_count = 8;
 constexpr double small_bytes = 4096;
 
 }  // namespace
-
-Windows::Windows(std::int64_t start_ns, std::int64_t end_ns, double share)
-    : period_ns_{(end_ns - start_ns) / window_count + 1},
-      width_ns_{static_cast<std::int64_t>(share * static_cast<double>(period_ns_)) + 1} {
-  origin_ns_ = start_ns + (period_ns_ - width_ns_) / 2;
-}
-
-Interval Windows::clip(std::int64_t from_ns, std::int64_t to_ns) const {
-  from_ns = std::max({from_ns, first_ns_, origin_ns_});
-  if (period_ns_ == 0) return {from_ns, to_ns};
-  std::int64_t opens_ns = from_ns - (from_ns - origin_ns_) % period_ns_;
-  if (from_ns >= opens_ns + width_ns_) opens_ns += period_ns_;
-  return {std::max(from_ns, opens_ns), std::min(to_ns, opens_ns + width_ns_)};
-}
-
-std::int64_t Windows::covered_ns(std::int64_t from_ns, std::int64_t to_ns) const {
-  std::int64_t sum = 0;
-  for (Interval part = clip(from_ns, to_ns); part.first < part.second;
-       part = clip(part.second, to_ns)) {
-    sum += part.second - part.first;
-  }
-  return sum;
-}
 
 /// Both ends of one, on the common clock.
 struct Passages::Transfer {
@@ -57,86 +33,6 @@ struct Passages::Transfer {
   [[nodiscard]] Interval at_receiver(Interval interval) const {
     return {interval.first + rx_shift_ns, interval.second + rx_shift_ns};
   }
-};
-
-class Passages::RankPass {
- public:
-  RankPass(Passages& owner, int rank, const trace::RankTrace& trace,
-           const std::vector<StepId>& steps, const std::vector<int>& ports)
-      : owner_{owner},
-        rank_{rank},
-        trace_{trace},
-        steps_{steps},
-        ports_{ports},
-        shift_ns_{owner.clocks_.shift_ns(rank)},
-        previous_ns_(ports.size(), 0) {}
-
-  void run() {
-    trace_.read_transfers([&](const trace::TransferRow& row) { add(row); },
-                          [&](const trace::ShareRow& row) { add(row); });
-    if (trace_.integer("capped_transfers") > 0 && first_ns_ < INT64_MAX)
-      owner_.windows_.begin_no_sooner(first_ns_);
-  }
-
- private:
-  void add(const trace::TransferRow& row) {
-    if (row.connection < 0 || row.connection >= std::ssize(ports_) || row.posted_ns == unknown ||
-        row.completed_ns == unknown || ports_[row.connection] == none) {
-      return;
-    }
-    const trace::ConnectionRow& connection = trace_.connections[row.connection];
-    const std::int64_t stamp_ns = std::max(row.nic_completed_ns, row.kernel_completed_ns);
-    const std::int64_t done_ns = (stamp_ns != unknown ? stamp_ns : row.completed_ns) + shift_ns_;
-    const std::int64_t previous_ns = std::min(previous_ns_[row.connection], done_ns);
-    previous_ns_[row.connection] = done_ns;
-    first_ns_ = std::min(first_ns_, done_ns);
-
-    const bool sends = row.direction == trace::sending;
-    const std::int64_t posted_ns = row.posted_ns + shift_ns_;
-    const auto [from_ns, to_ns] =
-        owner_.windows_.clip(sends ? posted_ns : std::max(posted_ns, previous_ns), done_ns);
-    if (!owner_.windows_.is_everything() && to_ns < from_ns) return;
-    ++owner_.examined_;
-    const bool is_own =
-        row.origin == rank_ && row.operation >= 0 && row.operation < std::ssize(steps_);
-    const StepId step = is_own ? steps_[row.operation] : StepId{};
-    if (step.step == none && (is_own || !sends)) return;
-    (sends ? owner_.sends_ : owner_.receives_)
-        .push_back({row.sequence == unknown ? 0 : connection.pair, row.sequence,
-                    (row.ready_ns == unknown ? row.posted_ns : row.ready_ns) + shift_ns_, posted_ns,
-                    row.completed_ns + shift_ns_, done_ns, previous_ns, step, row.tag, rank_,
-                    row.peer, ports_[row.connection], static_cast<std::uint32_t>(row.bytes),
-                    stamp_ns != unknown, row.nic_completed_ns != unknown});
-    if (!sends && row.queue_pair != unknown) add_share(row, done_ns);
-  }
-
-  void add(const trace::ShareRow& row) {
-    if (row.connection < 0 || row.connection >= std::ssize(ports_) || row.completed_ns == unknown)
-      return;
-    add_share(row, (row.nic_completed_ns != unknown ? row.nic_completed_ns : row.completed_ns) +
-                       shift_ns_);
-  }
-
-  template <typename Row>
-  void add_share(const Row& row, std::int64_t done_ns) {
-    const trace::ConnectionRow& connection = trace_.connections[row.connection];
-    if (connection.direction == trace::sending || connection.lanes < 2) return;
-    const std::int64_t previous_ns =
-        std::exchange(previous_on_lane_ns_[{row.connection, row.queue_pair}], done_ns);
-    if (owner_.windows_.covered_ns(done_ns, done_ns + 1) == 0) return;
-    owner_.shares_.push_back({connection.pair, row.sequence, done_ns, previous_ns, row.tag,
-                              row.queue_pair, static_cast<std::uint32_t>(row.bytes)});
-  }
-
-  Passages& owner_;
-  int rank_;
-  const trace::RankTrace& trace_;
-  const std::vector<StepId>& steps_;
-  const std::vector<int>& ports_;
-  std::int64_t shift_ns_;
-  std::int64_t first_ns_ = INT64_MAX;
-  std::vector<std::int64_t> previous_ns_;
-  std::map<std::pair<std::int32_t, std::int32_t>, std::int64_t> previous_on_lane_ns_;
 };
 
 void Passages::survey(int rank, const trace::RankTrace& trace) {
@@ -163,14 +59,35 @@ void Passages::survey(int rank, const trace::RankTrace& trace) {
                start_ns + static_cast<std::int64_t>(gone * static_cast<double>(end_ns - start_ns)));
 }
 
-void Passages::add_rank(int rank, const trace::RankTrace& trace, const std::vector<StepId>& steps,
-                        const std::vector<int>& ports) {
-  if (const std::int64_t ends = recorded_ - capped_;
-      !std::exchange(has_windows_, true) && ends > most_ends_) {
+Windows Passages::choose_windows() {
+  if (const std::int64_t ends = recorded_ - capped_; ends > most_ends_) {
     windows_ = {std::max(start_ns_, uncapped_ns_), end_ns_,
                 static_cast<double>(most_ends_) / static_cast<double>(ends)};
   }
-  if (trace.read_transfers) RankPass{*this, rank, trace, steps, ports}.run();
+  return windows_;
+}
+
+void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
+                        const std::vector<StepId>& steps, const std::vector<int>& ports) {
+  // An earlier rank's cap may have narrowed the windows since these were picked.
+  for (const PickedEnd& end : picked.ends) {
+    const int port = ports[end.connection];
+    if (port == none || !windows_.touch(end.from_ns, end.times.done_ns)) continue;
+    ++examined_;
+    const bool is_own = end.operation != unknown;
+    const StepId step = is_own ? steps[end.operation] : StepId{};
+    if (step.step == none && (is_own || !end.sends)) continue;
+    (end.sends ? sends_ : receives_).push_back({end.times, step, rank, port});
+  }
+  for (const Share& share : picked.shares) {
+    if (windows_.covered_ns(share.done_ns, share.done_ns + 1) > 0) shares_.push_back(share);
+  }
+  if (trace.integer("capped_transfers") <= 0) return;
+  std::int64_t first_ns = INT64_MAX;
+  for (std::size_t connection = 0; connection < picked.first_ns.size(); ++connection) {
+    if (ports[connection] != none) first_ns = std::min(first_ns, picked.first_ns[connection]);
+  }
+  if (first_ns < INT64_MAX) windows_.begin_no_sooner(first_ns);
 }
 
 /// With its receive, or null. Both lists are sorted.
@@ -314,6 +231,7 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
   check_clocks();
 
   std::vector<Transfer> transfers;
+  transfers.reserve(sends_.size());
   Loads loads(places.ports().size());
   for_each_send([&](const End& send, const End* receive) {
     const std::optional<Transfer> transfer = transfer_of(send, receive, timeline, places);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/diagnosis/clocks.h"
+#include "analysis/diagnosis/ends.h"
 #include "analysis/diagnosis/timeline.h"
 
 namespace fabscope::causes {
@@ -37,24 +38,6 @@ struct Lane {
   std::int64_t busy_ns = 0;
 };
 
-/// The times of a run whose single transfers are examined: evenly spaced windows, or all of it.
-class Windows {
- public:
-  Windows() = default;
-  Windows(std::int64_t start_ns, std::int64_t end_ns, double share);
-
-  void begin_no_sooner(std::int64_t time_ns) { first_ns_ = std::max(first_ns_, time_ns); }
-  [[nodiscard]] bool is_everything() const { return period_ns_ == 0 && first_ns_ == 0; }
-  /// The first part of an interval that lies in a window. It ends before it starts if none does.
-  [[nodiscard]] std::pair<std::int64_t, std::int64_t> clip(std::int64_t from_ns,
-                                                           std::int64_t to_ns) const;
-  /// How much of an interval lies in them.
-  [[nodiscard]] std::int64_t covered_ns(std::int64_t from_ns, std::int64_t to_ns) const;
-
- private:
-  std::int64_t origin_ns_ = 0, period_ns_ = 0, width_ns_ = 0, first_ns_ = 0;
-};
-
 class Passages {
  public:
   /// Past `most_ends` sends and receives, it examines windows of time.
@@ -62,9 +45,11 @@ class Passages {
 
   /// Call for every rank before `add_rank`, once the clocks know it.
   void survey(int rank, const trace::RankTrace& trace);
-  /// `steps` are by operation, and `ports` by connection. Throws if the transfers cannot be read.
-  void add_rank(int rank, const trace::RankTrace& trace, const std::vector<StepId>& steps,
-                const std::vector<int>& ports);
+  /// Call once, after the survey. Returns those in which each rank's ends are to be picked.
+  Windows choose_windows();
+  /// `steps` are by operation, and `ports` by connection.
+  void add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
+                const std::vector<StepId>& steps, const std::vector<int>& ports);
   void finish(const Timeline& timeline, const Places& places);
 
   [[nodiscard]] const std::vector<Passage>& of(std::size_t phase) const { return passages_[phase]; }
@@ -77,31 +62,12 @@ class Passages {
   [[nodiscard]] double share_kept() const;
 
  private:
-  /// A send or a receive.
-  struct End {
-    std::uint64_t pair;
-    std::int64_t sequence;
-    std::int64_t ready_ns, posted_ns, completed_ns;
-    std::int64_t done_ns;      ///< The arrival, or the acknowledgement, as well as it is known.
-    std::int64_t previous_ns;  ///< The same of the transfer before it on the connection.
+  /// A send or a receive, in its place in the run.
+  struct End : EndTimes {
     StepId step;
-    std::int32_t tag, rank, peer, port;
-    std::uint32_t bytes;
-    bool stamped, nic_stamped;
-
-    [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
-  };
-  /// What one lane brought of a receive.
-  struct Share {
-    std::uint64_t pair;
-    std::int64_t sequence, done_ns, previous_ns;
-    std::int32_t tag, number;
-    std::uint32_t bytes;
-
-    [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+    std::int32_t rank, port;
   };
   struct Transfer;
-  class RankPass;
 
   template <typename Visit>
   void for_each_send(Visit&& visit) const;
@@ -117,7 +83,6 @@ class Passages {
   std::int64_t capped_ = 0;
   std::int64_t examined_ = 0;
   std::int64_t start_ns_ = INT64_MAX, end_ns_ = 0, uncapped_ns_ = 0;
-  bool has_windows_ = false;
   Windows windows_;
   std::deque<End> sends_, receives_;
   std::deque<Share> shares_;

@@ -40,15 +40,12 @@ class Stoppage::RankPass {
         standing_{owner.ranks_[rank]},
         has_transfers_(trace.operations.size()) {}
 
-  void run() {
+  void run(const std::vector<trace::TransferRow>& last) {
     standing_.has_exited = trace_.integer("complete") != 0;
     for (const trace::TotalRow& total : trace_.totals) {
       progress_ns_ = std::max(progress_ns_, total.last_completed_ns);
     }
-    if (trace_.read_transfers) {
-      trace_.read_transfers([&](const trace::TransferRow& row) { add(row); },
-                            [](const trace::ShareRow&) {});
-    }
+    for (const trace::TransferRow& row : last) add(row);
     for (auto& entry : waits_) standing_.waits.push_back(std::move(entry.second));
     follow_operations();
     time_silence();
@@ -56,7 +53,6 @@ class Stoppage::RankPass {
 
  private:
   void add(const trace::TransferRow& row) {
-    if (row.connection < 0 || row.connection >= std::ssize(ports_)) return;
     const Channel channel{trace_.connections[row.connection].pair, row.tag};
     const bool sends = row.direction == trace::sending;
     const bool is_own =
@@ -150,8 +146,10 @@ class Stoppage::RankPass {
   std::int64_t progress_ns_ = unknown;
 };
 
-void Stoppage::add_rank(int rank, const trace::RankTrace& trace, const std::vector<int>& ports) {
-  RankPass{*this, rank, trace, ports}.run();
+void Stoppage::add_rank(int rank, const trace::RankTrace& trace,
+                        const std::vector<trace::TransferRow>& last,
+                        const std::vector<int>& ports) {
+  RankPass{*this, rank, trace, ports}.run(last);
 }
 
 /// Whether the peer did its part, so that the data or the offer is lost on the way.

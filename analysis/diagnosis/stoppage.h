@@ -7,8 +7,9 @@ namespace fabscope::causes {
 /// Finds why a job stopped moving, from what each rank was left waiting for.
 class Stoppage {
  public:
-  /// `ports` are by connection. Throws std::runtime_error if the transfers cannot be read.
-  void add_rank(int rank, const trace::RankTrace& trace, const std::vector<int>& ports);
+  /// `last` is what LastTransfers has picked, and `ports` are by connection.
+  void add_rank(int rank, const trace::RankTrace& trace,
+                const std::vector<trace::TransferRow>& last, const std::vector<int>& ports);
   /// Empty for a job that was stopped or killed while it moved.
   [[nodiscard]] std::optional<Finding> finish(const Report& report, const Places& places) const;
 

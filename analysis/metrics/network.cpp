@@ -10,22 +10,18 @@ void Network::add_rank(int rank, const trace::RankTrace& trace) {
   state.gpus = std::max<std::int64_t>(trace.integer("gpus"), 1);
   hosts_[state.host].push_back(rank);
   if (const auto rate = trace.number("line_rate_bits_per_s"); rate > 0) given_ = rate;
-  for (const trace::ConnectionRow& connection : trace.connections) {
-    Link& link = state.links.emplace_back(Link{std::nullopt, connection.local != 0});
-    any_local_ |= link.local;
-    if (connection.device == trace::unknown) continue;
-    const trace::DeviceRow& device = trace.devices[connection.device];
+  for (const trace::DeviceRow& device : trace.devices) {
     const auto rate = static_cast<double>(device.line_rate_bits_per_s);
-    link.device = Nic{state.host,
-                      std::string{device.name},
-                      std::string{device.driver},
-                      std::string{device.firmware},
-                      device.port,
-                      device.mtu,
-                      rate > 0 ? std::optional{BitRate{rate}} : std::nullopt,
-                      std::string{device.model},
-                      std::string{device.link},
-                      device.bonded_ports};
+    state.devices.push_back({state.host, std::string{device.name}, std::string{device.driver},
+                             std::string{device.firmware}, device.port, device.mtu,
+                             rate > 0 ? std::optional{BitRate{rate}} : std::nullopt,
+                             std::string{device.model}, std::string{device.link},
+                             device.bonded_ports});
+  }
+  state.links.reserve(trace.connections.size());
+  for (const trace::ConnectionRow& connection : trace.connections) {
+    state.links.push_back({connection.device, connection.local != 0});
+    any_local_ |= connection.local != 0;
   }
 }
 
@@ -53,11 +49,10 @@ void Network::assign_nics(const std::vector<int>& ranks) {
   for (const int rank : ranks) {
     RankState& state = ranks_[rank];
     for (Link& link : state.links) {
-      if (!link.device || (link.local && hosts() > 1)) continue;
-      const auto [entry, is_new] =
-          known.try_emplace({link.device->name, link.device->port}, nics_.size());
-      if (is_new)
-        nics_.push_back({*link.device, link.device->port_rate.value_or(BitRate{0}).bits_per_s});
+      if (link.device == trace::unknown || (link.local && hosts() > 1)) continue;
+      const Nic& device = state.devices[link.device];
+      const auto [entry, is_new] = known.try_emplace({device.name, device.port}, nics_.size());
+      if (is_new) nics_.push_back({device, device.port_rate.value_or(BitRate{0}).bits_per_s});
       link.nic = entry->second;
       if (state.nics.insert(entry->second).second) nics_[entry->second].nic.ranks.push_back(rank);
     }

@@ -34,12 +34,13 @@ class Network {
 
  private:
   struct Link {
-    std::optional<Nic> device;
+    std::int32_t device;
     bool local;
     std::optional<int> nic;
   };
   struct RankState {
     std::string host;
+    std::vector<Nic> devices;
     std::vector<Link> links;
     std::set<int> nics;
     double peak_rate = 0;

@@ -3,125 +3,45 @@
 #include <algorithm>
 
 #include "analysis/metrics/formulas.h"
-#include "analysis/trace/alignment.h"
 
 namespace fabscope {
-namespace {
 
 using trace::unknown;
 
-constexpr std::size_t sample_size = 1 << 14;
-
-}  // namespace
-
-void TransferTimes::Sample::offer(std::uint64_t identity, const End& end) {
-  if (ends.size() == sample_size && identity > ends.rbegin()->first) return;
+void TransferTimes::Sample::offer(const End& end) {
+  if (end.identity > limit()) return;
   // A plugin that we wrap may use a handle again, and then two connections have one identity.
-  if (const auto [entry, is_new] = ends.emplace(identity, end); !is_new)
+  if (const auto [entry, is_new] = ends.emplace(end.identity, end); !is_new)
     entry->second.time_ns = unknown;
-  if (ends.size() > sample_size) ends.erase(std::prev(ends.end()));
+  if (ends.size() > TimedEnd::sample_size) ends.erase(std::prev(ends.end()));
 }
 
-class TransferTimes::RankPass {
- public:
-  RankPass(TransferTimes& owner, const trace::RankTrace& trace)
-      : trace_{trace},
-        alignment_{trace.clock},
-        host_{owner.hosts_.try_emplace(trace.text("host"), owner.hosts_.size()).first->second} {
-    for (const trace::PhaseRow& phase : trace.phases) {
-      sums_of_.push_back(phase.warmup ? nullptr : &owner.phase_named(phase.name));
-    }
-    outside_phases_ = &owner.phase_named("");
-  }
-
-  void run() {
-    trace_.read_transfers(
-        [&](const trace::TransferRow& row) {
-          sample(row);
-          follow_lane(row);
-        },
-        [&](const trace::ShareRow& row) { follow_lane(row); });
-    for (const auto& [key, lane] : lanes_) {
-      if (lane.busy_ns <= 0) continue;
-      std::get<0>(key)->lane_bits_per_s.push_back(8 * static_cast<double>(lane.bytes) /
-                                                  from_ns(lane.busy_ns).count());
-    }
-  }
-
- private:
-  /// Arrivals on one queue pair, which come strictly one after the other.
-  struct Lane {
-    std::int64_t operation = unknown;
-    std::int64_t last_ns = 0;
-    std::int64_t bytes = 0;
-    std::int64_t busy_ns = 0;
-  };
-
-  /// Null for one that no figure counts.
-  template <typename Row>
-  [[nodiscard]] PhaseSums* sums_of(const Row& row) const {
-    if (row.connection < 0 || row.connection >= std::ssize(trace_.connections) ||
-        row.phase < unknown || row.phase >= std::ssize(sums_of_)) {
-      throw std::runtime_error{trace::rank_file_name(static_cast<int>(trace_.integer("rank"))) +
-                               " is damaged: a transfer names no connection or phase."};
-    }
-    if (row.completed_ns == unknown) return nullptr;
-    return row.phase == unknown ? outside_phases_ : sums_of_[row.phase];
-  }
-
-  void sample(const trace::TransferRow& row) {
-    PhaseSums* sums = sums_of(row);
-    if (!sums || row.sequence == unknown) return;
-    const trace::ConnectionRow& connection = trace_.connections[row.connection];
-    // `pair` is random, and multiples of the golden ratio spread evenly.
-    const std::uint64_t identity =
-        connection.pair + 0x9E37'79B9'7F4A'7C15 * static_cast<std::uint64_t>(row.sequence) +
-        0xC13F'A9A9'02A6'328F * static_cast<std::uint32_t>(row.tag);
-    const bool is_send = row.direction == trace::sending;
-    End end{is_send ? row.posted_ns : row.completed_ns, 0, host_, StampedBy::polling, 0};
-    if (!is_send && std::max(row.nic_completed_ns, row.kernel_completed_ns) != unknown) {
-      end.stamped_by = row.nic_completed_ns != unknown ? StampedBy::nic : StampedBy::kernel;
-      end.time_ns = std::max(row.nic_completed_ns, row.kernel_completed_ns);
-      end.noticed_after_ns = row.completed_ns - end.time_ns;
-      end.conversion_error_ns =
-          connection.device == unknown ? 0 : trace_.devices[connection.device].clock_error_ns;
-    }
-    end.error_ns = alignment_.error_ns(end.time_ns).value_or(unknown);
-    (is_send ? sums->sends : sums->receives).offer(identity, end);
-  }
-
-  template <typename Row>
-  void follow_lane(const Row& row) {
-    PhaseSums* sums = sums_of(row);
-    if (!sums || row.nic_completed_ns == unknown || row.queue_pair == unknown ||
-        trace_.connections[row.connection].direction != trace::receiving) {
-      return;
-    }
-    Lane& lane = lanes_[{sums, row.connection, row.queue_pair}];
-    if (row.operation != unknown && row.operation == lane.operation) {
-      if (row.nic_completed_ns < lane.last_ns) return;
-      lane.bytes += row.bytes;
-      lane.busy_ns += row.nic_completed_ns - lane.last_ns;
-    }
-    lane.operation = row.operation;
-    lane.last_ns = row.nic_completed_ns;
-  }
-
-  const trace::RankTrace& trace_;
-  trace::Alignment alignment_;
-  std::int32_t host_;
-  std::vector<PhaseSums*> sums_of_;  ///< By row of `phases`.
-  PhaseSums* outside_phases_;
-  std::map<std::tuple<PhaseSums*, std::int32_t, std::int32_t>, Lane> lanes_;
-};
+std::uint64_t TransferTimes::Sample::limit() const {
+  return ends.size() < TimedEnd::sample_size ? UINT64_MAX : ends.rbegin()->first;
+}
 
 TransferTimes::PhaseSums& TransferTimes::phase_named(trace::Text name) {
   const auto found = std::ranges::find(phases_, name, &PhaseSums::name);
   return found != phases_.end() ? *found : phases_.emplace_back(PhaseSums{std::string{name}});
 }
 
-void TransferTimes::add_rank(const trace::RankTrace& trace) {
-  if (trace.read_transfers) RankPass{*this, trace}.run();
+std::vector<SampleLimits> TransferTimes::limits() const {
+  std::vector<SampleLimits> all;
+  for (const PhaseSums& phase : phases_) {
+    if (std::min(phase.sends.limit(), phase.receives.limit()) < UINT64_MAX)
+      all.push_back({phase.name, {phase.sends.limit(), phase.receives.limit()}});
+  }
+  return all;
+}
+
+void TransferTimes::add_rank(const trace::RankTrace& trace, const std::vector<TimedPhase>& phases) {
+  const std::int32_t host = hosts_.try_emplace(trace.text("host"), hosts_.size()).first->second;
+  for (const TimedPhase& phase : phases) {
+    PhaseSums& sums = phase_named(phase.name);
+    for (const TimedEnd& end : phase.ends[trace::sending]) sums.sends.offer({end, host});
+    for (const TimedEnd& end : phase.ends[trace::receiving]) sums.receives.offer({end, host});
+    std::ranges::copy(phase.lane_bits_per_s, std::back_inserter(sums.lane_bits_per_s));
+  }
 }
 
 void TransferTimes::finish(Report& report) const {

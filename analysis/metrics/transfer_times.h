@@ -3,8 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "analysis/report.h"
-#include "analysis/trace/rank_trace.h"
+#include "analysis/metrics/timed_ends.h"
 
 namespace fabscope {
 
@@ -14,22 +13,21 @@ namespace fabscope {
 /// whose identities hash lowest, which is an even sample and the same one at both ends.
 class TransferTimes {
  public:
-  /// Throws std::runtime_error if the transfers cannot be read.
-  void add_rank(const trace::RankTrace& trace);
+  /// What a later rank's ends must be below. As they only fall, an older answer gives the same
+  /// result.
+  [[nodiscard]] std::vector<SampleLimits> limits() const;
+  void add_rank(const trace::RankTrace& trace, const std::vector<TimedPhase>& phases);
   void finish(Report& report) const;
 
  private:
-  struct End {
-    std::int64_t time_ns;
-    std::int64_t error_ns;  ///< Of that time on rank 0's clock, or `unknown`.
+  struct End : TimedEnd {
     std::int32_t host;
-    StampedBy stamped_by;
-    std::int64_t noticed_after_ns;
-    std::int64_t conversion_error_ns = 0;  ///< Of a stamp, on its own host's clock.
   };
 
   struct Sample {
-    void offer(std::uint64_t identity, const End& end);
+    void offer(const End& end);
+    [[nodiscard]] std::uint64_t limit() const;
+
     std::map<std::uint64_t, End> ends;
   };
 
@@ -38,8 +36,6 @@ class TransferTimes {
     Sample sends, receives;
     std::vector<double> lane_bits_per_s;
   };
-
-  class RankPass;
 
   PhaseSums& phase_named(trace::Text name);
 

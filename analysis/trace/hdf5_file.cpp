@@ -7,9 +7,20 @@
 namespace fabscope::trace {
 namespace {
 
-constexpr hsize_t max_chunk_rows = 1 << 16;
-/// Below this a column is stored plain, as a filter would cost more than it saves.
-constexpr std::size_t least_compressed_rows = 64;
+/// Up to this a column is stored plain in its header, which has a checksum of its own.
+constexpr std::size_t most_plain_bytes = 256;
+/// Deflate packs no tighter, so a longer table is damage and must not become an allocation.
+constexpr std::size_t most_rows_per_byte = 1032;
+
+/// HDF5 keeps text attributes in a heap with no checksum, and can crash or hang on damage there.
+/// So they are read from this copy, which holds each name and each value with a NUL after it.
+struct CopiedByte {
+  static constexpr const char* table = "attribute_copy";
+
+  std::uint8_t byte;
+
+  static void columns(auto&& visit) { visit("utf8", &CopiedByte::byte); }
+};
 
 [[noreturn]] void throw_hdf5_error() {
   std::string reason;
@@ -18,6 +29,12 @@ constexpr std::size_t least_compressed_rows = 64;
     return herr_t{0};
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &reason);
+  // A failed system call comes with a screenful of addresses and sizes.
+  const std::string_view lead = "error message = '";
+  if (const std::size_t at = reason.find(lead); at != std::string::npos) {
+    const std::size_t start = at + lead.size();
+    throw std::runtime_error{reason.substr(start, reason.find('\'', start) - start)};
+  }
   throw std::runtime_error{"HDF5 says: " + reason};
 }
 
@@ -47,25 +64,34 @@ Hdf5Id text_type(std::size_t bytes) {
   return type;
 }
 
-Hdf5Id create_column(hid_t file, const std::string& path, hid_t type, std::size_t first_rows) {
-  const hsize_t empty = 0;
-  const hsize_t unlimited = H5S_UNLIMITED;
-  const hsize_t chunk = std::clamp<hsize_t>(first_rows, 1, max_chunk_rows);
-  const Hdf5Id space{H5Screate_simple(1, &empty, &unlimited)};
+Hdf5Id create_column(hid_t file, const std::string& path, hid_t type, hsize_t first_rows) {
+  const hsize_t most_rows = first_rows < Hdf5File::batch_rows ? first_rows : H5S_UNLIMITED;
+  const Hdf5Id space{H5Screate_simple(1, &first_rows, &most_rows)};
   const Hdf5Id link{H5Pcreate(H5P_LINK_CREATE)};
   const Hdf5Id layout{H5Pcreate(H5P_DATASET_CREATE)};
   check(H5Pset_create_intermediate_group(link, 1));
-  check(H5Pset_chunk(layout, 1, &chunk));
-  if (first_rows >= least_compressed_rows) {
+  check(H5Pset_dset_no_attrs_hint(layout, true));
+  check(H5Pset_obj_track_times(layout, false));
+  if (first_rows * H5Tget_size(type) > most_plain_bytes) {
+    const hsize_t chunk = std::min<hsize_t>(first_rows, Hdf5File::batch_rows);
+    check(H5Pset_chunk(layout, 1, &chunk));
     check(H5Pset_shuffle(layout));
+    // Fletcher's sum takes zeros for ones, and passes a chunk that is all zeros. Deflate does not.
     check(H5Pset_deflate(layout, 1));
+    check(H5Pset_fletcher32(layout));
+  } else if (first_rows > 0) {
+    check(H5Pset_layout(layout, H5D_COMPACT));
   }
-  check(H5Pset_fletcher32(layout));
   return Hdf5Id{H5Dcreate2(file, path.c_str(), type, space, link, layout, H5P_DEFAULT)};
 }
 
+std::size_t length_of(hid_t dataset) {
+  const Hdf5Id space{H5Dget_space(dataset)};
+  return static_cast<std::size_t>(check(H5Sget_simple_extent_npoints(space)));
+}
+
 /// Empty for a kind of attribute that we never write, which a user's tool may have added.
-std::optional<Attribute> read_attribute(hid_t attribute) {
+std::optional<Attribute> read_attribute(hid_t attribute, bool with_text) {
   const Hdf5Id type{H5Aget_type(attribute)};
   if (H5Sget_simple_extent_npoints(Hdf5Id{H5Aget_space(attribute)}) != 1) return std::nullopt;
   if (H5Tget_class(type) == H5T_INTEGER) {
@@ -78,7 +104,7 @@ std::optional<Attribute> read_attribute(hid_t attribute) {
     check(H5Aread(attribute, H5T_NATIVE_DOUBLE, &value));
     return value;
   }
-  if (H5Tis_variable_str(type) <= 0) return std::nullopt;
+  if (!with_text || H5Tis_variable_str(type) <= 0) return std::nullopt;
   char* text = nullptr;
   check(H5Aread(attribute, type, &text));
   const std::unique_ptr<char, decltype(&H5free_memory)> owner{text, H5free_memory};
@@ -105,6 +131,7 @@ void Hdf5File::flush() { check(H5Fflush(file_, H5F_SCOPE_LOCAL)); }
 
 void Hdf5File::write_attributes(const std::map<std::string, Attribute>& attributes) {
   const Hdf5Id scalar{H5Screate(H5S_SCALAR)};
+  std::vector<CopiedByte> copy;
   for (const auto& entry : attributes) {
     const auto write = [&](hid_t type, const void* value) {
       const Hdf5Id attribute{
@@ -116,9 +143,27 @@ void Hdf5File::write_attributes(const std::map<std::string, Attribute>& attribut
                           [&](const std::string& value) {
                             const char* text = value.c_str();
                             write(text_type(H5T_VARIABLE), &text);
+                            for (const char byte : entry.first + '\0' + text + '\0')
+                              copy.push_back({static_cast<std::uint8_t>(byte)});
                           }},
                entry.second);
   }
+  append(copy);
+}
+
+std::optional<std::map<std::string, Attribute>> Hdf5File::read_copied_texts() const {
+  if (check(H5Lexists(file_, CopiedByte::table, H5P_DEFAULT)) == 0) return std::nullopt;
+  std::vector<std::string> parts(1);
+  visit<CopiedByte>([&](const CopiedByte& row) {
+    if (row.byte == 0) {
+      parts.emplace_back();
+    } else {
+      parts.back() += static_cast<char>(row.byte);
+    }
+  });
+  std::map<std::string, Attribute> texts;
+  for (std::size_t i = 0; i + 1 < parts.size(); i += 2) texts.emplace(parts[i], parts[i + 1]);
+  return texts;
 }
 
 std::map<std::string, Attribute> Hdf5File::read_attributes() const {
@@ -128,9 +173,11 @@ std::map<std::string, Attribute> Hdf5File::read_attributes() const {
     return herr_t{0};
   };
   check(H5Aiterate2(file_, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names));
-  std::map<std::string, Attribute> attributes;
+  const auto copied = read_copied_texts();
+  auto attributes = copied.value_or(std::map<std::string, Attribute>{});
   for (const std::string& name : names) {
-    if (auto value = read_attribute(Hdf5Id{H5Aopen(file_, name.c_str(), H5P_DEFAULT)})) {
+    if (attributes.contains(name)) continue;
+    if (auto value = read_attribute(Hdf5Id{H5Aopen(file_, name.c_str(), H5P_DEFAULT)}, !copied)) {
       attributes.emplace(name, std::move(*value));
     }
   }
@@ -139,14 +186,14 @@ std::map<std::string, Attribute> Hdf5File::read_attributes() const {
 
 void Hdf5File::append_column(const std::string& path, hid_t type, const void* values,
                              std::size_t count) {
-  const Hdf5Id dataset = columns_.insert(path).second
-                             ? create_column(file_, path, type, count)
-                             : Hdf5Id{H5Dopen2(file_, path.c_str(), H5P_DEFAULT)};
+  const bool is_new = columns_.insert(path).second;
+  const Hdf5Id dataset = is_new ? create_column(file_, path, type, count)
+                                : Hdf5Id{H5Dopen2(file_, path.c_str(), H5P_DEFAULT)};
   if (count == 0) return;
-  const hsize_t start = length_of(dataset);
+  const hsize_t start = is_new ? 0 : length_of(dataset);
   const hsize_t added = count;
   const hsize_t end = start + added;
-  check(H5Dset_extent(dataset, &end));
+  if (!is_new) check(H5Dset_extent(dataset, &end));
   const Hdf5Id target{H5Dget_space(dataset)};
   const Hdf5Id source{H5Screate_simple(1, &added, nullptr)};
   check(H5Sselect_hyperslab(target, H5S_SELECT_SET, &start, nullptr, &added, nullptr));
@@ -162,36 +209,47 @@ void Hdf5File::append_texts(const std::string& path, std::span<const Text> texts
   append_column(path, text_type(width), cells.data(), texts.size());
 }
 
-std::size_t Hdf5File::length_of(hid_t dataset) {
-  const Hdf5Id space{H5Dget_space(dataset)};
-  return static_cast<std::size_t>(check(H5Sget_simple_extent_npoints(space)));
-}
-
-std::optional<Hdf5Id> Hdf5File::open_column(const std::string& path,
-                                            std::optional<std::size_t>& length) const {
-  if (allows_absences_ && H5Lexists(file_, path.c_str(), H5P_DEFAULT) <= 0) return std::nullopt;
-  Hdf5Id dataset{H5Dopen2(file_, path.c_str(), H5P_DEFAULT)};
-  if (!length) length = length_of(dataset);
-  if (*length != length_of(dataset))
-    throw std::runtime_error{path + " is not as long as its table"};
-  return dataset;
+Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* const> columns) const {
+  const auto is_absent = [&](hid_t parent, const char* child) {
+    return allows_absences_ && check(H5Lexists(parent, child, H5P_DEFAULT)) == 0;
+  };
+  Table table;
+  table.columns.resize(columns.size());
+  if (is_absent(file_, name)) return table;
+  const Hdf5Id group{H5Gopen2(file_, name, H5P_DEFAULT)};
+  std::optional<std::size_t> length;
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    if (!columns[i] || is_absent(group, columns[i])) continue;
+    const std::size_t own =
+        length_of(table.columns[i].emplace(H5Dopen2(group, columns[i], H5P_DEFAULT)));
+    if (std::exchange(length, own).value_or(own) != own)
+      throw std::runtime_error{std::string{name} + "/" + columns[i] +
+                               " is not as long as its table"};
+  }
+  table.length = length.value_or(0);
+  hsize_t file_bytes = 0;
+  check(H5Fget_filesize(file_, &file_bytes));
+  if (table.length / most_rows_per_byte > file_bytes)
+    throw std::runtime_error{std::string{name} + " has more rows than the file can hold"};
+  return table;
 }
 
 void Hdf5File::read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values) {
-  if (count == 0) return;
   const Hdf5Id source{H5Dget_space(dataset)};
   check(H5Sselect_hyperslab(source, H5S_SELECT_SET, &first, nullptr, &count, nullptr));
   const Hdf5Id target{H5Screate_simple(1, &count, nullptr)};
   check(H5Dread(dataset, type, target, source, H5P_DEFAULT, values));
 }
 
-void Hdf5File::read_texts(hid_t dataset, hsize_t first, std::span<Text> texts, TextPool& pool) {
+void Hdf5File::read_texts(hid_t dataset, hsize_t first, hsize_t count, char* texts,
+                          TextPool& pool) {
   const std::size_t width = H5Tget_size(Hdf5Id{H5Dget_type(dataset)});
-  std::string cells(width * texts.size(), '\0');
-  read_column(dataset, text_type(width), first, texts.size(), cells.data());
-  for (std::size_t i = 0; i < texts.size(); ++i) {
+  std::string cells(width * count, '\0');
+  read_column(dataset, text_type(width), first, count, cells.data());
+  for (std::size_t i = 0; i < count; ++i) {
     const Text cell{&cells[i * width], width};
-    texts[i] = pool(cell.substr(0, cell.find('\0')));
+    const Text text = pool(cell.substr(0, cell.find('\0')));
+    std::memcpy(texts + i * sizeof text, &text, sizeof text);
   }
 }
 

@@ -3,6 +3,8 @@
 
 #include <hdf5.h>
 
+#include <algorithm>
+#include <cstring>
 #include <span>
 #include <stdexcept>
 #include <utility>
@@ -29,14 +31,18 @@ class Hdf5Id {
 /// Failures throw std::runtime_error.
 class Hdf5File {
  public:
+  /// A column is compressed in chunks of this many.
+  static constexpr std::size_t batch_rows = 1 << 16;
+
   static Hdf5File create(const std::filesystem::path& path);
   static Hdf5File open(const std::filesystem::path& path);
 
   void write_attributes(const std::map<std::string, Attribute>& attributes);
   [[nodiscard]] std::map<std::string, Attribute> read_attributes() const;
 
-  /// Creates the table on the first call, even for no rows. A text column is as wide as the
-  /// longest text of that call, so a table with text is written in one.
+  /// Creates the table on the first call, even for no rows. More can follow only if that call has
+  /// `batch_rows` or more. A text column is as wide as the longest text of that call, so a table
+  /// with text is written in one.
   template <typename Row>
   void append(const std::vector<Row>& rows) {
     Row::columns([&]<typename T>(const char* column, T Row::*member) {
@@ -54,31 +60,84 @@ class Hdf5File {
   /// From now on a table that is absent is empty, and a column that is absent keeps its default.
   void allow_absences() { allows_absences_ = true; }
 
-  /// Up to `most` rows from `first` on.
   template <typename Row>
-  std::vector<Row> read(TextPool& pool, std::size_t first = 0, std::size_t most = SIZE_MAX) const {
+  std::vector<Row> read(TextPool& pool) const {
+    const Table table = open_table<Row>({});
     std::vector<Row> rows;
-    std::optional<std::size_t> length;
-    Row::columns([&]<typename T>(const char* column, T Row::*member) {
-      const std::optional<Hdf5Id> dataset = open_column(path_of<Row>(column), length);
-      if (!dataset) return;
-      rows.resize(std::min(most, *length - std::min(first, *length)));
-      std::vector<T> values(rows.size());
-      if constexpr (std::is_same_v<T, Text>) {
-        read_texts(*dataset, first, values, pool);
-      } else {
-        read_column(*dataset, native<T>(), first, values.size(), values.data());
-      }
-      for (std::size_t i = 0; i < values.size(); ++i) rows[i].*member = values[i];
-    });
+    rows.reserve(table.length);
+    scan<Row>(table, pool, [&](const Row& row) { rows.push_back(row); });
     return rows;
+  }
+
+  /// Visits each row, and holds a batch at a time. The `skipped` columns are not read.
+  template <typename Row>
+  void visit(const std::function<void(const Row&)>& on_row,
+             std::span<const std::string_view> skipped = {}) const {
+    TextPool pool;
+    scan<Row>(open_table<Row>(skipped), pool, on_row);
   }
 
   /// Hands everything to the operating system, where closing would hide a failure.
   void flush();
 
  private:
+  struct Table {
+    std::vector<std::optional<Hdf5Id>> columns;  ///< Empty where it is absent or skipped.
+    std::size_t length = 0;
+  };
+
   explicit Hdf5File(hid_t file) : file_{file} {}
+
+  template <typename Row>
+  [[nodiscard]] Table open_table(std::span<const std::string_view> skipped) const {
+    std::vector<const char*> names;
+    Row::columns([&](const char* column, auto /*member*/) {
+      names.push_back(std::ranges::count(skipped, column) > 0 ? nullptr : column);
+    });
+    return open_table(Row::table, names);
+  }
+
+  template <typename Row, typename Visit>
+  static void scan(const Table& table, TextPool& pool, const Visit& on_row) {
+    constexpr std::size_t cached_rows = 128;
+    std::vector<std::vector<char>> batch(table.columns.size());
+    std::vector<Row> rows(std::min(table.length, cached_rows));
+    for (std::size_t first = 0; first < table.length; first += batch_rows) {
+      const std::size_t count = std::min(batch_rows, table.length - first);
+      std::size_t index = 0;
+      Row::columns([&]<typename T>(const char* /*column*/, T Row::* /*member*/) {
+        const std::optional<Hdf5Id>& dataset = table.columns[index];
+        std::vector<char>& cells = batch[index++];
+        if (!dataset) return;
+        cells.resize(count * sizeof(T));
+        if constexpr (std::is_same_v<T, Text>) {
+          read_texts(*dataset, first, count, cells.data(), pool);
+        } else {
+          read_column(*dataset, native<T>(), first, count, cells.data());
+        }
+      });
+      for (std::size_t done = 0; done < count; done += cached_rows) {
+        const std::span<Row> part{rows.data(), std::min(cached_rows, count - done)};
+        assemble(part, batch, done);
+        for (const Row& row : part) on_row(row);
+      }
+    }
+  }
+
+  template <typename Row>
+  static void assemble(std::span<Row> rows, const std::vector<std::vector<char>>& batch,
+                       std::size_t first) {
+    auto cells = batch.begin();
+    Row::columns([&]<typename T>(const char* /*column*/, T Row::*member) {
+      if (const std::vector<char>& column = *cells++; !column.empty()) {
+        const char* cell = &column[first * sizeof(T)];
+        for (Row& row : rows) {
+          std::memcpy(static_cast<void*>(&(row.*member)), cell, sizeof(T));
+          cell += sizeof(T);
+        }
+      }
+    });
+  }
 
   template <typename Row>
   static std::string path_of(const char* column) {
@@ -95,12 +154,13 @@ class Hdf5File {
 
   void append_column(const std::string& path, hid_t type, const void* values, std::size_t count);
   void append_texts(const std::string& path, std::span<const Text> texts);
-  static std::size_t length_of(hid_t dataset);
-  /// Throws unless it has the `length` of the table's other columns.
-  std::optional<Hdf5Id> open_column(const std::string& path,
-                                    std::optional<std::size_t>& length) const;
+  /// A null name is skipped. Throws unless the columns have one length.
+  [[nodiscard]] Table open_table(const char* name, std::span<const char* const> columns) const;
+  /// Empty if the file has no such copy.
+  [[nodiscard]] std::optional<std::map<std::string, Attribute>> read_copied_texts() const;
   static void read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values);
-  static void read_texts(hid_t dataset, hsize_t first, std::span<Text> texts, TextPool& pool);
+  /// Stores `count` Texts.
+  static void read_texts(hid_t dataset, hsize_t first, hsize_t count, char* texts, TextPool& pool);
 
   bool allows_absences_ = false;
   Hdf5Id file_;

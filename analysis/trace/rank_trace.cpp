@@ -6,19 +6,23 @@
 #include <charconv>
 
 #include "analysis/trace/hdf5_file.h"
+#include "analysis/trace/single_transfers.h"
 #include "plugin/record/spool_format.h"
 
 namespace fabscope::trace {
 namespace {
 
 constexpr std::string_view file_prefix = "rank-";
+/// As many as a transfer's attribution can name.
+constexpr std::int64_t most_ranks = 1 << 20;
 
 /// The analysis follows these indices, so a damaged file must not get past here.
 void check_references(const RankTrace& trace) {
   const auto check = [](std::int64_t index, std::int64_t size, const char* column) {
     if (index >= unknown && index < size) return;
-    throw std::runtime_error{fmt::format("{} holds {}, which is no row", column, index)};
+    throw std::runtime_error{fmt::format("{} holds {}, which is out of range", column, index)};
   };
+  check(trace.integer("ranks"), most_ranks + 1, "ranks");
   for (std::int64_t row = 0; const OperationRow& operation : trace.operations) {
     check(operation.phase, std::ssize(trace.phases), "operations/phase");
     check(operation.after, row++, "operations/after");
@@ -32,6 +36,7 @@ void check_references(const RankTrace& trace) {
   }
   for (const ConnectionRow& connection : trace.connections) {
     check(connection.device, std::ssize(trace.devices), "connections/device");
+    check(connection.peer, most_ranks, "connections/peer");
   }
   for (const CounterDeltaRow& delta : trace.counter_deltas) {
     check(delta.phase, std::ssize(trace.phases), "counter_deltas/phase");
@@ -40,17 +45,6 @@ void check_references(const RankTrace& trace) {
 
 std::runtime_error unreadable(const std::filesystem::path& path, const std::runtime_error& error) {
   return std::runtime_error{fmt::format("cannot read {}: {}.", path.string(), error.what())};
-}
-
-template <typename Row>
-void visit_rows(const Hdf5File& file, const std::function<void(const Row&)>& visit) {
-  constexpr std::size_t batch_rows = 1 << 16;
-  TextPool unused;
-  for (std::size_t first = 0;; first += batch_rows) {
-    const std::vector<Row> rows = file.read<Row>(unused, first, batch_rows);
-    std::ranges::for_each(rows, std::ref(visit));
-    if (rows.size() < batch_rows) return;
-  }
 }
 
 }  // namespace
@@ -92,8 +86,7 @@ std::string StampSources::name() const {
 }
 
 RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operations) try {
-  const auto opened = std::make_shared<Hdf5File>(Hdf5File::open(path));
-  Hdf5File& file = *opened;
+  Hdf5File file = Hdf5File::open(path);
   RankTrace trace;
   trace.attributes = file.read_attributes();
   const std::int64_t version = trace.integer("format_version");
@@ -115,19 +108,27 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
     trace.marks = file.read<MarkRow>(trace.pool);
     trace.counters = file.read<CounterRow>(trace.pool);
     trace.counter_deltas = file.read<CounterDeltaRow>(trace.pool);
-    trace.read_transfers = [opened, path](const auto& on_transfer, const auto& on_share) {
-      try {
-        visit_rows(*opened, on_transfer);
-        visit_rows(*opened, on_share);
-      } catch (const std::runtime_error& error) {
-        throw unreadable(path, error);
-      }
-    };
+    trace.read_transfers = single_transfers_of(path, trace);
   }
   check_references(trace);
   return trace;
 } catch (const std::runtime_error& error) {
   throw unreadable(path, error);
+}
+
+ReadTransfers single_transfers_of(const std::filesystem::path& path, const RankTrace& trace,
+                                  std::span<const std::string_view> skipped) {
+  const bool is_old = trace.integer("format_version") < format_version;
+  return [=](const auto& on_transfer, const auto& on_share) {
+    try {
+      Hdf5File file = Hdf5File::open(path);
+      if (is_old) file.allow_absences();
+      file.visit(on_transfer, skipped);
+      file.visit(on_share);
+    } catch (const std::runtime_error& error) {
+      throw unreadable(path, error);
+    }
+  };
 }
 
 std::string rank_file_name(int rank) { return fmt::format(spool::rank_file_format, rank); }

@@ -42,7 +42,32 @@ void name_peers(SpoolReader& reader, Rolls& rolls) {
   }
 }
 
-bool seal(const fs::path& spool, Rolls& rolls, bool job_has_ended) try {
+/// Leaves no part of a file behind.
+void write_whole(SpoolReader& reader, int rank, const fs::path& partial,
+                 const fs::path& folder) try {
+  write_trace(reader, rank, partial);
+  if (const Descriptor file{::open(partial.c_str(), O_RDONLY | O_CLOEXEC)}; ::fsync(file.get())) {
+    throw std::system_error{errno, std::generic_category()};
+  }
+  fs::rename(partial, folder / rank_file_name(rank));
+} catch (...) {
+  std::error_code ignored;
+  fs::remove(partial, ignored);
+  throw;
+}
+
+/// For a spool whose own disk is full. Returns whether it worked.
+bool seal_a_copy(const fs::path& spool, Rolls& rolls, int rank, const fs::path& folder) try {
+  SpoolReader reader{spool};
+  name_peers(reader, rolls);
+  if (reader.trace.integer("rank") < 0) return false;
+  write_whole(reader, rank, folder / "sealing.h5", folder);
+  return true;
+} catch (const std::runtime_error&) {
+  return false;
+}
+
+bool seal(const fs::path& spool, Rolls& rolls, bool job_has_ended, const fs::path& spare = {}) try {
   const SpoolLock lock{spool};
   if (lock.state() == SpoolLock::busy) return false;
 
@@ -52,12 +77,15 @@ bool seal(const fs::path& spool, Rolls& rolls, bool job_has_ended) try {
   const fs::path folder = spool.parent_path().parent_path();
   const int rank = choose_rank(reader.trace, folder);
   name_peers(reader, rolls);
-  const fs::path partial = spool / "sealing.h5";
-  write_trace(reader, rank, partial);
-  if (const Descriptor file{::open(partial.c_str(), O_RDONLY | O_CLOEXEC)}; ::fsync(file.get())) {
-    throw std::system_error{errno, std::generic_category()};
+  try {
+    write_whole(reader, rank, spool / "sealing.h5", folder);
+  } catch (const std::runtime_error& error) {
+    const bool is_copied = !spare.empty() && seal_a_copy(spool, rolls, rank, spare);
+    throw std::runtime_error{
+        fmt::format("{}. {}", error.what(),
+                    is_copied ? "Its records are all in this analysis, and the spool is kept"
+                              : "The spool is kept, and `fabscope analyze` tries again")};
   }
-  fs::rename(partial, folder / rank_file_name(rank));
   // Where the file system has no locks, a spool that was not closed may still be growing.
   if (lock.state() == SpoolLock::held || was_closed) remove_spool(spool);
   return true;
@@ -72,7 +100,7 @@ void take_snapshot(const fs::path& spool, Rolls& rolls, std::int64_t as_of_unix_
   if (rank < 0) throw std::runtime_error{"its process has not used NCCL yet"};
   reader.trace.attributes["as_of_ns"] = as_of_unix_ns - reader.trace.integer("clock_zero_unix_ns");
   name_peers(reader, rolls);
-  write_trace(reader, rank, folder / rank_file_name(rank));
+  write_whole(reader, rank, folder / "sealing.h5", folder);
 } catch (const std::exception& error) {
   throw std::runtime_error{fmt::format("cannot read {}: {}.", spool.string(), error.what())};
 }
@@ -100,7 +128,7 @@ std::vector<std::string> seal_all(const fs::path& folder, Spools which, const fs
   for (const fs::path& spool : find_spools(folder)) {
     if (which == Spools::of_this_host && !is_from_this_host(spool)) continue;
     try {
-      if (seal(spool, rolls, which == Spools::of_an_ended_job)) continue;
+      if (seal(spool, rolls, which == Spools::of_an_ended_job, snapshots)) continue;
       if (snapshots.empty()) throw std::runtime_error{spool.string() + " is still being written."};
       take_snapshot(spool, rolls, as_of_unix_ns, snapshots);
     } catch (const std::runtime_error& error) {

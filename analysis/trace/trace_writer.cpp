@@ -8,7 +8,7 @@
 namespace fabscope::trace {
 namespace {
 
-constexpr std::size_t batch_rows = 1 << 16;
+constexpr std::size_t batch_rows = Hdf5File::batch_rows;
 
 /// The emulator enqueues far ahead, so its phases last from their first operation's start to their
 /// last one's end. A phase with an operation that is unfinished, or may be lost, has no end.

@@ -292,12 +292,12 @@ TEST(LargeRun, IsSampledAndScaledUp) {
   expect_to_cost(only_finding(run.report(), Cause::slow_link, 20), 5 * healthy_s, 0.05);
 }
 
-/// For docs/diagnosis.md. It takes a minute.
-TEST(LargeRun, DISABLED_OfAHundredMillionTransfers) {
-  Synthetic run = Synthetic::ring(1024).slow_down(-1, 700, 0.5).slow_down(700, -1, 0.5);
-  run.iterations = 100;
-  run.pieces = 1000;
-  expect_to_cost(only_finding(run.report(), Cause::slow_link, 700), 10 * healthy_s, 0.05);
+TEST(LargeRun, KeepsFewOfTheSendsThatQueueBeyondAWindow) {
+  Synthetic run = Synthetic::ring(8).slow_down(-1, 5, 0.5).slow_down(5, -1, 0.5);
+  run.pieces = 2000;  // All are posted at once. Of 320,000 ends, a tenth are wanted.
+  const Report report = run.report({.transfers = 32'000});
+  EXPECT_LT(report.diagnosis.transfers_examined, 0.15);
+  expect_to_cost(only_finding(report, Cause::slow_link, 5), healthy_s, 0.05);
 }
 
 }  // namespace

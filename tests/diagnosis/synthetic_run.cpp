@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "workloads/random.h"
+
 namespace fabscope::testing {
 namespace {
 
@@ -20,15 +22,20 @@ constexpr std::int64_t silence_ns = 5'000'000'000;
 class Tracer {
  public:
   Tracer(const SyntheticRun& run, int rank) : run_{run}, rank_{rank} {
+    std::tuple<double, double, double> previous_pace;
     for (std::size_t i = 0; i < run.flows.size(); ++i) {
       const Flow& flow = run.flows[i];
       if (flow.from == rank || flow.to == rank) own_.push_back(i);
-      faulty_ns_ = std::max(faulty_ns_, arrival_ns(flow, run.pieces - 1, true));
+      const auto pace = std::tuple{flow.speed, flow.second_lane_speed, flow.offer_speed};
+      if (i == 0 || pace != previous_pace)
+        faulty_ns_ = std::max(faulty_ns_, arrival_ns(flow, run.pieces - 1, true));
+      previous_pace = pace;
     }
     for (const auto& entry : run.overruns_ns) overrun_ns_ = std::max(overrun_ns_, entry.second);
     starts_ns_.push_back(origin_ns + (run.traced ? rank * 77'000'000'000 : value_of(run.skews_ns)));
     for (int i = 0; i < run.iterations; ++i)
-      starts_ns_.push_back(met_ns(i) + (is_faulty(i) ? faulty_ns_ : std::llround(wire_ns)));
+      starts_ns_.push_back(met_ns(i) + (is_faulty(i) ? faulty_ns_ : std::llround(wire_ns)) +
+                           4 * run.jitter_ns);
   }
 
   [[nodiscard]] RankTrace trace() const {
@@ -85,9 +92,20 @@ class Tracer {
   [[nodiscard]] trace::TransferRow transfer(int own, int i, int piece) const {
     const Flow& flow = run_.flows[own_[own]];
     const bool sends = flow.from == rank_;
-    const std::int64_t posted_ns = met_ns(i) + offer_ns(flow, piece, is_faulty(i));
-    const std::int64_t done_ns =
-        met_ns(i) + arrival_ns(flow, piece, is_faulty(i)) + (sends ? flow.return_ns : 0);
+    const bool waits_for_room = run_.depth > 0 && piece >= run_.depth;
+    const std::int64_t posted_ns =
+        met_ns(i) +
+        std::max(offer_ns(flow, piece, is_faulty(i)),
+                 waits_for_room ? arrival_ns(flow, piece - run_.depth, is_faulty(i)) : 0);
+    Random random{static_cast<std::int64_t>(own_[own]), i, piece};
+    std::array<std::int64_t, 7> late_ns{};
+    for (std::int64_t& draw : late_ns)
+      draw = static_cast<std::int64_t>(random.below(run_.jitter_ns));
+    const auto [offering, readying, posting, arriving, returning, polling, far_polling] = late_ns;
+    const std::int64_t done_ns = met_ns(i) + arrival_ns(flow, piece, is_faulty(i)) + arriving +
+                                 (sends ? flow.return_ns + returning : 0);
+    const std::int64_t ready_ns =
+        (sends && !waits_for_room ? met_ns(i) : posted_ns) + (sends ? readying : offering);
     return {.bytes = std::llround(port_bytes * flow.share / run_.pieces),
             .direction = sends ? trace::sending : trace::receiving,
             .peer = sends ? flow.to : flow.from,
@@ -96,9 +114,11 @@ class Tracer {
             .phase = i,
             .connection = own,
             .queue_pair = run_.lanes > 1 ? unknown : 100,
-            .ready_ns = sends ? met_ns(i) : posted_ns,
-            .posted_ns = !sends && posted_ns == met_ns(i) ? come_ns(i) : posted_ns,
-            .completed_ns = done_ns,
+            .ready_ns = ready_ns,
+            .posted_ns = sends ? posted_ns + std::max(offering, readying) + posting
+                         : posted_ns == met_ns(i) ? come_ns(i) + offering
+                                                  : ready_ns,
+            .completed_ns = done_ns + (sends ? polling : far_polling),
             .nic_completed_ns = done_ns,
             .sequence = std::int64_t{i} * run_.pieces + piece + 1};
   }

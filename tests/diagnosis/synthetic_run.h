@@ -41,6 +41,10 @@ struct SyntheticRun {
   int iterations = 10;
   int pieces = 8;  ///< Transfers of a flow in an iteration.
   int lanes = 1;
+  int depth = 0;  ///< If not 0, a flow has no more of them posted at a time.
+  /// Each time of a transfer is late by a draw of its own, of up to this. It is less than a piece
+  /// takes.
+  std::int64_t jitter_ns = 0;
   std::int64_t compute_ns = 5'000'000;
   /// The flows have their speeds, and the ranks their delays, in these iterations.
   int first_faulty = 0, last_faulty = INT32_MAX;

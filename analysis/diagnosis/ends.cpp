@@ -1,0 +1,101 @@
+#include "analysis/diagnosis/ends.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analysis/diagnosis/intervals.h"
+#include "analysis/trace/single_transfers.h"
+
+namespace fabscope::causes {
+namespace {
+
+using trace::unknown;
+
+constexpr std::int64_t window_count = 8;
+
+}  // namespace
+
+Windows::Windows(std::int64_t start_ns, std::int64_t end_ns, double share)
+    : period_ns_{(end_ns - start_ns) / window_count + 1},
+      width_ns_{static_cast<std::int64_t>(share * static_cast<double>(period_ns_)) + 1} {
+  origin_ns_ = start_ns + (period_ns_ - width_ns_) / 2;
+}
+
+Interval Windows::clip(std::int64_t from_ns, std::int64_t to_ns) const {
+  from_ns = std::max({from_ns, first_ns_, origin_ns_});
+  if (period_ns_ == 0) return {from_ns, to_ns};
+  std::int64_t opens_ns = from_ns - (from_ns - origin_ns_) % period_ns_;
+  if (from_ns >= opens_ns + width_ns_) opens_ns += period_ns_;
+  return {std::max(from_ns, opens_ns), std::min(to_ns, opens_ns + width_ns_)};
+}
+
+std::int64_t Windows::covered_ns(std::int64_t from_ns, std::int64_t to_ns) const {
+  std::int64_t sum = 0;
+  for (Interval part = clip(from_ns, to_ns); part.first < part.second;
+       part = clip(part.second, to_ns)) {
+    sum += part.second - part.first;
+  }
+  return sum;
+}
+
+EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Windows& windows,
+                     std::int64_t shift_ns)
+    : rank_{rank},
+      trace_{trace},
+      windows_{windows},
+      shift_ns_{shift_ns},
+      histories_(trace.connections.size()) {
+  picked_.first_ns.resize(trace.connections.size(), INT64_MAX);
+}
+
+void EndPicker::add(const trace::TransferRow& row) {
+  if (row.posted_ns == unknown || row.completed_ns == unknown) return;
+  const trace::ConnectionRow& connection = trace_.connections[row.connection];
+  const std::int64_t stamp_ns = std::max(row.nic_completed_ns, row.kernel_completed_ns);
+  const std::int64_t done_ns = (stamp_ns != unknown ? stamp_ns : row.completed_ns) + shift_ns_;
+  History& history = histories_[row.connection];
+  const std::int64_t previous_ns = std::min(history.done_ns[history.count % depth], done_ns);
+  const std::int64_t long_before_ns =
+      std::min(std::exchange(history.done_ns[++history.count % depth], done_ns), done_ns);
+  picked_.first_ns[row.connection] = std::min(picked_.first_ns[row.connection], done_ns);
+
+  const bool sends = row.direction == trace::sending;
+  if (row.queue_pair != unknown) add_share(row, done_ns);
+  // A send must be kept whenever its receive is, and its acknowledgement comes some transfers
+  // later.
+  const std::int64_t posted_ns = row.posted_ns + shift_ns_;
+  const std::int64_t from_ns = std::max(posted_ns, sends ? long_before_ns : previous_ns);
+  if (!windows_.touch(from_ns, done_ns)) return;
+  const bool is_own =
+      row.origin == rank_ && row.operation >= 0 && row.operation < std::ssize(trace_.operations);
+  picked_.ends.push_back({{row.sequence == unknown ? 0 : connection.pair, row.sequence,
+                           (row.ready_ns == unknown ? row.posted_ns : row.ready_ns) + shift_ns_,
+                           posted_ns, row.completed_ns + shift_ns_, done_ns, previous_ns, row.tag,
+                           row.peer, static_cast<std::uint32_t>(row.bytes), stamp_ns != unknown,
+                           row.nic_completed_ns != unknown},
+                          from_ns,
+                          is_own ? row.operation : unknown,
+                          row.connection,
+                          sends});
+}
+
+void EndPicker::add(const trace::ShareRow& row) {
+  // The shares come after all transfers, and begin again at the start of the run.
+  if (!std::exchange(has_shares_, true)) previous_on_lane_ns_.clear();
+  if (row.completed_ns == unknown) return;
+  add_share(
+      row, (row.nic_completed_ns != unknown ? row.nic_completed_ns : row.completed_ns) + shift_ns_);
+}
+
+template <typename Row>
+void EndPicker::add_share(const Row& row, std::int64_t done_ns) {
+  const trace::ConnectionRow& connection = trace_.connections[row.connection];
+  if (connection.direction == trace::sending || connection.lanes < 2) return;
+  const std::int64_t previous_ns =
+      std::exchange(previous_on_lane_ns_[trace::lane_of(row)], done_ns);
+  if (windows_.covered_ns(done_ns, done_ns + 1) == 0) return;
+  picked_.shares.push_back({connection.pair, row.sequence, done_ns, previous_ns, row.tag,
+                            row.queue_pair, static_cast<std::uint32_t>(row.bytes)});
+}
+
+}  // namespace fabscope::causes

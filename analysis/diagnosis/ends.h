@@ -1,0 +1,106 @@
+// Picks the sends and receives of one trace that the diagnosis examines.
+#pragma once
+
+#include <array>
+#include <unordered_map>
+
+#include "analysis/trace/rank_trace.h"
+
+namespace fabscope::causes {
+
+/// The times of a run whose single transfers are examined: evenly spaced windows, or all of it.
+class Windows {
+ public:
+  Windows() = default;
+  Windows(std::int64_t start_ns, std::int64_t end_ns, double share);
+
+  void begin_no_sooner(std::int64_t time_ns) { first_ns_ = std::max(first_ns_, time_ns); }
+  [[nodiscard]] bool is_everything() const { return period_ns_ == 0 && first_ns_ == 0; }
+  /// The first part of an interval that lies in a window. It ends before it starts if none does.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> clip(std::int64_t from_ns,
+                                                           std::int64_t to_ns) const;
+  [[nodiscard]] bool touch(std::int64_t from_ns, std::int64_t to_ns) const {
+    const auto [first_ns, last_ns] = clip(from_ns, to_ns);
+    return first_ns <= last_ns || is_everything();
+  }
+  /// How much of an interval lies in them.
+  [[nodiscard]] std::int64_t covered_ns(std::int64_t from_ns, std::int64_t to_ns) const;
+
+ private:
+  std::int64_t origin_ns_ = 0, period_ns_ = 0, width_ns_ = 0, first_ns_ = 0;
+};
+
+/// A send or a receive, on the common clock.
+struct EndTimes {
+  std::uint64_t pair;
+  std::int64_t sequence;
+  std::int64_t ready_ns, posted_ns, completed_ns;
+  std::int64_t done_ns;      ///< The arrival, or the acknowledgement, as well as it is known.
+  std::int64_t previous_ns;  ///< The same of the transfer before it on the connection.
+  std::int32_t tag, peer;
+  std::uint32_t bytes;
+  bool stamped, nic_stamped;
+
+  [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+};
+
+struct PickedEnd {
+  EndTimes times;
+  std::int64_t from_ns;    ///< From here until it is done, it touches a window.
+  std::int64_t operation;  ///< `unknown` unless it is the rank's own.
+  std::int32_t connection;
+  bool sends;
+};
+
+/// What one lane brought of a receive.
+struct Share {
+  std::uint64_t pair;
+  std::int64_t sequence, done_ns, previous_ns;
+  std::int32_t tag, number;
+  std::uint32_t bytes;
+
+  [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+};
+
+struct PickedEnds {
+  std::vector<PickedEnd> ends;
+  std::vector<Share> shares;
+  std::vector<std::int64_t> first_ns;  ///< By connection: when its first transfer was done.
+
+  void fields(auto&& visit) { visit(ends, shares, first_ns); }
+};
+
+/// Takes rows whose connections are in the trace.
+class EndPicker {
+ public:
+  /// `shift_ns` puts the rank's times on the common clock.
+  EndPicker(int rank, const trace::RankTrace& trace, const Windows& windows, std::int64_t shift_ns);
+
+  void add(const trace::TransferRow& row);
+  void add(const trace::ShareRow& row);
+  PickedEnds finish() { return std::move(picked_); }
+
+ private:
+  /// Of the sends that queue on a connection, so many are kept beyond a window's end.
+  static constexpr std::size_t depth = 32;
+
+  /// When a connection's latest transfers were done.
+  struct History {
+    std::array<std::int64_t, depth> done_ns{};
+    std::size_t count = 0;
+  };
+
+  template <typename Row>
+  void add_share(const Row& row, std::int64_t done_ns);
+
+  int rank_;
+  const trace::RankTrace& trace_;
+  Windows windows_;
+  std::int64_t shift_ns_;
+  std::vector<History> histories_;
+  std::unordered_map<std::uint64_t, std::int64_t> previous_on_lane_ns_;
+  bool has_shares_ = false;
+  PickedEnds picked_;
+};
+
+}  // namespace fabscope::causes

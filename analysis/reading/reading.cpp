@@ -1,0 +1,59 @@
+#include "analysis/reading/reading.h"
+
+#include <fmt/format.h>
+
+#include "analysis/diagnosis/last_transfers.h"
+
+namespace fabscope::reading {
+namespace {
+
+void pick_transfers(const Request& request, Reading& reading) {
+  const trace::RankTrace& trace = reading.trace;
+  const causes::Wants& wants = request.diagnosis;
+  TimedEndPicker timed{trace, request.one_way};
+  causes::EndPicker ends{request.rank, trace, wants.windows, wants.shift_ns};
+  causes::LastTransfers last{request.rank, trace};
+  const auto add = [&, connections = std::ssize(trace.connections),
+                    phases = std::ssize(trace.phases)](const auto& row) {
+    if (row.connection < 0 || row.connection >= connections || row.phase < trace::unknown ||
+        row.phase >= phases) {
+      throw std::runtime_error{trace::rank_file_name(request.rank) +
+                               " is damaged: a transfer names no connection or phase."};
+    }
+    timed.add(row);
+    ends.add(row);
+  };
+  trace.read_transfers(
+      [&](const trace::TransferRow& row) {
+        add(row);
+        if (wants.last_transfers) last.add(row);
+      },
+      add);
+  reading.one_way = timed.finish();
+  reading.diagnosis = {ends.finish(), last.finish()};
+}
+
+}  // namespace
+
+Reading read(const Request& request, const std::function<trace::RankTrace()>& load) {
+  Reading reading;
+  try {
+    reading.trace = load();
+    if (const std::int64_t own = reading.trace.integer("rank"); own != request.rank) {
+      throw std::runtime_error{fmt::format("{} holds rank {}. Give it back its own name.",
+                                           trace::rank_file_name(request.rank), own)};
+    }
+    reading.has_trace = true;
+    if (request.with_operations && reading.trace.read_transfers) pick_transfers(request, reading);
+    reading.has_transfers = true;
+  } catch (const std::runtime_error& error) {
+    reading.damage = error.what();
+    if (reading.has_trace) {
+      reading.damage += " One-way times, arrival rates and findings lack that rank's transfers.";
+      reading.trace.read_transfers = nullptr;
+    }
+  }
+  return reading;
+}
+
+}  // namespace fabscope::reading

@@ -1,0 +1,75 @@
+#include "analysis/reading/remote.h"
+
+#include <fmt/format.h>
+#include <sys/time.h>
+
+#include <csignal>
+
+#include "analysis/reading/packing.h"
+#include "analysis/trace/single_transfers.h"
+
+namespace fabscope::reading {
+namespace {
+
+/// A file takes some 20 ms of CPU time for each MiB. Waiting for a disk does not count.
+void limit_cpu_time(const std::string& path) {
+  std::error_code error;
+  const std::uintmax_t bytes = std::filesystem::file_size(path, error);
+  const itimerval limit{.it_value = {static_cast<time_t>(5 + (error ? 0 : 10 * bytes >> 20)), 0}};
+  std::signal(SIGVTALRM, SIG_DFL);
+  ::setitimer(ITIMER_VIRTUAL, &limit, nullptr);
+}
+
+Reading reading_of(const std::optional<std::string>& answer, const std::filesystem::path& path,
+                   bool with_operations) {
+  Reading reading;
+  if (!answer) {
+    reading.damage = fmt::format(
+        "cannot read {}: the process that read it died, so it is damaged, or memory ran out.",
+        path.string());
+    return reading;
+  }
+  Unpacker{*answer}(reading);
+  if (with_operations && reading.has_transfers)
+    reading.trace.read_transfers = trace::single_transfers_of(path, reading.trace);
+  return reading;
+}
+
+}  // namespace
+
+std::string read_as_asked(std::string_view question) {
+  std::string path;
+  Request request;
+  Unpacker{question}(path, request);
+  limit_cpu_time(path);
+  Reading reading = read(request, [&] {
+    trace::RankTrace trace = trace::read_rank_trace(path, request.with_operations);
+    trace.read_transfers = trace::single_transfers_of(path, trace, unused_columns);
+    return trace;
+  });
+  return pack(reading);
+}
+
+ReadRanks read_with(Workers& workers, const std::map<int, std::filesystem::path>& files,
+                    std::optional<BitRate> line_rate) {
+  return [&workers, &files, line_rate](const std::vector<int>& ranks, const auto& ask,
+                                       const auto& take) {
+    std::vector<bool> with_operations(ranks.size());
+    const auto question = [&](std::size_t i) {
+      std::string path = files.at(ranks[i]);
+      Request request = ask(ranks[i]);
+      with_operations[i] = request.with_operations;
+      return pack(path, request);
+    };
+    workers.spread(ranks.size(), question, [&](std::size_t i, const auto& answer) {
+      Reading reading = reading_of(answer, files.at(ranks[i]), with_operations[i]);
+      if (line_rate) {
+        reading.trace.attributes["line_rate_bits_per_s"] = line_rate->bits_per_s;
+        reading.trace.attributes["line_rate_source"] = "flag";
+      }
+      take(ranks[i], reading);
+    });
+  };
+}
+
+}  // namespace fabscope::reading
