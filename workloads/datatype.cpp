@@ -46,14 +46,15 @@ Datatype parse_datatype(std::string_view text) {
     }
     known[i] = datatypes[i].names[0];
   }
-  throw InputError{fmt::format("'{}' is not a type. Use one of {}.", text, fmt::join(known, ", "))};
+  throw InputError{
+      fmt::format("'{:.60}' is not a type. Use one of {}.", text, fmt::join(known, ", "))};
 }
 
 Reduction parse_reduction(std::string_view text) {
   const auto* found = std::ranges::find(reductions, folded(text));
   if (found != reductions.end()) return static_cast<Reduction>(found - reductions.begin());
-  throw InputError{
-      fmt::format("'{}' is not a reduction. Use one of {}.", text, fmt::join(reductions, ", "))};
+  throw InputError{fmt::format("'{:.60}' is not a reduction. Use one of {}.", text,
+                               fmt::join(reductions, ", "))};
 }
 
 }  // namespace fabscope

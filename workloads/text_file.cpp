@@ -37,10 +37,10 @@ std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
 
 std::optional<std::string> decode(std::string bytes) {
   // Without a mark, UTF-16 shows in the zero half of its first ASCII character.
-  const bool has_two = bytes.size() >= 2;
-  if (bytes.starts_with("\xFF\xFE") || (has_two && bytes[1] == 0))
+  const bool has_half = bytes.size() >= 2 && bytes[0] != bytes[1];
+  if (bytes.starts_with("\xFF\xFE") || (has_half && bytes[1] == 0))
     return to_utf8(bytes, "UTF-16LE");
-  if (bytes.starts_with("\xFE\xFF") || (has_two && bytes[0] == 0))
+  if (bytes.starts_with("\xFE\xFF") || (has_half && bytes[0] == 0))
     return to_utf8(bytes, "UTF-16BE");
   if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return bytes;
   if (auto text = to_utf8(bytes, "UTF-8")) return text;
@@ -70,8 +70,9 @@ std::string read_bytes(const std::filesystem::path& path, std::size_t most_mib) 
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib) {
+std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib, Nuls nuls) {
   std::optional<std::string> text = decode(read_bytes(path, most_mib));
+  if (text && nuls == Nuls::line_breaks) std::ranges::replace(*text, '\0', '\n');
   if (!text || text->find('\0') != std::string::npos) {
     throw InputError{fmt::format("{} is not text. Save it as UTF-8.", path.string())};
   }
@@ -83,6 +84,13 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t most_m
   }
   text->resize(kept);
   return std::move(*text);
+}
+
+void limit_nesting(int depth, const std::filesystem::path& path) {
+  constexpr int most = 64;
+  if (depth <= most) return;
+  throw InputError{
+      fmt::format("{} nests over {} levels deep. Is it the right file?", path.string(), most)};
 }
 
 std::size_t line_at(std::string_view text, std::size_t offset) {

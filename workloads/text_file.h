@@ -6,10 +6,18 @@
 
 namespace fabscope {
 
+/// What NUL bytes are. A log gets runs of them when it is truncated while open, or written over
+/// NFS.
+enum class Nuls { not_text, line_breaks };
+
 /// A user's file as UTF-8 with LF line ends, whether it was saved with a byte-order mark, as
 /// UTF-16 or Windows-1252, with CRLF, or by gzip. Throws InputError if it cannot be read or holds
 /// over `most_mib`.
-std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib = 16);
+std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib = 16,
+                           Nuls nuls = Nuls::not_text);
+
+/// Throws InputError if JSON in `path` nests deeper than any of our inputs do.
+void limit_nesting(int depth, const std::filesystem::path& path);
 
 /// The line, from 1, that holds the byte at `offset`.
 std::size_t line_at(std::string_view text, std::size_t offset);

@@ -52,11 +52,13 @@ Bytes parse_size(std::string_view text) {
     const std::string& rest = size->unit;
     if (rest.empty() || rest == "b" || (power > 0 && (rest == "ib" || rest == "i"))) {
       const double bytes = size->value * std::pow(rest == "b" ? 1000.0 : 1024.0, power);
-      if (bytes > 0x1p50) throw InputError{fmt::format("'{}' is over the limit of 1024T.", text)};
+      if (bytes > 0x1p50)
+        throw InputError{fmt::format("'{:.60}' is over the limit of 1024T.", text)};
       return {static_cast<std::uint64_t>(std::llround(bytes))};
     }
   }
-  throw InputError{fmt::format("'{}' is not a size. Write it like 4096, 64K, 32M or 1GB.", text)};
+  throw InputError{
+      fmt::format("'{:.60}' is not a size. Write it like 4096, 64K, 32M or 1GB.", text)};
 }
 
 BitRate parse_rate(std::string_view text) {
@@ -69,11 +71,11 @@ BitRate parse_rate(std::string_view text) {
       // A bare "400" is a forgotten G, and would make every ratio nonsense.
       if (bits >= 1e4 && bits <= 1e15) return {bits};
       throw InputError{fmt::format(
-          "'{}' is no link's rate in bits per second. Write it like 400G or 100M.", text)};
+          "'{:.60}' is no link's rate in bits per second. Write it like 400G or 100M.", text)};
     }
   }
   throw InputError{
-      fmt::format("'{}' is not a rate in bits per second. Write it like 400G or 100M.", text)};
+      fmt::format("'{:.60}' is not a rate in bits per second. Write it like 400G or 100M.", text)};
 }
 
 Seconds parse_time(std::string_view text, bool bare_seconds) {
@@ -84,11 +86,11 @@ Seconds parse_time(std::string_view text, bool bare_seconds) {
     for (const auto& [unit, seconds] : units) {
       if (time->unit != unit) continue;
       if (time->value * seconds <= 1e7) return Seconds{time->value * seconds};
-      throw InputError{fmt::format("'{}' is over the limit of 10000000s.", text)};
+      throw InputError{fmt::format("'{:.60}' is over the limit of 10000000s.", text)};
     }
   }
   throw InputError{
-      fmt::format("'{}' is not a time. Write it with its unit, like 200us, 50ms or 2s.", text)};
+      fmt::format("'{:.60}' is not a time. Write it with its unit, like 200us, 50ms or 2s.", text)};
 }
 
 double parse_real(std::string_view text, double low, double high) {
@@ -100,7 +102,7 @@ double parse_real(std::string_view text, double low, double high) {
       if (value >= low && value <= high) return value;
     }
   }
-  throw InputError{fmt::format("'{}' is not a number from {} to {}.", text, low, high)};
+  throw InputError{fmt::format("'{:.60}' is not a number from {} to {}.", text, low, high)};
 }
 
 double parse_flops(std::string_view text) {
@@ -110,7 +112,7 @@ double parse_flops(std::string_view text) {
     const bool has_unit = rate->unit.empty() || rate->unit == "flops" || rate->unit == "flop/s";
     if (has_unit && flops >= 1e9 && flops <= 1e21) return flops;
   }
-  throw InputError{fmt::format("'{}' is no GPU's rate in FLOP/s. Write it like 400T.", text)};
+  throw InputError{fmt::format("'{:.60}' is no GPU's rate in FLOP/s. Write it like 400T.", text)};
 }
 
 std::int64_t parse_integer(std::string_view text, std::int64_t low, std::int64_t high) {
@@ -119,7 +121,7 @@ std::int64_t parse_integer(std::string_view text, std::int64_t low, std::int64_t
       number->value >= static_cast<double>(low) && number->value <= static_cast<double>(high)) {
     return static_cast<std::int64_t>(number->value);
   }
-  throw InputError{fmt::format("'{}' is not a whole number from {} to {}.", text, low, high)};
+  throw InputError{fmt::format("'{:.60}' is not a whole number from {} to {}.", text, low, high)};
 }
 
 std::string to_text(Bytes size) {

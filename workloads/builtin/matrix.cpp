@@ -31,7 +31,7 @@ std::uint64_t read_size(const CsvReader& row, std::size_t column) {
   const double bytes = is_size(cell) && std::isalpha(static_cast<unsigned char>(cell.back()))
                            ? static_cast<double>(parse_size(cell).count)
                            : row.number(column, "the size", true);
-  if (bytes > 0x1p40) row.reject(fmt::format("'{}' is over the limit of 1T.", cell));
+  if (bytes > 0x1p40) row.reject(fmt::format("'{:.60}' is over the limit of 1T.", cell));
   return static_cast<std::uint64_t>(bytes);
 }
 

@@ -8,12 +8,11 @@ namespace {
 class SweepStep final : public Step {
  public:
   SweepStep(const SweepPlace& place, const SweepPoint& point)
-      : place_{place},
-        point_{point},
-        self_{place.group.index},
-        ranks_{place.group.size},
-        input_{call_at(point, place.group, place.input, place.output).input},
-        output_{call_at(point, place.group, place.input, place.output).output} {}
+      : place_{place}, point_{point}, self_{place.group.index}, ranks_{place.group.size} {
+    const CollectiveCall call = call_at(point, place.group, place.input, place.output);
+    input_ = call.input;
+    output_ = call.output;
+  }
 
   void connect() override { communicate(input_.slice(0, 0), output_.slice(0, 0)); }
 

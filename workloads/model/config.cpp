@@ -13,13 +13,11 @@ using nlohmann::json;
 
 /// Above any real dimension, and low enough that three multiply without overflow.
 constexpr std::int64_t max_count = 1 << 24;
-constexpr int max_depth = 64;
 
-json parse(const std::string& path, const std::string& source) {
+json parse(const std::filesystem::path& path, const std::string& source) {
   const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*value*/) {
-    if (depth <= max_depth) return true;
-    throw InputError{
-        fmt::format("{} nests over {} levels deep. Is it a model's config.json?", path, max_depth)};
+    limit_nesting(depth, path);
+    return true;
   };
   try {
     return json::parse(source, limit_depth, true, true);
@@ -28,8 +26,8 @@ json parse(const std::string& path, const std::string& source) {
     const std::string_view what = error.what();
     const std::size_t detail = what.find(syntax ? ": " : "] ") + 2;
     throw InputError{fmt::format(
-        "{}{}: this is not valid JSON: {:.200}. Correct it, or download the file again.", path,
-        syntax ? fmt::format(", line {}", line_at(source, syntax->byte - 1)) : "",
+        "{}{}: this is not valid JSON: {:.200}. Correct it, or download the file again.",
+        path.string(), syntax ? fmt::format(", line {}", line_at(source, syntax->byte - 1)) : "",
         what.substr(detail))};
   }
 }

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <sstream>
 
 #include "workloads/stride.h"
+#include "workloads/text.h"
 
 namespace fabscope::moe {
 namespace {
@@ -78,8 +78,7 @@ void read_policy(const Options& options, const std::optional<Model>& model,
 std::vector<int> read_placement(const Options& options, const RoutingSettings& routing) {
   const auto parse = [&](const std::string& list) {
     std::vector<int> counts;
-    std::istringstream items{list};
-    for (std::string item; std::getline(items, item, ',');)
+    for (const std::string& item : split(list))
       counts.push_back(static_cast<int>(parse_integer(item, 0, max_experts)));
     const std::int64_t total = std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
     if (std::ssize(counts) == routing.ranks && total == routing.experts) return counts;

@@ -16,7 +16,6 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t most_mib = 4096;
-constexpr int max_depth = 64;
 constexpr double max_bytes = 0x1p44;
 
 struct Event {
@@ -57,9 +56,7 @@ Events read_events(const std::filesystem::path& path) {
   Events events;
   bool in_events = false;
   const auto filter = [&](int depth, json::parse_event_t what, json& value) {
-    if (depth > max_depth)
-      throw InputError{fmt::format("{} nests over {} levels deep. Is it a PyTorch trace?",
-                                   path.string(), max_depth)};
+    limit_nesting(depth, path);
     if (depth == 1 && what == json::parse_event_t::key) in_events = value == "traceEvents";
     if (!in_events || depth != 2 || what != json::parse_event_t::object_end) return true;
     take(value, events);
