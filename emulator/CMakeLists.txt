@@ -14,7 +14,11 @@ add_library(fabscope_emulator STATIC
   plugin_choice.cpp
   rank_faults.cpp
   session.cpp
-  world.cpp)
+  stop_signals.cpp
+  sweep_results.cpp
+  world.cpp
+  nccl_tests/command_line.cpp
+  nccl_tests/table.cpp)
 add_subdirectory(host)
 target_link_libraries(fabscope_emulator
   PUBLIC fabscope_analysis fabscope_faults fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
@@ -42,3 +46,13 @@ endif()
 add_executable(fabscope-emulator main.cpp)
 target_link_libraries(fabscope-emulator PRIVATE fabscope_emulator)
 install(TARGETS fabscope-emulator RUNTIME DESTINATION bin)
+
+# By these names it stands in for nccl-tests. In bin they would hide the real programs.
+set(stand_ins "${PROJECT_BINARY_DIR}/libexec/fabscope")
+file(MAKE_DIRECTORY "${stand_ins}")
+foreach(name all_reduce all_gather reduce_scatter alltoall broadcast sendrecv)
+  file(CREATE_LINK ../../bin/fabscope-emulator "${stand_ins}/${name}_perf" SYMBOLIC)
+endforeach()
+if(NOT SKBUILD)  # A wheel has no links.
+  install(DIRECTORY "${stand_ins}" DESTINATION libexec)
+endif()

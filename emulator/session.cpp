@@ -58,7 +58,8 @@ class Session {
   int run() {
     const DriverApi& driver = plugin_->driver();
     std::int64_t wrong = 0;
-    RankFaults faults{settings_.lab_faults, world_.rank(), world_.size(), settings_.lab_start_pipe};
+    RankFaults faults{settings_.lab_faults, lab_rank(),
+                      static_cast<int>(settings_.lab_namespaces.size()), settings_.lab_start_pipe};
     std::unique_ptr<EmulatedRank> rank;  // After a failure its destructor could wait for ever.
     try {
       ClockKeeper clock{world_, *plugin_, job_.ptp_error, faults};
@@ -71,7 +72,7 @@ class Session {
       clock.finish();
     } catch (const std::exception& error) {
       fmt::print(stderr, "fabscope: rank {}: {}\n", world_.rank(), error.what());
-      driver.finish(false);
+      seal_after_failure();
       World::abort(1);
     }
     world_.together([&] { trace::seal(driver.finish(true)); });
@@ -84,6 +85,20 @@ class Session {
 
  private:
   [[nodiscard]] bool in_lab() const { return !settings_.lab_namespaces.empty(); }
+  [[nodiscard]] int lab_rank() const {
+    return settings_.lab_ranks.empty() ? world_.rank() : settings_.lab_ranks.at(world_.rank());
+  }
+
+  /// This may be the only rank on its host, and the disk its host's own.
+  void seal_after_failure() const try {
+    trace::seal(plugin_->driver().finish(false));
+    if (!settings_.is_launched) {
+      fmt::print(stderr, "fabscope: rank {}: for what was recorded: fabscope analyze {}\n",
+                 world_.rank(), settings_.out.string());
+    }
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "fabscope: rank {}: {}\n", world_.rank(), error.what());
+  }
 
   void check_requirements() const {
     const auto file = settings_.out / trace::rank_file_name(world_.rank());
@@ -96,7 +111,7 @@ class Session {
     choose_plugins(job_);
     if (job_.shares_gpus) ::setenv("NCCL_HOSTID", fmt::format("rank-{}", world_.rank()).c_str(), 1);
     if (in_lab()) {
-      enter_network_namespace(settings_.lab_namespaces.at(world_.rank()));
+      enter_network_namespace(settings_.lab_namespaces.at(lab_rank()));
       ::setenv("NCCL_SOCKET_IFNAME", "^lo", 1);
       ::setenv("NCCL_IB_DISABLE", "1", 1);
       // Or NCCL would go round the link, through shared memory.
@@ -110,7 +125,7 @@ class Session {
   void choose_backend() {
     if (job_.backend == "host") return;
     try {
-      gpu_ = open_gpu(world_.local_index(), job_.shares_gpus);
+      gpu_ = open_gpu(settings_.gpu.value_or(world_.local_index()), job_.shares_gpus);
     } catch (const std::runtime_error& error) {
       backend_fallback_ = error.what();
     }

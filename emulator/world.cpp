@@ -11,6 +11,7 @@
 #include <map>
 
 #include "workloads/input_error.h"
+#include "workloads/units.h"
 
 namespace fabscope {
 
@@ -64,6 +65,22 @@ int World::local_index() const {
   return static_cast<int>(std::ranges::find(local_ranks_, rank_) - local_ranks_.begin());
 }
 
+void World::wait_until(const std::function<bool()>& is_done) const {
+  for (const auto start = std::chrono::steady_clock::now(); !is_done(); ::sched_yield()) {
+    if (!timeout_ || std::chrono::steady_clock::now() - start < *timeout_) continue;
+    throw std::runtime_error{fmt::format(
+        "timed out: other ranks have not answered for {}. A peer or a link has stopped.",
+        to_text(*timeout_))};
+  }
+}
+
+template <typename Start>
+void World::complete(const Start& start) const {
+  MPI_Request request = MPI_REQUEST_NULL;
+  start(&request);
+  wait_until([&] { return has_finished(request); });
+}
+
 void World::together(const std::function<void()>& step) const {
   std::string cause;
   int status = 0;
@@ -75,22 +92,27 @@ void World::together(const std::function<void()>& step) const {
   }
   const int own = status ? rank_ : size();
   int first = 0;
-  MPI_Allreduce(&own, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+  complete([&](auto* request) {
+    MPI_Iallreduce(&own, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, request);
+  });
   if (first == size()) return;
   if (first == rank_) {
     fmt::print(stderr, "fabscope: {}{}\n", rank_ ? fmt::format("rank {}: ", rank_) : "", cause);
   }
-  MPI_Bcast(&status, 1, MPI_INT, first, MPI_COMM_WORLD);
+  complete([&](auto* request) { MPI_Ibcast(&status, 1, MPI_INT, first, MPI_COMM_WORLD, request); });
   throw Stop{status};
 }
 
 std::vector<std::string> World::gather(const std::string& text) const {
   const int length = static_cast<int>(text.size()) + 1;
   int width = 0;
-  MPI_Allreduce(&length, &width, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  complete([&](auto* request) {
+    MPI_Iallreduce(&length, &width, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD, request);
+  });
   std::string own = text;
   own.resize(width);
   std::string all(own.size() * hosts_.size(), '\0');
+  // It blocks, which is much faster among many ranks. All have just been heard from.
   MPI_Allgather(own.data(), width, MPI_CHAR, all.data(), width, MPI_CHAR, MPI_COMM_WORLD);
   std::vector<std::string> texts;
   for (std::size_t start = 0; start < all.size(); start += own.size()) {
@@ -100,12 +122,16 @@ std::vector<std::string> World::gather(const std::string& text) const {
 }
 
 std::int64_t World::sum(std::int64_t value) const {
-  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+  complete([&](auto* request) {
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD, request);
+  });
   return value;
 }
 
-void World::broadcast_bytes(std::span<std::byte> bytes) {
-  MPI_Bcast(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, 0, MPI_COMM_WORLD);
+void World::broadcast_bytes(std::span<std::byte> bytes) const {
+  complete([&](auto* request) {
+    MPI_Ibcast(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, 0, MPI_COMM_WORLD, request);
+  });
 }
 
 void World::begin_barrier() { MPI_Ibarrier(MPI_COMM_WORLD, &requests_->barrier); }
@@ -122,7 +148,8 @@ void World::post(int to, Tag tag, std::span<const std::byte> bytes) {
 }
 
 void World::flush() {
-  for (auto& sending : requests_->sendings) MPI_Wait(&sending.request, MPI_STATUS_IGNORE);
+  for (auto& sending : requests_->sendings)
+    wait_until([&] { return has_finished(sending.request); });
   requests_->sendings.clear();
 }
 
@@ -141,9 +168,9 @@ std::optional<World::Letter> World::take(Tag tag, std::optional<int> from) {
 }
 
 World::Letter World::await(Tag tag, int from) {
-  for (;; ::sched_yield()) {
-    if (auto letter = take(tag, from)) return std::move(*letter);
-  }
+  std::optional<Letter> letter;
+  wait_until([&] { return (letter = take(tag, from)).has_value(); });
+  return std::move(*letter);
 }
 
 void World::abort(int status) {

@@ -1,6 +1,7 @@
 // MPI, which only starts the ranks and carries their small messages. No workload byte goes here.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -38,6 +39,10 @@ class World {
   [[nodiscard]] const std::vector<int>& local_ranks() const { return local_ranks_; }
   [[nodiscard]] int local_index() const;
 
+  /// From now on, a call that has waited this long for other ranks throws std::runtime_error. Only
+  /// `abort` may follow that.
+  void set_timeout(std::chrono::duration<double> timeout) { timeout_ = timeout; }
+
   // All ranks call these together.
   /// Runs `step`. If it throws anywhere, the lowest such rank prints why and all throw Stop.
   void together(const std::function<void()>& step) const;
@@ -67,8 +72,13 @@ class World {
  private:
   struct Requests;
 
-  static void broadcast_bytes(std::span<std::byte> bytes);
+  void broadcast_bytes(std::span<std::byte> bytes) const;
+  void wait_until(const std::function<bool()>& is_done) const;
+  /// `start` begins a call with the request that it is given.
+  template <typename Start>
+  void complete(const Start& start) const;
 
+  std::optional<std::chrono::duration<double>> timeout_;
   int rank_ = 0;
   std::vector<int> hosts_;
   std::vector<int> local_ranks_;

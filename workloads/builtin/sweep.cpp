@@ -7,6 +7,7 @@
 
 #include "workloads/builtin/matrix.h"
 #include "workloads/builtin/measurement.h"
+#include "workloads/builtin/split.h"
 #include "workloads/builtin/sweep_steps.h"
 #include "workloads/collective.h"
 
@@ -28,23 +29,21 @@ std::vector<Enum> read_all(const Options& options, const std::string& key, Enum 
   return options.get(key, read).value_or(std::vector{fallback});
 }
 
-/// Each rank's place among those of its host.
-std::vector<int> places_on_hosts(std::span<const int> hosts) {
-  std::vector<int> seen_on_host(hosts.size());
-  std::vector<int> places;
-  places.reserve(hosts.size());
-  for (const int host : hosts) places.push_back(seen_on_host[host]++);
-  return places;
+/// How many ranks the smallest and the largest group have.
+std::pair<int, int> group_sizes(const std::vector<int>& colours) {
+  std::map<int, int> sizes;
+  for (const int colour : colours) ++sizes[colour];
+  const auto [least, most] =
+      std::ranges::minmax_element(sizes, {}, [](const auto& entry) { return entry.second; });
+  return {least->second, most->second};
 }
 
-/// The ranks that have the same place on their hosts as this one.
-Group rail_of(Rank& rank) {
-  const std::vector<int> places = places_on_hosts(rank.hosts());
+Group own_group(Rank& rank, const char* name, const std::vector<int>& colours) {
   std::vector<int> members;
-  for (int other = 0; other < std::ssize(places); ++other) {
-    if (places[other] == places[rank.world().index]) members.push_back(other);
+  for (int other = 0; other < std::ssize(colours); ++other) {
+    if (colours[other] == colours[rank.world().index]) members.push_back(other);
   }
-  return rank.group("rail", members);
+  return rank.group(name, members);
 }
 
 class Sweep final : public Workload {
@@ -55,7 +54,7 @@ class Sweep final : public Workload {
         kind_{find_collective(workload_)},
         repeats_{input.options},
         sizes_{read_size_sweep(input.options, default_size)},
-        by_rail_{input.options.choice("split", {"rail", "none"}) == "rail"},
+        split_{Split::read(input.options)},
         root_{static_cast<int>(input.options.integer("root", 0, input.ranks - 1).value_or(0))} {
     const Options& options = input.options;
     const bool reducing = kind_ && reduces(*kind_);
@@ -68,30 +67,38 @@ class Sweep final : public Workload {
     if (reducing && !is_reducible(datatypes_.front())) {
       options.reject("datatype", "8-bit floats are moved but not reduced. Use int8 for that size.");
     }
-    // A rail's size is known only once the ranks are placed.
-    if (rounded(sizes_.back(), datatypes_.front(), by_rail_ ? 1 : input.ranks).count == 0) {
+    // A group's size is known only once the ranks are placed.
+    if (rounded(sizes_.back(), datatypes_.front(), split_ ? 1 : input.ranks).count == 0) {
       options.reject(options.has("size") ? "size" : "maxbytes", too_small(input.ranks));
     }
   }
 
   void require_placement(std::span<const int> hosts) const override {
-    if (!by_rail_) return;
-    const std::vector<int> places = places_on_hosts(hosts);
-    const auto rail = static_cast<int>(std::ranges::count(places, 0));
-    if (rail * (std::ranges::max(places) + 1) != std::ssize(places)) {
+    if (!split_) return;
+    const auto [least, most] = group_sizes(split_->colours(hosts));
+    if (split_->is_by_rail() && (least != most || most != std::ranges::max(hosts) + 1)) {
       throw InputError{"--split rail needs the same number of ranks on every host. Correct --np."};
     }
-    if (root_ >= rail) throw InputError{"--root lies outside the rail. Choose a lower one."};
-    if (rounded(sizes_.back(), datatypes_.front(), rail).count == 0)
-      throw InputError{too_small(rail)};
+    if (root_ >= least) {
+      throw InputError{fmt::format("--root lies outside the {}. Choose a lower one.",
+                                   split_->is_by_rail() ? "rail" : "smallest group")};
+    }
+    if (rounded(sizes_.back(), datatypes_.front(), most).count == 0)
+      throw InputError{too_small(most)};
   }
 
   Task run(Rank& rank) const override {
-    const Group group = by_rail_ ? rail_of(rank) : rank.world();
+    Group group = rank.world();
+    int largest = group.size;
+    if (split_) {
+      const std::vector<int> colours = split_->colours(rank.hosts());
+      group = own_group(rank, split_->is_by_rail() ? "rail" : "split", colours);
+      largest = group_sizes(colours).second;
+    }
     const Stream stream = rank.stream("main");
     const Allocation input = rank.allocate(sizes_.back());
     const Allocation output = rank.allocate(sizes_.back());
-    for (const SweepPoint& point : points(group.size)) {
+    for (const SweepPoint& point : points(group.size, largest)) {
       const auto step = make_sweep_step(
           {rank, group, stream, input.buffer(), output.buffer(), repeats_.compute}, point);
       const std::string label = fmt::format("{} {}", name_, to_text(point.size));
@@ -126,16 +133,17 @@ class Sweep final : public Workload {
                        name_of(datatypes_.front()), ranks, least);
   }
 
-  /// Without sizes that round to nothing, or to the one before.
-  [[nodiscard]] std::vector<SweepPoint> points(int ranks) const {
+  /// Without sizes that round to nothing, or to the one before. All groups share the barriers, so
+  /// the largest decides that for all.
+  [[nodiscard]] std::vector<SweepPoint> points(int ranks, int largest) const {
     std::vector<SweepPoint> points;
     for (const Datatype datatype : datatypes_) {
       for (const Reduction reduction : reductions_) {
         std::uint64_t previous = 0;
         for (const Bytes wanted : sizes_) {
-          const Bytes size = rounded(wanted, datatype, ranks);
+          const Bytes size = rounded(wanted, datatype, largest);
           if (std::exchange(previous, size.count) == size.count) continue;
-          points.push_back({kind_, size, datatype, reduction, root_});
+          points.push_back({kind_, rounded(wanted, datatype, ranks), datatype, reduction, root_});
         }
       }
     }
@@ -147,7 +155,7 @@ class Sweep final : public Workload {
   std::optional<Collective> kind_;
   Repeats repeats_;
   std::vector<Bytes> sizes_;
-  bool by_rail_;
+  std::optional<Split> split_;
   int root_;
   std::vector<Datatype> datatypes_;
   std::vector<Reduction> reductions_;
