@@ -1,5 +1,11 @@
+find_package(ZLIB REQUIRED)
+
 add_library(fabscope_launch STATIC
   child.cpp
+  errands.cpp
+  gather/gather.cpp
+  gather/parcel.cpp
+  hosts.cpp
   lab.cpp
   lab/breaker.cpp
   lab/experiment.cpp
@@ -9,7 +15,8 @@ add_library(fabscope_launch STATIC
   lab/telemetry.cpp
   lab/watcher.cpp
   mpirun.cpp)
-target_link_libraries(fabscope_launch PUBLIC fabscope_analysis fabscope_faults fabscope_health)
+target_link_libraries(fabscope_launch PUBLIC fabscope_analysis fabscope_faults fabscope_health
+  PRIVATE ZLIB::ZLIB)
 target_compile_options(fabscope_launch PRIVATE -O1)  # It spends its time waiting.
 set_source_files_properties(mpirun.cpp PROPERTIES
   COMPILE_DEFINITIONS FABSCOPE_MPIRUN="${MPIEXEC_EXECUTABLE}")

@@ -90,34 +90,41 @@ Output capture(const Command& command, const std::string& input) {
   return {exit_status(status), content_of(out)};
 }
 
-Ending supervise(const Command& command, Capture capture) {
-  const Descriptor out = capture == Capture::output ? memory_file("") : Descriptor{};
-  sigset_t watched;
-  sigset_t before;
+BlockedSignals::BlockedSignals(std::initializer_list<int> signals) {
   sigemptyset(&watched);
-  for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&watched, signal);
+  for (const int signal : signals) sigaddset(&watched, signal);
   std::signal(SIGCHLD, SIG_DFL);  // If it was ignored, there would be no status to collect.
   ::sigprocmask(SIG_BLOCK, &watched, &before);
-  const pid_t child = spawn(command, [&] {
+}
+
+pid_t spawn_launcher(const Command& command, const sigset_t& mask,
+                     const std::function<void()>& redirect) {
+  return spawn(command, [&] {
     // In its own group the terminal's Ctrl-C misses it. A second signal would make mpirun exit
     // at once, and leave its ranks running.
     ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-    ::sigprocmask(SIG_SETMASK, &before, nullptr);
+    ::sigprocmask(SIG_SETMASK, &mask, nullptr);
     ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    ::dup2(out ? out.get() : STDERR_FILENO, STDOUT_FILENO);
+    redirect();
   });
+}
+
+Ending supervise(const Command& command, Capture capture) {
+  const Descriptor out = capture == Capture::output ? memory_file("") : Descriptor{};
+  const BlockedSignals signals{SIGINT, SIGTERM, SIGCHLD};
+  const pid_t child = spawn_launcher(
+      command, signals.before, [&] { ::dup2(out ? out.get() : STDERR_FILENO, STDOUT_FILENO); });
 
   int interrupted_by = 0;
   int status = 0;
   while (::waitpid(child, &status, WNOHANG) == 0) {
-    const int signal = ::sigtimedwait(&watched, nullptr, interrupted_by ? &grace : nullptr);
+    const int signal = ::sigtimedwait(&signals.watched, nullptr, interrupted_by ? &grace : nullptr);
     if (signal < 0 && errno == EAGAIN) ::kill(child, SIGKILL);
     if (interrupted_by || (signal != SIGINT && signal != SIGTERM)) continue;
     interrupted_by = signal;
     ::kill(child, SIGTERM);
   }
-  ::sigprocmask(SIG_SETMASK, &before, nullptr);
   return {exit_status(status), interrupted_by, out ? content_of(out) : ""};
 }
 

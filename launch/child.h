@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <csignal>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +28,22 @@ struct Output {
 
 /// Runs a command to its end, with `input` as its standard input. No shell is involved.
 Output capture(const Command& command, const std::string& input = {});
+
+/// Keeps these signals for `sigtimedwait`, and lets children's statuses be collected.
+struct BlockedSignals {
+  BlockedSignals(std::initializer_list<int> signals);
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { ::sigprocmask(SIG_SETMASK, &before, nullptr); }
+
+  sigset_t watched{};
+  sigset_t before{};
+};
+
+/// Starts a launcher in a process group of its own, with no input and with `mask` as its signal
+/// mask. Our death sends it SIGTERM. `redirect` runs in the child.
+pid_t spawn_launcher(const Command& command, const sigset_t& mask,
+                     const std::function<void()>& redirect);
 
 struct Ending {
   int status;

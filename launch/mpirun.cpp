@@ -5,29 +5,40 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <fstream>
 
 #include "launch/scratch_folder.h"
 #include "workloads/input_error.h"
+#include "workloads/text_file.h"
 
 namespace fabscope {
 namespace {
 
 /// On one host MPI needs only shared memory and loopback; probing for more takes seconds. These
 /// are variables, so that the user's own settings and --mca arguments win.
-Command local_settings(const std::string& session_folder) {
+Command local_settings() {
   const std::initializer_list<std::pair<std::string, std::string>> settings{
       {"pml", "ob1"},
       {"btl", "self,vader"},
       {"btl_vader_single_copy_mechanism", "none"},  // Containers refuse the others.
-      {"oob_tcp_if_include", "lo"},
-      // In a user namespace we pass for root, but may not use root's folder.
-      {"orte_tmpdir_base", session_folder}};
+      {"oob_tcp_if_include", "lo"}};
   Command assignments;
   for (const auto& [name, value] : settings) {
     std::string variable = "OMPI_MCA_" + name;
     if (!std::getenv(variable.c_str())) assignments.push_back(variable.append("=").append(value));
   }
   return assignments;
+}
+
+/// mpirun stumbles over a byte-order mark, CRLF and UTF-16, so it gets a copy without them.
+std::string plain_host_file(const std::string& path) {
+  const std::string text = read_text_file(path);
+  if (std::ifstream file{path}; std::string{std::istreambuf_iterator{file}, {}} == text)
+    return path;
+  static const ScratchFolder folder;
+  std::string copy = folder.path() / "hosts";
+  std::ofstream{copy} << text << '\n';
+  return copy;
 }
 
 }  // namespace
@@ -71,8 +82,18 @@ bool Mpirun::binds() const {
 }
 
 Ending Mpirun::run(const Command& program, Capture capture) const {
+  Command words = command(program);
   std::optional<ScratchFolder> session;
-  Command command = is_local() ? local_settings(session.emplace().path()) : Command{};
+  // In a user namespace we pass for root, but may not use root's folder.
+  if (is_local() && !std::getenv("OMPI_MCA_orte_tmpdir_base")) {
+    words.insert(words.begin() + 1,
+                 "OMPI_MCA_orte_tmpdir_base=" + session.emplace().path().string());
+  }
+  return supervise(words, capture);
+}
+
+Command Mpirun::command(const Command& program) const {
+  Command command = is_local() ? local_settings() : Command{};
   command.insert(command.begin(), "env");
   command.push_back(path_);
   if (ranks_) command.insert(command.end(), {"-np", std::to_string(*ranks_)});
@@ -89,18 +110,30 @@ Ending Mpirun::run(const Command& program, Capture capture) const {
   }
   command.insert(command.end(), extra_.begin(), extra_.end());
   command.insert(command.end(), program.begin(), program.end());
-  return supervise(command, capture);
+  return command;
 }
 
 Command mpirun_arguments(const Options& options, Command extra) {
   for (const std::string key : {"hostfile", "host"}) {
     const auto value = options.get(key, [&](const std::string& text) {
-      if (key == "host" || std::filesystem::exists(text)) return text;
+      if (key == "host") return text;
+      if (std::filesystem::exists(text)) return plain_host_file(text);
       throw InputError{"there is no file " + text + ". Check the path."};
     });
     if (value) extra.insert(extra.end(), {"--" + key, *value});
   }
   return extra;
+}
+
+Command settings_among(const Command& arguments) {
+  Command settings;
+  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
+    const int length = *word == "--mca" || *word == "-mca"    ? 3
+                       : *word == "--prefix" || *word == "-x" ? 2
+                                                              : 0;
+    if (arguments.end() - word >= length) settings.insert(settings.end(), word, word + length);
+  }
+  return settings;
 }
 
 std::filesystem::path sibling_program(const std::string& name) {

@@ -24,6 +24,8 @@ class Mpirun {
 
   /// Runs `program` on every rank. NCCL_* and FABSCOPE_* variables go along to other hosts.
   [[nodiscard]] Ending run(const Command& program, Capture capture = Capture::nothing) const;
+  /// What `run` runs, for a caller that gives it a TMPDIR of its own.
+  [[nodiscard]] Command command(const Command& program) const;
 
  private:
   [[nodiscard]] bool has_argument(std::initializer_list<std::string_view> names) const;
@@ -35,6 +37,9 @@ class Mpirun {
 
 /// `extra`, and what the options hostfile and host mean for mpirun. Throws InputError.
 Command mpirun_arguments(const Options& options, Command extra);
+
+/// Of the user's arguments for mpirun, those that say how to reach hosts rather than what to run.
+Command settings_among(const Command& arguments);
 
 /// A program that was built or installed beside this one.
 std::filesystem::path sibling_program(const std::string& name);

@@ -4,9 +4,12 @@
 #include <thread>
 
 #include "analysis/analyze.h"
+#include "analysis/output/table.h"
 #include "analysis/replay/recorded_run.h"
 #include "analysis/trace/seal.h"
 #include "launch/commands.h"
+#include "launch/errands.h"
+#include "launch/gather/gather.h"
 #include "launch/lab/experiment.h"
 #include "launch/mpirun.h"
 #include "workloads/builtin/registry.h"
@@ -23,6 +26,33 @@ void wait_for_spools(const fs::path& out) {
   for (int attempt = 0;
        attempt < 20 && !trace::seal_all(out, trace::Spools::of_an_ended_job).empty(); ++attempt) {
     std::this_thread::sleep_for(100ms);
+  }
+}
+
+/// For hosts that share no folder with this one.
+void gather_missing(const Arguments& arguments, const fs::path& out) try {
+  const Options& own = arguments.own;
+  if (const auto missing = gather::missing_ranks(out); missing && missing->empty()) return;
+  if (!own.has("hostfile") && !own.has("host")) return;
+  const gather::Request request{.source = out,
+                                .out = out,
+                                .hosts = read_hosts(own),
+                                .for_launcher = settings_among(arguments.after_dashes)};
+  fmt::print(stderr, "fabscope: gathering the traces from the hosts\n");
+  for (const gather::Delivery& delivery : gather::fetch_traces(request)) {
+    if (delivery.problem.empty()) continue;
+    fmt::print(stderr, "fabscope: {}: {}\n", delivery.host, printable(delivery.problem));
+  }
+} catch (const InputError& error) {
+  fmt::print(stderr, "fabscope: cannot gather the traces: {}\n", error.what());
+}
+
+void finish_experiment(lab::Experiment& experiment, const fs::path& out, const Ending& ending) {
+  experiment.finish(out);
+  if (ending.status != 0 || ending.interrupted_by) return;
+  for (const std::string& spec : experiment.idle_faults()) {
+    fmt::print(stderr, "fabscope: --fault {} did nothing: the job ended before its turn.\n",
+               printable(spec));
   }
 }
 
@@ -56,21 +86,26 @@ int run_job(const Arguments& arguments) {
   for (const std::string& argument : options.arguments()) emulator.push_back(argument);
   emulator.push_back(arguments.subjects[0]);
 
-  const Ending ending = mpirun.run(emulator);
+  Ending ending = mpirun.run(emulator);
+  if (trace::holds_run(out)) wait_for_spools(out);
+  try {
+    if (!ending.interrupted_by && ending.status != 2) gather_missing(arguments, out);
+  } catch (const Interrupted& interruption) {
+    ending.interrupted_by = interruption.signal;
+  }
   const int failure = ending.interrupted_by ? 128 + ending.interrupted_by : 1;
   if (ending.interrupted_by) fmt::print(stderr, "fabscope: interrupted; the ranks have stopped.\n");
   if (!trace::holds_run(out)) {
     if (ending.status == 0) {
       fmt::print(stderr,
-                 "fabscope: {} has no trace here. If the hosts share no folder, copy theirs "
-                 "into one and run `fabscope analyze` on it.\n",
+                 "fabscope: {} has no trace here. If the hosts share no folder, use "
+                 "`fabscope gather`.\n",
                  out.string());
     }
     return ending.status == 2 ? 2 : failure;
   }
-  wait_for_spools(out);
   try {
-    if (experiment) experiment->finish(out);
+    if (experiment) finish_experiment(*experiment, out, ending);
     const Report report = analyze_folder(out, std::nullopt);
     if (!arguments.json) fmt::print(stderr, "\n");
     const int status = print_report(report, arguments.json);

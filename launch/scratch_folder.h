@@ -10,8 +10,9 @@ namespace fabscope {
 /// A private temporary folder, removed with all that it holds.
 class ScratchFolder {
  public:
-  ScratchFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "fabscope-XXXXXX";
+  ScratchFolder() : ScratchFolder{std::filesystem::temp_directory_path()} {}
+  explicit ScratchFolder(const std::filesystem::path& parent) {
+    std::string name = parent / "fabscope-XXXXXX";
     if (!::mkdtemp(name.data())) {
       throw std::system_error{errno, std::generic_category(), "cannot create a temporary folder"};
     }

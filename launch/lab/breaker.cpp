@@ -62,7 +62,6 @@ void require_place(const Fault& fault, const std::string& spec, BitRate rate,
 
 Breaker::Breaker(const Lab& lab, std::vector<Fault> faults)
     : lab_{lab}, faults_{std::move(faults)} {
-  std::erase_if(faults_, [](const Fault& fault) { return !fault.is_in_network(); });
   std::set<Seconds> times;
   for (const Fault& fault : faults_) {
     // A kernel that cannot drop packets says so now, rather than in the middle of the run.
@@ -70,6 +69,7 @@ Breaker::Breaker(const Lab& lab, std::vector<Fault> faults)
     if (fault.from) times.insert(*fault.from);
     if (fault.until) times.insert(*fault.until);
   }
+  std::erase_if(faults_, [](const Fault& fault) { return !fault.is_in_network(); });
   apply(std::nullopt);
   if (times.empty()) return;
   std::array<int, 2> ends{};
@@ -98,6 +98,7 @@ void Breaker::follow(const Watcher& watcher, const std::vector<Seconds>& times) 
   for (const Seconds time : times) {
     if (!watcher.wait(time - from_ns(monotonic_ns() - start_ns))) return;
     apply(time);
+    reached_ = time;
   }
 }
 

@@ -19,11 +19,13 @@ class Breaker {
   /// Those that hold from the beginning do so on return. `lab` must outlive it.
   Breaker(const Lab& lab, std::vector<Fault> faults);
 
-  /// Where the ranks say when the first measured phase starts; empty if no link waits for that.
+  /// Where the ranks say when the first measured phase starts; empty if no fault waits for that.
   [[nodiscard]] std::string start_pipe() const;
 
   /// Throws if a change has failed.
   void finish();
+  /// After `finish`: whether the run has lasted until a fault's `from`.
+  [[nodiscard]] bool has_reached(Seconds time) const { return reached_ >= time; }
 
  private:
   /// Of one direction of a link.
@@ -43,6 +45,7 @@ class Breaker {
   std::vector<Fault> faults_;
   std::map<std::pair<const Lab::Link*, bool>, Health> healths_;
   std::map<int, std::vector<int>> weights_;
+  std::optional<Seconds> reached_;
   Descriptor read_end_;
   Descriptor write_end_;
   std::optional<Watcher> watcher_;

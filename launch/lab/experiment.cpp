@@ -80,4 +80,15 @@ void Experiment::finish(const std::filesystem::path& out) {
   write_paths(lab_, out, out / "paths.csv");
 }
 
+std::vector<std::string> Experiment::idle_faults() const {
+  std::vector<std::string> idle;
+  for (std::size_t i = 0; i < design_.faults.size(); ++i) {
+    const Fault& fault = design_.faults[i];
+    if (stops_the_job(fault) || (fault.from && !breaker_.has_reached(*fault.from))) {
+      idle.push_back(design_.specs[i]);
+    }
+  }
+  return idle;
+}
+
 }  // namespace fabscope::lab

@@ -35,6 +35,8 @@ class Experiment {
   /// Once the traces are sealed, adds what the switches saw to the run's folder. Throws if a fault
   /// could not be brought about.
   void finish(const std::filesystem::path& out);
+  /// After `finish`, of a job that ran to its end: the faults whose time or iteration never came.
+  [[nodiscard]] std::vector<std::string> idle_faults() const;
 
  private:
   Design design_;

@@ -1,0 +1,15 @@
+add_test_program(fabscope-cluster-tests hosts_test.cpp nccl_tests_test.cpp screening_test.cpp
+  stopping_test.cpp)
+target_link_libraries(fabscope-cluster-tests
+  PRIVATE fabscope_system_fixture fabscope_commands fabscope_emulator)
+if(FABSCOPE_UNITY)
+  join_sources(fabscope-cluster-tests)
+endif()
+if(TARGET cuda_double)
+  add_dependencies(fabscope-cluster-tests cuda_double)
+endif()
+gtest_discover_tests(fabscope-cluster-tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+
+add_test(NAME slurm.srun_sbatch_and_scancel
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/slurm" "${PROJECT_BINARY_DIR}")
+set_tests_properties(slurm.srun_sbatch_and_scancel PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -1,0 +1,85 @@
+// Jobs that end early, with no `fabscope run` to seal for them.
+#include <csignal>
+#include <set>
+#include <thread>
+
+#include "tests/system/fixture.h"
+
+namespace fabscope::testing {
+namespace {
+
+class BareEmulator : public Programs {
+ protected:
+  /// Returns once the first of a sweep's thousands of sizes is measured.
+  void start(const Command& launcher, const Command& more = {}) {
+    job.emplace(
+        join({launcher,
+              {program("fabscope-emulator"), "--out", out},
+              words("allreduce --backend host --transport tcp -b 4K -e 40M -i 4K --compute 1ms"),
+              more}));
+    eventually([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds{10});
+      return job->err_so_far().find("20 of 20 iterations") != std::string::npos;
+    });
+  }
+
+  [[nodiscard]] std::set<std::string> files() const {
+    std::set<std::string> names;
+    for (const auto& entry : std::filesystem::directory_iterator{out})
+      names.insert(entry.path().filename());
+    return names;
+  }
+
+  void expect_an_incomplete_run() const {
+    const Json report = Json::parse(fabscope({"analyze", out, "--json"}).out);
+    EXPECT_EQ(report["complete"], false);
+    EXPECT_EQ(report["collectives"].at(0)["size_bytes"], 4096);
+  }
+
+  std::optional<Process> job;
+};
+
+TEST_F(BareEmulator, SealsOnCtrlC) {
+  start(words("env OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_btl=self OMPI_MCA_pml=ob1"));
+  ::kill(job->pid(), SIGINT);
+  const Finished done = job->wait();
+  EXPECT_EQ(done.status, 128 + SIGINT);
+  EXPECT_THAT(done.err, HasSubstr("stopped by SIGINT"));
+  EXPECT_THAT(files(), ElementsAre("rank-00000.h5"));
+  expect_an_incomplete_run();
+}
+
+TEST_F(BareEmulator, SealsEveryRankWhenMpirunIsStopped) {
+  // mpirun gives its ranks a second by default, which a busy machine may not keep.
+  start(join({mpirun(3), words("--mca odls_base_sigkill_timeout 2")}));
+  ::kill(job->pid(), SIGTERM);
+  EXPECT_NE(job->wait().status, 0);
+  EXPECT_THAT(files(), ElementsAre("rank-00000.h5", "rank-00001.h5", "rank-00002.h5"));
+  expect_an_incomplete_run();
+}
+
+using CutLink = Programs;
+
+TEST_F(CutLink, EndsInANamedTimeoutWithTheTracesKept) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Finished done = run(run_command(words(
+      "allreduce --np 2 --size 1M -n 100000 --lab 200M -T 1 --fault link-down:rank=1,from=300ms")));
+  EXPECT_EQ(done.status, 1);
+  EXPECT_THAT(done.err, HasSubstr("timed out: no operation has finished for 1 s"));
+  EXPECT_EQ(Json::parse(done.out)["complete"], false);
+  for (const int rank : {0, 1}) {
+    EXPECT_THAT(RawTrace(out, rank).numbers("transfers/completed_ns"), Not(IsEmpty()));
+  }
+}
+
+TEST_F(CutLink, ThatComesTooLateIsSaidToHaveDoneNothing) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Finished done = run(
+      run_command(words("allreduce --np 2 --size 1K --lab 200M --fault link-down:rank=1,from=1h "
+                        "--fault straggler:rank=0,delay=5ms,from=1ms")));
+  EXPECT_EQ(done.status, 0);
+  EXPECT_THAT(done.err, AllOf(HasSubstr("from=1h did nothing"), Not(HasSubstr("1ms did nothing"))));
+}
+
+}  // namespace
+}  // namespace fabscope::testing
