@@ -22,6 +22,10 @@ add_library(fabscope_workloads STATIC
   builtin/script.cpp
   builtin/sweep.cpp
   builtin/sweep_steps.cpp
+  fabric/collectives.cpp
+  fabric/flows.cpp
+  fabric/lane.cpp
+  fabric/trials.cpp
   job/job.cpp
   job/job_file.cpp
   job/memory_limit.cpp

@@ -5,6 +5,13 @@
 #include <nlohmann/json.hpp>
 
 namespace fabscope {
+namespace {
+
+std::string damaged(const nlohmann::json::exception& error) {
+  return fmt::format("The trace's `workloads` is damaged: {:.200}", error.what());
+}
+
+}  // namespace
 
 std::set<std::string> JobResults::open_loops() const {
   std::set<std::string> phases;
@@ -13,6 +20,19 @@ std::set<std::string> JobResults::open_loops() const {
     if (result.is_open_loop) phases.insert(result.phase);
   }
   return phases;
+}
+
+void drop_limits(Report& report, const std::string& open_loop) {
+  for (JobTimes& phase : report.phases) {
+    if (phase.name != open_loop) continue;
+    for (JobTimes* times : {&phase, &report.job})
+      times->roofline = times->fabric_bound = std::nullopt;
+  }
+  for (CollectiveRow& row : report.collectives) {
+    if (row.phase != open_loop) continue;
+    row.average_time.reset();
+    row.average_bandwidth.reset();
+  }
 }
 
 JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{survey} {
@@ -24,6 +44,8 @@ JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{s
       if (workload == "training") phases_.emplace_back(phase, make_training_sums(settings));
       if (workload == "moe") phases_.emplace_back(phase, make_moe_sums(settings));
       if (workload == "serving") phases_.emplace_back(phase, make_serving_sums(settings));
+      if (settings.contains("tests_fabric"))
+        phases_.emplace_back(phase, make_fabric_sums(settings));
       if (const double scale = settings.value("scale", 1.0); scale != 1) {
         warnings_.push_back(fmt::format(
             "SCALED: {} has {:.4g} of its true bytes and compute. Its sizes and times are not "
@@ -33,7 +55,7 @@ JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{s
       if (settings.contains("warning")) warnings_.push_back(settings["warning"]);
     }
   } catch (const nlohmann::json::exception& error) {
-    warnings_.push_back(fmt::format("The trace's `workloads` is damaged: {:.200}", error.what()));
+    warnings_.push_back(damaged(error));
   }
 }
 
@@ -42,16 +64,22 @@ void JobSums::add_rank(int rank, const trace::RankTrace& trace) {
     std::vector<std::int64_t> own;
     for (std::int64_t id = 0; id < std::ssize(trace.operations); ++id) {
       const trace::OperationRow& operation = trace.operations[id];
-      if (survey_.counts(trace, operation) && trace.phases[operation.phase].name == name) {
-        own.push_back(id);
-      }
+      if (!survey_.counts(trace, operation)) continue;
+      const trace::Text phase = trace.phases[operation.phase].name;
+      if (phase == name || sums->has_part(phase)) own.push_back(id);
     }
     sums->add_rank(rank, trace, own);
   }
 }
 
 void JobSums::finish(const Sections& sections, Report& report) {
-  for (const auto& phase : phases_) phase.second->finish(sections, report);
+  for (const auto& [name, sums] : phases_) {
+    try {
+      sums->finish(sections, report);
+    } catch (const nlohmann::json::exception& error) {
+      warnings_.push_back(damaged(error));
+    }
+  }
   report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
 }
 

@@ -11,6 +11,8 @@ class PhaseSums {
  public:
   virtual ~PhaseSums() = default;
 
+  /// Whether a phase of another name belongs to this one.
+  [[nodiscard]] virtual bool has_part(std::string_view /*phase*/) const { return false; }
   /// `operations` are the rows of those that count in the phase.
   virtual void add_rank(int rank, const trace::RankTrace& trace,
                         std::span<const std::int64_t> operations) = 0;
@@ -22,6 +24,10 @@ class PhaseSums {
 std::unique_ptr<PhaseSums> make_training_sums(const nlohmann::json& settings);
 std::unique_ptr<PhaseSums> make_moe_sums(const nlohmann::json& settings);
 std::unique_ptr<PhaseSums> make_serving_sums(const nlohmann::json& settings);
+std::unique_ptr<PhaseSums> make_fabric_sums(const nlohmann::json& settings);
+
+/// A timetable sets an open loop's time, so it has no Roofline and no iterations back to back.
+void drop_limits(Report& report, const std::string& open_loop);
 
 /// The results of all phases that have their own.
 class JobSums {

@@ -1,3 +1,4 @@
+#include "analysis/fabric/output.h"
 #include "analysis/output/json_values.h"
 #include "analysis/report.h"
 
@@ -88,6 +89,7 @@ static Json json(const TrafficMatrix& traffic) {
 }
 
 void add_results_json(Json& document, const Report& report) {
+  document["fabric"] = fabric_results_json(report.results.fabric);
   document["training"] = json(report.results.training);
   document["moe"] = json(report.results.moe);
   document["serving"] = json(report.results.serving);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/fabric/output.h"
 #include "analysis/output/format.h"
 #include "analysis/output/table.h"
 #include "analysis/report.h"
@@ -133,7 +134,7 @@ std::string describe(const ServingResult& result) {
 }  // namespace
 
 std::string describe_results(const Report& report) {
-  std::string text;
+  std::string text = describe_fabric_results(report.results.fabric);
   for (const TrainingResult& result : report.results.training) text += describe(result);
   for (const MoeResult& result : report.results.moe) text += describe(result, report);
   for (const ServingResult& result : report.results.serving) text += describe(result);

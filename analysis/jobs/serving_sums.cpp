@@ -44,7 +44,7 @@ class ServingSums final : public PhaseSums {
   }
 
   void finish(const Sections& /*sections*/, Report& report) override {
-    drop_limits(report);
+    drop_limits(report, result_.phase);
     std::erase_if(requests_, [](const auto& entry) {
       const Timeline& each = entry.second;
       return !each.finished || each.kv_start_ns == INT64_MAX ||
@@ -85,20 +85,6 @@ class ServingSums final : public PhaseSums {
     gaps_.insert(gaps_.end(), std::min(mark.value - 1, serving::max_drafts), Seconds{0});
     request.last_token_ns = end_ns;
     request.output_tokens += mark.value;
-  }
-
-  /// Arrivals set an open loop's time, so it has no Roofline and no iterations back to back.
-  void drop_limits(Report& report) const {
-    for (JobTimes& phase : report.phases) {
-      if (phase.name != result_.phase) continue;
-      for (JobTimes* times : {&phase, &report.job})
-        times->roofline = times->fabric_bound = std::nullopt;
-    }
-    for (CollectiveRow& row : report.collectives) {
-      if (row.phase != result_.phase) continue;
-      row.average_time.reset();
-      row.average_bandwidth.reset();
-    }
   }
 
   void add_times(ServingResult::Measured& measured) {

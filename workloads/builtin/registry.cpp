@@ -5,6 +5,7 @@
 
 #include "workloads/builtin/kv_transfer.h"
 #include "workloads/builtin/sweep.h"
+#include "workloads/fabric/fabric.h"
 #include "workloads/moe/moe.h"
 #include "workloads/replay/replay.h"
 #include "workloads/serving/serving.h"
@@ -18,17 +19,29 @@ struct Entry {
   std::unique_ptr<Workload> (*make)(const std::string& name, const WorkloadInput& input);
 };
 
-constexpr std::array<Entry, 11> entries{{{"allreduce", make_sweep},
-                                         {"allgather", make_sweep},
-                                         {"reducescatter", make_sweep},
-                                         {"alltoall", make_sweep},
-                                         {"broadcast", make_sweep},
-                                         {"sendrecv", make_sweep},
-                                         {"kv-transfer", make_kv_transfer},
-                                         {"training", make_training},
-                                         {"moe", make_moe},
-                                         {"serving", make_serving},
-                                         {"replay", make_replay}}};
+constexpr auto entries = std::to_array<Entry>({{"allreduce", make_sweep},
+                                               {"allgather", make_sweep},
+                                               {"reducescatter", make_sweep},
+                                               {"alltoall", make_sweep},
+                                               {"broadcast", make_sweep},
+                                               {"sendrecv", make_sweep},
+                                               {"kv-transfer", make_kv_transfer},
+                                               {"training", make_training},
+                                               {"moe", make_moe},
+                                               {"serving", make_serving},
+                                               {"replay", make_replay},
+                                               {"throughput", make_flows},
+                                               {"bisection", make_flows},
+                                               {"permutation", make_flows},
+                                               {"all-pairs", make_flows},
+                                               {"incast", make_flows},
+                                               {"burst", make_burst},
+                                               {"load-search", make_load_search},
+                                               {"convergence", make_convergence},
+                                               {"latency", make_latency},
+                                               {"tenants", make_tenants},
+                                               {"failover", make_endurance},
+                                               {"soak", make_endurance}});
 
 }  // namespace
 

@@ -58,6 +58,15 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
       whole.choice("transport", {"auto", "verbs", "tcp", "wrap", "native"}).value_or("auto");
   record = whole.choice("record", {"all", "operations"}).value_or("all");
   queue_pairs = whole.integer("queue-pairs", 1, 256);
+  uet_service = whole.choice("uet-service", {"rod", "rud", "rudi", "uud"});
+  if (uet_service && transport != "wrap" && transport != "native") {
+    whole.reject("uet-service",
+                 "UET takes its vendor's net plugin. Give --transport wrap, with NCCL_NET_PLUGIN.");
+  }
+  if (queue_pairs > 16 && transport == "tcp") {
+    whole.reject("queue-pairs",
+                 "a TCP connection has at most 16 sockets. Give fewer, or use verbs.");
+  }
   shares_gpus = whole.flag("share-gpus");
   required = whole.get("require", parse_requirements).value_or(required);
   if (!required.empty() && transport != "auto" && transport != "verbs") {
@@ -107,12 +116,16 @@ std::string Job::describe() const {
   std::vector<const Workload*> all;
   all.reserve(workloads.size());
   for (const auto& workload : workloads) all.push_back(workload.get());
-  return fabscope::describe(all);
+  return fabscope::describe(all, uet_service);
 }
 
-std::string describe(const std::vector<const Workload*>& workloads) {
+std::string describe(const std::vector<const Workload*>& workloads,
+                     const std::optional<std::string>& uet_service) {
   auto all = nlohmann::ordered_json::array();
-  for (const Workload* workload : workloads) all.push_back(workload->describe());
+  for (const Workload* workload : workloads) {
+    all.push_back(workload->describe());
+    if (uet_service) all.back()["uet_service"] = *uet_service;
+  }
   return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

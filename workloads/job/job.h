@@ -25,6 +25,7 @@ struct Job {
   std::string transport;
   std::string record;
   std::optional<std::int64_t> queue_pairs;
+  std::optional<std::string> uet_service;
   bool shares_gpus = false;
   std::set<std::string> required;
   std::optional<Seconds> ptp_error;
@@ -36,6 +37,7 @@ struct Job {
 };
 
 /// A JSON array with each workload's settings, for the trace.
-std::string describe(const std::vector<const Workload*>& workloads);
+std::string describe(const std::vector<const Workload*>& workloads,
+                     const std::optional<std::string>& uet_service = {});
 
 }  // namespace fabscope

@@ -22,7 +22,7 @@ std::vector<OptionSpec> general_specs() {
        "TYPE",
        "Element type, or all [float; for a model's traffic: bfloat16]"},
       {"op", "o", {}, "OP", "sum, prod, max, min, avg or all [sum]"},
-      {"root", "r", {}, "RANK", "The root of a broadcast [0]"},
+      {"root", "r", {}, "RANK", "The root of a broadcast, or an incast's receiver [0]"},
       {"check", "c", {}, "N", "How often to check the results, outside the timing [1]"},
       {"cudagraph", "G", {}, "N", "Capture the iterations in a CUDA graph and launch it N times"},
       {"compute", "", {}, "TIME", "Compute time per iteration, such as 50ms"},
@@ -59,6 +59,12 @@ std::vector<OptionSpec> general_specs() {
        "auto, verbs, tcp, wrap (NCCL_NET_PLUGIN's) or native [auto]",
        true},
       {"queue-pairs", "", {}, "N", "Per connection; on TCP, up to 16 sockets", true},
+      {"uet-service",
+       "",
+       {},
+       "NAME",
+       "The wrapped or native transport is UET's rod, rud, rudi or uud",
+       true},
       {"record", "", {}, "WHAT", "all, or operations without their transfers [all]", true},
       {"share-gpus", "", {}, "", "Let ranks share GPUs, each as if on a host of its own", true},
       {"require", "", {}, "LIST", "Fail without these: hardware-timestamps,gpudirect,verbs", true},
@@ -140,6 +146,27 @@ constexpr Spec serving_specs[] = {
     {"slo-itl", "TIME", "The most that its mean ITL may be"},
 };
 
+constexpr Spec fabric_specs[] = {
+    {"duration", "TIME", "Of each trial, in place of -n [2s, or the workload's own]"},
+    {"warmup-time", "TIME", "Before each trial, in place of -w"},
+    {"pairs", "N", "How many pairs of ranks [all; latency: 1]"},
+    {"bidirectional", "", "throughput, load-search: send both ways at once"},
+    {"senders", "N",
+     "incast, burst, convergence, load-search: how many send to --root [all others]"},
+    {"load", "RATE", "Pace each flow at this rate, or at a share of --line-rate such as 50%"},
+    {"background", "RATE", "latency: measure again beside this load on every rank"},
+    {"window", "N", "Messages that a flow has in flight [5 ms of them, up to 256]"},
+    {"interval", "TIME", "Between bursts; or what convergence and soak average over"},
+    {"search-trials", "N", "load-search: how often to halve the range [10]"},
+    {"flows", "N", "convergence: how many there are before they double [half the senders]"},
+    {"tenants", "NAME", "Which ranks each has: interleaved, halves or shared [interleaved]"},
+    {"first", "NAME", "The first tenant's allreduce, allgather or alltoall [allreduce]"},
+    {"second", "NAME", "The second's: one of those, or flows [as the first]"},
+    {"second-size", "SIZE", "Its size [as --size; flows: 1M]"},
+    {"fail-at", "TIME", "failover: the link is healthy until then [half time]"},
+    {"fail-window", "TIME", "And fails within this time from then [the rest]"},
+};
+
 }  // namespace
 
 std::span<const OptionSpec> option_specs() {
@@ -153,6 +180,7 @@ std::span<const OptionSpec> option_specs() {
     add("Options of training", training_specs);
     add("Options of moe", moe_specs);
     add("Options of serving", serving_specs);
+    add("Options of the fabric tests", fabric_specs);
     return all;
   }();
   return specs;

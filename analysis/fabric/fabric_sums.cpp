@@ -1,0 +1,180 @@
+// Reads a fabric workload's trials from the traces.
+#include <nlohmann/json.hpp>
+
+#include "analysis/fabric/trial.h"
+#include "analysis/jobs/job_sums.h"
+#include "workloads/collective.h"
+#include "workloads/fabric/load.h"
+
+namespace fabscope {
+namespace fabric {
+namespace {
+
+using trace::OperationRow;
+using Operations = std::vector<const OperationRow*>;
+
+void add_collectives(RecordedLoad& load, const Operations& operations,
+                     const trace::RankTrace& trace) {
+  for (const OperationRow* operation : operations) {
+    const auto repeat = static_cast<std::size_t>(trace.phases[operation->phase].iteration);
+    if (repeat >= operations.size()) continue;  // Only in a damaged trace.
+    load.start_ns.resize(std::max(load.start_ns.size(), repeat + 1), INT64_MAX);
+    load.end_ns.resize(load.start_ns.size(), INT64_MIN);
+    load.start_ns[repeat] = std::min(load.start_ns[repeat], operation->start_ns);
+    load.end_ns[repeat] = std::max(load.end_ns[repeat], operation->end_ns);
+    if (!find_collective(operation->kind)) continue;
+    load.ranks = operation->ranks;
+    std::vector<Seconds>& times = load.collectives[std::string{operation->kind}];
+    times.resize(load.start_ns.size());
+    times[repeat] = std::max(times[repeat], from_ns(operation->end_ns - operation->start_ns));
+  }
+}
+
+void add_messages(RecordedLoad& load, const Operations& operations, int rank, bool is_first) {
+  (is_first ? load.from : load.to) = rank;
+  for (const OperationRow* operation : operations) {
+    const bool receives = operation->received_bytes > 0;
+    if (is_first && !receives) load.start_ns.push_back(operation->start_ns);
+    if (is_first && receives && !load.start_ns.empty()) {
+      load.round_trips.push_back(from_ns(operation->end_ns - load.start_ns.back()));
+    }
+    if (is_first || !receives) continue;
+    load.end_ns.push_back(operation->end_ns);
+    load.bytes += static_cast<std::uint64_t>(operation->received_bytes);
+  }
+}
+
+class FabricSums final : public PhaseSums {
+ public:
+  explicit FabricSums(nlohmann::json settings)
+      : settings_(std::move(settings)),
+        name_{settings_.at("phase")},
+        workload_{settings_.at("workload")} {}
+
+  [[nodiscard]] bool has_part(std::string_view phase) const override {
+    if (!phase.starts_with(name_)) return false;
+    phase.remove_prefix(name_.size());
+    return workload_ == "latency"
+               ? phase == loaded_trial
+               : workload_ == "tenants" && std::ranges::count(tenant_trials, phase) > 0;
+  }
+
+  void add_rank(int rank, const trace::RankTrace& trace,
+                std::span<const std::int64_t> operations) override {
+    std::map<std::pair<std::int32_t, trace::Text>, Operations> lanes;
+    for (const std::int64_t id : operations) {
+      const OperationRow& operation = trace.operations[id];
+      lanes[{trace.phases[operation.phase].section, operation.stream}].push_back(&operation);
+    }
+    for (const trace::MarkRow& mark : trace.marks) {
+      if (mark.name == mark::sustained && mark.phase != trace::unknown &&
+          trace.phases[mark.phase].name == name_) {
+        verdicts_.push_back(mark.value != 0);
+      }
+      if (!std::ranges::binary_search(operations, mark.operation)) continue;
+      const OperationRow& first = trace.operations[mark.operation];
+      const trace::PhaseRow& phase = trace.phases[first.phase];
+      RecordedTrial& trial = trials_[phase.section];
+      trial.phase = phase.name;
+      add_mark(trial, mark, lanes.at({phase.section, first.stream}), rank, trace);
+    }
+    add_counter_rises(trace);
+    ++ranks_seen_;
+  }
+
+  void finish(const Sections& sections, Report& report) override {
+    // These two have much to tell of a run that was cut short.
+    const bool endures = workload_ == "soak" || workload_ == "failover";
+    const auto durations = sections.durations();
+    std::vector<RecordedTrial> trials;
+    // Without a rank's trace its flows are missing, and sums would pass for those of all.
+    if (!endures && ranks_seen_ < report.setup.ranks) return;
+    for (auto& [section, trial] : trials_) {
+      if (!endures && (!durations.contains(section) || !is_whole(trial))) break;
+      if (trials.size() < verdicts_.size()) trial.sustained = verdicts_[trials.size()];
+      trials.push_back(std::move(trial));
+    }
+    if (report.planned || trials.empty() || !is_whole(trials.front())) return;
+    for (const RecordedTrial& trial : trials) {
+      if (begin_result({settings_, report, trials}, trial, {}).is_open_loop)
+        drop_limits(report, trial.phase);
+    }
+    for (FabricResult& result : results_of({settings_, report, trials})) {
+      if (result.is_open_loop) drop_limits(report, result.phase);
+      report.results.fabric.push_back(std::move(result));
+    }
+  }
+
+ private:
+  void add_mark(RecordedTrial& trial, const trace::MarkRow& mark, const Operations& lane, int rank,
+                const trace::RankTrace& trace) const {
+    RecordedLoad& load = trial.loads[mark.subject];
+    if (mark.name == mark::size) {
+      load.size = {static_cast<std::uint64_t>(mark.value)};
+    } else if (mark.name == mark::offered) {
+      load.offered = BitRate{static_cast<double>(mark.value)};
+    } else if (load.label = mark.name; lane.front()->kind == mark.name) {
+      add_messages(load, lane, rank, mark.value == 0);
+    } else {
+      add_collectives(load, lane, trace);
+      if (workload_ != "soak") return;
+      trial.watch.add_rank(trace, lane.front()->start_ns, lane.back()->end_ns,
+                           Seconds{settings_.value("interval_s", 60.0)});
+    }
+  }
+
+  /// Ranks that share a port each read all of it, and TCP's counters are those of all ports.
+  void add_counter_rises(const trace::RankTrace& trace) {
+    for (const trace::CounterDeltaRow& rise : trace.counter_deltas) {
+      if (rise.phase == trace::unknown || rise.device == trace::unknown) continue;
+      const trace::PhaseRow& phase = trace.phases[rise.phase];
+      if (phase.name != name_ && !has_part(phase.name)) continue;
+      const trace::DeviceRow& device = trace.devices[rise.device];
+      const std::string port = rise.name.starts_with("tcp_")
+                                   ? ""
+                                   : std::string{device.name} + ":" + std::to_string(device.port);
+      const std::string place =
+          trace.text("host") + " " + trace.text("network_namespace") + " " + port;
+      const std::pair reader{trace.integer("rank"), rise.device};
+      if (readers_.try_emplace(place, reader).first->second != reader) continue;
+      RecordedTrial& trial = trials_[phase.section];
+      trial.counters.add(rise.name, static_cast<double>(rise.delta));
+      trial.counters.is_software &= port.empty() || device.pci_path.empty();
+      trial.counter_names.emplace(rise.name);
+    }
+  }
+
+  [[nodiscard]] static bool is_whole(const RecordedTrial& trial) {
+    return !trial.loads.empty() && std::ranges::all_of(trial.loads, [](const auto& entry) {
+      const RecordedLoad& load = entry.second;
+      return !load.start_ns.empty() && load.start_ns.size() == load.end_ns.size();
+    });
+  }
+
+  [[nodiscard]] Results results_of(const Context& context) const {
+    static const std::map<std::string, Results (*)(const Context&)> makers{
+        {"all-pairs", all_pairs_results}, {"burst", burst_results},
+        {"load-search", search_results},  {"convergence", convergence_results},
+        {"latency", latency_results},     {"tenants", tenant_results},
+        {"failover", failover_results},   {"soak", soak_results}};
+    const auto maker = makers.find(workload_);
+    return maker == makers.end() ? flow_results(context) : maker->second(context);
+  }
+
+  nlohmann::json settings_;
+  std::string name_, workload_;
+  std::map<std::int32_t, RecordedTrial> trials_;  ///< By section.
+  int ranks_seen_ = 0;
+  std::vector<bool> verdicts_;
+  std::map<std::string, std::pair<std::int64_t, std::int32_t>>
+      readers_;  ///< A rank and its device.
+};
+
+}  // namespace
+}  // namespace fabric
+
+std::unique_ptr<PhaseSums> make_fabric_sums(const nlohmann::json& settings) {
+  return std::make_unique<fabric::FabricSums>(settings);
+}
+
+}  // namespace fabscope

@@ -1,0 +1,101 @@
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "analysis/fabric/trial.h"
+#include "analysis/metrics/formulas.h"
+
+namespace fabscope::fabric {
+
+BitRate RecordedLoad::goodput() const {
+  const Seconds time = from_ns(std::max<std::int64_t>(end_ns.back() - start_ns.front(), 1));
+  return {8 * static_cast<double>(bytes) / time.count()};
+}
+
+std::vector<Seconds> RecordedLoad::times() const {
+  std::vector<Seconds> all(start_ns.size());
+  for (std::size_t i = 0; collectives.empty() && i < all.size(); ++i)
+    all[i] = from_ns(end_ns[i] - start_ns[i]);
+  for (const auto& [kind, each] : collectives) {
+    for (std::size_t i = 0; i < each.size(); ++i) all[i] += each[i];
+  }
+  return all;
+}
+
+std::vector<const RecordedLoad*> RecordedTrial::labelled(std::string_view label) const {
+  std::vector<const RecordedLoad*> found;
+  for (const auto& [number, load] : loads) {
+    if (load.label == label) found.push_back(&load);
+  }
+  return found;
+}
+
+FabricResult begin_result(const Context& context, const RecordedTrial& trial, Bytes size) {
+  const bool is_paced = std::ranges::any_of(
+      trial.loads, [](const auto& entry) { return entry.second.offered.has_value(); });
+  return {trial.phase, context.settings.at("workload"), size, is_paced};
+}
+
+void add_counters(FabricResult& result, const RecordedTrial& trial) {
+  const causes::Signals& sums = trial.counters;
+  const auto if_counted = [&](std::string_view part, double value) {
+    const auto names_it = [&](const std::string& name) { return name.find(part) != name.npos; };
+    return std::ranges::any_of(trial.counter_names, names_it) ? std::optional{value} : std::nullopt;
+  };
+  const std::string point = sums.is_software ? "endpoint" : "nic";
+  // A needless resend of one trial can be acknowledged in the next.
+  const auto losses = sums.packets_sent > 0
+                          ? std::optional{std::max(sums.resends, 0.0) + sums.damaged}
+                          : std::nullopt;
+  result.figures.insert(
+      result.figures.end(),
+      {{"losses", "Resends and damaged packets", "", losses, point},
+       {"pause_frames", "Pause frames", "",
+        if_counted("_pauses", sums.pauses_sent + sums.pauses_received), point},
+       {"ecn_marks", "ECN marks", "", if_counted("ecn_marked", sums.marks), point}});
+}
+
+void add_times(FabricResult& result, const std::string& key, const std::string& label,
+               std::vector<Seconds> times, bool in_full) {
+  if (times.empty()) return;
+  std::ranges::sort(times);
+  const TimeStatistics statistics = time_statistics(times);
+  const auto add = [&](const char* suffix, const char* name, Seconds time, bool is_wanted) {
+    if (is_wanted)
+      result.figures.push_back({key + "_" + suffix + "_s", label + ", " + name, "s", time.count()});
+  };
+  add("min", "least", times.front(), in_full);
+  add("mean", "mean", statistics.mean, in_full);
+  add("p50", "P50", statistics.p50, true);
+  add("p95", "P95", statistics.p95, in_full);
+  add("p99", "P99", statistics.p99, true);
+  add("p999", "P99.9", times[(times.size() * 999 + 999) / 1000 - 1], in_full);
+  add("max", "most", statistics.max, in_full);
+  if (!in_full) return;
+  FabricResult::Series& distribution =
+      result.series.emplace_back(FabricResult::Series{label + ", cumulative", label, "s", "%"});
+  for (unsigned percent = 0; percent <= 100; ++percent) {
+    distribution.x.push_back(percentile(times, percent).count());
+    distribution.y.push_back(percent / 100.0);
+  }
+}
+
+std::optional<double> figure_of(const FabricResult& result, std::string_view key) {
+  const auto found = std::ranges::find(result.figures, key, &FabricResult::Figure::key);
+  return found == result.figures.end() ? std::nullopt : found->value;
+}
+
+std::optional<double> quotient(std::optional<double> dividend, std::optional<double> divisor) {
+  return dividend && divisor > 0 ? std::optional{*dividend / *divisor} : std::nullopt;
+}
+
+std::optional<double> slope(std::span<const double> x, std::span<const double> y) {
+  const double middle = std::accumulate(x.begin(), x.end(), 0.0) / static_cast<double>(x.size());
+  double products = 0, squares = 0;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    products += (x[i] - middle) * (y[i] - y[0]);
+    squares += (x[i] - middle) * (x[i] - middle);
+  }
+  return quotient(products, squares);
+}
+
+}  // namespace fabscope::fabric

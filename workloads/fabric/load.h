@@ -1,0 +1,68 @@
+// What the workloads that test the fabric by itself are made of.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <vector>
+
+#include "workloads/operation.h"
+
+namespace fabscope::fabric {
+
+/// The names of their marks. Each member of a load marks its first operation with the load's
+/// label, its number in the trial, and the member's place in it.
+namespace mark {
+inline constexpr std::string_view flow = "flow";
+inline constexpr std::string_view background = "background";
+inline constexpr std::string_view ping_pong = "ping-pong";
+inline constexpr std::string_view job = "job";
+inline constexpr std::string_view first_tenant = "first";
+inline constexpr std::string_view second_tenant = "second";
+/// Of a load, on its first member: the bytes of a message, and if it is paced, its bit/s.
+inline constexpr std::string_view size = "size";
+inline constexpr std::string_view offered = "offered";
+/// Of a search's trial, by its number: 1 if it was carried without backlog or loss.
+inline constexpr std::string_view sustained = "sustained";
+}  // namespace mark
+
+/// What follows the phase's name in a trial of `latency` beside a background, and in the three of
+/// `tenants`.
+inline constexpr std::string_view loaded_trial = ": loaded";
+inline constexpr std::array<std::string_view, 3> tenant_trials{": first alone", ": second alone",
+                                                               ": together"};
+
+/// Traffic that some ranks repeat, on a stream and a communicator of its own.
+struct Load {
+  enum class Kind : std::uint8_t {
+    flow,         ///< A window of messages from the first member to the second.
+    ping_pong,    ///< A message there, and then one back.
+    collectives,  ///< Compute, if any, before each of them.
+  };
+
+  Kind kind;
+  std::string_view label;
+  std::vector<int> members;
+  Bytes size;
+  std::int64_t window = 1;
+  std::vector<Collective> collectives{};
+  Seconds compute{0};
+  Seconds start{0};      ///< After the trial's.
+  Seconds period{0};     ///< From one repeat's start to the next; 0 for back to back.
+  bool in_step = false;  ///< It starts at a multiple of its period on the common clock.
+
+  [[nodiscard]] Bytes bytes() const { return {size.count * static_cast<std::uint64_t>(window)}; }
+  /// What each member allocates.
+  [[nodiscard]] Bytes memory() const {
+    return {bytes().count *
+            (kind == Kind::flow ? 1 : 2 * std::max<std::size_t>(1, collectives.size()))};
+  }
+};
+
+/// When loads stop: at whichever comes first. One of the two is given.
+struct Length {
+  std::optional<Seconds> duration;
+  std::optional<std::int64_t> repeats;
+};
+
+}  // namespace fabscope::fabric

@@ -1,0 +1,205 @@
+#include "workloads/fabric/trials.h"
+
+#include <fmt/format.h>
+
+#include <list>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "workloads/fabric/lane.h"
+#include "workloads/text.h"
+
+namespace fabscope::fabric {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A flow waits one round trip between windows, so a window lasts far longer than that.
+constexpr Seconds window_time = 5ms;
+constexpr Bytes largest_window{64 << 20};
+constexpr Bytes window_at_unknown_rate{16 << 20};
+constexpr std::int64_t most_messages = 256;
+
+/// Loads that share a rank need communicators of their own to overlap.
+std::list<Lane> open_lanes(Rank& rank, const Loads& loads) {
+  std::vector<int> loads_on(rank.world().size);
+  for (const Load& load : loads) {
+    for (const int member : load.members) ++loads_on[member];
+  }
+  const bool are_apart = std::ranges::max(loads_on) == 1;
+  std::list<Lane> lanes;
+  std::map<std::pair<std::string_view, std::vector<int>>, int> copies;
+  for (int number = 0; number < std::ssize(loads); ++number) {
+    const Load& load = loads[number];
+    if (std::ranges::count(load.members, rank.world().index) == 0) continue;
+    std::string name{load.label};
+    if (const int copy = ++copies[{load.label, load.members}]; copy > 1)
+      name += fmt::format(" {}", copy);
+    const bool takes_world = are_apart && (load.kind != Load::Kind::collectives ||
+                                           std::ssize(load.members) == rank.world().size);
+    const Group group = takes_world ? rank.world() : rank.group(name, load.members);
+    lanes.emplace_back(rank, load, number, group,
+                       rank.stream(fmt::format("lane {}", lanes.size())));
+  }
+  return lanes;
+}
+
+Task drive(Rank& rank, std::list<Lane>& lanes, const std::string& phase, PhaseKind kind,
+           const Length& length) {
+  const Seconds start = rank.now();
+  for (Lane& lane : lanes) lane.begin(phase, kind, start, length);
+  for (bool is_done = false; !is_done;) {
+    while (const auto note = rank.take_note()) {
+      std::ranges::find(lanes, note->values.at(0), &Lane::number)->take(*note);
+    }
+    Wake wake{.on_note = true};
+    is_done = true;
+    for (Lane& lane : lanes) is_done &= lane.advance(wake);
+    if (is_done) break;
+    const auto done = static_cast<std::int64_t>((rank.now() - start).count());
+    const auto total = static_cast<std::int64_t>(length.duration.value_or(0s).count());
+    if (kind == PhaseKind::measured && done > 1 && done < total)
+      rank.show_progress(phase, done, total, "s");
+    const Rank::Wait woken = rank.wait(std::move(wake));
+    co_await woken;
+  }
+}
+
+}  // namespace
+
+Pairs halves_of(std::span<const int> ranks) {
+  const std::size_t half = ranks.size() / 2;
+  Pairs pairs;
+  pairs.reserve(half);
+  for (std::size_t i = 0; i < half; ++i)
+    pairs.emplace_back(ranks[i], ranks[ranks.size() - half + i]);
+  return pairs;
+}
+
+std::vector<int> first_ranks(int count) {
+  std::vector<int> ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+std::vector<Bytes> read_message_sizes(const Options& options, Bytes fallback) {
+  std::vector<Bytes> sizes = read_size_sweep(options, fallback);
+  if (sizes.front().count > 0) return sizes;
+  options.reject(options.has("size") ? "size" : "minbytes", "a message has at least 1 byte.");
+}
+
+Bytes read_one_size(const Options& options, const std::string& key, Bytes fallback) {
+  const Bytes size = options.get(key, parse_size).value_or(fallback);
+  if (size.count == 0) options.reject(key, "a message has at least 1 byte.");
+  return size;
+}
+
+std::optional<Seconds> read_span(const Options& options, const std::string& key) {
+  const auto time = options.time(key);
+  if (time && *time < 1us) options.reject(key, "give a time of at least 1us.");
+  return time;
+}
+
+FabricWorkload::FabricWorkload(std::string workload, const WorkloadInput& input,
+                               const Length& usual)
+    : workload_{std::move(workload)},
+      name_{input.name},
+      ranks_{input.ranks},
+      length_{read_span(input.options, "duration"),
+              input.options.integer("iters", 1, 1'000'000'000)},
+      line_rate_{input.options.get("line-rate", parse_rate)},
+      warmup_{read_span(input.options, "warmup-time")},
+      checks_{input.options.integer("check", 0, 1).value_or(1) == 1} {
+  if (ranks_ < 2) throw InputError{workload_ + " needs at least 2 ranks. Raise --np."};
+  if (!length_.duration && !length_.repeats) length_ = usual;
+  if (!warmup_.duration)
+    warmup_.repeats = input.options.integer("warmup_iters", 0, 1'000'000'000).value_or(1);
+}
+
+void FabricWorkload::require_duration(const Options& options, const std::string& why) const {
+  if (options.has("iters")) options.reject("iters", why + " Give --duration in its place.");
+}
+
+std::optional<BitRate> FabricWorkload::read_load(const Options& options,
+                                                 const std::string& key) const {
+  return options.get(key, [&](const std::string& text) {
+    if (!trim(text).ends_with('%')) return parse_rate(text);
+    const double share = parse_real(text, 0, 10);
+    if (share == 0) throw InputError{"a load is above 0%. Leave this out for none."};
+    if (line_rate_) return BitRate{share * line_rate_->bits_per_s};
+    throw InputError{"a share needs --line-rate. Give that, or a rate such as 200G."};
+  });
+}
+
+Loads FabricWorkload::flows(const Pairs& pairs, Bytes size, std::optional<BitRate> offered,
+                            std::string_view label) const {
+  std::vector<int> received(ranks_);
+  for (const auto& pair : pairs) ++received[pair.second];
+  auto bytes = static_cast<double>(window_at_unknown_rate.count) / std::ranges::max(received);
+  if (offered || line_rate_) {
+    const double bits_per_s =
+        offered ? offered->bits_per_s : line_rate_->bits_per_s / std::ranges::max(received);
+    bytes =
+        std::min(window_time.count() * bits_per_s / 8, static_cast<double>(largest_window.count));
+  }
+  Load flow{Load::Kind::flow, label, {}, size};
+  flow.window = window_.value_or(std::clamp<std::int64_t>(
+      static_cast<std::int64_t>(bytes / static_cast<double>(size.count)), 1, most_messages));
+  if (offered) flow.period = flow.bytes() / *offered;
+  Loads loads(pairs.size(), flow);
+  for (std::size_t i = 0; i < pairs.size(); ++i)
+    loads[i].members = {pairs[i].first, pairs[i].second};
+  return loads;
+}
+
+void FabricWorkload::count_memory(const Loads& loads) {
+  std::vector<std::uint64_t> bytes(ranks_);
+  for (const Load& load : loads) {
+    for (const int member : load.members) bytes[member] += load.memory().count;
+  }
+  memory_.count = std::max(memory_.count, std::ranges::max(bytes));
+}
+
+Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads& loads,
+                               Verdict* verdict) const {
+  if (!rank.has_data() && length_.duration) {
+    throw InputError{
+        fmt::format("a plan cannot tell how much {} sends in a given time. Run it, or where it can "
+                    "do without --duration, give -n.",
+                    workload_)};
+  }
+  const bool checks = checks_ && rank.has_data();
+  std::list<Lane> lanes = open_lanes(rank, loads);
+  const auto each = [&](const char* name, PhaseKind kind, const auto& act) {
+    const Phase scope = rank.phase(name, 0, kind);
+    std::ranges::for_each(lanes, act);
+  };
+  each("setup", PhaseKind::setup, [&](Lane& lane) { lane.set_up(checks); });
+  co_await rank.wait_for_all();
+  if (rank.has_data()) co_await drive(rank, lanes, phase, PhaseKind::warmup, warmup_);
+  if (checks) each("setup", PhaseKind::setup, [](Lane& lane) { lane.spoil_outputs(); });
+
+  co_await rank.barrier();
+  const std::int64_t losses = rank.losses().value_or(0);
+  co_await drive(rank, lanes, phase, PhaseKind::measured, length_);
+  co_await rank.barrier();
+  if (verdict) {
+    *verdict = {.losses = rank.losses().value_or(losses) - losses};
+    for (const Lane& lane : lanes) verdict->backlog = std::max(verdict->backlog, lane.backlog());
+  }
+  if (checks) each("check", PhaseKind::check, [](Lane& lane) { lane.check(); });
+  co_await rank.wait_for_all();
+}
+
+nlohmann::ordered_json FabricWorkload::describe() const {
+  nlohmann::ordered_json settings{
+      {"phase", name_}, {"workload", workload_}, {"tests_fabric", true}};
+  if (length_.duration) settings["duration_s"] = length_.duration->count();
+  if (length_.repeats) settings["iterations"] = *length_.repeats;
+  if (warmup_.duration) settings["warmup_s"] = warmup_.duration->count();
+  if (warmup_.repeats) settings["warmup_iterations"] = *warmup_.repeats;
+  add_settings(settings);
+  return settings;
+}
+
+}  // namespace fabscope::fabric
