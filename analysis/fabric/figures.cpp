@@ -7,8 +7,12 @@
 namespace fabscope::fabric {
 
 BitRate RecordedLoad::goodput() const {
-  const Seconds time = from_ns(std::max<std::int64_t>(end_ns.back() - start_ns.front(), 1));
-  return {8 * static_cast<double>(bytes) / time.count()};
+  return {8 * static_cast<double>(bytes) / from_ns(last_ns() - start_ns.front()).count()};
+}
+
+std::int64_t RecordedLoad::last_ns() const {
+  return std::max(end_ns.back(),
+                  start_ns.front() + (offered ? to_ns(Bytes{bytes} / *offered) : 0) + 1);
 }
 
 std::vector<Seconds> RecordedLoad::times() const {

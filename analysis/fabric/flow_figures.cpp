@@ -59,7 +59,7 @@ void add_sum_of_flows(FabricResult& result, const Flows& flows, std::optional<Bi
   std::map<int, std::uint64_t> sent, received;
   for (const RecordedLoad* flow : flows) {
     start_ns = std::min(start_ns, flow->start_ns.front());
-    end_ns = std::max(end_ns, flow->end_ns.back());
+    end_ns = std::max(end_ns, flow->last_ns());
     bytes += flow->bytes;
     busiest =
         std::max({busiest, sent[flow->from] += flow->bytes, received[flow->to] += flow->bytes});

@@ -10,7 +10,8 @@ namespace fabscope::fabric {
 
 /// One of workloads/fabric/load.h's loads. Each list has an entry per repeat.
 struct RecordedLoad {
-  /// Of a flow, from its start to its last arrival.
+  /// A flow's last arrival, or if it is paced and ahead, the end of its timetable.
+  [[nodiscard]] std::int64_t last_ns() const;
   [[nodiscard]] BitRate goodput() const;
   /// From the sender's start to the arrival, or a repeat's collectives on their slowest ranks.
   [[nodiscard]] std::vector<Seconds> times() const;

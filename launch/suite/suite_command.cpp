@@ -1,31 +1,227 @@
-#include "launch/commands.h"
+// `fabscope suite`: a series of runs from a data file, in a folder that it can resume.
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/file.h>
+
+#include "analysis/html/html_report.h"
+#include "analysis/output/format.h"
+#include "launch/scratch_folder.h"
 #include "launch/screen/screen.h"
+#include "launch/suite/summary.h"
+#include "plugin/descriptor.h"
+#include "workloads/text.h"
+#include "workloads/text_file.h"
 
 namespace fabscope {
+namespace suite {
 namespace {
 
+namespace fs = std::filesystem;
+
+/// A suite's folder, which one process holds and only the same settings may resume.
+class Claim {
+ public:
+  Claim(const fs::path& folder, const Json& settings) {
+    const fs::path file = folder / "settings.json";
+    if (!fs::exists(file)) {
+      std::error_code error;
+      fs::remove(file.string() + ".partial", error);
+      if (fs::create_directories(folder, error); error || !fs::is_empty(folder)) {
+        throw InputError{
+            fmt::format("--out {}: {}. Give a new folder.", folder.string(),
+                        error ? error.message() : "it holds something other than a suite")};
+      }
+      write_whole(file,
+                  dumped({{"started", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
+                          {"settings", settings}}));
+    }
+    lock_ = Descriptor{::open(file.c_str(), O_RDWR | O_CLOEXEC)};
+    if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      throw InputError{fmt::format("--out {}: a suite is running there. Wait for it, or stop it.",
+                                   folder.string())};
+    }
+    Json saved = Json::parse(read_text_file(file), nullptr, false);
+    if (!saved.is_object() || !saved["started"].is_string() || !saved["settings"].is_object()) {
+      throw InputError{fmt::format("{} is not a suite's. Give a new folder.", file.string())};
+    }
+    const Json own = Json::parse(dumped(settings));
+    for (const auto& [key, value] : own.items()) {
+      if (saved["settings"][key] == value) continue;
+      throw InputError{
+          fmt::format("--out {}: the suite there began with other settings ({}; see "
+                      "settings.json). Give the same "
+                      "to resume it, or a new folder.",
+                      folder.string(), key)};
+    }
+    started = saved["started"];
+  }
+
+  std::string started;
+
+ private:
+  Descriptor lock_;
+};
+
+std::vector<std::string> read_only(const Options& own, const Suite& suite) {
+  const auto read = [&](const std::string& list) {
+    Command ids;
+    for (const Test& test : suite.tests) ids.push_back(test.id);
+    const Command chosen = split(list);
+    for (const std::string& id : chosen.empty() ? Command{""} : chosen) {
+      if (std::ranges::count(ids, id) == 0)
+        throw InputError{fmt::format("'{}' is not one of: {}.", id, fmt::join(ids, ", "))};
+    }
+    return chosen;
+  };
+  return own.get("only", read).value_or(Command{});
+}
+
+/// What the results depend on. The words round them may change between two sittings.
+Json settings_of(const Suite& suite, const std::string& profile, const Launcher& launcher) {
+  Json settings = launcher.settings();
+  settings["profile"] = profile;
+  for (const Test& test : suite.tests) {
+    settings["tests"][test.id] = {{"workload", test.workload},
+                                  {"options", test.rows.front().options}};
+  }
+  return settings;
+}
+
+void announce(const Progress& progress, const Launcher& launcher) {
+  fmt::print(stderr, "{}: {}{}, about {} if the fabric keeps its line rate.\n", progress.suite.name,
+             progress.time_spent > Seconds{0} ? "resuming with " : "",
+             counted(progress.trials_left(), "trial"), roughly(progress.time_left()));
+  Command congesting;
+  for (const TestResult& test : progress.tests) {
+    if (test.test.congests && test.skipped.empty()) congesting.push_back(test.test.id);
+  }
+  if (congesting.empty()) return;
+  fmt::print(
+      stderr, "{}",
+      wrapped("! ",
+              fmt::format("Congestion tests need a fabric of their own: {} fill the switches' "
+                          "queues, and can pause or drop other jobs' traffic.{}",
+                          fmt::join(congesting, ", "),
+                          launcher.in_lab() ? " The lab is one." : " --only chooses the tests.")));
+}
+
+Json head_of(const Arguments& arguments, const Suite& suite, const std::string& profile) {
+  const auto uet = arguments.job.text("uet-service");
+  Json head{{"format_version", 1},
+            {"suite", suite.name},
+            {"title", suite.title},
+            {"draft", suite.draft},
+            {"profile", profile},
+            {"ranks", *arguments.own.integer("np", 2, INT32_MAX)},
+            {"uet_service", uet ? Json(*uet) : Json{}},
+            {"warnings", Json::array()}};
+  const bool is_changed = std::ranges::any_of(option_specs(), [&](const OptionSpec& spec) {
+    return !spec.whole_job && arguments.job.has(spec.key);
+  });
+  if (!suite.draft.empty() && (profile == "quick" || is_changed || arguments.own.has("trials"))) {
+    head["warnings"].push_back(
+        profile == "quick"
+            ? "SHORTENED: the quick profile has fewer and shorter trials than the draft asks for."
+            : "CHANGED: flags have replaced some of the draft's values. Each row lists its "
+              "options.");
+  }
+  return head;
+}
+
 int run_suite(const Arguments& arguments) {
-  if (arguments.subjects[0] == "screen") return screen_command(arguments);
-  throw InputError{"there is no such suite. Use screen."};
+  const Options& own = arguments.own;
+  const fs::path file = find_suite(arguments.subjects[0]);
+  if (!own.has("np")) own.reject("np", "give the number of ranks.");
+  for (const Flag& flag : screen_flags()) {
+    if (own.has(flag.key)) own.reject(flag.key, "this is for `suite screen`. Leave it out.");
+  }
+  const std::string profile = own.choice("profile", {"quick", "full"}).value_or("quick");
+  Launcher launcher{arguments};
+  const auto ranks = static_cast<int>(*own.integer("np", 2, INT32_MAX));
+  Suite suite = read_suite(file, profile, ranks);
+  launcher.apply_flags(suite);
+  for (Test& test : suite.tests)
+    test.trials = own.integer("trials", 1, 10'000).value_or(test.trials);
+  const std::vector<Condition> marks = read_marks(arguments.list("expect"), suite);
+  const std::vector<std::string> only = read_only(own, suite);
+  Json head = head_of(arguments, suite, profile);
+
+  std::optional<ScratchFolder> scratch;
+  if (!own.flag("list") && own.text("out").value_or("").empty())
+    own.reject("out", "give a folder for the results.");
+  const fs::path out = own.flag("list") ? scratch.emplace().path() : fs::absolute(*own.text("out"));
+  const Claim claim{out, settings_of(suite, profile, launcher)};
+  head["started"] = claim.started;
+  launcher.meet_fabric(ranks, out / "first-contact");
+  Progress progress{std::move(suite), launcher, only, out};
+  progress.recall();
+  announce(progress, launcher);
+  if (own.flag("list")) {
+    fmt::print("{}", arguments.json ? dumped(summarize(head, progress, marks)) : listing(progress));
+    return 0;
+  }
+  if (std::ranges::all_of(progress.tests,
+                          [](const TestResult& test) { return test.rows.empty(); })) {
+    const auto is_chosen = [&](const TestResult& test) {
+      return only.empty() || test.test.id == only.front();
+    };
+    const TestResult& first = *std::ranges::find_if(progress.tests, is_chosen);
+    throw InputError{fmt::format("no test can run. {}: {}", first.test.id, first.skipped)};
+  }
+
+  const auto save = [&] {
+    write_whole(out / "suite.json", dumped(summarize(head, progress, marks)));
+  };
+  save();
+  progress.run(save);
+  write_report({out}, out / "report.html");
+  const Json summary = summarize(head, progress, marks);
+  fmt::print(stderr, "\n");
+  fmt::print("{}", arguments.json ? dumped(summary)
+                                  : summary_text(summary) + "\nThe report is " +
+                                        (out / "report.html").string() + "\n");
+  return status_of(summary);
+}
+
+int run_or_screen(const Arguments& arguments) try {
+  if (arguments.subjects[0] != "screen") return run_suite(arguments);
+  for (const char* key : {"only", "trials", "list", "discard-traces"}) {
+    if (arguments.own.has(key))
+      arguments.own.reject(key, "`suite screen` does not take this. Leave it out.");
+  }
+  if (!arguments.own.has("out")) arguments.own.reject("out", "give a folder for the results.");
+  return screen_command(arguments);
+} catch (const Interrupted& stop) {
+  fmt::print(stderr, "fabscope: interrupted. The same command resumes the suite.\n");
+  return 128 + stop.signal;
 }
 
 }  // namespace
+}  // namespace suite
 
 CommandSpec suite_command() {
-  return {.name = "suite",
-          .help = "Run a series of benchmarks, or screen hosts",
-          .body = run_suite,
-          .subjects = {{"NAME", "training, inference, screen, or a suite's TOML file"}},
-          .flags = {{{"np", "N", "How many ranks"},
-                     {"out", "DIR", "A new folder, or that of a suite to resume", Given::always},
-                     {"profile", "NAME", "quick, or full for the drafts' durations [quick]"},
-                     {"expect", "MARK", "A pass mark, such as 'jct.jct_ratio<=1.05'",
-                      Given::repeatedly}},
-                    host_flags(),
-                    lab_flags(),
-                    screen_flags()},
-          .takes_job_flags = true,
-          .after_dashes = mpirun_follows};
+  return {
+      .name = "suite",
+      .help = "Run the BMWG drafts' benchmarks and write a report, or screen hosts",
+      .body = suite::run_or_screen,
+      .subjects = {{"NAME", "training, inference, screen, or a suite's TOML file"}},
+      .flags =
+          {{{"np", "N", "How many ranks"},
+            {"out", "DIR", "A new folder, or that of a suite to resume"},
+            {"profile", "NAME", "quick, or full for the drafts' durations [quick]"},
+            {"expect", "MARK", "A pass mark such as 'jct.jct_ratio<=1.05', or a file of them",
+             Given::repeatedly},
+            {"only", "LIST", "The tests to run, such as allreduce,jct [all]"},
+            {"trials", "N", "How often to repeat each row [the profile's]"},
+            {"list", "", "Show the tests, their metrics and their time, in place of running them"},
+            {"discard-traces", "", "Delete the traces of runs that went well and have no finding"}},
+           host_flags(),
+           lab_flags(),
+           screen_flags()},
+      .takes_job_flags = true,
+      .after_dashes = mpirun_follows};
 }
 
 }  // namespace fabscope

@@ -59,7 +59,7 @@ class Tenants final : public FabricWorkload {
     }
     trials_[2] = trials_[0];
     trials_[2].insert(trials_[2].end(), trials_[1].begin(), trials_[1].end());
-    count_memory(trials_[2]);
+    size_up(trials_[2]);
   }
 
   Task run(Rank& rank) const override {
@@ -70,6 +70,8 @@ class Tenants final : public FabricWorkload {
   }
 
  private:
+  [[nodiscard]] std::int64_t trials() const override { return std::ssize(trials_); }
+
   [[nodiscard]] std::vector<int> members(int tenant) const {
     std::vector<int> ranks = first_ranks(ranks_);
     std::erase_if(ranks, [&](int rank) {
@@ -108,7 +110,7 @@ class Endurance final : public FabricWorkload {
     }
     loads_ = {
         collectives(mark::job, first_ranks(ranks_), kinds, options, "size", usual_collective)};
-    count_memory(loads_);
+    size_up(loads_);
   }
 
   Task run(Rank& rank) const override { return run_trial(rank, name_, loads_); }

@@ -24,9 +24,15 @@ Pairs both_ways(Pairs pairs) {
   return pairs;
 }
 
+std::optional<std::int64_t> read_count(const Options& options, const char* key, int most, int ranks) {
+  const auto count = options.integer(key, 1, INT32_MAX);
+  if (count > most) options.reject(key, fmt::format("{} ranks allow at most {}.", ranks, most));
+  return count;
+}
+
 Pairs read_pairs(const Options& options, int ranks, int usual) {
   Pairs pairs = halves_of(first_ranks(ranks));
-  pairs.resize(options.integer("pairs", 1, ranks / 2).value_or(usual));
+  pairs.resize(read_count(options, "pairs", ranks / 2, ranks).value_or(usual));
   return pairs;
 }
 
@@ -38,7 +44,7 @@ Pairs read_directed_pairs(const Options& options, int ranks) {
 /// The senders are the last ranks, which are the least likely to share the receiver's host.
 Pairs read_incast(const Options& options, int ranks) {
   const auto receiver = static_cast<int>(options.integer("root", 0, ranks - 1).value_or(0));
-  Pairs pairs(options.integer("senders", 1, ranks - 1).value_or(ranks - 1));
+  Pairs pairs(read_count(options, "senders", ranks - 1, ranks).value_or(ranks - 1));
   for (int i = 0; i < std::ssize(pairs); ++i)
     pairs[i] = {(receiver + ranks - 1 - i) % ranks, receiver};
   return pairs;
@@ -90,21 +96,23 @@ class Flows final : public FabricWorkload {
     if (workload == "permutation") {
       pairs_ = permutation(ranks_, read_seed(options));
     }
-    for (const Bytes size : sizes_) count_memory(flows(pairs_of(0), size, offered_));
+    for (const Bytes size : sizes_) size_up(flows(pairs_of(0), size, offered_));
   }
 
   Task run(Rank& rank) const override {
-    const int rounds = pairs_.empty() ? tournament_rounds(ranks_) : 1;
     for (const Bytes size : sizes_) {
-      for (int round = 0; round < rounds; ++round) {
+      for (int round = 0; round < rounds(); ++round) {
         const Loads loads = flows(pairs_of(round), size, offered_);
         co_await run_trial(rank, name_, loads);
-        rank.show_progress(fmt::format("{} {}", name_, to_text(size)), round + 1, rounds, "trials");
+        rank.show_progress(fmt::format("{} {}", name_, to_text(size)), round + 1, rounds(),
+                           "trials");
       }
     }
   }
 
  private:
+  [[nodiscard]] std::int64_t trials() const override { return std::ssize(sizes_) * rounds(); }
+  [[nodiscard]] int rounds() const { return pairs_.empty() ? tournament_rounds(ranks_) : 1; }
   [[nodiscard]] Pairs pairs_of(int round) const {
     return pairs_.empty() ? tournament_round(ranks_, round) : pairs_;
   }
@@ -122,7 +130,7 @@ class Burst final : public FabricWorkload {
         pairs_{read_incast(input.options, ranks_)},
         interval_{read_span(input.options, "interval")} {
     window_ = 1;
-    count_memory(bursts(sizes_.back()));
+    size_up(bursts(sizes_.back()));
   }
 
   Task run(Rank& rank) const override {
@@ -133,6 +141,8 @@ class Burst final : public FabricWorkload {
   }
 
  private:
+  [[nodiscard]] std::int64_t trials() const override { return std::ssize(sizes_); }
+
   /// By default the receiver's link is idle for as long as it is busy.
   [[nodiscard]] Loads bursts(Bytes size) const {
     const Seconds drained = line_rate_ ? 2 * std::ssize(pairs_) * (size / *line_rate_) : 100ms;
@@ -177,7 +187,7 @@ class LoadSearch final : public FabricWorkload {
       input.options.reject(
           "line-rate", "load-search needs this, to know where to search. Give the ports' rate.");
     }
-    for (const Bytes size : sizes_) count_memory(flows(pairs_, size, line_rate_));
+    for (const Bytes size : sizes_) size_up(flows(pairs_, size, line_rate_));
   }
 
   Task run(Rank& rank) const override {
@@ -201,6 +211,8 @@ class LoadSearch final : public FabricWorkload {
   }
 
  private:
+  [[nodiscard]] std::int64_t trials() const override { return std::ssize(sizes_) * trials_; }
+
   /// Of a trial's time: as fine as ten halvings.
   static constexpr double backlog_allowed = 0.001;
 
@@ -228,7 +240,7 @@ class Convergence final : public FabricWorkload {
     for (std::size_t i = 0; i < pairs.size(); ++i) pairs[i] = senders[i % senders.size()];
     loads_ = flows(pairs, read_one_size(options, "size", small_message), std::nullopt);
     for (Load& load : std::span{loads_}.subspan(first)) load.start = *length_.duration / 2;
-    count_memory(loads_);
+    size_up(loads_);
   }
 
   Task run(Rank& rank) const override { return run_trial(rank, name_, loads_); }
@@ -254,7 +266,7 @@ class Latency final : public FabricWorkload {
       background_ =
           flows(both_ways(halves_of(first_ranks(ranks_))), small_message, load, mark::background);
     }
-    count_memory(loads_of(sizes_.back(), true));
+    size_up(loads_of(sizes_.back(), true));
   }
 
   Task run(Rank& rank) const override {
@@ -267,6 +279,10 @@ class Latency final : public FabricWorkload {
   }
 
  private:
+  [[nodiscard]] std::int64_t trials() const override {
+    return std::ssize(sizes_) * (background_.empty() ? 1 : 2);
+  }
+
   [[nodiscard]] Loads loads_of(Bytes size, bool is_loaded) const {
     Loads loads = is_loaded ? background_ : Loads{};
     for (const auto& [from, to] : pairs_)

@@ -7,10 +7,6 @@
 namespace fabscope::fabric {
 namespace {
 
-/// Enough that a stream never waits for the host, and few enough that a load ends soon after its
-/// time.
-constexpr std::size_t repeats_ahead = 3;
-
 std::unique_ptr<Step> messages(const SweepPlace& place, const Load& load, bool sends, int peer,
                                Buffer buffer) {
   Exchange exchange{std::string{load.label}, Datatype::uint8};

@@ -14,6 +14,10 @@ namespace fabscope::fabric {
 /// tells the first how many repeats it has enqueued, and all make up the most.
 class Lane {
  public:
+  /// Enough that a stream never waits for the host, and few enough that a load ends soon after its
+  /// time.
+  static constexpr std::size_t repeats_ahead = 3;
+
   /// `number` is the load's in its trial, and `load` must outlive the lane.
   Lane(Rank& rank, const Load& load, int number, Group group, Stream stream);
 

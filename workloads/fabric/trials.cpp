@@ -152,12 +152,14 @@ Loads FabricWorkload::flows(const Pairs& pairs, Bytes size, std::optional<BitRat
   return loads;
 }
 
-void FabricWorkload::count_memory(const Loads& loads) {
+void FabricWorkload::size_up(const Loads& loads) {
   std::vector<std::uint64_t> bytes(ranks_);
   for (const Load& load : loads) {
     for (const int member : load.members) bytes[member] += load.memory().count;
   }
   memory_.count = std::max(memory_.count, std::ranges::max(bytes));
+  const Seconds on_the_wire = line_rate_ ? Bytes{std::ranges::max(bytes)} / *line_rate_ : 0s;
+  longest_repeat_ = std::max({longest_repeat_, on_the_wire, loads.front().period});
 }
 
 Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads& loads,
@@ -198,6 +200,12 @@ nlohmann::ordered_json FabricWorkload::describe() const {
   if (length_.repeats) settings["iterations"] = *length_.repeats;
   if (warmup_.duration) settings["warmup_s"] = warmup_.duration->count();
   if (warmup_.repeats) settings["warmup_iterations"] = *warmup_.repeats;
+  // Roughly. A timed load goes on for the repeats that it has enqueued.
+  const Seconds measured = length_.duration
+                               ? *length_.duration + Lane::repeats_ahead * longest_repeat_
+                               : *length_.repeats * longest_repeat_;
+  const Seconds warmup = warmup_.duration ? *warmup_.duration : *warmup_.repeats * longest_repeat_;
+  settings["timetable_s"] = (trials() * (warmup + measured)).count();
   add_settings(settings);
   return settings;
 }

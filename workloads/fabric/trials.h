@@ -41,9 +41,11 @@ class FabricWorkload : public Workload {
                             std::string_view label = mark::flow) const;
   /// For a workload that a number of repeats does not suit.
   void require_duration(const Options& options, const std::string& why) const;
-  /// Keeps what the hungriest rank needs for these.
-  void count_memory(const Loads& loads);
+  /// Keeps what the hungriest rank needs for these, and how long their slowest repeat takes.
+  void size_up(const Loads& loads);
   [[nodiscard]] Bytes memory_per_rank() const final { return memory_; }
+  /// How many times a job calls `run_trial`.
+  [[nodiscard]] virtual std::int64_t trials() const { return 1; }
   virtual void add_settings(nlohmann::ordered_json& /*settings*/) const {}
 
   std::string workload_, name_;
@@ -56,6 +58,7 @@ class FabricWorkload : public Workload {
   Length warmup_;
   bool checks_;
   Bytes memory_{0};
+  Seconds longest_repeat_{0};
 };
 
 /// Sizes of messages, which are above 0.

@@ -1,0 +1,70 @@
+// One run of a suite: whether it can be made, how long it takes, and making it.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "launch/commands.h"
+#include "launch/suite/definition.h"
+
+namespace fabscope::suite {
+
+using Json = nlohmann::ordered_json;
+
+struct Outcome {
+  enum class Status : std::uint8_t { done, failed, skipped };
+
+  Status status;
+  std::string reason;
+  Seconds time;
+  Json analysis;  ///< Null if there is none.
+};
+
+struct Interrupted {
+  int signal;
+};
+
+class Launcher {
+ public:
+  explicit Launcher(const Arguments& arguments);
+
+  /// Unless the flags tell the line rate and transport, a short run finds them. Throws if it fails.
+  void meet_fabric(int ranks, const std::filesystem::path& folder);
+
+  /// Gives the user's workload options to the tests that have them. Throws InputError for one that
+  /// none has.
+  void apply_flags(Suite& suite) const;
+
+  /// At the line rate. Throws InputError if it cannot run.
+  [[nodiscard]] Seconds estimate(const Test& test, const Row& row) const;
+
+  /// `fabscope run` into `folder`. Throws Interrupted.
+  [[nodiscard]] Outcome run(const Test& test, const Row& row,
+                            const std::filesystem::path& folder) const;
+  /// Of a run that has ended there before.
+  [[nodiscard]] static std::optional<Outcome> recall(const std::filesystem::path& folder);
+
+  /// All that a result depends on, beside the suite's file.
+  [[nodiscard]] Json settings() const;
+  [[nodiscard]] bool in_lab() const { return arguments_.own.has("lab"); }
+
+ private:
+  struct Prepared {
+    Options options;
+    Seconds estimate;
+  };
+  [[nodiscard]] Prepared prepare(const Test& test, const Row& row) const;
+  [[nodiscard]] Outcome launch(const Test& test, int ranks, const Options& options,
+                               const std::filesystem::path& folder) const;
+
+  const Arguments& arguments_;
+  Values flags_;                      ///< The job's.
+  std::optional<BitRate> port_rate_;  ///< Unless a flag gives the line rate.
+  std::optional<BitRate> speed_;      ///< For estimates.
+  std::string transport_;
+};
+
+/// By write and rename. Throws std::runtime_error.
+void write_whole(const std::filesystem::path& path, const std::string& text);
+std::string dumped(const Json& document);
+
+}  // namespace fabscope::suite

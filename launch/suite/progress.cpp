@@ -1,0 +1,256 @@
+#include "launch/suite/progress.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "analysis/output/table.h"
+#include "launch/suite/conditions.h"
+
+namespace fabscope::suite {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Doublings that a search is taken to need, for the estimate.
+constexpr std::int64_t usual_doublings = 6;
+
+/// NaN if there is none.
+double number_at(const Json& analysis, const std::string& path) try {
+  return analysis.at(Json::json_pointer{"/" + path}).get<double>();
+} catch (const Json::exception&) {
+  return NAN;
+}
+
+/// A fabric workload names its figures itself, and its last word on one holds.
+Figures figures_of(TestResult& result, const Json& analysis) {
+  Figures figures;
+  for (Metric& metric : result.test.metrics) {
+    double value = metric.at.empty() ? NAN : number_at(analysis, metric.at);
+    if (!metric.per.empty()) value /= number_at(analysis, metric.per);
+    for (const Json& trial :
+         metric.at.empty() ? analysis.value("fabric", Json::array()) : Json::array()) {
+      for (const Json& figure : trial.at("figures")) {
+        if (figure.at("key") != metric.key) continue;
+        metric.label = figure.at("label");
+        metric.unit = figure.at("unit");
+        result.observation_points[metric.key] = figure.at("observation_point");
+        value = number_at(figure, "value");
+      }
+    }
+    if (std::isfinite(value)) figures[metric.key] = value;
+  }
+  return figures;
+}
+
+/// Named for what it holds, so that a changed list cannot pass one row's run for another's.
+std::string folder_name(const Row& row) {
+  std::string name;
+  for (const char letter : row.name()) {
+    const bool is_plain = std::isalnum(static_cast<unsigned char>(letter)) || letter == '-' ||
+                          letter == '=' || letter == '.';
+    name += is_plain        ? std::string{letter}
+            : letter == ' ' ? ","
+                            : fmt::format("_{:02x}", static_cast<unsigned char>(letter));
+  }
+  return name.empty() ? "" : name + ",";
+}
+
+void leave_out_what_cannot_run(TestResult& result, const Launcher& launcher) {
+  Test& test = result.test;
+  std::vector<std::pair<std::string, std::vector<std::string>>> left_out;
+  for (const Row& row : test.rows) {
+    try {
+      const Seconds estimate = launcher.estimate(test, row);
+      if (test.longest && estimate > *test.longest) {
+        throw InputError{
+            fmt::format("a run would take over this profile's {}.", roughly(*test.longest))};
+      }
+      result.rows.push_back(
+          {row, estimate * (test.search ? usual_doublings + test.search->halvings : 1)});
+    } catch (const InputError& error) {
+      // Reasons that differ only in their numbers are told once.
+      const auto gist = [](std::string text) {
+        std::erase_if(text, [](unsigned char letter) { return std::isdigit(letter); });
+        return text;
+      };
+      const auto same = std::ranges::find(left_out, gist(error.what()),
+                                          [&](const auto& entry) { return gist(entry.first); });
+      (same == left_out.end() ? left_out.emplace_back(error.what(), Command{}) : *same)
+          .second.push_back(row.name());
+    }
+  }
+  if (result.rows.empty()) result.skipped = left_out.front().first;
+  for (const auto& [reason, names] : result.rows.empty() ? decltype(left_out){} : left_out) {
+    test.notes.push_back(
+        fmt::format("Not run: {}{}: {}", names.front(),
+                    names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "", reason));
+  }
+}
+
+}  // namespace
+
+std::string roughly(Seconds time) {
+  const auto seconds = std::llround(time.count());
+  if (seconds < 100) return fmt::format("{} s", seconds);
+  const auto minutes = (seconds + 30) / 60;
+  if (minutes < 100) return fmt::format("{} min", minutes);
+  if (minutes < 72LL * 60) return fmt::format("{} h {} min", minutes / 60, minutes % 60);
+  return fmt::format("{:.1f} days", static_cast<double>(minutes) / (24 * 60));
+}
+
+Progress::Progress(Suite definition, const Launcher& launcher, const std::vector<std::string>& only,
+                   fs::path folder)
+    : suite{std::move(definition)}, launcher_{launcher}, folder_{std::move(folder)} {
+  for (const Test& test : suite.tests) {
+    TestResult& result = tests.emplace_back(TestResult{test});
+    const bool is_named = std::ranges::count(only, test.id) > 0;
+    if (!is_named && !only.empty()) {
+      result.skipped = "--only does not name it.";
+    } else if (!is_named && !test.lab_faults.empty() && !launcher.in_lab()) {
+      result.skipped =
+          fmt::format("someone must fail a link while it runs. Give --only {}.", test.id);
+    }
+    // What it has given before stays in the results.
+    if (result.skipped.empty() || fs::exists(folder_ / test.id))
+      leave_out_what_cannot_run(result, launcher);
+  }
+}
+
+void Progress::take(TestResult& test, RowResult& row, const std::string& run,
+                    const Outcome& outcome) {
+  row.runs.push_back(run);
+  time_spent += outcome.time;
+  if (outcome.status == Outcome::Status::failed && row.failure.empty())
+    row.failure = run + ": " + outcome.reason;
+  if (outcome.status == Outcome::Status::skipped) row.refusal = outcome.reason;
+  if (outcome.analysis.is_null()) return;
+  // A test on some of the ranks has seen only some of the NICs.
+  const Json& own = outcome.analysis.at("setup");
+  const auto size_of = [](const Json& any) {
+    return any.is_null() ? 0 : any.at("nics").size() + any.value("ranks", 0U);
+  };
+  if (size_of(own) > size_of(setup)) setup = own;
+  for (const Json& finding : outcome.analysis.at("findings")) {
+    const auto is_same = [&](const Json& other) {
+      return other["cause"] == finding["cause"] && other["rank"] == finding["rank"];
+    };
+    if (std::ranges::none_of(row.findings, is_same)) row.findings.push_back(finding);
+  }
+  std::vector<std::string>& notes = test.test.notes;
+  const auto note = [&](const std::string& text) {
+    const auto begins_alike = [&](const std::string& other) {
+      return other.substr(0, 40) == text.substr(0, 40);
+    };
+    if (std::ranges::none_of(notes, begins_alike)) notes.push_back(text);
+  };
+  for (const Json& warning : outcome.analysis.at("warnings")) note(warning);
+  for (const Json& trial : outcome.analysis.value("fabric", Json::array())) {
+    for (const Json& text : trial.at("notes")) note(text.get<std::string>() + " (" + run + ")");
+  }
+}
+
+bool Progress::make_trial(TestResult& test, RowResult& row, const Source& source) {
+  const std::string name =
+      fmt::format("{}/{}trial={}", test.test.id, folder_name(row.row), row.ended + 1);
+  std::vector<std::pair<std::string, Outcome>> runs;
+  const auto make = [&](const Row& own, const std::string& run) {
+    auto outcome = source(own, folder_ / run);
+    if (outcome) runs.emplace_back(run, std::move(*outcome));
+    return outcome.has_value();
+  };
+  const auto went_well = [&] { return runs.back().second.status == Outcome::Status::done; };
+  Figures figures;
+  if (const auto& search = test.test.search) {
+    double held = 0, broke = INFINITY;
+    for (std::int64_t halvings = 0; held < search->most && halvings < search->halvings;
+         halvings += std::isfinite(broke)) {
+      const double value = std::isfinite(broke) ? (held + broke) / 2
+                                                : std::clamp(2 * held, search->from, search->most);
+      Row own = row.row;
+      own.options[search->option] = fmt::to_string(value);
+      if (!make(own, fmt::format("{},{}={}", name, search->option, value))) return false;
+      if (!went_well()) break;
+      const Figures seen = figures_of(test, runs.back().second.analysis);
+      const bool holds = std::ranges::all_of(search->conditions, [&](const std::string& text) {
+        const Condition condition = Condition::parse(text, own.options);
+        return seen.contains(condition.metric) && condition.admits(seen.at(condition.metric));
+      });
+      halvings -= !holds && !std::isfinite(broke);  // That was the last doubling.
+      (holds ? held : broke) = value;
+      if (holds) (figures = seen)[test.test.metrics.front().key] = value;
+      if (held == 0) break;
+    }
+  } else {
+    if (!make(row.row, name)) return false;
+    if (went_well()) figures = figures_of(test, runs.back().second.analysis);
+  }
+  for (const auto& [run, outcome] : runs) take(test, row, run, outcome);
+  if (went_well()) row.trials.push_back(figures);
+  // What was refused once would be again.
+  row.ended = row.refusal.empty() ? row.ended + 1 : test.test.trials;
+  return true;
+}
+
+void Progress::recall() {
+  const Source saved = [](const Row&, const fs::path& folder) { return Launcher::recall(folder); };
+  for (TestResult& test : tests) {
+    for (RowResult& row : test.rows) {
+      while (row.ended < test.test.trials && make_trial(test, row, saved)) continue;
+    }
+  }
+}
+
+void Progress::run(const std::function<void()>& save) {
+  const std::int64_t total = trials_left();
+  for (TestResult& test : tests) {
+    if (!test.skipped.empty()) continue;
+    const Source source = [&](const Row& row, const fs::path& folder) {
+      const auto saved = Launcher::recall(folder);
+      return saved ? *saved : launcher_.run(test.test, row, folder);
+    };
+    // A row's trials lie apart, so that their variation is not that of one moment.
+    for (std::int64_t trial = 0; trial < test.test.trials; ++trial) {
+      for (RowResult& row : test.rows) {
+        if (row.ended != trial) continue;
+        fmt::print(stderr, "[{}/{}] {}{}{}, trial {} of {}; about {} left\n",
+                   total - trials_left() + 1, total, test.test.id,
+                   row.row.parameters.empty() ? "" : " ", printable(row.row.name()), trial + 1,
+                   test.test.trials, roughly(time_left()));
+        if (!test.test.lab_faults.empty() && !launcher_.in_lab() &&
+            row.row.options.contains("fail-at")) {
+          fmt::print(stderr,
+                     "  Fail the link a little over {} from now, and restore it when this run has "
+                     "ended.\n",
+                     row.row.options.at("fail-at"));
+        }
+        const bool had_failed = !row.failure.empty();
+        make_trial(test, row, source);
+        if (!had_failed && !row.failure.empty())
+          fmt::print(stderr, "  FAILED: {}\n", printable(row.failure));
+        save();
+      }
+    }
+  }
+}
+
+Seconds Progress::time_left() const {
+  Seconds left{0};
+  for (const TestResult& test : tests) {
+    for (const RowResult& row : test.rows)
+      left += test.skipped.empty() * (test.test.trials - row.ended) * row.estimate;
+  }
+  return left;
+}
+
+std::int64_t Progress::trials_left() const {
+  std::int64_t left = 0;
+  for (const TestResult& test : tests) {
+    for (const RowResult& row : test.rows)
+      left += test.skipped.empty() * (test.test.trials - row.ended);
+  }
+  return left;
+}
+
+}  // namespace fabscope::suite

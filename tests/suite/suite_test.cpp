@@ -1,0 +1,186 @@
+// `fabscope suite`, on small suites of its own, and the built-in ones on paper.
+#include <fmt/ranges.h>
+
+#include <csignal>
+
+#include "launch/suite/conditions.h"
+#include "tests/system/fixture.h"
+
+namespace fabscope::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* small_suite = R"(
+quick = { trials = 2 }
+[metric]
+bytes = { unit = "B", at = "collectives/0/fabric_bytes_per_rank" }
+time_s = { unit = "s", at = "collectives/0/time_s/mean" }
+
+[[test]]
+id = "sizes"
+workload = "allreduce"
+metrics = ["time_s", "bytes"]
+options = { size = ["1K", "4K"], np = [2, 64], iters = 2 }
+)";
+
+class Suites : public Programs {
+ protected:
+  [[nodiscard]] Command suite_command(const std::string& text, const std::string& more = "") const {
+    return join(
+        {{program("fabscope"), "suite", write_file(scratch, "own.toml", text), "--out", out},
+         words("--np 2 --backend host --transport tcp --line-rate 10G --json " + more)});
+  }
+};
+
+TEST_F(Suites, SurviveBeingKilledAndResumeWithoutRepeatingARun) {
+  const Command command = suite_command(small_suite);
+  const fs::path first = out / "sizes/size=1K,np=2,trial=1/analysis.json";
+  {
+    Process killed{command};
+    eventually([&] { return fs::exists(out / "sizes/size=4K,np=2,trial=1.log"); });
+    EXPECT_THAT(killed.err_so_far(), ::testing::StartsWith("own: 4 trials, about"));
+    ::kill(killed.pid(), SIGKILL);
+    EXPECT_EQ(killed.wait().status, 128 + SIGKILL);
+  }
+  const std::string before = read_file(first);
+  EXPECT_EQ(Json::parse(read_file(out / "suite.json"))["complete"], false);
+
+  const Finished resumed = run(command);
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  EXPECT_EQ(read_file(first), before);
+  EXPECT_THAT(read_file(out / "report.html"), HasSubstr("sizes"));
+  const Json summary = Json::parse(resumed.out);
+  EXPECT_EQ(summary["complete"], true);
+  const Json& test = summary["tests"][0];
+  ASSERT_EQ(test["rows"].size(), 2);
+  EXPECT_THAT(test["notes"][0].get<std::string>(),
+              HasSubstr("np=64 and 1 more: there are 2 ranks"));
+  EXPECT_EQ(test["rows"][1]["metrics"]["bytes"]["mean"], 4096);
+
+  // Of two values, the sample's deviation is their distance over the root of 2, and t is 12.706.
+  const Json& time = test["rows"][0]["metrics"]["time_s"];
+  const double distance = time["max"].get<double>() - time["min"].get<double>();
+  EXPECT_NEAR(time["cv"].get<double>(), distance / std::sqrt(2) / time["mean"].get<double>(), 1e-9);
+  EXPECT_NEAR(time["ci95"].get<double>(), 12.706 * distance / 2, distance / 100);
+
+  // Marks are judged afresh, with nothing run.
+  const auto status_with = [&](const std::string& more) {
+    return run(suite_command(small_suite, more)).status;
+  };
+  EXPECT_EQ(status_with("--expect sizes.bytes<=4096 --expect time_s<1min"), 0);
+  EXPECT_EQ(status_with("--expect sizes.bytes<4096"), 3);
+  EXPECT_EQ(status_with("--expect sizes[size=1k].bytes<4096"), 0);
+  EXPECT_EQ(status_with("--expect sizes[np=64].bytes>0"), 3) << "no such row ran";
+  EXPECT_EQ(status_with("--expect " +
+                        write_file(scratch, "marks", "\xef\xbb\xbf# ours\r\nbytes >= 2000 \r\n")),
+            3);
+  EXPECT_EQ(status_with("--expect sizes.byte<1"), 2);
+  EXPECT_THAT(run(suite_command(small_suite, "--iters 3")).err,
+              HasSubstr("began with other settings"));
+}
+
+TEST_F(Suites, GoOnPastAFailedRunAndSaySo) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const std::string file = write_file(scratch, "own.toml", R"(
+[[test]]
+id = "hangs"
+workload = "allreduce"
+metrics = ["jfi"]
+options = { size = "1K", timeout = 1, lab-fault = "hang:rank=1" }
+[[test]]
+id = "after"
+workload = "incast"
+congests = true
+metrics = ["jfi"]
+options = { iters = 1 })");
+  const Finished result =
+      fabscope({"suite", file, "--np", "2", "--lab", "1G", "--out", out, "--json"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.err, HasSubstr("need a fabric of their own: after"));
+  const Json tests = Json::parse(result.out)["tests"];
+  EXPECT_THAT(tests[0]["reason"].get<std::string>(), HasSubstr("timed out"));
+  EXPECT_EQ(tests[1]["rows"][0]["metrics"]["jfi"]["mean"], 1);
+}
+
+TEST_F(Suites, ASearchDoublesAndThenHalves) {
+  // 20 ms hold up to 11 requests below 575 a second.
+  const Finished result = run(suite_command(R"(
+[metric]
+requests = { at = "workloads/0/requests" }
+[[test]]
+id = "rate"
+workload = "serving"
+metrics = ["requests"]
+search = { option = "rate", from = 200, halvings = 2, while = ["requests<=11"] }
+[test.options]
+model = ")" + std::string{llama} + R"("
+context = 1
+output-tokens = 1
+decode-time = "1ms"
+requests-for = "20ms")"));
+  ASSERT_EQ(result.status, 0) << result.err;
+  const Json row = Json::parse(result.out)["tests"][0]["rows"][0];
+  EXPECT_EQ(row["runs"].size(), 5);  // 200, 400, 800, 600 and 500.
+  EXPECT_EQ(row["metrics"]["highest_rate"]["mean"], 500);
+  EXPECT_EQ(row["metrics"]["requests"]["mean"], 10);
+}
+
+TEST_F(Suites, BadFilesAndFoldersAreRefusedWithNothingLost) {
+  for (const auto& [text, fix] : std::vector<std::pair<std::string, std::string>>{
+           {"", "at least one [[test]]"},
+           {"[[test]]\nid = '../up'\nworkload = 'incast'", "line 1: id"},
+           {"[[test]]\nid = 'a'\nworkload = 'incast'\nmetrics = ['jfi']\noptions = { sise = 1 }",
+            "line 5: sise"},
+           {"[[test]]\nid = 'a'\nworkload = 'incast'\nmetrics = ['jfi']\noptions = { size = [] }",
+            "Change its lists"}}) {
+    const Finished result = run(suite_command(text));
+    EXPECT_EQ(result.status, 2);
+    EXPECT_THAT(result.err, HasSubstr(fix));
+  }
+  fs::create_directory(out);
+  write_file(scratch, "run/mine.txt", "keep");
+  EXPECT_THAT(run(suite_command(small_suite)).err, HasSubstr("Give a new folder"));
+  EXPECT_EQ(std::distance(fs::directory_iterator{out}, {}), 1);
+}
+
+TEST_F(Suites, EveryBuiltInTestCanRunOnALargeCluster) {
+  for (const std::string name : {"training", "inference"}) {
+    for (const char* profile : {"quick", "full"}) {
+      const Finished result = fabscope(
+          words("suite " + name +
+                " --list --json --np 16 --line-rate 400G --transport verbs --profile " + profile));
+      ASSERT_EQ(result.status, 0) << result.err;
+      const Json summary = Json::parse(result.out);
+      for (const Json& test : summary["tests"])
+        EXPECT_EQ(test["rows"].empty(), test["id"] == "failover") << test.dump();
+    }
+  }
+}
+
+TEST(SuiteFiles, TheManualListsEachTestOfBothDrafts) {
+  const std::string page = read_file(FABSCOPE_SOURCE_DIR "/docs/drafts.md");
+  for (const auto& [name, tests] : {std::pair{"training", 30}, {"inference", 33}}) {
+    const auto coverage = suite::read_suite(fs::path{FABSCOPE_SOURCE_DIR} / "launch/suites" /
+                                                (name + std::string{".toml"}),
+                                            "full", 8)
+                              .coverage;
+    EXPECT_EQ(coverage.size(), tests);
+    for (const auto& cells : coverage)
+      EXPECT_THAT(page, HasSubstr(fmt::format("| {} |\n", fmt::join(cells, " | "))));
+  }
+}
+
+TEST(PassMarks, ALimitTakesItsMetricsUnit) {
+  using suite::Condition;
+  EXPECT_EQ(Condition::parse("goodput_bits_per_s >= 390G").limit, 390e9);
+  EXPECT_EQ(Condition::parse("ttft_p99_s<500ms").limit, 0.5);
+  EXPECT_EQ(Condition::parse("absorbed_bytes>=1M").limit, 1 << 20);
+  EXPECT_EQ(Condition::parse("busbw_gbytes_per_s>45.5").limit, 45.5);
+  EXPECT_DOUBLE_EQ(Condition::parse("a.busbw_fraction>=90%").limit, 0.9);
+  EXPECT_FALSE(Condition::parse("losses<=0").admits(std::nullopt));
+  EXPECT_THAT(refusal([] { Condition::parse("jct_ratio=1"); }), HasSubstr("in quotes"));
+}
+
+}  // namespace
+}  // namespace fabscope::testing

@@ -1,0 +1,141 @@
+// The workloads that test the fabric by itself, run for real.
+#include "tests/system/fixture.h"
+
+namespace fabscope::testing {
+namespace {
+
+class FabricRuns : public Programs {
+ protected:
+  /// Each of them, briefly.
+  std::string every_fabric_workload() {
+    std::string text = "size = '20K'\nduration = '60ms'\nline-rate = '1G'\n";
+    for (const char* phase :
+         {"'throughput'\nbidirectional = true", "'bisection'\nload = '20%'", "'permutation'",
+          "'all-pairs'\nduration = '10ms'", "'incast'\nroot = 1", "'burst'",
+          "'load-search'\nsearch-trials = 2", "'convergence'\nflows = 3",
+          "'latency'\nbackground = '10M'", "'tenants'",
+          "'tenants'\ntenants = 'shared'\nfirst = 'alltoall'\nsecond = 'flows'\nload = '50M'",
+          "'failover'", "'soak'"}) {
+      text += std::string{"[[phase]]\nworkload = "} + phase + "\n";
+    }
+    return write_file(scratch, "job.toml", text);
+  }
+
+  void expect_all_to_have_run(const Json& report, int ranks) {
+    EXPECT_EQ(report["complete"], true);
+    for (const Json& row : report["collectives"]) EXPECT_EQ(row["wrong"], 0) << row["phase"];
+    std::set<std::string> workloads;
+    for (const Json& result : report["fabric"]) workloads.insert(result["workload"]);
+    EXPECT_EQ(workloads.size(), 12);
+    expect_traces_to_balance(ranks);
+  }
+};
+
+TEST_F(FabricRuns, AllEndByAgreementWithTheirDataRight) {
+  const Json report = run_job({every_fabric_workload(), "--np", "5"});
+  expect_all_to_have_run(report, 5);
+  EXPECT_TRUE(report["job"]["jct_ratio"].is_null()) << "paced phases have no Roofline";
+  for (const Json& result : report["fabric"]) {
+    std::set<std::pair<int, int>> pairs;
+    std::set<int> senders, receivers;
+    for (const Json& flow : result["flows"]) {
+      pairs.emplace(flow["from"], flow["to"]);
+      senders.insert(flow["from"].get<int>());
+      receivers.insert(flow["to"].get<int>());
+      EXPECT_NE(flow["from"], flow["to"]);
+    }
+    const std::array shape{pairs.size(), senders.size(), receivers.size()};
+    if (result["workload"] == "all-pairs") {
+      EXPECT_THAT(shape, ElementsAre(20, 5, 5));
+    }
+    if (result["workload"] == "permutation") {
+      EXPECT_THAT(shape, ElementsAre(5, 5, 5));
+    }
+    if (result["workload"] == "incast") {
+      EXPECT_THAT(shape, ElementsAre(4, 4, 1));
+    }
+    if (result["workload"] == "bisection") {
+      EXPECT_THAT(shape, ElementsAre(4, 4, 4));
+    }
+  }
+}
+
+TEST_F(FabricRuns, AllRunOnRealNccl) {
+  if (const auto why = without_nccl(22800)) GTEST_SKIP() << *why;
+  expect_all_to_have_run(
+      run_job({every_fabric_workload(), "--np", "4", "--backend", "nccl"}, on_cuda_double()), 4);
+}
+
+TEST_F(FabricRuns, ACountOfRepeatsFollowsThePlan) {
+  const Command job = words("incast --np 3 --size 3K --window 5 -n 7");
+  const Json report = run_job(job);
+  expect_to_follow_plan(report, job);
+  for (const Json& flow : report["fabric"][0]["flows"]) EXPECT_EQ(flow["bytes"], 3072 * 5 * 7);
+}
+
+TEST_F(FabricRuns, IncastAgreesWithTheInterfacesCounters) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report = run_job(words(
+      "incast --np 5 --lab 100M --duration 1500ms --size 16K --fault slow-link:rank=3,rate=8M"));
+  double sum = 0, squares = 0, received = 0;
+  for (const Json& port : report["fabric_health"]) {
+    if (port["phase"] != "incast") continue;
+    const double sent = port["rank"] == 0 ? 0.0 : port["counters"]["tx_bytes"].get<double>();
+    sum += sent;
+    squares += sent * sent;
+    if (port["rank"] == 0)
+      received = 8 * port["counters"]["rx_bytes"].get<double>() / port["duration_s"].get<double>();
+  }
+  const Json& result = report["fabric"][0];
+  EXPECT_EQ(result["flows"][0]["from"], 3);
+  EXPECT_NEAR(result["jfi"].get<double>(), sum * sum / (4 * squares), 0.02);
+  EXPECT_NEAR(result["goodput_bits_per_s"].get<double>() / received, 0.99, 0.02);  // Less headers.
+}
+
+TEST_F(FabricRuns, TheSearchHalvesTheRangeAndRefusesWhatTheLinkCannotCarry) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report =
+      run_job(words("load-search --np 2 --lab 400M --fault slow-link:rank=1,rate=60M --duration "
+                    "500ms --search-trials 4"));
+  double carried = 0, refused = 400e6;
+  for (int trial = 0; trial < 4; ++trial) {
+    const Json& result = report["fabric"][trial];
+    const double offered = (carried + refused) / 2;
+    EXPECT_NEAR(result["offered_bits_per_s"].get<double>(), offered, 1);
+    EXPECT_TRUE(offered < 60e6 || result["sustained"] == false);
+    (result["sustained"] == true ? carried : refused) = offered;
+  }
+  EXPECT_NEAR(report["fabric"][4]["refused_bits_per_s"].get<double>(), refused, 1);
+  EXPECT_EQ(report["fabric"][4]["loss_free_bits_per_s"], carried > 0 ? Json(carried) : Json{});
+}
+
+TEST_F(FabricRuns, ALossyLinkHasNoLossFreeRate) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report =
+      run_job(words("load-search --np 2 --lab 100M --fault loss:rank=1,percent=5,direction=rx "
+                    "--duration 600ms --search-trials 1"));
+  EXPECT_GT(report["fabric"][0]["losses"], 0);
+  EXPECT_TRUE(report["fabric"][1]["loss_free_bits_per_s"].is_null());
+}
+
+TEST_F(FabricRuns, BadOptionsNameTheFix) {
+  for (const auto& [job, fix] : std::vector<std::pair<std::string, std::string>>{
+           {"incast --np 1", "Raise --np"},
+           {"incast --np 3 --senders 3", "at most 2"},
+           {"throughput --np 2 --load 50%", "needs --line-rate"},
+           {"throughput --np 2 --size 0", "at least 1 byte"},
+           {"throughput --np 2 --duration 1s", "give -n"},
+           {"load-search --np 2", "--line-rate"},
+           {"soak --np 2 -n 5", "--duration"},
+           {"failover --np 2 --duration 1s --fail-at 2s", "Raise --duration"},
+           {"tenants --np 3", "--tenants shared"},
+           {"latency --np 2 --queue-pairs 32 --transport tcp", "at most 16 sockets"},
+           {"latency --np 2 --uet-service rud", "--transport wrap"}}) {
+    const Finished result = fabscope(words("plan " + job));
+    EXPECT_EQ(result.status, 2) << job;
+    EXPECT_THAT(result.err, HasSubstr(fix)) << job;
+  }
+}
+
+}  // namespace
+}  // namespace fabscope::testing
