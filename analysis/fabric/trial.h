@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 
 #include "analysis/diagnosis/signals.h"
 #include "analysis/report.h"
