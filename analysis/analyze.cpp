@@ -68,7 +68,7 @@ class Analysis {
       throw InputError{
           fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
     }
-    diagnoser_.choose_windows();
+    diagnoser_.choose_scope();
     survey_.network.finish();
     report_.traced = first_->attributes.contains("pid") && first_->text("workloads").empty();
 
@@ -117,6 +117,7 @@ class Analysis {
     report_.diagnosis = diagnoser_.finish(report_);
     diagnoser_.distrust_clocks(report_);
     add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
+    diagnoser_.note_scope(report_);
     return std::move(report_);
   }
 

@@ -217,6 +217,15 @@ Diagnosis Diagnoser::finish(const Report& report) {
   return diagnosis;
 }
 
+void Diagnoser::note_scope(Report& report) const {
+  if (scope_.connections == 1) return;
+  report.notes.push_back(fmt::format(
+      "So many transfers were under way at once that the diagnosis examined {:.2g}% of the "
+      "connections, against the whole load of their ports. It can miss a fault of a few paths, and "
+      "leave host stalls in the gap's remainder.",
+      100 * scope_.connections));
+}
+
 void Diagnoser::distrust_clocks(Report& report) const {
   const Seconds skew = clocks_.worst_skew();
   if (skew == Seconds{0}) return;

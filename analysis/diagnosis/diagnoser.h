@@ -18,10 +18,10 @@ class Diagnoser {
   /// Call for every rank before `add_rank`.
   void survey(int rank, const trace::RankTrace& trace);
   /// Call once, after the survey.
-  void choose_windows() { windows_ = passages_.choose_windows(); }
+  void choose_scope() { scope_ = passages_.choose_scope(); }
   /// What `add_rank` needs of that rank's single transfers.
   [[nodiscard]] causes::Wants wants(int rank) const {
-    return {windows_, clocks_.shift_ns(rank), !is_complete_};
+    return {scope_, clocks_.shift_ns(rank), !is_complete_};
   }
   /// `picked` is null if they could not be read.
   void add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked, bool traced);
@@ -29,6 +29,8 @@ class Diagnoser {
   [[nodiscard]] Diagnosis finish(const Report& report);
   /// Then: takes out of the report the times that a wrong clock has spoilt, and warns of it.
   void distrust_clocks(Report& report) const;
+  /// Notes it in the report if only some connections were examined.
+  void note_scope(Report& report) const;
 
  private:
   void assume_rate();
@@ -37,7 +39,7 @@ class Diagnoser {
   const Survey& survey_;
   DiagnosisLimits limits_;
   bool is_complete_ = true;
-  causes::Windows windows_;
+  causes::Scope scope_;
   causes::Places places_;
   causes::Clocks clocks_;
   causes::Passages passages_;

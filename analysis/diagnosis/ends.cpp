@@ -3,20 +3,21 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/diagnosis/intervals.h"
 #include "analysis/trace/single_transfers.h"
+#include "workloads/random.h"
 
 namespace fabscope::causes {
 namespace {
 
 using trace::unknown;
 
-constexpr std::int64_t window_count = 8;
+/// Of a port's load in all windows.
+constexpr double most_load_error = 1e-3 / Windows::count;
 
 }  // namespace
 
 Windows::Windows(std::int64_t start_ns, std::int64_t end_ns, double share)
-    : period_ns_{(end_ns - start_ns) / window_count + 1},
+    : period_ns_{(end_ns - start_ns) / count + 1},
       width_ns_{static_cast<std::int64_t>(share * static_cast<double>(period_ns_)) + 1} {
   origin_ns_ = start_ns + (period_ns_ - width_ns_) / 2;
 }
@@ -38,14 +39,33 @@ std::int64_t Windows::covered_ns(std::int64_t from_ns, std::int64_t to_ns) const
   return sum;
 }
 
-EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Windows& windows,
+EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope,
                      std::int64_t shift_ns)
     : rank_{rank},
       trace_{trace},
-      windows_{windows},
+      windows_{scope.windows},
       shift_ns_{shift_ns},
       histories_(trace.connections.size()) {
   picked_.first_ns.resize(trace.connections.size(), INT64_MAX);
+  std::map<std::tuple<std::int32_t, bool, bool>, std::int32_t> first_on_port;
+  for (std::int32_t id = 0; id < std::ssize(histories_); ++id) {
+    const trace::ConnectionRow& connection = trace.connections[id];
+    // Both ends of a connection draw the same.
+    Random random = connection.pair != 0 ? Random{static_cast<std::int64_t>(connection.pair)}
+                                         : Random{rank, id};
+    if (random.fraction() < scope.connections) continue;
+    const auto port = std::tuple{connection.device, connection.local, connection.direction};
+    histories_[id].other_load = &other_loads_[first_on_port.try_emplace(port, id).first->second];
+  }
+}
+
+PickedEnds EndPicker::finish() {
+  for (auto& [connection, load] : other_loads_) {
+    load.finish();
+    for (const Load::Stretch& stretch : load.outline(most_load_error))
+      picked_.other_loads.push_back({connection, stretch});
+  }
+  return std::move(picked_);
 }
 
 void EndPicker::add(const trace::TransferRow& row) {
@@ -59,11 +79,16 @@ void EndPicker::add(const trace::TransferRow& row) {
       std::min(std::exchange(history.done_ns[++history.count % depth], done_ns), done_ns);
   picked_.first_ns[row.connection] = std::min(picked_.first_ns[row.connection], done_ns);
 
+  const std::int64_t posted_ns = row.posted_ns + shift_ns_;
+  if (history.other_load) {
+    const std::int64_t served_ns = std::min(std::max(posted_ns, previous_ns), done_ns - 1);
+    if (windows_.touch(served_ns, done_ns))
+      history.other_load->add({served_ns, done_ns}, static_cast<double>(row.bytes));
+    return;
+  }
   const bool sends = row.direction == trace::sending;
   if (row.queue_pair != unknown) add_share(row, done_ns);
-  // A send must be kept whenever its receive is, and its acknowledgement comes some transfers
-  // later.
-  const std::int64_t posted_ns = row.posted_ns + shift_ns_;
+  // A send must be kept whenever its receive is, and is acknowledged some transfers later.
   const std::int64_t from_ns = std::max(posted_ns, sends ? long_before_ns : previous_ns);
   if (!windows_.touch(from_ns, done_ns)) return;
   const bool is_own =
@@ -82,7 +107,7 @@ void EndPicker::add(const trace::TransferRow& row) {
 void EndPicker::add(const trace::ShareRow& row) {
   // The shares come after all transfers, and begin again at the start of the run.
   if (!std::exchange(has_shares_, true)) previous_on_lane_ns_.clear();
-  if (row.completed_ns == unknown) return;
+  if (row.completed_ns == unknown || histories_[row.connection].other_load) return;
   add_share(
       row, (row.nic_completed_ns != unknown ? row.nic_completed_ns : row.completed_ns) + shift_ns_);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "analysis/diagnosis/intervals.h"
 #include "analysis/trace/rank_trace.h"
 
 namespace fabscope::causes {
@@ -11,6 +12,8 @@ namespace fabscope::causes {
 /// The times of a run whose single transfers are examined: evenly spaced windows, or all of it.
 class Windows {
  public:
+  static constexpr std::int64_t count = 8;
+
   Windows() = default;
   Windows(std::int64_t start_ns, std::int64_t end_ns, double share);
 
@@ -30,6 +33,21 @@ class Windows {
   std::int64_t origin_ns_ = 0, period_ns_ = 0, width_ns_ = 0, first_ns_ = 0;
 };
 
+/// What is examined of a run.
+struct Scope {
+  Windows windows;
+  double connections = 1;  ///< The share of them. The rest count only as load on their ports.
+};
+
+/// The same at both ends of a transfer.
+struct Identity {
+  std::uint64_t pair;
+  std::int32_t tag;
+  std::int64_t sequence;
+
+  auto operator<=>(const Identity&) const = default;
+};
+
 /// A send or a receive, on the common clock.
 struct EndTimes {
   std::uint64_t pair;
@@ -41,7 +59,7 @@ struct EndTimes {
   std::uint32_t bytes;
   bool stamped, nic_stamped;
 
-  [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+  [[nodiscard]] Identity identity() const { return {pair, tag, sequence}; }
 };
 
 struct PickedEnd {
@@ -59,26 +77,33 @@ struct Share {
   std::int32_t tag, number;
   std::uint32_t bytes;
 
-  [[nodiscard]] auto identity() const { return std::tuple{pair, tag, sequence}; }
+  [[nodiscard]] Identity identity() const { return {pair, tag, sequence}; }
+};
+
+/// What a port carried for the connections that are not examined.
+struct OtherLoad {
+  std::int32_t connection;  ///< One of them, which gives the port and the direction.
+  Load::Stretch stretch;
 };
 
 struct PickedEnds {
   std::vector<PickedEnd> ends;
   std::vector<Share> shares;
+  std::vector<OtherLoad> other_loads;
   std::vector<std::int64_t> first_ns;  ///< By connection: when its first transfer was done.
 
-  void fields(auto&& visit) { visit(ends, shares, first_ns); }
+  void fields(auto&& visit) { visit(ends, shares, other_loads, first_ns); }
 };
 
 /// Takes rows whose connections are in the trace.
 class EndPicker {
  public:
   /// `shift_ns` puts the rank's times on the common clock.
-  EndPicker(int rank, const trace::RankTrace& trace, const Windows& windows, std::int64_t shift_ns);
+  EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope, std::int64_t shift_ns);
 
   void add(const trace::TransferRow& row);
   void add(const trace::ShareRow& row);
-  PickedEnds finish() { return std::move(picked_); }
+  PickedEnds finish();
 
  private:
   /// Of the sends that queue on a connection, so many are kept beyond a window's end.
@@ -88,6 +113,7 @@ class EndPicker {
   struct History {
     std::array<std::int64_t, depth> done_ns{};
     std::size_t count = 0;
+    Load* other_load = nullptr;  ///< Null if the connection is examined.
   };
 
   template <typename Row>
@@ -98,6 +124,7 @@ class EndPicker {
   Windows windows_;
   std::int64_t shift_ns_;
   std::vector<History> histories_;
+  std::map<std::int32_t, Load> other_loads_;  ///< By the first connection that adds to it.
   std::unordered_map<std::uint64_t, std::int64_t> previous_on_lane_ns_;
   bool has_shares_ = false;
   PickedEnds picked_;

@@ -87,6 +87,27 @@ double delay_ns(const Passage& passage, const Inquiry& inquiry) {
   return std::max(deficit_ns(passage, inquiry), 0.0) + static_cast<double>(passage.offered_ns);
 }
 
+/// A window shows only a part of a passage. In that part the healthy end may be full with its other
+/// flows, which hides a slow port at this end. So in a sample, flows that have one port in common
+/// are held to that alone. Returns it, or `none`.
+int port_to_hold_to(const Flows& flows, const Inquiry& inquiry) {
+  if (inquiry.share_examined == 1 || flows.empty()) return none;
+  const auto is_common = [&](int port) {
+    return std::ranges::all_of(
+        flows, [&](const Flow* flow) { return flow->tx == port || flow->rx == port; });
+  };
+  const Flow& first = *flows.front();
+  if (is_common(first.tx) == is_common(first.rx)) return none;
+  return is_common(first.tx) ? first.tx : first.rx;
+}
+
+/// The passage, as if its other port had no load.
+Passage held_to(int port, Passage passage) {
+  if (passage.tx == port) passage.rx_bytes = 0;
+  if (passage.rx == port) passage.tx_bytes = 0;
+  return passage;
+}
+
 /// A fault hides the small losses that any run has. If it came and went, the steps that it spared
 /// show them, and they are left in.
 void leave_usual_losses(Replay::Times& claims, double rate_fraction, const Inquiry& inquiry) {
@@ -111,11 +132,12 @@ Seconds take_out(const Suspect& suspect, const Scene& scene) {
   std::set<std::pair<int, int>> ports;
   for (const Flow* flow : suspect.flows) ports.emplace(flow->tx, flow->rx);
   const auto spread = suspect.stalls ? Replay::Spread::sum : Replay::Spread::most;
+  const int port = port_to_hold_to(suspect.flows, inquiry);
   auto claims = inquiry.replay.claims(inquiry.passages, spread, [&](const Passage& passage) {
     const bool is_involved = ports.contains({passage.tx, passage.rx}) ||
                              passage.from == suspect.finding.rank ||
                              passage.to == suspect.finding.rank;
-    return is_involved ? delay_ns(passage, inquiry) + 1 : 0;
+    return is_involved ? delay_ns(held_to(port, passage), inquiry) + 1 : 0;
   });
   for (std::size_t i = 0; i < claims.size(); ++i) {
     if (claims[i] > inquiry.replay.burst_ns(i)) claims[i] += inquiry.replay.burst_ns(i);
@@ -180,6 +202,7 @@ Finding Scene::finding_at(Cause cause, int port, const Flows& flows) const {
 double Scene::rate_fraction(const Flows& flows) const {
   // A fault may come and go, so passages that are better than the flows' mean are left out.
   const double mean = idle_share(flows);
+  const int port = port_to_hold_to(flows, inquiry);
   double busy_ns = 0;
   double idle_ns = 0;
   for (const Flow* flow : flows) {
@@ -187,7 +210,7 @@ double Scene::rate_fraction(const Flows& flows) const {
       const double deficit = deficit_ns(*passage, inquiry);
       if (deficit < mean / 2 * static_cast<double>(passage->busy_ns)) continue;
       busy_ns += static_cast<double>(passage->busy_ns);
-      idle_ns += deficit;
+      idle_ns += deficit_ns(held_to(port, *passage), inquiry);
     }
   }
   return busy_ns > 0 ? 1 - idle_ns / busy_ns : 1;

@@ -12,12 +12,16 @@ namespace {
 using trace::unknown;
 
 constexpr double small_bytes = 4096;
+/// What a busy connection's end adds to a window, however narrow: those under way and in its queue.
+constexpr double ends_at_edge = 4;
+/// Of a rank's, in both directions. With fewer, a slow port cannot be told from its flows' others.
+constexpr double least_connections = 32;
 
 }  // namespace
 
 /// Both ends of one, on the common clock.
 struct Passages::Transfer {
-  const End* send;
+  const End* send;  ///< Until the ends are dropped.
   std::int32_t phase;
   Passage ends;
   Interval served;  ///< From its posting, or the arrival before it, to its own.
@@ -26,9 +30,8 @@ struct Passages::Transfer {
   Interval held{}, offered{}, unread{};
   std::int64_t return_ns = unknown;
 
-  [[nodiscard]] auto key() const {
-    return std::tuple{phase,   ends.to, ends.receive_step, ends.from,
-                      ends.tx, ends.rx, ends.send_step};
+  [[nodiscard]] std::array<std::int32_t, 7> key() const {
+    return {phase, ends.to, ends.receive_step, ends.from, ends.tx, ends.rx, ends.send_step};
   }
   [[nodiscard]] Interval at_receiver(Interval interval) const {
     return {interval.first + rx_shift_ns, interval.second + rx_shift_ns};
@@ -43,11 +46,14 @@ void Passages::survey(int rank, const trace::RankTrace& trace) {
   for (const trace::TotalRow& total : trace.totals) {
     if (total.first_posted_ns == unknown) continue;
     transfers += total.transfers;
+    open_ns_ += static_cast<double>(total.last_completed_ns - total.first_posted_ns);
     start_ns = std::min(start_ns, total.first_posted_ns + shift_ns);
     end_ns = std::max(end_ns, total.last_completed_ns + shift_ns);
   }
   if (transfers <= 0) return;
   const std::int64_t capped = std::min(trace.integer("capped_transfers"), transfers);
+  ++ranks_;
+  connections_ += std::ssize(trace.connections);
   recorded_ += transfers;
   capped_ += capped;
   start_ns_ = std::min(start_ns_, start_ns);
@@ -59,12 +65,21 @@ void Passages::survey(int rank, const trace::RankTrace& trace) {
                start_ns + static_cast<std::int64_t>(gone * static_cast<double>(end_ns - start_ns)));
 }
 
-Windows Passages::choose_windows() {
-  if (const std::int64_t ends = recorded_ - capped_; ends > most_ends_) {
-    windows_ = {std::max(start_ns_, uncapped_ns_), end_ns_,
-                static_cast<double>(most_ends_) / static_cast<double>(ends)};
+Scope Passages::choose_scope() {
+  const auto ends = static_cast<double>(recorded_ - capped_);
+  auto room = static_cast<double>(most_ends_);
+  if (ends <= room) return {};
+  const double at_edges =
+      Windows::count * ends_at_edge * open_ns_ / static_cast<double>(end_ns_ - start_ns_ + 1);
+  if (at_edges > room / 2) {
+    room /= 2;
+    const double least =
+        least_connections * static_cast<double>(ranks_) / static_cast<double>(connections_);
+    share_of_connections_ = std::min(std::max({room / at_edges, room / ends, least}), 1.0);
   }
-  return windows_;
+  if (const double share = room / (share_of_connections_ * ends); share < 0.99)
+    windows_ = {std::max(start_ns_, uncapped_ns_), end_ns_, share};
+  return {windows_, share_of_connections_};
 }
 
 void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
@@ -81,6 +96,13 @@ void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnd
   }
   for (const Share& share : picked.shares) {
     if (windows_.covered_ns(share.done_ns, share.done_ns + 1) > 0) shares_.push_back(share);
+  }
+  for (const auto& [connection, stretch] : picked.other_loads) {
+    const int port = ports[connection];
+    if (port == none) continue;
+    loads_.resize(std::max<std::size_t>(loads_.size(), port + 1));
+    loads_[port][trace.connections[connection].direction != trace::sending].add(
+        {stretch.from_ns, stretch.to_ns}, stretch.bytes);
   }
   if (trace.integer("capped_transfers") <= 0) return;
   std::int64_t first_ns = INT64_MAX;
@@ -114,6 +136,7 @@ void Passages::check_clocks() {
 }
 
 void Passages::find_lanes(const std::vector<Transfer>& transfers) {
+  if (shares_.empty()) return;
   std::ranges::sort(shares_, {}, &Share::identity);
   std::map<std::tuple<std::int32_t, std::uint64_t, std::int32_t>, Lane> lanes;
   for (const Transfer& transfer : transfers) {
@@ -226,13 +249,15 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
 }  // namespace
 
 void Passages::finish(const Timeline& timeline, const Places& places) {
-  std::ranges::sort(sends_, {}, &End::identity);
-  std::ranges::sort(receives_, {}, &End::identity);
+  // They come in long rising runs, which suit a merge sort and defeat a quicksort.
+  for (auto* ends : {&sends_, &receives_})
+    std::ranges::stable_sort(*ends, {}, [](const End& end) { return end.identity(); });
   check_clocks();
 
   std::vector<Transfer> transfers;
   transfers.reserve(sends_.size());
-  Loads loads(places.ports().size());
+  Loads loads = std::move(loads_);
+  loads.resize(places.ports().size());
   for_each_send([&](const End& send, const End* receive) {
     const std::optional<Transfer> transfer = transfer_of(send, receive, timeline, places);
     if (!transfer) return;
@@ -246,14 +271,23 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
   passages_.resize(timeline.phases().size());
   lanes_.resize(timeline.phases().size());
   find_lanes(transfers);
-  std::ranges::sort(transfers, {}, &Transfer::key);
-  for (auto first = transfers.begin(), last = first; first != transfers.end(); first = last) {
-    while (last != transfers.end() && last->key() == first->key()) ++last;
-    const Passage passage = passage_of(std::span{first, last}, loads, windows_);
-    if (passage.busy_ns > 0) passages_[first->phase].push_back(passage);
-  }
   sends_ = receives_ = {};
   shares_ = {};
+
+  // Those of a passage mostly follow each other, so it is their runs that are sorted.
+  std::vector<std::span<const Transfer>> runs;
+  for (auto first = transfers.begin(), last = first; first != transfers.end(); first = last) {
+    while (last != transfers.end() && last->key() == first->key()) ++last;
+    runs.emplace_back(first, last);
+  }
+  std::ranges::stable_sort(runs, {}, [](const auto& run) { return run.front().key(); });
+  std::vector<Transfer> own;
+  for (auto run = runs.begin(); run != runs.end(); own.clear()) {
+    for (const auto key = run->front().key(); run != runs.end() && run->front().key() == key; ++run)
+      own.insert(own.end(), run->begin(), run->end());
+    const Passage passage = passage_of(std::span{own}, loads, windows_);
+    if (passage.busy_ns > 0) passages_[own.front().phase].push_back(passage);
+  }
 }
 
 double Passages::coverage(const Step& step) const {
@@ -264,7 +298,8 @@ double Passages::coverage(const Step& step) const {
 }
 
 double Passages::share_kept() const {
-  if (examined_ == 0 || windows_.is_everything()) return examined_ > 0;
+  if (examined_ == 0 || (windows_.is_everything() && share_of_connections_ == 1))
+    return examined_ > 0;
   return std::min(static_cast<double>(examined_) / static_cast<double>(recorded_), 1.0);
 }
 

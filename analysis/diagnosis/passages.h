@@ -40,13 +40,14 @@ struct Lane {
 
 class Passages {
  public:
-  /// Past `most_ends` sends and receives, it examines windows of time.
+  /// Past `most_ends` sends and receives, it examines windows of time; and if too many are under
+  /// way at once even for that, some of the connections.
   Passages(Clocks& clocks, std::int64_t most_ends) : clocks_{clocks}, most_ends_{most_ends} {}
 
   /// Call for every rank before `add_rank`, once the clocks know it.
   void survey(int rank, const trace::RankTrace& trace);
-  /// Call once, after the survey. Returns those in which each rank's ends are to be picked.
-  Windows choose_windows();
+  /// Call once, after the survey. Returns that in which each rank's ends are to be picked.
+  Scope choose_scope();
   /// `steps` are by operation, and `ports` by connection.
   void add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
                 const std::vector<StepId>& steps, const std::vector<int>& ports);
@@ -83,7 +84,11 @@ class Passages {
   std::int64_t capped_ = 0;
   std::int64_t examined_ = 0;
   std::int64_t start_ns_ = INT64_MAX, end_ns_ = 0, uncapped_ns_ = 0;
+  std::int64_t ranks_ = 0, connections_ = 0;
+  double open_ns_ = 0;  ///< Summed over each connection's part in each operation.
   Windows windows_;
+  double share_of_connections_ = 1;
+  std::vector<std::array<Load, 2>> loads_;  ///< Each port's, sent and received.
   std::deque<End> sends_, receives_;
   std::deque<Share> shares_;
 

@@ -6,7 +6,7 @@
 namespace fabscope::causes {
 
 struct Wants {
-  Windows windows;
+  Scope scope;
   std::int64_t shift_ns = 0;    ///< Onto the common clock.
   bool last_transfers = false;  ///< The job did not end.
 };

@@ -11,7 +11,7 @@ void pick_transfers(const Request& request, Reading& reading) {
   const trace::RankTrace& trace = reading.trace;
   const causes::Wants& wants = request.diagnosis;
   TimedEndPicker timed{trace, request.one_way};
-  causes::EndPicker ends{request.rank, trace, wants.windows, wants.shift_ns};
+  causes::EndPicker ends{request.rank, trace, wants.scope, wants.shift_ns};
   causes::LastTransfers last{request.rank, trace};
   const auto add = [&, connections = std::ssize(trace.connections),
                     phases = std::ssize(trace.phases)](const auto& row) {

@@ -292,6 +292,30 @@ TEST(LargeRun, IsSampledAndScaledUp) {
   expect_to_cost(only_finding(run.report(), Cause::slow_link, 20), 5 * healthy_s, 0.05);
 }
 
+TEST(LargeRun, WithEveryPairBusyAtOnceIsJudgedBySomeOfItsConnections) {
+  Synthetic run = Synthetic::all_to_all(96);
+  run.pieces = 4;
+  run.jitter_ns = 2000;
+  const DiagnosisLimits limits{.transfers = 30'000};  // Of 729,600.
+  const Diagnosis healthy = run.report(limits).diagnosis;
+  EXPECT_THAT(healthy.findings, IsEmpty());
+  EXPECT_LT(healthy.gap.value().slow_transfer.count(), 0.001 * healthy_s);
+
+  const Report report = Synthetic{run}.slow_down(-1, 50, 0.5).report(limits);
+  EXPECT_LT(report.diagnosis.transfers_examined, 0.15);  // All connections would make it 0.4.
+  const Finding finding = only_finding(report, Cause::slow_link, 50);
+  expect_to_cost(finding, healthy_s, 0.05);
+  EXPECT_NEAR(finding.rate_fraction.value(), 0.5, 0.02);
+  EXPECT_THAT(report.notes, Contains(HasSubstr("17% of the connections")));
+
+  // A receiver that takes twice as long for twice the bytes has a full port, and no fault.
+  for (Synthetic::Flow& flow : run.flows) {
+    flow.share *= flow.to == 50 ? 1 : 0.5;
+    flow.speed = flow.to == 50 ? 1 : 1.9;
+  }
+  EXPECT_THAT(run.report(limits).diagnosis.findings, IsEmpty());
+}
+
 TEST(LargeRun, KeepsFewOfTheSendsThatQueueBeyondAWindow) {
   Synthetic run = Synthetic::ring(8).slow_down(-1, 5, 0.5).slow_down(5, -1, 0.5);
   run.pieces = 2000;  // All are posted at once. Of 320,000 ends, a tenth are wanted.

@@ -6,6 +6,7 @@ Make the run with `build/bin/fabscope-scale generate DIR`. Ends with 3 if a targ
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ MOST_BYTES_PER_TRANSFER = 16
 @dataclass
 class Outcome:
     seconds: float
+    cpu_seconds: float
     peak_mib: float
     output: str
 
@@ -41,17 +43,19 @@ def resident_kib(pid: int) -> int:
 
 def run(command: list[str]) -> Outcome:
     with tempfile.TemporaryFile("w+") as output:
-        start = time.monotonic()
+        start, before = time.monotonic(), os.times()
         process = subprocess.Popen(command, stdout=output)
         peak_kib = 0
         while process.poll() is None:
             peak_kib = max(peak_kib, resident_kib(process.pid))
-            time.sleep(0.01)
-        seconds = time.monotonic() - start
+            time.sleep(0.02)
+        seconds, after = time.monotonic() - start, os.times()
+        cpu_seconds = after.children_user - before.children_user
+        cpu_seconds += after.children_system - before.children_system
         if process.returncode != 0:
             sys.exit(f"{command[0]} ended with {process.returncode}")
         output.seek(0)
-        return Outcome(seconds, peak_kib / 1024, output.read())
+        return Outcome(seconds, cpu_seconds, peak_kib / 1024, output.read())
 
 
 def main() -> int:
@@ -75,6 +79,9 @@ def main() -> int:
 
     print(f"{report['setup']['ranks']} ranks, {transfers} transfers, {each:.1f} bytes each")
     print(f"read {read_s:.2f} s, analyze {analyze_s:.2f} s: {analyze_s / read_s:.2f} times")
+    read_cpu_s = statistics.median(outcome.cpu_seconds for outcome in reads)
+    analyze_cpu_s = statistics.median(outcome.cpu_seconds for outcome in analyses)
+    print(f"CPU time: read {read_cpu_s:.2f} s, analyze {analyze_cpu_s:.2f} s")
     print(f"peak {peak_mib:.0f} MiB in all its processes")
     print(f"the diagnosis examined {report['gap']['transfers_examined']:.1%} of the transfers")
     for finding in report["findings"]:
