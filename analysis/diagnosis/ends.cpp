@@ -22,6 +22,13 @@ Windows::Windows(std::int64_t start_ns, std::int64_t end_ns, double share)
   origin_ns_ = start_ns + (period_ns_ - width_ns_) / 2;
 }
 
+bool Windows::narrow(double share) {
+  const auto cut_ns = static_cast<std::int64_t>((1 - share) * static_cast<double>(width_ns_) / 2);
+  origin_ns_ += cut_ns;
+  width_ns_ -= 2 * cut_ns;
+  return period_ns_ > 0;
+}
+
 Interval Windows::clip(std::int64_t from_ns, std::int64_t to_ns) const {
   from_ns = std::max({from_ns, first_ns_, origin_ns_});
   if (period_ns_ == 0) return {from_ns, to_ns};
@@ -95,10 +102,9 @@ void EndPicker::add(const trace::TransferRow& row) {
       row.origin == rank_ && row.operation >= 0 && row.operation < std::ssize(trace_.operations);
   picked_.ends.push_back({{row.sequence == unknown ? 0 : connection.pair, row.sequence,
                            (row.ready_ns == unknown ? row.posted_ns : row.ready_ns) + shift_ns_,
-                           posted_ns, row.completed_ns + shift_ns_, done_ns, previous_ns, row.tag,
-                           row.peer, static_cast<std::uint32_t>(row.bytes), stamp_ns != unknown,
-                           row.nic_completed_ns != unknown},
-                          from_ns,
+                           posted_ns, row.completed_ns + shift_ns_, done_ns, previous_ns, from_ns,
+                           row.tag, row.peer, static_cast<std::uint32_t>(row.bytes),
+                           stamp_ns != unknown, row.nic_completed_ns != unknown},
                           is_own ? row.operation : unknown,
                           row.connection,
                           sends});
@@ -118,7 +124,7 @@ void EndPicker::add_share(const Row& row, std::int64_t done_ns) {
   if (connection.direction == trace::sending || connection.lanes < 2) return;
   const std::int64_t previous_ns =
       std::exchange(previous_on_lane_ns_[trace::lane_of(row)], done_ns);
-  if (windows_.covered_ns(done_ns, done_ns + 1) == 0) return;
+  if (!windows_.hold(done_ns)) return;
   picked_.shares.push_back({connection.pair, row.sequence, done_ns, previous_ns, row.tag,
                             row.queue_pair, static_cast<std::uint32_t>(row.bytes)});
 }

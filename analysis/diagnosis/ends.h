@@ -17,6 +17,8 @@ class Windows {
   Windows() = default;
   Windows(std::int64_t start_ns, std::int64_t end_ns, double share);
 
+  /// Keeps the middle of each. Returns false if there are none.
+  bool narrow(double share);
   void begin_no_sooner(std::int64_t time_ns) { first_ns_ = std::max(first_ns_, time_ns); }
   [[nodiscard]] bool is_everything() const { return period_ns_ == 0 && first_ns_ == 0; }
   /// The first part of an interval that lies in a window. It ends before it starts if none does.
@@ -25,6 +27,9 @@ class Windows {
   [[nodiscard]] bool touch(std::int64_t from_ns, std::int64_t to_ns) const {
     const auto [first_ns, last_ns] = clip(from_ns, to_ns);
     return first_ns <= last_ns || is_everything();
+  }
+  [[nodiscard]] bool hold(std::int64_t time_ns) const {
+    return covered_ns(time_ns, time_ns + 1) > 0;
   }
   /// How much of an interval lies in them.
   [[nodiscard]] std::int64_t covered_ns(std::int64_t from_ns, std::int64_t to_ns) const;
@@ -55,6 +60,7 @@ struct EndTimes {
   std::int64_t ready_ns, posted_ns, completed_ns;
   std::int64_t done_ns;      ///< The arrival, or the acknowledgement, as well as it is known.
   std::int64_t previous_ns;  ///< The same of the transfer before it on the connection.
+  std::int64_t from_ns;      ///< It is examined if a window lies between this and `done_ns`.
   std::int32_t tag, peer;
   std::uint32_t bytes;
   bool stamped, nic_stamped;
@@ -64,7 +70,6 @@ struct EndTimes {
 
 struct PickedEnd {
   EndTimes times;
-  std::int64_t from_ns;    ///< From here until it is done, it touches a window.
   std::int64_t operation;  ///< `unknown` unless it is the rank's own.
   std::int32_t connection;
   bool sends;

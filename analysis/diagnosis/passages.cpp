@@ -87,7 +87,7 @@ void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnd
   // An earlier rank's cap may have narrowed the windows since these were picked.
   for (const PickedEnd& end : picked.ends) {
     const int port = ports[end.connection];
-    if (port == none || !windows_.touch(end.from_ns, end.times.done_ns)) continue;
+    if (port == none || !windows_.touch(end.times.from_ns, end.times.done_ns)) continue;
     ++examined_;
     const bool is_own = end.operation != unknown;
     const StepId step = is_own ? steps[end.operation] : StepId{};
@@ -95,7 +95,7 @@ void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnd
     (end.sends ? sends_ : receives_).push_back({end.times, step, rank, port});
   }
   for (const Share& share : picked.shares) {
-    if (windows_.covered_ns(share.done_ns, share.done_ns + 1) > 0) shares_.push_back(share);
+    if (windows_.hold(share.done_ns)) shares_.push_back(share);
   }
   for (const auto& [connection, stretch] : picked.other_loads) {
     const int port = ports[connection];
@@ -110,6 +110,19 @@ void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnd
     if (ports[connection] != none) first_ns = std::min(first_ns, picked.first_ns[connection]);
   }
   if (first_ns < INT64_MAX) windows_.begin_no_sooner(first_ns);
+}
+
+/// Windows that fell on busy times hold more than was meant.
+void Passages::narrow_windows() {
+  const auto ends = static_cast<double>(sends_.size() + receives_.size());
+  const double share = static_cast<double>(most_ends_) / ends;
+  // Where most lie at the edges, that would cost much and save little.
+  if (share >= 1 || share < 0.5 || !windows_.narrow(share)) return;
+  for (auto* kept : {&sends_, &receives_}) {
+    examined_ -= static_cast<std::int64_t>(std::erase_if(
+        *kept, [&](const End& end) { return !windows_.touch(end.from_ns, end.done_ns); }));
+  }
+  std::erase_if(shares_, [&](const Share& share) { return !windows_.hold(share.done_ns); });
 }
 
 /// With its receive, or null. Both lists are sorted.
@@ -249,6 +262,7 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
 }  // namespace
 
 void Passages::finish(const Timeline& timeline, const Places& places) {
+  narrow_windows();
   // They come in long rising runs, which suit a merge sort and defeat a quicksort.
   for (auto* ends : {&sends_, &receives_})
     std::ranges::stable_sort(*ends, {}, [](const End& end) { return end.identity(); });

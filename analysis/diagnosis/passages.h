@@ -72,6 +72,7 @@ class Passages {
 
   template <typename Visit>
   void for_each_send(Visit&& visit) const;
+  void narrow_windows();
   void check_clocks();
   void find_lanes(const std::vector<Transfer>& transfers);
   [[nodiscard]] std::optional<Transfer> transfer_of(const End& send, const End* receive,

@@ -96,6 +96,7 @@ void Workers::spread(
     if (i + workers < questions) ask(i % workers, question(i + workers));
     take(i, answered);
   }
+  dismiss();
 }
 
 std::size_t LocalWorkers::enough_for_this_host() {
@@ -121,6 +122,10 @@ std::optional<std::string> LocalWorkers::answer(std::size_t worker) {
   std::optional<std::string> message = forks_[worker]->channel().receive();
   if (!message) forks_[worker].reset();
   return message;
+}
+
+void LocalWorkers::dismiss() {
+  for (std::optional<Fork>& fork : forks_) fork.reset();
 }
 
 }  // namespace fabscope::reading

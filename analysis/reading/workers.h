@@ -58,6 +58,10 @@ class Workers {
   /// Deals `questions` questions out in turn, and hands over their answers in order.
   void spread(std::size_t questions, const std::function<std::string(std::size_t)>& question,
               const std::function<void(std::size_t, const std::optional<std::string>&)>& take);
+
+ private:
+  /// There are no more questions for now.
+  virtual void dismiss() {}
 };
 
 /// Forks, each made when it is first asked, and again if it has died.
@@ -76,6 +80,8 @@ class LocalWorkers final : public Workers {
   std::optional<std::string> answer(std::size_t worker) override;
 
  private:
+  void dismiss() override;
+
   Work work_;
   std::vector<std::optional<Fork>> forks_;
 };
