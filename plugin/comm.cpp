@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "plugin/attribution.h"
 #include "plugin/error.h"
-#include "plugin/transfer_clock.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -17,6 +18,14 @@ static_assert(static_cast<int>(Stamps::kernel) == static_cast<int>(spool::Stamps
 
 /// Keeps the compiler from moving stores across it, since a kill can come between any two.
 void in_this_order() { std::atomic_signal_fence(std::memory_order_release); }
+
+/// Both in one store, which a kill cannot tear and a later copy need not wait for.
+void set_number(spool::Transfer& record, std::uint64_t sequence, spool::Transfer::Flag flags) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr std::size_t place = offsetof(spool::Transfer, attribution) + sizeof record.attribution;
+  const std::uint64_t both = sequence | std::uint64_t{flags} << 56;
+  std::memcpy(reinterpret_cast<std::byte*>(&record) + place, &both, sizeof both);
+}
 
 }  // namespace
 
@@ -39,7 +48,7 @@ Comm::Comm(std::unique_ptr<Connection> connection, spool::Direction direction, R
   for (std::size_t i = requests_.size(); i-- > 0;) {
     Request& request = requests_[i];
     request.comm = this;
-    request.timed = recorded() && i < transfers;
+    if (recorded() && i < transfers) request.clock = &clock_;
     if (i < transfers) request.records = &(*slots_)[i * (sending ? 1 : max_group)];
     (i < transfers ? free_transfers_ : free_flushes_).push_back(&request);
   }
@@ -58,7 +67,7 @@ Comm::~Comm() {
 void Comm::describe(spool::Direction direction) {
   const ConnectionFacts& facts = connection_->facts();
   description_ = {.pair = facts.pair,
-                  .opened_ns = transfer_clock_ns(),
+                  .opened_ns = clock_.now_ns(),
                   .peer = facts.peer,
                   .device = facts.device,
                   .lanes = facts.lanes,
@@ -105,22 +114,20 @@ std::uint64_t Comm::next_sequence(int tag) {
 void Comm::open_record(spool::Transfer& record, const Message& message, std::int64_t now_ns,
                        bool posted) {
   const spool::Attribution whose = attribute(message.step);
-  const bool on_gpu = message.memory && message.memory->on_gpu;
-  record = {.ready_ns = now_ns,
-            .posted_ns = posted ? now_ns : spool::unknown,
-            .completed_ns = spool::unknown,
-            .stamp = spool::unknown,
-            .attribution = whose.bits(),
-            .sequence = 0,
-            .flags = on_gpu ? spool::Transfer::on_gpu : spool::Transfer::plain,
-            .bytes = message.bytes,
-            .connection = id_,
-            .tag = message.tag,
-            .queue_pair = spool::unknown};
-  in_this_order();
   // One that is not sampled still takes a number, so that the two ends agree on the others'.
   const std::uint64_t sequence = next_sequence(message.tag);
-  if (!whose.is_skipped()) record.sequence = sequence;
+  record.ready_ns = now_ns;
+  record.posted_ns = posted ? now_ns : spool::unknown;
+  record.completed_ns = record.stamp = spool::unknown;
+  record.attribution = whose.bits();
+  record.bytes = message.bytes;
+  record.connection = id_;
+  record.tag = message.tag;
+  record.queue_pair = spool::unknown;
+  const bool on_gpu = message.memory && message.memory->on_gpu;
+  in_this_order();
+  set_number(record, whose.is_skipped() ? 0 : sequence,
+             on_gpu ? spool::Transfer::on_gpu : spool::Transfer::plain);
 }
 
 void Comm::close_record(spool::Transfer& record) {
@@ -133,7 +140,7 @@ void Comm::on_share(const Completion& completion, std::size_t buffer, const Deli
   spool::Transfer record = static_cast<const Request&>(completion).records[buffer];
   if (record.sequence == 0) return;
   record.flags |= spool::Transfer::share;
-  record.completed_ns = transfer_clock_ns();
+  record.completed_ns = clock_.now_ns();
   record.stamp = share.stamp;
   record.bytes = share.bytes;
   record.queue_pair = share.queue_pair;
@@ -150,29 +157,40 @@ void Comm::stop_waiting_for_stamp() {
   free_transfers_.push_back(&request);
 }
 
+void Comm::wait_for_stamp(Request& request) {
+  const auto& [delivery, completed_ns] = request.parts[0];
+  request.records->queue_pair = delivery.queue_pair;
+  in_this_order();
+  request.records->completed_ns = completed_ns;
+  unstamped_.push(&request);
+  while (!unstamped_.empty() && unstamped_.front()->late_stamps == 0) stop_waiting_for_stamp();
+}
+
 bool Comm::test(Request& request, int* sizes) {
   if (request.pending > 0) connection_->progress(request);
   if (request.pending > 0) return false;
-  const bool waits = request.late_stamps > 0 || !unstamped_.empty();
-  for (int i = 0; i < request.buffers; ++i) {
-    const auto& [delivery, completed_ns] = request.parts[i];
-    if (sizes) sizes[i] = static_cast<int>(delivery.bytes);
-    if (!recorded()) continue;
-    spool::Transfer& record = request.records[i];
-    record.bytes = delivery.bytes;
-    record.queue_pair = delivery.queue_pair;
-    in_this_order();
-    record.completed_ns = completed_ns;
-    if (waits) continue;
-    record.stamp = delivery.stamp;
-    close_record(record);
+  for (int i = 0; sizes && i < request.buffers; ++i) {
+    sizes[i] = static_cast<int>(request.parts[i].delivery.bytes);
   }
-  if (!waits) {
-    (request.records ? free_transfers_ : free_flushes_).push_back(&request);
+  if (request.late_stamps > 0 || !unstamped_.empty()) {
+    wait_for_stamp(request);
     return true;
   }
-  unstamped_.push(&request);
-  while (!unstamped_.empty() && unstamped_.front()->late_stamps == 0) stop_waiting_for_stamp();
+  for (int i = 0; recorded() && i < request.buffers; ++i) {
+    spool::Transfer& open = request.records[i];
+    if (open.sequence == 0) continue;
+    recorder_->record(shortcut_, [&](spool::Transfer& record) {
+      const auto& [delivery, completed_ns] = request.parts[i];
+      record = open;
+      record.completed_ns = completed_ns;
+      record.stamp = delivery.stamp;
+      record.bytes = delivery.bytes;
+      record.queue_pair = delivery.queue_pair;
+    });
+    in_this_order();
+    set_number(open, 0, spool::Transfer::plain);
+  }
+  (request.records ? free_transfers_ : free_flushes_).push_back(&request);
   return true;
 }
 
@@ -187,7 +205,7 @@ Request* SendComm::send(const Message& message) {
   Request* request = is_retry ? earlier->second : take_request(free_transfers_);
   if (!request) return nullptr;
 
-  const std::int64_t now_ns = recorded() ? transfer_clock_ns() : 0;
+  const std::int64_t now_ns = recorded() ? clock_.now_ns() : 0;
   if (recorded() && !is_retry) open_record(*request->records, message, now_ns, false);
   request->buffers = request->pending = 1;
   if (!sender().try_send(message, *request)) {
@@ -205,7 +223,7 @@ ReceiveComm::ReceiveComm(std::unique_ptr<Receiver> receiver, Recorder* recorder)
 Request* ReceiveComm::receive(std::span<const Message> messages) {
   Request* request = take_request(free_transfers_);
   if (!request) return nullptr;
-  const std::int64_t now_ns = recorded() ? transfer_clock_ns() : 0;
+  const std::int64_t now_ns = recorded() ? clock_.now_ns() : 0;
   request->buffers = request->pending = static_cast<int>(messages.size());
   if (!receiver().try_receive(messages, *request)) {
     free_transfers_.push_back(request);

@@ -38,24 +38,28 @@ class Comm : private ShareListener {
 
   [[nodiscard]] Connection& connection() const { return *connection_; }
   /// Null if too many are open.
-  Request* take_request(std::vector<Request*>& pool);
-  void open_record(spool::Transfer& record, const Message& message, std::int64_t now_ns,
-                   bool posted);
+  inline Request* take_request(std::vector<Request*>& pool);
+  inline void open_record(spool::Transfer& record, const Message& message, std::int64_t now_ns,
+                          bool posted);
   [[nodiscard]] bool recorded() const { return recorder_ != nullptr; }
 
+  TransferClock clock_;
   std::vector<Request*> free_transfers_;
   std::vector<Request*> free_flushes_;
 
  private:
   void on_share(const Completion& completion, std::size_t buffer, const Delivery& share) override;
   void describe(spool::Direction direction);
-  std::uint64_t next_sequence(int tag);
+  inline std::uint64_t next_sequence(int tag);
   void close_record(spool::Transfer& record);
+  /// Keeps a finished send's record open until its stamp has come.
+  void wait_for_stamp(Request& request);
   /// Records the oldest finished send, with its stamp if that has come, and frees it.
   void stop_waiting_for_stamp();
 
   std::unique_ptr<Connection> connection_;
   Recorder* recorder_;
+  Recorder::Shortcut shortcut_;
   Recorder::OpenSlots* slots_ = nullptr;
   std::unique_ptr<Recorder::OpenSlots> unmapped_slots_;
   std::vector<Request> requests_;

@@ -1,13 +1,9 @@
 #include "plugin/transfer_clock.h"
 
-#include <algorithm>
-
 #include "plugin/clock.h"
 #include "plugin/sysfs.h"
 
 namespace fabscope::plugin {
-
-#ifdef __x86_64__
 namespace {
 
 /// Short enough that NTP's largest slew, 500 ppm, stays under the stated error.
@@ -19,52 +15,48 @@ constexpr std::int64_t rate_baseline_ns = 2'000'000;
 const bool ticks_are_steady =
     read_line("/sys/devices/system/clocksource/clocksource0/current_clocksource") == "tsc";
 
-struct Reading {
-  std::uint64_t ticks = 0;
-  std::int64_t ns = 0;
-};
-
-class TickClock {
- public:
-  std::int64_t now_ns() {
-    const std::uint64_t since = __builtin_ia32_rdtsc() - base_.ticks;
-    const bool is_fresh = since < max_extrapolated_ticks && scaled_ns_per_tick_ > 0;
-    const std::int64_t now =
-        is_fresh ? base_.ns + static_cast<std::int64_t>(since * scaled_ns_per_tick_ >> 32) : ask();
-    return last_ns_ = std::max(last_ns_, now);
-  }
-
- private:
-  [[gnu::noinline]] std::int64_t ask() {
-    const std::uint64_t before = __builtin_ia32_rdtsc();
+/// Compares the CPU's counter with the kernel's clock, for all clocks of one thread.
+struct Calibration {
+  /// Returns the kernel's time.
+  std::int64_t ask() {
+    const std::uint64_t before = TransferClock::ticks();
     const std::int64_t now = monotonic_ns();
-    const std::uint64_t took = __builtin_ia32_rdtsc() - before;
+    const std::uint64_t took = TransferClock::ticks() - before;
     if (took > max_reading_ticks) return now;
-    base_ = {before + took / 2, now};
-    if (now - baseline_.ns < rate_baseline_ns) return now;
-    if (baseline_.ns != 0) {
-      scaled_ns_per_tick_ =
-          static_cast<std::uint64_t>(0x1p32 * static_cast<double>(now - baseline_.ns) /
-                                     static_cast<double>(base_.ticks - baseline_.ticks));
+    base.ticks = before + took / 2;
+    base.ns = now;
+    if (now - baseline.ns < rate_baseline_ns) return now;
+    if (baseline.ns != 0) {
+      base.scaled_ns_per_tick =
+          static_cast<std::uint64_t>(0x1p32 * static_cast<double>(now - baseline.ns) /
+                                     static_cast<double>(base.ticks - baseline.ticks));
+      base.lasts_ticks = max_extrapolated_ticks;
     }
-    baseline_ = base_;
+    baseline = base;
     return now;
   }
 
-  Reading base_;
-  Reading baseline_;
-  std::uint64_t scaled_ns_per_tick_ = 0;  ///< Times 2^32.
-  std::int64_t last_ns_ = 0;
+  TransferClock::Base base;
+  TransferClock::Base baseline;
 };
 
 }  // namespace
 
-std::int64_t transfer_clock_ns() noexcept {
-  thread_local TickClock clock;
-  return ticks_are_steady ? clock.now_ns() : monotonic_ns();
+std::int64_t TransferClock::renew() noexcept {
+  if (!ticks_are_steady) return monotonic_ns();
+  thread_local Calibration thread;
+  base_ = thread.base;
+  if (const std::uint64_t since = ticks() - base_.ticks; since < base_.lasts_ticks) {
+    return after(since);
+  }
+  const std::int64_t now = thread.ask();
+  base_ = thread.base;
+  return now;
 }
-#else
-std::int64_t transfer_clock_ns() noexcept { return monotonic_ns(); }
-#endif
+
+std::int64_t transfer_clock_ns() noexcept {
+  thread_local TransferClock clock;
+  return clock.now_ns();
+}
 
 }  // namespace fabscope::plugin

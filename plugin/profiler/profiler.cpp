@@ -31,14 +31,7 @@ template <typename Event>
 void* start(Recording& active, void* context, const Event& event) {
   const EventHandle parent{event.parent};
   switch (static_cast<std::uint64_t>(event.type)) {
-    case abi::event::net_plugin:
-      if (event.net_plugin.id == net_event_id) {
-        *static_cast<Attribution*>(event.net_plugin.data) = parent.whose();
-      }
-      return nullptr;
-    case abi::event::proxy_step:
-      if (parent.kind() != EventHandle::native) return event.parent;
-      return start_native_step(active.recorder, parent, event.step);
+    case abi::event::proxy_step: return start_native_step(active.recorder, parent, event.step);
     case abi::event::proxy_operation:
       return start_proxy_operation(active, context, parent.whose(), event.proxy_operation);
     case abi::event::kernel_channel:
@@ -62,23 +55,43 @@ abi::Result if_recording(const char* call, Body&& body) noexcept {
   return active ? guarded(call, [&] { body(*active); }) : abi::Result::success;
 }
 
+// On our own transports, each transfer's events need no more than their handles. The functions for
+// all else stay out of line, so that those calls do not set up their frames.
+
 template <typename Event>
-abi::Result start_event(void* context, void** handle, Event* event) noexcept {
-  *handle = nullptr;
+[[gnu::noinline]] abi::Result start_recorded(void* context, void** handle, Event* event) noexcept {
   return if_recording("startEvent",
                       [&](Recording& active) { *handle = start(active, context, *event); });
 }
 
-abi::Result stop_event(void* handle) noexcept {
-  const EventHandle event{handle};
-  if (event.kind() != EventHandle::native) return abi::Result::success;
+template <typename Event>
+abi::Result start_event(void* context, void** handle, Event* event) noexcept {
+  const EventHandle parent{event->parent};
+  const auto type = static_cast<std::uint64_t>(event->type);
+  if (type == abi::event::proxy_step && parent.kind() != EventHandle::native) {
+    *handle = event->parent;
+    return abi::Result::success;
+  }
+  *handle = nullptr;
+  if (type != abi::event::net_plugin) return start_recorded(context, handle, event);
+  if (event->net_plugin.id == net_event_id) {
+    *static_cast<Attribution*>(event->net_plugin.data) = parent.whose();
+  }
+  return abi::Result::success;
+}
+
+[[gnu::noinline]] abi::Result stop_recorded(EventHandle event) noexcept {
   return if_recording("stopEvent",
                       [&](Recording& active) { stop_native_event(active.recorder, event); });
 }
 
-abi::Result record_state(void* handle, int state, abi::StateArguments* arguments) noexcept {
+abi::Result stop_event(void* handle) noexcept {
   const EventHandle event{handle};
-  if (event.kind() < EventHandle::native) return abi::Result::success;
+  return event.kind() == EventHandle::native ? stop_recorded(event) : abi::Result::success;
+}
+
+[[gnu::noinline]] abi::Result note_state(EventHandle event, int state,
+                                         abi::StateArguments* arguments) noexcept {
   return if_recording("recordEventState", [&](Recording& active) {
     if (event.kind() == EventHandle::native) {
       note_native_state(active.recorder, event, state, arguments);
@@ -87,6 +100,12 @@ abi::Result record_state(void* handle, int state, abi::StateArguments* arguments
                           arguments->gpu_ns);
     }
   });
+}
+
+abi::Result record_state(void* handle, int state, abi::StateArguments* arguments) noexcept {
+  const EventHandle event{handle};
+  if (event.kind() < EventHandle::native) return abi::Result::success;
+  return note_state(event, state, arguments);
 }
 
 abi::Result init(void** context, std::uint64_t id, int* mask, const char* name, int /*hosts*/,

@@ -24,7 +24,7 @@ struct Recorder::Claims {
 
   void release() {
     for (auto& ring : rings) {
-      if (ring) ring->claimed.store(false, std::memory_order_release);
+      if (ring) ring->owner.store(nullptr, std::memory_order_release);
       ring.reset();
     }
     recorder = 0;
@@ -57,7 +57,7 @@ Recorder::~Recorder() {
   guarded("finish", [&] { finish(false); });
 }
 
-void Recorder::push(Stream stream, const void* record) noexcept {
+Recorder::SharedRing* Recorder::own_ring(Stream stream) noexcept {
   thread_local Claims claims;
   if (claims.recorder != serial_) [[unlikely]] {
     claims.release();
@@ -70,20 +70,21 @@ void Recorder::push(Stream stream, const void* record) noexcept {
       mine = claim(stream);
     });
   }
-  if (mine && mine->ring) [[likely]] {
-    mine->ring->push(record);
-  } else {
-    loss_counter_->count_lost(1);
-  }
+  if (mine && mine->ring) return mine.get();
+  loss_counter_->count_lost(1);
+  return nullptr;
 }
 
 std::shared_ptr<Recorder::SharedRing> Recorder::claim(Stream stream) {
   const std::scoped_lock lock{rings_mutex_};
   for (const auto& ring : rings_) {
-    if (ring->stream == stream && !ring->claimed.exchange(true)) return ring;
+    void* nobody = nullptr;
+    if (ring->stream == stream && ring->owner.compare_exchange_strong(nobody, this_thread())) {
+      return ring;
+    }
   }
   auto ring = add_ring(stream);
-  ring->claimed = true;
+  ring->owner = this_thread();
   return ring;
 }
 

@@ -17,7 +17,15 @@ namespace fabscope::plugin {
 
 /// Takes records from any thread, and drains them to the spool on a thread of its own.
 class Recorder {
+  struct SharedRing;
+
  public:
+  /// Remembers the ring that a caller's thread had, since finding it takes a call.
+  class Shortcut {
+    friend Recorder;
+    SharedRing* ring_ = nullptr;
+  };
+
   /// Slots for the transfers in flight on one connection.
   using OpenSlots = std::array<spool::Transfer, 256>;
 
@@ -27,8 +35,18 @@ class Recorder {
   ~Recorder();
 
   /// The data path: no lock, allocation or system call once the thread has its ring.
-  void record(const spool::Transfer& transfer) noexcept { push(transfer_stream, &transfer); }
-  void record(const spool::Event& event) noexcept { push(event_stream, &event); }
+  void record(const spool::Transfer& transfer) noexcept { push(transfer_stream, transfer); }
+  void record(const spool::Event& event) noexcept { push(event_stream, event); }
+  /// The same for a transfer that `fill` writes in place.
+  template <typename Fill>
+  void record(Shortcut& shortcut, Fill&& fill) noexcept {
+    SharedRing*& known = shortcut.ring_;
+    if (!known || known->owner.load(std::memory_order_relaxed) != this_thread()) [[unlikely]] {
+      known = own_ring(transfer_stream);
+      if (!known) return;
+    }
+    known->ring->push<spool::Transfer>(fill);
+  }
 
   void attribute(std::string_view key, std::string_view value);
   spool::Name name(std::string_view text);
@@ -59,13 +77,22 @@ class Recorder {
   struct SharedRing {
     std::unique_ptr<Ring> ring;  ///< Null if it could not be made.
     Stream stream;
-    std::atomic<bool> claimed{false};
+    std::atomic<void*> owner{nullptr};  ///< The thread that has claimed it.
   };
 
   /// A thread's rings, which go back to the pool when it ends.
   struct Claims;
 
-  void push(Stream stream, const void* record) noexcept;
+  static void* this_thread() noexcept { return __builtin_thread_pointer(); }
+
+  template <typename Record>
+  void push(Stream stream, const Record& record) noexcept {
+    if (SharedRing* own = own_ring(stream)) {
+      own->ring->push<Record>([&](Record& slot) { slot = record; });
+    }
+  }
+  /// For a record. If the thread can have no ring, it counts that record as lost and is null.
+  SharedRing* own_ring(Stream stream) noexcept;
   std::shared_ptr<SharedRing> claim(Stream stream);
   std::shared_ptr<SharedRing> add_ring(Stream stream);
   void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <span>
 
 #include "plugin/record/mapping.h"
@@ -24,15 +23,17 @@ class Ring {
     header_.magic = spool::magic;
   }
 
-  /// For the owning thread. Never waits: a full ring counts the record as lost.
-  void push(const void* record) noexcept {
+  /// For the owning thread: has `fill` write a record in its slot. Never waits: a full ring counts
+  /// the record as lost.
+  template <typename Record, typename Fill>
+  void push(Fill&& fill) noexcept {
     const std::uint64_t head = header_.head;
-    if (head - seen_tail_ == capacity_) {
+    if (head - seen_tail_ == capacity_) [[unlikely]] {
       seen_tail_ = std::atomic_ref{header_.tail}.load(std::memory_order_acquire);
       if (head - seen_tail_ == capacity_) return count_lost(1);
     }
     __builtin_prefetch(slot(head + 8), 1);
-    std::memcpy(slot(head), record, spool::record_bytes);
+    fill(*reinterpret_cast<Record*>(slot(head)));
     std::atomic_ref{header_.head}.store(head + 1, std::memory_order_release);
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <filesystem>
@@ -104,13 +105,46 @@ class Sums {
   [[nodiscard]] std::vector<LaneTotal> lanes() const { return values(lanes_); }
 
  private:
+  /// A map that finds the rows of the last transfers without a search.
   template <typename T>
-  using Table = std::map<std::pair<std::uint64_t, std::uint64_t>, T>;
+  class Table {
+   public:
+    using Key = std::pair<std::uint64_t, std::uint64_t>;
+    using Iterator = typename std::map<Key, T>::const_iterator;
+
+    Table() = default;
+    Table(const Table& other) : rows_{other.rows_} {}
+    Table(Table&& other) noexcept { *this = std::move(other); }
+    Table& operator=(const Table& other) { return *this = Table{other}; }
+    Table& operator=(Table&& other) noexcept {
+      rows_ = std::move(other.rows_);
+      recent_ = other.recent_ = {};
+      return *this;
+    }
+    ~Table() = default;
+
+    /// The key's row. If it has none, `first` becomes it and the result is null.
+    T* find_or_add(Key key, const T& first) {
+      auto*& recent = recent_[(key.first * 37 + key.second) % recent_.size()];
+      if (recent && recent->first == key) return &recent->second;
+      const auto [entry, is_new] = rows_.try_emplace(key, first);
+      recent = &*entry;
+      return is_new ? nullptr : &entry->second;
+    }
+
+    [[nodiscard]] Iterator begin() const { return rows_.begin(); }
+    [[nodiscard]] Iterator end() const { return rows_.end(); }
+    [[nodiscard]] std::size_t size() const { return rows_.size(); }
+
+   private:
+    std::map<Key, T> rows_;
+    std::array<std::pair<const Key, T>*, 256> recent_{};
+  };
 
   void add(const OperationTotal& part) {
-    const auto [entry, is_new] = totals_.try_emplace({part.attribution, part.connection}, part);
-    if (is_new) return;
-    OperationTotal& total = entry->second;
+    OperationTotal* const known = totals_.find_or_add({part.attribution, part.connection}, part);
+    if (!known) return;
+    OperationTotal& total = *known;
     total.transfers += part.transfers;
     total.bytes += part.bytes;
     total.first_ready_ns = std::min(total.first_ready_ns, part.first_ready_ns);
@@ -120,16 +154,16 @@ class Sums {
   }
 
   void add(const Bucket& part) {
-    const auto [entry, is_new] = buckets_.try_emplace({part.connection, part.bucket}, part);
-    if (!is_new) entry->second.transfers += part.transfers;
+    Bucket* const known = buckets_.find_or_add({part.connection, part.bucket}, part);
+    if (known) known->transfers += part.transfers;
   }
 
   void add(const LaneTotal& part) {
-    const auto [entry, is_new] = lanes_.try_emplace({part.connection, part.queue_pair}, part);
-    if (is_new) return;
-    entry->second.messages += part.messages;
-    entry->second.bytes += part.bytes;
-    entry->second.gpu_bytes += part.gpu_bytes;
+    LaneTotal* const known = lanes_.find_or_add({part.connection, part.queue_pair}, part);
+    if (!known) return;
+    known->messages += part.messages;
+    known->bytes += part.bytes;
+    known->gpu_bytes += part.gpu_bytes;
   }
 
   template <typename T>

@@ -66,7 +66,11 @@ Descriptor create(const fs::path& path) {
 std::vector<std::byte> fold(const fs::path& segment) {
   spool::Sums sums;
   spool::for_each_block(segment, [&](const spool::BlockHeader&, std::span<const char> bytes) {
-    for (const spool::Transfer& transfer : spool::take<spool::Transfer>(bytes)) sums.add(transfer);
+    for (; bytes.size() >= spool::record_bytes; bytes = bytes.subspan(spool::record_bytes)) {
+      spool::Transfer transfer;
+      std::memcpy(&transfer, bytes.data(), sizeof transfer);
+      sums.add(transfer);
+    }
   });
   return sums.folded();
 }

@@ -94,12 +94,12 @@ struct Completion {
   };
 
   void finish(std::size_t buffer, const Delivery& delivery) {
-    parts[buffer] = {delivery, timed ? transfer_clock_ns() : 0};
+    parts[buffer] = {delivery, clock ? clock->now_ns() : 0};
     --pending;
   }
 
   int pending = 0;  ///< Buffers.
-  bool timed = false;
+  TransferClock* clock = nullptr;  ///< Null if it is not timed.
   /// A TCP send finishes before its stamps come. This counts those that are due, and they may be
   /// entered for as long as `use` stays the same.
   int late_stamps = 0;
