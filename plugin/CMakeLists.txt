@@ -30,6 +30,7 @@ add_library(fabscope_plugin OBJECT
   transport/rendezvous.cpp
   transport/socket.cpp
   transport/sysfs_ports.cpp
+  transport/tcp/lending.cpp
   transport/tcp/socket_stamps.cpp
   transport/tcp/tcp_connection.cpp
   transport/tcp/tcp_transport.cpp

@@ -49,6 +49,13 @@ std::pair<Target, Offer::Buffer> OfferQueue::take(const Message& message) {
   return {target, buffer};
 }
 
+std::uint32_t OpenReceives::next_capacity() const {
+  for (const Buffer& buffer : receives_[(next_ - open_) % max_receives].buffers) {
+    if (buffer.open) return buffer.capacity;
+  }
+  return 0;
+}
+
 Offer OpenReceives::add(std::span<const Message> buffers, Completion& completion) {
   Receive& receive = receives_[next_++ % max_receives];
   receive.completion = &completion;
@@ -75,7 +82,7 @@ void OpenReceives::finish(Target target, const Delivery& delivery) {
   completion->finish(target.buffer, delivery);
   if (completion->pending > 0) return;
   completion = nullptr;
-  --open_;
+  is_streaming_ = --open_ > 0;
 }
 
 }  // namespace fabscope::plugin

@@ -69,9 +69,16 @@ class OpenReceives {
 
   [[nodiscard]] bool has_room() const { return !receives_[next_ % max_receives].completion; }
   [[nodiscard]] bool empty() const { return open_ == 0; }
+  /// Of the buffer that data will most likely come for next; 0 if none is open.
+  [[nodiscard]] std::uint32_t next_capacity() const;
 
   /// Returns the offer to send, without addresses or keys.
   Offer add(std::span<const Message> buffers, Completion& completion);
+  /// Whether offers may wait for more, to travel together. That is so while the sender has enough
+  /// to go on with, and the caller is testing as it goes, so that there will be another chance.
+  [[nodiscard]] bool may_hold(std::size_t offers) const {
+    return is_streaming_ && open_ >= least_lead + offers;
+  }
 
   /// Throws if the peer names a buffer that is not open, or too small for `bytes`.
   Buffer& at(Target target, std::uint32_t bytes);
@@ -86,9 +93,13 @@ class OpenReceives {
     std::array<Buffer, max_group> buffers;
   };
 
+  /// As many steps as NCCL keeps open on a connection of its own, whose offers thus never wait.
+  static constexpr std::size_t least_lead = 8;
+
   std::array<Receive, max_receives> receives_{};
   std::uint64_t next_ = 0;
-  int open_ = 0;
+  std::size_t open_ = 0;
+  bool is_streaming_ = false;  ///< A receive has completed since none was open.
 };
 
 }  // namespace fabscope::plugin

@@ -11,8 +11,8 @@ namespace fabscope::plugin {
 
 enum class Protocol : std::uint64_t {
   // "fabtcp" and "fabvrb", then the version of the wire format.
-  tcp = 0x6661'6274'6370'0001,
-  verbs = 0x6661'6276'7262'0002,
+  tcp = 0x6661'6274'6370'0002,
+  verbs = 0x6661'6276'7262'0003,
 };
 
 /// The content of a handle.

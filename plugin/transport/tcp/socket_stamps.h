@@ -27,11 +27,13 @@ class ArrivalStamp {
 /// When the peer's kernel acknowledged each piece. The stamps come later, on the error queue.
 class AcknowledgementStamps {
  public:
-  /// From now on all writes go through this. The socket must stay in place.
+  /// From now on it must know of all writes. The socket must stay in place.
   explicit AcknowledgementStamps(Socket& socket);
 
   /// Writes the rest of a piece. If `completion` awaits late stamps, the piece's is entered there.
   std::size_t write(std::span<const iovec> parts, Completion& completion);
+  /// For bytes that were written otherwise.
+  void pass_over(std::size_t bytes) { written_ += static_cast<std::uint32_t>(bytes); }
   /// Enters the stamps that have come.
   void collect();
 

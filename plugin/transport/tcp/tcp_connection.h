@@ -9,8 +9,10 @@
 
 namespace fabscope::plugin {
 
-/// A send completes when the kernel has taken its last byte, which may be before it has left.
-std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes);
+/// A send completes when the kernel has taken its last byte, which may be before it has left. With
+/// `lends`, large pieces go by reference, and complete when the receiver has read them.
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes,
+                                        bool lends);
 std::unique_ptr<Receiver> make_tcp_receiver(const ConnectionFacts& facts,
                                             std::vector<Socket> lanes);
 

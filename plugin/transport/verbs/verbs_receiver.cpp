@@ -76,18 +76,19 @@ class VerbsReceiver final : public Receiver {
   }
 
   bool try_receive(std::span<const Message> buffers, Completion& completion) override {
-    if (unsent_offers() == outgoing_.size()) progress(completion);
-    if (!open_.has_room() || unsent_offers() == outgoing_.size()) return false;
-    Offer& offer = outgoing_[offers_posted_++ % outgoing_.size()] = open_.add(buffers, completion);
+    if (is_outgoing_full()) progress(completion);
+    if (!open_.has_room() || is_outgoing_full()) return false;
+    Offer offer = open_.add(buffers, completion);
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       if (buffers[i].bytes == 0) continue;
       offer.buffers[i].address = reinterpret_cast<std::uintptr_t>(buffers[i].data);
       offer.buffers[i].key = VerbsMemory::of(buffers[i]).region->rkey;
     }
-    ibv_sge data = segment(&offer, Offer::bytes(buffers.size()), *region_);
-    ibv_send_wr request = work_request(IBV_WR_SEND, data, IBV_SEND_SIGNALED);
-    if (data.length <= lanes_.inline_bytes()) request.send_flags |= IBV_SEND_INLINE;
-    lanes_.post(0, request);
+    const std::span<const std::byte> cut = bytes_of(offer).first(Offer::bytes(buffers.size()));
+    if (held_bytes_ + cut.size() > sizeof(Offer)) send_held();
+    std::ranges::copy(cut, writable_bytes_of(held()).subspan(held_bytes_).begin());
+    held_bytes_ += cut.size();
+    if (!open_.may_hold(++held_offers_)) send_held();
     return true;
   }
 
@@ -108,7 +109,7 @@ class VerbsReceiver final : public Receiver {
     const auto completions = lanes_.poll();
     if (!completions.empty()) {
       watch_.moved();
-    } else if (!open_.empty() || is_flushing || unsent_offers() == outgoing_.size()) {
+    } else if (!open_.empty() || is_flushing || is_outgoing_full()) {
       const bool has_posted = is_flushing || unsent_offers() > 0;
       watch_.waiting(lanes_, has_posted ? std::optional<std::uint64_t>{0} : std::nullopt);
     }
@@ -119,10 +120,23 @@ class VerbsReceiver final : public Receiver {
         ++offers_sent_;
       }
     }
+    if (held_offers_ > 0 && !open_.may_hold(held_offers_)) send_held();
   }
 
  private:
   [[nodiscard]] std::uint64_t unsent_offers() const { return offers_posted_ - offers_sent_; }
+  /// One more offer may send the held ones, and then itself.
+  [[nodiscard]] bool is_outgoing_full() const { return unsent_offers() + 2 > outgoing_.size(); }
+  Offer& held() { return outgoing_[offers_posted_ % outgoing_.size()]; }
+
+  void send_held() {
+    ibv_sge data = segment(&held(), held_bytes_, *region_);
+    ibv_send_wr request = work_request(IBV_WR_SEND, data, IBV_SEND_SIGNALED);
+    if (data.length <= lanes_.inline_bytes()) request.send_flags |= IBV_SEND_INLINE;
+    lanes_.post(0, request);
+    ++offers_posted_;
+    held_bytes_ = held_offers_ = 0;
+  }
 
   /// The lanes share a completion queue, so a message's last completion has its latest stamp.
   void arrive(const Done& done) {
@@ -150,8 +164,10 @@ class VerbsReceiver final : public Receiver {
   Lanes lanes_;
   Watch watch_;
   OpenReceives open_;
-  std::uint64_t offers_posted_ = 0;
+  std::uint64_t offers_posted_ = 0;  ///< Slots, each of which is one SEND.
   std::uint64_t offers_sent_ = 0;
+  std::size_t held_offers_ = 0;  ///< In the next slot.
+  std::size_t held_bytes_ = 0;
   /// Made by the thread that registers memory, while another may be polling.
   std::unique_ptr<Flusher> flusher_owner_;
   std::atomic<Flusher*> flusher_{nullptr};

@@ -82,7 +82,7 @@ class VerbsSender final : public Sender {
     watch_.moved();
     for (const Done& done : completions) {
       if (done.is_receive) {
-        offers_.add(incoming_[done.id]);
+        unpack_offers(bytes_of(incoming_[done.id]).first(done.bytes), offers_);
         await_offer(done.id);
       } else {
         acknowledge(std::bit_cast<WriteId>(done.id), done.stamp);

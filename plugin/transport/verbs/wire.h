@@ -1,10 +1,12 @@
 // The verbs transport's protocol. The receiver SENDs an offer with its buffers' addresses and keys
-// on the first lane. A message is then one RDMA WRITE on the next lane in turn, or one on each of
+// on the first lane, or several offers together. A message is then one RDMA WRITE on the next lane in turn, or one on each of
 // several, whose immediate names the buffer. So a peer can write to receive buffers and to nothing
 // else, and can read nothing.
 #pragma once
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "plugin/error.h"
 #include "plugin/transport/offers.h"
@@ -52,6 +54,17 @@ struct Proposal {
 /// Offers in registered memory. On pages of their own, which an old kernel keeps from a child.
 template <std::size_t Count>
 struct alignas(4096) OfferSlots : std::array<Offer, Count> {};
+
+/// A SEND fills one slot with one offer or several, each cut to its buffers.
+inline void unpack_offers(std::span<const std::byte> bytes, OfferQueue& queue) {
+  do {
+    Offer offer{};
+    std::memcpy(&offer, bytes.data(), std::min(bytes.size(), sizeof offer));
+    if (Offer::bytes(offer.count) > bytes.size()) offer.count = 0;  // Which the queue refuses.
+    queue.add(offer);
+    bytes = bytes.subspan(Offer::bytes(offer.count));
+  } while (!bytes.empty());
+}
 
 /// An offer's completion can lag its receive's, so there is room for twice as many.
 inline constexpr std::uint32_t max_unsent_offers = 2 * max_receives;
