@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "emulator/host/schedule.h"
 #include "plugin/driver_api.h"
 
 namespace fabscope {
@@ -20,6 +21,7 @@ std::string get(const char* name) {
 }  // namespace
 
 void choose_plugins(const Job& job) {
+  host::chosen_algorithm();  // To refuse a bad value before anything is written.
   if (job.transport != "auto") set("FABSCOPE_TRANSPORT", job.transport);
   if (!job.required.empty()) set("FABSCOPE_REQUIRE", fmt::to_string(fmt::join(job.required, ",")));
   if (job.queue_pairs) {

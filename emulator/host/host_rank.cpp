@@ -32,6 +32,21 @@ class HostRank final : public EmulatedRank {
     host::Profiler profiler;
     std::map<std::pair<int, bool>, host::Link> links;  ///< By peer, and whether it sends.
     std::optional<Buffer> staging;
+    std::optional<Ticket> newest;
+  };
+
+  /// What an operation that has not started needs beyond its description.
+  struct Waiting {
+    std::unique_ptr<Communication> communication;
+    RankFaults::Hold hold;
+    /// For compute that waits only for its stream: when it was enqueued, and when it began.
+    std::optional<std::int64_t> free_since_ns{}, began_ns{};
+  };
+
+  struct StreamState {
+    std::deque<Waiting> waiting;
+    std::int64_t newest = -1;
+    Communication* newest_communication = nullptr;  ///< Lasts until `newest` has finished.
   };
 
   struct Running {
@@ -48,6 +63,8 @@ class HostRank final : public EmulatedRank {
     groups_.emplace_back(plugin_, members(group), group, static_cast<int>(group_hosts.size()));
   }
 
+  void open_stream(Stream /*stream*/) override { streams_.emplace_back(); }
+
   void open_allocation(int id, Bytes size) override { memory_.allocate(id, size); }
 
   void close_allocation(int id) noexcept override {
@@ -58,10 +75,20 @@ class HostRank final : public EmulatedRank {
   }
 
   void accept(Ticket ticket, Operation operation) override {
-    if (operation.group) prepared_.emplace(ticket.operation, prepare(operation, *operation.group));
-    if (const auto hold = faults_.hold_of(operation)) holds_.emplace(ticket.operation, hold);
-    const bool computes = std::holds_alternative<Compute>(operation.work);
-    if (computes && !operation.on.after) free_computes_[ticket.operation] = monotonic_ns();
+    StreamState& stream = streams_[ticket.stream];
+    Waiting& waiting = stream.waiting.emplace_back(Waiting{nullptr, faults_.hold_of(operation)});
+    if (operation.group) {
+      waiting.communication = prepare(operation, *operation.group);
+      const auto before = std::exchange(groups_[operation.group->id].newest, ticket);
+      if (before && before->operation == stream.newest && !test(*before) && !operation.on.after &&
+          !waiting.hold) {
+        stream.newest_communication->precede(*waiting.communication);
+      }
+    } else if (std::holds_alternative<Compute>(operation.work) && !operation.on.after) {
+      waiting.free_since_ns = monotonic_ns();
+    }
+    stream.newest = ticket.operation;
+    stream.newest_communication = waiting.communication.get();
     queues_.add(ticket, std::move(operation));
   }
 
@@ -70,10 +97,10 @@ class HostRank final : public EmulatedRank {
   void end_compute(const Running& running) {
     const Ticket ticket = running.ticket;
     queues_.finish(ticket);
-    const std::optional<Ticket> next = queues_.front(ticket.stream);
-    const bool is_followed = next && free_computes_.contains(next->operation) &&
-                             free_computes_.at(next->operation) <= running.busy_until_ns;
-    if (is_followed) early_starts_[next->operation] = running.busy_until_ns;
+    std::deque<Waiting>& next = streams_[ticket.stream].waiting;
+    const bool is_followed = !next.empty() && next.front().free_since_ns &&
+                             *next.front().free_since_ns <= running.busy_until_ns;
+    if (is_followed) next.front().began_ns = running.busy_until_ns;
     finish(ticket, running.start_ns, is_followed ? running.busy_until_ns : monotonic_ns());
   }
 
@@ -90,13 +117,14 @@ class HostRank final : public EmulatedRank {
     GroupState& state = groups_[group.id];
     const auto* call = std::get_if<CollectiveCall>(&operation.work);
     host::Schedule schedule =
-        call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{})
+        call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{}, algorithm_)
              : host::make_schedule(std::get<Exchange>(operation.work), group);
     void* collective = schedule.algorithm ? state.profiler.enqueue_collective(
                                                 std::string{fabscope::name_of(call->kind)},
                                                 schedule.algorithm, call->input.bytes, call->root)
                                           : nullptr;
     std::vector<Communication::Route> routes;
+    routes.reserve(schedule.flows.size());
     for (const host::Flow& flow : schedule.flows) {
       const host::Link::Ends ends{members(group).key, mpi_.rank(),
                                   members(group).world_rank(flow.peer), flow.sends};
@@ -110,7 +138,7 @@ class HostRank final : public EmulatedRank {
                                    ? collective
                                    : state.profiler.enqueue_message(flow.sends, bytes, flow.peer)});
     }
-    return std::make_unique<Communication>(std::move(schedule), routes, group.size, memory_,
+    return std::make_unique<Communication>(std::move(schedule), routes, group.size, memory_, landing_,
                                            state.profiler);
   }
 
@@ -150,11 +178,11 @@ class HostRank final : public EmulatedRank {
   }
 
   void start_operation(Ticket ticket, const Operation& operation) {
-    free_computes_.erase(ticket.operation);
-    const auto early = early_starts_.extract(ticket.operation);
-    const std::int64_t start_ns = early ? early.mapped() : monotonic_ns();
-    const auto hold = holds_.extract(ticket.operation);
-    const std::int64_t release_ns = hold ? faults_.release_ns(hold.mapped(), start_ns) : start_ns;
+    std::deque<Waiting>& queue = streams_[ticket.stream].waiting;
+    auto [communication, hold, free_since_ns, began_ns] = std::move(queue.front());
+    queue.pop_front();
+    const std::int64_t start_ns = began_ns ? *began_ns : monotonic_ns();
+    const std::int64_t release_ns = hold ? faults_.release_ns(hold, start_ns) : start_ns;
     if (const auto* compute = std::get_if<Compute>(&operation.work)) {
       running_.push_back({ticket, start_ns, release_ns + to_ns(compute->duration), nullptr});
     } else if (const auto* fill = std::get_if<Fill>(&operation.work)) {
@@ -170,8 +198,7 @@ class HostRank final : public EmulatedRank {
                         move->addresses([&](Buffer buffer) { return memory_.at(buffer).data(); }));
       end(ticket, start_ns);
     } else {
-      running_.push_back({ticket, start_ns, hold ? release_ns : 0,
-                          std::move(prepared_.extract(ticket.operation).mapped())});
+      running_.push_back({ticket, start_ns, hold ? release_ns : 0, std::move(communication)});
     }
   }
 
@@ -191,12 +218,11 @@ class HostRank final : public EmulatedRank {
 
   host::Net net_;
   host::Memory memory_;
+  host::Landing landing_{memory_};
+  const host::Algorithm algorithm_ = host::chosen_algorithm();
   std::deque<GroupState> groups_;
   StreamQueues queues_;
-  std::map<std::int64_t, std::unique_ptr<Communication>> prepared_;
-  std::map<std::int64_t, RankFaults::Hold> holds_;
-  /// By operation: when compute that waits only for its stream was enqueued, and when it began.
-  std::map<std::int64_t, std::int64_t> free_computes_, early_starts_;
+  std::deque<StreamState> streams_;
   std::vector<Running> running_;
 };
 

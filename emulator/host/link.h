@@ -36,6 +36,8 @@ class Link {
   std::size_t take_finished();
 
   [[nodiscard]] std::size_t max_group() const;
+  /// Whether a plugin must take another request.
+  [[nodiscard]] bool has_room() const { return requests_.size() < abi::max_requests; }
 
  private:
   static constexpr std::size_t group_limit = 4;

@@ -1,11 +1,16 @@
 #include "emulator/host/schedule.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 #include <stdexcept>
+#include <utility>
 
 #include "workloads/collective.h"
+#include "workloads/input_error.h"
 
 namespace fabscope::host {
 namespace {
@@ -17,6 +22,7 @@ constexpr std::uint64_t window = pipeline_depth / 2;
 constexpr std::uint64_t min_piece_bytes = 256 << 10;
 /// Up to here a step saved is worth more than the reduction saved.
 constexpr std::uint64_t max_swap_bytes = 2 << 20;
+constexpr std::uint64_t max_tree_bytes = 64 << 10;
 
 std::uint64_t divide_up(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
 
@@ -73,6 +79,46 @@ Schedule swap_and_reduce(const CollectiveCall& call, Group group, Buffer staging
     schedule.flows[1].hops.push_back({own});
   });
   return schedule;
+}
+
+/// AllReduce up two binary trees, one for each half of the ranks, whose roots swap their sums, and
+/// down again.
+Schedule tree(const CollectiveCall& call, Group group, Buffer staging) {
+  const int half = (group.size + 1) / 2;
+  const int first = group.index < half ? 0 : half;
+  const int members = group.index < half ? half : group.size - half;
+  const int place = group.index - first;
+  const int above = place == 0 ? half - first : first + (place - 1) / 2;
+  std::vector<int> children;
+  for (const int child : {2 * place + 1, 2 * place + 2}) {
+    if (child < members) children.push_back(first + child);
+  }
+
+  Schedule schedule{{}, {}, "TREE", call.datatype, call.reduction, true};
+  const auto add = [&](int peer, bool sends, const Hop& hop) {
+    Flow& flow = schedule.flows.emplace_back(Flow{peer, sends, {}, {hop.buffer.allocation}});
+    if (hop.buffer.bytes > 0) flow.hops.push_back(hop);
+  };
+  Buffer sum = call.input;
+  for (std::size_t i = 0; i < children.size(); ++i) {
+    const Buffer slot = staging.slice(i * max_tree_bytes, sum.bytes);
+    add(children[i], false, {.buffer = slot, .addend = std::exchange(sum, slot), .follows = i});
+  }
+  add(above, false,
+      {call.output, 0, place == 0 ? std::optional{sum} : std::nullopt, true, children.size()});
+  add(above, true, {sum, children.size()});
+  for (const int child : children) add(child, true, {call.output, children.size() + 1});
+  return schedule;
+}
+
+/// An empty call makes the connections of all sizes.
+void add_connections(Schedule& schedule, const std::vector<Flow>& flows) {
+  for (const Flow& flow : flows) {
+    const auto same = std::ranges::find_if(schedule.flows, [&](const Flow& other) {
+      return other.peer == flow.peer && other.sends == flow.sends;
+    });
+    if (same == schedule.flows.end()) schedule.flows.push_back(flow);
+  }
 }
 
 /// At each step a rank sends on the block that it received in the step before.
@@ -186,7 +232,16 @@ void add_flows(Schedule& schedule, const std::vector<Message>& messages, bool se
 
 }  // namespace
 
-Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging) {
+Algorithm chosen_algorithm() {
+  const char* const value = std::getenv("FABSCOPE_HOST_ALGORITHM");
+  const std::string_view name = value && *value ? value : "ring";
+  if (name == "ring" || name == "tree") return name == "ring" ? Algorithm::ring : Algorithm::tree;
+  throw InputError{
+      fmt::format("FABSCOPE_HOST_ALGORITHM={}: it takes ring or tree. Correct or unset it.", name)};
+}
+
+Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging,
+                       Algorithm algorithm) {
   if (group.size == 1) {
     Schedule alone;
     add_copy(alone, call.input, call.output);
@@ -197,7 +252,12 @@ Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging) 
   if (call.kind == Collective::allreduce && group.size == 2 && call.input.bytes <= max_swap_bytes) {
     return swap_and_reduce(call, group, staging);
   }
-  return Ring{call, group, staging}.make();
+  const bool takes_tree = algorithm == Algorithm::tree && call.kind == Collective::allreduce &&
+                          call.input.bytes <= max_tree_bytes;
+  if (takes_tree && call.input.bytes > 0) return tree(call, group, staging);
+  Schedule ring = Ring{call, group, staging}.make();
+  if (takes_tree) add_connections(ring, tree(call, group, staging).flows);
+  return ring;
 }
 
 Schedule make_schedule(const Exchange& exchange, Group group) {

@@ -16,12 +16,13 @@ inline constexpr Bytes staging_size{pipeline_depth * max_piece_bytes};
 
 struct Hop {
   Buffer buffer;
-  /// How many hops of the opposite flow must be done first: the receive whose data this sends on,
-  /// or the send that empties the slot that this receives into.
+  /// How many hops in the other direction must be done first: the receives whose data this sends
+  /// on, or the send that empties the slot that this receives into.
   std::size_t needs = 0;
   /// For a receive, what to reduce into it, and whether that ends the reduction.
   std::optional<Buffer> addend;
   bool is_total = false;
+  std::size_t follows = 0;  ///< How many other receives must be done before `addend` is ready.
 };
 
 /// The transfers to or from one peer, in order.
@@ -44,12 +45,18 @@ struct Schedule {
   const char* algorithm = nullptr;  ///< Null for direct messages.
   Datatype datatype = Datatype::uint8;
   Reduction reduction = Reduction::sum;
-  /// Hops wait for each other. There are then just two flows: the receiving one, and the sending.
-  bool passes_on = false;
+  bool passes_on = false;  ///< Hops wait for each other.
 };
 
+/// For a small AllReduce. A plan has the ring's bytes. The tree sends as many in all, in far fewer
+/// steps, but between other ranks.
+enum class Algorithm { ring, tree };
+/// From FABSCOPE_HOST_ALGORITHM. Throws InputError on a value that names none.
+Algorithm chosen_algorithm();
+
 /// A pipelined ring, or for Broadcast a chain, or for AllToAll direct messages.
-Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging);
+Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging,
+                       Algorithm algorithm = Algorithm::ring);
 Schedule make_schedule(const Exchange& exchange, Group group);
 
 }  // namespace fabscope::host
