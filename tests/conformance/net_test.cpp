@@ -205,6 +205,49 @@ TEST_P(Net, AllowsItsFullCountOfOpenRequestsAndThenSaysAskAgain) {
   }
 }
 
+TEST_P(Net, KeepsADeepQueueOfMixedSizesGoing) {
+  Pair pair{net};
+  std::mt19937 random{9};
+  constexpr std::size_t count = 300, slot = Pair::buffer_bytes / 20;
+  std::vector<std::size_t> sizes(count);
+  for (std::size_t& size : sizes) size = random() % 16 ? random() % (2 << random() % 14) : slot - 9;
+  const auto place = [](std::size_t message) { return message % 20 * slot; };
+  std::deque<void*> sends, receives;
+  std::size_t posted = 0, sent = 0, arrived = 0;
+  eventually([&] {
+    for (; posted < count && receives.size() < 20; ++posted) {
+      receives.push_back(pair.receive({pair.in(place(posted), sizes[posted] + posted % 2 * 9)}));
+    }
+    if (void* request = sent < count ? net.try_send(pair.sender, pair.out(sent, sizes[sent])) : nullptr) {
+      sends.push_back(request);
+      ++sent;
+    }
+    if (!sends.empty() && net.test(sends.front())) sends.pop_front();
+    if (int size = -1; !receives.empty() && net.test(receives.front(), &size)) {
+      EXPECT_EQ(size, sizes[arrived]);
+      EXPECT_TRUE(pair.arrived(place(arrived), arrived, sizes[arrived])) << arrived;
+      receives.pop_front();
+      ++arrived;
+    }
+    return arrived == count && sends.empty();
+  });
+}
+
+TEST_P(Net, HasNoMoreUseForABufferOnceItsSendIsDone) {
+  Pair pair{net};
+  const Part source = pair.out(0, 200'000);
+  const std::vector<std::byte> sent{source.bytes.begin(), source.bytes.end()};
+  void* receiving = pair.receive({pair.in(0, sent.size())});
+  void* sending = pair.send(source);
+  // The receiver reads as late as it can.
+  for (int turn = 1; !net.test(sending); ++turn) {
+    if (turn > 1000 && receiving && net.test(receiving)) receiving = nullptr;
+  }
+  std::ranges::fill(source.bytes, std::byte{0});
+  eventually([&] { return !receiving || net.test(receiving); });
+  EXPECT_TRUE(std::ranges::equal(pair.in(0, sent.size()).bytes, sent));
+}
+
 TEST_P(Net, TakesNullForTheSizesAndForAnEmptyMessage) {
   Pair pair{net};
   void* receiving = pair.receive({Part{}});
@@ -261,6 +304,13 @@ TEST_P(Net, FailsRatherThanHangsWhenThePeerHasGone) {
   waiting_sender.close_receiver();
   EXPECT_THAT([&] { waiting_sender.send(waiting_sender.out(0, 8)); },
               ThrowsMessage<std::exception>(HasSubstr("closed the connection")));
+
+  // Its offers are there, so the sender finds out while it writes, which must raise no SIGPIPE.
+  Pair writing_sender{net};
+  writing_sender.receive({writing_sender.in(0, Pair::buffer_bytes)});
+  writing_sender.close_receiver();
+  EXPECT_THROW(std::ignore = writing_sender.finish({writing_sender.send(writing_sender.out(0, Pair::buffer_bytes))}),
+               std::runtime_error);
 }
 
 TEST_P(Net, DeliversWhatASenderFinishedBeforeItClosed) {

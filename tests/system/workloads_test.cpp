@@ -100,6 +100,35 @@ TEST_F(HostBackend, StripesOverSeveralSocketsAndFlushes) {
   expect_traces_to_balance(3);
 }
 
+TEST_F(HostBackend, TakesATreeForASmallAllReduceIfAsked) {
+  const Command job = words("allreduce --np 7 -b 28 -e 112K -f 64 -n 20 -o avg");
+  const Json report = run_job(job, words("-x FABSCOPE_HOST_ALGORITHM=tree"));
+  expect_to_follow_plan(report, job);
+  expect_traces_to_balance(7);
+  EXPECT_EQ(report["collectives"][1]["algorithm"], "TREE");
+  EXPECT_EQ(report["collectives"][1]["fabric_bytes_per_rank_max"], 3 * 28 * 64);
+  EXPECT_EQ(report["collectives"][2]["algorithm"], "RING");
+
+  std::filesystem::remove_all(out);
+  const Finished refused = run(run_command(job, words("-x FABSCOPE_HOST_ALGORITHM=star")));
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("it takes ring or tree"));
+}
+
+TEST_F(HostBackend, PostsReceivesAheadOnlyWhereSmallOperationsFollowEachOther) {
+  const auto posted_ahead = [&](const std::string& flags) {
+    run_job(words("sendrecv --np 2 -n 10 " + flags));
+    const RawTrace trace{out, 0};
+    const auto starts = trace.numbers("operations/start_ns");
+    return std::ranges::count_if(trace.transfers(), [&](const RawTrace::Transfer& transfer) {
+      return transfer.posted_ns < starts.at(transfer.operation) - 100;
+    });
+  };
+  EXPECT_GT(posted_ahead("--size 64K"), 0);
+  EXPECT_EQ(posted_ahead("--size 64K --compute 1ms"), 0);
+  EXPECT_EQ(posted_ahead("--size 65K"), 0);
+}
+
 TEST_F(HostBackend, KeepsExactBytesPastTheCapOnRecords) {
   const Json report =
       run_job(words("allreduce --np 2 --size 8 -n 3000"), words("-x FABSCOPE_MAX_TRANSFERS=64"));

@@ -1,5 +1,7 @@
 #include "emulator/host/schedule.h"
 
+#include <bit>
+#include <map>
 #include <random>
 
 #include "tests/support/expect.h"
@@ -75,6 +77,61 @@ TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
     }
     EXPECT_EQ(total, (kind == Collective::allreduce ? 2 : 1) * size * (ranks - 1));
     if (kind != Collective::alltoall) expect_ring_to_finish(schedules);
+  }
+}
+
+/// A rank of a tree, whose buffers hold how many ranks' inputs have been summed in them.
+struct TreeRank {
+  Schedule schedule;
+  std::map<std::pair<int, std::uint64_t>, int> sums{{{0, 0}, 1}};
+  std::map<int, int> arrived{};  ///< By sender.
+  std::size_t receives_done = 0;
+
+  int& at(Buffer buffer) { return sums[{buffer.allocation, buffer.offset}]; }
+};
+
+/// Takes all hops that are free to go, and returns whether there was one.
+bool step_tree(std::vector<TreeRank>& ranks) {
+  std::vector<std::tuple<int, int, int>> sent;
+  bool moved = false;
+  for (int index = 0; TreeRank & rank : ranks) {
+    std::erase_if(rank.schedule.flows, [&](const Flow& flow) {
+      const host::Hop& hop = flow.hops.at(0);
+      if (rank.receives_done < (flow.sends ? hop.needs : hop.follows)) return false;
+      if (flow.sends) {
+        sent.emplace_back(index, flow.peer, rank.at(hop.buffer));
+      } else {
+        if (!rank.arrived.contains(flow.peer)) return false;
+        rank.at(hop.buffer) = rank.arrived[flow.peer] + (hop.addend ? rank.at(*hop.addend) : 0);
+        ++rank.receives_done;
+      }
+      return moved = true;
+    });
+    ++index;
+  }
+  for (const auto& [from, to, sum] : sent) ranks[to].arrived[from] = sum;
+  return moved;
+}
+
+TEST(Schedule, OfATreeSumsEachRankOnceInFewStepsAndWithTheRingsBytesInAll) {
+  const CollectiveCall call{Collective::allreduce, Datatype::float32, {0, 0, 1000}, {1, 0, 1000}};
+  for (unsigned size = 3; size <= 70; ++size) {
+    std::vector<TreeRank> ranks;
+    std::uint64_t total = 0;
+    for (int index = 0; std::cmp_less(index, size); ++index) {
+      ranks.push_back({host::make_schedule(call, {0, static_cast<int>(size), index},
+                                           {2, 0, host::staging_size.count},
+                                           host::Algorithm::tree)});
+      total += bytes_of(ranks.back().schedule, true);
+    }
+    unsigned steps = 0;
+    while (step_tree(ranks)) ++steps;
+    EXPECT_LE(steps, 2 * std::bit_width(size)) << size;
+    EXPECT_EQ(total, 2 * 1000 * (size - 1));
+    for (TreeRank& rank : ranks) {
+      EXPECT_THAT(rank.schedule.flows, IsEmpty()) << size;
+      EXPECT_EQ(rank.at(call.output), size);
+    }
   }
 }
 
