@@ -6,6 +6,7 @@
 
 #include "analysis/output/table.h"
 #include "tests/support/process.h"
+#include "workloads/operation.h"
 
 namespace fabscope::bench {
 
@@ -37,16 +38,19 @@ class Results {
 /// Standard output of a command that must succeed.
 std::string output_of(const Command& command);
 /// The JSON of `fabscope run ARGUMENTS`, on the host backend over TCP.
-nlohmann::json run_fabscope(const Command& arguments);
+nlohmann::json run_fabscope(const Command& arguments, const Command& for_mpirun = {});
 
 /// Moves into a network namespace in which every program's loopback traffic uses CUBIC.
 void use_private_loopback();
 
 void bench_lab(int rounds, Results& results);
-void bench_collectives(int rounds, Results& results);
+void bench_collective(Collective kind, int rounds, Results& results);
+void bench_reductions(int rounds, Results& results);
+void bench_sockets(int rounds, Results& results);
 void bench_stream(int rounds, Results& results);
 void bench_verbs(int rounds, Results& results);
 void bench_verbs_cost(int rounds, Results& results);
+void bench_sustained(int rounds, Results& results);
 void bench_recorder(int rounds, Results& results);
 
 }  // namespace fabscope::bench

@@ -3,90 +3,167 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <fstream>
+#include <sstream>
+#include <thread>
+
 #include "tests/bench/bench.h"
 #include "workloads/collective.h"
 
 namespace fabscope::bench {
 namespace {
 
+struct Point {
+  std::uint64_t bytes;
+  int iterations;
+
+  [[nodiscard]] bool is_small() const { return bytes <= 64 << 10; }
+};
+
+constexpr std::array<Point, 7> points{{{8, 1500},
+                                       {1 << 10, 1500},
+                                       {8 << 10, 1500},
+                                       {64 << 10, 800},
+                                       {1 << 20, 150},
+                                       {4 << 20, 40},
+                                       {32 << 20, 6}}};
+constexpr int warmups = 5;
+
+/// Seconds per iteration, by point.
+using Times = std::array<double, points.size()>;
+
 struct Case {
   Collective kind;
   int ranks;
-  std::uint64_t mib;
 
   [[nodiscard]] std::string name() const { return std::string{name_of(kind)}; }
-  [[nodiscard]] std::string size() const { return fmt::to_string(mib << 20); }
-  [[nodiscard]] std::uint64_t iterations() const { return std::max<std::uint64_t>(8, 400 / mib); }
-  [[nodiscard]] double busbw(double seconds) const {
-    return static_cast<double>((mib << 20) * iterations()) * algo_factor(kind, ranks) / seconds /
-           1e9;
-  }
+  [[nodiscard]] bool is_allreduce() const { return kind == Collective::allreduce; }
 };
 
-double ours(const Case& test) {
-  return test.busbw(
-      run_fabscope({test.name(), "--np", fmt::to_string(test.ranks), "--size", test.size(), "-w",
-                    "5", "-n", fmt::to_string(test.iterations())})["job"]["jct_s"]);
-}
-
-double open_mpi(const Case& test, const Command& tuning) {
-  return test.busbw(std::stod(output_of(testing::join(
-      {{"mpirun", "--allow-run-as-root", "--oversubscribe", "-np", fmt::to_string(test.ranks)},
-       {"--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"},
-       {"--mca", "mpi_yield_when_idle", "1", "--mca", "coll_tuned_use_dynamic_rules", "1"},
-       tuning,
-       {testing::program("fabscope-bench-mpi"), test.name(), test.size(),
-        fmt::to_string(test.iterations())}}))));
-}
-
-/// Tries one setting at a time, keeping the best of each.
-Command best_tuning(const Case& test) {
-  std::vector<Command> algorithms;
-  // 0 is Open MPI's own choice. AllReduce: recursive doubling, ring, segmented ring, Rabenseifner.
-  // AllToAll: linear, pairwise, linear with synchronization.
-  for (const char* number : test.kind == Collective::allreduce
-                                ? std::vector{"0", "3", "4", "5", "6"}
-                                : std::vector{"0", "1", "2", "4"}) {
-    algorithms.push_back({"--mca", "coll_tuned_" + test.name() + "_algorithm", number});
+Times ours(const Case& test, const Command& for_mpirun) {
+  const ScratchFolder folder;
+  const std::string path = folder.path() / "job.toml";
+  std::ofstream job{path};
+  for (const Point& point : points) {
+    job << fmt::format(
+        "[[phase]]\nname = 'p{0}'\nworkload = '{1}'\nsize = {0}\niters = {2}\nwarmup_iters = {3}\n"
+        "datatype = '{4}'\ncheck = 0\n",
+        point.bytes, test.name(), point.iterations, warmups, test.is_allreduce() ? "float" : "int8");
   }
-  const std::vector<std::vector<Command>> settings{
-      algorithms,
-      {{"--bind-to", "none"}, {"--bind-to", "core:overload-allowed"}},
-      {{},
-       {"--mca", "btl_tcp_eager_limit", "1048576", "--mca", "btl_tcp_max_send_size", "1048576"}}};
-  Command best;
-  for (const std::vector<Command>& choices : settings) {
-    std::pair<double, Command> winner{0, {}};
-    for (const Command& choice : choices) {
-      const Command tuning = testing::join({best, choice});
-      winner = std::max(winner, {open_mpi(test, tuning) + open_mpi(test, tuning), tuning});
+  job.close();
+  const auto report = run_fabscope({path, "--np", fmt::to_string(test.ranks)}, for_mpirun);
+  Times times{};
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    times[i] = report["phases"][i]["jct_s"].get<double>() / points[i].iterations;
+  }
+  return times;
+}
+
+using Tunings = std::array<Command, points.size()>;
+
+/// Runs each point with its tuning, and those that have the same one together.
+Times open_mpi(const Case& test, const Tunings& tunings) {
+  std::map<Command, std::vector<std::size_t>> runs;
+  for (std::size_t i = 0; i < points.size(); ++i) runs[tunings[i]].push_back(i);
+  Times times{};
+  for (const auto& [tuning, indices] : runs) {
+    Command command = testing::join(
+        {{"mpirun", "--allow-run-as-root", "--oversubscribe", "-np", fmt::to_string(test.ranks)},
+         {"--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"},
+         {"--mca", "coll_tuned_use_dynamic_rules", "1"},
+         tuning,
+         {testing::program("fabscope-bench-mpi"), test.name(), fmt::to_string(warmups)}});
+    for (const std::size_t i : indices) {
+      command.push_back(fmt::to_string(points[i].bytes));
+      command.push_back(fmt::to_string(points[i].iterations));
     }
-    best = winner.second;
+    std::istringstream seconds{output_of(command)};
+    for (const std::size_t i : indices) seconds >> times[i];
   }
-  return best;
+  return times;
+}
+
+/// The settings to try, each with its choices. The first choices are where the search starts.
+std::vector<std::vector<Command>> settings_for(const Case& test) {
+  std::vector<Command> algorithms;
+  // 0 is Open MPI's own choice. AllReduce: linear, reduce and broadcast, recursive doubling, ring,
+  // segmented ring, Rabenseifner. AllToAll: linear, pairwise, Bruck, linear with synchronization.
+  for (int number = 0; number <= (test.is_allreduce() ? 6 : 4); ++number) {
+    algorithms.push_back(
+        {"--mca", "coll_tuned_" + test.name() + "_algorithm", fmt::to_string(number)});
+  }
+  std::vector<Command> waits{{"--mca", "mpi_yield_when_idle", "1"}};
+  if (std::cmp_less_equal(test.ranks, std::thread::hardware_concurrency())) {
+    waits.push_back({"--mca", "mpi_yield_when_idle", "0"});
+  }
+  return {algorithms,
+          {{"--bind-to", "core:overload-allowed"}, {"--bind-to", "none"}},
+          {{"--mca", "btl_tcp_eager_limit", "1048576", "--mca", "btl_tcp_max_send_size", "1048576"},
+           {}},
+          waits};
+}
+
+/// Tries one setting at a time, and keeps each point's fastest choice.
+Tunings best_tunings(const Case& test) {
+  const std::vector<std::vector<Command>> settings = settings_for(test);
+  using Choices = std::array<std::array<std::size_t, 4>, points.size()>;
+  const auto tunings_of = [&](const Choices& choices) {
+    Tunings tunings;
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      for (std::size_t setting = 0; setting < settings.size(); ++setting) {
+        tunings[i] = testing::join({tunings[i], settings[setting][choices[i][setting]]});
+      }
+    }
+    return tunings;
+  };
+  Choices best{};
+  Times least = open_mpi(test, tunings_of(best));
+  for (std::size_t setting = 0; setting < settings.size(); ++setting) {
+    for (std::size_t choice = 1; choice < settings[setting].size(); ++choice) {
+      Choices tried = best;
+      for (auto& each : tried) each[setting] = choice;
+      const Times times = open_mpi(test, tunings_of(tried));
+      for (std::size_t i = 0; i < points.size(); ++i) {
+        if (times[i] < least[i]) std::tie(least[i], best[i]) = std::tie(times[i], tried[i]);
+      }
+    }
+  }
+  return tunings_of(best);
+}
+
+void compare(const Case& test, int rounds, Results& results) {
+  const Tunings tunings = best_tunings(test);
+  // The first changes only large sizes, and the second only small ones.
+  const Command variant{"-x", "FABSCOPE_TCP_LEND=0", "-x", "FABSCOPE_HOST_ALGORITHM=tree"};
+  std::array<Samples, points.size()> own, varied, peer;
+  const auto keep = [](auto& all, const Times& times) {
+    for (std::size_t i = 0; i < points.size(); ++i) all[i].push_back(times[i] * 1e6);
+  };
+  for (int round = 0; round < rounds; ++round) {
+    keep(own, ours(test, {}));
+    keep(peer, open_mpi(test, tunings));
+    keep(varied, ours(test, variant));
+  }
+  for (std::size_t i = 0; const Point& point : points) {
+    fmt::print(stderr, "Open MPI is fastest with: {}\n", fmt::join(tunings[i], " "));
+    const bool is_largest_allreduce = test.is_allreduce() && point.bytes == points.back().bytes;
+    const double target = point.is_small() ? 1 : is_largest_allreduce ? 2 : 1.2;
+    results.add(fmt::format("{}, {} ranks, {}: {:.1f} us / Open MPI's {:.1f} us", test.name(),
+                            test.ranks, to_text(Bytes{point.bytes}), median(own[i]),
+                            median(peer[i])),
+                ratios(peer[i], own[i]), 2, target);
+    if (!point.is_small() || (test.is_allreduce() && test.ranks > 2)) {
+      results.add(point.is_small() ? "  as a tree" : "  without lending", ratios(peer[i], varied[i]), 2);
+    }
+    ++i;
+  }
 }
 
 }  // namespace
 
-void bench_collectives(int rounds, Results& results) {
+void bench_collective(Collective kind, int rounds, Results& results) {
   use_private_loopback();
-  for (const Collective kind : {Collective::allreduce, Collective::alltoall}) {
-    for (const int ranks : {2, 4}) {
-      for (const std::uint64_t mib : {1, 4, 32}) {
-        const Case test{kind, ranks, mib};
-        const Command tuning = best_tuning(test);
-        fmt::print(stderr, "Open MPI is fastest with: {}\n", fmt::join(tuning, " "));
-        Samples own, peer;
-        for (int round = 0; round < rounds; ++round) {
-          own.push_back(ours(test));
-          peer.push_back(open_mpi(test, tuning));
-        }
-        results.add(fmt::format("{}, {} ranks, {} MiB: {:.2f} / Open MPI's {:.2f} GB/s",
-                                test.name(), ranks, mib, median(own), median(peer)),
-                    ratios(own, peer), 2, 1.0);
-      }
-    }
-  }
+  for (const int ranks : {2, 4}) compare({kind, ranks}, rounds, results);
 }
 
 }  // namespace fabscope::bench

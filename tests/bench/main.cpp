@@ -49,12 +49,12 @@ std::string output_of(const Command& command) {
       fmt::format("`{}` failed: {}{}", fmt::join(command, " "), done.out, done.err)};
 }
 
-nlohmann::json run_fabscope(const Command& arguments) {
+nlohmann::json run_fabscope(const Command& arguments, const Command& for_mpirun) {
   const ScratchFolder out;
   return nlohmann::json::parse(output_of(
       testing::join({{testing::program("fabscope"), "run"},
                      arguments,
-                     {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path()}})));
+                     {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path(), "--"}, for_mpirun})));
 }
 
 void use_private_loopback() {
@@ -67,19 +67,29 @@ namespace {
 
 int run(int argc, char** argv) {
   // The recorder's comes last, because it starts a thread and the others fork.
-  const std::vector<std::pair<std::string, void (*)(int, Results&)>> all{
+  const std::vector<std::pair<std::string, std::function<void(int, Results&)>>> all{
       {"verbs", bench_verbs},
       {"lab", bench_lab},
-      {"collectives", bench_collectives},
+      {"allreduce", std::bind_front(bench_collective, Collective::allreduce)},
+      {"alltoall", std::bind_front(bench_collective, Collective::alltoall)},
+      {"reductions", bench_reductions},
+      {"sockets", bench_sockets},
       {"stream", bench_stream},
       {"verbs-cost", bench_verbs_cost},
+      {"sustained", bench_sustained},
       {"recorder", bench_recorder}};
   std::vector<std::string> chosen;
   int rounds = 7;
   CLI::App app{"fabscope's benchmarks. Exits with 3 if a target is missed.", "fabscope-bench"};
-  app.add_option("PART", chosen, "Which to run [all]")->check(CLI::IsMember(all));
+  std::vector<std::string> names{"collectives"};  // Both of them.
+  for (const auto& part : all) names.push_back(part.first);
+  app.add_option("PART", chosen, "Which to run [all]")->check(CLI::IsMember(names));
   app.add_option("--rounds", rounds, "How often to alternate [7]")->check(CLI::Range(1, 1000));
   if (!parse_flags(app, argc, argv)) return 0;
+
+  if (std::ranges::count(chosen, "collectives") > 0) {
+    chosen.insert(chosen.end(), {"allreduce", "alltoall"});
+  }
 
   Results results;
   for (const auto& [name, bench] : all) {

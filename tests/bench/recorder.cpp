@@ -2,6 +2,8 @@
 // with the recorder and without. It includes the clock, the profiler's events and attribution.
 #include <fmt/format.h>
 
+#include <deque>
+#include <fstream>
 #include <thread>
 
 #include "analysis/trace/rank_trace.h"
@@ -135,13 +137,70 @@ double ns_through(const abi::NetV12& net, bool is_recorded, bool sends) {
   return cost.data_path_ns;
 }
 
+struct Sustained {
+  double millions_per_s, lost, grown_mib;
+};
+
+double resident_mib() {
+  double pages = 0;
+  std::ifstream{"/proc/self/statm"} >> pages >> pages;
+  return pages * ::getpagesize() / (1 << 20);
+}
+
+/// With the default settings, for twice as many transfers as are kept singly. An operation has 64,
+/// on four connections.
+Sustained sustain() {
+  constexpr std::int64_t transfers = 36'000'000, ns_each = 198, per_operation = 64;
+  const ScratchFolder folder;
+  plugin::Recorder recorder{{.folder = folder.path()}};
+  std::deque<plugin::SendComm> comms;
+  for (int i = 0; i < 4; ++i) comms.emplace_back(std::make_unique<InstantSender>(), &recorder);
+  double early_mib = 0;
+  const std::int64_t start_ns = monotonic_ns();
+  for (std::int64_t done = 0; done < transfers; done += per_operation) {
+    auto* const step = std::bit_cast<void*>(spool::Attribution{0, done / per_operation}.bits());
+    for (int i = 0; i < per_operation; ++i) {
+      plugin::SendComm& comm = comms[i % comms.size()];
+      comm.test(*comm.send({nullptr, 64 << 10, 0, nullptr, step}), nullptr);
+    }
+    // By then the first transfers have been folded.
+    if (early_mib == 0 && done > transfers * 2 / 3) early_mib = resident_mib();
+    while (monotonic_ns() < start_ns + done * ns_each) continue;
+  }
+  const auto took_ns = static_cast<double>(monotonic_ns() - start_ns);
+  const double grown_mib = resident_mib() - early_mib;
+  recorder.finish(true);
+  spool::RingHeader ring{};
+  std::ifstream{recorder.folder() / fmt::format("{}1", spool::ring_prefix)}.read(
+      reinterpret_cast<char*>(&ring), sizeof ring);
+  return {transfers * 1e3 / took_ns, transfers - static_cast<double>(ring.tail), grown_mib};
+}
+
+void answer_attribution() {
+  plugin::set_profiler_callback(on_net_event, 12);
+  plugin::enable_attribution();
+}
+
 }  // namespace
+
+void bench_sustained(int rounds, Results& results) {
+  answer_attribution();
+  Samples rate, lost, grown;
+  for (int round = 0; round < rounds; ++round) {
+    const Sustained run = sustain();
+    rate.push_back(run.millions_per_s);
+    lost.push_back(run.lost);
+    grown.push_back(run.grown_mib);
+  }
+  results.add("sustained recording, million transfers a second", rate, 2, 5);
+  results.add("  transfers lost in the worst round", {std::ranges::max(lost)}, 0, std::nullopt, 0);
+  results.add("  growth of resident memory in the last third, MiB", grown, 1);
+}
 
 void bench_recorder(int rounds, Results& results) {
   const ScratchFolder folder;
   plugin::start_recording({.folder = folder.path(), .rank = 0, .ranks = 1});
-  plugin::set_profiler_callback(on_net_event, 12);
-  plugin::enable_attribution();
+  answer_attribution();
   plugin::Recorder& recorder = plugin::recording()->recorder;
 
   const abi::NetV12& inner = instant_plugin();
@@ -164,7 +223,7 @@ void bench_recorder(int rounds, Results& results) {
     throw std::runtime_error{"the disk stalled and records were lost. Try TMPDIR=/dev/shm."};
   }
 
-  results.add("recording, ns per transfer", added, 1, std::nullopt, 100);
+  results.add("recording, ns per transfer", added, 1, std::nullopt, 50);
   results.add("  as % of a 64 KiB transfer's time at 400G", share, 1);
   results.add("  the drain thread's CPU, ns per transfer", drain, 1);
   results.add("wrap with recording, ns per send", wrapping[1], 1, std::nullopt, 150);

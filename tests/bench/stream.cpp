@@ -1,5 +1,5 @@
-// One recorded connection of the plugin against iperf3 with CUBIC, and against ib_write_bw. All
-// send one block over and over, from one CPU to another.
+// One recorded connection of the plugin against NCCL's own transports under the same driver, iperf3
+// with CUBIC, and ib_write_bw. All send one block over and over, from one CPU to another.
 #include <fmt/format.h>
 
 #include <deque>
@@ -10,6 +10,7 @@
 #include "plugin/clock.h"
 #include "plugin/settings.h"
 #include "tests/bench/bench.h"
+#include "tests/bench/nccl_net.h"
 #include "tests/support/net_driver.h"
 #include "workloads/units.h"
 
@@ -19,10 +20,16 @@ namespace {
 using testing::eventually;
 using testing::NetDriver;
 
-struct Stream {
+/// What NCCL's proxy keeps open on a connection.
+constexpr std::size_t nccl_steps = 8;
+
+enum class Carrier { plugin, plugin_without_lending, nccl };
+
+struct Transfers {
   std::size_t block;
   std::uint64_t total_bytes;
   std::vector<std::string> rdma_devices{};  ///< The sender's is first; none for TCP.
+  std::size_t open_requests = abi::max_requests;
 
   [[nodiscard]] const std::string& device_for(bool sends) const {
     return sends ? rdma_devices.front() : rdma_devices.back();
@@ -34,71 +41,104 @@ int cpu_for(bool sends) {
   return (sends ? cores.front() : cores.back()).front();
 }
 
-void* open_end(const NetDriver& net, bool sends, const std::filesystem::path& handle_file) {
+void* open_end(abi::AnyNet& net, bool sends, const std::filesystem::path& handle_file) {
   testing::NetHandle handle{};
-  void* comm = nullptr;
+  void *comm = nullptr, *listener = nullptr, *offload = nullptr;
   if (sends) {
     eventually([&] { return testing::read_file(handle_file).size() == handle.size(); });
     testing::read_file(handle_file).copy(reinterpret_cast<char*>(handle.data()), handle.size());
-    eventually([&] { return comm = net.try_connect(0, handle); });
   } else {
-    void* listener = net.listen(0, handle);
+    NetDriver::require(net.listen(0, handle.data(), &listener));
     std::ofstream{handle_file}.write(reinterpret_cast<char*>(handle.data()), handle.size());
-    eventually([&] { return comm = net.try_accept(listener); });
   }
+  eventually([&] {
+    NetDriver::require(sends ? net.connect(0, handle.data(), &comm, &offload)
+                             : net.setup().accept(listener, &comm, &offload));
+    return comm != nullptr;
+  });
   return comm;
 }
 
+abi::AnyNet load(Carrier carrier, bool sends, const Transfers& stream) {
+  const bool verbs = !stream.rdma_devices.empty();
+  ::setenv("FABSCOPE_TRANSPORT", verbs ? "verbs" : "tcp", 1);
+  ::setenv("FABSCOPE_TCP_LEND", carrier == Carrier::plugin ? "1" : "0", 1);
+  if (verbs) ::setenv("NCCL_IB_HCA", ("=" + stream.device_for(sends)).c_str(), 1);
+  ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  abi::AnyNet net = carrier == Carrier::nccl ? nccl_net(verbs)
+                                             : abi::AnyNet::find_in(testing::plugin_symbol).value();
+  NetDriver::require(net.init(testing::keep_warning, nullptr));
+  return net;
+}
+
 /// Prints the seconds that it took.
-void run_end(bool sends, const Stream& stream, const std::filesystem::path& folder) {
-  const std::size_t block = stream.block;
+void run_end(Carrier carrier, bool sends, const Transfers& stream,
+             const std::filesystem::path& folder) {
   bind_to(std::array{cpu_for(sends)});
   ::setenv("FABSCOPE_OUT", folder.c_str(), 1);
-  ::setenv("FABSCOPE_TRANSPORT", stream.rdma_devices.empty() ? "tcp" : "verbs", 1);
-  if (!stream.rdma_devices.empty())
-    ::setenv("NCCL_IB_HCA", ("=" + stream.device_for(sends)).c_str(), 1);
-  ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  const NetDriver net{12};
+  abi::AnyNet net = load(carrier, sends, stream);
   // On a page boundary, as iperf3's block and NCCL's buffers are.
   constexpr std::size_t page = 4096;
+  std::size_t block = stream.block;
   std::vector<std::byte> storage(block + page, std::byte{1});
-  const std::span buffer =
-      std::span{storage}.subspan(-reinterpret_cast<std::uintptr_t>(storage.data()) % page, block);
-  void* comm = open_end(net, sends, folder / "handle");
-  const testing::Part part{buffer, 0, net.register_memory(comm, buffer)};
+  void* data = storage.data() + -reinterpret_cast<std::uintptr_t>(storage.data()) % page;
+  void* const comm = open_end(net, sends, folder / "handle");
+  void *memory = nullptr, *step = nullptr;
+  NetDriver::require(net.setup().reg_mr(comm, data, block, abi::pointer_host, &memory));
 
   const std::int64_t start_ns = monotonic_ns();
   std::deque<void*> open;
   for (std::uint64_t to_post = stream.total_bytes / block; to_post > 0 || !open.empty();) {
     const auto before = std::pair{to_post, open.size()};
-    if (to_post > 0 && open.size() < abi::max_requests) {
-      if (void* request = sends ? net.try_send(comm, part) : net.try_receive(comm, {&part, 1})) {
-        open.push_back(request);
-        --to_post;
-      }
+    int tag = 0, done = 0, size = 0;
+    if (void* request = nullptr; to_post > 0 && open.size() < stream.open_requests) {
+      NetDriver::require(sends ? net.isend(comm, data, block, tag, memory, step, &request)
+                               : net.irecv(comm, 1, &data, &block, &tag, &memory, &step, &request));
+      if (request) open.push_back(request);
+      to_post -= request != nullptr;
     }
-    while (!open.empty() && net.test(open.front())) {
-      open.pop_front();
-      if (!sends) break;
+    while (!open.empty()) {
+      NetDriver::require(net.finish().test(open.front(), &done, &size));
+      if (done) open.pop_front();
+      if (!done || !sends) break;
     }
     // As NCCL's proxy does. Soft-RoCE's own threads need these CPUs.
     if (before == std::pair{to_post, open.size()}) std::this_thread::yield();
   }
   fmt::print("{}\n", from_ns(monotonic_ns() - start_ns).count());
-  (sends ? net.finish.close_send : net.finish.close_recv)(comm);
+  // Or the other end might find the connection gone before it has finished.
+  std::ofstream{folder / (sends ? "sent" : "received")}.close();
+  eventually([&] { return std::filesystem::exists(folder / (sends ? "received" : "sent")); });
 }
 
-double ours(const Stream& stream) {
+double carried(Carrier carrier, const Transfers& stream) {
   const ScratchFolder folder;
-  testing::Process receiver{[&] { run_end(false, stream, folder.path()); }};
-  testing::Process sender{[&] { run_end(true, stream, folder.path()); }};
+  testing::Process receiver{[&] { run_end(carrier, false, stream, folder.path()); }};
+  testing::Process sender{[&] { run_end(carrier, true, stream, folder.path()); }};
   const testing::Finished done = receiver.wait();
   const testing::Finished sent = sender.wait();
   if (done.status != 0 || sent.status != 0) throw std::runtime_error{sent.err + done.err};
   return 8 * static_cast<double>(stream.total_bytes) / std::stod(done.out) / 1e9;
 }
 
-double iperf3(const Stream& stream) {
+void compare_with_nccl(Transfers stream, int rounds, Results& results, const std::string& remark) {
+  if (!has_nccl_net()) return fmt::print(stderr, "NCCL's transport: skipped, with no NCCL.\n");
+  stream.open_requests = nccl_steps;
+  const bool verbs = !stream.rdma_devices.empty();
+  const bool lends = !verbs && stream.block > 64 << 10;
+  Samples own, copied, peer;
+  for (int round = 0; round < rounds; ++round) {
+    own.push_back(carried(Carrier::plugin, stream));
+    peer.push_back(carried(Carrier::nccl, stream));
+    if (lends) copied.push_back(carried(Carrier::plugin_without_lending, stream));
+  }
+  results.add(fmt::format("{}, {} blocks: {:.2f} / NCCL's {:.2f} Gbit/s{}", verbs ? "verbs" : "tcp",
+                          to_text(Bytes{stream.block}), median(own), median(peer), remark),
+              ratios(own, peer), 2, 1);
+  if (lends) results.add("  without lending", ratios(copied, peer), 2);
+}
+
+double iperf3(const Transfers& stream) {
   testing::Process server{Command{"iperf3", "--server", "--one-off", "--bind", "127.0.0.1",
                                   "--affinity", fmt::to_string(cpu_for(false))}};
   std::this_thread::sleep_for(std::chrono::milliseconds{200});
@@ -111,7 +151,7 @@ double iperf3(const Stream& stream) {
 }
 
 /// With as many writes open as the plugin has.
-double ib_write_bw(const Stream& stream) {
+double ib_write_bw(const Transfers& stream) {
   const auto end = [&](bool sends) {
     return Command{"taskset",
                    "--cpu-list",
@@ -154,17 +194,26 @@ void bench_verbs(int rounds, Results& results) {
   }
   std::ranges::sort(devices);
   const bool is_emulated = fs::exists(all / devices.front() / "parent");
+  const std::string remark = is_emulated ? " (emulated: no evidence of hardware speed)" : "";
   for (const std::size_t block : {64 << 10, 512 << 10}) {
-    const Stream stream{block, is_emulated ? 64ULL << 20 : 32ULL << 30, devices};
+    const Transfers stream{block, is_emulated ? 32ULL << 20 : 32ULL << 30, devices};
     Samples own, peer;
     for (int round = 0; round < rounds; ++round) {
-      own.push_back(ours(stream));
+      own.push_back(carried(Carrier::plugin, stream));
       peer.push_back(ib_write_bw(stream));
     }
     results.add(fmt::format("verbs, {} blocks: {:.2f} / ib_write_bw's {:.2f} Gbit/s{}",
                             to_text(Bytes{block}), median(own), median(peer),
-                            is_emulated ? " (emulated: no evidence of hardware speed)" : ""),
+                            remark),
                 ratios(own, peer), 2, 0.95);
+    compare_with_nccl(stream, rounds, results, remark);
+  }
+}
+
+void bench_sockets(int rounds, Results& results) {
+  use_private_loopback();
+  for (const std::size_t block : {1 << 10, 64 << 10, 512 << 10}) {
+    compare_with_nccl({block, std::min<std::uint64_t>(1 << 30, block << 15)}, rounds, results, "");
   }
 }
 
@@ -174,7 +223,7 @@ void bench_stream(int rounds, Results& results) {
   for (const std::size_t block : {128 << 10, 512 << 10, 1 << 20}) {
     Samples own, peer;
     for (int round = 0; round < rounds; ++round) {
-      own.push_back(ours({block, 3ULL << 30}));
+      own.push_back(carried(Carrier::plugin_without_lending, {block, 3ULL << 30}));
       peer.push_back(iperf3({block, 3ULL << 30}));
     }
     results.add(fmt::format("one connection, {} blocks: {:.1f} / iperf3's {:.1f} Gbit/s",

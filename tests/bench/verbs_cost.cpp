@@ -42,7 +42,7 @@ double through_the_plugin(const TransportSettings& settings) {
   std::array<std::byte, bytes> out{}, in{};
   const auto source = sender->register_memory({out.data(), bytes, false, -1, 0});
   const auto target = receiver->register_memory({in.data(), bytes, false, -1, 0});
-  const Message room{in.data(), bytes, 0, target.get()};
+  const plugin::Message room{in.data(), bytes, 0, target.get()};
   return ns_per_transfer([&] {
     std::array<Request*, 2 * window> open{};
     for (int i = 0; i < window; ++i) open[i] = receiver->receive({&room, 1});
