@@ -121,9 +121,8 @@ double carried(Carrier carrier, const Transfers& stream) {
   return 8 * static_cast<double>(stream.total_bytes) / std::stod(done.out) / 1e9;
 }
 
-void compare_with_nccl(Transfers stream, int rounds, Results& results, const std::string& remark) {
+void compare_with_nccl(const Transfers& stream, int rounds, Results& results, const std::string& remark) {
   if (!has_nccl_net()) return fmt::print(stderr, "NCCL's transport: skipped, with no NCCL.\n");
-  stream.open_requests = nccl_steps;
   const bool verbs = !stream.rdma_devices.empty();
   const bool lends = !verbs && stream.block > 64 << 10;
   Samples own, copied, peer;
@@ -132,8 +131,8 @@ void compare_with_nccl(Transfers stream, int rounds, Results& results, const std
     peer.push_back(carried(Carrier::nccl, stream));
     if (lends) copied.push_back(carried(Carrier::plugin_without_lending, stream));
   }
-  results.add(fmt::format("{}, {} blocks: {:.2f} / NCCL's {:.2f} Gbit/s{}", verbs ? "verbs" : "tcp",
-                          to_text(Bytes{stream.block}), median(own), median(peer), remark),
+  results.add(fmt::format("{}, {} blocks, {} open: {:.2f} / NCCL's {:.2f} Gbit/s{}", verbs ? "verbs" : "tcp",
+                          to_text(Bytes{stream.block}), stream.open_requests, median(own), median(peer), remark),
               ratios(own, peer), 2, 1);
   if (lends) results.add("  without lending", ratios(copied, peer), 2);
 }
@@ -206,14 +205,17 @@ void bench_verbs(int rounds, Results& results) {
                             to_text(Bytes{block}), median(own), median(peer),
                             remark),
                 ratios(own, peer), 2, 0.95);
-    compare_with_nccl(stream, rounds, results, remark);
+    compare_with_nccl({block, stream.total_bytes, devices, nccl_steps}, rounds, results, remark);
   }
 }
 
 void bench_sockets(int rounds, Results& results) {
   use_private_loopback();
-  for (const std::size_t block : {1 << 10, 64 << 10, 512 << 10}) {
-    compare_with_nccl({block, std::min<std::uint64_t>(1 << 30, block << 15)}, rounds, results, "");
+  for (const Transfers& stream : {Transfers{1 << 10, 32 << 20, {}, nccl_steps},
+                                  Transfers{1 << 10, 32 << 20, {}, abi::max_requests},
+                                  Transfers{64 << 10, 512 << 20, {}, nccl_steps},
+                                  Transfers{512 << 10, 1 << 30, {}, nccl_steps}}) {
+    compare_with_nccl(stream, rounds, results, "");
   }
 }
 

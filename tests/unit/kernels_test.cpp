@@ -60,6 +60,28 @@ TEST(Reduce, OfHalvesIsTheSameInSoftwareAndInTheCpusOwnConversions) {
   }
 }
 
+TEST(Reduce, GivesTheSameBitsWithEitherInstructionSet) {
+  for (int type = 0; type <= static_cast<int>(Datatype::bfloat16); ++type) {
+    const auto datatype = static_cast<Datatype>(type);
+    std::vector<std::byte> a(5003 * size_of(datatype)), b(a.size());
+    host::fill(a, Pattern::message(datatype, 1, 0, 1));
+    host::fill(b, Pattern::message(datatype, 2, 0, 1));
+    for (const Reduction op : {Reduction::sum, Reduction::prod, Reduction::max, Reduction::min}) {
+      const auto best = reduced(a, b, datatype, op);
+      const auto baseline = reduced(a, b, datatype, op, Instructions::baseline);
+      with_element(datatype, [&]<typename T>(T) {
+        for (std::size_t at = 0; at < a.size(); at += sizeof(T)) {
+          const auto is_nan = [&](const auto& bytes) {
+            return std::isnan(widen(*reinterpret_cast<const T*>(&bytes[at])));
+          };
+          if (is_nan(best) && is_nan(baseline)) continue;  // Their payloads may differ.
+          ASSERT_EQ(std::memcmp(&best[at], &baseline[at], sizeof(T)), 0) << name_of(datatype);
+        }
+      });
+    }
+  }
+}
+
 TEST(Copy, TakesAnyAlignment) {
   std::vector<std::byte> from(200'000), to(from.size());
   host::fill(from, {});
