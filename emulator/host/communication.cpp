@@ -37,10 +37,7 @@ bool Communication::progress() {
   bool moved = false;
   // All that can go does so before anything is waited for.
   for (std::size_t i = 0; i < states_.size(); ++i) moved |= post(schedule_.flows[i], states_[i]);
-  // A link's receives must be posted in the order of their operations.
-  if (unposted_receives_ == 0) {
-    for (Communication* later = next_; later && later->post_ahead();) later = later->next_;
-  }
+  post_for_followers();
   for (std::size_t i = 0; i < states_.size(); ++i) moved |= progress(schedule_.flows[i], states_[i]);
   // A piece at a time and in the gaps, so that the links never wait for it.
   if ((!moved || open_flows_ == 0) && copied_ < schedule_.copies.size()) {
@@ -102,6 +99,14 @@ bool Communication::post(const Flow& flow, FlowState& state) {
     if (!flow.sends) unposted_receives_ -= count;
   }
   return state.posted > before;
+}
+
+void Communication::post_for_followers() {
+  // A link's receives must be posted in the order of their operations.
+  if (unposted_receives_ > 0 || !next_) return;
+  Communication* later = furthest_ ? furthest_->next_ : next_;
+  for (; later && later->post_ahead(); later = later->next_) furthest_ = later;
+  if (furthest_ != next_) next_->furthest_ = furthest_;
 }
 
 bool Communication::post_ahead() {

@@ -47,6 +47,7 @@ class Communication {
   bool start(const Flow& flow, FlowState& state);
   bool progress(const Flow& flow, FlowState& state);
   bool post(const Flow& flow, FlowState& state);
+  void post_for_followers();
   /// Returns whether all receives are posted.
   bool post_ahead();
   /// Returns false if the oldest hop that has arrived must wait.
@@ -65,6 +66,8 @@ class Communication {
   std::size_t copied_ = 0;
   bool is_small_ = true;
   Communication* next_ = nullptr;
+  /// Of those that follow, the last one that has all of its receives posted; null if none has.
+  Communication* furthest_ = nullptr;
 };
 
 }  // namespace fabscope::host

@@ -16,9 +16,10 @@ class Landing {
 
   explicit Landing(Memory& memory) {
     constexpr std::uint64_t slots = 64;
-    memory.allocate(allocation, {slots * slot_bytes});
+    constexpr std::uint64_t stride = slot_bytes + 17 * 64UL;  // So that they share no cache sets.
+    memory.allocate(allocation, {slots * stride});
     free_.reserve(slots);
-    for (std::uint64_t slot = slots; slot-- > 0;) free_.push_back(slot * slot_bytes);
+    for (std::uint64_t slot = slots; slot-- > 0;) free_.push_back(slot * stride);
   }
 
   [[nodiscard]] bool has_room() const { return !free_.empty(); }

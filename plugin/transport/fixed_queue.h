@@ -14,7 +14,10 @@ class FixedQueue {
   T& operator[](std::size_t index) { return items_[(front_ + index) % Capacity]; }
   T& front() { return (*this)[0]; }
   T& push(const T& item) { return items_[back_++ % Capacity] = item; }
-  void pop() { ++front_; }
+  /// One that runs empty starts again at its first slot, which is still in the cache.
+  void pop() {
+    if (++front_ == back_) front_ = back_ = 0;
+  }
 
  private:
   std::array<T, Capacity> items_{};
