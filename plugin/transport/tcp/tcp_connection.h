@@ -1,5 +1,6 @@
 // A TCP connection is one or more sockets, called lanes. A message is cut into at most one piece
-// per lane, each behind a header that names its place. Offers travel back on the first lane.
+// per lane, each behind a header that names its place. Offers, and receipts for pieces that were
+// lent, travel back on the first lane.
 #pragma once
 
 #include <vector>
