@@ -46,8 +46,13 @@ std::vector<Flow> flows_of(const Inquiry& inquiry) {
 /// Small messages are all latency and its jitter.
 bool shows_a_rate(const Flow& flow, const Inquiry& inquiry) {
   double stretches = 0;
-  for (const Passage* passage : flow.passages) stretches += passage->stretches;
-  const double bytes = flow.bytes / stretches;
+  double on_ports = 0;
+  for (const Passage* passage : flow.passages) {
+    stretches += passage->stretches;
+    on_ports += std::max(passage->tx_bytes, passage->rx_bytes);
+  }
+  // A window holds little of each of a thousand flows that share a port, however long they run.
+  const double bytes = (inquiry.share_examined < 1 ? on_ports : flow.bytes) / stretches;
   return bytes >= least_bytes_in_a_row &&
          inquiry.places.ports()[flow.tx].wire_ns(bytes) >=
              least_latencies_in_a_row * static_cast<double>(inquiry.latency_ns);

@@ -12,9 +12,10 @@ namespace {
 }  // namespace
 
 std::optional<int> rank_among_several() {
+  if (std::getenv("SLURM_PTY_PORT")) return std::nullopt;  // A shell in a job's first task.
   for (const auto& [size_name, rank_name] :
        {std::pair{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
-        std::pair{"PMI_SIZE", "PMI_RANK"}, std::pair{"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
+        std::pair{"PMI_SIZE", "PMI_RANK"}, std::pair{"SLURM_STEP_NUM_TASKS", "PMIX_RANK"}}) {
     const char* size = std::getenv(size_name);
     const char* rank = std::getenv(rank_name);
     if (!size || !rank) continue;

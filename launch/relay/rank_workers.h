@@ -5,7 +5,7 @@
 
 namespace fabscope {
 
-/// Our rank, if a launcher has started several.
+/// Our rank, if an MPI launcher has started several.
 std::optional<int> rank_among_several();
 
 /// For every rank but the first: becomes fabscope-relay.
