@@ -265,15 +265,21 @@ class Timeline::RankPass {
   }
 
   void join_peers() {
-    std::map<std::int32_t, std::vector<const trace::TotalRow*>> by_connection;
+    std::vector<std::vector<const trace::TotalRow*>> by_connection(trace_.connections.size());
     for (const trace::TotalRow& total : trace_.totals) {
-      if (total.connection != unknown) by_connection[total.connection].push_back(&total);
+      if (total.connection == unknown) continue;
+      auto& totals = by_connection[total.connection];
+      if (totals.empty()) totals.reserve(trace_.totals.size() / by_connection.size());
+      totals.push_back(&total);
     }
-    for (auto& [connection, totals] : by_connection) {
+    std::vector<Turn> turns;
+    for (std::size_t connection = 0; connection < by_connection.size(); ++connection) {
+      std::vector<const trace::TotalRow*>& totals = by_connection[connection];
       const std::uint64_t pair = trace_.connections[connection].pair;
-      if (pair == 0) continue;
-      std::ranges::stable_sort(totals, {}, &trace::TotalRow::first_posted_ns);
-      std::vector<Turn> turns;
+      if (pair == 0 || totals.empty()) continue;
+      if (!std::ranges::is_sorted(totals, {}, &trace::TotalRow::first_posted_ns))
+        std::ranges::stable_sort(totals, {}, &trace::TotalRow::first_posted_ns);
+      turns.clear();
       std::int64_t transfers = 0;
       for (const trace::TotalRow* total : totals) {
         const bool is_own =
@@ -285,7 +291,7 @@ class Timeline::RankPass {
       if (const auto other = owner_.half_joined_.extract(pair)) {
         owner_.join(other.mapped(), turns);
       } else {
-        owner_.half_joined_.emplace(pair, std::move(turns));
+        owner_.half_joined_.emplace(pair, turns);
       }
     }
   }

@@ -74,6 +74,7 @@ std::uint64_t Payload::nearest() const {
 
 std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const Survey& survey) {
   std::vector<PortBytes> all;
+  all.reserve(trace.totals.size());
   const auto add = [&](int carrier, int peer, const trace::TotalRow& total, bool sent) {
     const std::optional<int> nic = survey.network.nic_of(carrier, total.connection);
     if (!nic || total.operation < 0 || total.operation >= std::ssize(trace.operations)) return;
@@ -90,7 +91,8 @@ std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const
   if (const auto found = survey.forwarded.find(rank); found != survey.forwarded.end()) {
     for (const Forwarded& part : found->second) add(part.carrier, part.peer, part.total, true);
   }
-  std::ranges::stable_sort(all, {}, &PortBytes::operation);
+  if (!std::ranges::is_sorted(all, {}, &PortBytes::operation))
+    std::ranges::stable_sort(all, {}, &PortBytes::operation);
   return all;
 }
 

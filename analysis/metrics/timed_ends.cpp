@@ -31,7 +31,7 @@ std::uint64_t keep_lowest(std::vector<TimedEnd>& ends, std::uint64_t limit) {
 
 TimedEndPicker::TimedEndPicker(const trace::RankTrace& trace,
                                const std::vector<SampleLimits>& limits)
-    : trace_{trace}, alignment_{trace.clock}, by_row_(1) {
+    : trace_{trace}, alignment_{trace.clock}, latest_(trace.connections.size()), by_row_(1) {
   const auto named = [&](trace::Text name) {
     const auto [entry, is_new] = states_.try_emplace(name);
     if (is_new) in_order_.emplace_back(&entry->second)->timed.name = name;
@@ -52,12 +52,15 @@ TimedEndPicker::PhaseState* TimedEndPicker::state_of(const Row& row) const {
 }
 
 template <typename Row>
-void TimedEndPicker::follow_lane(PhaseState& state, const Row& row) const {
+void TimedEndPicker::follow_lane(PhaseState& state, const Row& row) {
   if (row.nic_completed_ns == unknown || row.queue_pair == unknown ||
       trace_.connections[row.connection].direction != trace::receiving) {
     return;
   }
-  Lane& lane = state.lanes[trace::lane_of(row)];
+  LatestLane& latest = latest_[row.connection];
+  if (latest.state != &state || latest.queue_pair != row.queue_pair)
+    latest = {&state, row.queue_pair, &state.lanes[trace::lane_of(row)]};
+  Lane& lane = *latest.lane;
   if (row.operation != unknown && row.operation == lane.operation) {
     if (row.nic_completed_ns < lane.last_ns) return;
     lane.bytes += row.bytes;

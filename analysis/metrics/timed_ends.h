@@ -63,16 +63,23 @@ class TimedEndPicker {
     std::unordered_map<std::uint64_t, Lane> lanes;
   };
 
+  struct LatestLane {
+    const PhaseState* state = nullptr;
+    std::int32_t queue_pair = 0;
+    Lane* lane = nullptr;
+  };
+
   /// Null for a row that no figure counts.
   template <typename Row>
   PhaseState* state_of(const Row& row) const;
   template <typename Row>
-  void follow_lane(PhaseState& state, const Row& row) const;
+  void follow_lane(PhaseState& state, const Row& row);
   [[nodiscard]] TimedEnd end_of(const trace::TransferRow& row, std::uint64_t identity) const;
 
   const trace::RankTrace& trace_;
   trace::Alignment alignment_;
   std::map<trace::Text, PhaseState> states_;
+  std::vector<LatestLane> latest_;  ///< By connection.
   std::vector<PhaseState*> in_order_;
   std::vector<PhaseState*> by_row_;  ///< For no phase, and then for each row of `phases`.
 };

@@ -307,6 +307,9 @@ TEST(LargeRun, WithEveryPairBusyAtOnceIsJudgedBySomeOfItsConnections) {
   expect_to_cost(finding, healthy_s, 0.05);
   EXPECT_NEAR(finding.rate_fraction.value(), 0.5, 0.02);
   EXPECT_THAT(report.notes, Contains(HasSubstr("17% of the connections")));
+  // Windows so narrow that a flow has only microseconds' worth of bytes in each.
+  only_finding(Synthetic{run}.slow_down(-1, 50, 0.5).report({.transfers = 3000}), Cause::slow_link,
+               50);
 
   // A receiver that takes twice as long for twice the bytes has a full port, and no fault.
   for (Synthetic::Flow& flow : run.flows) {
