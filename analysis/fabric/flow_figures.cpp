@@ -165,6 +165,7 @@ Results burst_results(const Context& context) {
     if (!has_lost) absorbed = static_cast<double>(result.size.count);
     if (losses && !absorbed) absorbed = 0;
   }
+  if (context.trials.size() == 1) return results;
   FabricResult summary = begin_result(context, context.trials.back(), Bytes{0});
   summary.figures = {{"absorbed_bytes", "Longest burst tried without loss, per sender", "B",
                       absorbed, results.front().figures.back().observation_point}};

@@ -57,6 +57,31 @@ std::string folder_name(const Row& row) {
   return name.empty() ? "" : name + ",";
 }
 
+/// Makes a run in a folder with that suffix. Empty unless it went well.
+using Attempt = std::function<std::optional<Figures>(const Row&, const std::string& suffix)>;
+
+/// The figures of the highest value that held; none if no value did.
+std::optional<Figures> search(const Test& test, Row row, const Attempt& attempt) {
+  const Search& search = *test.search;
+  Figures best;
+  double held = 0, broke = INFINITY;
+  for (std::int64_t halvings = 0; held < search.most;) {
+    if (std::isfinite(broke) && (held == 0 || halvings++ == search.halvings)) break;
+    const double value =
+        std::isfinite(broke) ? (held + broke) / 2 : std::clamp(2 * held, search.from, search.most);
+    row.options[search.option] = fmt::to_string(value);
+    const auto seen = attempt(row, fmt::format(",{}={}", search.option, value));
+    if (!seen) return std::nullopt;
+    const bool holds = std::ranges::all_of(search.conditions, [&](const std::string& text) {
+      const Condition condition = Condition::parse(text, row.options);
+      return seen->contains(condition.metric) && condition.admits(seen->at(condition.metric));
+    });
+    (holds ? held : broke) = value;
+    if (holds) (best = *seen)[test.metrics.front().key] = value;
+  }
+  return best;
+}
+
 void leave_out_what_cannot_run(TestResult& result, const Launcher& launcher) {
   Test& test = result.test;
   std::vector<std::pair<std::string, std::vector<std::string>>> left_out;
@@ -155,39 +180,25 @@ bool Progress::make_trial(TestResult& test, RowResult& row, const Source& source
   const std::string name =
       fmt::format("{}/{}trial={}", test.test.id, folder_name(row.row), row.ended + 1);
   std::vector<std::pair<std::string, Outcome>> runs;
-  const auto make = [&](const Row& own, const std::string& run) {
-    auto outcome = source(own, folder_ / run);
-    if (outcome) runs.emplace_back(run, std::move(*outcome));
-    return outcome.has_value();
+  bool lacks_a_run = false;
+  const Attempt attempt = [&](const Row& own, const std::string& suffix) -> std::optional<Figures> {
+    auto outcome = source(own, folder_ / (name + suffix));
+    lacks_a_run = !outcome;
+    if (lacks_a_run) return std::nullopt;
+    const Outcome& made = runs.emplace_back(name + suffix, std::move(*outcome)).second;
+    return made.status == Outcome::Status::done ? std::optional{figures_of(test, made.analysis)}
+                                                : std::nullopt;
   };
-  const auto went_well = [&] { return runs.back().second.status == Outcome::Status::done; };
-  Figures figures;
-  if (const auto& search = test.test.search) {
-    double held = 0, broke = INFINITY;
-    for (std::int64_t halvings = 0; held < search->most && halvings < search->halvings;
-         halvings += std::isfinite(broke)) {
-      const double value = std::isfinite(broke) ? (held + broke) / 2
-                                                : std::clamp(2 * held, search->from, search->most);
-      Row own = row.row;
-      own.options[search->option] = fmt::to_string(value);
-      if (!make(own, fmt::format("{},{}={}", name, search->option, value))) return false;
-      if (!went_well()) break;
-      const Figures seen = figures_of(test, runs.back().second.analysis);
-      const bool holds = std::ranges::all_of(search->conditions, [&](const std::string& text) {
-        const Condition condition = Condition::parse(text, own.options);
-        return seen.contains(condition.metric) && condition.admits(seen.at(condition.metric));
-      });
-      halvings -= !holds && !std::isfinite(broke);  // That was the last doubling.
-      (holds ? held : broke) = value;
-      if (holds) (figures = seen)[test.test.metrics.front().key] = value;
-      if (held == 0) break;
-    }
-  } else {
-    if (!make(row.row, name)) return false;
-    if (went_well()) figures = figures_of(test, runs.back().second.analysis);
-  }
+  const auto figures =
+      test.test.search ? search(test.test, row.row, attempt) : attempt(row.row, "");
+  if (lacks_a_run) return false;
   for (const auto& [run, outcome] : runs) take(test, row, run, outcome);
-  if (went_well()) row.trials.push_back(figures);
+  if (figures) row.trials.push_back(*figures);
+  if (const auto& wanted = test.test.search; wanted && figures && figures->empty()) {
+    test.test.notes.push_back(fmt::format("{}: not even at {} {} does this hold: {}.", name,
+                                          wanted->option, wanted->from,
+                                          fmt::join(wanted->conditions, " and ")));
+  }
   // What was refused once would be again.
   row.ended = row.refusal.empty() ? row.ended + 1 : test.test.trials;
   return true;

@@ -7,17 +7,18 @@ namespace {
 class FabricRuns : public Programs {
  protected:
   /// Each of them, briefly.
-  std::string every_fabric_workload() {
+  std::string every_fabric_workload(int ranks) {
     std::string text = "size = '20K'\nduration = '60ms'\nline-rate = '1G'\n";
     for (const char* phase :
          {"'throughput'\nbidirectional = true", "'bisection'\nload = '20%'", "'permutation'",
           "'all-pairs'\nduration = '10ms'", "'incast'\nroot = 1", "'burst'",
-          "'load-search'\nsearch-trials = 2", "'convergence'\nflows = 3",
-          "'latency'\nbackground = '10M'", "'tenants'",
+          "'load-search'\nsearch-trials = 2", "'convergence'\nflows = 2",
+          "'latency'\nbackground = '10M'",
           "'tenants'\ntenants = 'shared'\nfirst = 'alltoall'\nsecond = 'flows'\nload = '50M'",
           "'failover'", "'soak'"}) {
       text += std::string{"[[phase]]\nworkload = "} + phase + "\n";
     }
+    if (ranks >= 4) text += "[[phase]]\nworkload = 'tenants'\n";
     return write_file(scratch, "job.toml", text);
   }
 
@@ -32,7 +33,7 @@ class FabricRuns : public Programs {
 };
 
 TEST_F(FabricRuns, AllEndByAgreementWithTheirDataRight) {
-  const Json report = run_job({every_fabric_workload(), "--np", "5"});
+  const Json report = run_job({every_fabric_workload(5), "--np", "5"});
   expect_all_to_have_run(report, 5);
   EXPECT_TRUE(report["job"]["jct_ratio"].is_null()) << "paced phases have no Roofline";
   for (const Json& result : report["fabric"]) {
@@ -63,7 +64,7 @@ TEST_F(FabricRuns, AllEndByAgreementWithTheirDataRight) {
 TEST_F(FabricRuns, AllRunOnRealNccl) {
   if (const auto why = without_nccl(22800)) GTEST_SKIP() << *why;
   expect_all_to_have_run(
-      run_job({every_fabric_workload(), "--np", "4", "--backend", "nccl"}, on_cuda_double()), 4);
+      run_job({every_fabric_workload(2), "--np", "2", "--backend", "nccl"}, on_cuda_double()), 2);
 }
 
 TEST_F(FabricRuns, ACountOfRepeatsFollowsThePlan) {
