@@ -23,12 +23,14 @@ add_library(fabscope_analysis STATIC
   metrics/traced_rows.cpp
   metrics/traffic_sums.cpp
   metrics/transfer_times.cpp
-  output/fabric_text.cpp
+  output/fabric_tables.cpp
   output/format.cpp
   output/json.cpp
+  output/run_tables.cpp
   output/table.cpp
   output/text.cpp
-  output/traced_text.cpp
+  output/traced_tables.cpp
+  output/whole_file.cpp
   reading/one_run.cpp
   reading/reading.cpp
   reading/remote.cpp

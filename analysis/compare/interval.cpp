@@ -31,6 +31,12 @@ double mean_of(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
+std::optional<double> variation_of(std::span<const double> values) {
+  if (values.size() < 2 || mean_of(values) == 0) return std::nullopt;
+  return std::sqrt(spread_of(values).variance * static_cast<double>(values.size())) /
+         mean_of(values);
+}
+
 std::optional<Spread> spread_by_batches(std::span<const double> values) {
   if (values.size() < batches) return std::nullopt;
   std::array<std::vector<double>, batches> parts;

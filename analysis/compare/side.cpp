@@ -8,6 +8,7 @@
 
 #include "analysis/logs/log.h"
 #include "analysis/output/format.h"
+#include "analysis/trace/rank_trace.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
 
@@ -72,6 +73,17 @@ std::string work_of(const Report& report, const JobTimes& job) {
   return work;
 }
 
+/// As the first rank has them.
+void add_sockets(Settings& settings, const fs::path& folder) {
+  const auto files = trace::find_rank_files(folder);
+  if (files.empty()) return;
+  const trace::RankTrace first = trace::read_rank_trace(files.begin()->second, false);
+  for (const trace::ConnectionRow& connection : first.connections) {
+    if (connection.lanes > 0)
+      settings["sockets_per_connection"].insert(fmt::to_string(connection.lanes));
+  }
+}
+
 class SideReader {
  public:
   SideReader(const fs::path& path, const FolderAnalysis& analyze)
@@ -129,7 +141,7 @@ class SideReader {
 
   /// Runs of one `kind` are repeats, so their settings should agree.
   void add_settings(const std::string& kind, const Settings& settings) {
-    ++side_.runs;
+    side_.runs = std::max(side_.runs, ++repeats_[kind]);
     const Settings& first = first_settings_.try_emplace(kind, settings).first->second;
     for (const auto& [key, values] : settings) {
       side_.settings[key].insert(values.begin(), values.end());
@@ -142,7 +154,9 @@ class SideReader {
     Batches batches = measure_batches(folder, report);
     batches.rows.resize(report.collectives.size());
     add_state(folder, report);
-    add_settings("fabscope", settings_of(report));
+    Settings settings = settings_of(report);
+    if (report.setup.transport == "tcp" && !report.has_bad_files) add_sockets(settings, folder);
+    add_settings("fabscope", settings);
     RunRows slowest;
     RunRows average;
     for (std::size_t i = 0; i < report.collectives.size(); ++i) {
@@ -196,6 +210,7 @@ class SideReader {
   Side side_;
   const FolderAnalysis& analyze_;
   std::map<std::string, Settings> first_settings_;
+  std::map<std::string, int> repeats_;
   std::set<std::string> varying_;
 };
 

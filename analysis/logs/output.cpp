@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "analysis/logs/log_tables.h"
 #include "analysis/output/format.h"
 #include "analysis/output/json_values.h"
-#include "analysis/output/table.h"
 
 namespace fabscope {
 namespace {
@@ -32,10 +32,10 @@ std::string heading(const LoggedRun& run, std::size_t number) {
   const auto version = run.settings.find("library_version");
   text += fmt::format(", {} {}", run.settings.at("library"),
                       version == run.settings.end() ? "of unknown version" : version->second);
-  return wrapped("", text + ": " + name_of(run.outcome));
+  return text + ": " + name_of(run.outcome);
 }
 
-std::string table_of(const Report& report, std::size_t run) {
+Table table_of(const Report& report, std::size_t run) {
   const bool has_rate = report.setup.line_rate.has_value();
   const std::size_t width = has_rate ? 5 : 4;
   const auto append = [&](std::vector<std::string>& cells, std::vector<std::string> half) {
@@ -62,7 +62,7 @@ std::string table_of(const Report& report, std::size_t run) {
                           row.wrong ? fmt::to_string(*row.wrong) : "N/A"});
   }
   for (auto& line : lines) table.add_row(std::move(line));
-  return table.render();
+  return table;
 }
 
 }  // namespace
@@ -107,18 +107,16 @@ void add_log_json(Json& document, const Report& report) {
   }
 }
 
-std::string describe_log(const Report& report) {
-  const Setup& setup = report.setup;
-  std::string text = wrapped("source:     ", "an nccl-tests log of " +
-                                                 counted(std::ssize(report.logged_runs), "run") +
-                                                 (setup.gpu.empty() ? "" : ", on " + setup.gpu));
-  text += "times:      nccl-tests' own average, observed at the endpoint\nline rate:  " +
-          (setup.line_rate ? to_text(*setup.line_rate) + " per rank (as given)\n" : "unknown\n");
-  for (std::size_t run = 0; run < report.logged_runs.size(); ++run) {
-    text += "\n" + heading(report.logged_runs[run], run + 1);
-    if (report.logged_runs[run].sizes > 0) text += table_of(report, run);
+Tables log_tables(const Report& report) {
+  Tables tables;
+  for (std::size_t index = 0; const LoggedRun& run : report.logged_runs) {
+    tables.push_back(
+        {heading(run, index + 1), run.sizes > 0 ? table_of(report, index) : Table{}, 2});
+    ++index;
   }
-  return text;
+  return tables;
 }
+
+std::string describe_log(const Report& report) { return to_text(log_tables(report)); }
 
 }  // namespace fabscope

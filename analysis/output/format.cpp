@@ -1,12 +1,11 @@
 #include "analysis/output/format.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <sstream>
-
-#include "analysis/output/table.h"
 
 namespace fabscope {
 
@@ -28,6 +27,18 @@ std::string wrapped(std::string_view first_indent, const std::string& sentence) 
   return text + '\n';
 }
 
+std::string to_text(const Tables& tables) {
+  const auto paragraph = [](const char* indent, const std::string& words) {
+    return words.empty() ? "" : wrapped(indent, words);
+  };
+  std::string text;
+  for (const TitledTable& each : tables) {
+    text += "\n" + paragraph("", each.title) + paragraph("  ", each.preface) + each.table.render() +
+            paragraph("  ", each.footnote);
+  }
+  return text;
+}
+
 std::string figure(std::optional<double> value) {
   if (!value) return absent;
   if (*value == 0) return "0";
@@ -41,6 +52,12 @@ std::string in_units(std::optional<Seconds> time, double per_second) {
 
 std::string counted(std::int64_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string some_of(const std::vector<std::string>& names, std::size_t most) {
+  const std::size_t shown = std::min(most, names.size());
+  return fmt::format("{}{}", fmt::join(names.data(), names.data() + shown, ", "),
+                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
 }
 
 std::string percent(std::optional<double> share) {

@@ -1,10 +1,11 @@
-// How the text report writes values.
+// How the text and the HTML report write values.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "analysis/output/table.h"
 #include "analysis/report.h"
 
 namespace fabscope {
@@ -14,6 +15,9 @@ inline constexpr const char* absent = "-";
 /// A paragraph of at most 100 columns, whose later lines are indented as far as its first.
 std::string wrapped(std::string_view first_indent, const std::string& sentence);
 
+/// Each after an empty line.
+std::string to_text(const Tables& tables);
+
 /// At least four significant digits, and no exponent.
 std::string figure(std::optional<double> value);
 std::string percent(std::optional<double> share);
@@ -22,6 +26,9 @@ inline std::string microseconds(std::optional<Seconds> time) { return in_units(t
 inline std::string or_absent(const std::string& text) { return text.empty() ? absent : text; }
 /// Like "1 rank" or "2 ranks".
 std::string counted(std::int64_t count, const char* noun);
+
+/// Like "a, b and 3 more".
+std::string some_of(const std::vector<std::string>& names, std::size_t most);
 
 std::string fabric_bytes(const CollectiveRow& row);
 /// Like "RING/LL"; empty if not known.

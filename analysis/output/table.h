@@ -8,6 +8,11 @@ namespace fabscope {
 /// Columns of text, right-aligned and as wide as their widest cell.
 class Table {
  public:
+  struct Banner {
+    std::size_t first, last;
+    std::string title;
+  };
+
   /// The first `left` columns are aligned to the left.
   explicit Table(std::size_t left = 0) : left_{left} {}
 
@@ -18,18 +23,28 @@ class Table {
   }
 
   [[nodiscard]] std::size_t rows() const { return rows_.size(); }
+  [[nodiscard]] std::size_t left() const { return left_; }
+  [[nodiscard]] const std::vector<std::string>& row(std::size_t index) const {
+    return rows_[index];
+  }
+  [[nodiscard]] const std::vector<Banner>& banners() const { return banners_; }
   [[nodiscard]] std::string render() const;
 
  private:
-  struct Banner {
-    std::size_t first, last;
-    std::string title;
-  };
-
   std::size_t left_;
   std::vector<std::vector<std::string>> rows_;
   std::vector<Banner> banners_;
 };
+
+/// What the text and the HTML report both show. Any part may be empty.
+struct TitledTable {
+  std::string title;
+  Table table{};
+  std::size_t heading_rows = 1;
+  std::string preface{}, footnote{};
+};
+
+using Tables = std::vector<TitledTable>;
 
 /// Replaces control characters, so that a user's text cannot steer the terminal.
 std::string printable(std::string_view text);

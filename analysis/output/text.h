@@ -4,6 +4,12 @@
 
 namespace fabscope {
 
+/// Names and their values.
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
+/// What ran, on what, and how it was timed.
+Facts setup_facts(const Report& report);
+
 /// The report for a terminal: warnings, the set-up, a table per phase, the job, and notes.
 std::string to_text(const Report& report);
 

@@ -5,12 +5,12 @@
 
 #include "analysis/output/format.h"
 #include "analysis/output/json_values.h"
-#include "analysis/output/table.h"
+#include "analysis/switches/switch_tables.h"
 
 namespace fabscope {
 namespace {
 
-/// Of each counter in each phase, the text shows this many ports.
+/// Of each counter in each phase, a table has this many ports, and as many of other switches.
 constexpr std::size_t most_shown = 4;
 
 bool is_whole(double value) { return value == std::floor(value) && std::abs(value) < 0x1p63; }
@@ -28,6 +28,18 @@ double height(const SwitchCounter& counter) {
   if (counter.level) return std::max(std::abs(counter.level->max), std::abs(counter.level->mean));
   if (!counter.rise) return 0;
   return counter.rise->estimate.value_or(counter.rise->at_most.value_or(counter.rise->at_least));
+}
+
+/// The highest, and then the highest of each other switch: the edge's ports would hide the spines'.
+void keep_highest(std::vector<const SwitchCounter*>& ports) {
+  std::ranges::stable_sort(ports, std::greater{}, [](const auto* one) { return height(*one); });
+  std::set<std::string> switches;
+  std::size_t kept = 0;
+  for (const SwitchCounter* port : ports) {
+    const bool is_first = switches.insert(port->series.switch_name).second;
+    if (kept < most_shown || (is_first && kept < 2 * most_shown)) ports[kept++] = port;
+  }
+  ports.resize(kept);
 }
 
 std::string describe_value(const SwitchCounter& counter) {
@@ -76,7 +88,7 @@ void add_switch_json(Json& document, const Report& report) {
   if (report.switches.imported) document["switch_counters"] = json(report.switches.counters);
 }
 
-std::string describe_switches(const Report& report) {
+Tables switch_tables(const Report& report) {
   std::vector<std::string> phases;
   std::map<std::tuple<std::size_t, SwitchQuantity, std::string>, std::vector<const SwitchCounter*>>
       groups;
@@ -87,17 +99,17 @@ std::string describe_switches(const Report& report) {
     if (height(counter) == 0) continue;
     groups[{phases.size(), counter.quantity, counter.series.counter}].push_back(&counter);
   }
-  if (!is_sampled) return "";
-  const std::string title = "\nSwitch counters, DUT-reported, for all of a port's traffic";
-  if (groups.empty()) return title + ": their samples show nothing above 0.\n";
+  if (!is_sampled) return {};
+  const std::string title = "Switch counters, DUT-reported, for all of a port's traffic";
+  if (groups.empty()) return {{title + ": their samples show nothing above 0."}};
 
   Table table{7};
   table.add_row({"phase", "counter", "switch", "port", "direction", "class", "value", "samples"});
   std::size_t hidden = 0;
   for (auto& [key, group] : groups) {
-    std::ranges::stable_sort(group, std::greater{}, [](const auto* one) { return height(*one); });
-    hidden += group.size() - std::min(group.size(), most_shown);
-    group.resize(std::min(group.size(), most_shown));
+    const std::size_t all = group.size();
+    keep_highest(group);
+    hidden += all - group.size();
     for (const SwitchCounter* counter : group) {
       const SwitchSeries& series = counter->series;
       table.add_row({counter->phase.empty() ? "whole run" : counter->phase, series.counter,
@@ -107,10 +119,13 @@ std::string describe_switches(const Report& report) {
                      describe_value(*counter), fmt::to_string(counter->samples)});
     }
   }
-  return title + "\n" + table.render() +
-         wrapped("  ", fmt::format("Lined up by the wall clocks, which must agree. Those that show "
+  return {{.title = title,
+           .table = table,
+           .footnote = fmt::format("Lined up by the wall clocks, which must agree. Those that show "
                                    "nothing{} are only in --json.",
-                                   hidden ? fmt::format(", and {} lower ones,", hidden) : ""));
+                                   hidden ? fmt::format(", and {} lower ones,", hidden) : "")}};
 }
+
+std::string describe_switches(const Report& report) { return to_text(switch_tables(report)); }
 
 }  // namespace fabscope

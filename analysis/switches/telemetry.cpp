@@ -258,6 +258,11 @@ class Reader {
 
 }  // namespace
 
+Seconds parse_clock_offset(std::string_view text) {
+  const bool is_negative = text.starts_with('-');
+  return (is_negative ? -1 : 1) * parse_time(text.substr(is_negative || text.starts_with('+')));
+}
+
 SwitchTelemetry read_switch_telemetry(const std::vector<std::string>& paths, Seconds ahead) {
   Reader reader{ahead};
   for (const std::string& path : paths) reader.read(path);

@@ -25,6 +25,9 @@ struct SwitchTelemetry {
   std::vector<std::string> notes;  ///< What was assumed or left out.
 };
 
+/// A time that may have a sign, such as 2s or -5h. Throws InputError.
+Seconds parse_clock_offset(std::string_view text);
+
 /// `ahead` is how far the files' times are ahead of the hosts' clocks. Throws InputError.
 SwitchTelemetry read_switch_telemetry(const std::vector<std::string>& paths,
                                       Seconds ahead = Seconds{0});

@@ -2,19 +2,18 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <set>
-#include <sstream>
 
 #include "workloads/csv.h"
 #include "workloads/decimal.h"
 #include "workloads/job/options.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
+#include "workloads/toml_file.h"
 
 namespace fabscope::what_if {
 namespace {
@@ -57,26 +56,16 @@ std::string text_of(const toml::node& node) {
     return items;
   }
   if (const auto* flag = node.as_boolean()) return flag->get() ? "true" : "false";
-  if (const auto* text = node.as_string()) return text->get();
-  if (const auto* integer = node.as_integer()) return fmt::to_string(integer->get());
-  return node.is_floating_point() ? fmt::to_string(node.value_or(0.0)) : "";
+  return plain_text(node).value_or("");
 }
 
 Options read_keys(const fs::path& path) {
-  toml::table root;
-  try {
-    root = toml::parse(read_text_file(path));
-  } catch (const toml::parse_error& error) {
-    throw InputError{
-        fmt::format("{}, line {}: this is not valid TOML: {}. Rates, sizes and names need quotes.",
-                    path.string(), error.source().begin.line, error.description())};
-  }
+  const toml::table root = read_toml(path);
   Options options;
   for (const auto& [name, node] : root) {
     std::string key = folded(name.str());
     std::ranges::replace(key, '_', '-');
-    options.set(key, text_of(node),
-                fmt::format("{}, line {}: {}", path.string(), node.source().begin.line, key));
+    options.set(key, text_of(node), origin_of(path, node, key));
     if (std::ranges::count(keys, key) > 0) continue;
     options.reject(key, fmt::format("unknown key. A topology has no tables, and these keys: {}.",
                                     fmt::join(keys, ", ")));
@@ -87,8 +76,7 @@ Options read_keys(const fs::path& path) {
 /// In rising order, each once.
 std::vector<int> parse_list(const std::string& text, int low, int high) {
   std::set<int> values;
-  std::istringstream items{text};
-  for (std::string item; std::getline(items, item, ',');) {
+  for (const std::string& item : split(text)) {
     values.insert(static_cast<int>(parse_integer(item, low, high)));
   }
   return {values.begin(), values.end()};

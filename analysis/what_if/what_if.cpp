@@ -102,8 +102,7 @@ class Modeller {
     const auto times = std::ranges::find(report_.phases, name, &JobTimes::name);
     const std::optional<BitRate> rate = report_.setup.line_rate;
     if (times == report_.phases.end() || report_.traced || !report_.complete ||
-        (rate && !times->fabric_bound) ||
-        std::ranges::count(report_.results.serving, name, &ServingResult::phase) > 0) {
+        (rate && !times->fabric_bound) || report_.results.open_loops().contains(name)) {
       return {};
     }
     Timing timing{times->compute};

@@ -141,6 +141,13 @@ TEST_F(Compare, TakesAFolderAsRepeats) {
   EXPECT_THAT(result["warnings"].dump(), HasSubstr("notes.txt"));
 }
 
+TEST_F(Compare, DoesNotCountOtherCollectivesAsRepeats) {
+  std::string other = MadeUpLog{{100}, 2}.text();
+  other.replace(other.find("all_reduce"), 10, "sendrecv");
+  const std::string log = write_file(scratch, "two.log", MadeUpLog{{100}, 2}.text() + other);
+  EXPECT_EQ(compared(log, log, 0)["a"]["runs"], 1);
+}
+
 TEST_F(Compare, GoesByBusbwAcrossRanks) {
   const Json result = compared(file_of({{{100}, 2}}), file_of({{{150}, 4}}), 0);
   EXPECT_NEAR(result["collectives"][0]["slowdown"], 0, 1e-9);
@@ -172,9 +179,11 @@ TEST_F(Compare, SetsRunsAgainstEachOtherAndAgainstALog) {
   const std::string a = out;
   const Json first = run_job(words("allreduce --np 2 --size 1MB -n 10 --compute 5ms"));
   const std::string b = out = scratch.path() / "b";
-  const Json second = run_job(words("allreduce --np 2 --size 1MB -n 10 --compute 5ms -w 2"));
+  const Json second = run_job(words("allreduce --np 2 --size 1MB -n 10 --compute 5ms -w 2"),
+                              words("-x FABSCOPE_TCP_SOCKETS=3"));
   const Json result = compared(a, b, 0, "900000%");
-  EXPECT_THAT(result["settings"].dump(), HasSubstr("warmup_iterations"));
+  EXPECT_THAT(result["settings"].dump(),
+              AllOf(HasSubstr("warmup_iterations"), HasSubstr("sockets_per_connection")));
   const auto ratio = [&](const char* pointer) {
     const Json::json_pointer where{pointer};
     return second[where].get<double>() / first[where].get<double>();

@@ -156,6 +156,17 @@ TEST_F(SwitchCounters, TakeASpreadsheetsThousandsOnlyWhereTheyAreCertain) {
   EXPECT_THAT(refusal([&] { import(saved("utilization")); }), HasSubstr("grouped thousands"));
 }
 
+TEST_F(SwitchCounters, ShowASpineWhoseLeafHasBusierPorts) {
+  std::string csv = header;
+  for (const int time : {0, 30}) {
+    for (int port = 0; port < 6; ++port)
+      csv += fmt::format("{},leaf1,Eth{},tx,,bytes,{}\n", noon + time, port, time * 100);
+    csv += fmt::format("{},spine1,Eth0,tx,,bytes,{}\n", noon + time, time);
+  }
+  import(csv);
+  EXPECT_THAT(describe_switches(report), AllOf(HasSubstr("spine1"), Not(HasSubstr("Eth5"))));
+}
+
 TEST_F(SwitchCounters, SayWhatTheyDoNotCover) {
   import(header + rows("drops", [](int time) { return time;
 }, 0, 24));

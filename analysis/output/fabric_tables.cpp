@@ -1,11 +1,10 @@
-#include "analysis/output/fabric_text.h"
+#include "analysis/output/fabric_tables.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "analysis/output/format.h"
-#include "analysis/output/table.h"
 
 namespace fabscope {
 namespace {
@@ -16,7 +15,7 @@ std::string name_of_phase(const std::string& phase, const char* otherwise) {
   return phase.empty() ? otherwise : phase;
 }
 
-std::string describe_split(const Report& report) {
+TitledTable split_table(const Report& report) {
   Table table{1};
   table.add_row({"", "inside the node (s)", "with the fabric (s)", "inside"});
   for (const JobTimes& phase : report.phases) {
@@ -32,12 +31,10 @@ std::string describe_split(const Report& report) {
     table.add_row({phase.name, in_units(sum.intra_node, 1), in_units(sum.fabric, 1),
                    percent(sum.intra_node / (sum.intra_node + sum.fabric))});
   }
-  if (table.rows() == 1) return "";
-  return "\nA rank's mean time in communication (endpoint)\n" + table.render();
+  return {"A rank's mean time in communication (endpoint)", table};
 }
 
-std::string describe_one_way(const Report& report) {
-  if (report.one_way.empty()) return "";
+TitledTable one_way_table(const Report& report) {
   Table table{2};
   table.add_row({"", "arrival timed by", "samples", "P50 (us)", "P99 (us)", "clocks +/- (us)"});
   for (const OneWayTimes& row : report.one_way) {
@@ -48,19 +45,18 @@ std::string describe_one_way(const Report& report) {
                    fmt::to_string(row.samples), microseconds(row.time.p50),
                    microseconds(row.time.p99), microseconds(row.clock_error)});
   }
-  return "\nA transfer from its posting (endpoint) to its arrival, with the sender's own queue\n" +
-         table.render();
+  return {"A transfer from its posting (endpoint) to its arrival, with the sender's own queue",
+          table};
 }
 
-std::string describe_arrival_rates(const Report& report) {
-  if (report.arrival_rates.empty()) return "";
+TitledTable arrival_rate_table(const Report& report) {
   Table table{1};
   table.add_row({"", "queue pairs", "lowest", "median", "highest"});
   for (const ArrivalRates& row : report.arrival_rates) {
     table.add_row({name_of_phase(row.phase, "outside phases"), fmt::to_string(row.queue_pairs),
                    to_text(row.lowest), to_text(row.median), to_text(row.highest)});
   }
-  return "\nArrival rate on a queue pair, between hardware timestamps (nic)\n" + table.render();
+  return {"Arrival rate on a queue pair, between hardware timestamps (nic)", table};
 }
 
 std::optional<double> highest(const Ports& ports, auto&& value_of) {
@@ -90,9 +86,7 @@ void add_events(Table& table, const std::string& phase, const Ports& ports) {
   std::map<std::string, std::pair<std::uint64_t, const PortHealth*>> events;
   for (const PortHealth* port : ports) {
     for (const auto& [name, delta] : port->counters) {
-      if (delta == 0 || name.ends_with("x_bytes") || name.ends_with("x_packets") ||
-          name.ends_with("_segments"))
-        continue;
+      if (delta == 0 || counts_plain_traffic(name)) continue;
       auto& [sum, worst] = events.try_emplace(name, 0, port).first->second;
       sum += delta;
       if (delta > worst->counters.at(name)) worst = port;
@@ -107,16 +101,29 @@ void add_events(Table& table, const std::string& phase, const Ports& ports) {
   }
 }
 
-std::string describe_ports(const Report& report) {
+}  // namespace
+
+bool counts_plain_traffic(std::string_view counter) {
+  return counter.ends_with("x_bytes") || counter.ends_with("x_packets") ||
+         counter.ends_with("_segments");
+}
+
+Tables time_tables(const Report& report) {
+  Tables tables{split_table(report), arrival_rate_table(report), one_way_table(report)};
+  std::erase_if(tables, [](const TitledTable& each) { return each.table.rows() == 1; });
+  return tables;
+}
+
+Tables port_tables(const std::vector<PortHealth>& all) {
   std::vector<std::pair<std::string, Ports>> phases;
   std::set<std::string> names;
-  for (const PortHealth& port : report.ports) {
+  for (const PortHealth& port : all) {
     auto phase = std::ranges::find(phases, port.phase, &std::pair<std::string, Ports>::first);
     if (phase == phases.end()) phase = phases.insert(phases.end(), {port.phase, {}});
     phase->second.push_back(&port);
     for (const auto& counter : port.counters) names.insert(counter.first);
   }
-  if (phases.empty()) return "";
+  if (phases.empty()) return {};
 
   Table loads{1};
   loads.add_banner(2, 4, "sent");
@@ -135,25 +142,23 @@ std::string describe_ports(const Report& report) {
     loads.add_row(std::move(cells));
     add_events(events, name, ports);
   }
-  const auto software = std::ranges::count_if(report.ports, &PortHealth::is_software);
-  const char* point = software == 0                          ? "nic"
-                      : software == std::ssize(report.ports) ? "endpoint"
-                                                             : "nic, endpoint";
-  return (has_loads ? fmt::format("\nLink utilization, on the port where each is highest ({})\n{}",
-                                  point, loads.render())
-                    : "") +
-         (events.rows() > 1
-              ? fmt::format("\nPort counters that rose, for all traffic on the port ({})\n{}",
-                            point, events.render())
-              : fmt::format("\nOf the ports' {}, none rose but those of plain traffic ({}).\n",
-                            counted(std::ssize(names), "counter"), point));
-}
-
-}  // namespace
-
-std::string describe_fabric(const Report& report) {
-  return describe_split(report) + describe_arrival_rates(report) + describe_one_way(report) +
-         describe_ports(report);
+  const auto software = std::ranges::count_if(all, &PortHealth::is_software);
+  const char* point = software == 0                 ? "nic"
+                      : software == std::ssize(all) ? "endpoint"
+                                                    : "nic, endpoint";
+  Tables tables;
+  if (has_loads) {
+    tables.push_back(
+        {fmt::format("Link utilization, on the port where each is highest ({})", point), loads});
+  }
+  if (events.rows() > 1) {
+    tables.push_back(
+        {fmt::format("Port counters that rose, for all traffic on the port ({})", point), events});
+  } else {
+    tables.push_back({fmt::format("Of the ports' {}, none rose but those of plain traffic ({}).",
+                                  counted(std::ssize(names), "counter"), point)});
+  }
+  return tables;
 }
 
 }  // namespace fabscope

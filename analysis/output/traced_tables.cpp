@@ -1,4 +1,4 @@
-#include "analysis/output/traced_text.h"
+#include "analysis/output/traced_tables.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,6 @@
 #include <span>
 
 #include "analysis/output/format.h"
-#include "analysis/output/table.h"
 
 namespace fabscope {
 namespace {
@@ -19,7 +18,7 @@ std::string busbw(const std::optional<Bandwidth>& bandwidth) {
   return bandwidth ? figure(bandwidth->busbw_gbytes_per_s) : absent;
 }
 
-std::string table_of(std::span<const CollectiveRow* const> rows) {
+Table table_of(std::span<const CollectiveRow* const> rows) {
   Table table{2};
   table.add_banner(5, 8, "by the slowest rank");
   table.add_row({"phase", "collective", "size", "type", "count", "P50", "P99", "BusBW", "of line",
@@ -34,12 +33,12 @@ std::string table_of(std::span<const CollectiveRow* const> rows) {
                    percent(row->efficiency()), busbw(row->fastest_bandwidth), fabric_bytes(*row),
                    or_absent(method_of(*row)), or_absent(row->timed_by)});
   }
-  return table.render();
+  return table;
 }
 
 }  // namespace
 
-std::string describe_traced(const Report& report) {
+Tables traced_tables(const Report& report) {
   RowPointers rows;
   for (const CollectiveRow& row : report.collectives) rows.push_back(&row);
   std::ranges::stable_sort(rows, std::greater{}, [](const CollectiveRow* row) {
@@ -48,18 +47,21 @@ std::string describe_traced(const Report& report) {
   rows.resize(std::min(rows.size(), most_rows));
   std::ranges::sort(rows);  // Back into the report's order.
 
-  std::string text;
+  Tables tables;
   for (auto first = rows.begin(); first != rows.end();) {
     const auto end = std::find_if(first, rows.end(), [&](const CollectiveRow* row) {
       return row->communicator != (*first)->communicator;
     });
-    text += fmt::format("\ncommunicator {}, {}\n{}", printable((*first)->group),
-                        counted((*first)->ranks, "rank"), table_of({first, end}));
+    tables.push_back(
+        {fmt::format("communicator {}, {}", (*first)->group, counted((*first)->ranks, "rank")),
+         table_of({first, end}), 2});
     first = end;
   }
-  if (rows.size() == report.collectives.size()) return text;
-  return text + fmt::format("\nThese {} rows took most time. --json has all {}.\n", rows.size(),
-                            report.collectives.size());
+  if (rows.size() < report.collectives.size()) {
+    tables.push_back({fmt::format("These {} rows took most time. --json has all {}.", rows.size(),
+                                  report.collectives.size())});
+  }
+  return tables;
 }
 
 }  // namespace fabscope

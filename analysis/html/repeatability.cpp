@@ -1,0 +1,103 @@
+// Runs that did the same work on the same set-up are trials of one test.
+#include <fmt/format.h>
+
+#include "analysis/compare/interval.h"
+#include "analysis/html/quantity.h"
+#include "analysis/html/result_charts.h"
+#include "analysis/html/sections.h"
+#include "analysis/output/format.h"
+
+namespace fabscope::html {
+namespace {
+
+struct Repeats {
+  std::string what, unit, backend;
+  std::vector<std::string> runs{};
+  std::vector<double> values{};
+  std::int64_t iterations = 0;
+};
+
+class RepeatFinder {
+ public:
+  void add(const Run& run) {
+    const Report& report = run.report;
+    const Setup& setup = report.setup;
+    const std::string conditions =
+        fmt::format("{} {} {} {} {} {}", setup.backend, setup.transport, setup.ranks,
+                    setup.line_rate.value_or(BitRate{0}).bits_per_s, setup.queue_pairs.value_or(0),
+                    report.workloads);
+    std::string work;
+    for (const CollectiveRow& row : report.collectives) {
+      const std::string what = fmt::format("BusBW of {}, {}{}", label_of(row), to_text(row.size),
+                                           row.in_place == true ? ", in place" : "");
+      const std::string key = fmt::format("{} {} {} {} {} {}", what, row.size.count, row.ranks,
+                                          row.datatype, row.reduction, row.root.value_or(-1));
+      work += fmt::format("{} {}", key, row.iterations);
+      if (row.bandwidth && row.size.count > 0) {
+        add(conditions + key, {what, "GB/s", setup.backend}, run, row.bandwidth->busbw_gbytes_per_s,
+            row.iterations);
+      }
+    }
+    if (const auto ratio = report.job.ratio())
+      add(conditions + work, {"JCT ratio", "", setup.backend}, run, *ratio, 0);
+    for (const ServingResult& result : report.results.serving) {
+      if (!result.measured) continue;
+      add(conditions + result.phase, {result.phase + ": TTFT P99", "s", setup.backend}, run,
+          result.measured->ttft.p99.count(), result.measured->finished);
+    }
+  }
+
+  [[nodiscard]] const std::vector<Repeats>& all() const { return all_; }
+
+ private:
+  void add(const std::string& key, const Repeats& first, const Run& run, double value,
+           std::int64_t iterations) {
+    const auto [place, is_new] = places_.try_emplace(key, all_.size());
+    if (is_new) all_.push_back(first);
+    Repeats& repeats = all_[place->second];
+    if (repeats.runs.empty() || repeats.runs.back() != run.name) repeats.runs.push_back(run.name);
+    repeats.values.push_back(value);
+    repeats.iterations += iterations;
+  }
+
+  std::vector<Repeats> all_;
+  std::map<std::string, std::size_t> places_;
+};
+
+}  // namespace
+
+void add_repeatability(Document& document, const std::vector<Run>& runs) {
+  RepeatFinder finder;
+  for (const Run& run : runs) finder.add(run);
+  Table table{3};
+  table.add_row({"metric", "of", "backend", "trials", "iterations", "mean", "CV", ""});
+  std::int64_t repeated = 0, varying = 0;
+  for (const Repeats& each : finder.all()) {
+    const auto variation = compare::variation_of(each.values);
+    const bool varies = variation >= recommended_variation;
+    repeated += variation.has_value();
+    varying += varies;
+    table.add_row({each.what, some_of(each.runs, 2), or_absent(each.backend),
+                   fmt::to_string(each.values.size()),
+                   each.iterations > 0 ? fmt::to_string(each.iterations) : absent,
+                   quantity(compare::mean_of(each.values), each.unit), percent(variation),
+                   varies ? "5% or more" : ""});
+  }
+  if (table.rows() == 1) return;
+  document.add(Part::repeatability, Paragraph{variation_statement(varying, repeated)});
+  document.add(
+      Part::repeatability,
+      TitledTable{.title = "Trials of the primary metrics (endpoint)",
+                  .table = table,
+                  .footnote = "Runs of the same work with the same settings count as trials."});
+}
+
+std::string variation_statement(std::int64_t varying, std::int64_t repeated) {
+  if (repeated == 0) return "Nothing was repeated, so the variation between trials is not known.";
+  return fmt::format(
+      "The drafts recommend a coefficient of variation (CV) under 5% between trials. That holds "
+      "for {} of the {} repeated.",
+      repeated - varying, counted(repeated, "measurement"));
+}
+
+}  // namespace fabscope::html
