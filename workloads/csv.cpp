@@ -14,6 +14,8 @@
 namespace fabscope {
 namespace {
 
+constexpr std::size_t most_columns = 1 << 16;
+
 /// The first that most of the leading rows hold equally often. A comma is tried late, since it may
 /// be a decimal one.
 char find_separator(std::string_view text) {
@@ -93,20 +95,20 @@ void CsvReader::read_row() {
     std::string& cell = cells_.back();
     if (letter == '"' && quoted && text_[position_ + 1] == '"') {
       cell += text_[++position_];
-    } else if (letter == '"' && (quoted || trim(cell).empty())) {
+    } else if (letter == '"' && (quoted || (cell.size() < 1000 && trim(cell).empty()))) {
       quoted = !quoted;
     } else if (letter != separator_ || quoted) {
       cell += letter;
     } else if (separator_ != ' ' || !cell.empty()) {
+      if (cells_.size() == most_columns) {
+        reject(fmt::format("this row has over {} cells. Is it the right file?", most_columns));
+      }
       cells_.emplace_back();
     }
   }
   if (quoted) reject("a quote is never closed. Close it, or remove it.");
   ++position_;
-  for (std::string& cell : cells_) {
-    for (std::size_t at = 0; (at = cell.find("\u00a0", at)) != cell.npos;) cell.replace(at, 2, " ");
-    cell = std::string{trim(cell)};
-  }
+  for (std::string& cell : cells_) cell = trim(with_plain_spaces(cell));
 }
 
 std::string_view CsvReader::cell(std::size_t column) const {

@@ -76,9 +76,10 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t most_m
   if (!text || text->find('\0') != std::string::npos) {
     throw InputError{fmt::format("{} is not text. Save it as UTF-8.", path.string())};
   }
-  while (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
+  std::size_t start = 0;
+  while (text->compare(start, 3, "\xEF\xBB\xBF") == 0) start += 3;
   std::size_t kept = 0;
-  for (std::size_t i = 0; i < text->size(); ++i) {
+  for (std::size_t i = start; i < text->size(); ++i) {
     const char letter = (*text)[i];
     if (letter != '\r' || (*text)[i + 1] != '\n') (*text)[kept++] = letter == '\r' ? '\n' : letter;
   }
@@ -86,11 +87,37 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t most_m
   return std::move(*text);
 }
 
-void limit_nesting(int depth, const std::filesystem::path& path) {
+void limit_json_nesting(std::string_view text, const std::filesystem::path& path) {
   constexpr int most = 64;
-  if (depth <= most) return;
-  throw InputError{
-      fmt::format("{} nests over {} levels deep. Is it the right file?", path.string(), most)};
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (quoted) {
+      at += letter == '\\';
+      quoted = letter != '"' && letter != '\n';
+    } else if (letter == '/' && text.substr(at).starts_with("/*")) {
+      at = std::min(text.find("*/", at + 2), text.size()) + 1;
+    } else if (letter == '/') {
+      at = std::min(text.find('\n', at), text.size());
+    } else {
+      quoted = letter == '"';
+      depth += (letter == '[' || letter == '{') - (depth > 0 && (letter == ']' || letter == '}'));
+      if (depth <= most) continue;
+      throw InputError{
+          fmt::format("{} nests over {} levels deep. Is it the right file?", path.string(), most)};
+    }
+  }
+}
+
+std::string with_plain_spaces(std::string_view text) {
+  constexpr std::string_view no_break = "\u00a0";
+  std::string plain;
+  for (std::size_t at = 0; (at = text.find(no_break)) != text.npos;) {
+    plain.append(text.substr(0, at)).push_back(' ');
+    text.remove_prefix(at + no_break.size());
+  }
+  return plain.append(text);
 }
 
 std::size_t line_at(std::string_view text, std::size_t offset) {

@@ -16,8 +16,12 @@ enum class Nuls { not_text, line_breaks };
 std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib = 16,
                            Nuls nuls = Nuls::not_text);
 
-/// Throws InputError if JSON in `path` nests deeper than any of our inputs do.
-void limit_nesting(int depth, const std::filesystem::path& path);
+/// Throws InputError if JSON nests deeper than any of our inputs do. To copy or print such a value
+/// would overflow the stack.
+void limit_json_nesting(std::string_view text, const std::filesystem::path& path);
+
+/// With spaces in place of no-break spaces.
+std::string with_plain_spaces(std::string_view text);
 
 /// The line, from 1, that holds the byte at `offset`.
 std::size_t line_at(std::string_view text, std::size_t offset);

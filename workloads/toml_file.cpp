@@ -6,9 +6,33 @@
 #include "workloads/text_file.h"
 
 namespace fabscope {
+namespace {
+
+/// The library limits the nesting of values, but not that of dotted keys, and recurses through it.
+void limit_key_parts(std::string_view text, const std::filesystem::path& path) {
+  constexpr int most = 64;
+  int dots = 0;
+  char closer = 0;  // Of the string or the comment that we are in.
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '\n' || (!closer && letter == ',')) dots = 0;
+    if (closer) {
+      at += closer == '"' && letter == '\\';
+      if (letter == closer || letter == '\n') closer = 0;
+    } else if (letter == '"' || letter == '\'' || letter == '#') {
+      closer = letter == '#' ? '\n' : letter;
+    } else if (letter == '.' && ++dots == most) {
+      throw InputError{fmt::format("{}, line {}: a key has over {} parts. Is it the right file?",
+                                   path.string(), line_at(text, at), most)};
+    }
+  }
+}
+
+}  // namespace
 
 toml::table read_toml(const std::filesystem::path& path) {
   const std::string text = read_text_file(path);
+  limit_key_parts(text, path);
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {

@@ -1,4 +1,4 @@
-add_test_program(fabscope-cluster-tests hosts_test.cpp nccl_tests_test.cpp screening_test.cpp
+add_test_program(fabscope-cluster-tests hosts_test.cpp limits_test.cpp nccl_tests_test.cpp screening_test.cpp
   stopping_test.cpp)
 target_link_libraries(fabscope-cluster-tests
   PRIVATE fabscope_system_fixture fabscope_commands fabscope_emulator)

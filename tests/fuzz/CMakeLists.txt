@@ -1,0 +1,35 @@
+add_library(fabscope_fuzzer OBJECT main.cpp mutator.cpp targets.cpp)
+target_compile_definitions(fabscope_fuzzer PRIVATE FABSCOPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(fabscope_fuzzer PRIVATE -O0)
+target_link_libraries(fabscope_fuzzer PUBLIC fabscope_launch fabscope_emulator)
+
+add_executable(fabscope-fuzz)
+target_link_libraries(fabscope-fuzz PRIVATE fabscope_fuzzer)
+add_test(NAME fuzz.parsers COMMAND fabscope-fuzz 2000)
+
+# The parsers under AddressSanitizer and UBSan, reporting what they reach. The linker takes these
+# before the ordinary libraries, which supply the rest.
+set(parsers
+  analysis/logs/identify.cpp analysis/logs/json_log.cpp analysis/logs/log.cpp
+  analysis/logs/table_lines.cpp analysis/logs/text_log.cpp analysis/switches/counter_names.cpp
+  analysis/switches/telemetry.cpp analysis/trace/spool_reader.cpp analysis/trace/trace_writer.cpp
+  analysis/what_if/topology_file.cpp emulator/fault.cpp emulator/nccl_tests/command_line.cpp
+  launch/gather/parcel.cpp launch/hosts.cpp workloads/builtin/matrix.cpp
+  workloads/builtin/sweep.cpp workloads/csv.cpp workloads/job/job_file.cpp
+  workloads/model/config.cpp workloads/model/model.cpp workloads/model/parameters.cpp
+  workloads/replay/pytorch_trace.cpp workloads/replay/timeline.cpp
+  workloads/serving/request_trace.cpp workloads/text_file.cpp workloads/timestamps.cpp
+  workloads/units.cpp)
+set(handshake plugin/error.cpp plugin/transport/rendezvous.cpp plugin/transport/socket.cpp)
+list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/")
+list(TRANSFORM handshake PREPEND "${PROJECT_SOURCE_DIR}/")
+target_link_libraries(fabscope-fuzz PRIVATE fabscope_plugin)
+
+add_executable(fabscope-fuzz-sanitized EXCLUDE_FROM_ALL ${parsers} ${handshake})
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
+target_compile_options(fabscope-fuzz-sanitized PRIVATE
+  ${sanitizers} -fsanitize-coverage=trace-pc -O0 -g1)
+target_compile_definitions(fabscope-fuzz-sanitized PRIVATE _GLIBCXX_ASSERTIONS)
+target_link_options(fabscope-fuzz-sanitized PRIVATE ${sanitizers})
+target_link_libraries(fabscope-fuzz-sanitized PRIVATE fabscope_fuzzer)
+set_target_properties(fabscope-fuzz-sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -14,20 +14,17 @@ using nlohmann::json;
 /// Above any real dimension, and low enough that three multiply without overflow.
 constexpr std::int64_t max_count = 1 << 24;
 
-json parse(const std::filesystem::path& path, const std::string& source) {
-  const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*value*/) {
-    limit_nesting(depth, path);
-    return true;
-  };
+json parse(const std::string& path, const std::string& source) {
+  limit_json_nesting(source, path);
   try {
-    return json::parse(source, limit_depth, true, true);
+    return json::parse(source, nullptr, true, true);
   } catch (const json::exception& error) {
     const auto* syntax = dynamic_cast<const json::parse_error*>(&error);
     const std::string_view what = error.what();
     const std::size_t detail = what.find(syntax ? ": " : "] ") + 2;
     throw InputError{fmt::format(
-        "{}{}: this is not valid JSON: {:.200}. Correct it, or download the file again.",
-        path.string(), syntax ? fmt::format(", line {}", line_at(source, syntax->byte - 1)) : "",
+        "{}{}: this is not valid JSON: {:.200}. Correct it, or download the file again.", path,
+        syntax ? fmt::format(", line {}", line_at(source, syntax->byte - 1)) : "",
         what.substr(detail))};
   }
 }
@@ -109,7 +106,7 @@ void ModelConfig::reject(const char* key, const std::string& problem) const {
   const std::size_t offset = source_.find(fmt::format("\"{}\"", key), section_offset_);
   const std::string line =
       offset == std::string::npos ? "" : fmt::format(", line {}", line_at(source_, offset));
-  throw InputError{fmt::format("{}{}: {}: {}", path_, line, key, problem)};
+  throw InputError{fmt::format("{}{}: {}: {:.400}", path_, line, key, problem)};
 }
 
 }  // namespace fabscope

@@ -79,9 +79,10 @@ std::vector<bool> read_sliding(const ModelConfig& config, const Model& model) {
   if (config.has("layer_types")) {
     for (const std::string& type : config.texts("layer_types")) {
       if (type != "sliding_attention" && type != "full_attention") {
-        config.reject("layer_types", fmt::format("the cache of a '{}' layer cannot be derived. Use "
-                                                 "a model with full or sliding attention.",
-                                                 type));
+        config.reject("layer_types",
+                      fmt::format("the cache of a '{:.60}' layer cannot be derived. Use "
+                                  "a model with full or sliding attention.",
+                                  type));
       }
       sliding.push_back(type == "sliding_attention");
     }

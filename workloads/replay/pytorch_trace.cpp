@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "workloads/collective.h"
+#include "workloads/json_numbers.h"
 #include "workloads/replay/recorded_job.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
@@ -47,7 +48,7 @@ void take(json& event, Events& events) {
     (is_kernel ? events.kernels : events.annotations)
         .push_back({ns("ts"), ns("ts") + ns("dur"), name, std::move(args)});
   } else if (args.contains("Collective name") && args.contains("External id")) {
-    events.calls.emplace(args["External id"], args);
+    events.calls.emplace(whole_number<std::int64_t>(args["External id"]), args);
   }
 }
 
@@ -56,15 +57,21 @@ Events read_events(const std::filesystem::path& path) {
   Events events;
   bool in_events = false;
   const auto filter = [&](int depth, json::parse_event_t what, json& value) {
-    limit_nesting(depth, path);
-    if (depth == 1 && what == json::parse_event_t::key) in_events = value == "traceEvents";
+    // With a filter, the parser takes quadratic time for a list of objects that it keeps.
+    if (depth == 0 && what == json::parse_event_t::array_start) return false;
+    if (depth == 1 && what == json::parse_event_t::key) {
+      in_events = value == "traceEvents";
+      return in_events || value == "distributedInfo";
+    }
     if (!in_events || depth != 2 || what != json::parse_event_t::object_end) return true;
     take(value, events);
     return false;
   };
-  const json root = json::parse(read_text_file(path, most_mib), filter);
+  const std::string text = read_text_file(path, most_mib);
+  limit_json_nesting(text, path);
+  const json root = json::parse(text, filter);
   if (root.is_object())
-    events.ranks = root.value("distributedInfo", json::object()).value("world_size", 0);
+    events.ranks = whole_number(root.value("distributedInfo", json{}), "world_size", 0);
   for (auto* list : {&events.kernels, &events.annotations})
     std::ranges::stable_sort(*list, {}, &Event::start_ns);
   return events;
@@ -108,7 +115,8 @@ class Reader {
 
   RecordedJob read() {
     for (Event& kernel : events_.kernels) {
-      const auto call = events_.calls.find(kernel.args.value("External id", std::int64_t{-1}));
+      const auto call =
+          events_.calls.find(whole_number(kernel.args, "External id", std::int64_t{-1}));
       if (call != events_.calls.end()) kernel.args.update(call->second);
     }
     const auto is_described = [](const Event& kernel) {
@@ -139,7 +147,7 @@ class Reader {
     const std::string name = letters(args.value("Collective name", "unnamed kernel"));
     const auto kind = kind_of(name);
     if (!kind) return static_cast<void>(++job_.left_out[name]);
-    const int members = args.value("Group size", events_.ranks);
+    const int members = whole_number(args, "Group size", events_.ranks);
     if (members == 1 && events_.ranks != 1) return;
     const double input = args.at("In msg nelems");
     const double values = kind == Collective::allgather ? input * members
@@ -164,7 +172,8 @@ class Reader {
 
   void add(const Event& timer, Collective kind, Datatype type, double values, int group) {
     const double bytes = std::max(values, 1.0) * static_cast<double>(size_of(type));
-    if (bytes > max_bytes) throw InputError{"it holds a collective of over 16T. Is it damaged?"};
+    if (!(bytes <= max_bytes))
+      throw InputError{"it holds a collective of over 16T. Is it damaged?"};
     timeline_.push_back(
         {timer.start_ns,
          timer.end_ns,
@@ -176,11 +185,11 @@ class Reader {
     Stride stride{1, ranks_};
     if (members != events_.ranks && events_.ranks > 0) {
       std::istringstream list{args.value("Process Group Ranks", "")};  // Like "[0, 8, 16, ...]".
-      std::int64_t first = 0, second = 1;
+      int first = 0, second = 0;
       char mark = 0;
-      if (!(list >> mark >> first >> mark >> second))
-        second = first + args.value("Global rank stride", 1);
-      const std::int64_t step = std::abs(second - first);
+      const std::int64_t step = std::abs(list >> mark >> first >> mark >> second
+                                             ? std::int64_t{second} - first
+                                             : whole_number(args, "Global rank stride", 1));
       if (members < 1 || step < 1 || step > ranks_ || ranks_ % (step * members) != 0) {
         throw InputError{fmt::format(
             "it has groups of {} ranks, {} apart, which do not tile {} ranks. Use --np {}.",

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/csv.h"
+#include "workloads/json_numbers.h"
 #include "workloads/model/model.h"
 #include "workloads/serving/requests.h"
 #include "workloads/text.h"
@@ -61,7 +62,17 @@ std::optional<std::int64_t> whole_ns(double time, double unit_ns) {
                                             : std::nullopt;
 }
 
+std::vector<std::int64_t> blocks_of(const nlohmann::json& row) {
+  std::vector<std::int64_t> blocks;
+  if (!row.contains("hash_ids")) return blocks;
+  const auto& ids = row["hash_ids"].get_ref<const nlohmann::json::array_t&>();
+  blocks.reserve(ids.size());
+  for (const nlohmann::json& id : ids) blocks.push_back(whole_number<std::int64_t>(id));
+  return blocks;
+}
+
 Requests read_json_lines(const std::filesystem::path& path, std::string_view text) {
+  limit_json_nesting(text, path);
   Collector collector;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = trim(text.substr(0, text.find('\n')));
@@ -72,8 +83,10 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
       const auto row = nlohmann::json::parse(line);
       const auto time_ns = whole_ns(row.at("timestamp"), 1e6);
       problem = time_ns ? collector.add(*time_ns, row.at("input_length"), row.at("output_length"),
-                                        row.value("hash_ids", std::vector<std::int64_t>{}))
+                                        blocks_of(row))
                         : "the timestamp is no time in milliseconds.";
+    } catch (const InputError& error) {
+      problem = error.what();
     } catch (const nlohmann::json::exception& error) {
       problem = fmt::format(
           "{:.160}. Each line must be one JSON object with timestamp, input_length and "
