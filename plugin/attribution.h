@@ -31,7 +31,8 @@ inline std::atomic<bool> has_steps_without_events{false};
 /// The operation of the proxy step that NCCL passed with a transfer; none if it is not known.
 inline spool::Attribution attribute(void* step) noexcept {
   using attribution_detail::has_steps_without_events;
-  const abi::ProfilerCallback callback = attribution_detail::callback.load(std::memory_order_relaxed);
+  const abi::ProfilerCallback callback =
+      attribution_detail::callback.load(std::memory_order_relaxed);
   spool::Attribution found;
   // NCCL's callback crashes on a null step.
   if (!step || !callback) return found;

@@ -38,7 +38,8 @@ bool Communication::progress() {
   // All that can go does so before anything is waited for.
   for (std::size_t i = 0; i < states_.size(); ++i) moved |= post(schedule_.flows[i], states_[i]);
   post_for_followers();
-  for (std::size_t i = 0; i < states_.size(); ++i) moved |= progress(schedule_.flows[i], states_[i]);
+  for (std::size_t i = 0; i < states_.size(); ++i)
+    moved |= progress(schedule_.flows[i], states_[i]);
   // A piece at a time and in the gaps, so that the links never wait for it.
   if ((!moved || open_flows_ == 0) && copied_ < schedule_.copies.size()) {
     const LocalCopy& piece = schedule_.copies[copied_++];

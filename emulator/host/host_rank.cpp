@@ -117,7 +117,8 @@ class HostRank final : public EmulatedRank {
     GroupState& state = groups_[group.id];
     const auto* call = std::get_if<CollectiveCall>(&operation.work);
     host::Schedule schedule =
-        call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{}, algorithm_)
+        call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{},
+                                   algorithm_)
              : host::make_schedule(std::get<Exchange>(operation.work), group);
     void* collective = schedule.algorithm ? state.profiler.enqueue_collective(
                                                 std::string{fabscope::name_of(call->kind)},
@@ -138,8 +139,8 @@ class HostRank final : public EmulatedRank {
                                    ? collective
                                    : state.profiler.enqueue_message(flow.sends, bytes, flow.peer)});
     }
-    return std::make_unique<Communication>(std::move(schedule), routes, group.size, memory_, landing_,
-                                           state.profiler);
+    return std::make_unique<Communication>(std::move(schedule), routes, group.size, memory_,
+                                           landing_, state.profiler);
   }
 
   bool progress() override {

@@ -91,7 +91,8 @@ template <Reduction Op, typename T>
     if constexpr (std::is_arithmetic_v<T>) {
       combine_all<Op>(total + done, other + done, block);
     } else {
-      for (std::size_t i = done; i < done + block; i += 16) combine_vector<Op>(total + i, other + i);
+      for (std::size_t i = done; i < done + block; i += 16)
+        combine_vector<Op>(total + i, other + i);
     }
   }
   combine_all<Op>(total + done, other + done, count - done);

@@ -44,7 +44,7 @@ nlohmann::json run_fabscope(const Command& arguments, const Command& for_mpirun 
 void use_private_loopback();
 
 void bench_lab(int rounds, Results& results);
-void bench_collective(Collective kind, int rounds, Results& results);
+void bench_collective(Collective kind, int ranks, int rounds, Results& results);
 void bench_reductions(int rounds, Results& results);
 void bench_sockets(int rounds, Results& results);
 void bench_stream(int rounds, Results& results);

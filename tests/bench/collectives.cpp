@@ -48,7 +48,8 @@ Times ours(const Case& test, const Command& for_mpirun) {
     job << fmt::format(
         "[[phase]]\nname = 'p{0}'\nworkload = '{1}'\nsize = {0}\niters = {2}\nwarmup_iters = {3}\n"
         "datatype = '{4}'\ncheck = 0\n",
-        point.bytes, test.name(), point.iterations, warmups, test.is_allreduce() ? "float" : "int8");
+        point.bytes, test.name(), point.iterations, warmups,
+        test.is_allreduce() ? "float" : "int8");
   }
   job.close();
   const auto report = run_fabscope({path, "--np", fmt::to_string(test.ranks)}, for_mpirun);
@@ -148,12 +149,13 @@ void compare(const Case& test, int rounds, Results& results) {
     fmt::print(stderr, "Open MPI is fastest with: {}\n", fmt::join(tunings[i], " "));
     const bool is_largest_allreduce = test.is_allreduce() && point.bytes == points.back().bytes;
     const double target = point.is_small() ? 1 : is_largest_allreduce ? 2 : 1.2;
-    results.add(fmt::format("{}, {} ranks, {}: {:.1f} us / Open MPI's {:.1f} us", test.name(),
-                            test.ranks, to_text(Bytes{point.bytes}), median(own[i]),
-                            median(peer[i])),
-                ratios(peer[i], own[i]), 2, target);
+    results.add(
+        fmt::format("{}, {} ranks, {}: {:.1f} us / Open MPI's {:.1f} us", test.name(), test.ranks,
+                    to_text(Bytes{point.bytes}), median(own[i]), median(peer[i])),
+        ratios(peer[i], own[i]), 2, target);
     if (!point.is_small() || (test.is_allreduce() && test.ranks > 2)) {
-      results.add(point.is_small() ? "  as a tree" : "  without lending", ratios(peer[i], varied[i]), 2);
+      results.add(point.is_small() ? "  as a tree" : "  without lending",
+                  ratios(peer[i], varied[i]), 2);
     }
     ++i;
   }
@@ -161,9 +163,9 @@ void compare(const Case& test, int rounds, Results& results) {
 
 }  // namespace
 
-void bench_collective(Collective kind, int rounds, Results& results) {
+void bench_collective(Collective kind, int ranks, int rounds, Results& results) {
   use_private_loopback();
-  for (const int ranks : {2, 4}) compare({kind, ranks}, rounds, results);
+  compare({kind, ranks}, rounds, results);
 }
 
 }  // namespace fabscope::bench

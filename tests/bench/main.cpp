@@ -51,10 +51,11 @@ std::string output_of(const Command& command) {
 
 nlohmann::json run_fabscope(const Command& arguments, const Command& for_mpirun) {
   const ScratchFolder out;
-  return nlohmann::json::parse(output_of(
-      testing::join({{testing::program("fabscope"), "run"},
-                     arguments,
-                     {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path(), "--"}, for_mpirun})));
+  return nlohmann::json::parse(output_of(testing::join(
+      {{testing::program("fabscope"), "run"},
+       arguments,
+       {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path(), "--"},
+       for_mpirun})));
 }
 
 void use_private_loopback() {
@@ -70,8 +71,10 @@ int run(int argc, char** argv) {
   const std::vector<std::pair<std::string, std::function<void(int, Results&)>>> all{
       {"verbs", bench_verbs},
       {"lab", bench_lab},
-      {"allreduce", std::bind_front(bench_collective, Collective::allreduce)},
-      {"alltoall", std::bind_front(bench_collective, Collective::alltoall)},
+      {"allreduce-2", std::bind_front(bench_collective, Collective::allreduce, 2)},
+      {"allreduce-4", std::bind_front(bench_collective, Collective::allreduce, 4)},
+      {"alltoall-2", std::bind_front(bench_collective, Collective::alltoall, 2)},
+      {"alltoall-4", std::bind_front(bench_collective, Collective::alltoall, 4)},
       {"reductions", bench_reductions},
       {"sockets", bench_sockets},
       {"stream", bench_stream},
@@ -81,14 +84,14 @@ int run(int argc, char** argv) {
   std::vector<std::string> chosen;
   int rounds = 7;
   CLI::App app{"fabscope's benchmarks. Exits with 3 if a target is missed.", "fabscope-bench"};
-  std::vector<std::string> names{"collectives"};  // Both of them.
+  std::vector<std::string> names{"collectives"};  // All four of them.
   for (const auto& part : all) names.push_back(part.first);
   app.add_option("PART", chosen, "Which to run [all]")->check(CLI::IsMember(names));
   app.add_option("--rounds", rounds, "How often to alternate [7]")->check(CLI::Range(1, 1000));
   if (!parse_flags(app, argc, argv)) return 0;
 
   if (std::ranges::count(chosen, "collectives") > 0) {
-    chosen.insert(chosen.end(), {"allreduce", "alltoall"});
+    chosen.insert(chosen.end(), {"allreduce-2", "allreduce-4", "alltoall-2", "alltoall-4"});
   }
 
   Results results;

@@ -1,6 +1,6 @@
-// fabscope-bench-mpi COLLECTIVE WARMUPS (BYTES ITERATIONS)...: prints the seconds that Open MPI takes
-// for an iteration of each size, from the first rank's start to the last rank's end. Its buffers are
-// made as the host backend's are.
+// fabscope-bench-mpi COLLECTIVE WARMUPS (BYTES ITERATIONS)...: prints the seconds that Open MPI
+// takes for an iteration of each size, from the first rank's start to the last rank's end. Its
+// buffers are made as the host backend's are.
 #include <mpi.h>
 
 #include <cstdio>

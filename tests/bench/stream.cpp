@@ -121,7 +121,8 @@ double carried(Carrier carrier, const Transfers& stream) {
   return 8 * static_cast<double>(stream.total_bytes) / std::stod(done.out) / 1e9;
 }
 
-void compare_with_nccl(const Transfers& stream, int rounds, Results& results, const std::string& remark) {
+void compare_with_nccl(const Transfers& stream, int rounds, Results& results,
+                       const std::string& remark) {
   if (!has_nccl_net()) return fmt::print(stderr, "NCCL's transport: skipped, with no NCCL.\n");
   const bool verbs = !stream.rdma_devices.empty();
   const bool lends = !verbs && stream.block > 64 << 10;
@@ -131,8 +132,9 @@ void compare_with_nccl(const Transfers& stream, int rounds, Results& results, co
     peer.push_back(carried(Carrier::nccl, stream));
     if (lends) copied.push_back(carried(Carrier::plugin_without_lending, stream));
   }
-  results.add(fmt::format("{}, {} blocks, {} open: {:.2f} / NCCL's {:.2f} Gbit/s{}", verbs ? "verbs" : "tcp",
-                          to_text(Bytes{stream.block}), stream.open_requests, median(own), median(peer), remark),
+  results.add(fmt::format("{}, {} blocks, {} open: {:.2f} / NCCL's {:.2f} Gbit/s{}",
+                          verbs ? "verbs" : "tcp", to_text(Bytes{stream.block}),
+                          stream.open_requests, median(own), median(peer), remark),
               ratios(own, peer), 2, 1);
   if (lends) results.add("  without lending", ratios(copied, peer), 2);
 }
@@ -202,8 +204,7 @@ void bench_verbs(int rounds, Results& results) {
       peer.push_back(ib_write_bw(stream));
     }
     results.add(fmt::format("verbs, {} blocks: {:.2f} / ib_write_bw's {:.2f} Gbit/s{}",
-                            to_text(Bytes{block}), median(own), median(peer),
-                            remark),
+                            to_text(Bytes{block}), median(own), median(peer), remark),
                 ratios(own, peer), 2, 0.95);
     compare_with_nccl({block, stream.total_bytes, devices, nccl_steps}, rounds, results, remark);
   }

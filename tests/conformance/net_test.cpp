@@ -218,7 +218,8 @@ TEST_P(Net, KeepsADeepQueueOfMixedSizesGoing) {
     for (; posted < count && receives.size() < 20; ++posted) {
       receives.push_back(pair.receive({pair.in(place(posted), sizes[posted] + posted % 2 * 9)}));
     }
-    if (void* request = sent < count ? net.try_send(pair.sender, pair.out(sent, sizes[sent])) : nullptr) {
+    if (void* request =
+            sent < count ? net.try_send(pair.sender, pair.out(sent, sizes[sent])) : nullptr) {
       sends.push_back(request);
       ++sent;
     }
@@ -309,7 +310,8 @@ TEST_P(Net, FailsRatherThanHangsWhenThePeerHasGone) {
   Pair writing_sender{net};
   writing_sender.receive({writing_sender.in(0, Pair::buffer_bytes)});
   writing_sender.close_receiver();
-  EXPECT_THROW(std::ignore = writing_sender.finish({writing_sender.send(writing_sender.out(0, Pair::buffer_bytes))}),
+  EXPECT_THROW(std::ignore = writing_sender.finish(
+                   {writing_sender.send(writing_sender.out(0, Pair::buffer_bytes))}),
                std::runtime_error);
 }
 

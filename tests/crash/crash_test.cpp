@@ -51,7 +51,8 @@ class Crash : public Programs {
 
   [[nodiscard]] Testimony testimony(int rank) const {
     Testimony seen{};
-    read_file(witnesses.path() / std::to_string(rank)).copy(reinterpret_cast<char*>(&seen), sizeof seen);
+    read_file(witnesses.path() / std::to_string(rank))
+        .copy(reinterpret_cast<char*>(&seen), sizeof seen);
     return seen;
   }
 
@@ -75,14 +76,15 @@ class Crash : public Programs {
     EXPECT_THAT(std::ranges::count(trace.texts("operations/algorithm"), "RING"),
                 from(seen.collectives, 1));
     const auto posted = trace.numbers("transfers/posted_ns");
-    EXPECT_THAT(std::ssize(posted) - std::ranges::count(posted, -1) +
-                    trace.attribute("capped_transfers"),
-                from(seen.posted, group));
+    EXPECT_THAT(
+        std::ssize(posted) - std::ranges::count(posted, -1) + trace.attribute("capped_transfers"),
+        from(seen.posted, group));
 
     const auto connections = trace.numbers("transfers/connection");
     std::set<std::pair<std::int64_t, std::int64_t>> distinct;
     for (std::size_t i = 0; const std::int64_t sequence : trace.numbers("transfers/sequence")) {
-      EXPECT_TRUE(distinct.emplace(connections[i++], sequence).second) << "a transfer is there twice";
+      EXPECT_TRUE(distinct.emplace(connections[i++], sequence).second)
+          << "a transfer is there twice";
     }
     if (trace.attribute("complete")) {
       EXPECT_NE(seen.began_ns[sealing], 0) << "it looks whole, but the rank had not finished";
@@ -141,9 +143,10 @@ TEST_F(Crash, AKilledRankLeavesEveryRecordThatWasAccepted) {
     fs::remove_all(out);
     for (int rank = 0; rank < ranks; ++rank) fs::remove(witnesses.path() / std::to_string(rank));
     // Under a low cap the kill also meets segments that are being made and folded.
-    const Command exports{"-x", "WITNESS_KILL=" + kill,
-                          "-x", "FABSCOPE_RING_RECORDS=8192",
-                          "-x", seed % 4 < 2 ? "FABSCOPE_MAX_TRANSFERS=100000" : "FABSCOPE_MAX_TRANSFERS=256"};
+    const Command exports{
+        "-x", "WITNESS_KILL=" + kill,
+        "-x", "FABSCOPE_RING_RECORDS=8192",
+        "-x", seed % 4 < 2 ? "FABSCOPE_MAX_TRANSFERS=100000" : "FABSCOPE_MAX_TRANSFERS=256"};
     EXPECT_NE(run(witnessed(exports, workload)).status, 0);
     ++moments[check_killed_run(victim, whole)];
   }
@@ -154,17 +157,23 @@ TEST_F(Crash, AJobGoesOnWhenItsDiskIsFullAndTheLossIsShown) {
   fs::create_directory(out);
   const fs::path copy = scratch.path() / "copy";
   const Command on_small_disk{
-      "unshare", "--map-root-user", "--mount", "sh", "-c",
+      "unshare",
+      "--map-root-user",
+      "--mount",
+      "sh",
+      "-c",
       R"(mount -t tmpfs -o size=2m tmpfs "$0" || exit 77; to=$1; shift; "$@"; cp -r "$0" "$to")",
-      out, copy};
+      out,
+      copy};
   if (const Finished probe = run(join({on_small_disk, {"true"}})); probe.status != 0) {
     GTEST_SKIP() << lacking("lab", "cannot mount a tmpfs: " + probe.err);
   }
   fs::remove_all(copy);
   constexpr std::int64_t iterations = 2000, transfers = iterations * 2 * 2 * (ranks - 1);
-  const Finished done = run(join({on_small_disk, witnessed(words("-x FABSCOPE_RING_RECORDS=1024"),
-                                                           words("allreduce --size 3K -c 0 -w 0 -n " +
-                                                                 std::to_string(iterations)))}));
+  const Finished done = run(
+      join({on_small_disk,
+            witnessed(words("-x FABSCOPE_RING_RECORDS=1024"),
+                      words("allreduce --size 3K -c 0 -w 0 -n " + std::to_string(iterations)))}));
   EXPECT_THAT(done.err, HasSubstr("No space left on device"));
   EXPECT_THAT(done.err, Not(HasSubstr("signal")));
 
@@ -174,7 +183,8 @@ TEST_F(Crash, AJobGoesOnWhenItsDiskIsFullAndTheLossIsShown) {
   for (int rank = 0; rank < ranks; ++rank) {
     EXPECT_EQ(testimony(rank).completed, transfers);
     const RawTrace trace{copy, rank};
-    EXPECT_GE(sum_of(trace.numbers("totals/transfers")) + trace.attribute("lost_records"), transfers);
+    EXPECT_GE(sum_of(trace.numbers("totals/transfers")) + trace.attribute("lost_records"),
+              transfers);
     lost += trace.attribute("lost_records");
   }
   EXPECT_GT(lost, 0);

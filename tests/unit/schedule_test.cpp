@@ -119,9 +119,9 @@ TEST(Schedule, OfATreeSumsEachRankOnceInFewStepsAndWithTheRingsBytesInAll) {
     std::vector<TreeRank> ranks;
     std::uint64_t total = 0;
     for (int index = 0; std::cmp_less(index, size); ++index) {
-      ranks.push_back({host::make_schedule(call, {0, static_cast<int>(size), index},
-                                           {2, 0, host::staging_size.count},
-                                           host::Algorithm::tree)});
+      ranks.push_back(
+          {host::make_schedule(call, {0, static_cast<int>(size), index},
+                               {2, 0, host::staging_size.count}, host::Algorithm::tree)});
       total += bytes_of(ranks.back().schedule, true);
     }
     unsigned steps = 0;

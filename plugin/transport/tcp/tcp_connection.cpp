@@ -111,7 +111,8 @@ class TcpSender final : public Sender {
       const std::uint32_t bytes = std::min(piece_bytes, message.bytes - offset);
       const PieceHeader header{target, message.bytes, offset, bytes,
                                lends_ && bytes >= least_lent_bytes};
-      lanes_[next_lane_++ % lanes_.size()].pieces.push({header, message.data + offset, &completion});
+      lanes_[next_lane_++ % lanes_.size()].pieces.push(
+          {header, message.data + offset, &completion});
       offset += bytes;
       ++unsent;
     } while (offset < message.bytes);
@@ -284,7 +285,8 @@ class TcpReceiver final : public Receiver {
     std::optional<PieceHeader> piece{};
     std::uint32_t piece_bytes = 0;  ///< That are in place.
     /// Has room for a small piece between its header and the next.
-    std::vector<std::byte> inbox = std::vector<std::byte>(2 * sizeof(PieceHeader) + most_read_ahead);
+    std::vector<std::byte> inbox =
+        std::vector<std::byte>(2 * sizeof(PieceHeader) + most_read_ahead);
     std::span<std::byte> unread{};  ///< In the inbox.
     ArrivalStamp arrival{};
   };
@@ -371,7 +373,8 @@ class TcpReceiver final : public Receiver {
 
 }  // namespace
 
-std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes, bool lends) {
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes,
+                                        bool lends) {
   const ConnectionFacts all = with_ports(facts, lanes, true);
   return std::make_unique<TcpSender>(all, std::move(lanes), lends);
 }

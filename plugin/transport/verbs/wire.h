@@ -1,7 +1,7 @@
 // The verbs transport's protocol. The receiver SENDs an offer with its buffers' addresses and keys
-// on the first lane, or several offers together. A message is then one RDMA WRITE on the next lane in turn, or one on each of
-// several, whose immediate names the buffer. So a peer can write to receive buffers and to nothing
-// else, and can read nothing.
+// on the first lane, or several offers together. A message is then one RDMA WRITE on the next lane
+// in turn, or one on each of several, whose immediate names the buffer. So a peer can write to
+// receive buffers and to nothing else, and can read nothing.
 #pragma once
 
 #include <algorithm>
