@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <chrono>
 
@@ -47,7 +48,9 @@ Recorder::Recorder(const RecordSettings& settings)
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);
   drain_.emplace("fabscope drain", 10ms, [this] { return drain() ? 1ms : 10ms; });
-  folding_.emplace("fabscope fold", 10ms, [this] {
+  folding_.emplace("fabscope fold", 10ms, [this, is_first = true]() mutable {
+    // On a core that they share, the drain must come first. This changes only the calling thread.
+    if (std::exchange(is_first, false)) std::ignore = ::nice(10);
     spool_.enforce_cap();
     return 50ms;
   });
@@ -194,6 +197,7 @@ bool Recorder::drain() {
   bool busy = false;
   for (std::uint32_t index = 0; index < rings.size(); ++index) {
     Ring& ring = *rings[index]->ring;
+    if (rings[index]->stream == event_stream && spool_.is_writing_totals()) continue;
     const std::uint64_t start = ring.tail();
     // At most one lap, so that a busy thread cannot starve the others.
     while (ring.tail() - start < ring.capacity()) {

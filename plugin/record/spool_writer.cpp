@@ -131,14 +131,18 @@ std::uint64_t SpoolWriter::block_records() const {
 void SpoolWriter::enforce_cap() {
   while (next_segment_ - oldest_segment_ > kept_segments + 1) {
     const fs::path segment = segment_path(oldest_segment_);
-    if (!write(spool::BlockKind::folded, oldest_segment_, fold(segment))) return;
+    const std::vector<std::byte> totals = fold(segment);
+    is_writing_totals_ = true;
+    const bool is_written = write(spool::BlockKind::folded, oldest_segment_, totals);
+    is_writing_totals_ = false;
+    if (!is_written) return;
     ::unlink(segment.c_str());
     ++oldest_segment_;
   }
 }
 
 void SpoolWriter::beat() {
-  if (monotonic_ns() < next_beat_ns_) return;
+  if (monotonic_ns() < next_beat_ns_ || is_writing_totals_) return;
   next_beat_ns_ = monotonic_ns() + 1'000'000'000;
   const std::scoped_lock lock{events_mutex_};
   ::futimens(events_.descriptor.get(), nullptr);

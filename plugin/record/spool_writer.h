@@ -35,6 +35,9 @@ class SpoolWriter {
   /// Folds the oldest transfers into totals, if there are more than the cap. For one thread.
   void enforce_cap();
 
+  /// Whether a write of anything but transfers would now wait for a long one.
+  [[nodiscard]] bool is_writing_totals() const { return is_writing_totals_; }
+
   /// Shows, about once a second, that the process lives: not every file system's locks reach other
   /// hosts. For the drain.
   void beat();
@@ -64,6 +67,7 @@ class SpoolWriter {
   File segment_;
   std::uint64_t segment_records_ = 0;
   std::uint64_t oldest_segment_ = 0;
+  std::atomic<bool> is_writing_totals_ = false;
   std::atomic<std::uint64_t> next_segment_ = 0;
 };
 

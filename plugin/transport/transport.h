@@ -98,7 +98,7 @@ struct Completion {
     --pending;
   }
 
-  int pending = 0;  ///< Buffers.
+  int pending = 0;                 ///< Buffers.
   TransferClock* clock = nullptr;  ///< Null if it is not timed.
   /// A TCP send finishes before its stamps come. This counts those that are due, and they may be
   /// entered for as long as `use` stays the same.
