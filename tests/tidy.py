@@ -45,7 +45,7 @@ def check(tidy: str, sources: list[Path], flags: tuple[str, ...]) -> tuple[bool,
 
 
 def main(tidy: str, names: list[str]) -> int:
-    entries = json.loads(Path("build/compile_commands.json").read_text())
+    entries = json.loads(Path("build/lint/compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     # Only those that this build compiles.
     sources = [path for name in names if (path := Path(name).resolve()) in commands]

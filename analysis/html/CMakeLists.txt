@@ -23,4 +23,3 @@ add_library(fabscope_html STATIC
   workload_results.cpp)
 target_link_libraries(fabscope_html PUBLIC fabscope_analysis)
 target_compile_options(fabscope_html PRIVATE -O1)  # The analysis takes far longer.
-join_sources(fabscope_html)

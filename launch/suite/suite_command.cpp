@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 #include <sys/file.h>
 
+#include "analysis/html/html_report.h"
 #include "analysis/output/format.h"
 #include "launch/scratch_folder.h"
 #include "launch/screen/screen.h"
@@ -175,6 +176,7 @@ int run_suite(const Arguments& arguments) {
   };
   save();
   progress.run(save);
+  write_report({out}, out / "report.html");
   const Json summary = summarize(head, progress, marks);
   fmt::print(stderr, "\n");
   fmt::print("{}", arguments.json ? dumped(summary)

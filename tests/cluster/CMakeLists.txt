@@ -2,9 +2,6 @@ add_test_program(fabscope-cluster-tests hosts_test.cpp limits_test.cpp nccl_test
   stopping_test.cpp)
 target_link_libraries(fabscope-cluster-tests
   PRIVATE fabscope_system_fixture fabscope_commands fabscope_emulator)
-if(FABSCOPE_UNITY)
-  join_sources(fabscope-cluster-tests)
-endif()
 if(TARGET cuda_double)
   add_dependencies(fabscope-cluster-tests cuda_double)
 endif()
