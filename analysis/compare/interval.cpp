@@ -3,18 +3,14 @@
 #include <array>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 namespace fabscope::compare {
 namespace {
 
 /// Of the mean of two or more independent values.
 Spread spread_of(std::span<const double> values) {
-  const double mean = mean_of(values);
   const auto count = static_cast<double>(values.size());
-  double squares = 0;
-  for (const double value : values) squares += (value - mean) * (value - mean);
-  return {squares / (count - 1) / count, count - 1};
+  return {variance_of(values) / count, count - 1};
 }
 
 }  // namespace
@@ -27,14 +23,9 @@ Spread operator+(Spread a, Spread b) {
                     (1 - share) * (1 - share) / b.degrees_of_freedom)};
 }
 
-double mean_of(std::span<const double> values) {
-  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-}
-
 std::optional<double> variation_of(std::span<const double> values) {
   if (values.size() < 2 || mean_of(values) == 0) return std::nullopt;
-  return std::sqrt(spread_of(values).variance * static_cast<double>(values.size())) /
-         mean_of(values);
+  return std::sqrt(variance_of(values)) / mean_of(values);
 }
 
 std::optional<Spread> spread_by_batches(std::span<const double> values) {

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "analysis/metrics/formulas.h"
+
 namespace fabscope::compare {
 
 inline constexpr double confidence = 0.95;
@@ -31,7 +33,6 @@ struct Spread {
 /// Of the sum of two independent estimates, by Welch and Satterthwaite.
 Spread operator+(Spread a, Spread b);
 
-double mean_of(std::span<const double> values);
 /// The sample's standard deviation over its mean. Empty for one value, or a mean of 0.
 std::optional<double> variation_of(std::span<const double> values);
 /// Of values in the order that they were measured. Empty for fewer than there are batches.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "analysis/diagnosis/flows.h"
+#include "analysis/metrics/formulas.h"
 #include "analysis/output/format.h"
 
 namespace fabscope::causes {
@@ -22,14 +23,10 @@ constexpr double most_rate_when_balanced = 0.85;
 /// JFI is over the rates. A flow's time for a byte goes with the load of its path's busiest link,
 /// so MMR is over those times.
 void set_balance(Finding& finding, const std::vector<double>& rates) {
-  double sum = 0, squares = 0, times = 0;
-  for (const double rate : rates) {
-    sum += rate;
-    squares += rate * rate;
-    times += 1 / rate;
-  }
+  double times = 0;
+  for (const double rate : rates) times += 1 / rate;
   const auto count = static_cast<double>(rates.size());
-  finding.jfi = sum * sum / (count * squares);
+  finding.jfi = jain_fairness(rates);
   finding.mmr = count / (std::ranges::min(rates) * times);
   finding.evidence += fmt::format(" Over all {}, JFI is {:.2f} and MMR {:.2f}.", rates.size(),
                                   *finding.jfi, *finding.mmr);

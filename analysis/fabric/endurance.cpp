@@ -79,10 +79,6 @@ Series by_interval(Series series, const RecordedLoad& load, std::span<const Seco
   return series;
 }
 
-double mean_of(std::span<const double> values) {
-  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-}
-
 void add_steadiness(FabricResult& result, const RecordedLoad& load, const Context& context,
                     Seconds interval) {
   const auto line_rate = context.report.setup.line_rate;
@@ -100,9 +96,6 @@ void add_steadiness(FabricResult& result, const RecordedLoad& load, const Contex
                   iteration_times(load), interval,
                   [&](Seconds time) { return line_rate ? time / roofline : time.count(); });
   const double mean = mean_of(steps.y);
-  double squares = 0;
-  for (const double value : steps.y) squares += (value - mean) * (value - mean);
-  const auto variance = quotient(squares, static_cast<double>(steps.y.size()) - 1);
   const auto drift = quotient(slope(steps.x, steps.y), mean);
   const double length = since_start(load, load.end_ns.size() - 1);
   result.figures.insert(
@@ -111,7 +104,7 @@ void add_steadiness(FabricResult& result, const RecordedLoad& load, const Contex
        {"drift", "An iteration's time, drift over the run", "%",
         drift ? std::optional{*drift * length} : drift},
        {"jct_ratio_deviation", "JCT ratio, standard deviation", "",
-        line_rate && variance ? std::optional{std::sqrt(*variance)} : std::nullopt},
+        line_rate && steps.y.size() > 1 ? std::optional{std::sqrt(variance_of(steps.y))} : std::nullopt},
        {"worst_interval", "The worst interval over the mean", "",
         quotient(std::ranges::max(steps.y), mean)}});
   result.series.push_back(steps);

@@ -1,5 +1,4 @@
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "analysis/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
@@ -72,7 +71,7 @@ void add_times(FabricResult& result, const std::string& key, const std::string& 
   add("p50", "P50", statistics.p50, true);
   add("p95", "P95", statistics.p95, in_full);
   add("p99", "P99", statistics.p99, true);
-  add("p999", "P99.9", times[(times.size() * 999 + 999) / 1000 - 1], in_full);
+  add("p999", "P99.9", percentile(times, 999, 1000), in_full);
   add("max", "most", statistics.max, in_full);
   if (!in_full) return;
   FabricResult::Series& distribution =
@@ -93,7 +92,7 @@ std::optional<double> quotient(std::optional<double> dividend, std::optional<dou
 }
 
 std::optional<double> slope(std::span<const double> x, std::span<const double> y) {
-  const double middle = std::accumulate(x.begin(), x.end(), 0.0) / static_cast<double>(x.size());
+  const double middle = mean_of(x);
   double products = 0, squares = 0;
   for (std::size_t i = 0; i < x.size(); ++i) {
     products += (x[i] - middle) * (y[i] - y[0]);

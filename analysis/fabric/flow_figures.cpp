@@ -13,15 +13,6 @@ namespace {
 
 using Flows = std::vector<const RecordedLoad*>;
 
-double jain_fairness(std::span<const double> rates) {
-  double sum = 0, squares = 0;
-  for (const double rate : rates) {
-    sum += rate;
-    squares += rate * rate;
-  }
-  return sum * sum / (static_cast<double>(rates.size()) * squares);
-}
-
 std::vector<Seconds> times_of_all(const Flows& flows) {
   std::vector<Seconds> all;
   for (const RecordedLoad* flow : flows) std::ranges::copy(flow->times(), std::back_inserter(all));

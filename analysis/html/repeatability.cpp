@@ -80,7 +80,7 @@ void add_repeatability(Document& document, const std::vector<Run>& runs) {
     table.add_row({each.what, some_of(each.runs, 2), or_absent(each.backend),
                    fmt::to_string(each.values.size()),
                    each.iterations > 0 ? fmt::to_string(each.iterations) : absent,
-                   quantity(compare::mean_of(each.values), each.unit), percent(variation),
+                   quantity(mean_of(each.values), each.unit), percent(variation),
                    varies ? "5% or more" : ""});
   }
   if (table.rows() == 1) return;

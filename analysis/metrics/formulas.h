@@ -26,12 +26,32 @@ constexpr std::optional<Seconds> roofline_jct(Seconds compute, Bytes size, doubl
   return compute + algo_factor * (size / *line_rate);
 }
 
-/// Nearest rank: the smallest sample with at least `percent` of the samples at or below it.
-/// `sorted` is not empty.
+/// Nearest rank: the smallest sample with at least `parts` in `whole` of the samples at or below
+/// it. `sorted` is not empty.
 template <typename T = Seconds>
-constexpr T percentile(std::span<const std::type_identity_t<T>> sorted, unsigned percent) {
-  const std::size_t rank = (sorted.size() * percent + 99) / 100;
+constexpr T percentile(std::span<const std::type_identity_t<T>> sorted, unsigned parts,
+                       unsigned whole = 100) {
+  const std::size_t rank = (sorted.size() * parts + whole - 1) / whole;
   return sorted[rank > 0 ? rank - 1 : 0];
+}
+
+inline double mean_of(std::span<const double> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+/// Of a sample of two or more.
+inline double variance_of(std::span<const double> values) {
+  const double mean = mean_of(values);
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return squares / (static_cast<double>(values.size()) - 1);
+}
+
+/// Jain's fairness index: 1 if all are equal, and 1/n if one has everything. Some are above 0.
+inline double jain_fairness(std::span<const double> shares) {
+  const double mean = mean_of(shares);
+  const double squares = std::inner_product(shares.begin(), shares.end(), shares.begin(), 0.0);
+  return mean * mean * static_cast<double>(shares.size()) / squares;
 }
 
 /// `times` is not empty.

@@ -136,11 +136,11 @@ class Sections::RankPass {
       section_->serial = std::max(section_->serial, own);
     }
     if (std::exchange(has_pipeline_, false)) add_pipeline();
+    owner_.has_overlap_ |= streams_.size() > 1 && compute_ > Seconds{0};
     compute_ = Seconds{0};
     own_bytes_ = 0;
     ideal_.clear();
     for (RowSums& row : section_->rows) row.end_rank();
-    owner_.has_overlap_ |= streams_.size() > 1;
     streams_.clear();
   }
 

@@ -30,7 +30,7 @@ class Sections {
   /// Empty for a phase without a pipeline.
   [[nodiscard]] std::optional<double> bubble(const std::string& phase) const;
 
-  /// Whether some rank used several streams in one section.
+  /// Whether some rank computed in a section in which it used several streams.
   [[nodiscard]] bool has_overlap() const { return has_overlap_; }
 
  private:

@@ -29,7 +29,7 @@ Json statistics(const RowResult& row, const std::string& key) {
     if (trial.contains(key)) values.push_back(trial.at(key));
   }
   if (values.empty() || values.size() < row.trials.size()) return {};
-  const double mean = compare::mean_of(values);
+  const double mean = mean_of(values);
   const auto count = static_cast<double>(values.size());
   Json all{{"mean", mean},
            {"cv", nullptr},
@@ -38,9 +38,7 @@ Json statistics(const RowResult& row, const std::string& key) {
            {"max", std::ranges::max(values)},
            {"trials", values.size()}};
   if (values.size() == 1) return all;
-  double squares = 0;
-  for (const double value : values) squares += (value - mean) * (value - mean);
-  const double deviation = std::sqrt(squares / (count - 1));
+  const double deviation = std::sqrt(variance_of(values));
   if (mean != 0) all["cv"] = deviation / std::abs(mean);
   all["ci95"] = compare::student_t(count - 1) * deviation / std::sqrt(count);
   return all;

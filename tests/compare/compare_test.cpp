@@ -44,7 +44,7 @@ Sample draw(std::mt19937_64& random, double level, const Noise& noise) {
       state = noise.correlation * state +
               std::sqrt(1 - noise.correlation * noise.correlation) * normal(random);
     }
-    sample.runs.push_back(compare::mean_of(times));
+    sample.runs.push_back(mean_of(times));
     sample.within = compare::spread_by_batches(times);
   }
   return sample;
