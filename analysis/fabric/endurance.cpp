@@ -104,7 +104,8 @@ void add_steadiness(FabricResult& result, const RecordedLoad& load, const Contex
        {"drift", "An iteration's time, drift over the run", "%",
         drift ? std::optional{*drift * length} : drift},
        {"jct_ratio_deviation", "JCT ratio, standard deviation", "",
-        line_rate && steps.y.size() > 1 ? std::optional{std::sqrt(variance_of(steps.y))} : std::nullopt},
+        line_rate && steps.y.size() > 1 ? std::optional{std::sqrt(variance_of(steps.y))}
+                                        : std::nullopt},
        {"worst_interval", "The worst interval over the mean", "",
         quotient(std::ranges::max(steps.y), mean)}});
   result.series.push_back(steps);

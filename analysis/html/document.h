@@ -91,7 +91,7 @@ class Document {
  public:
   /// What is added from now on is of this run, log or suite. With a `heading`, each part gets that
   /// before the first of it.
-  void turn_to(std::string source, std::string backend, std::optional<Heading> heading) {
+  void turn_to(std::string source, std::string backend, const std::optional<Heading>& heading) {
     source_ = std::move(source);
     backend_ = std::move(backend);
     pending_.fill(heading);

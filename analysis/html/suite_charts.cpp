@@ -49,7 +49,7 @@ class TestPlot {
 
  private:
   [[nodiscard]] std::string label_of(const Suite::Metric& metric, const Suite::Case& each) const {
-    const std::string others = is_by_case_ ? "" : test_.name_of(each, plot_.x);
+    std::string others = is_by_case_ ? "" : test_.name_of(each, plot_.x);
     if (plot_.y.size() == 1) return others;
     return others.empty() ? metric.label : metric.label + ", " + others;
   }

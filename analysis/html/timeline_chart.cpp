@@ -83,7 +83,7 @@ std::vector<TimelineChart::Span> TimelineChart::coarsened(const std::vector<Span
     for (const double time : times) idle -= time;
     const bool is_filled = times[most] > idle;
     const double left = first_ + column * width;
-    if (is_filled && !(goes_on && coarse.back().series == most)) coarse.push_back({most, left, 0});
+    if (is_filled && (!goes_on || coarse.back().series != most)) coarse.push_back({most, left, 0});
     if (is_filled) coarse.back().to = left + width;
     goes_on = is_filled;
   }

@@ -249,7 +249,7 @@ void Hdf5File::read_texts(hid_t dataset, hsize_t first, hsize_t count, char* tex
   for (std::size_t i = 0; i < count; ++i) {
     const Text cell{&cells[i * width], width};
     const Text text = pool(cell.substr(0, cell.find('\0')));
-    std::memcpy(texts + i * sizeof text, &text, sizeof text);
+    std::memcpy(texts + i * sizeof(Text), &text, sizeof(Text));
   }
 }
 

@@ -10,7 +10,7 @@ struct Condition {
   /// A limit that names one of `options` takes its value. Throws InputError.
   static Condition parse(const std::string& text, const Values& options = {});
 
-  [[nodiscard]] bool covers(const Test& test, const Row& row) const;
+  [[nodiscard]] bool covers(const Test& candidate, const Row& row) const;
   /// How far inside the limit the value is.
   [[nodiscard]] double margin(double value) const {
     return is_ceiling ? limit - value : value - limit;

@@ -192,8 +192,8 @@ class SuiteReader {
     const Search search{text(own, "option"), own["from"].value_or(1.0),
                         own["most"].value_or(4096.0), own["halvings"].value_or(std::int64_t{4}),
                         texts(own, "while")};
-    if (!find_option(search.option) || !(search.from > 0 && search.most >= search.from) ||
-        search.conditions.empty()) {
+    const bool has_range = search.from > 0 && search.most >= search.from;
+    if (!find_option(search.option) || !has_range || search.conditions.empty()) {
       reject(own, "search",
              "it needs an `option`, `while` conditions, and `from` above 0 and up to `most`.");
     }

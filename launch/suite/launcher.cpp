@@ -67,12 +67,16 @@ Seconds length_of(const Job& job, const Json& settings, int ranks, std::int64_t 
   if (settings.contains("tests_fabric")) return Seconds{number("timetable_s")};
   if (!settings.contains("arrival_span_s")) {
     const JobTimes once = plan_job(job, ranks, 1).job;
-    return once.roofline.value_or(once.compute) * (static_cast<double>(iterations) + settings.value("warmup_iterations", 0.0));
+    return once.roofline.value_or(once.compute) *
+           (static_cast<double>(iterations) + settings.value("warmup_iterations", 0.0));
   }
-  const double links = std::min(number("prefill_instances") * number("prefill_tp"), number("decode_instances") * number("decode_tp"));
-  return Seconds{std::max({number("arrival_span_s"), 8 * number("kv_bytes") / links / job.line_rate->bits_per_s,
-                           number("input_tokens") * number("prefill_token_time_s") / number("prefill_instances")}) +
-                 number("decode_step_time_s") * number("output_tokens") / number("requests")};
+  const double links = std::min(number("prefill_instances") * number("prefill_tp"),
+                                number("decode_instances") * number("decode_tp"));
+  return Seconds{
+      std::max(
+          {number("arrival_span_s"), 8 * number("kv_bytes") / links / job.line_rate->bits_per_s,
+           number("input_tokens") * number("prefill_token_time_s") / number("prefill_instances")}) +
+      number("decode_step_time_s") * number("output_tokens") / number("requests")};
 }
 
 Options options_of(const Values& values) {
@@ -174,7 +178,9 @@ Launcher::Prepared Launcher::prepare(const Test& test, const Row& row) const {
   if (in_lab() || port_rate_) assumed["line-rate"] = fmt::to_string(speed_->bits_per_s);
   std::optional<Job> job;
   const auto settings_of_job = [&] {
-    return job.emplace(test.workload, options_of(assumed), row.ranks, read_recorded_run).workloads.front()->describe();
+    return job.emplace(test.workload, options_of(assumed), row.ranks, read_recorded_run)
+        .workloads.front()
+        ->describe();
   };
   const std::int64_t iterations = options_of(values).integer("iters", 1, INT32_MAX).value_or(1);
   if (values.contains("iters")) assumed["iters"] = "1";

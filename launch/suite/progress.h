@@ -28,7 +28,7 @@ class Progress {
  public:
   /// Leaves out the rows that cannot run, with a note. `only` names the tests to run; empty for
   /// all.
-  Progress(Suite suite, const Launcher& launcher, const std::vector<std::string>& only,
+  Progress(Suite definition, const Launcher& launcher, const std::vector<std::string>& only,
            std::filesystem::path folder);
 
   /// Takes up the runs that have ended before.

@@ -194,7 +194,8 @@ std::string findings_text(const Json& summary) {
                              .try_emplace(finding["cause"].dump() + finding["rank"].dump(),
                                           finding["summary"], Command{})
                              .first->second.second;
-        if (tests.empty() || tests.back() != test["id"]) tests.push_back(test["id"]);
+        const std::string id = test["id"];
+        if (tests.empty() || tests.back() != id) tests.push_back(id);
       }
     }
   }

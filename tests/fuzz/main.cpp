@@ -28,7 +28,7 @@ std::size_t reached_count = 0;
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): GCC calls it by this name in each basic block.
+// NOLINTNEXTLINE(*-identifier*): GCC calls it by this name in each basic block.
 extern "C" __attribute__((no_sanitize("address", "undefined"))) void __sanitizer_cov_trace_pc() {
   bool* place = reinterpret_cast<bool*>(&reached) +
                 reinterpret_cast<std::uintptr_t>(__builtin_return_address(0)) / 4 % places;

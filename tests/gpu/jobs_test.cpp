@@ -6,6 +6,7 @@
 #include "launch/mpirun.h"
 #include "tests/gpu/machine.h"
 #include "tests/support/expect.h"
+#include "tests/support/fabric_job.h"
 #include "tests/support/process.h"
 #include "tests/support/small_models.h"
 #include "workloads/builtin/registry.h"
@@ -110,8 +111,17 @@ TEST_P(Protocol, CarriesEveryWorkloadWithTheFormulasBytes) {
 INSTANTIATE_TEST_SUITE_P(Nccl, Protocol, ::testing::Values("Simple", "LL", "LL128"),
                          [](const auto& test) { return test.param; });
 
-TEST(Workloads, AreAllTestedHere) {
+TEST(Workloads, ThatTestTheFabricHaveRightDataAndCompleteTheList) {
+  const int ranks = machine().on_double ? 2 : machine().ranks;  // The double's threads spin.
+  const ScratchFolder folder;
+  const Json report =
+      run_job({testing::write_file(folder, "job.toml", testing::every_fabric_workload(ranks)),
+               "--transport", machine().transport},
+              "Simple", Layout::host_per_rank, ranks);
+  for (const Json& row : report.at("collectives")) EXPECT_EQ(row.at("wrong"), 0) << label(row);
+
   std::set<std::string> tested{"training", "moe", "serving", "replay"};
+  for (const Json& result : report.at("fabric")) tested.insert(result.at("workload"));
   for (const auto& row : EveryWorkload{}.rows) tested.insert(row.first);
   std::istringstream built_in{workload_names()};
   for (std::string name; std::getline(built_in >> std::ws, name, ',');) {

@@ -77,13 +77,12 @@ std::string run_kernel_tests(const std::string& filter) {
   return output.text;
 }
 
-Json run_job(const Command& arguments, const std::string& protocol, Layout layout) {
+Json run_job(const Command& arguments, const std::string& protocol, Layout layout, int ranks) {
   const ScratchFolder scratch;
   Command command = join(
       {{"run", "--json", "--backend", "nccl", "--timeout", "120", "--out", scratch.path() / "run"},
-       layout == Layout::one_host
-           ? Command{"--np", "2"}
-           : Command{"--np", std::to_string(machine().ranks), "--share-gpus"},
+       layout == Layout::one_host ? Command{"--np", "2"}
+                                  : Command{"--np", std::to_string(ranks), "--share-gpus"},
        arguments,
        {"--"}});
   for (const std::string& variable : variables(protocol, layout)) {

@@ -38,6 +38,6 @@ std::string run_kernel_tests(const std::string& filter);
 
 /// The report of `fabscope run` on the NCCL backend. Throws unless it is complete.
 Json run_job(const Command& arguments, const std::string& protocol,
-             Layout layout = Layout::host_per_rank);
+             Layout layout = Layout::host_per_rank, int ranks = machine().ranks);
 
 }  // namespace fabscope::gpu_test

@@ -44,6 +44,8 @@ class Exports(InFolder):
             out = self.export("csv", run)
             with h5py.File(run / "rank-00001.h5") as trace:
                 for table, columns in trace.items():
+                    if table == "attribute_copy":
+                        continue
                     rows = [row for row in rows_of(out / f"{table}.csv") if row["rank"] == "1"]
                     for name, column in columns.items():
                         if column.dtype.kind == "S":
@@ -57,7 +59,9 @@ class Exports(InFolder):
     def test_a_formula_stays_text(self) -> None:
         out = self.export("csv", self.traces)
         names = {MARKUP, "'" + FORMULA}
-        self.assertEqual({row["name"] for row in rows_of(out / "phases.csv")}, names)
+        self.assertEqual(
+            {row["name"] for row in rows_of(out / "phases.csv")}, names | {"setup", "check"}
+        )
         results = rows_of(out / "result-collectives.csv")
         self.assertEqual({row["phase"] for row in results}, names)
         self.assertEqual({row["backend"] for row in results}, {"host"})

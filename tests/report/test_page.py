@@ -23,8 +23,8 @@ from support import (
 )
 
 SIX_PLOTS = {"busbw", "waterfall", "latency", "heat_map", "timeline", "counters"}
-SECTIONS = """verdict findings device topology configuration hosts primary secondary health anomalies
-repeatability"""
+SECTIONS = """verdict findings device topology configuration hosts primary secondary health
+anomalies repeatability"""
 
 
 class InBrowser(InFolder):

@@ -1,40 +1,21 @@
 // The workloads that test the fabric by itself, run for real.
+#include "tests/support/fabric_job.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
 namespace {
 
-class FabricRuns : public Programs {
- protected:
-  /// Each of them, briefly.
-  std::string every_fabric_workload(int ranks) {
-    std::string text = "size = '20K'\nduration = '60ms'\nline-rate = '1G'\n";
-    for (const char* phase :
-         {"'throughput'\nbidirectional = true", "'bisection'\nload = '20%'", "'permutation'",
-          "'all-pairs'\nduration = '10ms'", "'incast'\nroot = 1", "'burst'",
-          "'load-search'\nsearch-trials = 2", "'convergence'\nflows = 2",
-          "'latency'\nbackground = '10M'",
-          "'tenants'\ntenants = 'shared'\nfirst = 'alltoall'\nsecond = 'flows'\nload = '50M'",
-          "'failover'", "'soak'"}) {
-      text += std::string{"[[phase]]\nworkload = "} + phase + "\n";
-    }
-    if (ranks >= 4) text += "[[phase]]\nworkload = 'tenants'\n";
-    return write_file(scratch, "job.toml", text);
-  }
-
-  void expect_all_to_have_run(const Json& report, int ranks) {
-    EXPECT_EQ(report["complete"], true);
-    for (const Json& row : report["collectives"]) EXPECT_EQ(row["wrong"], 0) << row["phase"];
-    std::set<std::string> workloads;
-    for (const Json& result : report["fabric"]) workloads.insert(result["workload"]);
-    EXPECT_EQ(workloads.size(), 12);
-    expect_traces_to_balance(ranks);
-  }
-};
+using FabricRuns = Programs;
 
 TEST_F(FabricRuns, AllEndByAgreementWithTheirDataRight) {
-  const Json report = run_job({every_fabric_workload(5), "--np", "5"});
-  expect_all_to_have_run(report, 5);
+  const Json report =
+      run_job({write_file(scratch, "job.toml", every_fabric_workload(5)), "--np", "5"});
+  EXPECT_EQ(report["complete"], true);
+  for (const Json& row : report["collectives"]) EXPECT_EQ(row["wrong"], 0) << row["phase"];
+  std::set<std::string> workloads;
+  for (const Json& result : report["fabric"]) workloads.insert(result["workload"]);
+  EXPECT_EQ(workloads.size(), 12);
+  expect_traces_to_balance(5);
   EXPECT_TRUE(report["job"]["jct_ratio"].is_null()) << "paced phases have no Roofline";
   for (const Json& result : report["fabric"]) {
     std::set<std::pair<int, int>> pairs;
@@ -59,12 +40,6 @@ TEST_F(FabricRuns, AllEndByAgreementWithTheirDataRight) {
       EXPECT_THAT(shape, ElementsAre(4, 4, 4));
     }
   }
-}
-
-TEST_F(FabricRuns, AllRunOnRealNccl) {
-  if (const auto why = without_nccl(22800)) GTEST_SKIP() << *why;
-  expect_all_to_have_run(
-      run_job({every_fabric_workload(2), "--np", "2", "--backend", "nccl"}, on_cuda_double()), 2);
 }
 
 TEST_F(FabricRuns, ACountOfRepeatsFollowsThePlan) {

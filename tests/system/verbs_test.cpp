@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "plugin/descriptor.h"
+#include "tests/support/fabric_job.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
@@ -164,6 +165,16 @@ TEST_F(Verbs, CarriesEveryWorkloadWithAFlushAfterEachReceive) {
                                 words("-x FABSCOPE_FORCE_FLUSH=1 -x NCCL_IB_ADAPTIVE_ROUTING=1")),
                         job);
   expect_traces_to_balance(3);
+}
+
+TEST_F(Verbs, CarriesTheFabricTests) {
+  const Json report = run_job({write_file(scratch, "job.toml", every_fabric_workload(2)), "--np",
+                               "2", "--transport", "verbs", "--queue-pairs", "3"});
+  EXPECT_EQ(report["setup"]["queue_pairs_per_connection"], 3);
+  for (const Json& row : report["collectives"]) EXPECT_EQ(row["wrong"], 0) << row["phase"];
+  EXPECT_TRUE(report["fabric"][0]["losses"].is_number()) << "the port counts resends";
+  EXPECT_EQ(report["fabric"].back()["workload"], "soak");
+  expect_traces_to_balance(2);
 }
 
 TEST_F(Verbs, OneQueuePairIsOnTheWireAsTraced) { expect_the_wire_to_match(1, false); }

@@ -24,7 +24,8 @@ Pairs both_ways(Pairs pairs) {
   return pairs;
 }
 
-std::optional<std::int64_t> read_count(const Options& options, const char* key, int most, int ranks) {
+std::optional<std::int64_t> read_count(const Options& options, const char* key, int most,
+                                       int ranks) {
   const auto count = options.integer(key, 1, INT32_MAX);
   if (count > most) options.reject(key, fmt::format("{} ranks allow at most {}.", ranks, most));
   return count;

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <iterator>
+
 #include "workloads/job/options.h"
 
 namespace fabscope {
@@ -51,6 +54,12 @@ std::vector<OptionSpec> general_specs() {
        "RATE",
        "What a GPU achieves, to derive compute time from the model [400T]"},
       {"seed", "", {}, "N", "For routing and requests [1]"},
+  };
+}
+
+/// Those that hold for a whole job.
+std::vector<OptionSpec> job_specs() {
+  return {
       {"backend", "", {}, "NAME", "auto, nccl or host [auto]", true},
       {"transport",
        "",
@@ -172,6 +181,7 @@ constexpr Spec fabric_specs[] = {
 std::span<const OptionSpec> option_specs() {
   static const std::vector<OptionSpec> specs = [] {
     std::vector<OptionSpec> all = general_specs();
+    std::ranges::copy(job_specs(), std::back_inserter(all));
     const auto add = [&](const char* section, std::span<const Spec> more) {
       for (const Spec& spec : more) {
         all.push_back({spec.key, "", {}, spec.placeholder, spec.help, false, section});
