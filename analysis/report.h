@@ -1,6 +1,7 @@
 // The result of analyzing or planning a run. Whatever is not known is empty.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +15,7 @@
 #include "analysis/times.h"
 #include "analysis/traffic.h"
 #include "analysis/what_if/what_if.h"
+#include "workloads/collective.h"
 
 namespace fabscope {
 
@@ -36,6 +38,8 @@ struct Setup {
   std::optional<BitRate> line_rate;
   std::string line_rate_source;  ///< port, lab or flag.
   std::optional<Bytes> lab_burst;
+  /// The longest in all that a hypervisor kept one of the hosts' CPUs from running.
+  std::optional<Seconds> stolen;
   /// The most that two ranks' aligned clocks differ by.
   std::optional<Seconds> clock_error;
   std::string clock_source;  ///< round trips or ptp; empty if the ranks have one clock.
@@ -205,6 +209,12 @@ struct Report {
     std::int64_t sum = 0;
     for (const CollectiveRow& row : collectives) sum += row.wrong.value_or(0);
     return sum;
+  }
+
+  /// Whether the row stands for a fabric test's messages, which have figures of their own.
+  [[nodiscard]] bool is_trial(const CollectiveRow& row) const {
+    return !find_collective(row.collective) &&
+           std::ranges::count(results.fabric, row.phase, &FabricResult::phase) > 0;
   }
 
   /// A run that merely stops early has not.

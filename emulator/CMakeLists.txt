@@ -14,6 +14,7 @@ add_library(fabscope_emulator STATIC
   plugin_choice.cpp
   rank_faults.cpp
   session.cpp
+  stolen_time.cpp
   stop_signals.cpp
   sweep_results.cpp
   world.cpp

@@ -14,6 +14,7 @@
 #include "emulator/nccl/nccl_rank.h"
 #include "emulator/placement.h"
 #include "emulator/plugin_choice.h"
+#include "emulator/stolen_time.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {
@@ -66,7 +67,9 @@ class Session {
       const RankSetup setup{world_, *plugin_, clock.first_offset_ns(), job_.timeout, faults};
       if (gpu_) point_nccl_at_plugins(job_);
       rank = gpu_ ? make_nccl_rank(setup) : make_host_rank(setup);
+      const StolenTime before = StolenTime::now();
       rank->run(job_.run(*rank));
+      plugin_->attribute("stolen_ns", fmt::to_string(StolenTime::now().most_ns_since(before)));
       wrong = world_.sum(rank->wrong());
       rank.reset();
       clock.finish();

@@ -7,6 +7,7 @@
 #include "launch/commands.h"
 #include "launch/errands.h"
 #include "launch/gather/gather.h"
+#include "workloads/json_text.h"
 
 namespace fabscope {
 namespace {
@@ -24,7 +25,7 @@ void print_deliveries(const std::vector<gather::Delivery>& deliveries, const std
   if (as_json) {
     const Json report{
         {"out", out}, {"hosts", hosts}, {"missing_ranks", missing ? Json(*missing) : Json{}}};
-    return fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+    return fmt::print("{}", json_document(report));
   }
   if (missing && !missing->empty()) {
     text += wrapped("", fmt::format("INCOMPLETE: there is no trace of {}: {:.300}.",

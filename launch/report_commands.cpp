@@ -16,6 +16,7 @@
 #include "launch/commands.h"
 #include "launch/relay/rank_workers.h"
 #include "launch/scratch_folder.h"
+#include "workloads/json_text.h"
 #include "workloads/model/model.h"
 
 namespace fabscope {
@@ -133,7 +134,7 @@ int model_command(const Arguments& arguments) {
   const KvCache cache{read_model(arguments.subjects[0]),
                       options.integer("context", 1, max_context).value_or(default_context),
                       options.get("dtype", parse_datatype).value_or(default_kv_datatype)};
-  fmt::print("{}", arguments.json ? cache.to_json().dump(2) + "\n" : describe(cache));
+  fmt::print("{}", arguments.json ? json_document(cache.to_json()) : describe(cache));
   return 0;
 }
 

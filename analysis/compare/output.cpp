@@ -7,6 +7,7 @@
 #include "analysis/output/format.h"
 #include "analysis/output/json_values.h"
 #include "analysis/output/table.h"
+#include "workloads/json_text.h"
 
 namespace fabscope::compare {
 namespace {
@@ -238,7 +239,7 @@ std::string to_json(const Comparison& comparison) {
       document["phases"].push_back(object);
     }
   }
-  return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_document(document);
 }
 
 }  // namespace fabscope::compare

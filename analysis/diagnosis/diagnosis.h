@@ -35,6 +35,13 @@ constexpr std::string_view name_of(Cause cause) {
   return names.at(static_cast<std::size_t>(cause));
 }
 
+constexpr std::optional<Cause> find_cause(std::string_view name) {
+  for (int cause = 0; cause <= static_cast<int>(Cause::clock_skew); ++cause) {
+    if (name_of(static_cast<Cause>(cause)) == name) return static_cast<Cause>(cause);
+  }
+  return std::nullopt;
+}
+
 /// Another cause or place that would have left the same traces.
 struct Alternative {
   Cause cause;

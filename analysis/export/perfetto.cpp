@@ -8,6 +8,7 @@
 #include "analysis/output/shared_clock.h"
 #include "analysis/output/whole_file.h"
 #include "workloads/input_error.h"
+#include "workloads/json_text.h"
 
 namespace fabscope::exports {
 namespace {
@@ -17,9 +18,7 @@ using trace::unknown;
 constexpr std::string_view perfetto_signature =
     R"({"otherData":{"written_by":"fabscope"},"displayTimeUnit":"ns","traceEvents":[)";
 
-std::string json_text(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+std::string json_string(std::string_view text) { return json_text(Json(text)); }
 
 std::string microseconds_text(std::int64_t ns) {
   return fmt::format("{}{}.{:03}", ns < 0 ? "-" : "", std::abs(ns) / 1000, std::abs(ns) % 1000);
@@ -40,10 +39,10 @@ class RankEvents {
   RankEvents(WholeFile& file, int rank, const trace::RankTrace& trace, std::int64_t offset_ns)
       : file_{file}, process_{rank + 1}, trace_{trace}, offset_ns_{offset_ns} {
     const std::string backend = trace.text("backend");
-    file_.write(fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
-                            process_,
-                            json_text(fmt::format("rank {} on {}{}", rank, trace.text("host"),
-                                                  backend.empty() ? "" : ", backend " + backend))));
+    file_.write(
+        fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", process_,
+                    json_string(fmt::format("rank {} on {}{}", rank, trace.text("host"),
+                                            backend.empty() ? "" : ", backend " + backend))));
   }
 
   /// `next_thread` is the first id that no rank has used.
@@ -51,15 +50,15 @@ class RankEvents {
     next_thread_ = &next_thread;
     for (const trace::PhaseRow& phase : trace_.phases) {
       slice("phases",
-            json_text(phase.warmup ? fmt::format("{} ({})", phase.name, phase.kind)
-                                   : std::string{phase.name}),
+            json_string(phase.warmup ? fmt::format("{} ({})", phase.name, phase.kind)
+                                     : std::string{phase.name}),
             phase.start_ns, phase.end_ns, known({{"iteration", phase.iteration}}));
     }
     for (std::int64_t row = 0; const trace::OperationRow& each : trace_.operations) {
       slice(
           each.stream.empty() ? "operations" : fmt::format("stream {}", each.stream),
-          json_text(each.kind), each.start_ns, each.end_ns,
-          fmt::format(R"(,"group":{})", json_text(each.group)) +
+          json_string(each.kind), each.start_ns, each.end_ns,
+          fmt::format(R"(,"group":{})", json_string(each.group)) +
               known(
                   {{"operation", row++}, {"size_bytes", each.size_bytes}, {"ranks", each.ranks}}));
     }
@@ -82,7 +81,7 @@ class RankEvents {
     if (lane == lanes.end()) {
       lane = lanes.insert(lane, {(*next_thread_)++, 0});
       event(fmt::format(R"("ph":"M","name":"thread_name","tid":{},"args":{{"name":{}}})",
-                        lane->thread, json_text(track)));
+                        lane->thread, json_string(track)));
     }
     lane->free_from_ns = end_ns;
     return lane->thread;
@@ -130,7 +129,7 @@ class RankEvents {
     }
     if (time_ns == unknown) return;
     event(fmt::format(R"("ph":"i","s":"t","name":{},"ts":{},"tid":{},"args":{{"subject":{}{}}})",
-                      json_text(row.name), microseconds_text(time_ns + offset_ns_),
+                      json_string(row.name), microseconds_text(time_ns + offset_ns_),
                       thread_for("marks", INT64_MAX, 0), row.subject,
                       known({{"value", row.value}})));
   }
@@ -142,8 +141,8 @@ class RankEvents {
     const std::uint64_t first =
         first_values_.try_emplace({row.device, row.name}, row.value).first->second;
     event(fmt::format(R"("ph":"C","name":{},"ts":{},"args":{{"rise":{}}})",
-                      json_text(fmt::format("{}:{} {} ({})", device.name, device.port, row.name,
-                                            device.pci_path.empty() ? "endpoint" : "nic")),
+                      json_string(fmt::format("{}:{} {} ({})", device.name, device.port, row.name,
+                                              device.pci_path.empty() ? "endpoint" : "nic")),
                       microseconds_text(row.time_ns + offset_ns_),
                       row.value - std::min(first, row.value)));
   }

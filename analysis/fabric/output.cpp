@@ -33,7 +33,7 @@ std::string table_of(std::span<const FabricResult* const> trials) {
     const Figure& first = trials.front()->figures[row];
     add(first.label +
             (first.observation_point == "endpoint" ? "" : " (" + first.observation_point + ")"),
-        [&](const FabricResult& trial) { return with_unit(trial.figures[row].value, first.unit); });
+        [&](const FabricResult& trial) { return quantity(trial.figures[row].value, first.unit); });
   }
   return table.render();
 }
@@ -43,21 +43,6 @@ Json figure_value(const Figure& figure) {
 }
 
 }  // namespace
-
-std::string with_unit(std::optional<double> value, std::string_view unit) {
-  if (!value) return absent;
-  const double size = std::abs(*value);
-  const std::string sign = *value < 0 ? "-" : "";
-  if (unit == "bit/s") return sign + to_text(BitRate{size});
-  if (unit == "s") return sign + to_text(Seconds{size});
-  if (unit == "B" || unit == "B/h")
-    return sign + to_text(Bytes{static_cast<std::uint64_t>(size)}) + std::string{unit.substr(1)};
-  if (unit == "%") return percent(value);
-  if (unit == "bool") return size == 0 ? "no" : size == 1 ? "yes" : percent(value) + " yes";
-  const std::string number =
-      size == std::floor(size) ? fmt::format("{:.0f}", *value) : figure(value);
-  return unit.empty() ? number : fmt::format("{} {}", number, unit);
-}
 
 std::string describe_fabric_results(const std::vector<FabricResult>& results) {
   constexpr std::size_t columns = 5;

@@ -1,5 +1,6 @@
 #include "analysis/html/document.h"
 #include "analysis/output/json_values.h"
+#include "workloads/json_text.h"
 
 namespace fabscope::html {
 namespace {
@@ -51,7 +52,7 @@ std::string to_json(const Document& document) {
                    {"sentences", verdict.sentences},
                    {"conditions", verdict.conditions}}},
                  {"charts", charts}};
-  return all.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_text(all) + "\n";
 }
 
 }  // namespace fabscope::html

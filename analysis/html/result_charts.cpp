@@ -24,6 +24,7 @@ std::vector<Curve> busbw_curves(const Report& report) {
   for (const CollectiveRow& row : rows) {
     if (!row.bandwidth || row.size.count == 0 || (row.in_place == true && has_out_of_place))
       continue;
+    if (report.is_trial(row)) continue;
     const LoggedRun* run = row.in_place ? &report.logged_runs[row.logged_run] : nullptr;
     std::string label = label_of(row);
     if (report.logged_runs.size() > 1) label = fmt::format("run {}: {}", row.logged_run + 1, label);

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/output/format.h"
 #include "workloads/input_error.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
@@ -48,9 +49,7 @@ std::optional<BitRate> rate_at(const Stored& object, const std::string& key) {
 
 Cause cause_at(const Stored& object) {
   const std::string name = text_at(object, "cause");
-  for (int cause = 0; cause <= static_cast<int>(Cause::clock_skew); ++cause) {
-    if (name_of(static_cast<Cause>(cause)) == name) return static_cast<Cause>(cause);
-  }
+  if (const auto cause = find_cause(name)) return *cause;
   throw InputError{fmt::format("this release knows no cause '{}'", name)};
 }
 
@@ -122,8 +121,14 @@ Suite::Case case_of(const Stored& stored, const Suite::Test& test) {
               summary.at("trials").get<std::int64_t>()};
     }
   }
-  for (const Stored& finding : member(stored, "findings"))
+  for (const Stored& finding : member(stored, "findings")) {
     each.findings.push_back(finding_of(finding));
+    if (const auto runs = maybe<int>(finding, "runs")) {
+      each.findings.back().evidence +=
+          fmt::format(" It showed in {} of this case's {}.", *runs,
+                      counted(std::ssize(member(stored, "runs")), "run"));
+    }
+  }
   return each;
 }
 

@@ -44,7 +44,14 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
         {"Output tokens per second", figure(measured->output_tokens_per_s), result.phase});
     return figures;
   }
-  if (const CollectiveRow* row = main_row(report)) {
+  if (!report.results.fabric.empty()) {
+    const FabricResult& last = report.results.fabric.back();
+    for (const FabricResult::Figure& each : last.figures) {
+      if (figures.size() < 4 && each.value)
+        figures.push_back(
+            {each.label, quantity(each.value, each.unit), last.phase + ", " + to_text(last.size)});
+    }
+  } else if (const CollectiveRow* row = main_row(report)) {
     const bool knows_ranks = !row->in_place || report.logged_runs[row->logged_run].algo_factor;
     figures.push_back({"BusBW", quantity(row->bandwidth->busbw_gbytes_per_s, "GB/s"),
                        fmt::format("{}, {}{}; {} {}", label_of(*row), to_text(row->size),
@@ -111,9 +118,10 @@ class Judge {
     was_diagnosed_ |= !suite.trials.empty();
     lacks_links_ |= std::ranges::none_of(suite.trials, &Suite::Trial::judged_links);
     const std::string of = names_subjects_ ? suite.name + ": " : "";
-    verdict_.figures.push_back(
-        {of + "Tests done", fmt::format("{} of {}", done, suite.tests.size()),
-         fmt::format("{} failed; the rest were skipped or not reached", failed)});
+    verdict_.figures.push_back({of + "Tests done",
+                                fmt::format("{} of {}", done, suite.tests.size()),
+                                fmt::format("{} failed, {} skipped or not reached", failed,
+                                            std::ssize(suite.tests) - done - failed)});
     if (marks > 0)
       verdict_.figures.push_back({of + "Pass marks met", fmt::format("{} of {}", met, marks), ""});
     verdict_.figures.push_back({of + "Findings", fmt::to_string(cards.size()),

@@ -14,6 +14,8 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
     setup_.clock_error =
         std::max(setup_.clock_error.value_or(Seconds{0}), 2 * from_ns(alignment.error_ns));
   }
+  if (trace.attributes.contains("stolen_ns"))
+    setup_.stolen = std::max(setup_.stolen, std::optional{from_ns(trace.integer("stolen_ns"))});
   stamps_.add(trace.connections);
   for (const trace::ConnectionRow& connection : trace.connections) {
     if (connection.bytes <= 0 || trace.text("transport") == "native") continue;

@@ -72,4 +72,20 @@ std::string method_of(const CollectiveRow& row) {
   return row.algorithm.empty() ? "" : row.algorithm + "/" + row.protocol;
 }
 
+std::string quantity(std::optional<double> value, std::string_view unit) {
+  if (!value || !std::isfinite(*value)) return absent;
+  if (*value < 0) return "-" + quantity(-*value, unit);
+  const double size = std::abs(*value);  // Not -0.
+  if (unit == "s") return to_text(Seconds{size});
+  if (unit == "bit/s") return to_text(BitRate{size});
+  if (unit == "B/h") return quantity(size, "B") + "/h";
+  if (unit == "B" && size < 0x1p63)
+    return to_text(Bytes{static_cast<std::uint64_t>(std::llround(size))});
+  if (unit == "%") return quantity(100 * size, "") + "%";
+  if (unit == "bool") return size == 1 ? "yes" : size == 0 ? "no" : "yes in " + quantity(size, "%");
+  const std::string number =
+      size >= 9999 && size < 1e15 ? fmt::format("{:.0f}", size) : fmt::format("{:.4g}", size);
+  return unit.empty() ? number : fmt::format("{} {}", number, unit);
+}
+
 }  // namespace fabscope

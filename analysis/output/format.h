@@ -34,4 +34,8 @@ std::string fabric_bytes(const CollectiveRow& row);
 /// Like "RING/LL"; empty if not known.
 std::string method_of(const CollectiveRow& row);
 
+/// A value with its unit, in four digits. Seconds, bytes and bit rates take a prefix; "%" is of a
+/// fraction, and "bool" of the share that says yes. A value that is not known is a dash.
+std::string quantity(std::optional<double> value, std::string_view unit);
+
 }  // namespace fabscope

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "analysis/output/json_values.h"
+#include "workloads/json_text.h"
 
 namespace fabscope {
 
@@ -134,6 +135,7 @@ static Json json(const Setup& setup) {
           {"line_rate_bits_per_s", json(setup.line_rate)},
           {"line_rate_source", json(setup.line_rate_source)},
           {"lab_burst_bytes", json(setup.lab_burst)},
+          {"stolen_s", json(setup.stolen)},
           {"clock_error_s", json(setup.clock_error)},
           {"clock_source", json(setup.clock_source)},
           {"socket_timestamps", setup.socket_timestamps},
@@ -172,7 +174,7 @@ std::string to_json(const Report& report) {
   add_log_json(document, report);
   add_switch_json(document, report);
   add_what_if_json(document, report);
-  return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_document(document);
 }
 
 }  // namespace fabscope

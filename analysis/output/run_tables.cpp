@@ -118,7 +118,8 @@ Tables collective_tables(const Report& report) {
   if (report.traced) return traced_tables(report);
   const auto workloads = nlohmann::json::parse(report.workloads, nullptr, false);
   Tables tables;
-  const std::vector<CollectiveRow> all = in_tables(report.collectives);
+  std::vector<CollectiveRow> all = in_tables(report.collectives);
+  std::erase_if(all, [&](const CollectiveRow& row) { return report.is_trial(row); });
   for (Rows rest = all; !rest.empty();) {
     const CollectiveRow& first = rest.front();
     const auto end = std::ranges::find_if(rest, [&](const CollectiveRow& row) {

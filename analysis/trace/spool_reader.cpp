@@ -111,6 +111,7 @@ void SpoolReader::read_attribute(std::string_view pair) {
                                 "lab_burst_bytes",
                                 "cpus_for_job",
                                 "ranks_on_host",
+                                "stolen_ns",
                                 "at_rest",
                                 "gpus",
                                 "sample",

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "launch/doctor/output.h"
+#include "workloads/json_text.h"
 
 template <typename Value>
 struct nlohmann::adl_serializer<std::optional<Value>> {
@@ -50,10 +51,6 @@ Json entry(const std::string& check, const Place& place) {
           {"interface", or_null(place.interface)}};
 }
 
-std::string dump(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
 }  // namespace
 
 std::string json_report(const std::vector<Host>& hosts, const Diagnosis& diagnosis) {
@@ -71,10 +68,10 @@ std::string json_report(const std::vector<Host>& hosts, const Diagnosis& diagnos
   for (const Unchecked& each : diagnosis.unchecked) {
     document["unchecked"].emplace_back(entry(each.check, each.place))["reason"] = each.reason;
   }
-  return dump(document, 2) + "\n";
+  return json_document(document);
 }
 
-std::string serialize(const Host& host) { return dump(host, -1); }
+std::string serialize(const Host& host) { return json_text(Json(host)); }
 
 Host deserialize(std::string_view line) { return Json::parse(line).get<Host>(); }
 

@@ -5,6 +5,7 @@
 #include "analysis/output/format.h"
 #include "analysis/output/json_values.h"
 #include "analysis/output/table.h"
+#include "workloads/json_text.h"
 
 namespace fabscope::screen {
 namespace {
@@ -238,7 +239,7 @@ std::string json_report(const Screening& screening, const Site& site, const Stan
                     {"slow_pairs", slow_pairs},
                     {"healthy_layers", trials_json(screening.healthy_layers, site)},
                     {"notes", notes_on(screening, site, standard)}};
-  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_document(report);
 }
 
 std::string host_file_of_healthy(const Screening& screening, const Site& site) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/diagnosis/diagnosis.h"
 #include "launch/mpirun.h"
 #include "workloads/builtin/registry.h"
 #include "workloads/job/job.h"
@@ -67,7 +68,7 @@ class SuiteReader {
  private:
   Test read_test(const toml::table& own) {
     allow(own, {"id", "section", "title", "tier", "workload", "notes", "metrics", "congests",
-                "options", "quick", "full", "search", "plot"});
+                "provokes", "options", "quick", "full", "search", "plot"});
     Test test{text(own, "id"),
               text(own, "section"),
               text(own, "title", text(own, "id")),
@@ -84,6 +85,10 @@ class SuiteReader {
       reject(own, "tier", "use primary, secondary or health.");
     }
     test.congests = own["congests"].value_or(false);
+    test.provokes = texts(own, "provokes");
+    if (!std::ranges::all_of(test.provokes,
+                             [](const auto& name) { return find_cause(name).has_value(); }))
+      reject(own, "provokes", "list causes of findings, such as [\"incast\", \"link_down\"].");
     for (const std::string& key : texts(own, "metrics")) test.metrics.push_back(metric(key));
     if (test.metrics.empty())
       reject(own, "metrics", "a test needs a list of them, such as [\"goodput_bits_per_s\"].");

@@ -50,6 +50,7 @@ struct Test {
   std::optional<Seconds> requests_for;  ///< Makes `requests` this times `rate`.
   std::optional<Search> search;
   bool congests = false;
+  std::vector<std::string> provokes;  ///< Causes that it brings about on purpose.
   /// What the lab does in place of a person. Elsewhere the test runs only if it is asked for.
   std::vector<std::string> lab_faults;
 

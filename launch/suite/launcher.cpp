@@ -6,12 +6,14 @@
 #include <cmath>
 #include <fstream>
 
+#include "analysis/output/whole_file.h"
 #include "analysis/plan.h"
 #include "analysis/replay/recorded_run.h"
 #include "analysis/trace/rank_trace.h"
 #include "launch/lab/experiment.h"
 #include "launch/mpirun.h"
 #include "plugin/descriptor.h"
+#include "workloads/json_text.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
 
@@ -87,16 +89,10 @@ Options options_of(const Values& values) {
 
 }  // namespace
 
-std::string dumped(const Json& document) {
-  return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
 void write_whole(const fs::path& path, const std::string& text) {
-  const fs::path partial = path.string() + ".partial";
-  if (!(std::ofstream{partial} << text << std::flush)) {
-    throw std::system_error{errno, std::generic_category(), "cannot write " + path.string()};
-  }
-  fs::rename(partial, path);
+  WholeFile file{path, ""};
+  file.write(text);
+  file.finish();
 }
 
 Launcher::Launcher(const Arguments& arguments) : arguments_{arguments} {
@@ -237,11 +233,12 @@ Outcome Launcher::launch(const Test& test, int ranks, const Options& options,
   if (ending.interrupted_by) throw Interrupted{ending.interrupted_by};
   const Seconds time = std::chrono::steady_clock::now() - started;
   if (!ending.output.empty()) write_whole(folder / "analysis.json", ending.output);
-  write_whole(folder / "outcome.json",
-              dumped({{"command", command},
-                      {"exit_status", ending.status},
-                      {"reason", ending.status == 0 ? "" : reason_in(log, ending.status)},
-                      {"time_s", time.count()}}));
+  write_whole(
+      folder / "outcome.json",
+      json_document(Json{{"command", command},
+                         {"exit_status", ending.status},
+                         {"reason", ending.status == 0 ? "" : reason_in(log, ending.status)},
+                         {"time_s", time.count()}}));
   Outcome outcome = recall(folder).value_or(
       Outcome{Outcome::Status::failed, "the run printed no analysis.", time});
   if (arguments_.own.flag("discard-traces") && outcome.status == Outcome::Status::done &&

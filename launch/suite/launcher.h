@@ -65,6 +65,5 @@ class Launcher {
 
 /// By write and rename. Throws std::runtime_error.
 void write_whole(const std::filesystem::path& path, const std::string& text);
-std::string dumped(const Json& document);
 
 }  // namespace fabscope::suite

@@ -114,6 +114,19 @@ void leave_out_what_cannot_run(TestResult& result, const Launcher& launcher) {
   }
 }
 
+/// Keeps the costliest of each cause and rank, and counts the `runs` that had one.
+void add_finding(Json& kept, Json finding) {
+  finding["runs"] = 1;
+  for (Json& other : kept) {
+    if (other["cause"] != finding["cause"] || other["rank"] != finding["rank"]) continue;
+    const int runs = other["runs"].get<int>() + 1;
+    if (finding["lost_s"] > other["lost_s"]) other = finding;
+    other["runs"] = runs;
+    return;
+  }
+  kept.push_back(finding);
+}
+
 }  // namespace
 
 std::string roughly(Seconds time) {
@@ -157,12 +170,6 @@ void Progress::take(TestResult& test, RowResult& row, const std::string& run,
     return any.is_null() ? 0 : any.at("nics").size() + any.value("ranks", 0U);
   };
   if (size_of(own) > size_of(setup)) setup = own;
-  for (const Json& finding : outcome.analysis.at("findings")) {
-    const auto is_same = [&](const Json& other) {
-      return other["cause"] == finding["cause"] && other["rank"] == finding["rank"];
-    };
-    if (std::ranges::none_of(row.findings, is_same)) row.findings.push_back(finding);
-  }
   std::vector<std::string>& notes = test.test.notes;
   const auto note = [&](const std::string& text) {
     const auto begins_alike = [&](const std::string& other) {
@@ -170,6 +177,13 @@ void Progress::take(TestResult& test, RowResult& row, const std::string& run,
     };
     if (std::ranges::none_of(notes, begins_alike)) notes.push_back(text);
   };
+  for (const Json& finding : outcome.analysis.at("findings")) {
+    if (std::ranges::count(test.test.provokes, finding.at("cause").get<std::string>()) > 0) {
+      note("As intended, the diagnosis found " + finding.at("summary").get<std::string>() + ".");
+    } else {
+      add_finding(row.findings, finding);
+    }
+  }
   for (const Json& warning : outcome.analysis.at("warnings")) note(warning);
   for (const Json& trial : outcome.analysis.value("fabric", Json::array())) {
     for (const Json& text : trial.at("notes")) note(text.get<std::string>() + " (" + run + ")");

@@ -11,6 +11,7 @@
 #include "launch/screen/screen.h"
 #include "launch/suite/summary.h"
 #include "plugin/descriptor.h"
+#include "workloads/json_text.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
 
@@ -27,15 +28,18 @@ class Claim {
     const fs::path file = folder / "settings.json";
     if (!fs::exists(file)) {
       std::error_code error;
-      fs::remove(file.string() + ".partial", error);
-      if (fs::create_directories(folder, error); error || !fs::is_empty(folder)) {
+      fs::create_directories(folder, error);
+      const auto is_left_by_a_kill = [](const fs::path& entry) {
+        return entry.filename().string().starts_with(".settings.json.");
+      };
+      if (error || !std::ranges::all_of(fs::directory_iterator{folder}, is_left_by_a_kill)) {
         throw InputError{
             fmt::format("--out {}: {}. Give a new folder.", folder.string(),
                         error ? error.message() : "it holds something other than a suite")};
       }
-      write_whole(file,
-                  dumped({{"started", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
-                          {"settings", settings}}));
+      write_whole(file, json_document(Json{
+                            {"started", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
+                            {"settings", settings}}));
     }
     lock_ = Descriptor{::open(file.c_str(), O_RDWR | O_CLOEXEC)};
     if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
@@ -46,7 +50,7 @@ class Claim {
     if (!saved.is_object() || !saved["started"].is_string() || !saved["settings"].is_object()) {
       throw InputError{fmt::format("{} is not a suite's. Give a new folder.", file.string())};
     }
-    const Json own = Json::parse(dumped(settings));
+    const Json own = Json::parse(json_document(settings));
     for (const auto& [key, value] : own.items()) {
       if (saved["settings"][key] == value) continue;
       throw InputError{
@@ -159,7 +163,8 @@ int run_suite(const Arguments& arguments) {
   progress.recall();
   announce(progress, launcher);
   if (own.flag("list")) {
-    fmt::print("{}", arguments.json ? dumped(summarize(head, progress, marks)) : listing(progress));
+    fmt::print(
+        "{}", arguments.json ? json_document(summarize(head, progress, marks)) : listing(progress));
     return 0;
   }
   if (std::ranges::all_of(progress.tests,
@@ -172,14 +177,14 @@ int run_suite(const Arguments& arguments) {
   }
 
   const auto save = [&] {
-    write_whole(out / "suite.json", dumped(summarize(head, progress, marks)));
+    write_whole(out / "suite.json", json_document(summarize(head, progress, marks)));
   };
   save();
   progress.run(save);
   write_report({out}, out / "report.html");
   const Json summary = summarize(head, progress, marks);
   fmt::print(stderr, "\n");
-  fmt::print("{}", arguments.json ? dumped(summary)
+  fmt::print("{}", arguments.json ? json_document(summary)
                                   : summary_text(summary) + "\nThe report is " +
                                         (out / "report.html").string() + "\n");
   return status_of(summary);

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "analysis/compare/interval.h"
-#include "analysis/fabric/output.h"
 #include "analysis/output/format.h"
 #include "analysis/output/table.h"
 
@@ -173,7 +172,7 @@ std::string test_text(const Json& test) {
     const std::string where = fmt::format("{}{}", fmt::join(cells, " "), cells.empty() ? "" : ": ");
     for (const Json& metric : metrics) {
       Json values = row["metrics"][metric["key"].get<std::string>()];
-      cells.push_back(with_unit(number_in(values["mean"]), metric["unit"].get<std::string>()));
+      cells.push_back(quantity(number_in(values["mean"]), metric["unit"].get<std::string>()));
       if (&metric == metrics.data()) cells.push_back(percent(number_in(values["cv"])));
     }
     table.add_row(cells);
@@ -184,25 +183,35 @@ std::string test_text(const Json& test) {
   return text + table.render() + remarks;
 }
 
-/// Each cause and rank once, with the tests that showed it.
+/// The costliest of each cause and rank, with the tests that showed it.
 std::string findings_text(const Json& summary) {
-  std::map<std::string, std::pair<std::string, Command>> found;
+  struct Found {
+    Json costliest;
+    Command tests{};
+    int runs = 0;
+  };
+  std::map<std::string, Found> found;
+  std::int64_t all_runs = 0;
   for (const Json& test : summary["tests"]) {
+    const std::string id = test["id"];
     for (const Json& row : test["rows"]) {
+      all_runs += std::ssize(row["runs"]);
       for (const Json& finding : row["findings"]) {
-        Command& tests = found
-                             .try_emplace(finding["cause"].dump() + finding["rank"].dump(),
-                                          finding["summary"], Command{})
-                             .first->second.second;
-        const std::string id = test["id"];
-        if (tests.empty() || tests.back() != id) tests.push_back(id);
+        const std::string key = finding["cause"].dump() + finding["rank"].dump();
+        Found& same = found.try_emplace(key, Found{finding}).first->second;
+        if (finding["lost_s"] > same.costliest["lost_s"]) same.costliest = finding;
+        if (same.tests.empty() || same.tests.back() != id) same.tests.push_back(id);
+        same.runs += finding["runs"].get<int>();
       }
     }
   }
   std::string text;
-  for (const auto& [key, entry] : found)
-    text += wrapped("Finding: ",
-                    fmt::format("{} (in {}).", entry.first, fmt::join(entry.second, ", ")));
+  for (const auto& [key, each] : found) {
+    text +=
+        wrapped("Finding: ",
+                fmt::format("{} (in {} of {}: {}).", each.costliest["summary"].get<std::string>(),
+                            each.runs, counted(all_runs, "run"), fmt::join(each.tests, ", ")));
+  }
   return text;
 }
 
@@ -247,7 +256,7 @@ std::string summary_text(const Json& summary) {
                                   "is the mean of its trials.",
                                   summary["ranks"].dump(), setup["backend"].dump(),
                                   setup["transport"].dump(),
-                                  with_unit(number_in(setup["line_rate_bits_per_s"]), "bit/s"))) +
+                                  quantity(number_in(setup["line_rate_bits_per_s"]), "bit/s"))) +
             "\n";
     std::erase(text, '"');
   }
@@ -255,13 +264,12 @@ std::string summary_text(const Json& summary) {
   text += "\n" + findings_text(summary);
   for (const Json& warning : summary["warnings"]) text += wrapped("! ", warning);
   for (const Json& mark : summary["expectations"]) {
-    text += wrapped(
-        mark["met"] == true ? "Met:    " : "MISSED: ",
-        fmt::format("{} (worst: {}, {})", mark["text"].get<std::string>(),
-                    mark["worst"].is_null()
-                        ? "not known"
-                        : with_unit(mark["worst"].get<double>(), mark["unit"].get<std::string>()),
-                    mark["where"].get<std::string>()));
+    text += wrapped(mark["met"] == true ? "Met:    " : "MISSED: ",
+                    fmt::format("{} (worst: {}, {})", mark["text"].get<std::string>(),
+                                mark["worst"].is_null() ? "not known"
+                                                        : quantity(mark["worst"].get<double>(),
+                                                                   mark["unit"].get<std::string>()),
+                                mark["where"].get<std::string>()));
   }
   return text;
 }

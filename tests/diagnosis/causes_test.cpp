@@ -46,6 +46,27 @@ TEST(Gap, TakesComputeThatOverrunsEverywhereForNoStraggler) {
   EXPECT_NEAR(diagnosis.gap.value().compute_overrun.count(), 0.030, 1e-6);
 }
 
+TEST(StoppedCpu, ExplainsASlowLinkOnlyInTheLabAndOnlyIfItLastedAsLong) {
+  const Synthetic run = Synthetic::all_to_all(8).slow_down(2, -1, 0.25);  // It costs 0.31 s.
+  const auto report = [&](std::int64_t stolen_ns, bool in_lab) {
+    return analyze({.ranks = {0, 1, 2, 3, 4, 5, 6, 7}, .load = [&](int rank, bool) {
+                      trace::RankTrace trace = run.trace_of(rank);
+                      trace.attributes["stolen_ns"] = stolen_ns;
+                      trace.attributes["lab_burst_bytes"] = std::int64_t{in_lab};
+                      return trace;
+                    }});
+  };
+  const auto evidence = [&](std::int64_t stolen_ns, bool in_lab) {
+    return only_finding(report(stolen_ns, in_lab), Cause::slow_link, 2).evidence;
+  };
+  EXPECT_THAT(evidence(50 * ms, true), Not(HasSubstr("hypervisor")));
+  EXPECT_THAT(evidence(100 * ms, true), HasSubstr("stopped a CPU for 100 ms"));
+  EXPECT_THAT(evidence(300 * ms, false), HasSubstr("stopped a CPU for 300 ms"));
+  const Report explained = report(300 * ms, true);
+  EXPECT_THAT(explained.diagnosis.findings, IsEmpty());
+  EXPECT_THAT(explained.notes, Contains(HasSubstr("Not counted as a finding: rank 2's link")));
+}
+
 TEST(Gap, IsSplitBetweenTwoCausesInTheJsonAndTheText) {
   Synthetic run = Synthetic::all_to_all(8).slow_down(2, -1, 0.25);
   run.overruns_ns[5] = 6 * ms;

@@ -103,6 +103,22 @@ options = { iters = 1 })");
   EXPECT_EQ(tests[1]["rows"][0]["metrics"]["jfi"]["mean"], 1);
 }
 
+TEST_F(Suites, CountAFindingsRunsUnlessTheTestProvokesIt) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const std::string test = R"(
+workload = "allreduce"
+metrics = ["jfi"]
+options = { size = "1K", iters = 4, trials = 2, lab-fault = "straggler:rank=1,delay=100ms" }
+)";
+  const std::string file = write_file(
+      scratch, "own.toml",
+      "[[test]]\nid = 'plain'" + test + "[[test]]\nid = 'meant'\nprovokes = ['straggler']" + test);
+  const Finished result = fabscope({"suite", file, "--np", "2", "--lab", "1G", "--out", out});
+  EXPECT_THAT(result.out, HasSubstr("(in 2 of 4 runs: plain)"));
+  EXPECT_THAT(result.out, HasSubstr("As intended, the diagnosis found rank 1"));
+  EXPECT_THAT(read_file(out / "report.html"), HasSubstr("It showed in 2 of"));
+}
+
 TEST_F(Suites, ASearchDoublesAndThenHalves) {
   // 20 ms hold up to 11 requests below 575 a second.
   const Finished result = run(suite_command(R"(

@@ -5,6 +5,7 @@
 
 #include "analysis/output/json.h"
 #include "analysis/output/text.h"
+#include "emulator/stolen_time.h"
 #include "tests/support/expect.h"
 
 namespace fabscope::testing {
@@ -174,6 +175,25 @@ TEST(Analysis, BlamesTheLabsBurstOnlyForWhatItCanExplain) {
   // 20 ms at line rate, of which the burst can save 2.
   EXPECT_THAT(notes(19 * ms), ElementsAre(HasSubstr("burst")));
   EXPECT_THAT(notes(17 * ms), Contains(HasSubstr("not the true limit")));
+}
+
+TEST(Analysis, NotesTheTimeThatAHypervisorTookIfItIsMuch) {
+  const auto report = [](std::int64_t stolen) {
+    Cluster cluster{2, 1};
+    cluster.iterate_all(0, 2000 * ms).ranks[1].attributes["stolen_ns"] = stolen;
+    return cluster.report();
+  };
+  EXPECT_THAT(report(50 * ms).notes, Contains(HasSubstr("stopped a CPU for 50 ms")));
+  EXPECT_THAT(report(30 * ms).notes, Not(Contains(HasSubstr("hypervisor"))));
+  EXPECT_EQ(report(30 * ms).setup.stolen, from_ns(30 * ms));
+}
+
+TEST(StolenTime, IsOfTheCpuThatLostMost) {
+  std::istringstream before{
+      "cpu  9 9 9 9 9 9 9 12 0 0\ncpu0 1 2 3 4 5 6 7 10 0 0\ncpu1 1 2 3 4 5 6 7 2 0 0\n"};
+  std::istringstream after{
+      "cpu  9 9 9 9 9 9 9 20 0 0\ncpu0 9 9 9 9 9 9 9 13 0 0\ncpu1 9 9 9 9 9 9 9 7 9 9\nintr 5\n"};
+  EXPECT_EQ(StolenTime{after}.most_ns_since(StolenTime{before}), 50 * ms);
 }
 
 TEST(Analysis, SaysFirstThatNoBytesCrossedTheFabric) {

@@ -8,6 +8,7 @@
 
 #include "workloads/builtin/registry.h"
 #include "workloads/job/job_file.h"
+#include "workloads/json_text.h"
 #include "workloads/text.h"
 
 namespace fabscope {
@@ -126,7 +127,7 @@ std::string describe(const std::vector<const Workload*>& workloads,
     all.push_back(workload->describe());
     if (uet_service) all.back()["uet_service"] = *uet_service;
   }
-  return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return json_text(all);
 }
 
 }  // namespace fabscope

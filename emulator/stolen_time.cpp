@@ -1,0 +1,36 @@
+#include "emulator/stolen_time.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+namespace fabscope {
+
+StolenTime StolenTime::now() {
+  std::ifstream statistics{"/proc/stat"};
+  return StolenTime{statistics};
+}
+
+StolenTime::StolenTime(std::istream& statistics) {
+  constexpr int steal_column = 8;
+  for (std::string line; std::getline(statistics, line) && line.starts_with("cpu");) {
+    std::istringstream words{line};
+    std::string cpu;
+    std::int64_t ticks = 0;
+    words >> cpu;
+    for (int column = 0; column < steal_column; ++column) words >> ticks;
+    if (words && cpu != "cpu") ticks_[cpu] = ticks;
+  }
+}
+
+std::int64_t StolenTime::most_ns_since(const StolenTime& before) const {
+  std::int64_t most = 0;
+  for (const auto& [cpu, ticks] : before.ticks_) {
+    if (ticks_.contains(cpu)) most = std::max(most, ticks_.at(cpu) - ticks);
+  }
+  return most * (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
+}
+
+}  // namespace fabscope
