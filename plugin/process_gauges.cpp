@@ -11,13 +11,12 @@ namespace {
 
 std::atomic<std::int64_t> live_registrations{0};
 
-std::uint64_t resident_bytes() {
-  std::uint64_t mapped_pages = 0;
-  std::uint64_t resident_pages = 0;
-  if (!(std::ifstream{"/proc/self/statm"} >> mapped_pages >> resident_pages)) {
+/// Without the pages of files, which the kernel may reclaim while a leak grows.
+std::uint64_t private_bytes() {
+  std::uint64_t mapped = 0, resident = 0, of_files = 0;
+  if (!(std::ifstream{"/proc/self/statm"} >> mapped >> resident >> of_files))
     return spool::unreadable;
-  }
-  return resident_pages * static_cast<std::uint64_t>(::getpagesize());
+  return (resident - of_files) * static_cast<std::uint64_t>(::getpagesize());
 }
 
 std::uint64_t open_descriptors() {
@@ -40,9 +39,9 @@ void ProcessGauges::sample() {
   if (now_ns < next_ns_) return;
   next_ns_ = now_ns + 1'000'000'000;
 
-  constexpr std::array names{"process_resident_bytes", "process_descriptors",
+  constexpr std::array names{"process_private_bytes", "process_descriptors",
                              "process_registrations"};
-  const std::array values{resident_bytes(), open_descriptors(),
+  const std::array values{private_bytes(), open_descriptors(),
                           static_cast<std::uint64_t>(live_registrations.load())};
   std::vector<spool::CounterValue> changed;
   for (std::size_t i = 0; i < names.size(); ++i) {

@@ -127,20 +127,20 @@ void add_leaks(FabricResult& result, const Watch& watch, Seconds interval) {
     const auto found = watch.gauges.find(name);
     return found == watch.gauges.end() ? std::nullopt : std::optional{found->second.*which};
   };
-  const auto memory = gauge("process_resident_bytes", &Watch::Gauge::per_hour);
+  const auto memory = gauge("process_private_bytes", &Watch::Gauge::per_hour);
   const auto descriptors = gauge("process_descriptors", &Watch::Gauge::rise);
   const auto registrations = gauge("process_registrations", &Watch::Gauge::rise);
   const bool is_long = figure_of(result, "duration_s") >= least_run_s;
   result.figures.insert(result.figures.end(),
                         {{"memory_growth_bytes", "A rank's memory, growth", "B",
-                          gauge("process_resident_bytes", &Watch::Gauge::rise)},
+                          gauge("process_private_bytes", &Watch::Gauge::rise)},
                          {"memory_growth_bytes_per_h", "The same, as a trend", "B/h",
                           is_long ? memory : std::nullopt},
                          {"descriptor_growth", "Descriptors, growth", "", descriptors},
                          {"registration_growth", "Registrations, growth", "", registrations}});
   if (memory) {
     result.series.push_back(over_intervals(
-        "Resident memory", "B", watch.gauges.at("process_resident_bytes").most, interval));
+        "Private memory", "B", watch.gauges.at("process_private_bytes").most, interval));
   }
   if (!is_long) result.notes.emplace_back("A trend in memory takes a run of 30 minutes.");
   if ((is_long && memory > leak_bytes_per_hour) || descriptors > 0 || registrations > 0) {

@@ -31,7 +31,10 @@ std::uint64_t keep_lowest(std::vector<TimedEnd>& ends, std::uint64_t limit) {
 
 TimedEndPicker::TimedEndPicker(const trace::RankTrace& trace,
                                const std::vector<SampleLimits>& limits)
-    : trace_{trace}, alignment_{trace.clock}, latest_(trace.connections.size()), by_row_(1) {
+    : trace_{trace}, alignment_{trace.clock}, by_row_(1) {
+  connections_.reserve(trace.connections.size());
+  for (const trace::ConnectionRow& row : trace.connections)
+    connections_.push_back({row.pair, row.direction == trace::receiving});
   const auto named = [&](trace::Text name) {
     const auto [entry, is_new] = states_.try_emplace(name);
     if (is_new) in_order_.emplace_back(&entry->second)->timed.name = name;
@@ -53,14 +56,11 @@ TimedEndPicker::PhaseState* TimedEndPicker::state_of(const Row& row) const {
 
 template <typename Row>
 void TimedEndPicker::follow_lane(PhaseState& state, const Row& row) {
-  if (row.nic_completed_ns == unknown || row.queue_pair == unknown ||
-      trace_.connections[row.connection].direction != trace::receiving) {
-    return;
-  }
-  LatestLane& latest = latest_[row.connection];
-  if (latest.state != &state || latest.queue_pair != row.queue_pair)
-    latest = {&state, row.queue_pair, &state.lanes[trace::lane_of(row)]};
-  Lane& lane = *latest.lane;
+  Connection& own = connections_[row.connection];
+  if (!own.receives || row.nic_completed_ns == unknown || row.queue_pair == unknown) return;
+  if (own.state != &state || own.queue_pair != row.queue_pair)
+    own = {own.pair, true, &state, row.queue_pair, &state.lanes[trace::lane_of(row)]};
+  Lane& lane = *own.lane;
   if (row.operation != unknown && row.operation == lane.operation) {
     if (row.nic_completed_ns < lane.last_ns) return;
     lane.bytes += row.bytes;
@@ -90,7 +90,7 @@ void TimedEndPicker::add(const trace::TransferRow& row) {
   follow_lane(*state, row);
   if (row.sequence == unknown) return;
   // `pair` is random, and multiples of the golden ratio spread evenly.
-  const std::uint64_t identity = trace_.connections[row.connection].pair +
+  const std::uint64_t identity = connections_[row.connection].pair +
                                  0x9E37'79B9'7F4A'7C15 * static_cast<std::uint64_t>(row.sequence) +
                                  0xC13F'A9A9'02A6'328F * static_cast<std::uint32_t>(row.tag);
   const bool way = row.direction != trace::sending;

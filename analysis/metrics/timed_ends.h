@@ -63,7 +63,11 @@ class TimedEndPicker {
     std::unordered_map<std::uint64_t, Lane> lanes;
   };
 
-  struct LatestLane {
+  /// All that most rows need of their connection, in little of the cache.
+  struct Connection {
+    std::uint64_t pair;
+    bool receives;
+    /// The lane of its latest row.
     const PhaseState* state = nullptr;
     std::int32_t queue_pair = 0;
     Lane* lane = nullptr;
@@ -79,7 +83,7 @@ class TimedEndPicker {
   const trace::RankTrace& trace_;
   trace::Alignment alignment_;
   std::map<trace::Text, PhaseState> states_;
-  std::vector<LatestLane> latest_;  ///< By connection.
+  std::vector<Connection> connections_;
   std::vector<PhaseState*> in_order_;
   std::vector<PhaseState*> by_row_;  ///< For no phase, and then for each row of `phases`.
 };

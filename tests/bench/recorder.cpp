@@ -8,6 +8,7 @@
 
 #include "analysis/trace/rank_trace.h"
 #include "analysis/trace/seal.h"
+#include "emulator/stolen_time.h"
 #include "plugin/attribution.h"
 #include "plugin/clock.h"
 #include "plugin/comm.h"
@@ -147,12 +148,13 @@ double resident_mib() {
   return pages * ::getpagesize() / (1 << 20);
 }
 
-/// With the default settings, for twice as many transfers as are kept singly. An operation has 64,
-/// on four connections.
-Sustained sustain() {
+/// For twice as many transfers as are kept singly. An operation has 64, on four connections.
+Sustained sustain(std::uint64_t ring_records) {
   constexpr std::int64_t transfers = 36'000'000, ns_each = 198, per_operation = 64;
   const ScratchFolder folder;
-  plugin::Recorder recorder{{.folder = folder.path()}};
+  plugin::RecordSettings settings{.folder = folder.path()};
+  settings.ring_records = ring_records;
+  plugin::Recorder recorder{settings};
   std::deque<plugin::SendComm> comms;
   for (int i = 0; i < 4; ++i) comms.emplace_back(std::make_unique<InstantSender>(), &recorder);
   double early_mib = 0;
@@ -185,16 +187,26 @@ void answer_attribution() {
 
 void bench_sustained(int rounds, Results& results) {
   answer_attribution();
-  Samples rate, lost, grown;
-  for (int round = 0; round < rounds; ++round) {
-    const Sustained run = sustain();
-    rate.push_back(run.millions_per_s);
-    lost.push_back(run.lost);
-    grown.push_back(run.grown_mib);
+  // The default lasts 26 ms at this rate, and a hypervisor can stop a CPU for longer.
+  for (const std::uint64_t ring_records :
+       {plugin::RecordSettings{}.ring_records, std::uint64_t{1} << 21}) {
+    Samples rate, lost, grown;
+    for (int round = 0; round < rounds; ++round) {
+      const StolenTime before = StolenTime::now();
+      const Sustained run = sustain(ring_records);
+      rate.push_back(run.millions_per_s);
+      lost.push_back(run.lost);
+      grown.push_back(run.grown_mib);
+      fmt::print(stderr, "{} lost, with a CPU stopped for {}\n", run.lost,
+                 to_text(from_ns(StolenTime::now().most_ns_since(before))));
+    }
+    results.add(
+        fmt::format("sustained recording, rings of {}: million transfers a second", ring_records),
+        rate, 2, 5);
+    results.add("  transfers lost in the worst round", {std::ranges::max(lost)}, 0, std::nullopt,
+                0);
+    results.add("  growth of resident memory in the last third, MiB", grown, 1);
   }
-  results.add("sustained recording, million transfers a second", rate, 2, 5);
-  results.add("  transfers lost in the worst round", {std::ranges::max(lost)}, 0, std::nullopt, 0);
-  results.add("  growth of resident memory in the last third, MiB", grown, 1);
 }
 
 void bench_recorder(int rounds, Results& results) {

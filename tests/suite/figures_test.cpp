@@ -118,7 +118,7 @@ TEST(FabricFigures, ASoakFindsDriftALeakAndAPauseStorm) {
   for (std::int64_t minute = 0; minute <= 60; ++minute) {
     paused_us += minute == 21 ? 45'000'000 : 0;
     const std::int64_t now = minute * 60'000 * ms;
-    rank.counters.push_back({"process_resident_bytes", trace::unknown, now,
+    rank.counters.push_back({"process_private_bytes", trace::unknown, now,
                              static_cast<std::uint64_t>(minute) * 50'000});
     rank.counters.push_back({"process_descriptors", trace::unknown, now, minute < 2 ? 10U : 30U});
     rank.counters.push_back({"pfc_rx_pause_us_prio3", 0, now, paused_us});

@@ -86,7 +86,7 @@ TEST_F(Measuring, AProcesssGaugesAreLevelsOfNoPort) {
     EXPECT_EQ(name.starts_with("process_"), devices[i] == -1) << name;
     most[name] = std::max(most[name], values[i++]);
   }
-  EXPECT_GT(most["process_resident_bytes"], 2 * (16 << 20));
+  EXPECT_GT(most["process_private_bytes"], 2 * (16 << 20));
   EXPECT_GT(most["process_descriptors"], 3 + 2);  // The standard ones, and two sockets.
   EXPECT_THAT(most["process_registrations"], AllOf(::testing::Ge(2), ::testing::Le(3)));
   EXPECT_THAT(trace.texts("counter_deltas/name"), Each(Not(HasSubstr("process_"))));
