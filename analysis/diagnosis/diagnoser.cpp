@@ -165,9 +165,8 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
                         replay};
 
   Gap gap{phase.name, Seconds{0}, replay.header_overhead()};
-  for (const auto search : {causes::find_link_downs, causes::find_stragglers,
-                            causes::find_slow_receivers, causes::find_slow_flows}) {
-    for (Finding& finding : search(inquiry)) {
+  const auto add = [&](std::vector<Finding> found) {
+    for (Finding& finding : found) {
       (finding.cause == Cause::straggler       ? gap.late_arrival
        : finding.cause == Cause::slow_receiver ? gap.host_stalls
                                                : gap.slow_transfer) += finding.lost;
@@ -175,7 +174,14 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
       if (!phase.name.empty()) finding.phases = {phase.name};
       diagnosis.findings.push_back(std::move(finding));
     }
-  }
+    return !found.empty();
+  };
+  add(causes::find_link_downs(inquiry));
+  const bool has_stragglers = add(causes::find_stragglers(inquiry));
+  add(causes::find_slow_receivers(inquiry));
+  // A rank that waits behind a slow link has slack, so its delays cost only once that is gone.
+  if (add(causes::find_slow_flows(inquiry)) && !has_stragglers)
+    add(causes::find_stragglers(inquiry));
   if (!times.jct || !times.fabric_bound) return;
   split_the_rest(inquiry, gap);
   gap.total = *times.jct - *times.fabric_bound;

@@ -6,9 +6,13 @@
 namespace fabscope::bench {
 
 void bench_lab(int rounds, Results& results) {
+  // The links stand still while a hypervisor stops a CPU, so such a run is made again.
   const auto run = [](const Command& workload) {
-    return run_fabscope(
-        testing::join({workload, {"--np", "4", "--lab", "1G", "--size", "32M", "-n", "10"}}));
+    for (int attempts = 1;; ++attempts) {
+      nlohmann::json report = run_fabscope(
+          testing::join({workload, {"--np", "4", "--lab", "1G", "--size", "32M", "-n", "10"}}));
+      if (report["setup"]["stolen_s"] < 0.05 || attempts == 10) return report;
+    }
   };
   const auto percent = [](const nlohmann::json& report) {
     return 100 * report["collectives"][0]["busbw_gbytes_per_s"].get<double>() / 0.125;

@@ -14,6 +14,17 @@ TEST_F(Diagnosing, TheShortTrialsFindEachFault) {
   EXPECT_EQ(done.status, 0) << done.out << done.err;
 }
 
+TEST_F(Diagnosing, FindsAStragglerThatASlowLinkHides) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report =
+      run_job(words("allreduce --np 4 --size 8M -n 6 --compute 20ms --lab 400M "
+                    "--fault slow-link:rank=2,rate=200M --fault straggler:rank=1,delay=80ms"));
+  std::set<std::pair<std::string, Json>> found;
+  for (const Json& finding : report["findings"]) found.emplace(finding["cause"], finding["rank"]);
+  EXPECT_TRUE(found.contains({"slow_link", 2}) && found.contains({"straggler", 1}))
+      << report["findings"];
+}
+
 TEST_F(Diagnosing, APlanHasNoGapAndNoFinding) {
   const Json plan =
       Json::parse(fabscope(words("plan allreduce --np 8 --line-rate 400G --json")).out);
