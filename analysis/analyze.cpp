@@ -230,13 +230,7 @@ Report analyze(const TraceSource& source) {
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
                       const std::filesystem::path& scratch, const SwitchTelemetry* switch_counters,
                       reading::Workers* workers) {
-  if (!trace::holds_run(folder)) {
-    throw InputError{fmt::format("{} {}. Give the --out folder of a run.", folder.string(),
-                                 std::filesystem::is_directory(folder)
-                                     ? "holds no trace (rank-NNNNN.h5)"
-                                 : std::filesystem::exists(folder) ? "is not a folder"
-                                                                   : "does not exist")};
-  }
+  trace::require_run(folder);
   TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
   source.switch_counters = switch_counters;
   auto files = trace::find_rank_files(folder);

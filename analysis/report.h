@@ -30,6 +30,10 @@ struct Nic {
 };
 
 struct Setup {
+  [[nodiscard]] std::string library_and_version() const {
+    return library + (library_version.empty() ? "" : " ") + library_version;
+  }
+
   int ranks = 0;
   int hosts = 0;
   std::string backend, transport, library, library_version, timestamp_source;

@@ -24,6 +24,7 @@ class Traces {
 
  private:
   std::map<int, std::filesystem::path> files_;
+  bool wants_all_ = true;
 };
 
 /// One file in the JSON trace format, which Perfetto opens. It replaces only an earlier one.

@@ -28,16 +28,16 @@ std::map<int, std::filesystem::path> chosen(const std::map<int, std::filesystem:
 }  // namespace
 
 Traces::Traces(const std::filesystem::path& folder, const std::string& ranks) {
-  if (trace::holds_run(folder)) {
-    problems = trace::seal_all(folder);
-    files_ = trace::find_rank_files(folder);
-  }
+  trace::require_run(folder);
+  problems = trace::seal_all(folder);
+  files_ = trace::find_rank_files(folder);
   if (files_.empty()) {
     throw InputError{fmt::format(
         "{} holds no trace (rank-NNNNN.h5). Give the --out folder of a run that has ended.",
         folder.string())};
   }
-  if (!ranks.empty()) files_ = chosen(files_, ranks);
+  wants_all_ = ranks.empty();
+  if (!wants_all_) files_ = chosen(files_, ranks);
 }
 
 void Traces::visit(const Visitor& visitor) {
@@ -53,6 +53,12 @@ void Traces::visit(const Visitor& visitor) {
     if (trace.integer("rank") != rank || trace.text("run") != run.value_or(trace.text("run"))) {
       problems.push_back(fmt::format("{} is of another rank or run.", path.string()));
       continue;
+    }
+    if (const auto ranks = trace.integer("ranks");
+        wants_all_ && !run && ranks > std::ssize(files_)) {
+      problems.push_back(fmt::format(
+          "the folder has the traces of {} of the {} ranks. `fabscope analyze` names the others.",
+          files_.size(), ranks));
     }
     run = trace.text("run");
     trace::Hdf5File file = trace::Hdf5File::open(path);

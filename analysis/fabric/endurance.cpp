@@ -48,15 +48,16 @@ double since_start(const RecordedLoad& load, std::size_t iteration) {
   return from_ns(load.end_ns[iteration] - load.start_ns.front()).count();
 }
 
-/// Up to 1,000 points, each the longest of its iterations.
+/// The start and the end of up to 1,000 iterations, each the longest of its neighbours.
 Series longest_iterations(const RecordedLoad& load, std::span<const Seconds> times) {
-  Series series{"Iteration", "Time", "s", "s"};
+  Series series{"An iteration's time", "Time", "s", "s"};
   const std::size_t step = (times.size() + 999) / 1000;
   for (std::size_t first = 0; first < times.size(); first += step) {
     const auto longest =
         std::ranges::max_element(times.subspan(first, std::min(step, times.size() - first)));
-    series.x.push_back(since_start(load, static_cast<std::size_t>(longest - times.begin())));
-    series.y.push_back(longest->count());
+    const double end = since_start(load, static_cast<std::size_t>(longest - times.begin()));
+    series.x.insert(series.x.end(), {end - longest->count(), end});
+    series.y.insert(series.y.end(), 2, longest->count());
   }
   return series;
 }

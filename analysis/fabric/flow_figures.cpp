@@ -172,10 +172,14 @@ Results search_results(const Context& context) {
   for (const auto trials : by_size(context.trials)) {
     std::optional<double> carried, too_much, goodput;
     bool counts_losses = true;
+    std::map<double, double> slowest_by_load;
     for (const RecordedTrial& trial : trials) {
       if (!trial.sustained) break;
       FabricResult& result = results.emplace_back(flow_result(context, trial));
       result.figures.push_back({"sustained", "Without backlog or loss", "bool", *trial.sustained});
+      result.is_step = true;
+      slowest_by_load[figure_of(result, "offered_bits_per_s").value_or(0)] =
+          figure_of(result, "flow_min_bits_per_s").value_or(0);
       counts_losses &= figure_of(result, "losses").has_value();
       // Each trial lies between those before it, so the last of each kind is the closest.
       (*trial.sustained ? carried : too_much) = figure_of(result, "offered_bits_per_s");
@@ -190,6 +194,12 @@ Results search_results(const Context& context) {
          line_rate ? quotient(carried, line_rate->bits_per_s) : std::nullopt},
         {"loss_free_goodput_bits_per_s", "Goodput of all flows at that load", "bit/s", goodput},
         {"refused_bits_per_s", "Lowest load that failed", "bit/s", too_much}};
+    FabricResult::Series& curve = summary.series.emplace_back(FabricResult::Series{
+        "Carried by the slowest flow", "Offered to each flow", "bit/s", "bit/s"});
+    for (const auto& [offered, slowest] : slowest_by_load) {
+      curve.x.push_back(offered);
+      curve.y.push_back(slowest);
+    }
     if (!carried)
       summary.notes.emplace_back("No load that was tried went through without backlog or loss.");
     if (is_uet || !counts_losses) {

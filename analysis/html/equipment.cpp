@@ -144,7 +144,7 @@ TitledTable rank_places(const Setup& setup) {
 void add_hosts(Document& document, const std::vector<const Setup*>& setups, const Setup& largest) {
   std::set<std::string> libraries, gpus;
   for (const Setup* setup : setups) {
-    if (!setup->library.empty()) libraries.insert(setup->library + " " + setup->library_version);
+    if (!setup->library.empty()) libraries.insert(setup->library_and_version());
     if (setup->backend == "host") gpus.insert("none used: the data was in host memory");
     if (!setup->gpu.empty()) gpus.insert(setup->gpu);
   }

@@ -27,15 +27,23 @@ class RepeatFinder {
                     setup.line_rate.value_or(BitRate{0}).bits_per_s, setup.queue_pairs.value_or(0),
                     report.workloads);
     std::string work;
+    for (const FabricResult& result : report.results.fabric) {
+      const auto figures = headline_figures(result);
+      if (figures.empty() || result.is_step) continue;
+      const std::string what =
+          fmt::format("{}, {}: {}", result.phase, to_text(result.size), figures[0].label);
+      add(conditions + what, {what, figures[0].unit, setup.backend}, run, *figures[0].value, 0);
+    }
     for (const CollectiveRow& row : report.collectives) {
+      if (report.is_trial(row)) continue;
       const std::string what = fmt::format("BusBW of {}, {}{}", label_of(row), to_text(row.size),
                                            row.in_place == true ? ", in place" : "");
       const std::string key = fmt::format("{} {} {} {} {} {}", what, row.size.count, row.ranks,
                                           row.datatype, row.reduction, row.root.value_or(-1));
       work += fmt::format("{} {}", key, row.iterations);
       if (row.bandwidth && row.size.count > 0) {
-        add(conditions + key, {what, "GB/s", setup.backend}, run, row.bandwidth->busbw_gbytes_per_s,
-            row.iterations);
+        add(fmt::format("{} {} {}", conditions, key, row.iterations), {what, "GB/s", setup.backend},
+            run, row.bandwidth->busbw_gbytes_per_s, row.iterations);
       }
     }
     if (const auto ratio = report.job.ratio())

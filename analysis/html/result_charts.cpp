@@ -48,7 +48,27 @@ std::string label_of(const CollectiveRow& row) {
   return fmt::format("{}{}{}",
                      row.phase.empty() || row.phase == row.collective ? "" : row.phase + ": ",
                      row.collective.empty() ? "an unknown collective" : row.collective,
-                     row.group.empty() || row.group == "world" ? "" : " (" + row.group + ")");
+                     row.group.empty() || row.group == "world" || row.group == row.collective
+                         ? ""
+                         : " (" + row.group + ")");
+}
+
+std::vector<FabricResult::Figure> headline_figures(const FabricResult& result) {
+  std::vector<FabricResult::Figure> figures;
+  for (const char* key : {"loss_free_bits_per_s", "loss_free_fraction",
+                          "failover_s",           "zero_impact",
+                          "interference_factor",  "p99_penalty",
+                          "convergence_s",        "absorbed_bytes",
+                          "burst_p50_s",          "burst_p99_s",
+                          "round_trip_p50_s",     "round_trip_p99_s",
+                          "increase_p99",         "drift",
+                          "memory_growth_bytes",  "goodput_bits_per_s",
+                          "line_rate_fraction",   "jfi",
+                          "flow_min_bits_per_s",  "losses"}) {
+    const auto found = std::ranges::find(result.figures, key, &FabricResult::Figure::key);
+    if (found != result.figures.end() && found->value) figures.push_back(*found);
+  }
+  return figures;
 }
 
 Chart busbw_chart(const Report& report) {
@@ -60,7 +80,7 @@ Chart busbw_chart(const Report& report) {
                       ? "Each iteration is timed by its slowest rank."
                       : "nccl-tests' own average, out of place if it has both.";
   if (!setup.library.empty())
-    chart.caption += fmt::format(" Library: {} {}.", setup.library, setup.library_version);
+    chart.caption += fmt::format(" Library: {}.", setup.library_and_version());
   if (!setup.line_rate) chart.caption += " The line rate is not known; --line-rate gives it.";
   if (setup.lab_burst) {
     chart.caption += fmt::format(

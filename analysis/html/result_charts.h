@@ -18,6 +18,8 @@ Chart goodput_heat_map(const FabricResult& result, int ranks);
 
 /// Like "allreduce", or "step: allgather (dp)".
 std::string label_of(const CollectiveRow& row);
+/// Those of its known figures that say most, in that order.
+std::vector<FabricResult::Figure> headline_figures(const FabricResult& result);
 
 /// Keeps as many as the chart has colours for, in their order, and says so in its caption.
 template <typename T>

@@ -245,7 +245,8 @@ Suite suite_of(const Stored& stored, const std::filesystem::path& folder) {
   }
   for (const Stored& each : member(stored, "expectations")) {
     suite.expectations.push_back({text_at(each, "text"), is_true(each, "met"),
-                                  maybe<double>(each, "worst"), text_at(each, "where")});
+                                  maybe<double>(each, "worst"), text_at(each, "where"),
+                                  text_at(each, "unit")});
   }
   for (const Stored& each : member(stored, "coverage")) {
     suite.coverage.push_back({text_at(each, "section"), text_at(each, "title"),

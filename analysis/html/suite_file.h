@@ -50,7 +50,7 @@ struct Suite {
     std::string text;
     bool is_met;
     std::optional<double> worst;
-    std::string where;
+    std::string where, unit;
   };
   struct Coverage {
     std::string section, title, status, reason;

@@ -69,7 +69,7 @@ void add_test(Document& document, const Suite::Test& test, const Setup& setup) {
   if (test.status != "done")
     document.add(part, Paragraph{"This test: " + status_of(test.status, test.reason)});
   document.add_all(part, test_charts(test, setup));
-  if (!test.cases.empty() && test.status != "skipped") document.add(part, results_of(test));
+  if (!test.cases.empty()) document.add(part, results_of(test));
   document.add(part, Bullets{test.notes});
 }
 
@@ -78,7 +78,7 @@ void add_expectations(Document& document, const Suite& suite) {
   table.add_row({"pass mark", "", "worst at", "worst value"});
   for (const Suite::Expectation& each : suite.expectations)
     table.add_row({each.text, each.is_met ? "met" : "MISSED", or_absent(each.where),
-                   quantity(each.worst, "")});
+                   quantity(each.worst, each.unit)});
   if (table.rows() > 1)
     document.add(Part::findings, TitledTable{"The operator's pass marks", table});
 }
@@ -98,8 +98,10 @@ void add_suite_configuration(Document& document, const Suite& suite) {
 
 void add_suite_anomalies(Document& document, const Suite& suite) {
   std::vector<std::string> items = suite.warnings;
+  std::map<std::string, std::vector<std::string>> skipped;
   for (const Suite::Test& test : suite.tests) {
-    if (test.status != "done")
+    if (test.status == "skipped") skipped[status_of(test.status, test.reason)].push_back(test.id);
+    if (test.status != "done" && test.status != "skipped")
       items.push_back(fmt::format("{}: {}", title_of(test), status_of(test.status, test.reason)));
     std::map<std::string, std::vector<std::string>> cases;
     for (const Suite::Case& each : test.cases) {
@@ -110,6 +112,8 @@ void add_suite_anomalies(Document& document, const Suite& suite) {
     for (const auto& [status, names] : cases)
       items.push_back(fmt::format("{}, at {}: {}", title_of(test), some_of(names, 3), status));
   }
+  for (const auto& [status, ids] : skipped)
+    items.push_back(fmt::format("{}: {}", fmt::join(ids, ", "), status));
   for (const auto& [warning, runs] : suite.run_warnings)
     items.push_back(fmt::format("{}: {}", some_of(runs, 2), warning));
   if (const std::size_t all = items.size(); all > most_anomalies) {
@@ -201,7 +205,9 @@ void add_suite(Document& document, const Suite& suite) {
         "their counters, with set-up and warm-up.";
   }
   document.add_all(Part::health, ports);
-  for (const Suite::Test& test : suite.tests) add_test(document, test, suite.setup);
+  for (const Suite::Test& test : suite.tests) {
+    if (test.status != "skipped") add_test(document, test, suite.setup);
+  }
   add_suite_anomalies(document, suite);
   add_suite_repeatability(document, suite);
   for (const Run& run : suite.closer_looks) {

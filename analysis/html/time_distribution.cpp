@@ -16,9 +16,12 @@ constexpr double bin_growth = 1.02;
 
 TimeDistribution::TimeDistribution(const Report& report) {
   for (const CollectiveRow& row : report.collectives) {
-    if (!row.time) continue;
-    sketches_[{row.phase, row.collective, row.group}][count_of(row.size)].label =
-        fmt::format("{}, {}", label_of(row), to_text(row.size));
+    if (!row.time || report.is_trial(row)) continue;
+    // A row of messages adds up many operations, such as a cache's layers.
+    const bool has_its_size = report.traced || find_collective(row.collective);
+    sketches_[{row.phase, row.collective, row.group}][has_its_size ? count_of(row.size) : 0].label =
+        fmt::format("{}, {}", label_of(row),
+                    has_its_size ? to_text(row.size) : "each batch of messages");
   }
 }
 
@@ -34,7 +37,6 @@ void TimeDistribution::add_rank(const trace::RankTrace& trace) {
         std::tuple{phase ? phase->name : "", operation.is_message() ? "sendrecv" : operation.kind,
                    operation.group});
     if (sizes == sketches_.end()) continue;
-    // Where the traffic is uneven, a row has the busiest rank's size.
     const auto size = sizes->second.size() == 1 ? sizes->second.begin()
                                                 : sizes->second.find(operation.size_bytes);
     if (size == sizes->second.end()) continue;

@@ -46,19 +46,19 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
   }
   if (!report.results.fabric.empty()) {
     const FabricResult& last = report.results.fabric.back();
-    for (const FabricResult::Figure& each : last.figures) {
-      if (figures.size() < 4 && each.value)
+    for (const FabricResult::Figure& each : headline_figures(last)) {
+      if (figures.size() < 4)
         figures.push_back(
             {each.label, quantity(each.value, each.unit), last.phase + ", " + to_text(last.size)});
     }
   } else if (const CollectiveRow* row = main_row(report)) {
     const bool knows_ranks = !row->in_place || report.logged_runs[row->logged_run].algo_factor;
     figures.push_back({"BusBW", quantity(row->bandwidth->busbw_gbytes_per_s, "GB/s"),
-                       fmt::format("{}, {}{}; {} {}", label_of(*row), to_text(row->size),
+                       fmt::format("{}, {}{}; {}", label_of(*row), to_text(row->size),
                                    knows_ranks ? fmt::format(", n={}, algo_factor {:.4g}",
                                                              row->ranks, row->algo_factor)
                                                : "",
-                                   report.setup.library, report.setup.library_version)});
+                                   report.setup.library_and_version())});
     if (row->efficiency()) {
       figures.push_back({"That BusBW's share of line rate", percent(row->efficiency()),
                          to_text(*report.setup.line_rate) + " per rank"});
@@ -93,7 +93,8 @@ class Judge {
       parts.resize(std::min<std::size_t>(parts.size(), 1));
       if (report.logged_runs.empty())
         parts.push_back(counted(std::ssize(report.diagnosis.findings), "finding"));
-      if (!parts.empty()) say(run.name, fmt::format("{}.", fmt::join(parts, "; ")));
+      if (!parts.empty())
+        results_.push_back(fmt::format("{}: {}.", run.name, fmt::join(parts, "; ")));
     } else {
       verdict_.figures = key_figures(report);
     }
@@ -147,6 +148,7 @@ class Judge {
                                          : "No findings");
     }
     verdict_.headline = fmt::to_string(fmt::join(parts, ". "));
+    std::ranges::move(results_, std::back_inserter(verdict_.sentences));
     if (const std::size_t all = verdict_.sentences.size(); all > most_sentences) {
       verdict_.sentences.resize(most_sentences);
       verdict_.sentences.push_back(
@@ -183,6 +185,7 @@ class Judge {
   bool names_subjects_;
   Verdict verdict_;
   std::set<std::string> problems_;
+  std::vector<std::string> results_;  ///< They come after the warnings, and are cut first.
   std::optional<Finding> costliest_;
   std::int64_t findings_ = 0, marks_ = 0;
   bool was_diagnosed_ = false, lacks_links_ = false;

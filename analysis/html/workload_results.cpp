@@ -49,8 +49,7 @@ Chart percentile_chart(const std::string& title, const NamedTimes& rows) {
 
 void add_result(Document& document, const TrainingResult& result) {
   if (!result.step_time) return;
-  TitledTable steps =
-      table_of_times(result.phase + ": training", {{"step time", result.step_time}});
+  TitledTable steps = table_of_times(result.phase + ": steps", {{"step time", result.step_time}});
   steps.preface = fmt::format("{}, with a pipeline bubble of {}.", counted(result.steps, "step"),
                               percent(result.bubble));
   document.add(Part::primary, steps);
@@ -108,7 +107,7 @@ void add_result(Document& document, const ServingResult& result) {
                          {"TTFT: decode start", measured.decode_start},
                          {"ITL", measured.itl},
                          {"KV, first to last page", measured.kv_transfer}};
-  document.add(Part::primary, table_of_times(result.phase + ": serving", times));
+  document.add(Part::primary, table_of_times(result.phase + ": requests", times));
   Facts facts{
       {"Requests",
        fmt::format("{} of {} finished in {}; {} preempted on the way", measured.finished,
@@ -134,8 +133,13 @@ std::vector<Chart> series_charts(const FabricResult& result, const std::string& 
   for (const FabricResult::Series& each : result.series) {
     if (charts.empty() || charts.back().x.label != each.x_label ||
         charts.back().y.unit != each.y_unit || charts.back().series.size() == most_series) {
-      charts.push_back(
-          {"series", Chart::Kind::line, title, {each.x_label, each.x_unit}, {"", each.y_unit}});
+      charts.push_back({"series",
+                        Chart::Kind::line,
+                        title,
+                        {each.x_label, each.x_unit},
+                        {each.label, each.y_unit}});
+    } else {
+      charts.back().y.label.clear();
     }
     Series& series = charts.back().series.emplace_back(Series{each.label});
     for (std::size_t i = 0; i < std::min(each.x.size(), each.y.size()); ++i) {
@@ -152,10 +156,11 @@ void add_result(Document& document, const FabricResult& result, int ranks, bool 
   table.add_row({"", "observed at", "value"});
   for (const FabricResult::Figure& each : result.figures)
     table.add_row({each.label, each.observation_point, quantity(each.value, each.unit)});
-  document.add(Part::secondary, TitledTable{title, table});
-  document.add(Part::secondary, Bullets{result.notes});
-  if (!is_drawn) return;
-  document.add_all(Part::secondary, series_charts(result, title));
+  const Part part = result.is_step ? Part::secondary : Part::primary;
+  document.add(part, TitledTable{title + (result.is_step ? ": a step of the search" : ""), table});
+  document.add(part, Bullets{result.notes});
+  if (!is_drawn || result.is_step) return;
+  document.add_all(part, series_charts(result, title));
   document.add(Part::secondary, goodput_heat_map(result, ranks));
 }
 

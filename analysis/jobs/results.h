@@ -102,6 +102,7 @@ struct FabricResult {
   std::vector<Series> series{};
   std::vector<Flow> flows{};  ///< The slowest first, and at most 1,024.
   std::vector<std::string> notes{};
+  bool is_step = false;  ///< Of a search, whose conclusion follows.
 };
 
 struct JobResults {

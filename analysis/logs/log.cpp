@@ -158,6 +158,16 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
     if (!report.logged_runs[row.logged_run].algo_factor) continue;
     row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, line_rate);
   }
+  const auto beats_the_link = [&](const CollectiveRow& row) {
+    const LoggedRun& run = report.logged_runs[row.logged_run];
+    return line_rate && row.bandwidth && run.ranks && run.hosts >= *run.ranks * run.groups &&
+           row.bandwidth->busbw_gbytes_per_s * 8e9 > 1.02 * line_rate->bits_per_s;
+  };
+  if (std::ranges::any_of(report.collectives, beats_the_link)) {
+    report.warnings.emplace_back(
+        "BusBW is above the line rate with one rank on each host. Check --line-rate, which is in "
+        "bits per second for all of a rank's NICs; or else the switches reduce.");
+  }
   report.notes.emplace_back(
       "Times are nccl-tests' own average: iterations back to back, and by default the mean over "
       "ranks, not the slowest. A log has no percentiles, JCT or S_fabric, and no cause of slowness "

@@ -29,6 +29,7 @@ struct PrintedRow {
   std::string redop;  ///< Empty for none.
   std::optional<int> root;
   std::vector<PrintedResult> results;
+  std::size_t halves = 0;  ///< That were read: those, and any that has only N/A.
 };
 
 struct PrintedDevice {

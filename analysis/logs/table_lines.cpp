@@ -108,6 +108,8 @@ std::optional<PrintedRow> parse_row(Words row, const Layout& layout) {
   if (cells.size() > layout.results * layout.width) return std::nullopt;
   for (std::size_t i = 0; i < layout.results && (i + 1) * layout.width <= cells.size(); ++i) {
     const Words own = cells.subspan(i * layout.width, layout.width);
+    ++parsed.halves;
+    if (i > 0 && std::ranges::count(own.first(3), "N/A") == 3) continue;
     const auto time = parse_printed(own[0]);
     const auto algbw = parse_printed(own[1]);
     const auto busbw = parse_printed(own[2]);

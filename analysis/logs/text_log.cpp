@@ -1,4 +1,6 @@
 // Finds the runs in nccl-tests' standard output, among whatever else the job printed.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -142,7 +144,7 @@ class Stream {
     if (auto row = parse_row(split_words(text), layout_); !row) {
       ++run_->garbled_rows;
     } else {
-      lacks_cells_ = row->results.size() < layout_.results;
+      lacks_cells_ = row->halves < layout_.results;
       if (!row->results.empty()) run_->rows.push_back(std::move(*row));
     }
   }
@@ -178,6 +180,9 @@ class Stream {
     } else if (contains(line, "nThread ") && contains(line, "nGpus ")) {
       enter(Stage::settings);
       read_settings(line, run_->settings);
+    } else if (is_open() && contains(line, "Measured by fabscope ")) {
+      const std::string_view library = after(line, "Library:");
+      run_->library = fmt::format("{}, run by fabscope-emulator", library);
     } else if (contains(line, "# Using devices")) {
       enter(Stage::devices);
     } else if (is_open() && contains(line, "Blocking Enabled")) {
@@ -227,7 +232,7 @@ class Stream {
     }
     for (const std::string_view cell : cells) pending_.append(cell).push_back(' ');
     const auto row = parse_row(split_words(pending_), layout_);
-    if (!row || row->results.size() == layout_.results) end_row();
+    if (!row || row->halves == layout_.results) end_row();
     return true;
   }
 

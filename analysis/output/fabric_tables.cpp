@@ -31,7 +31,10 @@ TitledTable split_table(const Report& report) {
     table.add_row({phase.name, in_units(sum.intra_node, 1), in_units(sum.fabric, 1),
                    percent(sum.intra_node / (sum.intra_node + sum.fabric))});
   }
-  return {"A rank's mean time in communication (endpoint)", table};
+  return {
+      "A rank's mean time in communication, summed over its operations even where they overlap "
+      "(endpoint)",
+      table};
 }
 
 TitledTable one_way_table(const Report& report) {

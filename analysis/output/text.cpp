@@ -80,9 +80,9 @@ Facts setup_facts(const Report& report) {
   }
   if (report.logged_runs.empty() && !report.planned) {
     if (!setup.backend.empty()) {
-      facts.emplace_back(
-          "backend", fmt::format("{} ({} {}{})", setup.backend, setup.library,
-                                 setup.library_version, setup.gpu.empty() ? "" : ", " + setup.gpu));
+      facts.emplace_back("backend",
+                         fmt::format("{} ({}{})", setup.backend, setup.library_and_version(),
+                                     setup.gpu.empty() ? "" : ", " + setup.gpu));
     }
     facts.emplace_back("transport", describe_transport(setup));
     facts.emplace_back("times", describe_times(setup));

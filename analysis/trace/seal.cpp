@@ -139,6 +139,20 @@ std::vector<std::string> seal_all(const fs::path& folder, Spools which, const fs
   return problems;
 }
 
+void require_run(const fs::path& folder) {
+  if (holds_run(folder)) return;
+  const auto refusal = [&](const char* what, const char* fix = "Give the --out folder of a run") {
+    return InputError{fmt::format("{} {}. {}.", folder.string(), what, fix)};
+  };
+  if (!fs::is_directory(folder))
+    throw refusal(fs::exists(folder) ? "is not a folder" : "does not exist");
+  if (fs::exists(folder / "suite.json"))
+    throw refusal("holds a suite", "Give one of its runs, TEST/ROW, or use `fabscope report`");
+  if (fs::exists(folder / "screen.json"))
+    throw refusal("holds a screen, which keeps no traces", "Its results are in screen.json");
+  throw refusal("holds no trace (rank-NNNNN.h5)");
+}
+
 bool holds_run(const fs::path& folder) {
   if (!fs::is_directory(folder)) return false;
   const fs::path spools = folder / spool::spools_folder;

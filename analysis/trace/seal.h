@@ -27,6 +27,8 @@ std::vector<std::string> seal_all(const std::filesystem::path& folder,
 
 /// Whether the folder has traces or spools.
 bool holds_run(const std::filesystem::path& folder);
+/// Throws InputError unless it has, with what it is instead.
+void require_run(const std::filesystem::path& folder);
 
 /// Throws InputError unless a new run can go into the folder, which need not exist yet. With
 /// `may_join`, the spools of a job that is running there are no obstacle.

@@ -21,14 +21,21 @@ double parse_limit(const std::string& metric, const std::string& text) {
   if (metric.ends_with("_s") && !metric.ends_with("_per_s")) return parse_time(text, true).count();
   if (metric.ends_with("_bytes") || metric.ends_with("_bytes_per_h"))
     return static_cast<double>(parse_size(text).count);
-  return parse_real(text, -1e18, 1e18);
+  const std::string_view unit = metric.ends_with("_gbytes_per_s") ? "GB/s" : "tokens/s";
+  return parse_real(
+      text.ends_with(unit) ? std::string{trim(text.substr(0, text.size() - unit.size()))} : text,
+      -1e18, 1e18);
 }
 
 void require_a_row(const Condition& mark, const Suite& suite) {
   std::set<std::string> tests, metrics;
   for (const Test& test : suite.tests) {
-    if (std::ranges::any_of(test.rows, [&](const Row& row) { return mark.covers(test, row); }))
+    if (std::ranges::any_of(test.rows, [&](const Row& row) { return mark.covers(test, row); })) {
+      const bool is_share = std::ranges::find(test.metrics, mark.metric, &Metric::key)->unit == "%";
+      if (is_share && mark.limit > 2 && !mark.text.ends_with('%'))
+        throw InputError{fmt::format("this is a share. Write {0}%, or a fraction.", mark.limit)};
       return;
+    }
     tests.insert(test.id);
     if (!mark.test.empty() && mark.test != test.id) continue;
     for (const Metric& metric : test.metrics) metrics.insert(metric.key);
@@ -47,7 +54,9 @@ void require_a_row(const Condition& mark, const Suite& suite) {
 Condition Condition::parse(const std::string& text, const Values& options) {
   const std::size_t sign = text.find_first_of("<>");
   if (sign == text.npos)
-    throw InputError{"write it like 'jct.jct_ratio<=1.05', in quotes, with <, <=, > or >=."};
+    throw InputError{
+        "it is no file, and no mark. Write one like 'jct.jct_ratio<=1.05', in quotes, with <, <=, "
+        "> or >=."};
   Condition condition{
       .text = text, .is_ceiling = text[sign] == '<', .is_strict = text[sign + 1] != '='};
   std::string subject = text.substr(0, sign);

@@ -145,7 +145,7 @@ Progress::Progress(Suite definition, const Launcher& launcher, const std::vector
     TestResult& result = tests.emplace_back(TestResult{test});
     const bool is_named = std::ranges::count(only, test.id) > 0;
     if (!is_named && !only.empty()) {
-      result.skipped = "--only does not name it.";
+      result.skipped = "not named by --only.";
     } else if (!is_named && !test.lab_faults.empty() && !launcher.in_lab()) {
       result.skipped =
           fmt::format("someone must fail a link while it runs. Give --only {}.", test.id);

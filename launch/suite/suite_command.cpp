@@ -104,11 +104,11 @@ void announce(const Progress& progress, const Launcher& launcher) {
   if (congesting.empty()) return;
   fmt::print(
       stderr, "{}",
-      wrapped("! ",
-              fmt::format("Congestion tests need a fabric of their own: {} fill the switches' "
-                          "queues, and can pause or drop other jobs' traffic.{}",
-                          fmt::join(congesting, ", "),
-                          launcher.in_lab() ? " The lab is one." : " --only chooses the tests.")));
+      wrapped("! ", fmt::format(
+                        "Congestion tests need a fabric of their own: {}. They fill the switches' "
+                        "queues, and can pause or drop other jobs' traffic.{}",
+                        fmt::join(congesting, ", "),
+                        launcher.in_lab() ? " The lab is one." : " --only chooses the tests.")));
 }
 
 Json head_of(const Arguments& arguments, const Suite& suite, const std::string& profile) {

@@ -149,8 +149,6 @@ std::string test_text(const Json& test) {
           "{}{} ({})", test["section"].is_null() ? "" : test["section"].get<std::string>() + " ",
           test["title"].get<std::string>(), test["id"].get<std::string>())) +
       "\n";
-  if (test["rows"].empty())
-    return text + wrapped("  ", "Not run: " + test["reason"].get<std::string>());
   std::vector<Json> metrics;
   for (const Json& metric : test["metrics"]) {
     const auto has_it = [&](const Json& row) {
@@ -260,8 +258,18 @@ std::string summary_text(const Json& summary) {
             "\n";
     std::erase(text, '"');
   }
-  for (const Json& test : summary["tests"]) text += test_text(test);
-  text += "\n" + findings_text(summary);
+  std::map<std::string, Command> not_run;
+  for (const Json& test : summary["tests"]) {
+    if (test["rows"].empty()) {
+      not_run[test["reason"]].push_back(test["id"]);
+    } else {
+      text += test_text(test);
+    }
+  }
+  text += "\n";
+  for (const auto& [reason, ids] : not_run)
+    text += wrapped("Not run: ", fmt::format("{}: {}", fmt::join(ids, ", "), reason));
+  text += findings_text(summary);
   for (const Json& warning : summary["warnings"]) text += wrapped("! ", warning);
   for (const Json& mark : summary["expectations"]) {
     text += wrapped(mark["met"] == true ? "Met:    " : "MISSED: ",

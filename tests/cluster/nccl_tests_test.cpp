@@ -105,6 +105,15 @@ TEST_F(AsNcclTests, PrintsTheAnalysissFiguresAndNoneInPlace) {
   }
   EXPECT_THAT(done.out,
               AllOf(HasSubstr("# Out of bounds values : 0 OK\n"), HasSubstr("host memory")));
+
+  const Json log =
+      Json::parse(fabscope({"analyze", write_file(scratch, "own.log", done.out), "--json"}).out);
+  EXPECT_THAT(log["warnings"], IsEmpty());
+  EXPECT_THAT(log["setup"]["library"].get<std::string>(), HasSubstr("fabscope host collectives"));
+  ASSERT_EQ(log["collectives"].size(), 3);
+  EXPECT_EQ(log["collectives"][2]["in_place"], false);
+  EXPECT_NEAR(log["collectives"][2]["busbw_gbytes_per_s"].get<double>(), std::stod(rows[2][7]),
+              0.006);
 }
 
 TEST_F(AsNcclTests, RunsUnevenGroupsAndLeavesNoFolderBehind) {

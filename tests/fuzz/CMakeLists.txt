@@ -30,6 +30,6 @@ set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
 target_compile_options(fabscope-fuzz-sanitized PRIVATE
   ${sanitizers} -fsanitize-coverage=trace-pc -O0 -g1)
 target_compile_definitions(fabscope-fuzz-sanitized PRIVATE _GLIBCXX_ASSERTIONS)
-target_link_options(fabscope-fuzz-sanitized PRIVATE ${sanitizers})
+target_link_options(fabscope-fuzz-sanitized PRIVATE ${sanitizers} LINKER:--allow-multiple-definition)
 target_link_libraries(fabscope-fuzz-sanitized PRIVATE fabscope_fuzzer)
 set_target_properties(fabscope-fuzz-sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

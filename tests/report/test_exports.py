@@ -70,6 +70,13 @@ class Exports(InFolder):
             [row["time_s"]["p99"] for row in ask("analyze", self.traces)["collectives"]],
         )
 
+    def test_a_missing_trace_is_reported(self) -> None:
+        run = shutil.copytree(self.traces, self.folder / "short" / "run")
+        (run / "rank-00000.h5").unlink()
+        result = fabscope("export", run, "--format=csv", "--out", run.parent / "tables")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("1 of the 2 ranks", result.stderr)
+
     def test_quotes_separators_and_hidden_formulas(self) -> None:
         run = shutil.copytree(self.traces, self.folder / "edited" / "run")
         safe = {

@@ -70,6 +70,11 @@ class Package(InFolder):
         log = fabscope.open(write_log(self.folder / "all_reduce.log", 20))
         self.assertEqual(log.collectives.busbw_gbytes_per_s.round(2).tolist(), [20, 20])
 
+    def test_no_findings_and_a_single_choice_still_give_frames(self) -> None:
+        run = fabscope.open(STORED / "format-2" / "run")
+        self.assertEqual(run.findings[["cause", "rank", "lost_s"]].shape, (0, 3))
+        self.assertEqual(set(run.table("transfers", ranks=1, columns="bytes")["rank"]), {1})
+
     def test_plots_draw_the_programs_charts(self) -> None:
         run = fabscope.open(self.traces)
         *curves, line_rate, _ = fabscope.plots.busbw(run).axes[0].lines

@@ -146,6 +146,26 @@ class Command(InFolder):
         Path(run, "rank-00001.h5").write_bytes(b"no HDF5")
         self.assertEqual(ask("report", run)["verdict"]["headline"], "Damaged files. Incomplete")
 
+    def test_a_failure_is_named_however_many_logs_come_before_it(self) -> None:
+        logs = [write_log(self.folder / f"many{n}.log", 20, wrong=n // 14) for n in range(15)]
+        self.assertIn("many14.log: WRONG", ask("report", *logs)["verdict"]["sentences"][0])
+
+    def test_busbw_above_the_line_rate_is_a_warning(self) -> None:
+        log = write_log(self.folder / "all_reduce_fast.log", 20)  # 160 Gbit/s, on two hosts.
+        self.assertIn("above the line rate", ask("analyze", log, "--line-rate=100G")["warnings"][0])
+        self.assertEqual(ask("analyze", log, "--line-rate=200G")["warnings"], [])
+
+    def test_a_layers_time_is_not_labelled_with_its_caches_size(self) -> None:
+        labels = [
+            each["label"]
+            for chart in self.charts("latency", STORED / "format-3" / "run")
+            for each in chart["series"]
+            if "kv" in each["label"]
+        ]
+        self.assertTrue(labels)
+        for label in labels:
+            self.assertTrue(label.endswith("each batch of messages"), label)
+
     def test_it_replaces_its_own_page_and_no_other_file(self) -> None:
         folder = self.folder / "kept"
         folder.mkdir()

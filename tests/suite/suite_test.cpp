@@ -193,6 +193,7 @@ TEST(PassMarks, ALimitTakesItsMetricsUnit) {
   EXPECT_EQ(Condition::parse("ttft_p99_s<500ms").limit, 0.5);
   EXPECT_EQ(Condition::parse("absorbed_bytes>=1M").limit, 1 << 20);
   EXPECT_EQ(Condition::parse("busbw_gbytes_per_s>45.5").limit, 45.5);
+  EXPECT_EQ(Condition::parse("busbw_gbytes_per_s>45.5 GB/s").limit, 45.5);
   EXPECT_DOUBLE_EQ(Condition::parse("a.busbw_fraction>=90%").limit, 0.9);
   EXPECT_FALSE(Condition::parse("losses<=0").admits(std::nullopt));
   EXPECT_THAT(refusal([] { Condition::parse("jct_ratio=1"); }), HasSubstr("in quotes"));

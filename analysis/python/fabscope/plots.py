@@ -161,7 +161,11 @@ def _draw_cells(chart: _Chart, series: dict[str, Any], axes: Axes) -> None:
     axes.set_facecolor("#e9ecef")
     image = axes.imshow(cells, cmap="Blues", vmin=0, interpolation="nearest")
     axes.figure.colorbar(
-        image, ax=axes, label=chart["z"]["label"], format=_formatter(chart["z"]["unit"])
+        image,
+        ax=axes,
+        label=chart["z"]["label"],
+        format=_formatter(chart["z"]["unit"]),
+        ticks=numpy.linspace(0, max(series["z"], default=0), 3),
     )
 
 

@@ -16,6 +16,12 @@ from fabscope.program import Error
 
 _Path = Union[str, "os.PathLike[str]"]
 
+# So that a healthy run's empty frame has the usual columns.
+_FINDING_KEYS = (
+    "cause", "rank", "lost_s", "summary", "evidence", "host", "device", "port", "peer", "direction",
+    "phases", "observation_point", "next_check", "alternative", "line_rate_fraction", "mmr", "jfi",
+)  # fmt: skip
+
 
 class _Reported:
     """What `fabscope report` takes."""
@@ -71,7 +77,8 @@ class Run(_Reported):
 
     @property
     def findings(self) -> pandas.DataFrame:
-        return self.results("findings")
+        found = self.results("findings")
+        return found if len(found) else pandas.DataFrame(columns=_FINDING_KEYS)
 
     @cached_property
     def _traces(self) -> dict[int, Path]:
@@ -94,13 +101,15 @@ class Run(_Reported):
     def batches(
         self,
         name: str,
-        ranks: Iterable[int] | None = None,
+        ranks: Iterable[int] | int | None = None,
         columns: Sequence[str] | None = None,
         rows: int = 1 << 20,
     ) -> Iterator[pandas.DataFrame]:
         """A table in frames of at most `rows`, for one that does not fit in memory."""
         if name not in tables.NAMES:
             raise Error(f"a trace has no table {name!r}. It has: {', '.join(tables.NAMES)}.")
+        ranks = [ranks] if isinstance(ranks, int) else ranks
+        columns = [columns] if isinstance(columns, str) else columns
         first_run = None
         for rank in self._traces if ranks is None else ranks:
             if rank not in self._traces:
@@ -112,7 +121,10 @@ class Run(_Reported):
             yield from tables.batches(self._traces[rank], rank, name, columns, rows)
 
     def table(
-        self, name: str, ranks: Iterable[int] | None = None, columns: Sequence[str] | None = None
+        self,
+        name: str,
+        ranks: Iterable[int] | int | None = None,
+        columns: Sequence[str] | None = None,
     ) -> pandas.DataFrame:
         """Reads only those ranks and columns. `rank` and `row` say where each row is from."""
         frames = list(self.batches(name, ranks, columns))
