@@ -102,6 +102,11 @@ std::optional<std::int64_t> EmulatedRank::losses() const {
   return static_cast<std::int64_t>(signals.resends + signals.damaged);
 }
 
+Seconds EmulatedRank::take_stolen_time() {
+  const StolenTime before = std::exchange(stolen_, StolenTime::now());
+  return from_ns(stolen_.most_ns_since(before));
+}
+
 void EmulatedRank::post_note(int world_rank, std::vector<std::int64_t> values) {
   mpi_.post(world_rank, World::Tag::note, std::as_bytes(std::span{values}));
 }

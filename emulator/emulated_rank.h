@@ -2,6 +2,7 @@
 
 #include "emulator/loaded_plugin.h"
 #include "emulator/rank_faults.h"
+#include "emulator/stolen_time.h"
 #include "emulator/world.h"
 #include "workloads/rank.h"
 
@@ -27,6 +28,7 @@ class EmulatedRank : public Rank {
 
   [[nodiscard]] Seconds now() const final;
   [[nodiscard]] std::optional<std::int64_t> losses() const final;
+  Seconds take_stolen_time() final;
   void post_note(int world_rank, std::vector<std::int64_t> values) final;
   void mark(const Mark& mark) final;
   void show_progress(const std::string& what, std::int64_t done, std::int64_t total,
@@ -71,6 +73,7 @@ class EmulatedRank : public Rank {
   std::int64_t last_finish_ns_ = 0;
   std::int64_t last_mail_ns_ = 0;
   std::int64_t last_shown_ns_ = 0;
+  StolenTime stolen_ = StolenTime::now();
 };
 
 }  // namespace fabscope

@@ -101,6 +101,8 @@ class Rank {
 
   /// The packets that this rank's ports had lost or resent at the last barrier, if they count them.
   [[nodiscard]] virtual std::optional<std::int64_t> losses() const { return std::nullopt; }
+  /// The longest that a hypervisor has stopped one of this host's CPUs since the last call.
+  virtual Seconds take_stolen_time() { return Seconds{0}; }
 
   /// All members, given as world ranks, ask for their groups in the same order, with nothing in
   /// flight. Asking again, as for a stream, gives the same one.

@@ -170,7 +170,8 @@ Results search_results(const Context& context) {
   Results results;
   const bool is_uet = context.settings.contains("uet_service");
   for (const auto trials : by_size(context.trials)) {
-    std::optional<double> carried, too_much, goodput;
+    std::optional<double> goodput;
+    std::map<double, bool> verdicts;  // By load: its last trial's.
     bool counts_losses = true;
     std::map<double, double> slowest_by_load;
     for (const RecordedTrial& trial : trials) {
@@ -178,12 +179,16 @@ Results search_results(const Context& context) {
       FabricResult& result = results.emplace_back(flow_result(context, trial));
       result.figures.push_back({"sustained", "Without backlog or loss", "bool", *trial.sustained});
       result.is_step = true;
-      slowest_by_load[figure_of(result, "offered_bits_per_s").value_or(0)] =
-          figure_of(result, "flow_min_bits_per_s").value_or(0);
+      const double offered = figure_of(result, "offered_bits_per_s").value_or(0);
+      slowest_by_load[offered] = figure_of(result, "flow_min_bits_per_s").value_or(0);
+      verdicts[offered] = *trial.sustained;
       counts_losses &= figure_of(result, "losses").has_value();
-      // Each trial lies between those before it, so the last of each kind is the closest.
-      (*trial.sustained ? carried : too_much) = figure_of(result, "offered_bits_per_s");
       if (*trial.sustained) goodput = figure_of(result, "goodput_bits_per_s");
+    }
+    std::optional<double> carried, too_much;
+    for (const auto& [offered, sustained] : verdicts) {
+      if (sustained) carried = offered;
+      if (!sustained && !too_much) too_much = offered;
     }
     const auto line_rate = context.report.setup.line_rate;
     FabricResult summary =

@@ -4,6 +4,7 @@
 
 #include "analysis/logs/table_lines.h"
 #include "workloads/input_error.h"
+#include "workloads/json_numbers.h"
 #include "workloads/text.h"
 
 namespace fabscope::logs {
@@ -62,15 +63,20 @@ void read_config(const Json& config, PrintedRun& run) {
   if (text_of(config.value("blocking_collectives", Json{})) == "true") {
     run.settings["blocking"] = "true";
   }
-  run.ranks_per_device = config.value("nthreads", 1) * config.value("ngpus", 1);
+  run.ranks_per_device = whole_number<std::int8_t>(config, "nthreads", 1) *
+                         whole_number<std::int8_t>(config, "ngpus", 1);
   for (const Json& device : config.value("devices", Json::array())) {
-    run.devices[device.at("rank")] = {device.value("group", 0), device.value("hostname", ""),
-                                      device.value("device_info", "")};
+    const int rank = whole_number<int>(device.at("rank"));
+    if (!is_rank(rank)) continue;
+    run.devices[rank] = {whole_number(device, "group", 0), device.value("hostname", ""),
+                         device.value("device_info", "")};
   }
 }
 
 PrintedRow read_row(const Json& entry) {
-  PrintedRow row{entry.at("size"), entry.at("count"), entry.at("type"), entry.value("redop", "")};
+  PrintedRow row{whole_number<std::uint64_t>(entry.at("size")),
+                 whole_number<std::uint64_t>(entry.at("count")), entry.at("type"),
+                 entry.value("redop", "")};
   if (row.redop == "none") row.redop.clear();
   if (const auto root = parse_whole(text_of(entry.value("root", Json{}))); root >= 0) {
     row.root = static_cast<int>(*root);
@@ -95,7 +101,7 @@ PrintedRun read_run(const Json& document, bool is_whole) {
     run.program = arguments.at(0);
   }
   if (document.contains("nccl_version")) {
-    run.library_version = version_text(document["nccl_version"]);
+    run.library_version = version_text(whole_number<int>(document["nccl_version"]));
   }
   for (const Json& entry : document.value("env", Json::array())) {
     const std::string variable = entry;
@@ -114,7 +120,7 @@ PrintedRun read_run(const Json& document, bool is_whole) {
     if (mean.is_number()) run.average_busbw = mean.get<double>();
   }
   if (document.contains("out_of_bounds")) {
-    run.out_of_bounds = document["out_of_bounds"].at("count").get<std::int64_t>();
+    run.out_of_bounds = whole_number<std::int64_t>(document["out_of_bounds"].at("count"));
   } else if (is_whole) {
     run.failure = "it closed its file before its results were complete";
   }
@@ -132,8 +138,10 @@ std::vector<PrintedRun> read_json_log(std::string_view text) try {
   }
   return runs;
 } catch (const Json::exception& error) {
-  throw InputError{std::string{"it is not JSON as nccl-tests writes it: "} + error.what() +
-                   ". Give the file of -J unchanged, or the program's output."};
+  throw InputError{
+      fmt::format("it is not JSON as nccl-tests writes it: {:.200}. Give the file of -J unchanged, "
+                  "or the program's output.",
+                  json_reason(error.what()))};
 }
 
 }  // namespace fabscope::logs

@@ -32,6 +32,9 @@ struct PrintedRow {
   std::size_t halves = 0;  ///< That were read: those, and any that has only N/A.
 };
 
+/// Any other number is damage.
+constexpr bool is_rank(std::int64_t number) { return number >= 0 && number < 1 << 22; }
+
 struct PrintedDevice {
   int group = 0;
   std::string host, gpu;

@@ -101,7 +101,8 @@ void read_environment(std::string_view line, Words words, Settings& settings) {
   if (const std::size_t at = line.find(" set by environment to "); at != line.npos) {
     std::string_view value = after(line, " set by environment to ");
     if (value.ends_with('.')) value.remove_suffix(1);
-    const std::string_view name = line.substr(0, at).substr(line.rfind(' ', at - 1) + 1);
+    const std::string_view before = line.substr(0, at);
+    const std::string_view name = before.substr(before.rfind(' ') + 1);
     if (is_network_variable(name)) settings[std::string{name}] = value;
   } else if (contains(line, "NCCL INFO Using network ")) {
     settings["network"] = after(line, "Using network ");
@@ -195,7 +196,8 @@ class Stream {
 
   bool read_device(std::string_view line) {
     const auto rank = parse_whole(word_after(line, "Rank "));
-    if (!line.starts_with("Rank ") || !rank || !contains(line, " device ")) return false;
+    if (!line.starts_with("Rank ") || !rank || !is_rank(*rank) || !contains(line, " device "))
+      return false;
     if (!run_ || stage_ != Stage::devices) enter(Stage::devices);
     run_->devices[static_cast<int>(*rank)] = {
         static_cast<int>(parse_whole(word_after(line, "Group ")).value_or(0)),

@@ -152,7 +152,7 @@ void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& lin
       .peer = link.peer,
       .device = link.device,
       .lanes = link.lanes,
-      .local = link.local,
+      .local = link.local != 0,
       .pair = link.pair,
       .opened_ns = link.opened_ns,
       .timestamps = stamp_sources.at(static_cast<std::size_t>(link.stamps)),

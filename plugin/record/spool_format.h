@@ -154,7 +154,7 @@ struct Connection {
   std::int32_t device;
   std::int32_t lanes;  ///< Sockets or queue pairs.
   Direction direction;
-  bool local;  ///< TCP within a host, or verbs within a port: no byte crosses a port.
+  std::uint8_t local;  ///< TCP within a host, or verbs within a port: no byte crosses a port.
   Stamps stamps = Stamps::none;
   std::int32_t traffic_class = unknown;
   Name gpu_memory = 0;  ///< How it has registered some: dma-buf or peer-memory.

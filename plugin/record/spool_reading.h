@@ -64,7 +64,8 @@ class Sums {
     add(OperationTotal{{Attribution{whose.rank(), whose.operation()}.bits(), transfer.connection, 1,
                         transfer.bytes, transfer.posted_ns, transfer.completed_ns},
                        {transfer.ready_ns, transfer.completed_ns}});
-    const auto took = static_cast<std::uint64_t>(transfer.completed_ns - transfer.posted_ns);
+    const auto took = static_cast<std::uint64_t>(transfer.completed_ns) -
+                      static_cast<std::uint64_t>(transfer.posted_ns);
     add(Bucket{transfer.connection, static_cast<std::uint32_t>(std::bit_width(took)), 1});
   }
 

@@ -1,4 +1,5 @@
 // The limits on input that docs/running.md states, and the faults that fuzzing has found.
+#include "analysis/logs/log.h"
 #include "tests/support/expect.h"
 #include "workloads/csv.h"
 #include "workloads/job/job.h"
@@ -55,6 +56,15 @@ TEST_F(InputLimits, HoldForNumbersThatNoIntegerHas) {
   EXPECT_THAT(
       refusal([&] { read_pytorch_trace(file(R"({"distributedInfo":{"world_size":1e18}})"), 2); }),
       HasSubstr("out of range"));
+}
+
+TEST_F(InputLimits, HoldInALog) {
+  const auto refusal_of = [&](const std::string& text) {
+    return refusal([&] { analyze_log(file(text)); });
+  };
+  EXPECT_THAT(refusal_of(R"({"args":[],"config":{"ngpus":1e18}})"), HasSubstr("out of range"));
+  EXPECT_LT(refusal_of("{\"args\":[\"" + times(9999, "a") + "\n\"]}").size(), 500);
+  EXPECT_THAT(refusal_of("x\n set by environment to 1\n"), HasSubstr("nccl-tests"));
 }
 
 TEST_F(InputLimits, LetOnlyALogHaveNulBytes) {

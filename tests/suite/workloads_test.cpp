@@ -74,15 +74,20 @@ TEST_F(FabricRuns, TheSearchHalvesTheRangeAndRefusesWhatTheLinkCannotCarry) {
       run_job(words("load-search --np 2 --lab 400M --fault slow-link:rank=1,rate=60M --duration "
                     "500ms --search-trials 4"));
   double carried = 0, refused = 400e6;
-  for (int trial = 0; trial < 4; ++trial) {
-    const Json& result = report["fabric"][trial];
+  const Json& trials = report["fabric"];
+  int halvings = 0;
+  for (std::size_t trial = 0; trial + 1 < trials.size(); ++trial) {
+    const Json& result = trials[trial];
     const double offered = (carried + refused) / 2;
     EXPECT_NEAR(result["offered_bits_per_s"].get<double>(), offered, 1);
     EXPECT_TRUE(offered < 60e6 || result["sustained"] == false);
+    if (trials[trial + 1].value("offered_bits_per_s", 0.0) == offered) continue;  // Repeated.
     (result["sustained"] == true ? carried : refused) = offered;
+    ++halvings;
   }
-  EXPECT_NEAR(report["fabric"][4]["refused_bits_per_s"].get<double>(), refused, 1);
-  EXPECT_EQ(report["fabric"][4]["loss_free_bits_per_s"], carried > 0 ? Json(carried) : Json{});
+  EXPECT_EQ(halvings, 4);
+  EXPECT_NEAR(trials.back()["refused_bits_per_s"].get<double>(), refused, 1);
+  EXPECT_EQ(trials.back()["loss_free_bits_per_s"], carried > 0 ? Json(carried) : Json{});
 }
 
 TEST_F(FabricRuns, ALossyLinkHasNoLossFreeRate) {
@@ -91,7 +96,7 @@ TEST_F(FabricRuns, ALossyLinkHasNoLossFreeRate) {
       run_job(words("load-search --np 2 --lab 100M --fault loss:rank=1,percent=5,direction=rx "
                     "--duration 600ms --search-trials 1"));
   EXPECT_GT(report["fabric"][0]["losses"], 0);
-  EXPECT_TRUE(report["fabric"][1]["loss_free_bits_per_s"].is_null());
+  EXPECT_TRUE(report["fabric"].back().at("loss_free_bits_per_s").is_null());
 }
 
 TEST_F(FabricRuns, BadOptionsNameTheFix) {

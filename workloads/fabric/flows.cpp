@@ -194,18 +194,24 @@ class LoadSearch final : public FabricWorkload {
   Task run(Rank& rank) const override {
     for (const Bytes size : sizes_) {
       double carried = 0, too_much = line_rate_->bits_per_s;
-      for (std::int64_t trial = 0; trial < trials_; ++trial) {
+      for (std::int64_t trial = 0, halvings = 0, repeats = 0; halvings < trials_; ++trial) {
         const BitRate offered{(carried + too_much) / 2};
         const Loads loads = flows(pairs_, size, offered);
         Verdict verdict;
+        rank.take_stolen_time();
         co_await run_trial(rank, name_, loads, &verdict);
+        bool was_undisturbed = rank.take_stolen_time() < least_disturbance;
         bool sustained = verdict.backlog <= backlog_allowed * *length_.duration &&
                          (verdict.losses <= 0 || !counts_resends_);
         co_await agree(rank, sustained);
-        (sustained ? carried : too_much) = offered.bits_per_s;
+        co_await agree(rank, was_undisturbed);
         const Phase phase = rank.phase(name_, trial, PhaseKind::check);
         if (rank.world().index == 0) rank.mark({mark::sustained, trial, sustained, {}, rank.now()});
-        rank.show_progress(fmt::format("{} {}", name_, to_text(size)), trial + 1, trials_,
+        // A backlog from a stopped CPU says nothing of the fabric, and the search never goes back.
+        if (!sustained && !was_undisturbed && repeats++ < most_repeats) continue;
+        (sustained ? carried : too_much) = offered.bits_per_s;
+        repeats = 0;
+        rank.show_progress(fmt::format("{} {}", name_, to_text(size)), ++halvings, trials_,
                            "trials");
       }
     }
@@ -216,6 +222,8 @@ class LoadSearch final : public FabricWorkload {
 
   /// Of a trial's time: as fine as ten halvings.
   static constexpr double backlog_allowed = 0.001;
+  static constexpr Seconds least_disturbance{0.02};
+  static constexpr int most_repeats = 2;
 
   std::vector<Bytes> sizes_;
   Pairs pairs_;
