@@ -194,9 +194,9 @@ class SuiteReader {
 
   void read_search(Test& test, const toml::table& own) const {
     allow(own, {"option", "from", "most", "halvings", "while"});
-    const Search search{text(own, "option"), own["from"].value_or(1.0),
-                        own["most"].value_or(4096.0), own["halvings"].value_or(std::int64_t{4}),
-                        texts(own, "while")};
+    const Search search{
+        text(own, "option"), own["from"].value_or(1.0), own["most"].value_or(4096.0),
+        own["halvings"].value_exact<std::int64_t>().value_or(4), texts(own, "while")};
     const bool has_range = search.from > 0 && search.most >= search.from;
     if (!find_option(search.option) || !has_range || search.conditions.empty()) {
       reject(own, "search",

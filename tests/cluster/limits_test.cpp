@@ -58,6 +58,13 @@ TEST_F(InputLimits, HoldForNumbersThatNoIntegerHas) {
       HasSubstr("out of range"));
 }
 
+TEST_F(InputLimits, HoldForWhatARefusalQuotes) {
+  const std::string job = file("workload = 'allreduce'\n" + times(99'999, "k") + " = 1");
+  const std::string message = refusal([&] { Job{job, {}, 2}; });
+  EXPECT_THAT(message, HasSubstr("line 2"));
+  EXPECT_LT(message.size(), 2000);
+}
+
 TEST_F(InputLimits, HoldInALog) {
   const auto refusal_of = [&](const std::string& text) {
     return refusal([&] { analyze_log(file(text)); });

@@ -19,7 +19,7 @@ class Reader {
   JobFile read() {
     const toml::table root = read_toml(path_);
     if (const toml::node* version = root.get("format_version");
-        version && version->value<std::int64_t>() != format_version) {
+        version && version->value<double>() != format_version) {
       reject(*version, "format_version",
              fmt::format("this release reads version {}. Upgrade fabscope.", format_version));
     }
