@@ -43,6 +43,7 @@ add_library(fabscope_analysis STATIC
   trace/hdf5_file.cpp
   trace/kernel_times.cpp
   trace/rank_trace.cpp
+  trace/run_folder.cpp
   trace/seal.cpp
   trace/spool_folder.cpp
   trace/spool_reader.cpp

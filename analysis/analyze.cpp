@@ -15,9 +15,11 @@
 #include "analysis/metrics/traced_rows.h"
 #include "analysis/metrics/traffic_sums.h"
 #include "analysis/metrics/transfer_times.h"
+#include "analysis/output/format.h"
 #include "analysis/reading/one_run.h"
 #include "analysis/reading/remote.h"
 #include "analysis/switches/line_up.h"
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
 
@@ -31,10 +33,9 @@ using trace::RankTrace;
 constexpr std::size_t most_named = 8;
 
 std::string name_ranks(const std::vector<int>& ranks) {
-  const std::span<const int> shown = std::span{ranks}.first(std::min(most_named, ranks.size()));
-  const std::size_t rest = ranks.size() - shown.size();
-  return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "", fmt::join(shown, ", "),
-                     rest > 0 ? fmt::format(" and {} more", rest) : "");
+  std::vector<std::string> names(ranks.size());
+  std::ranges::transform(ranks, names.begin(), [](int rank) { return std::to_string(rank); });
+  return (ranks.size() > 1 ? "ranks " : "rank ") + some_of(names, most_named);
 }
 
 class Analysis {
@@ -100,6 +101,7 @@ class Analysis {
                           report_.traced);
     });
     name_other_damage();
+    report_.analyzed_ranks = present_;
     report_.setup = setup_.finish(*first_, survey_.network);
     if (const std::string text = first_->text("workloads"); !text.empty()) report_.workloads = text;
     const bool all_ranks = judge_completeness();
@@ -117,6 +119,7 @@ class Analysis {
     report_.diagnosis = diagnoser_.finish(report_);
     diagnoser_.distrust_clocks(report_);
     add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
+    allow_for_stolen_time(report_);
     diagnoser_.note_scope(report_);
     return std::move(report_);
   }

@@ -52,6 +52,7 @@ struct Setup {
   std::int64_t connections = 0;
   std::int64_t gpu_memory_connections = 0;
   std::optional<int> queue_pairs;  ///< The most on one connection.
+  std::set<int> sockets;           ///< Of each TCP connection.
   std::set<int> traffic_classes;
   std::vector<Nic> nics;
   std::vector<std::string> binding;  ///< Each rank's CPUs.
@@ -188,6 +189,7 @@ struct Report {
   std::int64_t unattributed_bytes = 0;
   std::int64_t lost_records = 0;
   std::int64_t capped_transfers = 0;
+  std::vector<int> analyzed_ranks;  ///< Those whose traces are readable, and of this run.
   Setup setup;
   std::string workloads = "[]";  ///< JSON, as the job described itself.
   std::vector<CollectiveRow> collectives;

@@ -30,6 +30,7 @@ if(FABSCOPE_HAS_CUDA)
   add_library(fabscope_nccl OBJECT
     nccl/communicator.cpp
     nccl/event_clock.cpp
+    nccl/gpu_choice.cpp
     nccl/kernels.cu
     nccl/library.cpp
     nccl/nccl_rank.cpp)
@@ -44,7 +45,7 @@ else()
   target_sources(fabscope_emulator PRIVATE nccl/no_cuda.cpp)
 endif()
 
-add_executable(fabscope-emulator main.cpp)
+add_executable(fabscope-emulator arguments.cpp main.cpp)
 target_link_libraries(fabscope-emulator PRIVATE fabscope_emulator)
 install(TARGETS fabscope-emulator RUNTIME DESTINATION bin)
 

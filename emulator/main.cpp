@@ -1,15 +1,11 @@
 // fabscope-emulator: one MPI rank of a job.
 #include <fmt/format.h>
 
-#include "analysis/metrics/formulas.h"
 #include "analysis/replay/recorded_run.h"
+#include "emulator/arguments.h"
 #include "emulator/nccl_tests/table.h"
-#include "emulator/pair_summary.h"
-#include "emulator/session.h"
 #include "emulator/stop_signals.h"
-#include "workloads/builtin/registry.h"
 #include "workloads/builtin/split.h"
-#include "workloads/job/flags.h"
 
 namespace fabscope {
 namespace {
@@ -18,60 +14,9 @@ namespace fs = std::filesystem;
 
 /// A sweep's ranks all work all the time. In other workloads one may rightly wait for hours.
 constexpr Seconds sweep_timeout{600};
+constexpr BitRate slowest_usual_port{1e9};
 /// Beyond the job's timeout, for ranks that are starting or sealing.
 constexpr Seconds start_allowance{60};
-
-struct Arguments {
-  std::string workload;
-  Options options;
-  LaunchSettings launch;
-  std::optional<int> ranks;
-  bool keeps_traces = true;
-  bool prints_table = false;
-  bool prints_pair_summary = false;
-  nccl_tests::Average average{};
-};
-
-/// False if it has printed the help or the version.
-bool parse(const nccl_tests::CommandLine& line, Arguments& arguments) {
-  CLI::App app{"One rank of a fabscope job. Start it under mpirun or srun, or use `fabscope run`.",
-               "fabscope-emulator"};
-  app.set_version_flag("--version", "fabscope " FABSCOPE_VERSION);
-  app.footer(
-      "With a program of nccl-tests as the first argument, such as all_reduce_perf, or under that "
-      "name,\nit takes that program's flags, prints its table, and needs no --out.");
-  std::string out;
-  const CLI::Option* out_flag = app.add_option("--out", out, "The folder for the traces")
-                                    ->required(line.program.empty())
-                                    ->type_name("DIR");
-  app.add_option("--np", arguments.ranks, "Fail unless MPI has this many ranks")->type_name("N");
-  app.add_flag("--bind", arguments.launch.bind, "Share the host's cores out among unbound ranks");
-  app.add_flag("--table", arguments.prints_table, "Print a sweep's results as nccl-tests does");
-  // What `fabscope` alone passes.
-  app.add_option("--lab-namespaces", arguments.launch.lab_namespaces)->delimiter(',')->group("");
-  app.add_option("--lab-ranks", arguments.launch.lab_ranks)->delimiter(',')->group("");
-  app.add_option("--lab-burst", arguments.launch.lab_burst_bytes)->group("");
-  app.add_option("--lab-fault", arguments.launch.lab_faults)->allow_extra_args(false)->group("");
-  app.add_option("--lab-start", arguments.launch.lab_start_pipe)->group("");
-  app.add_flag("--launched", arguments.launch.is_launched)->group("");
-  app.add_flag("--pair-summary", arguments.prints_pair_summary)->group("");
-  app.add_option("WORKLOAD", arguments.workload, "A TOML file, or one of: " + workload_names())
-      ->required()
-      ->type_name("");
-  add_job_flags(app, arguments.options);
-  std::vector<const char*> words;
-  words.reserve(line.arguments.size());
-  for (const std::string& word : line.arguments) words.push_back(word.c_str());
-  const bool has_job = parse_flags(app, static_cast<int>(words.size()), words.data());
-  arguments.launch.out = out;
-  arguments.keeps_traces = out_flag->count() > 0;
-  arguments.prints_table |= !line.program.empty();
-  arguments.average = line.average;
-  if (!line.program.empty()) {
-    arguments.launch.gpu = nccl_tests::variables().integer("NCCL_TESTS_DEVICE", 0, 1023);
-  }
-  return has_job;
-}
 
 /// mpirun gives other hosts only the variables that it is told to, and ranks that disagree on their
 /// groups would wait for each other.
@@ -98,22 +43,11 @@ fs::path temporary_folder(const World& world) {
   return world.gather(name)[world.local_ranks().front()];
 }
 
-PairSummary summary_of(const SweepResults& results) {
-  const auto& [own, averages, medians, wrong] = results.rows.back();
-  const Setup& setup = results.setup;
-  return {{8e9 * busbw_gbytes_per_s(own.size, own.algo_factor, std::ranges::max(medians))},
-          setup.line_rate.value_or(BitRate{0}).bits_per_s,
-          setup.backend,
-          setup.transport,
-          setup.gpu_memory_connections > 0};
-}
-
-int run_rank(World& world, const Job& job, Arguments& arguments) {
+int run_rank(World& world, const Job& job, RankArguments& arguments) {
   std::optional<nccl_tests::Table> table;
   world.together([&] {
     if (!arguments.prints_table) return;
-    table.emplace(world, arguments.workload, arguments.options, arguments.average,
-                  arguments.launch.gpu.value_or(world.local_index()));
+    table.emplace(world, arguments.workload, arguments.options, arguments.average);
   });
   fs::path& out = arguments.launch.out;
   if (!arguments.keeps_traces) out = temporary_folder(world);
@@ -124,7 +58,7 @@ int run_rank(World& world, const Job& job, Arguments& arguments) {
   if (table || arguments.prints_pair_summary) {
     const SweepResults results{world, out};
     if (table && !table->finish(results) && status == 0) status = 3;
-    if (!table && world.rank() == 0) fmt::print("{}", summary_of(results).line());
+    if (!table && world.rank() == 0) fmt::print("{}", results.pair_summary().line());
   }
   if (!arguments.keeps_traces && status != 1) {
     if (std::error_code ignored; world.local_index() == 0) fs::remove_all(out, ignored);
@@ -136,10 +70,10 @@ int run_rank(World& world, const Job& job, Arguments& arguments) {
 
 int run(int argc, char** argv) {
   if (const auto status = seal_if_stopped({argv, argv + argc})) return *status;
-  Arguments arguments;
+  RankArguments arguments;
   std::exception_ptr bad_usage;  // Kept until MPI is up, so that one rank reports it.
   try {
-    if (!parse(nccl_tests::CommandLine{{argv, argv + argc}}, arguments)) return 0;
+    if (!arguments.parse(nccl_tests::CommandLine{{argv, argv + argc}})) return 0;
   } catch (const InputError&) {
     bad_usage = std::current_exception();
   }
@@ -154,7 +88,9 @@ int run(int argc, char** argv) {
       job.emplace(arguments.workload, options, world.size(), read_recorded_run);
     });
     if (!options.has("timeout") && !nccl_tests::program_of(arguments.workload).empty()) {
-      job->timeout = sweep_timeout + options.time("compute").value_or(Seconds{0});
+      const Seconds on_the_wire =
+          job->workloads.front()->memory_per_rank() / job->line_rate.value_or(slowest_usual_port);
+      job->timeout = sweep_timeout + options.time("compute").value_or(Seconds{0}) + 2 * on_the_wire;
     }
     if (job->timeout) world.set_timeout(*job->timeout + start_allowance);
     if (!options.has("split")) require_same_split(world);

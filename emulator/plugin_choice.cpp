@@ -26,8 +26,7 @@ void choose_plugins(const Job& job) {
   if (!job.required.empty()) set("FABSCOPE_REQUIRE", fmt::to_string(fmt::join(job.required, ",")));
   if (job.queue_pairs) {
     set("NCCL_IB_QPS_PER_CONNECTION", fmt::to_string(*job.queue_pairs));
-    // Over the limit of sockets, TCP refuses it by this name. Other transports never see it.
-    if (*job.queue_pairs <= 16 || job.transport == "tcp")
+    if (*job.queue_pairs <= max_tcp_sockets)
       set("FABSCOPE_TCP_SOCKETS", fmt::to_string(*job.queue_pairs));
   }
   set("FABSCOPE_RECORD", job.record);

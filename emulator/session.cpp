@@ -8,6 +8,7 @@
 #include <random>
 
 #include "analysis/metrics/requirements.h"
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "emulator/clock_keeper.h"
 #include "emulator/host/host_rank.h"
@@ -185,6 +186,10 @@ class Session {
       if (const char* error = plugin_->driver().open_transport(&name)) {
         throw InputError{fmt::format("cannot open the transport: {}", error)};
       }
+      job_.require_transport(name);
+      is_native_ = std::string_view{name} == "native";
+      if (is_native_ && !gpu_)
+        throw InputError{"FABSCOPE_TRANSPORT=native needs the NCCL backend. Unset it."};
     });
     const std::vector<std::string> names = world_.gather(name);
     world_.together([&] {
@@ -206,7 +211,7 @@ class Session {
       throw std::runtime_error{error};
     }
     plugin_->attribute("run", run);
-    if (job_.transport == "native") plugin_->attribute("transport", "native");
+    if (is_native_) plugin_->attribute("transport", "native");
     plugin_->attribute("workloads", job_.describe());
     plugin_->attribute("backend", gpu_ ? "nccl" : "host");
     plugin_->attribute("backend_fallback", backend_fallback_);
@@ -218,6 +223,7 @@ class Session {
     if (gpu_) {
       plugin_->attribute("gpu", gpu_->name);
       plugin_->attribute("gpu_bus_id", gpu_->bus_id);
+      plugin_->attribute("gpu_device", fmt::to_string(gpu_->device));
     }
     if (job_.line_rate) {
       plugin_->attribute("line_rate_bits_per_s", fmt::to_string(job_.line_rate->bits_per_s));
@@ -233,6 +239,7 @@ class Session {
   std::optional<LoadedPlugin> plugin_;
   std::optional<Gpu> gpu_;
   std::string backend_fallback_;
+  bool is_native_ = false;
   std::optional<std::size_t> shared_cpus_;  ///< If the host's ranks came with the same ones.
 };
 

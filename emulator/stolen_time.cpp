@@ -1,5 +1,6 @@
 #include "emulator/stolen_time.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +11,12 @@ namespace fabscope {
 
 StolenTime StolenTime::now() {
   std::ifstream statistics{"/proc/stat"};
-  return StolenTime{statistics};
+  StolenTime stolen{statistics};
+  if (cpu_set_t allowed; ::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    std::erase_if(stolen.ticks_,
+                  [&](const auto& entry) { return !CPU_ISSET(entry.first, &allowed); });
+  }
+  return stolen;
 }
 
 StolenTime::StolenTime(std::istream& statistics) {
@@ -21,7 +27,7 @@ StolenTime::StolenTime(std::istream& statistics) {
     std::int64_t ticks = 0;
     words >> cpu;
     for (int column = 0; column < steal_column; ++column) words >> ticks;
-    if (words && cpu != "cpu") ticks_[cpu] = ticks;
+    if (words && cpu != "cpu") ticks_[std::stoi(cpu.substr(3))] = ticks;
   }
 }
 

@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <istream>
 #include <map>
-#include <string>
 
 namespace fabscope {
 
 /// How long a hypervisor has kept each of this host's CPUs from running.
 class StolenTime {
  public:
+  /// Of those that this thread may run on.
   static StolenTime now();
   /// From the text of /proc/stat.
   explicit StolenTime(std::istream& statistics);
@@ -18,7 +18,7 @@ class StolenTime {
   [[nodiscard]] std::int64_t most_ns_since(const StolenTime& before) const;
 
  private:
-  std::map<std::string, std::int64_t> ticks_;
+  std::map<int, std::int64_t> ticks_;
 };
 
 }  // namespace fabscope

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 
 namespace fabscope {

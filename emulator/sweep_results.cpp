@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "analysis/analyze.h"
+#include "analysis/metrics/formulas.h"
 
 namespace fabscope {
 
@@ -16,13 +17,15 @@ SweepResults::SweepResults(const World& world, const std::filesystem::path& out)
     };
     const Report report = analyze({.ranks = {world.rank()}, .load = load});
     setup = report.setup;
-    gpu_bus_id = load(world.rank(), false).text("gpu_bus_id");
+    const trace::RankTrace heading = load(world.rank(), false);
+    gpu_bus_id = heading.text("gpu_bus_id");
+    gpu_device = heading.integer("gpu_device", -1);
     rows.reserve(report.collectives.size());
     for (const CollectiveRow& row : report.collectives) {
       if (!row.average_time || !row.time) continue;
       rows.push_back({row});
-      figures += fmt::format("{} {} {} ", row.average_time->count(), row.time->p50.count(),
-                             row.wrong.value_or(-1));
+      figures += fmt::format("{} {} {} {} ", row.ranks, row.average_time->count(),
+                             row.time->p50.count(), row.wrong.value_or(-1));
     }
   });
   const std::vector<std::string> everyones = world.gather(figures);
@@ -32,16 +35,27 @@ SweepResults::SweepResults(const World& world, const std::filesystem::path& out)
       for (Row& row : rows) {
         double average = 0, median = 0;
         std::int64_t wrong = 0;
-        numbers >> average >> median >> wrong;
+        int ranks = 0;
+        numbers >> ranks >> average >> median >> wrong;
+        if (wrong >= 0) row.wrong = row.wrong.value_or(0) + wrong;
+        if (ranks != row.own.ranks) continue;
         row.averages.emplace_back(average);
         row.medians.emplace_back(median);
-        if (wrong >= 0) row.wrong = row.wrong.value_or(0) + wrong;
       }
       if (numbers && !rows.empty()) continue;
       throw std::runtime_error{fmt::format(
           "a rank's trace lacks results. See why with: fabscope analyze {}", out.string())};
     }
   });
+}
+
+PairSummary SweepResults::pair_summary() const {
+  const auto& [own, averages, medians, wrong] = rows.back();
+  return {{8e9 * busbw_gbytes_per_s(own.size, own.algo_factor, std::ranges::max(medians))},
+          setup.line_rate.value_or(BitRate{0}).bits_per_s,
+          setup.backend,
+          setup.transport,
+          setup.gpu_memory_connections > 0};
 }
 
 }  // namespace fabscope

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "analysis/report.h"
+#include "emulator/pair_summary.h"
 #include "emulator/world.h"
 
 namespace fabscope {
@@ -12,15 +13,20 @@ struct SweepResults {
   /// Each rank analyzes its own sealed trace. All ranks call this together.
   SweepResults(const World& world, const std::filesystem::path& out);
 
+  /// Of the last row.
+  [[nodiscard]] PairSummary pair_summary() const;
+
   struct Row {
     CollectiveRow own;
-    std::vector<Seconds> averages, medians;  ///< By rank.
-    std::optional<std::int64_t> wrong;       ///< On all ranks.
+    /// Of each rank whose group is as large as ours. Another's time is for other work.
+    std::vector<Seconds> averages, medians;
+    std::optional<std::int64_t> wrong;  ///< On all ranks.
   };
 
   /// As this rank has them.
   Setup setup;
   std::string gpu_bus_id;
+  std::int64_t gpu_device = -1;
   std::vector<Row> rows;
 };
 

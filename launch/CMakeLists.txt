@@ -44,8 +44,8 @@ target_compile_options(fabscope_doctor PRIVATE -O1)  # It spends its time waitin
 add_executable(fabscope-probe doctor/probe_main.cpp)
 target_link_libraries(fabscope-probe PRIVATE fabscope_doctor fabscope_emulator)
 
-add_library(fabscope_commands STATIC cluster_commands.cpp html_commands.cpp report_commands.cpp
-  run_command.cpp trace_command.cpp doctor/command.cpp)
+add_library(fabscope_commands STATIC cluster_commands.cpp commands.cpp html_commands.cpp
+  report_commands.cpp run_command.cpp trace_command.cpp doctor/command.cpp)
 target_link_libraries(fabscope_commands PUBLIC fabscope_launch fabscope_analysis fabscope_doctor)
 target_link_libraries(fabscope_commands PUBLIC fabscope_html fabscope_export)
 target_compile_options(fabscope_commands PRIVATE -O1)  # It spends its time waiting.

@@ -51,6 +51,11 @@ struct Ending {
   std::string output;  ///< Its standard output, if that was captured.
 };
 
+/// Thrown once the launchers have stopped.
+struct Interrupted {
+  int signal;
+};
+
 enum class Capture { nothing, output };
 
 /// Runs a launcher to its end, with its output on our standard error. Ctrl-C or SIGTERM reaches it

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "analysis/report.h"
+#include "analysis/analyze.h"
 #include "launch/child.h"
 #include "workloads/job/options.h"
 
@@ -59,6 +59,9 @@ inline constexpr const char* mpirun_follows = "Arguments after -- go to mpirun."
 Subject workload_subject();
 std::vector<Flag> host_flags();
 std::vector<Flag> lab_flags();
+std::vector<Flag> analysis_flags();
+inline constexpr Flag topology_flag{
+    "topology", "FILE", "Model the traffic on the fabric that this TOML file describes"};
 
 CommandSpec run_command();
 CommandSpec trace_command();
@@ -70,6 +73,10 @@ std::vector<CommandSpec> cluster_commands();
 
 /// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
 Options job_options(const Arguments& arguments);
+
+std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments);
+/// Of the run or the log that is the first subject, by the `analysis_flags`.
+Report analyze_subject(const Arguments& arguments, reading::Workers* workers = nullptr);
 
 /// Prints a report, and returns 1 if it shows a failure, wrong data or damaged files, else 0.
 int print_report(const Report& report, bool json);

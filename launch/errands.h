@@ -19,11 +19,6 @@ struct ErrandEnd {
   bool fell_silent;  ///< It was stopped for that.
 };
 
-/// Thrown once the launchers have stopped.
-struct Interrupted {
-  int signal;
-};
-
 /// Runs `width` of them at a time, and stops one that writes nothing for `patience`. `on_end` gets
 /// each one's index. Ctrl-C and SIGTERM throw Interrupted.
 void run_errands(const std::vector<Errand>& errands, std::size_t width, Seconds patience,

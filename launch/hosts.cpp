@@ -63,9 +63,17 @@ std::vector<ListedHost> hosts_of_slurm_job() {
   const char* nodes = std::getenv("SLURM_JOB_NODELIST");
   if (!nodes) return {};
   const Output listed = capture({"scontrol", "show", "hostnames", nodes});
-  if (listed.status == 0) return parse_host_file(listed.text);
-  throw InputError{
-      fmt::format("cannot list this Slurm job's hosts: {}. Give --hostfile.", trim(listed.text))};
+  if (listed.status != 0) {
+    throw InputError{
+        fmt::format("cannot list this Slurm job's hosts: {}. Give --hostfile.", trim(listed.text))};
+  }
+  std::vector<ListedHost> hosts = parse_host_file(listed.text);
+  for (const char* name : {"SLURM_GPUS_ON_NODE", "SLURM_NTASKS_PER_NODE"}) {
+    const char* text = std::getenv(name);
+    const auto slots = static_cast<int>(text ? std::strtol(text, nullptr, 10) : 0);
+    for (ListedHost& host : hosts) host.slots = slots > 0 ? slots : host.slots;
+  }
+  return hosts;
 }
 
 }  // namespace

@@ -21,11 +21,7 @@ int write_page(const Arguments& arguments) {
     throw InputError{"give --out FILE.html, or --json for the plots' data."};
   const auto description =
       own.get("describe", [](const std::string& path) { return read_text_file(path, 1); });
-  const auto ahead = own.get("switch-clock-offset", parse_clock_offset);
-  std::optional<SwitchTelemetry> switches;
-  if (const auto files = arguments.list("switch-counters"); !files.empty())
-    switches = read_switch_telemetry(files, ahead.value_or(Seconds{0}));
-  if (ahead && !switches) own.reject("switch-clock-offset", "it needs --switch-counters FILE.");
+  const auto switches = switch_telemetry(arguments);
 
   html::Subjects subjects =
       html::read_subjects({arguments.subjects.begin(), arguments.subjects.end()},
@@ -56,13 +52,15 @@ int write_export(const Arguments& arguments) {
     throw InputError{
         "a log has no times of single ranks. Give a run's folder, or --format csv alone."};
   }
+  for (const Flag& flag : is_csv ? std::vector<Flag>{} : analysis_flags()) {
+    if (own.has(flag.key) || !arguments.list(flag.key).empty())
+      own.reject(flag.key, "Perfetto's file holds no analysis. Leave this out.");
+  }
   exports::Traces traces;
   if (!is_log) traces = {subject, own.text("ranks").value_or("")};
   if (is_csv) {
-    const auto analyze = [&] {
-      return is_log ? analyze_log(subject) : analyze_folder(subject, {});
-    };
-    write_csv(traces, analyze, out);
+    write_csv(
+        traces, [&] { return analyze_subject(arguments); }, out);
   } else {
     write_perfetto(traces, out);
   }
@@ -81,19 +79,16 @@ std::vector<CommandSpec> html_commands() {
        {{"DIR_OR_LOG", "A run's or a suite's folder, a folder of runs, or a log",
          Given::repeatedly}},
        {{{"out", "FILE", "The page. It replaces an earlier report, and no other file"},
-         {"describe", "FILE", "Text on the switches and cables, in lines like 'Switch model: X'"},
-         {"topology", "FILE", "The fabric as TOML: it is drawn, and the traffic modelled on it"},
-         {"line-rate", "RATE", "Bits per second per rank, such as 400G"},
-         {"collective", "NAME", "For a log that does not tell its own"},
-         {"switch-counters", "FILE", "CSV of switch telemetry; may be repeated", Given::repeatedly},
-         {"switch-clock-offset", "TIME", "How far its times are ahead of the hosts' [0]"}}}},
+         {"describe", "FILE", "Text on the switches and cables, in lines like 'Switch model: X'"}},
+        analysis_flags()}},
       {.name = "export",
        .help = "Write a run for Perfetto, or as CSV",
        .body = write_export,
        .subjects = {{"DIR_OR_LOG", "The run's folder; for CSV, also an nccl-tests log"}},
        .flags = {{{"format", "NAME", "perfetto or csv", Given::always},
                   {"out", "PATH", "A file for Perfetto, or a new folder for CSV", Given::always},
-                  {"ranks", "LIST", "Only the traces of these, such as 0,4-7 [all]"}}},
+                  {"ranks", "LIST", "Only the traces of these, such as 0,4-7 [all]"}},
+                 analysis_flags()},
        .prints_json = false}};
 }
 

@@ -47,20 +47,6 @@ std::string describe(const KvCache& cache) {
   return table.render();
 }
 
-Seconds parse_offset(std::string_view text) {
-  const bool is_negative = text.starts_with('-');
-  return (is_negative ? -1 : 1) * parse_time(text.substr(is_negative || text.starts_with('+')));
-}
-
-std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {
-  const auto ahead = arguments.own.get("switch-clock-offset", parse_offset);
-  if (!arguments.list("switch-counters").empty()) {
-    return read_switch_telemetry(arguments.list("switch-counters"), ahead.value_or(Seconds{0}));
-  }
-  if (ahead) arguments.own.reject("switch-clock-offset", "it needs --switch-counters FILE.");
-  return std::nullopt;
-}
-
 /// Or a pipe.
 bool is_file(const fs::path& path) { return fs::exists(path) && !fs::is_directory(path); }
 
@@ -84,26 +70,20 @@ Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = 
   return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers);
 }
 
-int print_with_what_if(Report report, const Arguments& arguments) {
-  const auto topology = arguments.own.text("topology");
-  if (topology) add_what_if(report, *topology);
-  return print_report(report, arguments.json);
+Report with_what_if(Report report, const Arguments& arguments) {
+  if (const auto topology = arguments.own.text("topology")) add_what_if(report, *topology);
+  return report;
 }
 
 int analyze_command(const Arguments& arguments) {
-  const Options& own = arguments.own;
   const std::optional<int> rank = rank_among_several();
-  if (rank > 0) return is_file(arguments.subjects[0]) ? 0 : serve_first_rank();
-  const auto line_rate = own.get("line-rate", parse_rate);
-  if (is_file(arguments.subjects[0])) return print_report(report_of_log(arguments), arguments.json);
-  if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
-  const auto switches = switch_telemetry(arguments);
+  const bool is_log = is_file(arguments.subjects[0]);
+  if (rank > 0) return is_log ? 0 : serve_first_rank();
   std::optional<RankWorkers> workers;
-  if (rank) workers.emplace();
-  Report report = report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr,
-                                workers ? &*workers : nullptr);
+  if (rank && !is_log) workers.emplace();
+  const Report report = analyze_subject(arguments, workers ? &*workers : nullptr);
   workers.reset();
-  return print_with_what_if(std::move(report), arguments);
+  return print_report(report, arguments.json);
 }
 
 int compare_command(const Arguments& arguments) {
@@ -126,7 +106,8 @@ int plan_command(const Arguments& arguments) {
   const auto topology = arguments.own.text("topology");
   if (topology && !job.line_rate)
     job.line_rate = topology_line_rate(*topology, ranks, static_cast<int>(per_host));
-  return print_with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments);
+  return print_report(with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments),
+                      arguments.json);
 }
 
 int model_command(const Arguments& arguments) {
@@ -140,26 +121,28 @@ int model_command(const Arguments& arguments) {
 
 }  // namespace
 
+Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
+  const Options& own = arguments.own;
+  if (is_file(arguments.subjects[0])) return report_of_log(arguments);
+  const auto line_rate = own.get("line-rate", parse_rate);
+  if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
+  const auto switches = switch_telemetry(arguments);
+  return with_what_if(
+      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr, workers),
+      arguments);
+}
+
 int print_report(const Report& report, bool json) {
   fmt::print("{}", json ? to_json(report) : to_text(report));
   return report.has_failed() ? 1 : 0;
 }
 
 std::vector<CommandSpec> report_commands() {
-  const Flag topology{"topology", "FILE",
-                      "Model the traffic on the fabric that this TOML file describes"};
   return {{"analyze",
            "Analyze a run's traces, or an nccl-tests log",
            analyze_command,
            {{"DIR_OR_LOG", "The run's folder, or the log"}},
-           {{{"line-rate", "RATE", "Bits per second per rank, such as 400G"},
-             {"collective", "NAME", "For a log that does not tell its own"},
-             {"switch-counters", "FILE",
-              "CSV of switch telemetry, to line up with the phases; may be repeated",
-              Given::repeatedly},
-             {"switch-clock-offset", "TIME",
-              "How far its times are ahead of the hosts', such as 2s or -5h [0]"},
-             topology}}},
+           {analysis_flags()}},
           {"compare",
            "Set two runs or nccl-tests logs side by side",
            compare_command,
@@ -173,7 +156,7 @@ std::vector<CommandSpec> report_commands() {
            .flags = {{{"np", "N", "How many ranks", Given::always},
                       {"lab", "RATE", "Plan for the lab's links of this rate"},
                       {"ranks-per-host", "N", "For --split rail [1]"},
-                      topology}},
+                      topology_flag}},
            .takes_job_flags = true},
           {"model",
            "Show a model's shape and KV cache size",

@@ -1,33 +1,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "analysis/analyze.h"
 #include "analysis/output/table.h"
 #include "analysis/replay/recorded_run.h"
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "launch/commands.h"
 #include "launch/errands.h"
 #include "launch/gather/gather.h"
 #include "launch/lab/experiment.h"
 #include "launch/mpirun.h"
-#include "workloads/builtin/registry.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
-
-/// mpirun can return while ranks that it has killed still hold their spools.
-void wait_for_spools(const fs::path& out) {
-  for (int attempt = 0;
-       attempt < 20 && !trace::seal_all(out, trace::Spools::of_an_ended_job).empty(); ++attempt) {
-    std::this_thread::sleep_for(100ms);
-  }
-}
 
 /// For hosts that share no folder with this one.
 void gather_missing(const Arguments& arguments, const fs::path& out) try {
@@ -87,7 +77,7 @@ int run_job(const Arguments& arguments) {
   emulator.push_back(arguments.subjects[0]);
 
   Ending ending = mpirun.run(emulator);
-  if (trace::holds_run(out)) wait_for_spools(out);
+  if (trace::holds_run(out)) trace::seal_when_released(out, trace::Spools::of_an_ended_job);
   try {
     if (!ending.interrupted_by && ending.status != 2) gather_missing(arguments, out);
   } catch (const Interrupted& interruption) {
@@ -116,41 +106,6 @@ int run_job(const Arguments& arguments) {
 }
 
 }  // namespace
-
-Options job_options(const Arguments& arguments) {
-  const auto rate = arguments.own.get("lab", parse_rate);
-  if (!rate) return arguments.job;
-  const Options& flags = arguments.job;
-  if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
-    flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
-  }
-  const std::string transport = flags.text("transport").value_or("auto");
-  if (transport == "verbs") {
-    flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
-  }
-  Options lab;
-  lab.set("line-rate", fmt::to_string(rate->bits_per_s), "--lab");
-  if (transport == "auto") lab.set("transport", "tcp", "--lab");
-  return lab.over(flags);
-}
-
-Subject workload_subject() {
-  static const std::string help = "A TOML file, or one of: " + workload_names();
-  return {"WORKLOAD", help.c_str()};
-}
-
-std::vector<Flag> host_flags() {
-  return {{"hostfile", "FILE", "mpirun's host file"},
-          {"host", "LIST", "mpirun's list of hosts, such as a:8,b:8"}};
-}
-
-std::vector<Flag> lab_flags() {
-  return {{"lab", "RATE", "Give each rank a network namespace and a link of this rate"},
-          {"fault", "SPEC", "With --lab: break it, as in slow-link:rank=2,rate=100M",
-           Given::repeatedly},
-          {"leaf-spine", "SPEC",
-           "With --lab: two tiers with ECMP, as in leaves=2,spines=2,oversubscription=1"}};
-}
 
 CommandSpec run_command() {
   return {.name = "run",

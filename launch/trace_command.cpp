@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cctype>
 #include <cstring>
-#include <thread>
 
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "launch/commands.h"
 #include "launch/mpirun.h"
@@ -19,7 +19,6 @@ namespace fabscope {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 using plugin::Variables;
 
 bool is_named(const std::string& value, const char* name) {
@@ -152,12 +151,8 @@ std::string as_argument(const fs::path& folder) {
 
 void seal_and_say(const fs::path& out, bool spans_hosts) {
   const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
-  std::vector<std::string> problems = trace::seal_all(out, which);
-  // A launcher can return while ranks that it has killed still hold their spools.
-  for (int attempt = 0; attempt < 20 && !problems.empty() && !is_a_later_rank(); ++attempt) {
-    std::this_thread::sleep_for(100ms);
-    problems = trace::seal_all(out, which);
-  }
+  const std::vector<std::string> problems =
+      is_a_later_rank() ? trace::seal_all(out, which) : trace::seal_when_released(out, which);
   if (is_a_later_rank()) return;
   for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
   if (trace::holds_run(out)) {

@@ -32,7 +32,8 @@ add_library(fabscope_plugin OBJECT
   transport/sysfs_ports.cpp
   transport/tcp/lending.cpp
   transport/tcp/socket_stamps.cpp
-  transport/tcp/tcp_connection.cpp
+  transport/tcp/tcp_receiver.cpp
+  transport/tcp/tcp_sender.cpp
   transport/tcp/tcp_transport.cpp
   transport/verbs/adapter.cpp
   transport/verbs/completion_queue.cpp

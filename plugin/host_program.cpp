@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "plugin/abi/version.h"
 #include "plugin/error.h"
 #include "plugin/process.h"
 
@@ -29,8 +30,7 @@ int nccl_version(abi::Logger logger) {
 }
 
 void note_version(Recording& active, int version) {
-  const std::string text =
-      fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  const std::string text = abi::version_text(version);
   active.recorder.attribute("backend", "nccl");
   active.recorder.attribute("library", "NCCL");
   if (version == 0) return;

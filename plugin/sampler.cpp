@@ -36,10 +36,7 @@ void Sampler::watch(int index, const Device& device) {
 void Sampler::visit_counters(const std::function<void(const char*, std::uint64_t)>& visit) {
   const std::scoped_lock lock{mutex_};
   for (const Watched& watched : watched_) {
-    for (std::size_t i = 0; i < watched.last.size(); ++i) {
-      if (watched.last[i].value == spool::unreadable) continue;
-      visit(watched.reader->names()[i].c_str(), watched.last[i].value);
-    }
+    for (const auto& [name, value] : watched.known) visit(name.c_str(), value);
   }
 }
 
@@ -80,6 +77,7 @@ void Sampler::record_counters(Watched& watched, bool at_barrier) {
   std::vector<spool::CounterValue> changed;
   for (std::size_t i = 0; i < names.size(); ++i) {
     const std::uint64_t value = reading.value[i].value_or(spool::unreadable);
+    if (reading.value[i]) watched.known[names[i]] = value;
     if (is_first) watched.last.push_back({recorder_.name(names[i])});
     // The first counter is always written, to show that there was a reading.
     if (std::exchange(watched.last[i].value, value) != value || is_first || i == 0) {

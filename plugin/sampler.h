@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <list>
+#include <map>
 #include <mutex>
 
 #include "plugin/process_gauges.h"
@@ -24,7 +25,7 @@ class Sampler {
   void watch(int index, const Device& device);
   /// Reads everything now, when no rank has work under way.
   void sample_at_barrier() { sample(Occasion::barrier); }
-  /// As they were last read, less those that could not be.
+  /// As each was when it could last be read, so that the rise of a sum is never one's whole value.
   void visit_counters(const std::function<void(const char* name, std::uint64_t value)>& visit);
   /// Reads a last time.
   void stop();
@@ -37,6 +38,7 @@ class Sampler {
     const Device& device;
     std::optional<CounterReader> reader{};
     std::vector<spool::CounterValue> last{};
+    std::map<std::string, std::uint64_t> known{};
     std::int64_t next_counters_ns = 0;
   };
 

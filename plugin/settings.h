@@ -1,4 +1,4 @@
-// Every environment variable that the plugin reads. docs/plugin.md describes them.
+// The settings of the recorder and the transports, from the environment. docs/plugin.md has them.
 #pragma once
 
 #include <array>

@@ -19,6 +19,11 @@ inline std::filesystem::path resolve(const std::filesystem::path& link) {
   return std::filesystem::canonical(link, ignored);
 }
 
+/// The interface that a Soft-RoCE device runs on; empty for any other.
+inline std::string software_parent(const std::filesystem::path& rdma_device) {
+  return read_line(rdma_device / "parent");
+}
+
 /// Like "PCI 15b3:1021": the vendor and the device. Empty if the folder is no PCI function's.
 inline std::string pci_model(const std::filesystem::path& function) {
   const std::string vendor = read_line(function / "vendor");

@@ -25,6 +25,8 @@ add_library(fabscope_workloads STATIC
   fabric/collectives.cpp
   fabric/flows.cpp
   fabric/lane.cpp
+  fabric/load_search.cpp
+  fabric/pairs.cpp
   fabric/trials.cpp
   job/job.cpp
   job/job_file.cpp

@@ -8,6 +8,8 @@
 
 namespace fabscope {
 
+inline constexpr int max_ranks = 1 << 19;
+
 struct Bytes {
   std::uint64_t count;
 };
@@ -22,6 +24,11 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds operator/(Bytes size, BitRate rate) {
   return Seconds{8.0 * static_cast<double>(size.count) / rate.bits_per_s};
+}
+
+template <typename T>
+constexpr T divide_up(T count, std::type_identity_t<T> parts) {
+  return (count + parts - 1) / parts;
 }
 
 inline std::int64_t to_ns(Seconds time) {

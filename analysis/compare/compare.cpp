@@ -198,6 +198,11 @@ void add_caveats(Comparison& result) {
     result.notes.emplace_back(
         "A JCT has no slowdown where the ranks, sizes, iterations or compute time differ.");
   }
+  if (result.a.has_flows && result.b.has_flows) {
+    result.notes.emplace_back(
+        "A flow's row is the median flow of a fabric test: its goodput stands as BusBW, and the "
+        "time is that of one message at that rate.");
+  }
   if (result.a.has_logs != result.b.has_logs) {
     result.notes.emplace_back(
         "The emulator runs out of place, so the log's results in place are left out.");

@@ -23,11 +23,6 @@ Spread operator+(Spread a, Spread b) {
                     (1 - share) * (1 - share) / b.degrees_of_freedom)};
 }
 
-std::optional<double> variation_of(std::span<const double> values) {
-  if (values.size() < 2 || mean_of(values) == 0) return std::nullopt;
-  return std::sqrt(variance_of(values)) / mean_of(values);
-}
-
 std::optional<Spread> spread_by_batches(std::span<const double> values) {
   if (values.size() < batches) return std::nullopt;
   std::array<std::vector<double>, batches> parts;

@@ -33,8 +33,6 @@ struct Spread {
 /// Of the sum of two independent estimates, by Welch and Satterthwaite.
 Spread operator+(Spread a, Spread b);
 
-/// The sample's standard deviation over its mean. Empty for one value, or a mean of 0.
-std::optional<double> variation_of(std::span<const double> values);
 /// Of values in the order that they were measured. Empty for fewer than there are batches.
 std::optional<Spread> spread_by_batches(std::span<const double> values);
 

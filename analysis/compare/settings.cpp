@@ -32,7 +32,7 @@ Settings settings_of(const Report& report) {
       Value::parse(fabscope::to_json(Report{.setup = report.setup, .workloads = report.workloads}));
   Value& setup = document["setup"];
   // These are results, or follow from others.
-  for (const char* key : {"clock_error_s", "connections", "gpu_memory_connections"})
+  for (const char* key : {"clock_error_s", "stolen_s", "connections", "gpu_memory_connections"})
     setup.erase(key);
   Settings settings;
   for (Value& nic : setup["nics"]) {
@@ -41,6 +41,7 @@ Settings settings_of(const Report& report) {
     nic.erase("ranks");
   }
   add(settings, "", setup);
+  add(settings, "sockets_per_connection", report.setup.sockets);
   Value& workloads = document["workloads"];
   for (Value& workload : workloads) {
     if (!workload.is_object()) continue;

@@ -8,8 +8,7 @@
 
 #include "analysis/logs/log.h"
 #include "analysis/output/format.h"
-#include "analysis/trace/rank_trace.h"
-#include "analysis/trace/seal.h"
+#include "analysis/trace/run_folder.h"
 #include "workloads/input_error.h"
 
 namespace fabscope::compare {
@@ -73,15 +72,21 @@ std::string work_of(const Report& report, const JobTimes& job) {
   return work;
 }
 
-/// As the first rank has them.
-void add_sockets(Settings& settings, const fs::path& folder) {
-  const auto files = trace::find_rank_files(folder);
-  if (files.empty()) return;
-  const trace::RankTrace first = trace::read_rank_trace(files.begin()->second, false);
-  for (const trace::ConnectionRow& connection : first.connections) {
-    if (connection.lanes > 0)
-      settings["sockets_per_connection"].insert(fmt::to_string(connection.lanes));
+/// A timed trial's own row has the bytes that it happened to move. So its median flow stands for
+/// it, with the time that a message takes at that rate.
+std::vector<CollectiveRow> rows_of_flows(const Report& report) {
+  std::vector<CollectiveRow> rows;
+  for (const FabricResult& result : report.results.fabric) {
+    const BitRate rate{result.figure("flow_p50_bits_per_s").value_or(0)};
+    if (rate.bits_per_s <= 0 || result.is_step) continue;
+    rows.push_back({.collective = "flow",
+                    .phase = result.phase,
+                    .ranks = report.setup.ranks,
+                    .size = result.size,
+                    .average_time = result.size / rate,
+                    .average_bandwidth = Bandwidth{rate.bits_per_s / 8e9, rate.bits_per_s / 8e9}});
   }
+  return rows;
 }
 
 class SideReader {
@@ -154,13 +159,17 @@ class SideReader {
     Batches batches = measure_batches(folder, report);
     batches.rows.resize(report.collectives.size());
     add_state(folder, report);
-    Settings settings = settings_of(report);
-    if (report.setup.transport == "tcp" && !report.has_bad_files) add_sockets(settings, folder);
-    add_settings("fabscope", settings);
+    add_settings("fabscope", settings_of(report));
     RunRows slowest;
     RunRows average;
+    const std::vector<CollectiveRow> flows = rows_of_flows(report);
+    side_.has_flows |= !flows.empty();
+    for (const CollectiveRow& row : flows)
+      slowest.add(row, row.average_time, row.average_bandwidth, {});
     for (std::size_t i = 0; i < report.collectives.size(); ++i) {
       const CollectiveRow& row = report.collectives[i];
+      if (report.is_trial(row) && std::ranges::count(flows, row.phase, &CollectiveRow::phase) > 0)
+        continue;
       if (row.time) slowest.add(row, row.time->mean, row.bandwidth, batches.rows[i].slowest);
       average.add(row, row.average_time, row.average_bandwidth, batches.rows[i].average);
     }

@@ -43,6 +43,7 @@ struct Side {
   std::string path;
   int runs = 0;
   bool has_logs = false;
+  bool has_flows = false;  ///< Of a fabric test.
   bool complete = true;
   bool has_failed = false;  ///< A run failed, had wrong data or damaged files.
   std::vector<std::string> warnings;

@@ -12,5 +12,6 @@ target_sources(fabscope_analysis PRIVATE
   port_causes.cpp
   replay.cpp
   signals.cpp
+  stolen_time.cpp
   stoppage.cpp
   timeline.cpp)

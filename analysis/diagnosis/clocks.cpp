@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "analysis/diagnosis/intervals.h"
+#include "analysis/metrics/formulas.h"
 #include "analysis/output/format.h"
 
 namespace fabscope::causes {

@@ -119,7 +119,7 @@ void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::
   const std::vector<causes::StepId> steps = timeline_->add_rank(rank, trace);
   if (!picked) return;
   passages_.add_rank(rank, trace, picked->ends, steps, ports);
-  if (!is_complete_) stoppage_.add_rank(rank, trace, picked->last_transfers, ports);
+  if (!is_complete_) stoppage_.add_rank(rank, trace, picked->last_transfers);
 }
 
 /// With no line rate, ports are held to what the better flows' ports carried.

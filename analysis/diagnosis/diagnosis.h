@@ -99,6 +99,13 @@ struct Diagnosis {
   bool judged_links = false;
 };
 
+/// Ranks stall with a CPU that a hypervisor stops. So do TCP and the lab's links, which then read
+/// as slow. Notes that, and takes back the findings that it explains.
+void allow_for_stolen_time(Report& report);
+
+std::string place_of(const Finding& finding);
+/// What could not be examined, in sentences that each begin with a space.
+std::string limits_of(const Diagnosis& diagnosis);
 void add_diagnosis_json(nlohmann::ordered_json& document, const Report& report);
 std::string describe_diagnosis(const Report& report);
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "analysis/diagnosis/intervals.h"
+#include "analysis/diagnosis/load.h"
 #include "analysis/trace/rank_trace.h"
 
 namespace fabscope::causes {

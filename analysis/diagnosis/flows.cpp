@@ -168,12 +168,10 @@ double sum_of(const Flows& flows, double Flow::*what) {
 }
 
 std::string name_flows(const Flows& flows) {
-  constexpr std::size_t most = 4;
   std::vector<std::string> names;
-  for (std::size_t i = 0; i < std::min(most, flows.size()); ++i)
-    names.push_back(fmt::format("{} to {}", flows[i]->from, flows[i]->to));
-  return fmt::format("{}{}", fmt::join(names, ", "),
-                     flows.size() > most ? fmt::format(" and {} more", flows.size() - most) : "");
+  names.reserve(flows.size());
+  for (const Flow* flow : flows) names.push_back(fmt::format("{} to {}", flow->from, flow->to));
+  return some_of(names, 4);
 }
 
 bool hosts_kept_up(const Flows& flows) {

@@ -4,6 +4,7 @@
 
 #include "analysis/diagnosis/inquiry.h"
 #include "analysis/diagnosis/intervals.h"
+#include "analysis/metrics/formulas.h"
 #include "analysis/output/format.h"
 
 namespace fabscope::causes {

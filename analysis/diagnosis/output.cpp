@@ -99,23 +99,15 @@ std::string headline(const Report& report) {
   return clauses.empty() ? "" : wrapped("", fmt::format("{}.", fmt::join(clauses, "; "))) + "\n";
 }
 
-std::string place_of(const Finding& finding) {
-  std::vector<std::string> parts{
-      finding.rank ? fmt::format("rank {}", *finding.rank) : "in the fabric",
-      finding.host.empty() ? "" : "host " + finding.host,
-      finding.device + (finding.port > 0 ? fmt::format(" port {}", *finding.port) : ""),
-      finding.direction == "both" ? "both directions" : finding.direction,
-      finding.peer ? fmt::format("with rank {}", *finding.peer) : "",
-      finding.phases.empty() ? "" : fmt::format("during {}", fmt::join(finding.phases, ", "))};
-  std::erase(parts, "");
-  return fmt::to_string(fmt::join(parts, ", "));
-}
-
 std::string describe(const Finding& finding, std::size_t number) {
   std::string text =
       wrapped(fmt::format("{}. ", number), fmt::format("{}, {} lost: {}", name_of(finding.cause),
                                                        briefly(finding.lost), finding.summary)) +
-      wrapped("   where:     ", place_of(finding)) +
+      wrapped(
+          "   where:     ",
+          place_of(finding) + (finding.phases.empty()
+                                   ? ""
+                                   : fmt::format(", during {}", fmt::join(finding.phases, ", ")))) +
       wrapped("   evidence:  ",
               fmt::format("{} ({})", finding.evidence, finding.observation_point));
   if (const auto& other = finding.alternative) {
@@ -123,6 +115,19 @@ std::string describe(const Finding& finding, std::size_t number) {
                                                   other->deciding_run));
   }
   return text + wrapped("   next:      ", finding.next_check);
+}
+
+}  // namespace
+
+std::string place_of(const Finding& finding) {
+  std::vector<std::string> parts{
+      finding.rank ? fmt::format("rank {}", *finding.rank) : "in the fabric",
+      finding.host.empty() ? "" : "host " + finding.host,
+      finding.device + (finding.port > 0 ? fmt::format(" port {}", *finding.port) : ""),
+      finding.direction == "both" ? "both directions" : finding.direction,
+      finding.peer ? fmt::format("with rank {}", *finding.peer) : ""};
+  std::erase(parts, "");
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 std::string limits_of(const Diagnosis& diagnosis) {
@@ -140,8 +145,6 @@ std::string limits_of(const Diagnosis& diagnosis) {
   }
   return text;
 }
-
-}  // namespace
 
 void add_diagnosis_json(Json& document, const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;

@@ -244,8 +244,7 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
     if (transfer.return_ns != unknown) returns.push_back(transfer.return_ns);
   }
   for (const Interval& stretch : merged(std::move(served))) {
-    if (passage.stretches++ == 0) passage.start_ns = stretch.first;
-    passage.end_ns = stretch.second;
+    ++passage.stretches;
     passage.busy_ns += stretch.second - stretch.first;
     passage.tx_bytes += loads[passage.tx][0].bytes_in(stretch);
     passage.rx_bytes += loads[passage.rx][1].bytes_in(transfers.front().at_receiver(stretch));

@@ -12,7 +12,6 @@ struct Passage {
   std::int32_t from, to;
   std::int32_t tx, rx;  ///< Ports.
   std::int32_t send_step = none, receive_step = none;
-  std::int64_t start_ns = 0, end_ns = 0;
   double bytes = 0;
   /// The time for which some of it was posted and had not arrived, in so many stretches.
   std::int64_t busy_ns = 0;

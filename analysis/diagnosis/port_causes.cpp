@@ -5,6 +5,7 @@
 
 #include "analysis/diagnosis/flows.h"
 #include "analysis/diagnosis/intervals.h"
+#include "analysis/metrics/formulas.h"
 #include "analysis/output/format.h"
 
 namespace fabscope::causes {

@@ -32,11 +32,10 @@ std::string describe(const OperationRow& operation, const trace::RankTrace& trac
 
 class Stoppage::RankPass {
  public:
-  RankPass(Stoppage& owner, int rank, const trace::RankTrace& trace, const std::vector<int>& ports)
+  RankPass(Stoppage& owner, int rank, const trace::RankTrace& trace)
       : owner_{owner},
         rank_{rank},
         trace_{trace},
-        ports_{ports},
         standing_{owner.ranks_[rank]},
         has_transfers_(trace.operations.size()) {}
 
@@ -65,10 +64,7 @@ class Stoppage::RankPass {
     if (row.completed_ns != unknown) return;
     const auto known = waits_.find({row.connection, row.tag});
     if (known != waits_.end() && known->second.sequence < row.sequence) return;
-    Wait wait{channel,       row.sequence,
-              row.peer,      ports_[row.connection],
-              sends,         row.posted_ns != unknown,
-              "an operation"};
+    Wait wait{channel, row.sequence, row.peer, sends, "an operation"};
     if (is_own) {
       const OperationRow& operation = trace_.operations[row.operation];
       wait.operation = describe(operation, trace_);
@@ -139,7 +135,6 @@ class Stoppage::RankPass {
   Stoppage& owner_;
   int rank_;
   const trace::RankTrace& trace_;
-  const std::vector<int>& ports_;
   Standing& standing_;
   std::vector<bool> has_transfers_;
   std::map<std::pair<std::int32_t, std::int32_t>, Wait> waits_;
@@ -147,9 +142,8 @@ class Stoppage::RankPass {
 };
 
 void Stoppage::add_rank(int rank, const trace::RankTrace& trace,
-                        const std::vector<trace::TransferRow>& last,
-                        const std::vector<int>& ports) {
-  RankPass{*this, rank, trace, ports}.run(last);
+                        const std::vector<trace::TransferRow>& last) {
+  RankPass{*this, rank, trace}.run(last);
 }
 
 /// Whether the peer did its part, so that the data or the offer is lost on the way.

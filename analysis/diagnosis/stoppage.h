@@ -7,9 +7,9 @@ namespace fabscope::causes {
 /// Finds why a job stopped moving, from what each rank was left waiting for.
 class Stoppage {
  public:
-  /// `last` is what LastTransfers has picked, and `ports` are by connection.
+  /// `last` is what LastTransfers has picked.
   void add_rank(int rank, const trace::RankTrace& trace,
-                const std::vector<trace::TransferRow>& last, const std::vector<int>& ports);
+                const std::vector<trace::TransferRow>& last);
   /// Empty for a job that was stopped or killed while it moved.
   [[nodiscard]] std::optional<Finding> finish(const Report& report, const Places& places) const;
 
@@ -23,8 +23,8 @@ class Stoppage {
   struct Wait {
     Channel channel;
     std::int64_t sequence;
-    int peer, port;
-    bool sends, is_posted;
+    int peer;
+    bool sends;
     std::string operation;
     std::optional<std::pair<Series, std::int64_t>> collective;
     std::string phase;

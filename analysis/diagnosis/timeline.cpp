@@ -172,7 +172,8 @@ class Timeline::RankPass {
     step.is_kernel = !step.communicates && operation.kind != "compute";
     if (step.communicates) {
       step.hops = hops_of(operation);
-      step.flags = operation.protocol == "LL" ? 2 : operation.protocol == "LL128" ? 16.0F / 15 : 1;
+      const auto [parts, whole] = payload_share(operation.protocol);
+      step.flags = static_cast<float>(whole) / static_cast<float>(parts);
       step.meeting = meet(operation, ids_[id]);
       step.waits_for_meeting = step.meeting != none && needs_all(operation.kind);
     }

@@ -17,14 +17,16 @@ class Traces {
   Traces(const std::filesystem::path& folder, const std::string& ranks);
 
   using Visitor = std::function<void(int rank, const trace::RankTrace&, const trace::Hdf5File&)>;
-  /// A trace that cannot be opened is left out, and named in `problems`.
-  void visit(const Visitor& visitor);
+  void visit(const Visitor& visitor) const;
 
-  std::vector<std::string> problems;
+  std::vector<std::string> problems;  ///< Of traces that are left out.
 
  private:
+  /// Reads each as the analysis does, in a process that damage may kill, and keeps those of the run
+  /// that it would take. Returns how many ranks that had.
+  std::int64_t keep_sound_ones();
+
   std::map<int, std::filesystem::path> files_;
-  bool wants_all_ = true;
 };
 
 /// One file in the JSON trace format, which Perfetto opens. It replaces only an earlier one.

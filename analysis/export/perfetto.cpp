@@ -142,7 +142,7 @@ class RankEvents {
         first_values_.try_emplace({row.device, row.name}, row.value).first->second;
     event(fmt::format(R"("ph":"C","name":{},"ts":{},"args":{{"rise":{}}})",
                       json_string(fmt::format("{}:{} {} ({})", device.name, device.port, row.name,
-                                              device.pci_path.empty() ? "endpoint" : "nic")),
+                                              device.observation_point())),
                       microseconds_text(row.time_ns + offset_ns_),
                       row.value - std::min(first, row.value)));
   }

@@ -1,6 +1,11 @@
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "analysis/export/export.h"
+#include "analysis/reading/one_run.h"
+#include "analysis/reading/remote.h"
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "workloads/input_error.h"
 #include "workloads/text.h"
@@ -36,31 +41,49 @@ Traces::Traces(const std::filesystem::path& folder, const std::string& ranks) {
         "{} holds no trace (rank-NNNNN.h5). Give the --out folder of a run that has ended.",
         folder.string())};
   }
-  wants_all_ = ranks.empty();
-  if (!wants_all_) files_ = chosen(files_, ranks);
+  if (!ranks.empty()) files_ = chosen(files_, ranks);
+  const std::size_t found = files_.size();
+  const std::int64_t of_run = keep_sound_ones();
+  if (ranks.empty() && std::cmp_greater(of_run, found)) {
+    problems.push_back(fmt::format(
+        "the folder has the traces of {} of the {} ranks. `fabscope analyze` names the others.",
+        found, of_run));
+  }
 }
 
-void Traces::visit(const Visitor& visitor) {
-  std::optional<std::string> run;
+std::int64_t Traces::keep_sound_ones() {
+  std::vector<int> ranks;
+  ranks.reserve(files_.size());
+  for (const auto& entry : files_) ranks.push_back(entry.first);
+  reading::LocalWorkers workers{reading::read_as_asked};
+  reading::Runs runs;
+  std::map<std::string, std::int64_t> sizes;
+  std::vector<int> damaged;
+  reading::read_with(workers, files_, std::nullopt)(
+      ranks,
+      [](int rank) {
+        return reading::Request{rank, true, {{.connections = 0}}};
+      },
+      [&](int rank, const reading::Reading& reading) {
+        if (reading.has_transfers) {
+          runs.add(rank, reading.trace);
+          sizes[reading.trace.text("run")] = reading.trace.integer("ranks");
+        } else {
+          problems.push_back(reading.damage);
+          damaged.push_back(rank);
+        }
+      });
+  for (const int rank : damaged) files_.erase(rank);
+  for (const int rank : runs.strangers()) {
+    problems.push_back(fmt::format("{} is of another run.", files_.at(rank).string()));
+    files_.erase(rank);
+  }
+  return sizes[runs.main_run()];
+}
+
+void Traces::visit(const Visitor& visitor) const {
   for (const auto& [rank, path] : files_) {
-    trace::RankTrace trace;
-    try {
-      trace = trace::read_rank_trace(path);
-    } catch (const std::runtime_error& error) {
-      problems.emplace_back(error.what());
-      continue;
-    }
-    if (trace.integer("rank") != rank || trace.text("run") != run.value_or(trace.text("run"))) {
-      problems.push_back(fmt::format("{} is of another rank or run.", path.string()));
-      continue;
-    }
-    if (const auto ranks = trace.integer("ranks");
-        wants_all_ && !run && ranks > std::ssize(files_)) {
-      problems.push_back(fmt::format(
-          "the folder has the traces of {} of the {} ranks. `fabscope analyze` names the others.",
-          files_.size(), ranks));
-    }
-    run = trace.text("run");
+    const trace::RankTrace trace = trace::read_rank_trace(path);
     trace::Hdf5File file = trace::Hdf5File::open(path);
     if (trace.integer("format_version") < trace::format_version) file.allow_absences();
     try {

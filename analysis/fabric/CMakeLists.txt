@@ -1,2 +1,2 @@
 target_sources(fabscope_analysis PRIVATE
-  endurance.cpp fabric_sums.cpp figures.cpp flow_figures.cpp output.cpp)
+  disturbance.cpp fabric_sums.cpp figures.cpp flow_figures.cpp output.cpp soak.cpp)

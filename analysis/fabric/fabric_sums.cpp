@@ -139,7 +139,7 @@ class FabricSums final : public PhaseSums {
       if (readers_.try_emplace(place, reader).first->second != reader) continue;
       RecordedTrial& trial = trials_[phase.section];
       trial.counters.add(rise.name, static_cast<double>(rise.delta));
-      trial.counters.is_software &= port.empty() || device.pci_path.empty();
+      trial.counters.is_software &= port.empty() || device.is_software();
       trial.counter_names.emplace(rise.name);
     }
   }

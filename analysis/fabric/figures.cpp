@@ -24,6 +24,13 @@ std::vector<Seconds> RecordedLoad::times() const {
   return all;
 }
 
+std::vector<Seconds> RecordedLoad::iteration_times() const {
+  std::vector<Seconds> all(end_ns.size());
+  for (std::size_t i = 0; i < all.size(); ++i)
+    all[i] = from_ns(end_ns[i] - (i > 0 ? end_ns[i - 1] : start_ns.front()));
+  return all;
+}
+
 std::vector<const RecordedLoad*> RecordedTrial::labelled(std::string_view label) const {
   std::vector<const RecordedLoad*> found;
   for (const auto& [number, load] : loads) {
@@ -80,11 +87,6 @@ void add_times(FabricResult& result, const std::string& key, const std::string& 
     distribution.x.push_back(percentile(times, percent).count());
     distribution.y.push_back(percent / 100.0);
   }
-}
-
-std::optional<double> figure_of(const FabricResult& result, std::string_view key) {
-  const auto found = std::ranges::find(result.figures, key, &FabricResult::Figure::key);
-  return found == result.figures.end() ? std::nullopt : found->value;
 }
 
 std::optional<double> quotient(std::optional<double> dividend, std::optional<double> divisor) {

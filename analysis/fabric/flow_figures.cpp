@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "analysis/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
@@ -136,7 +137,7 @@ Results all_pairs_results(const Context& context) {
 Results burst_results(const Context& context) {
   Results results;
   std::optional<double> absorbed;
-  bool has_lost = false;
+  bool is_decided = false;  // By a trial with losses, or whose losses are not known.
   for (const RecordedTrial& trial : context.trials) {
     const Flows flows = trial.labelled(mark::flow);
     std::vector<Seconds> slowest;
@@ -151,16 +152,15 @@ Results burst_results(const Context& context) {
     result.figures.push_back({"bursts", "Bursts", "", static_cast<double>(slowest.size())});
     add_times(result, "burst", "The slowest sender's burst", slowest);
     add_counters(result, trial);
-    const auto losses = figure_of(result, "losses");
-    has_lost |= losses != 0.0;
-    if (!has_lost) absorbed = static_cast<double>(result.size.count);
-    if (losses && !absorbed) absorbed = 0;
+    const auto losses = result.figure("losses");
+    if (std::exchange(is_decided, is_decided || losses != 0.0) || !losses) continue;
+    absorbed = *losses == 0 ? static_cast<double>(result.size.count) : absorbed.value_or(0);
   }
   if (context.trials.size() == 1) return results;
   FabricResult summary = begin_result(context, context.trials.back(), Bytes{0});
   summary.figures = {{"absorbed_bytes", "Longest burst tried without loss, per sender", "B",
                       absorbed, results.front().figures.back().observation_point}};
-  if (!has_lost)
+  if (!is_decided)
     summary.notes.emplace_back("No burst lost a packet, so the limit lies beyond the longest.");
   results.push_back(std::move(summary));
   return results;
@@ -179,11 +179,11 @@ Results search_results(const Context& context) {
       FabricResult& result = results.emplace_back(flow_result(context, trial));
       result.figures.push_back({"sustained", "Without backlog or loss", "bool", *trial.sustained});
       result.is_step = true;
-      const double offered = figure_of(result, "offered_bits_per_s").value_or(0);
-      slowest_by_load[offered] = figure_of(result, "flow_min_bits_per_s").value_or(0);
+      const double offered = result.figure("offered_bits_per_s").value_or(0);
+      slowest_by_load[offered] = result.figure("flow_min_bits_per_s").value_or(0);
       verdicts[offered] = *trial.sustained;
-      counts_losses &= figure_of(result, "losses").has_value();
-      if (*trial.sustained) goodput = figure_of(result, "goodput_bits_per_s");
+      counts_losses &= result.figure("losses").has_value();
+      if (*trial.sustained) goodput = result.figure("goodput_bits_per_s");
     }
     std::optional<double> carried, too_much;
     for (const auto& [offered, sustained] : verdicts) {
@@ -288,7 +288,7 @@ Results latency_results(const Context& context) {
       for (const RecordedLoad* flow : background)
         carried += flow->goodput().bits_per_s / static_cast<double>(background.size());
       const auto factor = [&](const char* key) {
-        return quotient(figure_of(result, key), figure_of(results.back(), key));
+        return quotient(result.figure(key), results.back().figure(key));
       };
       result.figures.insert(
           result.figures.end(),

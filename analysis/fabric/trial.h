@@ -16,6 +16,12 @@ struct RecordedLoad {
   [[nodiscard]] BitRate goodput() const;
   /// From the sender's start to the arrival, or a repeat's collectives on their slowest ranks.
   [[nodiscard]] std::vector<Seconds> times() const;
+  /// From the end of the iteration before, so that no stall falls between two.
+  [[nodiscard]] std::vector<Seconds> iteration_times() const;
+  /// Seconds until that iteration's end.
+  [[nodiscard]] double since_start(std::size_t iteration) const {
+    return from_ns(end_ns[iteration] - start_ns.front()).count();
+  }
 
   std::string label;
   Bytes size{0};
@@ -81,7 +87,6 @@ void add_counters(FabricResult& result, const RecordedTrial& trial);
 /// P50 and P99 as `KEY_p50_s` and so on; with `in_full`, from the least to the most.
 void add_times(FabricResult& result, const std::string& key, const std::string& label,
                std::vector<Seconds> times, bool in_full = false);
-std::optional<double> figure_of(const FabricResult& result, std::string_view key);
 std::optional<double> quotient(std::optional<double> dividend, std::optional<double> divisor);
 /// Of the least-squares line. Empty unless x varies.
 std::optional<double> slope(std::span<const double> x, std::span<const double> y);

@@ -85,7 +85,7 @@ void CounterCharts::add_rank(const RankView& view) {
              .second) {
       continue;
     }
-    observation_points_.insert(device.pci_path.empty() ? "endpoint" : "nic");
+    observation_points_.insert(device.observation_point());
     const std::vector<std::int64_t> times = spaced_readings(series.times(), device);
     for (const trace::Text name : series.names()) {
       if (counts_plain_traffic(name) && !counts_bytes(name)) continue;

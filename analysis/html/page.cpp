@@ -95,15 +95,8 @@ std::string set(const Diagram& diagram) {
 
 std::string set(const FindingCard& card) {
   const Finding& finding = card.finding;
-  std::vector<std::string> place{finding.rank ? fmt::format("rank {}", *finding.rank)
-                                              : "the fabric"};
-  if (!finding.host.empty()) place.push_back("host " + finding.host);
-  if (!finding.device.empty()) place.push_back("device " + finding.device);
-  if (finding.port > 0) place.push_back(fmt::format("port {}", *finding.port));
-  if (!finding.direction.empty()) place.push_back("direction " + finding.direction);
-  if (finding.peer) place.push_back(fmt::format("peer rank {}", *finding.peer));
   Facts facts{
-      {"Where", fmt::to_string(fmt::join(place, ", "))},
+      {"Where", place_of(finding)},
       {"When",
        card.seen_in + (finding.phases.empty() ? "" : ", during " + some_of(finding.phases, 6)) +
            (card.times > 1 ? "; and at less cost in " + counted(card.times - 1, "more case") : "")},

@@ -1,7 +1,8 @@
 // Runs that did the same work on the same set-up are trials of one test.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include "analysis/compare/interval.h"
+#include "analysis/compare/settings.h"
 #include "analysis/html/quantity.h"
 #include "analysis/html/result_charts.h"
 #include "analysis/html/sections.h"
@@ -17,21 +18,26 @@ struct Repeats {
   std::int64_t iterations = 0;
 };
 
+/// Less the iterations, which in a timed test are a result.
+std::string key_of(const compare::Settings& settings) {
+  std::string key;
+  for (const auto& [name, values] : settings) {
+    if (!name.ends_with("iterations")) key += fmt::format("{}={}\n", name, fmt::join(values, ","));
+  }
+  return key;
+}
+
 class RepeatFinder {
  public:
   void add(const Run& run) {
     const Report& report = run.report;
     const Setup& setup = report.setup;
-    const std::string conditions =
-        fmt::format("{} {} {} {} {} {}", setup.backend, setup.transport, setup.ranks,
-                    setup.line_rate.value_or(BitRate{0}).bits_per_s, setup.queue_pairs.value_or(0),
-                    report.workloads);
+    const std::string conditions = report.workloads + key_of(compare::settings_of(report));
     std::string work;
     for (const FabricResult& result : report.results.fabric) {
       const auto figures = headline_figures(result);
       if (figures.empty() || result.is_step) continue;
-      const std::string what =
-          fmt::format("{}, {}: {}", result.phase, to_text(result.size), figures[0].label);
+      const std::string what = result.title() + ": " + figures[0].label;
       add(conditions + what, {what, figures[0].unit, setup.backend}, run, *figures[0].value, 0);
     }
     for (const CollectiveRow& row : report.collectives) {
@@ -41,9 +47,11 @@ class RepeatFinder {
       const std::string key = fmt::format("{} {} {} {} {} {}", what, row.size.count, row.ranks,
                                           row.datatype, row.reduction, row.root.value_or(-1));
       work += fmt::format("{} {}", key, row.iterations);
+      const std::string of_log =
+          row.in_place ? key_of(compare::settings_of(report.logged_runs[row.logged_run])) : "";
       if (row.bandwidth && row.size.count > 0) {
-        add(fmt::format("{} {} {}", conditions, key, row.iterations), {what, "GB/s", setup.backend},
-            run, row.bandwidth->busbw_gbytes_per_s, row.iterations);
+        add(fmt::format("{} {} {}", row.in_place ? of_log : conditions, key, row.iterations),
+            {what, "GB/s", setup.backend}, run, row.bandwidth->busbw_gbytes_per_s, row.iterations);
       }
     }
     if (const auto ratio = report.job.ratio())
@@ -81,7 +89,7 @@ void add_repeatability(Document& document, const std::vector<Run>& runs) {
   table.add_row({"metric", "of", "backend", "trials", "iterations", "mean", "CV", ""});
   std::int64_t repeated = 0, varying = 0;
   for (const Repeats& each : finder.all()) {
-    const auto variation = compare::variation_of(each.values);
+    const auto variation = variation_of(each.values);
     const bool varies = variation >= recommended_variation;
     repeated += variation.has_value();
     varying += varies;

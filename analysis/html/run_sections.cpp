@@ -22,17 +22,11 @@ void add_findings(Document& document, const Run& run) {
     document.add(Part::findings, FindingCard{findings[i], run.name});
   std::string remark;
   if (findings.size() > most_findings) {
-    remark =
-        fmt::format("`fabscope analyze --json` has {} more. ", findings.size() - most_findings);
+    remark = fmt::format("`fabscope analyze --json` has {} more.", findings.size() - most_findings);
   } else if (findings.empty()) {
-    remark = diagnosis.operations_examined > 0 ? "None. " : "None could be looked for. ";
+    remark = diagnosis.operations_examined > 0 ? "None." : "None could be looked for.";
   }
-  if (diagnosis.operations_examined > 0 && !diagnosis.judged_links)
-    remark += "Links were not judged: that takes real ones, and single transfers. ";
-  if (diagnosis.operations_examined > 0 && diagnosis.operations_examined < 1) {
-    remark += fmt::format("Times are scaled up from {} of the operations.",
-                          percent(diagnosis.operations_examined));
-  }
+  if (diagnosis.operations_examined > 0) remark += limits_of(diagnosis);
   if (!remark.empty()) document.add(Part::findings, Paragraph{remark});
 }
 

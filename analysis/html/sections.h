@@ -3,11 +3,10 @@
 
 #include "analysis/html/document.h"
 #include "analysis/html/subjects.h"
+#include "analysis/metrics/formulas.h"
 
 namespace fabscope::html {
 
-/// The drafts recommend a coefficient of variation below this.
-inline constexpr double recommended_variation = 0.05;
 inline constexpr std::size_t most_findings = 12;
 
 /// The whole of it, by the functions below.

@@ -1,14 +1,16 @@
 #include "analysis/html/subjects.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "analysis/analyze.h"
 #include "analysis/html/trace_charts.h"
 #include "analysis/logs/log.h"
-#include "analysis/trace/seal.h"
+#include "analysis/trace/run_folder.h"
 #include "workloads/input_error.h"
+#include "workloads/text.h"
 
 namespace fabscope::html {
 namespace {
@@ -45,19 +47,21 @@ std::vector<fs::path> expanded(const std::vector<fs::path>& inputs) {
 
 /// The page goes to others, so it has no more of a path than it takes to tell the inputs apart.
 std::string name_among(const fs::path& path, const std::vector<fs::path>& all) {
-  const auto last_part = [](const fs::path& each) {
-    const fs::path whole = fs::absolute(each).lexically_normal();
-    return (whole.has_filename() ? whole : whole.parent_path()).filename().string();
+  const auto ending = [](const fs::path& each, std::size_t parts) {
+    const std::vector<std::string> names =
+        split(fs::absolute(each).lexically_normal().string(), '/');
+    return fmt::format("{}", fmt::join(std::span{names}.last(std::min(parts, names.size())), "/"));
   };
-  return std::ranges::count(all, last_part(path), last_part) > 1 ? path.string() : last_part(path);
+  for (std::size_t parts = 1;; ++parts) {
+    const std::string own = ending(path, parts);
+    const auto is_alike = [&](const fs::path& other) { return ending(other, parts) == own; };
+    if (std::ranges::count_if(all, is_alike) == 1 || own == ending(path, parts + 1)) return own;
+  }
 }
 
 void draw_traces(Run& run, const fs::path& folder) {
   const auto files = trace::find_rank_files(folder);
-  std::vector<int> ranks;
-  ranks.reserve(files.size());
-  for (const auto& entry : files) ranks.push_back(entry.first);
-  run.charts = chart_traces(run.report, ranks,
+  run.charts = chart_traces(run.report, run.report.analyzed_ranks,
                             [&](int rank) { return trace::read_rank_trace(files.at(rank)); });
 }
 

@@ -39,16 +39,8 @@ TraceCharts chart_traces(const Report& report, const std::vector<int>& ranks,
   CounterCharts counters;
   SharedClock clock;
   std::optional<std::int64_t> origin_ns;
-  std::string run;
   for (const int rank : ranks) {
-    trace::RankTrace trace;
-    try {
-      trace = load(rank);
-    } catch (const std::runtime_error&) {
-      continue;
-    }
-    if (trace.integer("rank") != rank || (!run.empty() && trace.text("run") != run)) continue;
-    run = trace.text("run");
+    const trace::RankTrace trace = load(rank);
     const std::int64_t first_ns = first_time_ns(trace);
     if (first_ns == INT64_MAX) continue;
     const std::int64_t offset_ns = clock.offset_ns(trace);

@@ -6,7 +6,7 @@
 
 namespace fabscope::html {
 
-/// `report` is of the same traces. It has named those for which `load` throws std::runtime_error.
+/// `report` is of the same traces.
 TraceCharts chart_traces(const Report& report, const std::vector<int>& ranks,
                          const std::function<trace::RankTrace(int rank)>& load);
 

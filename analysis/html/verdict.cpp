@@ -48,8 +48,7 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
     const FabricResult& last = report.results.fabric.back();
     for (const FabricResult::Figure& each : headline_figures(last)) {
       if (figures.size() < 4)
-        figures.push_back(
-            {each.label, quantity(each.value, each.unit), last.phase + ", " + to_text(last.size)});
+        figures.push_back({each.label, quantity(each.value, each.unit), last.title()});
     }
   } else if (const CollectiveRow* row = main_row(report)) {
     const bool knows_ranks = !row->in_place || report.logged_runs[row->logged_run].algo_factor;

@@ -2,6 +2,7 @@
 // leaves what is measured empty.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -95,8 +96,17 @@ struct FabricResult {
     BitRate goodput;
   };
 
+  [[nodiscard]] std::optional<double> figure(std::string_view key) const {
+    const auto found = std::ranges::find(figures, key, &Figure::key);
+    return found == figures.end() ? std::nullopt : found->value;
+  }
+  /// Like "incast, 64 KiB".
+  [[nodiscard]] std::string title() const {
+    return size.count == 0 ? phase : phase + ", " + to_text(size);
+  }
+
   std::string phase, workload;
-  Bytes size{0};
+  Bytes size{0};              ///< 0 for a conclusion from several sizes.
   bool is_open_loop = false;  ///< A timetable set its length, and not the fabric.
   std::vector<Figure> figures{};
   std::vector<Series> series{};

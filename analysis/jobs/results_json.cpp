@@ -71,11 +71,12 @@ static Json json(const ServingResult& result) {
           {"slo_share", of(&Measured::slo_share)}};
 }
 
+constexpr std::size_t most_ranks_in_matrix = 128;
+
 static Json json(const TrafficMatrix& traffic) {
-  constexpr std::size_t most_ranks = 128;
   const std::size_t ranks = traffic.sent.size();
   Json matrix;
-  if (traffic.has_flows && ranks <= most_ranks) {
+  if (traffic.has_flows && ranks <= most_ranks_in_matrix) {
     std::vector rows(ranks, std::vector<std::uint64_t>(ranks));
     for (const Flow& flow : traffic.flows) rows[flow.from][flow.to] += flow.bytes;
     matrix = rows;
@@ -95,8 +96,9 @@ void add_results_json(Json& document, const Report& report) {
   document["serving"] = json(report.results.serving);
   // A traced job has a matrix for each communicator, so their size goes with the square of its own.
   constexpr std::size_t most_values = 1 << 21;
-  const bool fits =
-      report.traffic.size() * report.setup.ranks * (report.traced ? 128 : 1) <= most_values;
+  const auto ranks = static_cast<std::size_t>(report.setup.ranks);
+  const std::size_t per_rank = report.traced && ranks <= most_ranks_in_matrix ? ranks : 1;
+  const bool fits = report.traffic.size() * ranks * per_rank <= most_values;
   document["traffic"] = fits ? json(report.traffic) : Json{};
 }
 

@@ -236,30 +236,6 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
   }
 }
 
-/// Ranks stall with their CPU. So do TCP and the lab's links, which then read as slow.
-void add_stolen_time(Report& report) {
-  constexpr Seconds least{0.02};  // The kernel counts it in hundredths of a second.
-  const Seconds stolen = report.setup.stolen.value_or(Seconds{0});
-  if (stolen < least) return;
-  const std::string fact = fmt::format("A hypervisor stopped a CPU for {} in all", to_text(stolen));
-  if (report.job.jct && stolen > 0.02 * *report.job.jct)
-    report.notes.push_back(fact + ", so the times include stalls that are not the fabric's.");
-  std::erase_if(report.diagnosis.findings, [&](const Finding& finding) {
-    using enum Cause;
-    const bool is_by_rate = finding.cause == slow_link || finding.cause == oversubscription ||
-                            finding.cause == path_imbalance;
-    if (!report.setup.lab_burst || !is_by_rate || stolen < 0.75 * finding.lost) return false;
-    report.notes.push_back(
-        fmt::format("Not counted as a finding: {}. That cost {}, and the lab's links stood still "
-                    "with a CPU for {}.",
-                    finding.summary, to_text(finding.lost), to_text(stolen)));
-    return true;
-  });
-  for (Finding& finding : report.diagnosis.findings) {
-    if (stolen > finding.lost / 4) finding.evidence += " " + fact + ", which may be the cause.";
-  }
-}
-
 }  // namespace
 
 void add_caveats(Report& report, const Circumstances& circumstances) {
@@ -269,7 +245,6 @@ void add_caveats(Report& report, const Circumstances& circumstances) {
   add_fallback_notes(report, circumstances.setup);
   add_coverage_notes(report, circumstances);
   add_method_notes(report, circumstances.first_rank);
-  add_stolen_time(report);
 }
 
 }  // namespace fabscope

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -35,6 +36,14 @@ constexpr T percentile(std::span<const std::type_identity_t<T>> sorted, unsigned
   return sorted[rank > 0 ? rank - 1 : 0];
 }
 
+/// The upper one of an even number. There must be some.
+template <typename T>
+T median(std::vector<T> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
 inline double mean_of(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
@@ -46,6 +55,15 @@ inline double variance_of(std::span<const double> values) {
   for (const double value : values) squares += (value - mean) * (value - mean);
   return squares / (static_cast<double>(values.size()) - 1);
 }
+
+/// The coefficient of variation: the sample's standard deviation over the size of its mean. Empty
+/// for one value, or a mean of 0.
+inline std::optional<double> variation_of(std::span<const double> values) {
+  if (values.size() < 2 || mean_of(values) == 0) return std::nullopt;
+  return std::sqrt(variance_of(values)) / std::abs(mean_of(values));
+}
+/// The drafts recommend less between trials.
+inline constexpr double recommended_variation = 0.05;
 
 /// Jain's fairness index: 1 if all are equal, and 1/n if one has everything. Some are above 0.
 inline double jain_fairness(std::span<const double> shares) {

@@ -8,11 +8,9 @@
 namespace fabscope {
 namespace {
 
-/// NCCL's LL protocol fills half of each line with flags, and LL128 a sixteenth.
 std::uint64_t payload(std::int64_t wire_bytes, trace::Text protocol) {
-  const auto bytes = static_cast<std::uint64_t>(wire_bytes);
-  if (protocol == "LL") return bytes / 2;
-  return protocol == "LL128" ? bytes / 16 * 15 : bytes;
+  const auto [parts, whole] = payload_share(protocol);
+  return static_cast<std::uint64_t>(wire_bytes) / whole * parts;
 }
 
 /// An LL line holds 8 bytes, and LL128 sends 1,920 at a time.

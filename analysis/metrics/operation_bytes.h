@@ -8,6 +8,13 @@
 
 namespace fabscope {
 
+/// So many bytes in so many: NCCL's LL protocol fills half of each line with flags, and LL128 a
+/// sixteenth.
+constexpr std::pair<unsigned, unsigned> payload_share(trace::Text protocol) {
+  if (protocol == "LL") return {1, 2};
+  return protocol == "LL128" ? std::pair{15U, 16U} : std::pair{1U, 1U};
+}
+
 /// What one operation moved on one connection that crosses a NIC's port.
 struct PortBytes {
   std::int64_t operation;

@@ -73,7 +73,7 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
       sums_.push_back(
           {{std::string{phase.name}, trace.text("host"), std::string{row.name}, row.port, rank},
            rate_of(trace, row)});
-      sums_.back().health.is_software = row.pci_path.empty();
+      sums_.back().health.is_software = row.is_software();
     }
     Sums& sums = sums_[entry->second];
     ++sums.stretches;

@@ -18,6 +18,8 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
     setup_.stolen = std::max(setup_.stolen, std::optional{from_ns(trace.integer("stolen_ns"))});
   stamps_.add(trace.connections);
   for (const trace::ConnectionRow& connection : trace.connections) {
+    if (connection.lanes > 0 && trace.text("transport") == "tcp")
+      setup_.sockets.insert(connection.lanes);
     if (connection.bytes <= 0 || trace.text("transport") == "native") continue;
     ++setup_.connections;
     setup_.gpu_memory_connections += connection.gpu_bytes > 0;

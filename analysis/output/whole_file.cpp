@@ -61,4 +61,10 @@ void WholeFile::check() const {
   throw std::runtime_error{fmt::format("cannot write {}: {}.", path_.string(), reason)};
 }
 
+void write_whole(const std::filesystem::path& path, std::string_view text) {
+  WholeFile file{path, ""};
+  file.write(text);
+  file.finish();
+}
+
 }  // namespace fabscope

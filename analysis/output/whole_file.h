@@ -27,4 +27,7 @@ class WholeFile {
   std::ofstream stream_;
 };
 
+/// Replaces whatever has that name. Throws std::runtime_error.
+void write_whole(const std::filesystem::path& path, std::string_view text);
+
 }  // namespace fabscope

@@ -20,8 +20,7 @@ void limit_cpu_time(const std::string& path) {
   ::setitimer(ITIMER_VIRTUAL, &limit, nullptr);
 }
 
-Reading reading_of(const std::optional<std::string>& answer, const std::filesystem::path& path,
-                   bool with_operations) {
+Reading reading_of(const std::optional<std::string>& answer, const std::filesystem::path& path) {
   Reading reading;
   if (!answer) {
     reading.damage = fmt::format(
@@ -30,8 +29,6 @@ Reading reading_of(const std::optional<std::string>& answer, const std::filesyst
     return reading;
   }
   Unpacker{*answer}(reading);
-  if (with_operations && reading.has_transfers)
-    reading.trace.read_transfers = trace::single_transfers_of(path, reading.trace);
   return reading;
 }
 
@@ -54,15 +51,13 @@ ReadRanks read_with(Workers& workers, const std::map<int, std::filesystem::path>
                     std::optional<BitRate> line_rate) {
   return [&workers, &files, line_rate](const std::vector<int>& ranks, const auto& ask,
                                        const auto& take) {
-    std::vector<bool> with_operations(ranks.size());
     const auto question = [&](std::size_t i) {
       std::string path = files.at(ranks[i]);
       Request request = ask(ranks[i]);
-      with_operations[i] = request.with_operations;
       return pack(path, request);
     };
     workers.spread(ranks.size(), question, [&](std::size_t i, const auto& answer) {
-      Reading reading = reading_of(answer, files.at(ranks[i]), with_operations[i]);
+      Reading reading = reading_of(answer, files.at(ranks[i]));
       if (line_rate) {
         reading.trace.attributes["line_rate_bits_per_s"] = line_rate->bits_per_s;
         reading.trace.attributes["line_rate_source"] = "flag";

@@ -24,14 +24,8 @@ enum class Spools {
 std::vector<std::string> seal_all(const std::filesystem::path& folder,
                                   Spools which = Spools::that_have_ended,
                                   const std::filesystem::path& snapshots = {});
-
-/// Whether the folder has traces or spools.
-bool holds_run(const std::filesystem::path& folder);
-/// Throws InputError unless it has, with what it is instead.
-void require_run(const std::filesystem::path& folder);
-
-/// Throws InputError unless a new run can go into the folder, which need not exist yet. With
-/// `may_join`, the spools of a job that is running there are no obstacle.
-void require_free_folder(const std::filesystem::path& folder, bool may_join = false);
+/// The same, again for two seconds while any stays. A launcher can return while ranks that it has
+/// killed still hold their spools.
+std::vector<std::string> seal_when_released(const std::filesystem::path& folder, Spools which);
 
 }  // namespace fabscope::trace

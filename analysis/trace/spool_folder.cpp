@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/utsname.h>
 
 #include <charconv>
 #include <fstream>
+#include "plugin/host_name.h"
 
 namespace fabscope::trace {
 
@@ -21,10 +21,8 @@ std::set<fs::path> find_spools(const fs::path& run_folder) {
 }
 
 bool is_from_this_host(const fs::path& spool) {
-  utsname host{};
-  ::uname(&host);
   const std::string name = spool.filename();
-  const std::string prefix = host.nodename + std::string{"-"};
+  const std::string prefix = host_name() + "-";
   return name.starts_with(prefix) &&
          name.find_first_not_of("0123456789-", prefix.size()) == std::string::npos;
 }

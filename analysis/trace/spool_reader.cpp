@@ -114,6 +114,7 @@ void SpoolReader::read_attribute(std::string_view pair) {
                                 "stolen_ns",
                                 "at_rest",
                                 "gpus",
+                                "gpu_device",
                                 "sample",
                                 "profiler_abi"};
   const std::string key{pair.substr(0, pair.find('\0'))};
@@ -266,25 +267,31 @@ std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
   for (std::uint32_t index = 0;; ++index) {
     const fs::path path = folder_ / fmt::format("{}{}", spool::ring_prefix, index);
     if (!fs::exists(fs::symlink_status(path))) break;
-    const std::vector<char> bytes = read_file(path);  // Empty if it stayed on another host.
-    std::span<const char> rest{bytes};
-    if (rest.size() < sizeof(spool::RingHeader)) continue;
-    const auto header = take_one<spool::RingHeader>(rest);
+    std::ifstream file{path, std::ios::binary};  // It may have stayed on another host.
+    spool::RingHeader header{};
+    if (!file.read(reinterpret_cast<char*>(&header), sizeof header)) continue;
     if (header.magic != spool::magic || header.kind != kind) continue;
     refused += header.lost;
     if (is_running_) continue;
     accepted += header.head;
-    const auto records = spool::take<Record>(rest, header.capacity);
     const std::uint64_t first = std::max(header.tail, drained_[index]);
-    if (header.head == 0 || records.empty() || records.size() != header.capacity ||
+    const std::uint64_t room = (fs::file_size(path) - sizeof header) / sizeof(Record);
+    if (header.head == 0 || header.capacity == 0 || header.capacity > room ||
         header.head - first > header.capacity) {
       continue;
     }
-    for (std::uint64_t position = first; position < header.head; ++position, ++found) {
-      visit(records[position % header.capacity]);
-    }
+    const auto record_at = [&](std::uint64_t position, bool follows) {
+      const std::uint64_t slot = position % header.capacity;
+      if (!follows || slot == 0)
+        file.seekg(static_cast<std::streamoff>(sizeof header + slot * sizeof(Record)));
+      Record record{};
+      if (file.read(reinterpret_cast<char*>(&record), sizeof record)) return record;
+      throw std::runtime_error{"it is damaged"};
+    };
+    for (std::uint64_t position = first; position < header.head; ++position, ++found)
+      visit(record_at(position, position > first));
     if constexpr (std::is_same_v<Record, spool::Transfer>) {
-      const Record& newest = records[(header.head - 1) % header.capacity];
+      const Record newest = record_at(header.head - 1, false);
       if (!(newest.flags & spool::Transfer::share)) {
         newest_.emplace(newest.connection, newest.tag, std::uint64_t{newest.sequence});
       }

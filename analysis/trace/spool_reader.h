@@ -4,7 +4,7 @@
 
 #include "analysis/trace/device_clock.h"
 #include "analysis/trace/rank_trace.h"
-#include "plugin/record/spool_reading.h"
+#include "plugin/record/sums.h"
 
 namespace fabscope::trace {
 

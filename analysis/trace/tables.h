@@ -276,6 +276,10 @@ struct QueuePairRow {
 struct DeviceRow {
   static constexpr const char* table = "devices";
 
+  /// The kernel does its counting, as for a veth or Soft-RoCE.
+  [[nodiscard]] bool is_software() const { return pci_path.empty(); }
+  [[nodiscard]] const char* observation_point() const { return is_software() ? "endpoint" : "nic"; }
+
   Text name, pci_path, driver, firmware;
   std::int32_t port = unknown;
   std::int32_t mtu = unknown;

@@ -47,8 +47,6 @@ constexpr std::array keys{"kind",
                           "bitstring-lengths",
                           "list-length"};
 
-int divided_up(int count, int parts) { return (count + parts - 1) / parts; }
-
 std::string text_of(const toml::node& node) {
   if (const auto* list = node.as_array()) {
     std::string items;
@@ -182,15 +180,15 @@ class Reader {
       shape_.is_spread = options_.choice("placement", {"packed", "spread"}) == "spread";
     }
     const int rails = shape_.is_rail ? shape_.ranks_per_host : 1;
-    const int on_a_rail = divided_up(job_.ranks, rails);
+    const int on_a_rail = divide_up(job_.ranks, rails);
     const auto leaves = count("leaves");
     if (leaves && *leaves % rails != 0) {
       options_.reject("leaves", fmt::format("give a multiple of the {} rails.", rails));
     }
     shape_.ranks_per_leaf = leaves && !options_.has("ranks-per-leaf")
-                                ? divided_up(on_a_rail, *leaves / rails)
+                                ? divide_up(on_a_rail, *leaves / rails)
                                 : needed("ranks-per-leaf");
-    const int least = divided_up(on_a_rail, shape_.ranks_per_leaf) * rails;
+    const int least = divide_up(on_a_rail, shape_.ranks_per_leaf) * rails;
     shape_.leaves = leaves.value_or(least);
     if (shape_.leaves < least) {
       options_.reject("leaves", fmt::format("{} ranks need {}. Give more, or leave this out.",

@@ -24,8 +24,6 @@ constexpr std::uint64_t min_piece_bytes = 256 << 10;
 constexpr std::uint64_t max_swap_bytes = 2 << 20;
 constexpr std::uint64_t max_tree_bytes = 64 << 10;
 
-std::uint64_t divide_up(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
-
 /// Calls `visit(offset, bytes)` for each piece.
 template <typename Visit>
 void for_each_piece(std::uint64_t bytes, Visit&& visit) {

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <stdexcept>
+#include "plugin/abi/version.h"
 
 namespace fabscope::gpu {
 namespace {
@@ -46,9 +47,7 @@ NcclLibrary load() {
 
 }  // namespace
 
-std::string NcclLibrary::version_text() const {
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
+std::string NcclLibrary::version_text() const { return abi::version_text(version); }
 
 const NcclLibrary& nccl() {
   static const NcclLibrary library = load();

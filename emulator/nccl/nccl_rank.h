@@ -6,6 +6,7 @@
 namespace fabscope {
 
 struct Gpu {
+  int device;  ///< CUDA's number for it.
   std::string name;
   std::string bus_id;
   Bytes free_memory;

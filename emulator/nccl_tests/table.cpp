@@ -1,10 +1,10 @@
 #include "emulator/nccl_tests/table.h"
 
 #include <fmt/format.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "analysis/metrics/formulas.h"
+#include "plugin/host_name.h"
 #include "workloads/builtin/measurement.h"
 #include "workloads/builtin/split.h"
 #include "workloads/collective.h"
@@ -39,13 +39,8 @@ void print_column_names() {
 
 }  // namespace
 
-Table::Table(const World& world, std::string workload, const Options& options, Average average,
-             int gpu)
-    : world_{world},
-      workload_{std::move(workload)},
-      options_{options},
-      average_{average},
-      gpu_{gpu} {
+Table::Table(const World& world, std::string workload, const Options& options, Average average)
+    : world_{world}, workload_{std::move(workload)}, options_{options}, average_{average} {
   if (program_of(workload_).empty() || options.has("matrix")) {
     throw InputError{
         "--table is for a sweep of one collective or of sendrecv. Leave it out, and use `fabscope "
@@ -78,14 +73,12 @@ void Table::print_settings(const SweepResults& results) const {
 }
 
 void Table::print_devices(const SweepResults& results) const {
-  utsname host{};
-  ::uname(&host);
   const std::string& gpu = results.setup.gpu;
   const auto split = Split::read(options_);
   const std::vector<std::string> lines = world_.gather(
       fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [{}] {}\n", world_.rank(),
                   split ? split->colours(world_.hosts())[world_.rank()] : 0, ::getpid(),
-                  host.nodename, gpu.empty() ? -1 : gpu_, gpu.empty() ? "none" : results.gpu_bus_id,
+                  host_name(), results.gpu_device, gpu.empty() ? "none" : results.gpu_bus_id,
                   gpu.empty() ? "host memory" : gpu));
   if (world_.rank() != 0) return;
   fmt::print("# Using devices\n");

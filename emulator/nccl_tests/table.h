@@ -10,7 +10,7 @@ namespace fabscope::nccl_tests {
 class Table {
  public:
   /// Prints the first line. Throws InputError if `workload` has no such table.
-  Table(const World& world, std::string workload, const Options& options, Average average, int gpu);
+  Table(const World& world, std::string workload, const Options& options, Average average);
 
   /// Returns whether the mean BusBW passes NCCL_TESTS_MIN_BW, if that is set.
   [[nodiscard]] bool finish(const SweepResults& results) const;
@@ -25,7 +25,6 @@ class Table {
   std::string workload_;
   const Options& options_;
   Average average_;
-  int gpu_;
   std::optional<double> least_busbw_;
 };
 

@@ -1,6 +1,7 @@
 // The parts of `diagnose`, and what they share.
 #pragma once
 
+#include "analysis/output/format.h"
 #include "launch/doctor/diagnosis.h"
 
 namespace fabscope::doctor {
@@ -55,7 +56,5 @@ std::string family_of(const Gid& gid);
 
 /// Such as "3" or "3, 4"; "none" for 0.
 std::string priorities_in(int mask);
-/// Such as "a, b, c and 5 more".
-std::string some_of(const std::vector<std::string>& names);
 
 }  // namespace fabscope::doctor

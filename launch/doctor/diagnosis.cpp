@@ -95,13 +95,6 @@ std::string priorities_in(int mask) {
   return set.empty() ? "none" : fmt::format("{}", fmt::join(set, ", "));
 }
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 4;
-  if (names.size() <= most) return fmt::format("{}", fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + most - 1, ", "),
-                     names.size() - (most - 1));
-}
-
 Diagnosis diagnose(const std::vector<Host>& hosts) {
   Diagnosis diagnosis;
   check_differences(hosts, diagnosis);

@@ -37,7 +37,7 @@ Transport transport_of(const fs::path& device, const fs::path& port) {
   if (layer != "Ethernet" || read_state(device / "node_type") == "RNIC") {
     return Transport::other_rdma;
   }
-  return read_line(device / "parent").empty() ? Transport::roce : Transport::soft_roce;
+  return plugin::software_parent(device).empty() ? Transport::roce : Transport::soft_roce;
 }
 
 class PortGatherer {

@@ -6,11 +6,13 @@
 #include <iostream>
 
 #include "analysis/trace/rank_trace.h"
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "launch/errands.h"
 #include "launch/gather/parcel.h"
 #include "launch/mpirun.h"
 #include "launch/scratch_folder.h"
+#include "plugin/host_name.h"
 #include "workloads/job/job.h"
 
 namespace fabscope::gather {
@@ -79,12 +81,10 @@ int send_traces(const fs::path& folder) {
     problems = trace::seal_all(folder, trace::Spools::of_this_host);
     traces = trace::find_rank_files(folder);
   }
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
   // Hosts may share the folder.
   std::erase_if(traces, [&](const auto& entry) {
     const auto heading = heading_of(entry.second);
-    return heading && heading->text("host") != host.data();
+    return heading && heading->text("host") != host_name();
   });
   write_parcel(traces, std::cout);
   for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);

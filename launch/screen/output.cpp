@@ -20,11 +20,9 @@ struct LayerWords {
 const LayerWords& words_for(Layer layer) {
   static constexpr std::array<LayerWords, 4> all{
       {{"job", "", "", ""},
-       {"host_memory", "host memory",
-        "fabscope's transport on host memory, with no GPU and no NCCL",
+       {"host_memory", "host memory", "the transport alone on host memory, with no GPU and no NCCL",
         "the cable, the port, the NIC or its PCIe slot"},
-       {"gpu_memory", "GPU memory",
-        "NCCL's send and receive on GPU memory, over fabscope's transport",
+       {"gpu_memory", "GPU memory", "NCCL's send and receive on GPU memory, over that transport",
         "GPUDirect, PCIe ACS, or the path from the GPU to the NIC"},
        {"nccl", "NCCL", "NCCL's AllReduce over the transport that NCCL picks by itself",
         "NCCL's settings, or its net plugin"}}};

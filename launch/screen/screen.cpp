@@ -1,8 +1,7 @@
 #include "launch/screen/screen.h"
 
-#include <fstream>
-
-#include "analysis/trace/seal.h"
+#include "analysis/output/whole_file.h"
+#include "analysis/trace/run_folder.h"
 #include "launch/lab/experiment.h"
 #include "launch/screen/output.h"
 #include "workloads/job/job.h"
@@ -64,11 +63,6 @@ void require_new_folder(const fs::path& out) {
   }
 }
 
-void save(const fs::path& path, const std::string& text) {
-  if (std::ofstream{path} << text << std::flush) return;
-  throw std::runtime_error{fmt::format("cannot write {}. Is the disk full?", path.string())};
-}
-
 int run(const Arguments& arguments) {
   const Options& own = arguments.own;
   if (!arguments.list("expect").empty()) {
@@ -96,8 +90,8 @@ int run(const Arguments& arguments) {
   const Screening screening = screen_hosts(launcher, standard);
 
   const std::string json = json_report(screening, site, standard);
-  save(site.out / healthy_file, host_file_of_healthy(screening, site));
-  save(site.out / "screen.json", json);
+  write_whole(site.out / healthy_file, host_file_of_healthy(screening, site));
+  write_whole(site.out / "screen.json", json);
   if (!arguments.json) fmt::print(stderr, "\n");
   fmt::print("{}", arguments.json ? json : text_report(screening, site, standard));
   const auto healthy = std::ranges::count(screening.verdicts, Health::healthy, &Verdict::health);

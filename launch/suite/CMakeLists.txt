@@ -1,5 +1,6 @@
 target_sources(fabscope_commands PRIVATE
-  conditions.cpp definition.cpp launcher.cpp progress.cpp summary.cpp suite_command.cpp)
+  conditions.cpp definition.cpp launcher.cpp outcome.cpp progress.cpp summary.cpp
+  summary_text.cpp suite_command.cpp)
 
 # The program finds the suites and their models in ../share, both here and where it is installed.
 install(DIRECTORY ../suites DESTINATION share/fabscope)

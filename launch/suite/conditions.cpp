@@ -17,22 +17,26 @@ namespace {
 double parse_limit(const std::string& metric, const std::string& text) {
   if (text == "yes" || text == "no") return text == "yes";
   if (text == "0") return 0;
+  if (text.starts_with('-') && !text.starts_with("--")) return -parse_limit(metric, text.substr(1));
   if (metric.ends_with("_bits_per_s")) return parse_rate(text).bits_per_s;
   if (metric.ends_with("_s") && !metric.ends_with("_per_s")) return parse_time(text, true).count();
   if (metric.ends_with("_bytes") || metric.ends_with("_bytes_per_h"))
     return static_cast<double>(parse_size(text).count);
   const std::string_view unit = metric.ends_with("_gbytes_per_s") ? "GB/s" : "tokens/s";
   return parse_real(
-      text.ends_with(unit) ? std::string{trim(text.substr(0, text.size() - unit.size()))} : text,
-      -1e18, 1e18);
+      text.ends_with(unit) ? std::string{trim(text.substr(0, text.size() - unit.size()))} : text, 0,
+      1e18);
 }
 
 void require_a_row(const Condition& mark, const Suite& suite) {
   std::set<std::string> tests, metrics;
   for (const Test& test : suite.tests) {
     if (std::ranges::any_of(test.rows, [&](const Row& row) { return mark.covers(test, row); })) {
-      const bool is_share = std::ranges::find(test.metrics, mark.metric, &Metric::key)->unit == "%";
-      if (is_share && mark.limit > 2 && !mark.text.ends_with('%'))
+      // A fabric test tells its figures' units only once it has run.
+      const bool is_share =
+          std::ranges::find(test.metrics, mark.metric, &Metric::key)->unit == "%" ||
+          mark.metric.ends_with("_fraction") || mark.metric == "drift";
+      if (is_share && std::abs(mark.limit) > 1.5 && !mark.text.ends_with('%'))
         throw InputError{fmt::format("this is a share. Write {0}%, or a fraction.", mark.limit)};
       return;
     }

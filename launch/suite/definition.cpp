@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "analysis/diagnosis/diagnosis.h"
 #include "launch/mpirun.h"
+#include "launch/suite/conditions.h"
 #include "workloads/builtin/registry.h"
 #include "workloads/job/job.h"
 #include "workloads/toml_file.h"
@@ -157,7 +159,9 @@ class SuiteReader {
     if (!options || !options->contains("name"))
       reject(node, "case", "write each like { name = \"M1\", experts = 8 }.");
     for (const auto& [key, value] : entries_of(*options)) {
-      if (key != "name") set(row, key, *value);
+      if (key == "name") continue;
+      set(row, key, *value);
+      if (const OptionSpec* spec = find_option(key)) row.case_options.insert(spec->key);
     }
     return text(*options, "name");
   }
@@ -194,13 +198,25 @@ class SuiteReader {
 
   void read_search(Test& test, const toml::table& own) const {
     allow(own, {"option", "from", "most", "halvings", "while"});
-    const Search search{
-        text(own, "option"), own["from"].value_or(1.0), own["most"].value_or(4096.0),
-        own["halvings"].value_exact<std::int64_t>().value_or(4), texts(own, "while")};
-    const bool has_range = search.from > 0 && search.most >= search.from;
-    if (!find_option(search.option) || !has_range || search.conditions.empty()) {
+    Search search{text(own, "option"), own["from"].value_or(1.0), own["most"].value_or(4096.0),
+                  own["halvings"].value_exact<std::int64_t>().value_or(4), texts(own, "while")};
+    const OptionSpec* spec = find_option(search.option);
+    const bool has_range = search.from > 0 && search.most >= search.from && search.most < 1e18;
+    if (!spec || !has_range || search.conditions.empty()) {
       reject(own, "search",
              "it needs an `option`, `while` conditions, and `from` above 0 and up to `most`.");
+    }
+    if (search.halvings < 0 || search.halvings > 30) reject(own, "halvings", "give 0 to 30.");
+    search.option = spec->key;
+    search.is_whole = spec->placeholder == "N";
+    for (const std::string& text : search.conditions) {
+      try {
+        const std::string metric = Condition::parse(text, test.rows.front().options).metric;
+        if (std::ranges::count(test.metrics, metric, &Metric::key) == 0)
+          throw InputError{fmt::format("'{:.60}' is not among the test's `metrics`.", metric)};
+      } catch (const InputError& error) {
+        reject(own, "while", error.what());
+      }
     }
     test.search = search;
     test.metrics.insert(test.metrics.begin(),
@@ -273,6 +289,16 @@ std::string Row::name() const {
   for (const auto& [key, value] : parameters)
     words += fmt::format("{}{}={}", words.empty() ? "" : " ", key, value);
   return words;
+}
+
+void Row::replace(const std::string& key, const std::string& value) {
+  if (std::exchange(options[key], value) == value) return;
+  for (auto& [varied, shown] : parameters) {
+    const OptionSpec* spec = find_option(varied);
+    if (spec && spec->key == key) shown = value;
+    if (varied == "case" && case_options.contains(key))
+      shown += fmt::format(" but {}={}", key, value);
+  }
 }
 
 fs::path find_suite(const std::string& name) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,10 +27,13 @@ struct Metric {
 struct Row {
   /// Like "size=1M queue-pairs=4".
   [[nodiscard]] std::string name() const;
+  /// Sets an option, and keeps the name true.
+  void replace(const std::string& key, const std::string& value);
 
   std::vector<std::pair<std::string, std::string>> parameters;  ///< What the test varies.
   Values options;
   int ranks;
+  std::set<std::string> case_options{};  ///< Those that its case stands for.
 };
 
 /// Finds the highest value of an option at which conditions hold: by doubling, and then halving.
@@ -38,6 +42,7 @@ struct Search {
   double from, most;
   std::int64_t halvings;
   std::vector<std::string> conditions;
+  bool is_whole = false;  ///< The option takes no fractions.
 };
 
 struct Test {
@@ -63,6 +68,7 @@ struct Suite {
   std::string name, title, draft;
   std::vector<Test> tests;
   std::vector<std::array<std::string, 4>> coverage;  ///< Section, title, status and reason.
+  bool is_changed = false;                           ///< A flag has replaced one of its values.
 };
 
 /// `name` is a built-in suite's, or a file's. Throws InputError.

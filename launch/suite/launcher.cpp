@@ -4,16 +4,13 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <fstream>
 
-#include "analysis/output/whole_file.h"
 #include "analysis/plan.h"
 #include "analysis/replay/recorded_run.h"
 #include "analysis/trace/rank_trace.h"
 #include "launch/lab/experiment.h"
 #include "launch/mpirun.h"
 #include "plugin/descriptor.h"
-#include "workloads/json_text.h"
 #include "workloads/text.h"
 #include "workloads/text_file.h"
 
@@ -43,26 +40,6 @@ class ErrorsTo {
   Descriptor before_{::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)};
 };
 
-/// The first rank to fail knows best; the others only lose their peer.
-std::string reason_in(const fs::path& log, int status) {
-  constexpr std::string_view ours = "fabscope: ";
-  std::string last = fmt::format("the run ended with status {}.", status);
-  std::ifstream file{log};
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with(ours)) continue;
-    line.erase(0, ours.size());
-    if (line.starts_with("rank ") || line.starts_with("WRONG")) return line;
-    if (line.ends_with('.')) last = line;  // Lines of progress are no sentences.
-  }
-  return last;
-}
-
-Json parse_file(const fs::path& path) {
-  std::ifstream file{path};
-  const Json document = Json::parse(file, nullptr, false);
-  return document.is_object() ? document : Json{};
-}
-
 /// `job` has one of the run's `iterations`, since planning them all would take long.
 Seconds length_of(const Job& job, const Json& settings, int ranks, std::int64_t iterations) {
   const auto number = [&](const char* key) { return settings.at(key).get<double>(); };
@@ -89,12 +66,6 @@ Options options_of(const Values& values) {
 
 }  // namespace
 
-void write_whole(const fs::path& path, const std::string& text) {
-  WholeFile file{path, ""};
-  file.write(text);
-  file.finish();
-}
-
 Launcher::Launcher(const Arguments& arguments) : arguments_{arguments} {
   for (const std::string& word : arguments.job.arguments()) {
     flags_[word.substr(2, word.find('=') - 2)] = word.substr(word.find('=') + 1);
@@ -119,10 +90,10 @@ void Launcher::meet_fabric(int ranks, const fs::path& folder) {
   for (const auto& [key, value] : flags_) {
     if (find_option(key)->whole_job) values[key] = value;
   }
-  std::optional<Outcome> probe = recall(folder);
+  std::optional<Outcome> probe = Outcome::recall(folder);
   if (!probe || probe->status != Outcome::Status::done)
     probe = launch({.workload = "throughput"}, ranks, options_of(values), folder);
-  if (probe->status == Outcome::Status::skipped) throw InputError{probe->reason};
+  if (probe->was_refused) throw InputError{probe->reason};
   if (probe->status == Outcome::Status::failed) {
     throw std::runtime_error{
         fmt::format("a first short run failed: {} See {}.log, or try `fabscope suite screen`.",
@@ -142,11 +113,11 @@ void Launcher::apply_flags(Suite& suite) const {
     bool is_used = find_option(key)->whole_job;
     for (Test& test : suite.tests) {
       for (Row& row : test.rows) {
-        if (!find_option(key)->whole_job && !row.options.contains(key)) continue;
+        const bool is_set = row.options.contains(key);
+        if (!find_option(key)->whole_job && !is_set) continue;
         is_used = true;
-        row.options[key] = value;
-        for (auto& parameter : row.parameters)
-          parameter.second = parameter.first == key ? value : parameter.second;
+        suite.is_changed |= is_set && row.options[key] != value;
+        row.replace(key, value);
       }
       std::set<std::string> names;
       std::erase_if(test.rows, [&](const Row& row) { return !names.insert(row.name()).second; });
@@ -189,8 +160,9 @@ Launcher::Prepared Launcher::prepare(const Test& test, const Row& row) const {
   }
   job->line_rate = speed_;
   const Seconds length = length_of(*job, settings, row.ranks, iterations);
-  // So that a hang costs one run, and not the suite.
-  values.try_emplace("timeout", fmt::format("{:.0f}", std::clamp(3 * length.count(), 60.0, 600.0)));
+  // So that a hang costs one run, and not the suite. A rank with no part may wait for all of it.
+  const Seconds timeout = length + std::clamp<Seconds>(2 * length, 60s, 600s);
+  values.try_emplace("timeout", fmt::format("{:.0f}", timeout.count()));
   return {options_of(values), length + start_up};
 }
 
@@ -231,34 +203,12 @@ Outcome Launcher::launch(const Test& test, int ranks, const Options& options,
     return supervise(command, Capture::output);
   }();
   if (ending.interrupted_by) throw Interrupted{ending.interrupted_by};
-  const Seconds time = std::chrono::steady_clock::now() - started;
-  if (!ending.output.empty()) write_whole(folder / "analysis.json", ending.output);
-  write_whole(
-      folder / "outcome.json",
-      json_document(Json{{"command", command},
-                         {"exit_status", ending.status},
-                         {"reason", ending.status == 0 ? "" : reason_in(log, ending.status)},
-                         {"time_s", time.count()}}));
-  Outcome outcome = recall(folder).value_or(
-      Outcome{Outcome::Status::failed, "the run printed no analysis.", time});
+  Outcome outcome =
+      Outcome::keep(folder, log, command, ending, std::chrono::steady_clock::now() - started);
   if (arguments_.own.flag("discard-traces") && outcome.status == Outcome::Status::done &&
       outcome.analysis["findings"].empty()) {
     for (const auto& [rank, file] : trace::find_rank_files(folder)) fs::remove(file);
   }
-  return outcome;
-}
-
-std::optional<Outcome> Launcher::recall(const fs::path& folder) {
-  const Json saved = parse_file(folder / "outcome.json");
-  if (!saved.contains("exit_status")) return std::nullopt;
-  using enum Outcome::Status;
-  const int status = saved["exit_status"];
-  Outcome outcome{status == 0   ? done
-                  : status == 2 ? skipped
-                                : failed,
-                  saved.value("reason", ""), Seconds{saved.value("time_s", 0.0)},
-                  parse_file(folder / "analysis.json")};
-  if (outcome.status == done && outcome.analysis.is_null()) return std::nullopt;
   return outcome;
 }
 

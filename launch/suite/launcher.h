@@ -1,27 +1,11 @@
 // One run of a suite: whether it can be made, how long it takes, and making it.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "launch/commands.h"
 #include "launch/suite/definition.h"
+#include "launch/suite/outcome.h"
 
 namespace fabscope::suite {
-
-using Json = nlohmann::ordered_json;
-
-struct Outcome {
-  enum class Status : std::uint8_t { done, failed, skipped };
-
-  Status status;
-  std::string reason;
-  Seconds time;
-  Json analysis;  ///< Null if there is none.
-};
-
-struct Interrupted {
-  int signal;
-};
 
 class Launcher {
  public:
@@ -40,8 +24,6 @@ class Launcher {
   /// `fabscope run` into `folder`. Throws Interrupted.
   [[nodiscard]] Outcome run(const Test& test, const Row& row,
                             const std::filesystem::path& folder) const;
-  /// Of a run that has ended there before.
-  [[nodiscard]] static std::optional<Outcome> recall(const std::filesystem::path& folder);
 
   /// All that a result depends on, beside the suite's file.
   [[nodiscard]] Json settings() const;
@@ -62,8 +44,5 @@ class Launcher {
   std::optional<BitRate> speed_;      ///< For estimates.
   std::string transport_;
 };
-
-/// By write and rename. Throws std::runtime_error.
-void write_whole(const std::filesystem::path& path, const std::string& text);
 
 }  // namespace fabscope::suite

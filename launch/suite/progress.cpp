@@ -67,8 +67,10 @@ std::optional<Figures> search(const Test& test, Row row, const Attempt& attempt)
   double held = 0, broke = INFINITY;
   for (std::int64_t halvings = 0; held < search.most;) {
     if (std::isfinite(broke) && (held == 0 || halvings++ == search.halvings)) break;
-    const double value =
+    double value =
         std::isfinite(broke) ? (held + broke) / 2 : std::clamp(2 * held, search.from, search.most);
+    if (search.is_whole) value = std::floor(value);
+    if (value == held) break;
     row.options[search.option] = fmt::to_string(value);
     const auto seen = attempt(row, fmt::format(",{}={}", search.option, value));
     if (!seen) return std::nullopt;
@@ -219,7 +221,7 @@ bool Progress::make_trial(TestResult& test, RowResult& row, const Source& source
 }
 
 void Progress::recall() {
-  const Source saved = [](const Row&, const fs::path& folder) { return Launcher::recall(folder); };
+  const Source saved = [](const Row&, const fs::path& folder) { return Outcome::recall(folder); };
   for (TestResult& test : tests) {
     for (RowResult& row : test.rows) {
       while (row.ended < test.test.trials && make_trial(test, row, saved)) continue;
@@ -232,7 +234,7 @@ void Progress::run(const std::function<void()>& save) {
   for (TestResult& test : tests) {
     if (!test.skipped.empty()) continue;
     const Source source = [&](const Row& row, const fs::path& folder) {
-      const auto saved = Launcher::recall(folder);
+      const auto saved = Outcome::recall(folder);
       return saved ? *saved : launcher_.run(test.test, row, folder);
     };
     // A row's trials lie apart, so that their variation is not that of one moment.

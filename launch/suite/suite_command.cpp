@@ -7,6 +7,7 @@
 
 #include "analysis/html/html_report.h"
 #include "analysis/output/format.h"
+#include "analysis/output/whole_file.h"
 #include "launch/scratch_folder.h"
 #include "launch/screen/screen.h"
 #include "launch/suite/summary.h"
@@ -87,8 +88,12 @@ Json settings_of(const Suite& suite, const std::string& profile, const Launcher&
   Json settings = launcher.settings();
   settings["profile"] = profile;
   for (const Test& test : suite.tests) {
-    settings["tests"][test.id] = {{"workload", test.workload},
-                                  {"options", test.rows.front().options}};
+    Json& own = settings["tests"][test.id];
+    own = {{"workload", test.workload},
+           {"requests_for_s", json(test.requests_for)},
+           {"lab_faults", test.lab_faults}};
+    for (const Row& row : test.rows)
+      own["rows"].push_back({{"name", row.name()}, {"ranks", row.ranks}, {"options", row.options}});
   }
   return settings;
 }
@@ -121,15 +126,14 @@ Json head_of(const Arguments& arguments, const Suite& suite, const std::string& 
             {"ranks", *arguments.own.integer("np", 2, INT32_MAX)},
             {"uet_service", uet ? Json(*uet) : Json{}},
             {"warnings", Json::array()}};
-  const bool is_changed = std::ranges::any_of(option_specs(), [&](const OptionSpec& spec) {
-    return !spec.whole_job && arguments.job.has(spec.key);
-  });
-  if (!suite.draft.empty() && (profile == "quick" || is_changed || arguments.own.has("trials"))) {
+  if (suite.draft.empty()) return head;
+  if (profile == "quick") {
     head["warnings"].push_back(
-        profile == "quick"
-            ? "SHORTENED: the quick profile has fewer and shorter trials than the draft asks for."
-            : "CHANGED: flags have replaced some of the draft's values. Each row lists its "
-              "options.");
+        "SHORTENED: the quick profile has fewer and shorter trials than the draft asks for.");
+  }
+  if (suite.is_changed || (profile == "full" && arguments.own.has("trials"))) {
+    head["warnings"].push_back(
+        "CHANGED: flags have replaced some of the draft's values. Each row lists its options.");
   }
   return head;
 }

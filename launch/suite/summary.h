@@ -6,6 +6,10 @@
 
 namespace fabscope::suite {
 
+inline std::optional<double> number_in(const Json& value) {
+  return value.is_number() ? std::optional{value.get<double>()} : std::nullopt;
+}
+
 /// Adds the results to `head`.
 Json summarize(Json head, const Progress& progress, const std::vector<Condition>& marks);
 

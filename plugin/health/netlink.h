@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "plugin/bytes.h"
 #include "plugin/descriptor.h"
 
 namespace fabscope::plugin::netlink {
@@ -26,10 +27,7 @@ std::optional<Value> value_of(View bytes) {
   return value;
 }
 
-template <typename Value>
-View bytes_of(const Value& value) {
-  return std::as_bytes(std::span{&value, 1});
-}
+using plugin::bytes_of;
 
 /// Up to the first NUL.
 std::string text_of(View bytes);

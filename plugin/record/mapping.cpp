@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <tuple>
 
 #include "plugin/descriptor.h"
 #include "plugin/error.h"
@@ -25,6 +26,8 @@ Mapping::Mapping(const std::filesystem::path& path, std::size_t offset, std::siz
     data_ = static_cast<std::byte*>(data);
   }
   if (error) {
+    // What it got of a full disk is given back.
+    if (file) std::ignore = ::ftruncate(file.get(), static_cast<off_t>(offset));
     throw system_error(error, "cannot map " + path.string(),
                        "Free some space, or set FABSCOPE_RING_DIR to a folder on a local disk.");
   }

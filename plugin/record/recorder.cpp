@@ -1,7 +1,6 @@
 #include "plugin/record/recorder.h"
 
 #include <fmt/format.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -9,6 +8,7 @@
 #include "plugin/bytes.h"
 #include "plugin/clock.h"
 #include "plugin/error.h"
+#include "plugin/host_name.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -16,6 +16,10 @@ namespace {
 using namespace std::chrono_literals;
 
 std::atomic<std::uint64_t> recorders_made{0};
+
+/// A hypervisor or a disk can hold the drain up for this long.
+constexpr double usual_pause_ns = 100e6;
+constexpr std::uint64_t spare_factor = 16;
 
 }  // namespace
 
@@ -39,18 +43,18 @@ Recorder::Recorder(const RecordSettings& settings)
   loss_counter_ = add_ring(event_stream)->ring.get();
   add_ring(transfer_stream);
 
-  utsname host{};
-  ::uname(&host);
   const auto wall_clock = read_against_ours(8, unix_ns);
   attribute("clock_zero_unix_ns", fmt::to_string(wall_clock.value - wall_clock.local_ns));
   attribute("started_unix_ns", fmt::to_string(wall_clock.value));
-  attribute("host", host.nodename);
+  attribute("host", host_name());
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);
+  spares_checked_ns_ = monotonic_ns();
   drain_.emplace("fabscope drain", 10ms, [this] { return drain() ? 1ms : 10ms; });
   folding_.emplace("fabscope fold", 10ms, [this, is_first = true]() mutable {
     // On a core that they share, the drain must come first. This changes only the calling thread.
     if (std::exchange(is_first, false)) std::ignore = ::nice(10);
+    add_spares();
     spool_.enforce_cap();
     return 50ms;
   });
@@ -74,37 +78,66 @@ Recorder::SharedRing* Recorder::own_ring(Stream stream) noexcept {
     });
   }
   if (mine && mine->ring) return mine.get();
-  loss_counter_->count_lost(1);
+  loss_counter_->count_lost();
   return nullptr;
 }
 
 std::shared_ptr<Recorder::SharedRing> Recorder::claim(Stream stream) {
-  const std::scoped_lock lock{rings_mutex_};
-  for (const auto& ring : rings_) {
+  for (const auto& ring : all_rings()) {
     void* nobody = nullptr;
     if (ring->stream == stream && ring->owner.compare_exchange_strong(nobody, this_thread())) {
       return ring;
     }
   }
-  auto ring = add_ring(stream);
-  ring->owner = this_thread();
-  return ring;
+  return add_ring(stream, this_thread());
 }
 
-std::shared_ptr<Recorder::SharedRing> Recorder::add_ring(Stream stream) {
+std::shared_ptr<Recorder::SharedRing> Recorder::add_ring(Stream stream, void* owner,
+                                                         const Ring* spare_of) {
+  const std::scoped_lock making{making_mutex_};
   const auto path = spool_.mapped_file(fmt::format("{}{}", spool::ring_prefix, rings_.size()));
   auto shared = std::make_shared<SharedRing>();
   shared->stream = stream;
+  shared->owner = owner;
+  shared->spare_of = spare_of;
   shared->ring = std::make_unique<Ring>(
       path, stream == event_stream ? spool::BlockKind::events : spool::BlockKind::transfers,
-      ring_records_);
-  rings_.push_back(shared);
-  return shared;
+      ring_records_ * (spare_of ? spare_factor : 1));
+  shared->in_use = shared->ring.get();
+  const std::scoped_lock lock{rings_mutex_};
+  return rings_.emplace_back(shared);
+}
+
+std::vector<std::shared_ptr<Recorder::SharedRing>> Recorder::all_rings() {
+  const std::scoped_lock lock{rings_mutex_};
+  return rings_;
+}
+
+void Recorder::add_spares() {
+  const std::int64_t now_ns = monotonic_ns();
+  const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(spares_checked_ns_, now_ns));
+  for (const auto& each : all_rings()) {
+    if (each->stream != transfer_stream || each->spare_of || each->wanted_spare) continue;
+    const std::uint64_t before = std::exchange(each->seen_accepted, each->ring->accepted());
+    const double per_ns = static_cast<double>(each->seen_accepted - before) / elapsed_ns;
+    each->wanted_spare = per_ns * usual_pause_ns > static_cast<double>(ring_records_);
+    if (!each->wanted_spare) continue;
+    // Without room for it, the first ring goes on alone.
+    guarded("spare ring",
+            [&] { each->spare = add_ring(transfer_stream, this, each->ring.get())->ring.get(); });
+  }
+}
+
+std::byte* Recorder::SharedRing::overflow() noexcept {
+  if (Ring* larger = spare.load(std::memory_order_acquire)) in_use = larger;
+  std::byte* slot = in_use->free_slot();
+  if (!slot) in_use->count_lost();
+  return slot;
 }
 
 void Recorder::write(spool::BlockKind kind, std::uint64_t first,
                      std::span<const std::byte> payload) {
-  if (!spool_.write(kind, first, payload)) loss_counter_->count_lost(1);
+  if (!spool_.write(kind, first, payload)) loss_counter_->count_lost();
 }
 
 void Recorder::attribute(std::string_view key, std::string_view value) {
@@ -190,10 +223,7 @@ void Recorder::finish(bool complete) {
 }
 
 bool Recorder::drain() {
-  std::unique_lock lock{rings_mutex_};
-  const auto rings = rings_;
-  lock.unlock();
-
+  const auto rings = all_rings();
   bool busy = false;
   for (std::uint32_t index = 0; index < rings.size(); ++index) {
     Ring& ring = *rings[index]->ring;
@@ -202,10 +232,13 @@ bool Recorder::drain() {
     // At most one lap, so that a busy thread cannot starve the others.
     while (ring.tail() - start < ring.capacity()) {
       const auto records = ring.oldest(spool_.block_records());
+      // A spare's records are the newer ones.
+      if (const Ring* first = rings[index]->spare_of; first && first->tail() < first->accepted())
+        break;
       if (records.empty() || !spool_.write(ring.kind(), ring.tail(), records, index)) break;
       ring.release(records.size() / spool::record_bytes);
     }
-    busy |= ring.tail() - start > ring.capacity() / 64;
+    busy |= ring.tail() - start > ring_records_ / 64;
   }
   spool_.beat();
   return busy;

@@ -45,7 +45,7 @@ class Recorder {
       known = own_ring(transfer_stream);
       if (!known) return;
     }
-    known->ring->push<spool::Transfer>(fill);
+    known->push<spool::Transfer>(fill);
   }
 
   void attribute(std::string_view key, std::string_view value);
@@ -75,9 +75,28 @@ class Recorder {
   enum Stream : std::size_t { event_stream, transfer_stream };
 
   struct SharedRing {
+    /// For the owner: has `fill` write a record in its slot. Never waits: with no room, the record
+    /// counts as lost.
+    template <typename Record, typename Fill>
+    void push(Fill&& fill) noexcept {
+      std::byte* slot = in_use->free_slot();
+      if (!slot && !(slot = overflow())) [[unlikely]]
+        return;
+      fill(*reinterpret_cast<Record*>(slot));
+      in_use->accept();
+    }
+    /// Moves on to the spare, for good.
+    [[gnu::cold]] std::byte* overflow() noexcept;
+
     std::unique_ptr<Ring> ring;  ///< Null if it could not be made.
     Stream stream;
     std::atomic<void*> owner{nullptr};  ///< The thread that has claimed it.
+    Ring* in_use = nullptr;
+    std::atomic<Ring*> spare{nullptr};
+    const Ring* spare_of = nullptr;  ///< If this is another's spare. The recorder then owns it.
+    /// For `add_spares`.
+    std::uint64_t seen_accepted = 0;
+    bool wanted_spare = false;
   };
 
   /// A thread's rings, which go back to the pool when it ends.
@@ -88,13 +107,17 @@ class Recorder {
   template <typename Record>
   void push(Stream stream, const Record& record) noexcept {
     if (SharedRing* own = own_ring(stream)) {
-      own->ring->push<Record>([&](Record& slot) { slot = record; });
+      own->push<Record>([&](Record& slot) { slot = record; });
     }
   }
   /// For a record. If the thread can have no ring, it counts that record as lost and is null.
   SharedRing* own_ring(Stream stream) noexcept;
   std::shared_ptr<SharedRing> claim(Stream stream);
-  std::shared_ptr<SharedRing> add_ring(Stream stream);
+  std::shared_ptr<SharedRing> add_ring(Stream stream, void* owner = nullptr,
+                                       const Ring* spare_of = nullptr);
+  [[nodiscard]] std::vector<std::shared_ptr<SharedRing>> all_rings();
+  /// A ring that fills so fast that a pause of the drain would overrun it gets a larger one.
+  void add_spares();
   void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);
   /// Returns whether a ring is filling fast.
   bool drain();
@@ -103,9 +126,11 @@ class Recorder {
   const std::uint64_t ring_records_;
   SpoolWriter spool_;
 
+  std::mutex making_mutex_;  ///< Held while a ring is made, which the drain must not wait for.
   std::mutex rings_mutex_;
   std::vector<std::shared_ptr<SharedRing>> rings_;
   Ring* loss_counter_ = nullptr;  ///< Also counts what never had a ring.
+  std::int64_t spares_checked_ns_ = 0;
 
   std::mutex tables_mutex_;
   std::map<std::string, spool::Name, std::less<>> names_{{"", 0}};

@@ -23,28 +23,32 @@ class Ring {
     header_.magic = spool::magic;
   }
 
-  /// For the owning thread: has `fill` write a record in its slot. Never waits: a full ring counts
-  /// the record as lost.
-  template <typename Record, typename Fill>
-  void push(Fill&& fill) noexcept {
+  /// For the owning thread: where the next record goes, or null if the ring is full.
+  [[nodiscard]] std::byte* free_slot() noexcept {
     const std::uint64_t head = header_.head;
     if (head - seen_tail_ == capacity_) [[unlikely]] {
       seen_tail_ = std::atomic_ref{header_.tail}.load(std::memory_order_acquire);
-      if (head - seen_tail_ == capacity_) return count_lost(1);
+      if (head - seen_tail_ == capacity_) return nullptr;
     }
     __builtin_prefetch(slot(head + 8), 1);
-    fill(*reinterpret_cast<Record*>(slot(head)));
-    std::atomic_ref{header_.head}.store(head + 1, std::memory_order_release);
+    return slot(head);
+  }
+  /// Once that slot is filled.
+  void accept() noexcept {
+    std::atomic_ref{header_.head}.store(header_.head + 1, std::memory_order_release);
   }
 
-  void count_lost(std::uint64_t records) noexcept {
-    std::atomic_ref{header_.lost}.fetch_add(records, std::memory_order_relaxed);
+  void count_lost() noexcept {
+    std::atomic_ref{header_.lost}.fetch_add(1, std::memory_order_relaxed);
+  }
+  [[nodiscard]] std::uint64_t accepted() const {
+    return std::atomic_ref{header_.head}.load(std::memory_order_acquire);
   }
 
   /// For the drain: the oldest records, up to `most` and the end of the buffer.
   [[nodiscard]] std::span<const std::byte> oldest(std::uint64_t most) const {
-    const std::uint64_t head = std::atomic_ref{header_.head}.load(std::memory_order_acquire);
-    const std::uint64_t count = std::min({most, head - tail(), capacity_ - tail() % capacity_});
+    const std::uint64_t count =
+        std::min({most, accepted() - tail(), capacity_ - tail() % capacity_});
     return {slot(tail()), count * spool::record_bytes};
   }
   void release(std::uint64_t records) {

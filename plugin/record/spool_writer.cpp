@@ -5,7 +5,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
-#include <sys/utsname.h>
 #include <sys/vfs.h>
 
 #include <array>
@@ -14,7 +13,8 @@
 
 #include "plugin/clock.h"
 #include "plugin/error.h"
-#include "plugin/record/spool_reading.h"
+#include "plugin/host_name.h"
+#include "plugin/record/sums.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -45,13 +45,11 @@ bool on_network_file_system(const fs::path& path) {
 }
 
 fs::path make_own_folder(const fs::path& parent) {
-  utsname host{};
-  ::uname(&host);
   std::error_code error;
   fs::create_directories(parent, error);
   // Containers on one host can share a name and a process id.
   for (int attempt = 0; !error; ++attempt) {
-    fs::path folder = parent / fmt::format("{}-{}{}", host.nodename, ::getpid(),
+    fs::path folder = parent / fmt::format("{}-{}{}", host_name(), ::getpid(),
                                            attempt ? fmt::format("-{}", attempt) : "");
     if (fs::create_directory(folder, error)) return folder;
   }

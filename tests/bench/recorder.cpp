@@ -149,12 +149,10 @@ double resident_mib() {
 }
 
 /// For twice as many transfers as are kept singly. An operation has 64, on four connections.
-Sustained sustain(std::uint64_t ring_records) {
+Sustained sustain() {
   constexpr std::int64_t transfers = 36'000'000, ns_each = 198, per_operation = 64;
   const ScratchFolder folder;
-  plugin::RecordSettings settings{.folder = folder.path()};
-  settings.ring_records = ring_records;
-  plugin::Recorder recorder{settings};
+  plugin::Recorder recorder{{.folder = folder.path()}};
   std::deque<plugin::SendComm> comms;
   for (int i = 0; i < 4; ++i) comms.emplace_back(std::make_unique<InstantSender>(), &recorder);
   double early_mib = 0;
@@ -172,10 +170,14 @@ Sustained sustain(std::uint64_t ring_records) {
   const auto took_ns = static_cast<double>(monotonic_ns() - start_ns);
   const double grown_mib = resident_mib() - early_mib;
   recorder.finish(true);
-  spool::RingHeader ring{};
-  std::ifstream{recorder.folder() / fmt::format("{}1", spool::ring_prefix)}.read(
-      reinterpret_cast<char*>(&ring), sizeof ring);
-  return {transfers * 1e3 / took_ns, transfers - static_cast<double>(ring.tail), grown_mib};
+  double lost = transfers;
+  for (const int index : {1, 2}) {  // The ring of transfers, and its spare.
+    spool::RingHeader ring{};
+    std::ifstream{recorder.folder() / fmt::format("{}{}", spool::ring_prefix, index)}.read(
+        reinterpret_cast<char*>(&ring), sizeof ring);
+    lost -= static_cast<double>(ring.tail);
+  }
+  return {transfers * 1e3 / took_ns, lost, grown_mib};
 }
 
 void answer_attribution() {
@@ -187,26 +189,19 @@ void answer_attribution() {
 
 void bench_sustained(int rounds, Results& results) {
   answer_attribution();
-  // The default lasts 26 ms at this rate, and a hypervisor can stop a CPU for longer.
-  for (const std::uint64_t ring_records :
-       {plugin::RecordSettings{}.ring_records, std::uint64_t{1} << 21}) {
-    Samples rate, lost, grown;
-    for (int round = 0; round < rounds; ++round) {
-      const StolenTime before = StolenTime::now();
-      const Sustained run = sustain(ring_records);
-      rate.push_back(run.millions_per_s);
-      lost.push_back(run.lost);
-      grown.push_back(run.grown_mib);
-      fmt::print(stderr, "{} lost, with a CPU stopped for {}\n", run.lost,
-                 to_text(from_ns(StolenTime::now().most_ns_since(before))));
-    }
-    results.add(
-        fmt::format("sustained recording, rings of {}: million transfers a second", ring_records),
-        rate, 2, 5);
-    results.add("  transfers lost in the worst round", {std::ranges::max(lost)}, 0, std::nullopt,
-                0);
-    results.add("  growth of resident memory in the last third, MiB", grown, 1);
+  Samples rate, lost, grown;
+  for (int round = 0; round < rounds; ++round) {
+    const StolenTime before = StolenTime::now();
+    const Sustained run = sustain();
+    rate.push_back(run.millions_per_s);
+    lost.push_back(run.lost);
+    grown.push_back(run.grown_mib);
+    fmt::print(stderr, "{} lost, with a CPU stopped for {}\n", run.lost,
+               to_text(from_ns(StolenTime::now().most_ns_since(before))));
   }
+  results.add("sustained recording, million transfers a second", rate, 2, 5);
+  results.add("  transfers lost in the worst round", {std::ranges::max(lost)}, 0, std::nullopt, 0);
+  results.add("  growth of resident memory in the last third, MiB", grown, 1);
 }
 
 void bench_recorder(int rounds, Results& results) {

@@ -133,6 +133,21 @@ TEST_F(AsNcclTests, RunsUnevenGroupsAndLeavesNoFolderBehind) {
   }
 }
 
+TEST_F(AsNcclTests, TimesARowByTheGroupsOfItsSize) {
+  // Rank 2 is alone, and only copies, so it would be the fastest.
+  const Finished done = start({"NCCL_TESTS_SPLIT=DIV 2"}, 3, "all_reduce_perf",
+                              join({words("-b 1K -e 1K -n 4 -a 2"), {"--out", out}}));
+  ASSERT_EQ(done.status, 0) << done.err;
+  const auto time_us = [&](int rank) {
+    const ScratchFolder alone;
+    const std::string file = fmt::format("rank-{:05}.h5", rank);
+    std::filesystem::copy(out / file, alone.path() / file);
+    const Json report = Json::parse(fabscope({"analyze", alone.path(), "--json"}).out);
+    return 1e6 * report["collectives"][0]["nccl_tests"]["time_s"].get<double>();
+  };
+  EXPECT_NEAR(std::stod(rows_of(done.out).at(0)[5]), std::min(time_us(0), time_us(1)), 0.51);
+}
+
 TEST_F(AsNcclTests, RefusesASplitThatOnlySomeRanksHave) {
   const std::string emulator = program("fabscope-emulator");
   const Finished done = run(join({mpirun(1),

@@ -399,7 +399,8 @@ TEST(Doctor, TextGivesLikeHostsOneEntryAndKeepsCommandsWhole) {
   for (std::size_t i = 0; i < hosts.size(); ++i) hosts[i].name = fmt::format("n{}", i);
   hosts[0].name = "n\x1b[2J";
   const std::string text = text_report(hosts, doctor::diagnose(hosts));
-  EXPECT_PRED2(holds, text, "n?[2J, n1, n2 and 3 more  mlx5_1:1 (eth1)  RoCE  ACTIVE  400 Gbit/s");
+  EXPECT_PRED2(holds, text,
+               "n?[2J, n1, n2, n3 and 2 more  mlx5_1:1 (eth1)  RoCE  ACTIVE  400 Gbit/s");
   EXPECT_PRED2(holds, text, "warning: n?[2J, n1, n2, n3, n4, n5 mlx5_1:1 (eth1): PFC is off");
   EXPECT_PRED2(holds, text, "`dcb pfc set dev eth1 prio-pfc all:off 3:on`");
   EXPECT_PRED2(holds, text, "on 6 hosts.\n");

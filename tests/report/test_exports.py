@@ -77,6 +77,25 @@ class Exports(InFolder):
         self.assertEqual(result.returncode, 1)
         self.assertIn("1 of the 2 ranks", result.stderr)
 
+    def test_a_stale_first_rank_is_left_out_as_the_analysis_leaves_it_out(self) -> None:
+        run = self.folder / "stale" / "run"
+        succeed("run", "allreduce", "--np=3", "--size=1K", "--backend=host", "--out", run)
+        shutil.copy(self.traces / "rank-00000.h5", run)
+        result = fabscope("export", run, "--format=csv", "--out", run.parent / "tables")
+        self.assertIn("rank-00000.h5 is of another run", result.stderr)
+        rows = rows_of(run.parent / "tables" / "phases.csv")
+        self.assertEqual({row["rank"] for row in rows}, {"1", "2"})
+        self.assertNotIn(FORMULA, succeed("report", run, "--json"))
+
+    def test_csv_takes_the_flags_of_the_analysis(self) -> None:
+        out = self.folder / "slower"
+        succeed("export", self.traces, "--format=csv", "--line-rate=1G", "--out", out)
+        analysis = ask("analyze", self.traces, "--line-rate=1G")
+        self.assertEqual(
+            [float(row["line_rate_fraction"]) for row in rows_of(out / "result-collectives.csv")],
+            [row["line_rate_fraction"] for row in analysis["collectives"]],
+        )
+
     def test_quotes_separators_and_hidden_formulas(self) -> None:
         run = shutil.copytree(self.traces, self.folder / "edited" / "run")
         safe = {

@@ -139,6 +139,17 @@ class Command(InFolder):
         # A standard deviation of 2.
         self.assertIn("<td>20 GB/s</td><td>10.0%</td>", (self.folder / "repeats.html").read_text())
 
+    def test_runs_with_other_sockets_are_no_repeats(self) -> None:
+        runs = [self.folder / f"sockets{count}" / "run" for count in (1, 2)]
+        for count, run in enumerate(runs, 1):
+            job = ["allreduce", "--np=2", "--size=1K", "--backend=host", "--transport=tcp"]
+            succeed("run", *job, f"--queue-pairs={count}", "--out", run)
+        succeed("report", *runs, "--out", self.folder / "sockets.html")
+        page = (self.folder / "sockets.html").read_text()
+        self.assertIn("Nothing was repeated", page)
+        self.assertIn("sockets2/run", page)
+        self.assertNotIn(str(self.folder), page)
+
     def test_wrong_values_and_damage_lead_the_verdict(self) -> None:
         verdict = ask("report", write_log(self.folder / "wrong.log", 20, wrong=7))["verdict"]
         self.assertEqual((verdict["tone"], verdict["headline"]), ("failed", "Wrong data"))

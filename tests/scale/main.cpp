@@ -5,6 +5,7 @@
 #include "analysis/reading/reading.h"
 #include "analysis/reading/workers.h"
 #include "analysis/trace/hdf5_file.h"
+#include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "tests/scale/generator.h"
 #include "workloads/job/options.h"

@@ -1,11 +1,11 @@
 // The fabric workloads' figures, from made-up trials whose values are known.
 #include "analysis/fabric/trial.h"
+#include "analysis/metrics/formulas.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
 namespace {
 
-using fabric::figure_of;
 using fabric::RecordedLoad;
 using fabric::RecordedTrial;
 
@@ -55,11 +55,11 @@ TEST(FabricFigures, GoodputAndFairnessFollowTheirDefinitions) {
       last_of(fabric::flow_results, {},
               {trial_of({flow_of(1, 0, 0, {{30, 20}}), flow_of(2, 0, 0, {{10, 60}}),
                          flow_of(3, 0, 0, {{10, 60}})})});
-  EXPECT_NEAR(*figure_of(result, "jfi"), 25.0 / 33, 1e-12);
-  EXPECT_NEAR(*figure_of(result, "goodput_bits_per_s"), 400e6 / 0.6, 1);
-  EXPECT_NEAR(*figure_of(result, "line_rate_fraction"), 0.4 / 0.6, 1e-9);
-  EXPECT_NEAR(*figure_of(result, "flow_max_bits_per_s"), 400e6, 1);
-  EXPECT_FALSE(figure_of(result, "losses")) << "no port counted them";
+  EXPECT_NEAR(*result.figure("jfi"), 25.0 / 33, 1e-12);
+  EXPECT_NEAR(*result.figure("goodput_bits_per_s"), 400e6 / 0.6, 1);
+  EXPECT_NEAR(*result.figure("line_rate_fraction"), 0.4 / 0.6, 1e-9);
+  EXPECT_NEAR(*result.figure("flow_max_bits_per_s"), 400e6, 1);
+  EXPECT_FALSE(result.figure("losses")) << "no port counted them";
 }
 
 TEST(FabricFigures, PercentilesAreByNearestRank) {
@@ -67,9 +67,9 @@ TEST(FabricFigures, PercentilesAreByNearestRank) {
   for (std::size_t i = 0; i < times.size(); ++i) times[i] = Seconds{2000 - i};
   FabricResult result;
   fabric::add_times(result, "t", "T", times, true);
-  EXPECT_EQ(figure_of(result, "t_min_s"), 1);
-  EXPECT_EQ(figure_of(result, "t_p99_s"), 1980);
-  EXPECT_EQ(figure_of(result, "t_p999_s"), 1998);
+  EXPECT_EQ(result.figure("t_min_s"), 1);
+  EXPECT_EQ(result.figure("t_p99_s"), 1980);
+  EXPECT_EQ(result.figure("t_p999_s"), 1998);
 }
 
 TEST(FabricFigures, FlowsHaveConvergedWhenAllStayNearTheFairShare) {
@@ -79,13 +79,13 @@ TEST(FabricFigures, FlowsHaveConvergedWhenAllStayNearTheFairShare) {
   const FabricResult result =
       last_of(fabric::convergence_results, settings,
               {trial_of({first, flow_of(2, 0, 1000, {{10, 60}, {40, 30}})})});
-  EXPECT_NEAR(*figure_of(result, "convergence_s"), 0.8, 1e-9);  // The first even interval's end.
-  EXPECT_NEAR(*figure_of(result, "fair_share_bits_per_s"), 8e6 / 0.03, 1);
+  EXPECT_NEAR(*result.figure("convergence_s"), 0.8, 1e-9);  // The first even interval's end.
+  EXPECT_NEAR(*result.figure("fair_share_bits_per_s"), 8e6 / 0.03, 1);
 
   const FabricResult never = last_of(fabric::convergence_results, settings,
                                      {trial_of({first, flow_of(2, 0, 1000, {{30, 60}})})});
-  EXPECT_EQ(figure_of(never, "converged"), 0);
-  EXPECT_FALSE(figure_of(never, "convergence_s"));
+  EXPECT_EQ(never.figure("converged"), 0);
+  EXPECT_FALSE(never.figure("convergence_s"));
 }
 
 TEST(FabricFigures, TheInterferenceFactorIsOverTheSameIterations) {
@@ -93,8 +93,8 @@ TEST(FabricFigures, TheInterferenceFactorIsOverTheSameIterations) {
       fabric::tenant_results, {},
       {trial_of({allreduces("first", {{100, 10}})}), trial_of({allreduces("second", {{50, 20}})}),
        trial_of({allreduces("first", {{66, 15}}), allreduces("second", {{50, 20}})})});
-  EXPECT_NEAR(*figure_of(result, "interference_factor"), 1.5, 1e-12);
-  EXPECT_NEAR(*figure_of(result, "second_interference_factor"), 1, 1e-12);
+  EXPECT_NEAR(*result.figure("interference_factor"), 1.5, 1e-12);
+  EXPECT_NEAR(*result.figure("second_interference_factor"), 1, 1e-12);
 }
 
 TEST(FabricFigures, AFailureHasZeroImpactIfItsIterationIsWithinTheSteadyP99) {
@@ -104,11 +104,46 @@ TEST(FabricFigures, AFailureHasZeroImpactIfItsIterationIsWithinTheSteadyP99) {
                        "job", {{95, 10}, {5, 12}, {20, 10}, {1, stall_ms}, {60, 10}, {1, 900}})})},
                    complete);
   };
-  EXPECT_EQ(figure_of(with_stall(12), "zero_impact"), 1);
-  EXPECT_EQ(figure_of(with_stall(13), "zero_impact"), 0);
-  EXPECT_NEAR(*figure_of(with_stall(210), "failover_s"), 0.2, 1e-9);
-  EXPECT_EQ(figure_of(with_stall(12, false), "zero_impact"), 0) << "the job died";
-  EXPECT_FALSE(figure_of(with_stall(12, false), "failover_s"));
+  EXPECT_EQ(with_stall(12).figure("zero_impact"), 1);
+  EXPECT_EQ(with_stall(13).figure("zero_impact"), 0);
+  EXPECT_NEAR(*with_stall(210).figure("failover_s"), 0.2, 1e-9);
+  EXPECT_FALSE(with_stall(12, false).figure("zero_impact")) << "a trace may just be missing";
+  EXPECT_FALSE(with_stall(12, false).figure("failover_s"));
+}
+
+TEST(FabricFigures, ABurstIsAbsorbedOnlyIfItsLossesAreKnownToBeNone) {
+  const auto absorbed = [](const std::vector<std::optional<int>>& losses) {
+    std::vector<RecordedTrial> trials;
+    for (const auto& count : losses) {
+      RecordedTrial& trial = trials.emplace_back(trial_of({flow_of(1, 0, 0, {{2, 10}})}));
+      trial.loads[0].size = {1000 * trials.size()};
+      if (!count) continue;
+      trial.counters.add("rdma_tx_packets", 100);
+      trial.counters.add("sequence_naks", *count);
+    }
+    return last_of(fabric::burst_results, {}, trials).figure("absorbed_bytes");
+  };
+  EXPECT_EQ(absorbed({0, 0, 3, 0}), 2000);
+  EXPECT_EQ(absorbed({3, 0}), 0);
+  EXPECT_EQ(absorbed({std::nullopt, 0}), std::nullopt);
+  EXPECT_EQ(absorbed({0, std::nullopt, 0}), 1000);
+}
+
+TEST(FabricFigures, APortsPauseFramesAreThoseOfAllItsCounters) {
+  trace::RankTrace rank;
+  for (const std::uint64_t second : {0, 1}) {
+    const auto now = static_cast<std::int64_t>(second) * 1000 * ms;
+    rank.counters.push_back({"pfc_rx_pauses_prio3", 0, now, 100 * second});
+    rank.counters.push_back({"pfc_tx_pauses_prio3", 0, now, 50 * second});
+    rank.counters.push_back({"pfc_tx_pauses_prio3", 1, now, 120 * second});
+  }
+  fabric::Watch watch;
+  watch.add_rank(rank, 0, 1000 * ms, Seconds{1});
+  EXPECT_THAT(watch.pauses, ElementsAre(150));
+}
+
+TEST(FabricFigures, VariationIsPositiveForANegativeMean) {
+  EXPECT_NEAR(*variation_of(std::vector{-1.0, -3.0}), std::sqrt(2) / 2, 1e-12);
 }
 
 TEST(FabricFigures, ASoakFindsDriftALeakAndAPauseStorm) {
@@ -128,11 +163,11 @@ TEST(FabricFigures, ASoakFindsDriftALeakAndAPauseStorm) {
   trial.counter_names = {"pfc_rx_pause_us_prio3"};
   trial.watch.add_rank(rank, 0, 3'600'000 * ms, Seconds{60});
   const FabricResult result = last_of(fabric::soak_results, {{"interval_s", 60}}, {trial});
-  EXPECT_NEAR(*figure_of(result, "drift"), 0.1, 0.005);
-  EXPECT_NEAR(*figure_of(result, "memory_growth_bytes_per_h"), 3e6, 1);
-  EXPECT_EQ(figure_of(result, "descriptor_growth"), 0) << "they were opened at the start";
-  EXPECT_FALSE(figure_of(result, "registration_growth"));
-  EXPECT_EQ(figure_of(result, "pause_storms"), 1);
+  EXPECT_NEAR(*result.figure("drift"), 0.1, 0.005);
+  EXPECT_NEAR(*result.figure("memory_growth_bytes_per_h"), 3e6, 1);
+  EXPECT_EQ(result.figure("descriptor_growth"), 0) << "they were opened at the start";
+  EXPECT_FALSE(result.figure("registration_growth"));
+  EXPECT_EQ(result.figure("pause_storms"), 1);
   EXPECT_THAT(result.notes,
               AllOf(Contains(HasSubstr("POSSIBLE LEAK")), Contains(HasSubstr("from 1200 s"))));
 }

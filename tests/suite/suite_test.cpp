@@ -142,18 +142,79 @@ requests-for = "20ms")"));
   EXPECT_EQ(row["metrics"]["requests"]["mean"], 10);
 }
 
+TEST_F(Suites, ASearchOverACountTriesWholeNumbers) {
+  const Finished result = run(suite_command(R"(
+[metric]
+iterations = { at = "collectives/0/iterations" }
+[[test]]
+id = "count"
+workload = "allreduce"
+metrics = ["iterations"]
+options = { size = "1K" }
+search = { option = "iters", from = 2, halvings = 3, while = ["iterations<=3"] })"));
+  ASSERT_EQ(result.status, 0) << result.err;
+  const Json row = Json::parse(result.out)["tests"][0]["rows"][0];
+  EXPECT_EQ(row["runs"].size(), 3);  // 2, 4 and 3.
+  EXPECT_EQ(row["metrics"]["highest_iters"]["mean"], 3);
+}
+
+TEST_F(Suites, ARunThatTheHostsRefuseFailsItsMarkAndIsTriedAgain) {
+  const Command command = suite_command(small_suite, "--trials 1 --expect bytes>0");
+  // It stands for a port that has gone: only the ranks find the fault.
+  const Finished refused = run(join({{"env", "NCCL_SOCKET_IFNAME==missing0"}, command}));
+  EXPECT_EQ(refused.status, 1) << refused.err;
+  EXPECT_EQ(Json::parse(refused.out)["expectations"][0]["met"], false);
+  EXPECT_EQ(run(command).status, 0);
+}
+
+TEST_F(Suites, ARowsNameShowsWhatAFlagHasReplaced) {
+  const std::string text = R"(
+draft = "ours"
+[[test]]
+id = "a"
+workload = "allreduce"
+metrics = ["jfi"]
+options = { case = [{ name = "A", iters = 2 }, { name = "B", iters = 3 }], dtype = ["half", "float"] })";
+  const Json summary = Json::parse(run(suite_command(text, "--list --iters 3 --dtype int8")).out);
+  const Json& rows = summary["tests"][0]["rows"];
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(rows[0]["parameters"], (Json{{"case", "A but iters=3"}, {"dtype", "int8"}}));
+  EXPECT_EQ(rows[1]["parameters"]["case"], "B");
+  EXPECT_THAT(summary["warnings"].dump(), HasSubstr("CHANGED"));
+}
+
+TEST_F(Suites, DoNotResumeOnceALaterRowHasChanged) {
+  const auto with_second = [&](int iterations) {
+    return run(suite_command(fmt::format(R"(
+[[test]]
+id = "a"
+workload = "allreduce"
+metrics = ["jfi"]
+options = {{ size = "1K", case = [{{ name = "A", iters = 1 }}, {{ name = "B", iters = {} }}] }})",
+                                         iterations)));
+  };
+  EXPECT_EQ(with_second(2).status, 0);
+  EXPECT_THAT(with_second(3).err, HasSubstr("began with other settings"));
+}
+
 TEST_F(Suites, BadFilesAndFoldersAreRefusedWithNothingLost) {
+  const std::string searching =
+      "[[test]]\nid = 'a'\nworkload = 'incast'\nmetrics = ['jfi']\nsearch = { option = 'window', ";
   for (const auto& [text, fix] : std::vector<std::pair<std::string, std::string>>{
            {"", "at least one [[test]]"},
            {"[[test]]\nid = '../up'\nworkload = 'incast'", "line 1: id"},
            {"[[test]]\nid = 'a'\nworkload = 'incast'\nmetrics = ['jfi']\noptions = { sise = 1 }",
             "line 5: sise"},
            {"[[test]]\nid = 'a'\nworkload = 'incast'\nmetrics = ['jfi']\noptions = { size = [] }",
-            "Change its lists"}}) {
+            "Change its lists"},
+           {searching + "while = ['jif<1'] }", "not among the test's `metrics`"},
+           {searching + "while = ['jfi<1'], halvings = -1 }", "give 0 to 30"}}) {
     const Finished result = run(suite_command(text));
     EXPECT_EQ(result.status, 2);
     EXPECT_THAT(result.err, HasSubstr(fix));
   }
+  EXPECT_THAT(fabscope(words("suite training --np 4 --list --expect soak.drift<=5")).err,
+              HasSubstr("Write 5%"));
   fs::create_directory(out);
   write_file(scratch, "run/mine.txt", "keep");
   EXPECT_THAT(run(suite_command(small_suite)).err, HasSubstr("Give a new folder"));
@@ -195,6 +256,7 @@ TEST(PassMarks, ALimitTakesItsMetricsUnit) {
   EXPECT_EQ(Condition::parse("busbw_gbytes_per_s>45.5").limit, 45.5);
   EXPECT_EQ(Condition::parse("busbw_gbytes_per_s>45.5 GB/s").limit, 45.5);
   EXPECT_DOUBLE_EQ(Condition::parse("a.busbw_fraction>=90%").limit, 0.9);
+  EXPECT_DOUBLE_EQ(Condition::parse("drift>=-1%").limit, -0.01);
   EXPECT_FALSE(Condition::parse("losses<=0").admits(std::nullopt));
   EXPECT_THAT(refusal([] { Condition::parse("jct_ratio=1"); }), HasSubstr("in quotes"));
 }

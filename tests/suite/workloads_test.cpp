@@ -99,6 +99,34 @@ TEST_F(FabricRuns, ALossyLinkHasNoLossFreeRate) {
   EXPECT_TRUE(report["fabric"].back().at("loss_free_bits_per_s").is_null());
 }
 
+TEST_F(FabricRuns, TimedRunsAreComparedByTheirFlowsRate) {
+  const auto paced = [&](const std::string& load) {
+    out = scratch.path() / load;
+    const Json report =
+        run_job(words("throughput --np 2 --size 64K --duration 300ms --load " + load));
+    return report["fabric"][0]["flow_p50_bits_per_s"].get<double>();
+  };
+  const double fast = paced("400M"), slow = paced("20M");
+  const Finished result = fabscope(
+      {"compare", scratch.path() / "400M", scratch.path() / "20M", "--threshold=5%", "--json"});
+  EXPECT_EQ(result.status, 3) << result.err;
+  const Json comparison = Json::parse(result.out);
+  ASSERT_EQ(comparison["collectives"].size(), 1);
+  EXPECT_EQ(comparison["collectives"][0]["size_bytes"], 65536);
+  EXPECT_NEAR(comparison["collectives"][0]["slowdown"].get<double>(), fast / slow - 1, 1e-6);
+  EXPECT_THAT(comparison["settings"].dump(), Not(HasSubstr("stolen_s")));
+}
+
+TEST_F(FabricRuns, WhatOnlyTheRanksCanSeeOfTheTransportIsRefusedToo) {
+  const auto with = [&](const std::string& variable, const std::string& flags) {
+    return run(join({{"env", variable, program("fabscope"), "run", "--out", out},
+                     words("latency --np 2 --backend host " + flags)}));
+  };
+  EXPECT_THAT(with("NCCL_IB_DISABLE=1", "--queue-pairs 32").err, HasSubstr("at most 16 sockets"));
+  EXPECT_THAT(with("FABSCOPE_TRANSPORT=native", "").err, HasSubstr("needs the NCCL backend"));
+  EXPECT_FALSE(std::filesystem::exists(out));
+}
+
 TEST_F(FabricRuns, BadOptionsNameTheFix) {
   for (const auto& [job, fix] : std::vector<std::pair<std::string, std::string>>{
            {"incast --np 1", "Raise --np"},

@@ -85,6 +85,30 @@ TEST_F(Spool, KeepsTheNewestAtItsCapAndExactTotals) {
   EXPECT_EQ(trace->attribute("lost_records"), 0);
 }
 
+TEST_F(Spool, ABusyRingGetsASpareThatKeepsTheOrder) {
+  settings.ring_records = 1024;
+  const auto recording = start();
+  plugin::Recorder& recorder = recording->recorder;
+  // Small steps, which the first ring holds unless the drain is late. The count allows for that.
+  std::uint32_t number = 0;
+  eventually([&] {
+    for (int step = 0; step < 20; ++step) {
+      for (int i = 0; i < 30; ++i) recorder.record(numbered(++number));
+      std::this_thread::sleep_for(1ms);
+    }
+    return fs::exists(recorder.folder() / "ring.2");
+  });
+  std::this_thread::sleep_for(300ms);
+  const std::uint32_t first = number + 1;
+  for (int i = 0; i < 15'000; ++i) recorder.record(numbered(++number));
+  recorder.finish(true);
+
+  const auto trace = seal();
+  const std::vector<std::int64_t> bytes = trace->numbers("transfers/bytes");
+  EXPECT_EQ(std::ssize(bytes) + trace->attribute("lost_records"), number);
+  EXPECT_EQ((std::vector(bytes.end() - 15'000, bytes.end())), range(first, number));
+}
+
 TEST_F(Spool, CountsWhatAFullDiskCosts) {
   settings.ring_records = 64;
   const Finished child = Process{[&] {

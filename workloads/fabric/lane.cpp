@@ -73,7 +73,8 @@ void Lane::begin(const std::string& phase, PhaseKind kind, Seconds start, const 
   phase_ = phase;
   kind_ = kind;
   period_ = is_measured ? load_.period : Seconds{0};
-  if (is_measured && load_.in_step) start = std::ceil(start / period_) * period_;
+  // A receiver does not wait: it could round up to a later period than its sender.
+  if (is_measured && load_.in_step && place_ == 0) start = std::ceil(start / period_) * period_;
   start_ = start + (is_measured ? load_.start : Seconds{0});
   deadline_ = length.duration ? std::optional{start + *length.duration} : std::nullopt;
   // The background outlasts whatever is measured against it.

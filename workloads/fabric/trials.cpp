@@ -4,7 +4,6 @@
 
 #include <list>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "workloads/fabric/lane.h"
 #include "workloads/text.h"
@@ -67,19 +66,8 @@ Task drive(Rank& rank, std::list<Lane>& lanes, const std::string& phase, PhaseKi
 
 }  // namespace
 
-Pairs halves_of(std::span<const int> ranks) {
-  const std::size_t half = ranks.size() / 2;
-  Pairs pairs;
-  pairs.reserve(half);
-  for (std::size_t i = 0; i < half; ++i)
-    pairs.emplace_back(ranks[i], ranks[ranks.size() - half + i]);
-  return pairs;
-}
-
-std::vector<int> first_ranks(int count) {
-  std::vector<int> ranks(count);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
+std::optional<std::int64_t> read_window(const Options& options) {
+  return options.integer("window", 1, 1024);
 }
 
 std::vector<Bytes> read_message_sizes(const Options& options, Bytes fallback) {

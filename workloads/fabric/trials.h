@@ -5,15 +5,14 @@
 
 #include "workloads/builtin/workload.h"
 #include "workloads/fabric/load.h"
+#include "workloads/fabric/pairs.h"
 
 namespace fabscope::fabric {
 
 using Loads = std::vector<Load>;
-using Pairs = std::vector<std::pair<int, int>>;
 
-/// Each rank of the first half with its like in the second. An odd one out has no pair.
-Pairs halves_of(std::span<const int> ranks);
-std::vector<int> first_ranks(int count);
+inline constexpr Length two_seconds{Seconds{2}};
+inline constexpr Bytes small_message{64 << 10};
 
 /// What one rank saw of a trial.
 struct Verdict {
@@ -64,6 +63,7 @@ class FabricWorkload : public Workload {
 /// Sizes of messages, which are above 0.
 std::vector<Bytes> read_message_sizes(const Options& options, Bytes fallback);
 Bytes read_one_size(const Options& options, const std::string& key, Bytes fallback);
+std::optional<std::int64_t> read_window(const Options& options);
 /// A time above 0.
 std::optional<Seconds> read_span(const Options& options, const std::string& key);
 

@@ -64,10 +64,7 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
     whole.reject("uet-service",
                  "UET takes its vendor's net plugin. Give --transport wrap, with NCCL_NET_PLUGIN.");
   }
-  if (queue_pairs > 16 && transport == "tcp") {
-    whole.reject("queue-pairs",
-                 "a TCP connection has at most 16 sockets. Give fewer, or use verbs.");
-  }
+  require_transport(transport);
   shares_gpus = whole.flag("share-gpus");
   required = whole.get("require", parse_requirements).value_or(required);
   if (!required.empty() && transport != "auto" && transport != "verbs") {
@@ -102,6 +99,13 @@ void Job::take_nccl(const Options& options, const std::string& key, const std::s
   if (backend == "host")
     options.reject(key, what + " takes GPUs and NCCL. Leave out --backend host.");
   if (std::exchange(backend, "nccl") == "auto") nccl_asked_by = "--" + key;
+}
+
+void Job::require_transport(std::string_view name) const {
+  if (name != "tcp" || queue_pairs <= max_tcp_sockets) return;
+  throw InputError{fmt::format(
+      "--queue-pairs: a TCP connection has at most {} sockets. Give fewer, or use verbs.",
+      max_tcp_sockets)};
 }
 
 void Job::require_placement(std::span<const int> hosts) const {

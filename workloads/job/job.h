@@ -6,7 +6,7 @@
 
 namespace fabscope {
 
-inline constexpr int max_ranks = 1 << 19;
+inline constexpr int max_tcp_sockets = 16;
 
 /// Workloads that run one after the other, and the settings that hold for all of them.
 struct Job {
@@ -16,6 +16,8 @@ struct Job {
 
   /// Throws InputError if a workload cannot run with the ranks on these hosts.
   void require_placement(std::span<const int> hosts) const;
+  /// Throws InputError unless the transport of that name can carry it.
+  void require_transport(std::string_view name) const;
   Task run(Rank& rank) const;
   [[nodiscard]] std::string describe() const;
 

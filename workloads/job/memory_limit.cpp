@@ -40,7 +40,7 @@ void require_memory(const Job& job, int ranks, Bytes available, const std::strin
       const double times = static_cast<double>(each.count) / (0.9 * static_cast<double>(room));
       fix = fmt::format("They fit with --scale 1/{:.0f}.", std::ceil(times / *scale));
     }
-    throw InputError{fmt::format("the buffers need {}{}, and {} has {} free. {}", to_text(each),
+    throw InputError{fmt::format("{} {}{}, and {} has {} free. {}", memory_refusal, to_text(each),
                                  ranks > 1 ? fmt::format(" on each of {} ranks", ranks) : "", where,
                                  to_text(available), fix)};
   }

@@ -32,8 +32,8 @@ int read_tp(const Options& options, const char* own_key, const Model* splits) {
 
 /// Sets the numbers of instances. One that is not given takes what the other leaves.
 void share_ranks(const Options& options, int ranks, Pool& prefill, Pool& decode) {
-  const auto x = options.integer("prefill", 1, 1 << 19);
-  const auto y = options.integer("decode", 1, 1 << 19);
+  const auto x = options.integer("prefill", 1, max_ranks);
+  const auto y = options.integer("decode", 1, max_ranks);
   const std::int64_t wanted = x ? *x * prefill.tp : y ? ranks - *y * decode.tp : ranks / 2;
   std::optional<int> best;  // Prefill ranks.
   for (int first = prefill.tp; first < ranks; first += prefill.tp) {

@@ -82,7 +82,7 @@ Stride Layout::groups(std::string_view name) const {
 
 Layout read_layout(const Options& options, int ranks, const Shape& shape) {
   const auto size = [&](const char* key) {
-    return static_cast<int>(options.integer(key, 1, 1 << 19).value_or(1));
+    return static_cast<int>(options.integer(key, 1, max_ranks).value_or(1));
   };
   Layout layout{size("dp"), size("tp"), size("pp"), size("cp"), size("ep")};
   const double replica = 1.0 * layout.tp * layout.pp * layout.cp;

@@ -23,6 +23,10 @@ _FINDING_KEYS = (
 )  # fmt: skip
 
 
+def _listed(ranks: Iterable[int] | int | None) -> Iterable[int] | None:
+    return ranks if ranks is None or isinstance(ranks, Iterable) else [ranks]
+
+
 class _Reported:
     """What `fabscope report` takes."""
 
@@ -108,7 +112,7 @@ class Run(_Reported):
         """A table in frames of at most `rows`, for one that does not fit in memory."""
         if name not in tables.NAMES:
             raise Error(f"a trace has no table {name!r}. It has: {', '.join(tables.NAMES)}.")
-        ranks = [ranks] if isinstance(ranks, int) else ranks
+        ranks = _listed(ranks)
         columns = [columns] if isinstance(columns, str) else columns
         first_run = None
         for rank in self._traces if ranks is None else ranks:
@@ -142,11 +146,12 @@ class Run(_Reported):
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *tables.NAMES})
 
-    def export(self, format: str, out: _Path, ranks: Iterable[int] | None = None) -> Path:
+    def export(self, format: str, out: _Path, ranks: Iterable[int] | int | None = None) -> Path:
         """Writes a file for "perfetto", or a new folder of "csv" files."""
+        ranks = _listed(ranks)
         chosen = None if ranks is None else ",".join(map(str, ranks))
         flags = program.flags({"format": format, "out": out, "ranks": chosen})
-        program.call("export", str(self.path), *flags)
+        program.call("export", *(self._words if format == "csv" else self._words[:1]), *flags)
         return Path(out)
 
 

@@ -62,8 +62,8 @@ void describe_hardware(Device& device, const fs::path& folder, const std::string
   const fs::path sysfs = (folder / "../../..").lexically_normal();
   const fs::path port = folder / fmt::format("ports/{}", device.port);
   device.counters = rdma_counter_source(port);
-  // Soft-RoCE names the interface that it runs on, and has no speed or DMA of its own.
-  if (!read_line(folder / "parent").empty()) {
+  // Soft-RoCE has no speed or DMA of its own.
+  if (!software_parent(folder).empty()) {
     device.driver = "rxe";
     return;
   }

@@ -1,0 +1,43 @@
+#include <fmt/format.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "emulator/nccl/cuda_handles.h"
+#include "emulator/nccl/library.h"
+#include "emulator/nccl/nccl_rank.h"
+
+namespace fabscope {
+
+Gpu open_gpu(int local_index, bool may_share) {
+  using gpu::require;
+  // Streams that share a hardware queue wait for each other, and a pipeline's receives wait long.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    // Without a driver, CUDA's own text speaks of versions.
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    throw std::runtime_error{driver == 0
+                                 ? std::string{"this host has no NVIDIA driver."}
+                                 : fmt::format("CUDA says: {}.", cudaGetErrorString(status))};
+  }
+  // A launcher may show each rank just its own GPU.
+  const int device = count == 1 || (may_share && count > 0) ? local_index % count : local_index;
+  if (device >= count) {
+    throw std::runtime_error{fmt::format(
+        "a rank would take GPU {} of a host that has {}. Start one rank per GPU.", device, count)};
+  }
+  gpu::nccl();
+  require(cudaSetDevice(device), "use the GPU");
+  cudaDeviceProp properties{};
+  require(cudaGetDeviceProperties(&properties, device), "describe the GPU");
+  std::array<char, 32> bus_id{};
+  require(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), device), "describe the GPU");
+  std::size_t free = 0;
+  std::size_t total = 0;
+  require(cudaMemGetInfo(&free, &total), "describe the GPU");
+  return {device, properties.name, bus_id.data(), {free}};
+}
+
+}  // namespace fabscope

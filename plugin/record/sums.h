@@ -1,0 +1,149 @@
+// Both the recorder, when it reaches its cap, and sealing add transfers up, so the totals are the
+// same whichever did.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <map>
+
+#include "plugin/record/spool_reading.h"
+
+namespace fabscope::spool {
+
+/// Exact sums over completed transfers.
+class Sums {
+ public:
+  struct OperationTotal : Total, Beginning {};
+
+  void add(const Transfer& transfer) {
+    const bool is_share = transfer.flags & Transfer::share;
+    ++records_;
+    shares_ += is_share;
+    if (transfer.completed_ns == unknown) return;
+    // A transfer that was shared out has no queue pair, so no queue pair's bytes count twice.
+    add(LaneTotal{transfer.connection, transfer.queue_pair, 1, transfer.bytes,
+                  !is_share && (transfer.flags & Transfer::on_gpu) ? transfer.bytes : 0});
+    if (is_share) return;
+    const Attribution whose{transfer.attribution};
+    add(OperationTotal{{Attribution{whose.rank(), whose.operation()}.bits(), transfer.connection, 1,
+                        transfer.bytes, transfer.posted_ns, transfer.completed_ns},
+                       {transfer.ready_ns, transfer.completed_ns}});
+    const auto took = static_cast<std::uint64_t>(transfer.completed_ns) -
+                      static_cast<std::uint64_t>(transfer.posted_ns);
+    add(Bucket{transfer.connection, static_cast<std::uint32_t>(std::bit_width(took)), 1});
+  }
+
+  /// As the payload of a `folded` block.
+  [[nodiscard]] std::vector<std::byte> folded() const {
+    std::vector<std::byte> payload;
+    const auto put = [&](const auto& value) {
+      const auto bytes = std::as_bytes(std::span{&value, 1});
+      payload.insert(payload.end(), bytes.begin(), bytes.end());
+    };
+    put(Folded{records_, totals_.size(), buckets_.size()});
+    for (const auto& entry : totals_) put(static_cast<const Total&>(entry.second));
+    for (const auto& entry : buckets_) put(entry.second);
+    put(shares_);
+    for (const auto& entry : totals_) put(static_cast<const Beginning&>(entry.second));
+    for (const auto& entry : lanes_) put(entry.second);
+    return payload;
+  }
+
+  void add_folded(std::span<const char> payload) {
+    for (const Folded& folded : take<Folded>(payload, 1)) {
+      records_ += folded.records;
+      const auto totals = take<Total>(payload, folded.totals);
+      for (const Bucket& bucket : take<Bucket>(payload, folded.buckets)) add(bucket);
+      for (const std::uint64_t shares : take<std::uint64_t>(payload, 1)) shares_ += shares;
+      auto firsts = take<Beginning>(payload, totals.size());
+      firsts.resize(totals.size(), {unknown, unknown});
+      for (std::size_t i = 0; i < totals.size(); ++i) add(OperationTotal{totals[i], firsts[i]});
+      for (const LaneTotal& lane : take<LaneTotal>(payload)) add(lane);
+    }
+  }
+
+  /// Those added, whether complete or not, and how many of them were shares.
+  [[nodiscard]] std::uint64_t records() const { return records_; }
+  [[nodiscard]] std::uint64_t shares() const { return shares_; }
+  [[nodiscard]] std::vector<OperationTotal> totals() const { return values(totals_); }
+  [[nodiscard]] std::vector<Bucket> buckets() const { return values(buckets_); }
+  [[nodiscard]] std::vector<LaneTotal> lanes() const { return values(lanes_); }
+
+ private:
+  /// A map that finds the rows of the last transfers without a search.
+  template <typename T>
+  class Table {
+   public:
+    using Key = std::pair<std::uint64_t, std::uint64_t>;
+    using Iterator = typename std::map<Key, T>::const_iterator;
+
+    Table() = default;
+    Table(const Table& other) : rows_{other.rows_} {}
+    Table(Table&& other) noexcept { *this = std::move(other); }
+    Table& operator=(const Table& other) { return *this = Table{other}; }
+    Table& operator=(Table&& other) noexcept {
+      rows_ = std::move(other.rows_);
+      recent_ = other.recent_ = {};
+      return *this;
+    }
+    ~Table() = default;
+
+    /// The key's row. If it has none, `first` becomes it and the result is null.
+    T* find_or_add(Key key, const T& first) {
+      auto*& recent = recent_[(key.first * 37 + key.second) % recent_.size()];
+      if (recent && recent->first == key) return &recent->second;
+      const auto [entry, is_new] = rows_.try_emplace(key, first);
+      recent = &*entry;
+      return is_new ? nullptr : &entry->second;
+    }
+
+    [[nodiscard]] Iterator begin() const { return rows_.begin(); }
+    [[nodiscard]] Iterator end() const { return rows_.end(); }
+    [[nodiscard]] std::size_t size() const { return rows_.size(); }
+
+   private:
+    std::map<Key, T> rows_;
+    std::array<std::pair<const Key, T>*, 256> recent_{};
+  };
+
+  void add(const OperationTotal& part) {
+    OperationTotal* const known = totals_.find_or_add({part.attribution, part.connection}, part);
+    if (!known) return;
+    OperationTotal& total = *known;
+    total.transfers += part.transfers;
+    total.bytes += part.bytes;
+    total.first_ready_ns = std::min(total.first_ready_ns, part.first_ready_ns);
+    total.first_completed_ns = std::min(total.first_completed_ns, part.first_completed_ns);
+    total.first_posted_ns = std::min(total.first_posted_ns, part.first_posted_ns);
+    total.last_completed_ns = std::max(total.last_completed_ns, part.last_completed_ns);
+  }
+
+  void add(const Bucket& part) {
+    Bucket* const known = buckets_.find_or_add({part.connection, part.bucket}, part);
+    if (known) known->transfers += part.transfers;
+  }
+
+  void add(const LaneTotal& part) {
+    LaneTotal* const known = lanes_.find_or_add({part.connection, part.queue_pair}, part);
+    if (!known) return;
+    known->messages += part.messages;
+    known->bytes += part.bytes;
+    known->gpu_bytes += part.gpu_bytes;
+  }
+
+  template <typename T>
+  static std::vector<T> values(const Table<T>& table) {
+    std::vector<T> all;
+    all.reserve(table.size());
+    for (const auto& entry : table) all.push_back(entry.second);
+    return all;
+  }
+
+  std::uint64_t records_ = 0;
+  std::uint64_t shares_ = 0;
+  Table<OperationTotal> totals_;
+  Table<Bucket> buckets_;
+  Table<LaneTotal> lanes_;
+};
+
+}  // namespace fabscope::spool

@@ -1,0 +1,90 @@
+// The search for the highest load that the fabric carries without backlog or loss.
+#include <fmt/format.h>
+
+#include "workloads/fabric/fabric.h"
+#include "workloads/fabric/trials.h"
+
+namespace fabscope {
+namespace fabric {
+namespace {
+
+/// Whether all ranks say yes. Rank 0 collects the answers.
+Task agree(Rank& rank, bool& yes) {
+  const Group world = rank.world();
+  if (world.index > 0) rank.post_note(0, {yes});
+  for (int awaited = world.index == 0 ? world.size - 1 : 1; awaited > 0; --awaited) {
+    const Rank::Wait heard = rank.wait(Wake{.on_note = true});
+    co_await heard;
+    yes &= rank.take_note()->values.at(0) != 0;
+  }
+  for (int other = 1; world.index == 0 && other < world.size; ++other) rank.post_note(other, {yes});
+  co_await rank.barrier();
+}
+
+class LoadSearch final : public FabricWorkload {
+ public:
+  LoadSearch(const std::string& workload, const WorkloadInput& input)
+      : FabricWorkload{workload, input, two_seconds},
+        sizes_{read_message_sizes(input.options, small_message)},
+        pairs_{input.options.has("senders") ? read_incast(input.options, ranks_)
+                                            : read_directed_pairs(input.options, ranks_)},
+        trials_{input.options.integer("search-trials", 1, 30).value_or(10)},
+        counts_resends_{!input.options.text("uet-service")} {
+    require_duration(input.options, "a backlog shows only over time.");
+    window_ = read_window(input.options);
+    if (!line_rate_) {
+      input.options.reject(
+          "line-rate", "load-search needs this, to know where to search. Give the ports' rate.");
+    }
+    for (const Bytes size : sizes_) size_up(flows(pairs_, size, line_rate_));
+  }
+
+  Task run(Rank& rank) const override {
+    for (const Bytes size : sizes_) {
+      double carried = 0, too_much = line_rate_->bits_per_s;
+      for (std::int64_t trial = 0, halvings = 0, repeats = 0; halvings < trials_; ++trial) {
+        const BitRate offered{(carried + too_much) / 2};
+        const Loads loads = flows(pairs_, size, offered);
+        Verdict verdict;
+        rank.take_stolen_time();
+        co_await run_trial(rank, name_, loads, &verdict);
+        bool was_undisturbed = rank.take_stolen_time() < least_disturbance;
+        bool sustained = verdict.backlog <= backlog_allowed * *length_.duration &&
+                         (verdict.losses <= 0 || !counts_resends_);
+        co_await agree(rank, sustained);
+        co_await agree(rank, was_undisturbed);
+        const Phase phase = rank.phase(name_, trial, PhaseKind::check);
+        if (rank.world().index == 0) rank.mark({mark::sustained, trial, sustained, {}, rank.now()});
+        // A backlog from a stopped CPU says nothing of the fabric, and the search never goes back.
+        if (!sustained && !was_undisturbed && repeats++ < most_repeats) continue;
+        (sustained ? carried : too_much) = offered.bits_per_s;
+        repeats = 0;
+        rank.show_progress(fmt::format("{} {}", name_, to_text(size)), ++halvings, trials_,
+                           "trials");
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::int64_t trials() const override { return std::ssize(sizes_) * trials_; }
+
+  /// Of a trial's time: as fine as ten halvings.
+  static constexpr double backlog_allowed = 0.001;
+  static constexpr Seconds least_disturbance{0.02};
+  static constexpr int most_repeats = 2;
+
+  std::vector<Bytes> sizes_;
+  Pairs pairs_;
+  std::int64_t trials_;
+  bool counts_resends_;
+};
+
+}  // namespace
+}  // namespace fabric
+
+std::unique_ptr<Workload> make_load_search(const std::string& workload,
+                                           const WorkloadInput& input) {
+  return std::make_unique<fabric::LoadSearch>(workload, input);
+}
+
+}  // namespace fabscope
