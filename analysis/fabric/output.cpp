@@ -6,7 +6,6 @@
 
 #include "analysis/output/format.h"
 #include "analysis/output/json_values.h"
-#include "analysis/output/table.h"
 
 namespace fabscope {
 namespace {
@@ -19,7 +18,7 @@ bool have_one_table(const FabricResult& a, const FabricResult& b) {
 }
 
 /// A column for each trial.
-std::string table_of(std::span<const FabricResult* const> trials) {
+Table table_of(std::span<const FabricResult* const> trials) {
   Table table{1};
   const auto add = [&](const std::string& label, const auto& cell_of) {
     std::vector<std::string> cells{label};
@@ -35,7 +34,7 @@ std::string table_of(std::span<const FabricResult* const> trials) {
             (first.observation_point == "endpoint" ? "" : " (" + first.observation_point + ")"),
         [&](const FabricResult& trial) { return quantity(trial.figures[row].value, first.unit); });
   }
-  return table.render();
+  return table;
 }
 
 Json figure_value(const Figure& figure) {
@@ -44,31 +43,39 @@ Json figure_value(const Figure& figure) {
 
 }  // namespace
 
-std::string describe_fabric_results(const std::vector<FabricResult>& results) {
+std::vector<TrialTables> trial_tables(std::span<const FabricResult> results) {
   constexpr std::size_t columns = 5;
-  std::vector<std::vector<const FabricResult*>> tables;
+  std::vector<std::vector<const FabricResult*>> groups;
   for (const FabricResult& result : results) {
-    const auto fits = [&](const auto& table) { return have_one_table(*table.front(), result); };
-    const auto table = std::ranges::find_if(tables, fits);
-    (table == tables.end() ? tables.emplace_back() : *table).push_back(&result);
+    const auto fits = [&](const auto& group) { return have_one_table(*group.front(), result); };
+    const auto group = std::ranges::find_if(groups, fits);
+    (group == groups.end() ? groups.emplace_back() : *group).push_back(&result);
   }
+  std::vector<TrialTables> all;
+  for (const auto& group : groups) {
+    const FabricResult& first = *group.front();
+    TrialTables& each = all.emplace_back();
+    each.title =
+        first.phase + (first.phase.starts_with(first.workload) ? "" : ": " + first.workload);
+    for (std::size_t from = 0; from < group.size(); from += columns) {
+      each.tables.push_back(
+          table_of(std::span{group}.subspan(from, std::min(columns, group.size() - from))));
+    }
+    for (const FabricResult* result : group) {
+      for (const std::string& note : result->notes) {
+        if (std::ranges::count(each.notes, note) == 0) each.notes.push_back(note);
+      }
+    }
+  }
+  return all;
+}
+
+std::string describe_fabric_results(const std::vector<FabricResult>& results) {
   std::string text;
-  for (const auto& table : tables) {
-    const FabricResult& first = *table.front();
-    text +=
-        "\n" +
-        printable(first.phase.starts_with(first.workload) ? first.phase
-                                                          : first.phase + ": " + first.workload) +
-        "\n";
-    for (std::size_t from = 0; from < table.size(); from += columns) {
-      text += (from > 0 ? "\n" : "") +
-              table_of(std::span{table}.subspan(from, std::min(columns, table.size() - from)));
-    }
-    std::set<std::string> said;
-    for (const FabricResult* result : table) {
-      for (const std::string& note : result->notes)
-        text += said.insert(note).second ? wrapped("  ", note) : "";
-    }
+  for (const TrialTables& each : trial_tables(results)) {
+    text += "\n" + printable(each.title);
+    for (const Table& table : each.tables) text += "\n" + table.render();
+    for (const std::string& note : each.notes) text += wrapped("  ", note);
   }
   return text;
 }

@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
+#include "analysis/fabric/output.h"
 #include "analysis/html/quantity.h"
 #include "analysis/html/result_charts.h"
 #include "analysis/html/sections.h"
@@ -156,12 +158,20 @@ void add_result(Document& document, const FabricResult& result, int ranks, bool 
   table.add_row({"", "observed at", "value"});
   for (const FabricResult::Figure& each : result.figures)
     table.add_row({each.label, each.observation_point, quantity(each.value, each.unit)});
-  const Part part = result.is_step ? Part::secondary : Part::primary;
-  document.add(part, TitledTable{title + (result.is_step ? ": a step of the search" : ""), table});
-  document.add(part, Bullets{result.notes});
-  if (!is_drawn || result.is_step) return;
-  document.add_all(part, series_charts(result, title));
+  document.add(Part::primary, TitledTable{title, table});
+  document.add(Part::primary, Bullets{result.notes});
+  if (!is_drawn) return;
+  document.add_all(Part::primary, series_charts(result, title));
   document.add(Part::secondary, goodput_heat_map(result, ranks));
+}
+
+void add_search_steps(Document& document, const std::vector<FabricResult>& steps) {
+  for (const TrialTables& each : trial_tables(steps)) {
+    std::string title = each.title + ": the steps of the search (endpoint)";
+    for (const Table& table : each.tables)
+      document.add(Part::secondary, TitledTable{std::exchange(title, ""), table});
+    document.add(Part::secondary, Bullets{each.notes});
+  }
 }
 
 }  // namespace
@@ -171,8 +181,13 @@ void add_workload_results(Document& document, const Report& report) {
   for (const TrainingResult& result : results.training) add_result(document, result);
   for (const MoeResult& result : results.moe) add_result(document, result);
   for (const ServingResult& result : results.serving) add_result(document, result);
-  for (std::size_t left = results.fabric.size(); const FabricResult& result : results.fabric)
+  std::vector<FabricResult> steps;
+  std::vector<FabricResult> others;
+  for (const FabricResult& result : results.fabric)
+    (result.is_step ? steps : others).push_back(result);
+  for (std::size_t left = others.size(); const FabricResult& result : others)
     add_result(document, result, report.setup.ranks, left-- <= most_drawn_trials);
+  add_search_steps(document, steps);
 }
 
 }  // namespace fabscope::html

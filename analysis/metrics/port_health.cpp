@@ -25,6 +25,14 @@ std::optional<BitRate> rate_of(const trace::RankTrace& trace, const trace::Devic
   return BitRate{static_cast<double>(device.line_rate_bits_per_s)};
 }
 
+/// Barriers add readings between the regular ones, and a percentile needs intervals of like length.
+std::int64_t half_the_usual_interval_ns(const std::vector<std::int64_t>& times) {
+  if (times.size() < 2) return 0;
+  std::vector<std::int64_t> lengths(times.size() - 1);
+  for (std::size_t i = 0; i < lengths.size(); ++i) lengths[i] = times[i + 1] - times[i];
+  return median(std::move(lengths)) / 2;
+}
+
 /// Of the intervals between readings that lie wholly inside the stretch.
 void add_loads(std::vector<double>& loads, const trace::CounterSeries& series, const char* counter,
                const trace::Stretch& stretch, BitRate rate, std::int64_t least_ns) {
@@ -64,6 +72,10 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
     stretches.push_back({unknown, series.times().front(), series.times().back()});
   }
 
+  const std::int64_t least_ns =
+      std::max({least_interval_ns, refreshes_per_interval * row.counter_refresh_ns,
+                half_the_usual_interval_ns(series.times())});
+
   std::map<trace::Text, std::size_t> by_name;
   for (const trace::Stretch& stretch : stretches) {
     const trace::PhaseRow phase =
@@ -87,8 +99,7 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
       sums.sections.push_back(phase.section);
     }
     for (std::size_t way = 0; sums.rate && way < byte_counters.size(); ++way) {
-      add_loads(sums.loads[way], series, byte_counters[way], stretch, *sums.rate,
-                std::max(least_interval_ns, refreshes_per_interval * row.counter_refresh_ns));
+      add_loads(sums.loads[way], series, byte_counters[way], stretch, *sums.rate, least_ns);
     }
   }
 }

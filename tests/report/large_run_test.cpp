@@ -88,18 +88,37 @@ TEST(LargeReport, DrawsAStragglersDelayAsAStepOfTheWaterfall) {
   EXPECT_NEAR(sum, whole, 1e-8);
 }
 
-// Each rank sends to 64 others, which fills the heat map.
-TEST(LargeReport, DISABLED_StaysSmallWhenItIsFullest) {
+TEST(LargeReport, PutsTheStepsOfASearchSideBySide) {
+  Report report;
+  for (int step = 1; step <= 7; ++step) {
+    FabricResult& result = report.results.fabric.emplace_back();
+    result.phase = result.workload = "load-search";
+    result.is_step = true;
+    result.figures.push_back({"offered_bits_per_s", "Offered", "bit/s", step * 100e6});
+  }
+  html::Document document;
+  html::add_workload_results(document, report);
+  std::vector<std::vector<std::string>> rows;
+  for (const html::Block& block : document.blocks(html::Part::secondary)) {
+    if (const auto* titled = std::get_if<TitledTable>(&block)) rows.push_back(titled->table.row(0));
+  }
+  ASSERT_EQ(rows.size(), 2U);
+  EXPECT_EQ(rows[0].size(), 1U + 5);
+  EXPECT_THAT(rows[1], ElementsAre("Offered", "600 Mbit/s", "700 Mbit/s"));
+}
+
+// The heat map has blocks of 16 ranks, and one rank of each sends to all other blocks.
+TEST(LargeReport, StaysSmallWhenItIsFullest) {
   SyntheticRun run = SyntheticRun::ring(1024);
-  for (int from = 0; from < run.ranks; ++from) {
+  for (int from = 0; from < run.ranks; from += 16) {
     for (int block = 1; block < 64; ++block)
       run.flows.push_back({from, (from + 16 * block) % 1024, 0.001 * block});
   }
   run.pieces = 1;
   run.iterations = 2;
-  const std::size_t bytes = page_bytes(document_of(run.slow_down(777, -1, 0.5)));
-  std::printf("The page has %zu bytes.\n", bytes);
-  EXPECT_LT(bytes, 5U << 20);
+  const html::Document document = document_of(run.slow_down(777, -1, 0.5));
+  EXPECT_EQ(chart_in(document, html::Part::secondary, "heat_map").series.at(0).z.size(), 64U * 64);
+  EXPECT_LT(page_bytes(document), 5U << 20);
 }
 
 }  // namespace

@@ -106,6 +106,20 @@ TEST(PortHealth, GivesAPhaseItsOwnCountsAndLeavesOutWhatIsNotKnown) {
   EXPECT_EQ(report.ports[1].count("crc_errors"), 4);
 }
 
+TEST(PortHealth, DoesNotLetABurstBetweenTwoCloseReadingsDecideAPercentile) {
+  RankTrace trace = one_operation(0);
+  // 40 MB in each 100 ms at 1 GB/s, of which a barrier's reading once finds 2 MB in the first 1 ms.
+  for (std::int64_t tenth = 0; tenth <= 30; ++tenth) {
+    const auto bytes = static_cast<std::uint64_t>(tenth) * 40'000'000;
+    trace.counters.push_back({"tx_bytes", 0, tenth * 100 * ms, bytes});
+    if (tenth == 25) trace.counters.push_back({"tx_bytes", 0, 2501 * ms, bytes + 2'000'000});
+  }
+  trace.counter_deltas = counter_deltas(trace, {});
+  const Utilization whole = report_of({trace}).ports.back().sent.value();
+  EXPECT_EQ(whole.intervals, 30);
+  EXPECT_DOUBLE_EQ(whole.p99.value(), 0.4);
+}
+
 TEST(PortHealth, HasOnlyTheWholeRunWhereTheDriverIsTooSlowForThePhase) {
   RankTrace trace = with_counters();
   trace.devices[0].counter_refresh_ns = 1000 * ms;
