@@ -1,4 +1,5 @@
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
+find_package(ZLIB REQUIRED)
 
 add_library(fabscope_analysis STATIC
   analyze.cpp
@@ -38,6 +39,7 @@ add_library(fabscope_analysis STATIC
   replay/rank_script.cpp
   replay/recorded_run.cpp
   trace/alignment.cpp
+  trace/chunk_reader.cpp
   trace/counter_series.cpp
   trace/device_clock.cpp
   trace/hdf5_file.cpp
@@ -48,7 +50,7 @@ add_library(fabscope_analysis STATIC
   trace/spool_folder.cpp
   trace/spool_reader.cpp
   trace/trace_writer.cpp)
-target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)
+target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5 PRIVATE ZLIB::ZLIB)
 
 add_subdirectory(compare)
 add_subdirectory(diagnosis)

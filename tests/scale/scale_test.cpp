@@ -87,6 +87,22 @@ TEST_F(Files, GiveOneResultWithAnyNumberOfWorkersAndUnderMpirun) {
   EXPECT_THAT(nothing.err, HasSubstr("does not exist"));
 }
 
+TEST_F(Files, ThatHdf5sToolsRepackedGiveTheSameFigures) {
+  generate(lifelike_run(false, 2, 35, 1000, 1), "one", out);
+  const Json as_sealed = json_of(report());
+  const fs::path original = scratch.path() / "original.h5";
+  fs::rename(file_of(0), original);
+  for (const Command& how : {Command{"-f", "NONE"},
+                             {"-f", "GZIP=6"},
+                             {"-l", "transfers/posted_ns:CHUNK=5000"},
+                             {"-l", "transfers/posted_ns:CHUNK=70000"}}) {
+    SCOPED_TRACE(how[1]);
+    const Finished done = run(join({{"h5repack"}, how, {original, file_of(0)}}));
+    ASSERT_EQ(done.status, 0) << done.out << done.err;
+    EXPECT_EQ(json_of(report()), as_sealed);
+  }
+}
+
 TEST(Workers, GoOnPastOneThatDies) {
   const auto work = [](std::string_view question) {
     if (question == "2") std::_Exit(1);
@@ -116,7 +132,7 @@ std::string damage(std::string bytes, Random& random) {
 
 /// FABSCOPE_DAMAGE_SEEDS asks for a longer test.
 TEST_F(Files, ThatAreDamagedAnywhereAreNamedOrGiveTheSameFigures) {
-  generate(lifelike_run(false, 2, 3, 100, std::nullopt), "one", out);
+  generate(lifelike_run(false, 2, 3, 200, std::nullopt), "one", out);
   const std::string whole = read_file(file_of(0));
   const Json healthy = json_of(report());
   fs::remove(file_of(0));
