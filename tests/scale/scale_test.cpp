@@ -93,7 +93,7 @@ TEST_F(Files, ThatHdf5sToolsRepackedGiveTheSameFigures) {
   const fs::path original = scratch.path() / "original.h5";
   fs::rename(file_of(0), original);
   for (const Command& how : {Command{"-f", "NONE"},
-                             {"-f", "GZIP=6"},
+                             {"-f", "transfers/posted_ns:GZIP=6"},
                              {"-l", "transfers/posted_ns:CHUNK=5000"},
                              {"-l", "transfers/posted_ns:CHUNK=70000"}}) {
     SCOPED_TRACE(how[1]);
