@@ -133,6 +133,9 @@ void Receiver::receive(Data chunk) {
     if (framing.protocol == layout::ll) {
       read_lines<LlLine>(block, slot_data(), part, connection.position + 1);
     } else if (framing.protocol == layout::ll128) {
+      // LL128 needs each line to arrive whole. A socket's copy can store the flag before the other
+      // cache line, so here the counter must come first.
+      await(connection.filled, 0);
       read_lines<Ll128Line>(block, slot_data(), part, connection.position + 1);
     } else {
       await(connection.filled, 0);
