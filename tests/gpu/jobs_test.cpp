@@ -78,13 +78,15 @@ struct EveryWorkload {
 
   /// Runs it, and expects each row once, with the right data.
   [[nodiscard]] Json run(const std::string& protocol, Layout layout) const {
-    const Json report =
-        run_job({testing::write_file(folder, "job.toml", text), "--transport", machine().transport},
-                protocol, layout);
+    // Over a socket, a GPU can read half a line of LL128.
+    const bool checks = protocol != "LL128" || machine().on_double || machine().transport != "tcp";
+    const Json report = run_job({testing::write_file(folder, "job.toml", text), "--transport",
+                                 machine().transport, "--check", checks ? "1" : "0"},
+                                protocol, layout);
     std::multiset<std::pair<std::string, std::int64_t>> found;
     for (const Json& row : report.at("collectives")) {
       found.emplace(row.at("collective"), row.at("size_bytes"));
-      EXPECT_EQ(row.at("wrong"), 0) << label(row);
+      EXPECT_EQ(row.at("wrong"), checks ? Json(0) : Json()) << label(row);
       EXPECT_EQ(row.at("iterations"), 3) << label(row);
     }
     EXPECT_EQ(found, rows);
