@@ -224,7 +224,7 @@ std::vector<double> printed_busbw(const fs::path& path) {
 }
 
 TEST_F(Logs, FromOtherPeopleGiveTheBusbwThatTheyPrint) {
-  const fs::path folder = fs::path{FABSCOPE_SOURCE_DIR} / "../shared/data/nccl-tests";
+  const fs::path folder = shared_data / "nccl-tests";
   if (!fs::exists(folder)) GTEST_SKIP() << "the public specimens are not in " << folder;
   CsvReader expected{"expected.csv", read_file(folder / "expected.csv")};
   int runs = 0;

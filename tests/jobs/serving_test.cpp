@@ -189,6 +189,23 @@ TEST_F(Serving, ThePublicTracesReadToTheirTotals) {
   }
 }
 
+TEST_F(Serving, NeverTakesAModelWithExpertsForADenseOne) {
+  const auto with = [&](const std::string& keys) {
+    const std::string shape =
+        R"({"num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 64,
+            "intermediate_size": 64, "vocab_size": 64, )";
+    return "serving --np 3 --decode-tp 2 --token-time 1us --model " +
+           write_file(scratch, "experts.json", shape + keys + "}");
+  };
+  for (const char* keys :
+       {R"("moe_num_experts": 8, "moe_k": 2)", R"("num_experts": 8, "moe_topk": 2)"}) {
+    EXPECT_THAT(refused(with(keys)), HasSubstr("Give --ep 1"));
+    EXPECT_NO_THROW(std::ignore = job(with(keys) + " --ep 1"));
+  }
+  EXPECT_THAT(refused(with(R"("model_type": "mixtral", "num_local_experts": 8)")),
+              HasSubstr("num_experts_per_tok"));
+}
+
 TEST_F(Serving, RefusesPoolsThatDoNotFit) {
   EXPECT_THAT(refused("serving --model DENSE --np 8 --prefill 3 --decode-tp 2"),
               HasSubstr("Use --np 7, or --prefill 2 --decode 3"));

@@ -5,8 +5,6 @@
 
 namespace fabscope::testing {
 
-inline const std::filesystem::path shared_data = FABSCOPE_SOURCE_DIR "/../shared/data";
-
 /// A job is given as on the command line, such as "training --np 4 --model DENSE". DENSE and MOE
 /// stand for the small models, and SCRATCH for the test's folder.
 class Jobs : public Programs {

@@ -46,4 +46,7 @@ inline std::string lacking(const std::string& what, const std::string& why) {
   return why;
 }
 
+/// Other people's files, which the repository does not hold.
+inline const std::filesystem::path shared_data = FABSCOPE_SOURCE_DIR "/../shared/data";
+
 }  // namespace fabscope::testing

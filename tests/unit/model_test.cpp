@@ -49,9 +49,13 @@ TEST(KvCache, OfLatentAttentionIgnoresTheHeads) {
 }
 
 TEST(Model, TakesItsFamilysDefaultsInAnyCase) {
-  // Gemma 2's layers alternate, and its heads are 256 wide.
+  // The layers of both alternate. The defaults are those of the transformers library.
   EXPECT_EQ(cache_of(config(2, R"("model_type": " Gemma2", "sliding_window": 96)")).total.count,
-            2 * (96 + 4096) * 64 * 256 * 2);
+            2 * (96 + 4096) * 4 * 256 * 2);
+  EXPECT_EQ(cache_of(config(2, R"("model_type": "gemma2")"), 8192).total.count,
+            2 * (4096 + 8192) * 4 * 256 * 2);
+  EXPECT_EQ(cache_of(config(2, R"("model_type": "gpt_oss")")).total.count,
+            2 * (128 + 4096) * 8 * 64 * 2);
 }
 
 TEST(Model, HasNoParameterCountWithoutItsDimensions) {
@@ -103,7 +107,7 @@ std::vector<std::string> cells(const std::string& line) {
 }
 
 TEST(Model, IsRightForPublicConfigurations) {
-  const fs::path folder = fs::path{FABSCOPE_SOURCE_DIR} / "../shared/data/models";
+  const fs::path folder = shared_data / "models";
   std::ifstream expected{folder / "expected.csv"};
   if (!expected) GTEST_SKIP() << "the public specimens are not in " << folder;
   // Counted by the transformers library, on a model built from each file.

@@ -37,4 +37,9 @@ const Weights& require_weights(const Model& model, const Options& options,
                   instead));
 }
 
+void require_top_k(const Model& model, const Options& options) {
+  if (model.has_experts && !model.top_k)
+    options.reject("model", "it has experts but no num_experts_per_tok. Add that key.");
+}
+
 }  // namespace fabscope

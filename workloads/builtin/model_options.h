@@ -28,4 +28,7 @@ Model read_model(const Options& options, const std::string& workload);
 const Weights& require_weights(const Model& model, const Options& options,
                                const std::string& instead);
 
+/// Throws for a model with experts that does not say how many a token takes.
+void require_top_k(const Model& model, const Options& options);
+
 }  // namespace fabscope

@@ -19,11 +19,18 @@ constexpr std::int64_t max_layers = 4096;
 void assume_defaults(ModelConfig& config, const std::string& type) {
   if (type == "gemma" || type == "gemma2" || type == "gemma3_text") config.assume("head_dim", 256);
   if (type == "gemma2" || type == "gpt_oss") config.assume("sliding_window_pattern", 2);
+  if (type == "gpt_oss") {
+    config.assume("sliding_window", 128);
+    config.assume("head_dim", 64);
+    config.assume("num_key_value_heads", 8);
+  }
+  if (type == "gemma2" || type == "gemma3_text") {
+    config.assume("sliding_window", 4096);
+    config.assume("num_key_value_heads", 4);
+  }
   if (type != "gemma3_text") return;
   config.assume("sliding_window_pattern", 6);
-  config.assume("sliding_window", 4096);
   config.assume("num_attention_heads", 8);
-  config.assume("num_key_value_heads", 4);
   config.assume("vocab_size", 262208);
 }
 
@@ -162,6 +169,7 @@ Model read_model(const std::filesystem::path& path) {
                                    : std::nullopt);
   }
   const auto experts = config.count({"num_local_experts", "n_routed_experts", "num_experts"}, 0);
+  model.has_experts = experts ? *experts > 0 : config.has("moe_num_experts");
   if (experts.value_or(0) > 0) {
     model.experts = experts;
     model.top_k = config.count({"num_experts_per_tok", "experts_per_token"});

@@ -47,6 +47,7 @@ struct Model {
   /// Exactly one of these two is set. A latent cache holds one vector per token and layer.
   std::optional<std::int64_t> head_dim;
   std::optional<std::int64_t> latent_dim;
+  bool has_experts = false;             ///< Even if their number is not known.
   std::optional<std::int64_t> experts;  ///< Routed ones.
   std::optional<std::int64_t> top_k;
   std::optional<std::int64_t> expert_groups, top_groups;

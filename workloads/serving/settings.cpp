@@ -61,7 +61,7 @@ void share_ranks(const Options& options, int ranks, Pool& prefill, Pool& decode)
 }
 
 std::int64_t read_moe_layers(const Options& options, const Model& model, int decode_tp) {
-  if (!model.experts || !model.top_k) return 0;
+  if (!model.has_experts) return 0;
   const std::int64_t ep = options.integer("ep", 1, max_tp).value_or(decode_tp);
   if (ep != 1 && ep != decode_tp) {
     options.reject(
@@ -69,6 +69,7 @@ std::int64_t read_moe_layers(const Options& options, const Model& model, int dec
         fmt::format("experts are spread over one decode instance. Use {}, or 1 for no MoE traffic.",
                     decode_tp));
   }
+  if (model.weights) require_top_k(model, options);
   if (ep == 1) return 0;
   const Weights& weights = require_weights(model, options, "Give --ep 1 and --token-time.");
   return std::ranges::count_if(weights.layers,

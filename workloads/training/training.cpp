@@ -49,8 +49,7 @@ Settings read_settings(const Options& options, int ranks) {
   const double weights =
       require_weights(settings.model, options, "Use `allreduce --size` with a size that you know.")
           .total();
-  if (settings.model.experts && !settings.model.top_k)
-    options.reject("model", "it has experts but no num_experts_per_tok. Add that key.");
+  require_top_k(settings.model, options);
   settings.context = options.integer("context", 1, max_context).value_or(default_context);
   settings.sequence_parallel = options.flag("sequence-parallel");
   read_pipeline(options, ranks, settings);
