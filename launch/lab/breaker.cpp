@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <set>
 #include <system_error>
 
@@ -138,18 +137,14 @@ void Breaker::apply_to(const Lab::Link& link, bool is_tx, std::optional<Seconds>
 }
 
 void Breaker::apply_weights(int leaf, std::optional<Seconds> time) {
-  const int spines = lab_.shape()->spines;
-  const std::vector<int> even(spines, 1);
+  const std::vector<int> even(lab_.shape()->spines, 1);
   std::vector<int> wanted = even;
   for (const Fault& fault : faults_) {
     if (fault.kind != Kind::path_imbalance || fault.leaf.value_or(leaf) != leaf ||
         !fault.holds_at(time)) {
       continue;
     }
-    const double others = (100 - fault.percent) / (spines - 1);
-    const double scale = 256 / std::max(others, fault.percent);
-    std::ranges::fill(wanted, static_cast<int>(std::lround(others * scale)));
-    wanted[*fault.spine] = static_cast<int>(std::lround(fault.percent * scale));
+    wanted = lab_.shape()->weights_giving(*fault.spine, fault.percent);
   }
   if (std::exchange(weights_.try_emplace(leaf, even).first->second, wanted) != wanted) {
     lab_.set_weights(leaf, wanted);

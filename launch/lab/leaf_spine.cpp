@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "emulator/fault.h"
 #include "workloads/decimal.h"
 
@@ -25,6 +28,17 @@ LeafSpine LeafSpine::parse(const std::string& spec, int ranks) {
         ranks, leaves)};
   }
   return shape;
+}
+
+std::vector<int> LeafSpine::weights_giving(int spine, double percent) const {
+  const double others = (100 - percent) / (spines - 1);
+  const double scale = 256 / std::max(others, percent);
+  const auto weight = [&](double share) { return static_cast<int>(std::lround(share * scale)); };
+  std::vector<int> weights(spines - 1);
+  // Rounding the running sum keeps the errors from adding up.
+  for (int i = 0; i < spines - 1; ++i) weights[i] = weight(others * (i + 1)) - weight(others * i);
+  weights.insert(weights.begin() + spine, weight(percent));
+  return weights;
 }
 
 }  // namespace fabscope::lab

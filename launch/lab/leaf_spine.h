@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "workloads/units.h"
 
@@ -18,6 +19,8 @@ struct LeafSpine {
   [[nodiscard]] BitRate uplink_rate(BitRate rate) const {
     return {rate.bits_per_s * per_leaf / (spines * oversubscription)};
   }
+  /// Route weights, 0 to 256, that give `spine` that share of the hash values within 0.2 points.
+  [[nodiscard]] std::vector<int> weights_giving(int spine, double percent) const;
 
   int leaves;
   int spines;

@@ -1,6 +1,8 @@
 // Times are held only against floors, which stand however slow this machine is.
 #include "launch/lab.h"
 
+#include <numeric>
+
 #include "launch/lab/experiment.h"
 #include "tests/system/fixture.h"
 #include "workloads/csv.h"
@@ -54,6 +56,17 @@ TEST(FaultSpec, IsRefusedWithItsCause) {
               HasSubstr("0 to 1"));
   EXPECT_THAT(refusal([] { design("", "leaves=3"); }), HasSubstr("evenly"));
   EXPECT_THAT(refusal([] { design("", "spine=3"); }), HasSubstr("leaves, spines"));
+}
+
+TEST(FaultSpec, OfAnImbalanceGivesItsShareOnAnyNumberOfSpines) {
+  for (int spines = 2; spines <= 16; ++spines) {
+    for (int permille = 1; permille <= 1000; ++permille) {
+      const auto weights = lab::LeafSpine{.spines = spines}.weights_giving(1, permille / 10.0);
+      ASSERT_EQ(weights.size(), spines);
+      ASSERT_THAT(weights, Each(AllOf(::testing::Ge(0), ::testing::Le(256))));
+      ASSERT_NEAR(1000.0 * weights[1] / std::reduce(weights.begin(), weights.end()), permille, 2);
+    }
+  }
 }
 
 TEST(FaultSpec, ThatNeverEndsGivesTheJobATimeout) {
