@@ -168,6 +168,13 @@ class Comparison {
         values_by_label[trait.label][trait.value].emplace_back(&subject, &trait);
       }
     }
+    for (const Subject& subject : subjects) {
+      for (const Trait& trait : subject.traits) {
+        if (!trait.value.empty() || !values_by_label.contains(trait.label)) continue;
+        Notes{diagnosis_, "differences", subject.place}.unchecked(trait.label +
+                                                                  " is known only elsewhere");
+      }
+    }
     for (const auto& [label, values] : values_by_label) {
       std::vector<Holders> groups;
       for (const auto& entry : values) groups.push_back(entry.second);

@@ -1,20 +1,31 @@
 #include <fmt/format.h>
 
 #include "launch/doctor/checks.h"
+#include "workloads/text.h"
 #include "workloads/units.h"
 
 namespace fabscope::doctor {
 namespace {
 
-void check_numbers(const Host& host, const Notes& notes) {
-  const std::initializer_list<std::pair<const char*, int>> ranges{
-      {"NCCL_IB_TC", 255}, {"NCCL_IB_SL", 15}, {"NCCL_IB_GID_INDEX", 255}};
-  for (const auto& [variable, most] : ranges) {
-    const std::string text = host.setting(variable);
-    if (text.empty() || number_setting(host, variable, most, -1)) continue;
+void check_values(const Host& host, const Notes& notes) {
+  const auto reject = [&](const char* variable, const std::string& wanted) {
     notes.error("bad_setting",
-                fmt::format("{}={} is not a whole number from -1 to {}", variable, text, most),
+                fmt::format("{}={} is not {}", variable, host.setting(variable), wanted),
                 "Correct or unset it, in the environment or in nccl.conf.");
+  };
+  const std::initializer_list<std::tuple<const char*, int, int>> ranges{
+      {"NCCL_IB_TC", -1, 255},
+      {"NCCL_IB_SL", -1, 15},
+      {"NCCL_IB_GID_INDEX", -1, 255},
+      {"NCCL_IB_ROCE_VERSION_NUM", 1, 2}};
+  for (const auto& [variable, least, most] : ranges) {
+    if (host.setting(variable).empty() || number_setting(host, variable, most, least)) continue;
+    reject(variable, fmt::format("a whole number from {} to {}", least, most));
+  }
+  for (const char* variable : {"NCCL_IB_ADDR_FAMILY", "NCCL_SOCKET_FAMILY"}) {
+    const std::string family = host.setting(variable);
+    if (!family.empty() && family != "AF_INET" && family != "AF_INET6")
+      reject(variable, "AF_INET or AF_INET6");
   }
 }
 
@@ -26,7 +37,11 @@ void check_choice_of_ports(const Host& host, bool has_rdma, const Notes& notes) 
                                    : "no interface matches NCCL_SOCKET_IFNAME=" + interfaces,
                 "Choose one from `ip -brief address`, and set NCCL_SOCKET_IFNAME to it.");
   }
-  if (has_rdma || number_setting(host, "NCCL_IB_DISABLE", 1) == 1) return;
+  if (has_rdma && folded(host.setting("NCCL_NET")) == "socket") {
+    notes.warning("no_rdma", "NCCL_NET=Socket makes NCCL jobs use TCP",
+                  "Unset NCCL_NET. If TCP is meant, set NCCL_IB_DISABLE=1.");
+  }
+  if (has_rdma || disables_rdma(host)) return;
   if (host.unselected_ports.empty()) {
     notes.warning("no_rdma", "there is no RDMA device, so jobs will use TCP",
                   "Load the NIC's RDMA driver (mlx5_ib, bnxt_re or irdma), and give a container "
@@ -64,7 +79,7 @@ void check_host(const Host& host, Diagnosis& diagnosis) {
   const Place place{host.name};
   const bool has_rdma = !host.ports.empty() && host.ports.front().transport != Transport::tcp;
   const Notes settings{diagnosis, "settings", place};
-  check_numbers(host, settings);
+  check_values(host, settings);
   for (const std::string& flaw : host.file_flaws) {
     settings.warning("conf_misread", flaw,
                      "Save the file as UTF-8 with no byte order mark and with Unix line ends, "

@@ -28,7 +28,11 @@ class Lossless {
         dscp_{traffic_class(host, port) >> 2},
         pfc_{dcb_.pfc_mask.value_or(0)} {
     const Gid* gid = chosen_gid(host, port);
-    on_vlan_ = gid && gid->on_vlan;
+    const bool is_in_doubt =
+        !number_setting(host, "NCCL_IB_GID_INDEX", 255) &&
+        ((gid && gid->type.empty()) || !host.setting("NCCL_IB_ADDR_RANGE").empty());
+    if (!is_in_doubt || std::ranges::none_of(port.gids, &Gid::on_vlan))
+      on_vlan_ = gid && gid->on_vlan;
     if (trusts_dscp()) {
       data_ = priority_of(dscp_);
       if (interface.cnp_dscp) cnp_ = priority_of(*interface.cnp_dscp);
@@ -80,7 +84,7 @@ class Lossless {
   /// How to get RDMA onto the lossless priority.
   [[nodiscard]] std::string steer() const {
     const int priority = lossless_priority();
-    if (!trusts_dscp() && on_vlan_) return fmt::format("Set NCCL_IB_SL={}.", priority);
+    if (!trusts_dscp() && on_vlan_ == true) return fmt::format("Set NCCL_IB_SL={}.", priority);
     const std::vector<int>& map = dcb_.priority_of_dscp;
     const auto mapped = std::ranges::find(map, priority);
     if (mapped == map.end()) {
@@ -111,7 +115,9 @@ class Lossless {
   }
 
   void check_trust(const Notes& notes) const {
-    if (!trusts_dscp() && !on_vlan_ && (pfc_ != 0 || dscp_ != 0)) {
+    if (!trusts_dscp() && !on_vlan_.has_value()) {
+      notes.unchecked("whether the job's GID is on a VLAN is not known; set NCCL_IB_GID_INDEX");
+    } else if (!trusts_dscp() && on_vlan_ == false && (pfc_ != 0 || dscp_ != 0)) {
       notes.add(pfc_ ? Severity::error : Severity::warning, "dscp_not_trusted",
                 "the NIC takes priorities from VLAN tags, not DSCP, and RDMA is on no VLAN",
                 steer());
@@ -242,7 +248,8 @@ class Lossless {
           "ets_rate_limit", fmt::format("RDMA's class {} is limited to {}", own, to_text(limit)),
           fmt::format("Run `dcb maxrate set dev {} tc-maxrate {}:0`.", interface_.name, own));
     }
-    if (cnp_ && *cnp_ != *data_ && ets.class_of_priority[*cnp_] == own) {
+    if (!cnp_) return notes.unchecked("the CNPs' class is not known");
+    if (*cnp_ != *data_ && ets.class_of_priority[*cnp_] == own) {
       notes.warning("ets_shared_class", fmt::format("CNPs queue with the data in class {}", own),
                     fmt::format("Give priority {} a strict class of its own with `dcb ets set dev "
                                 "{} prio-tc`.",
@@ -257,7 +264,7 @@ class Lossless {
   Diagnosis& diagnosis_;
   int dscp_;
   int pfc_;
-  bool on_vlan_ = false;
+  std::optional<bool> on_vlan_;
   std::optional<int> data_, cnp_;  ///< Their priorities.
 };
 

@@ -29,9 +29,11 @@ void check_pcie_link(const PciDevice& below, const PciDevice& above, const Port*
   if (!below.width || !below.max_width || !below.gtransfers_per_s || !below.max_gtransfers_per_s) {
     return notes.unchecked("the PCIe link's width or speed is hidden, as from a virtual function");
   }
-  const int width = std::min(*below.max_width, above.max_width.value_or(*below.max_width));
-  const double speed = std::min(*below.max_gtransfers_per_s,
-                                above.max_gtransfers_per_s.value_or(*below.max_gtransfers_per_s));
+  if (!above.max_width || !above.max_gtransfers_per_s) {
+    return notes.unchecked("the PCIe link's upper end is hidden, as in a virtual machine");
+  }
+  const int width = std::min(*below.max_width, *above.max_width);
+  const double speed = std::min(*below.max_gtransfers_per_s, *above.max_gtransfers_per_s);
   const std::string link = fmt::format("the PCIe link of {} runs at x{} and {:g} GT/s",
                                        below.address, *below.width, *below.gtransfers_per_s);
   const BitRate most = capacity(*below.width, *below.gtransfers_per_s);
@@ -52,7 +54,7 @@ void check_pcie(const PciPath& path, const Port* port, const Notes& notes) {
   const std::vector<PciDevice>& devices = path.devices;
   if (devices.empty()) return notes.unchecked("sysfs shows no PCI device for the port");
   for (auto index = std::ssize(devices) - 1; index >= 0; index -= 2) {
-    check_pcie_link(devices[index], devices[index > 0 ? index - 1 : 0], port, notes);
+    check_pcie_link(devices[index], index > 0 ? devices[index - 1] : PciDevice{}, port, notes);
   }
 }
 

@@ -1,6 +1,8 @@
 // The parts of `diagnose`, and what they share.
 #pragma once
 
+#include <limits>
+
 #include "analysis/output/format.h"
 #include "launch/doctor/diagnosis.h"
 
@@ -47,6 +49,9 @@ inline bool is_active(const Port& port) { return port.state == "ACTIVE"; }
 /// Empty if it is unset or no whole number in the range. To NCCL, -1 means unset.
 std::optional<int> number_setting(const Host& host, const std::string& variable, int most,
                                   int least = 0);
+inline bool disables_rdma(const Host& host) {
+  return number_setting(host, "NCCL_IB_DISABLE", std::numeric_limits<int>::max()) > 0;
+}
 /// What the port will send RDMA with.
 int traffic_class(const Host& host, const Port& port);
 /// The GID that a job would use; null if there is none.

@@ -19,8 +19,8 @@ using plugin::Variables;
 Variables nccl_settings(const Sources& sources) {
   Variables all = plugin::with_nccl_files(sources.environment, sources.root);
   std::erase_if(all, [](const auto& entry) {
-    constexpr std::array prefixes{"NCCL_IB_", "NCCL_NET_", "NCCL_SOCKET_", "NCCL_DMABUF_",
-                                  "NCCL_TOPO_FILE"};
+    constexpr std::array prefixes{"NCCL_IB_",     "NCCL_NET",     "NCCL_CROSS_NIC",
+                                  "NCCL_SOCKET_", "NCCL_DMABUF_", "NCCL_TOPO_FILE"};
     const auto matches = [&](const char* prefix) { return entry.first.starts_with(prefix); };
     return entry.second.empty() || std::ranges::none_of(prefixes, matches);
   });

@@ -2,6 +2,7 @@
 
 #include <system_error>
 
+#include "launch/doctor/checks.h"
 #include "launch/doctor/gather.h"
 #include "plugin/health/counters.h"
 #include "plugin/settings.h"
@@ -47,7 +48,7 @@ class PortGatherer {
 
   void add_rdma_ports() {
     const plugin::NameFilter filter{host_.setting("NCCL_IB_HCA")};
-    const bool disabled = leading_number<int>(host_.setting("NCCL_IB_DISABLE")) > 0;
+    const bool disabled = disables_rdma(host_);
     for (const fs::path& device : entries(sources_.root / "sys/class/infiniband")) {
       const std::string name = device.filename();
       for (const fs::path& folder : entries(device / "ports")) {

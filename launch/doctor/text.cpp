@@ -122,10 +122,6 @@ std::string unchecked_list(const Diagnosis& diagnosis) {
   return text + "\n";
 }
 
-std::string counted(std::size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace
 
 std::string text_report(const std::vector<Host>& hosts, const Diagnosis& diagnosis) {
@@ -135,8 +131,8 @@ std::string text_report(const std::vector<Host>& hosts, const Diagnosis& diagnos
   }
   const auto errors = std::ranges::count(diagnosis.findings, Severity::error, &Finding::severity);
   return text + fmt::format("{} and {} on {}.\n", counted(errors, "error"),
-                            counted(diagnosis.findings.size() - errors, "warning"),
-                            counted(hosts.size(), "host"));
+                            counted(std::ssize(diagnosis.findings) - errors, "warning"),
+                            counted(std::ssize(hosts), "host"));
 }
 
 }  // namespace fabscope::doctor

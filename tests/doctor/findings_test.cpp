@@ -117,6 +117,7 @@ TEST(Doctor, AcceptsOtherSoundSetUps) {
       },
       [](H& h) { h.environment["NCCL_IB_TC"] = "162", h.eth(1).pfc.pfc_en = 1 << 5; },
       [](H& h) { h.environment["NCCL_IB_DISABLE"] = "1", h.set_memlock("65536"); },
+      [](H& h) { h.environment["NCCL_IB_DISABLE"] = "2"; },
       // Traffic turns below the root port, and source validation redirects nothing.
       [](H& h) { h.set_acs(H::nic(1).parent_path().parent_path().parent_path(), 0x1d); },
       [](H& h) { h.set_acs(H::nic(1).parent_path(), 0x01); },
@@ -221,6 +222,12 @@ TEST(Doctor, FindsFaultsOfTheHost) {
   expect_each_alone({
       {"error bad_setting b", "NCCL_IB_SL=high", "unset",
        [](H& h) { h.environment["NCCL_IB_SL"] = "high"; }},
+      {"error bad_setting b", "NUM=3 is not a whole number from 1 to 2", "unset",
+       [](H& h) { h.environment["NCCL_IB_ROCE_VERSION_NUM"] = "3"; }},
+      {"error bad_setting b", "ipv6 is not AF_INET or AF_INET6", "unset",
+       [](H& h) { h.environment["NCCL_IB_ADDR_FAMILY"] = "ipv6"; }},
+      {"warning no_rdma b", "NCCL_NET=Socket", "Unset NCCL_NET",
+       [](H& h) { h.environment["NCCL_NET"] = "Socket"; }},
       {"warning conf_misread b", "line 1 of /etc/nccl.conf starts with a byte order", "UTF-8",
        [](H& h) { h.write("etc/nccl.conf", "\xEF\xBB\xBFNCCL_DEBUG=WARN"); }},
       {"warning conf_misread b", "line 2 of /etc/nccl.conf has a space or a carriage", "Unix",
@@ -365,6 +372,19 @@ TEST(Doctor, WhatCannotBeReadIsUncheckedAndNeverPassed) {
       {{"gid"}, "type", [](H& h) { h.remove(H::port(1) / "gid_attrs/types"); }},
       {{"counters"}, "twice", [](H& h) { h.meanwhile = [&] { h.eth(1).statistics.clear(); }; }},
       {{"pcie"}, "hidden", [](H& h) { h.write(H::nic(1) / "current_link_speed", "Unknown"); }},
+      {{"pcie"},
+       "upper end",
+       [](H& h) {
+         h.write(H::nic(1) / "current_link_width", "8");
+         h.remove(H::nic(1).parent_path() / "max_link_width");
+       }},
+      {{"ets"}, "CNPs' class", [](H& h) { h.remove("sys/class/net"); }},
+      {{"dscp"},
+       "on a VLAN",
+       [](H& h) {
+         use_vlan_priority(h), h.environment["NCCL_IB_SL"] = "3";
+         h.remove(H::port(1) / "gid_attrs/types");
+       }},
       {{"gpudirect", "acs", "distance"},
        "no NVIDIA GPU",
        [](H& h) { h.remove("sys/bus/pci/devices"); }},
@@ -383,6 +403,13 @@ TEST(Doctor, WhatCannotBeReadIsUncheckedAndNeverPassed) {
       EXPECT_FALSE(diagnosis.passed.contains(check)) << check;
     }
   }
+}
+
+TEST(Doctor, DoesNotPassHostsAsAlikeInWhatOneOfThemHides) {
+  const Diagnosis diagnosis =
+      doctor::diagnose(cluster(3, [](H& h) { h.remove("sys/class/infiniband/mlx5_1/fw_ver"); }));
+  EXPECT_EQ(summary(diagnosis), Lines{});
+  EXPECT_FALSE(diagnosis.passed.contains("differences"));
 }
 
 TEST(Doctor, ACircularListOfPciCapabilitiesEnds) {
