@@ -109,7 +109,6 @@ endforeach()
 if(FABSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(tests/doctor)
 endif()
 foreach(target fabscope_commands fabscope_doctor fabscope_export fabscope_fuzzer fabscope_html
     fabscope_test_support)

@@ -66,7 +66,7 @@ class SwitchCounters : public ::testing::Test {
             .clock = {{0, offset_ns, 0}}};
   }
 
-  void import(const std::string& csv, Seconds ahead = {}, std::vector<int> ranks = {0, 1}) {
+  void take_in(const std::string& csv, Seconds ahead = {}, std::vector<int> ranks = {0, 1}) {
     const auto telemetry = read_switch_telemetry({write_file(scratch, "switch.csv", csv)}, ahead);
     report = analyze({.ranks = std::move(ranks),
                       .load = [](int rank, bool) { return trace_of(rank); },
@@ -89,7 +89,7 @@ TEST_F(SwitchCounters, RiseExactlyBetweenSamplesAndWithinBoundsElsewhere) {
     csv += fmt::format("{},leaf1,Eth1/2,ingress,3,PfcPauseFrames,{}\n", noon + time,
                        (1ULL << 63) + 100 * time);
   }
-  import(csv);
+  take_in(csv);
   EXPECT_EQ(in("b").series, (SwitchSeries{"leaf1", "Eth1/2", "rx", "3", "PfcPauseFrames"}));
   EXPECT_EQ(in("b").quantity, SwitchQuantity::pauses);
   EXPECT_EQ(in("b").rise->at_least, 400);
@@ -106,44 +106,42 @@ TEST_F(SwitchCounters, RiseExactlyBetweenSamplesAndWithinBoundsElsewhere) {
 }
 
 TEST_F(SwitchCounters, LineUpWithoutRank0AndWithAClockThatIsOff) {
-  import(header + rows("drops", [](int time) { return time > 27 ? 7 : 0;
-}, 0, 40), Seconds{3}, {1});
-EXPECT_EQ(in("b").rise->estimate, 7);
-EXPECT_EQ(in("a").rise->estimate, 0);
-}  // namespace
+  take_in(header + rows(
+                       "drops", [](int time) { return time > 27 ? 7 : 0; }, 0, 40),
+          Seconds{3}, {1});
+  EXPECT_EQ(in("b").rise->estimate, 7);
+  EXPECT_EQ(in("a").rise->estimate, 0);
+}
 
 TEST_F(SwitchCounters, HaveOnlyALowerBoundAfterAReset) {
-  import(header + rows("drops", [](int time) { return time < 24 ? 1000 + time : time - 23;
-}));
-EXPECT_EQ(in("b").rise->at_least, 4);
-EXPECT_EQ(in("b").rise->resets, 1);
-EXPECT_FALSE(in("b").rise->at_most);
-EXPECT_FALSE(in("b").rise->estimate);
-EXPECT_EQ(in("a").rise->estimate, 10);
-}  // namespace fabscope::testing
+  take_in(header + rows("drops", [](int time) { return time < 24 ? 1000 + time : time - 23; }));
+  EXPECT_EQ(in("b").rise->at_least, 4);
+  EXPECT_EQ(in("b").rise->resets, 1);
+  EXPECT_FALSE(in("b").rise->at_most);
+  EXPECT_FALSE(in("b").rise->estimate);
+  EXPECT_EQ(in("a").rise->estimate, 10);
+}
 
 TEST_F(SwitchCounters, OfAGaugeAreItsSamplesInsideThePhase) {
-  import(header + rows("queue_depth_bytes", [](int time) { return 10 * time;
-}));
-EXPECT_FALSE(in("b").rise);
-EXPECT_EQ(in("b").level->mean, 240);
-EXPECT_EQ(in("b").level->max, 260);
-EXPECT_EQ(in("b").samples, 5);
-EXPECT_FALSE(in("short").level);
+  take_in(header + rows("queue_depth_bytes", [](int time) { return 10 * time; }));
+  EXPECT_FALSE(in("b").rise);
+  EXPECT_EQ(in("b").level->mean, 240);
+  EXPECT_EQ(in("b").level->max, 260);
+  EXPECT_EQ(in("b").samples, 5);
+  EXPECT_FALSE(in("short").level);
 }
 
 TEST_F(SwitchCounters, ThatKeepFallingAreNotTakenForResets) {
-  import(header + rows("ecn_marked", [](int time) { return 500 + time % 2;
-}));
-EXPECT_TRUE(in("b").is_gauge);
-EXPECT_THAT(report.notes, Contains(HasSubstr("taken as gauges: ecn_marked")));
+  take_in(header + rows("ecn_marked", [](int time) { return 500 + time % 2; }));
+  EXPECT_TRUE(in("b").is_gauge);
+  EXPECT_THAT(report.notes, Contains(HasSubstr("taken as gauges: ecn_marked")));
 
-std::string csv = "Value;Kind;Metric;Interface;Device;Timestamp\n";
-for (int time = 0; time <= 30; ++time) {
-  csv += fmt::format("{};delta;ecn_marked;1;s;{}\n", 500 + time % 2, (noon + time) * 1000);
-}
-import(csv);
-EXPECT_EQ(in("b").rise->estimate, 501 + 500 + 501 + 500);
+  std::string csv = "Value;Kind;Metric;Interface;Device;Timestamp\n";
+  for (int time = 0; time <= 30; ++time) {
+    csv += fmt::format("{};delta;ecn_marked;1;s;{}\n", 500 + time % 2, (noon + time) * 1000);
+  }
+  take_in(csv);
+  EXPECT_EQ(in("b").rise->estimate, 501 + 500 + 501 + 500);
 }
 
 TEST_F(SwitchCounters, TakeASpreadsheetsThousandsOnlyWhereTheyAreCertain) {
@@ -151,9 +149,9 @@ TEST_F(SwitchCounters, TakeASpreadsheetsThousandsOnlyWhereTheyAreCertain) {
     return fmt::format("time;switch;port;counter;value\n{1};s;1;{0};926\n{2};s;1;{0};1.063\n",
                        counter, noon + 22, noon + 26);
   };
-  import(saved("drops"));
+  take_in(saved("drops"));
   EXPECT_EQ(in("b").rise->estimate, 137);
-  EXPECT_THAT(refusal([&] { import(saved("utilization")); }), HasSubstr("grouped thousands"));
+  EXPECT_THAT(refusal([&] { take_in(saved("utilization")); }), HasSubstr("grouped thousands"));
 }
 
 TEST_F(SwitchCounters, ShowASpineWhoseLeafHasBusierPorts) {
@@ -163,61 +161,61 @@ TEST_F(SwitchCounters, ShowASpineWhoseLeafHasBusierPorts) {
       csv += fmt::format("{},leaf1,Eth{},tx,,bytes,{}\n", noon + time, port, time * 100);
     csv += fmt::format("{},spine1,Eth0,tx,,bytes,{}\n", noon + time, time);
   }
-  import(csv);
+  take_in(csv);
   EXPECT_THAT(describe_switches(report), AllOf(HasSubstr("spine1"), Not(HasSubstr("Eth5"))));
 }
 
 TEST_F(SwitchCounters, SayWhatTheyDoNotCover) {
-  import(header + rows("drops", [](int time) { return time;
-}, 0, 24));
-EXPECT_EQ(in("b").coverage, 0.5);
-EXPECT_EQ(in("b").rise->at_least, 2);
-EXPECT_FALSE(in("b").rise->estimate);
-EXPECT_FALSE(in("short").rise);
-EXPECT_THAT(report.warnings, Contains(HasSubstr("not sampled from before the run")));
+  take_in(header + rows(
+                       "drops", [](int time) { return time; }, 0, 24));
+  EXPECT_EQ(in("b").coverage, 0.5);
+  EXPECT_EQ(in("b").rise->at_least, 2);
+  EXPECT_FALSE(in("b").rise->estimate);
+  EXPECT_FALSE(in("short").rise);
+  EXPECT_THAT(report.warnings, Contains(HasSubstr("not sampled from before the run")));
 
-  import(header + rows("drops", [](int time) { return time;
-  }, 3600, 3630));
+  take_in(header + rows(
+                       "drops", [](int time) { return time; }, 3600, 3630));
   EXPECT_FALSE(in("").rise);
   EXPECT_THAT(report.warnings, Contains(HasSubstr("begin 3572.6 s after it ended")));
+}
+
+TEST_F(SwitchCounters, AreRefusedWithTheCause) {
+  const auto refused = [&](const std::string& csv) { return refusal([&] { take_in(csv); }); };
+  const std::string good = header + rows(
+                                        "drops", [](int) { return 1; }, 0, 0);
+  EXPECT_THAT(refused(header), HasSubstr("holds no switch counters"));
+  EXPECT_THAT(refused("time,switch,port,drops\n1,2,3,4\n"), HasSubstr("'counter' or 'value'"));
+  EXPECT_THAT(refused(good + "03/01/2025,s,1,rx,3,drops,1\n"), HasSubstr("line 3: '03/01/2025'"));
+  EXPECT_THAT(refused(good + "1740830401,s,1,up,3,drops,1\n"), HasSubstr("direction 'up'"));
+  EXPECT_THAT(refused(good + "1740830401,s,1,rx,3,drops,many\n"), HasSubstr("value 'many'"));
+  EXPECT_THAT(refused(good + rows(
+                                 "drops", [](int) { return 2; }, 0, 0)),
+              HasSubstr("two values"));
+}
+
+using SwitchCommand = Programs;
+
+TEST_F(SwitchCommand, FindsARealRunByTheWallClock) {
+  const auto now_ms = [] {
+    return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds{1};
+  };
+  const std::int64_t before = now_ms();
+  const Json run = run_job(words("allreduce --np 2 --size 4K -n 4 --compute 50ms"));
+  std::string csv = header;  // A counter of milliseconds.
+  for (std::int64_t time = before; time <= now_ms() + 5; time += 5) {
+    csv += fmt::format("{},leaf1,7,tx,3,out_packets,{}\n", time, time - before);
   }
+  const Finished done =
+      fabscope({"analyze", out, "--switch-counters", write_file(scratch, "s.csv", csv), "--json"});
+  ASSERT_EQ(done.status, 0) << done.err;
+  const Json row = Json::parse(done.out).at("switch_counters").at(1);
+  EXPECT_EQ(row["phase"], "allreduce");
+  EXPECT_EQ(row["observation_point"], "dut");
+  EXPECT_EQ(row["coverage"], 1);
+  EXPECT_NEAR(row["rise"], 1000 * row["duration_s"].get<double>(), 0.01);
+  EXPECT_GE(row["rise"], 999 * run["job"]["jct_s"].get<double>());
+}
 
-  TEST_F(SwitchCounters, AreRefusedWithTheCause) {
-    const auto refused = [&](const std::string& csv) { return refusal([&] { import(csv); }); };
-    const std::string good = header + rows(
-                                          "drops", [](int) { return 1; }, 0, 0);
-    EXPECT_THAT(refused(header), HasSubstr("holds no switch counters"));
-    EXPECT_THAT(refused("time,switch,port,drops\n1,2,3,4\n"), HasSubstr("'counter' or 'value'"));
-    EXPECT_THAT(refused(good + "03/01/2025,s,1,rx,3,drops,1\n"), HasSubstr("line 3: '03/01/2025'"));
-    EXPECT_THAT(refused(good + "1740830401,s,1,up,3,drops,1\n"), HasSubstr("direction 'up'"));
-    EXPECT_THAT(refused(good + "1740830401,s,1,rx,3,drops,many\n"), HasSubstr("value 'many'"));
-    EXPECT_THAT(refused(good + rows(
-                                   "drops", [](int) { return 2; }, 0, 0)),
-                HasSubstr("two values"));
-  }
-
-  using SwitchCommand = Programs;
-
-  TEST_F(SwitchCommand, FindsARealRunByTheWallClock) {
-    const auto now_ms = [] {
-      return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds{1};
-    };
-    const std::int64_t before = now_ms();
-    const Json run = run_job(words("allreduce --np 2 --size 4K -n 4 --compute 50ms"));
-    std::string csv = header;  // A counter of milliseconds.
-    for (std::int64_t time = before; time <= now_ms() + 5; time += 5) {
-      csv += fmt::format("{},leaf1,7,tx,3,out_packets,{}\n", time, time - before);
-    }
-    const Finished done = fabscope(
-        {"analyze", out, "--switch-counters", write_file(scratch, "s.csv", csv), "--json"});
-    ASSERT_EQ(done.status, 0) << done.err;
-    const Json row = Json::parse(done.out).at("switch_counters").at(1);
-    EXPECT_EQ(row["phase"], "allreduce");
-    EXPECT_EQ(row["observation_point"], "dut");
-    EXPECT_EQ(row["coverage"], 1);
-    EXPECT_NEAR(row["rise"], 1000 * row["duration_s"].get<double>(), 0.01);
-    EXPECT_GE(row["rise"], 999 * run["job"]["jct_s"].get<double>());
-  }
-
-  }  // namespace
-  }  // namespace fabscope::testing
+}  // namespace
+}  // namespace fabscope::testing

@@ -7,7 +7,7 @@ function(copy_sources name)
     get_target_property(folder ${original} SOURCE_DIR)
     get_property(sources TARGET ${original} PROPERTY SOURCES)
     list(FILTER sources INCLUDE REGEX "\\.cpp$")
-    list(FILTER sources EXCLUDE REGEX rank_tour)  # Only the system tests use it.
+    list(FILTER sources EXCLUDE REGEX rank_tour)  # No sanitized test uses it.
     foreach(source IN LISTS sources)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${folder}")
       target_sources(${name} PRIVATE "${source}")

@@ -6,9 +6,7 @@ A trial is two runs of one job: healthy, and with a fault. The analysis sees onl
 
 import argparse
 import collections
-import contextlib
 import dataclasses
-import fcntl
 import json
 import os
 import random
@@ -17,7 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -214,14 +212,6 @@ KINDS = [
 class Lab:
     fabscope: Path
     folder: Path
-    lock: Path | None
-
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        with open(self.lock or os.devnull, "a") as file:
-            if self.lock:
-                fcntl.flock(file, fcntl.LOCK_EX)
-            yield
 
     def run(self, name: str, job: Job, fault: Fault | None = None) -> Report:
         """A run that the folder already holds is only analyzed again."""
@@ -234,10 +224,9 @@ class Lab:
             command[1:3] = ["run", job.workload, "--np", str(job.ranks), "--out", str(out)]
             command += ["--backend", "host", "--lab", f"{RATE_MBITS}M", "-n", str(job.iterations)]
             command += [*job.options, *(fault.options if fault else [])]
-            with self.alone():
-                done = subprocess.run(
-                    command, capture_output=True, text=True, check=False, env=environment
-                )
+            done = subprocess.run(
+                command, capture_output=True, text=True, check=False, env=environment
+            )
         if not done.stdout.startswith("{"):
             sys.exit(f"{' '.join(command)} gave no report:\n{done.stderr}")
         report: Report = json.loads(done.stdout)
@@ -353,7 +342,6 @@ def main() -> int:
     parser.add_argument("--workloads", nargs="+", choices=ALL, default=ALL, help="to prefer")
     parser.add_argument("--short", action="store_true", help="six fixed runs, as in CI")
     parser.add_argument("--keep", type=Path, help="a folder for the traces, and to reuse them from")
-    parser.add_argument("--lock", type=Path, help="a file to lock during each run")
     arguments = parser.parse_args()
     if not shutil.which(arguments.fabscope):
         parser.error(f"there is no {arguments.fabscope}. Build it, or give --fabscope.")
@@ -361,7 +349,7 @@ def main() -> int:
         parser.error("--trials must be 1 or more.")
     trials = []
     with tempfile.TemporaryDirectory() as scratch:
-        lab = Lab(arguments.fabscope, arguments.keep or Path(scratch), arguments.lock)
+        lab = Lab(arguments.fabscope, arguments.keep or Path(scratch))
         if arguments.short:
             return 0 if run_short(lab) else 3
         for seed in range(arguments.seed, arguments.seed + arguments.trials):

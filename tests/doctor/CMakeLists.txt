@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 add_test_program(fabscope-doctor-tests
   command_test.cpp counters_test.cpp findings_test.cpp test_host.cpp)
 target_link_libraries(fabscope-doctor-tests PRIVATE fabscope_doctor)

@@ -118,9 +118,10 @@ int main(int argc, char** argv) try {
   for (const fuzz::Target& target : fuzz::all_targets()) {
     if (words.size() > 2 && std::ranges::count(words, target.name) == 0) continue;
     ++tried;
-    failed += !fuzz::fuzz(target, runs / target.cost, seed);
+    failed += !fuzz::fuzz(target, std::max<std::int64_t>(runs / target.cost, 1), seed);
   }
-  return tried > 0 && failed == 0 ? 0 : 1;
+  if (tried < std::ssize(words) - 2) throw InputError{"a target is unknown, or named twice."};
+  return failed == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\nusage: fabscope-fuzz RUNS [SEED [TARGET...]]\n", error.what());
   return 2;

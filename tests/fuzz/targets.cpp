@@ -83,6 +83,7 @@ void greet(const std::string& input, const fs::path& /*file*/) {
   if (admitted && (!has_token || admitted->greeting.lane >= admitted->greeting.lanes)) {
     throw std::logic_error{"the door let a stranger in"};
   }
+  if (!admitted) throw InputError{"the door stayed shut"};
 }
 
 std::string good_greeting() {
@@ -123,6 +124,8 @@ void unpack(const std::string& input, const fs::path& file) try {
   fs::create_directory(folder);
   std::istringstream stream{input};
   gather::unpack_parcel(stream, folder);
+} catch (const fs::filesystem_error&) {
+  throw;
 } catch (const std::runtime_error& error) {
   throw InputError{error.what()};
 }

@@ -91,7 +91,7 @@ TEST_F(Replay, ThePublicTracesReadToTheirTotals) {
                     {"allgather", {2, 2LL * 128 * 16'777'216}}}));
 }
 
-TEST_F(Replay, RunsStoredTracesOfEveryFormat) {
+TEST_F(Replay, RunsStoredTracesOfFormats1And2) {
   for (const char* format : {"1", "2"}) {
     const std::string folder = fmt::format(FABSCOPE_SOURCE_DIR "/tests/stored/format-{}/", format);
     const Json stored = Json::parse(read_file(folder + "analysis.json"));

@@ -9,6 +9,9 @@ target_include_directories(fabscope-test-nccl-job SYSTEM PRIVATE "${NCCL_INCLUDE
 target_link_libraries(fabscope-test-nccl-job
   PRIVATE CUDA::cudart_static MPI::MPI_CXX ${CMAKE_DL_LIBS})
 
+if(NOT TARGET cuda_double_launch)
+  return()
+endif()
 add_test_program(fabscope-nccl-job-tests job_test.cpp)
 target_link_libraries(fabscope-nccl-job-tests PRIVATE cuda_double_launch)
 add_dependencies(fabscope-nccl-job-tests nccl-net-fabscope)

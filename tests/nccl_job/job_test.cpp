@@ -109,7 +109,8 @@ TEST(Arguments, BadOnesAreRefusedByName) {
 class Playing : public Connecting {
  protected:
   void SetUp() override {
-    if (const auto why = cuda_double::chosen_nccl().why_no_kernel()) GTEST_SKIP() << *why;
+    if (const auto why = cuda_double::chosen_nccl().why_no_kernel())
+      GTEST_SKIP() << lacking("nccl", *why);
   }
 };
 

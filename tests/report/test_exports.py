@@ -79,7 +79,8 @@ class Exports(InFolder):
 
     def test_a_stale_first_rank_is_left_out_as_the_analysis_leaves_it_out(self) -> None:
         run = self.folder / "stale" / "run"
-        succeed("run", "allreduce", "--np=3", "--size=1K", "--backend=host", "--out", run)
+        on_loopback = ["--backend=host", "--transport=tcp"]
+        succeed("run", "allreduce", "--np=3", "--size=1K", *on_loopback, "--out", run)
         shutil.copy(self.traces / "rank-00000.h5", run)
         result = fabscope("export", run, "--format=csv", "--out", run.parent / "tables")
         self.assertIn("rank-00000.h5 is of another run", result.stderr)

@@ -260,7 +260,7 @@ compute = "1s"
   EXPECT_EQ(report["collectives"][0]["fabric_bytes_per_rank"], 1 << 19);  // Two of its four parts.
   EXPECT_EQ(report["collectives"][1]["ranks"], 2);
   EXPECT_EQ(report["collectives"][1]["fabric_bytes_per_rank"], 1 << 20);
-  EXPECT_LT(report["job"]["jct_s"], 1000);
+  EXPECT_LT(report["job"]["jct_s"].get<double>(), 1000);
   EXPECT_EQ(report["setup"]["clock_source"], "round trips");
   const auto errors = checked_errors();
   EXPECT_GT(errors.size(), 2);

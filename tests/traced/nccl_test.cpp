@@ -204,6 +204,7 @@ TEST_P(TracedNcclOn, GroupedMessagesAreAttributedOrCountedAsNot) {
   const Json report =
       trace(flags(), "--bytes 1700 --iterations 3 --skip-self alltoall graph:alltoall");
   expect_the_jobs_operations();
+  ASSERT_FALSE(report["collectives"].empty());
   if (nccl_version() < 22800) {
     for (const Json& row : report["collectives"]) EXPECT_EQ(row["fabric_bytes_per_rank"], nullptr);
     return;
@@ -224,8 +225,9 @@ TEST_F(TracedNccl, KeepsThePaddingOfLl128AndOfTreesOutOfSFabric) {
   expect_the_formula(trace("", "--bytes 496,1000016 allreduce allgather"));
   cluster = {3, 1, Protocol::ll128, Links::pci, cuda_double::Algorithm::tree};
   // Each of a tree's two edges carries S up and S down.
-  for (const Json& row :
-       trace("", "--bytes 492,1000008 allreduce")["collectives"].get<std::vector<Json>>()) {
+  const Json on_a_tree = trace("", "--bytes 492,1000008 allreduce")["collectives"];
+  ASSERT_EQ(on_a_tree.size(), 2);
+  for (const Json& row : on_a_tree) {
     EXPECT_EQ(row["algorithm"], "TREE");
     EXPECT_EQ(row["fabric_bytes_per_rank"], row["size_bytes"].get<int>() * 4 / 3);
   }
@@ -349,7 +351,7 @@ TEST_F(TracedNccl, TheJobGoesOnAfterAForkABadSettingOrAFullDisk) {
               Each(HasSubstr("cannot be loaded")));
   EXPECT_EQ(analyze()["setup"]["transport"], "native");
   EXPECT_THAT(analyze()["warnings"].dump(), HasSubstr("transport wrap was asked for"));
-  if (without_lab()) return;
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
   const std::string small = "mount -t tmpfs -o size=64k none " + out.string() + " && exec \"$@\"";
   EXPECT_THAT(
       warnings_with(
