@@ -21,6 +21,10 @@ target_include_directories(cuda_double SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS
 target_link_libraries(cuda_double
   PRIVATE fabscope_host_kernels fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
+add_library(cuda_double_driver SHARED driver.cpp)
+set_target_properties(cuda_double_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/driver")
+
 add_executable(nccl-version nccl_version.cpp)
 set_target_properties(nccl-version PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(nccl-version PRIVATE ${CMAKE_DL_LIBS})

@@ -26,8 +26,8 @@ int cuda_of(std::span<const Symbol> symbols) {
   return has("cudaBindTexture") ? 11 : 13;
 }
 
-void divert_runtime(std::span<const Symbol> symbols) {
-  Functions doubles;
+/// `doubles` take precedence over the usual ones.
+void divert_runtime(std::span<const Symbol> symbols, Functions doubles = {}) {
   const int cuda = cuda_of(symbols);
   add_runtime(doubles, cuda);
   add_memory(doubles);
@@ -35,13 +35,36 @@ void divert_runtime(std::span<const Symbol> symbols) {
   constexpr std::size_t room_for_a_name = 22;
   for (const Symbol& symbol : symbols) {
     const std::string& name = symbol.name;
-    if (!name.starts_with("cuda") || !std::isupper(name[4])) continue;
     if (const auto found = doubles.find(name); found != doubles.end()) {
       divert(symbol, found->second);
-    } else if (symbol.bytes >= room_for_a_name) {
+    } else if (name.starts_with("cuda") && std::isupper(name[4]) &&
+               symbol.bytes >= room_for_a_name) {
       divert(symbol, reinterpret_cast<void*>(missing), name.c_str());
     }
   }
+}
+
+/// Other people's kernels have no host reference, so they do nothing.
+Functions idle_kernels() {
+  Functions doubles;
+  for (const char* name : {"cudaLaunchKernel", "cudaLaunchKernelExC", "__cudaLaunchKernel",
+                           "__cudaGetKernel", "__cudaPushCallConfiguration",
+                           "__cudaPopCallConfiguration"}) {
+    doubles[name] = address_of([] { return cudaSuccess; });
+  }
+  return doubles;
+}
+
+/// The shared CUDA runtime, if the program links it or it is preloaded.
+void* shared_runtime() {
+  for (const char* name : {"libcudart.so.13", "libcudart.so.12"}) {
+    if (void* library = ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) return library;
+  }
+  return nullptr;
+}
+
+bool is_nccl_tests(std::span<const Symbol> program) {
+  return std::ranges::count(program, "ncclTestEngine", &Symbol::name) > 0;
 }
 
 int version_of(void* nccl) {
@@ -53,6 +76,7 @@ int version_of(void* nccl) {
 
 [[gnu::constructor]] void install() {
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  if (!rank) rank = std::getenv("RANK");  // As torchrun sets it.
   if (!rank) return;
   settle_nccl(static_cast<int>(std::strtol(rank, nullptr, 10)));
 
@@ -62,7 +86,10 @@ int version_of(void* nccl) {
   const auto& nccl = *new std::vector{symbols_of(library)};
   const auto& program = *new std::vector{symbols_of(::dlopen(nullptr, RTLD_NOW))};
   divert_runtime(nccl);
-  divert_runtime(program);
+  divert_runtime(program, is_nccl_tests(program) ? idle_kernels() : Functions{});
+  if (void* runtime = shared_runtime()) {
+    divert_runtime(*new std::vector{symbols_of(runtime)}, idle_kernels());
+  }
   find_nccl_kernels(nccl, version_of(library));
   find_own_kernels(program);
   if (machine().gpu_direct) lend_gpu_direct_to_sockets(nccl);

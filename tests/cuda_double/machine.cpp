@@ -88,12 +88,9 @@ std::string pci_address(int gpu) { return fmt::format("0000:{:02x}:00.0", first_
 
 void settle_nccl(int rank) {
   ::setenv("NCCL_HOSTID", fmt::format("pretended-{}", rank / machine().ranks_per_host).c_str(), 1);
-  ::setenv("NCCL_ALGO", "Ring", 0);
-  ::setenv("NCCL_PROTO", "Simple", 0);
-  for (const char* feature : {"NCCL_RAS_ENABLE", "NCCL_NVLS_ENABLE", "NCCL_GRAPH_REGISTER",
-                              "NCCL_LOCAL_REGISTER", "NCCL_ALLGATHERV_ENABLE"}) {
-    ::setenv(feature, "0", 1);
-  }
+  // PAT and registered buffers are not played.
+  ::setenv("NCCL_PAT_ENABLE", "0", 0);
+  ::setenv("NCCL_GRAPH_REGISTER", "0", 0);
   if (machine().nvlink) ::setenv("NCCL_TOPO_FILE", write_topology().c_str(), 1);
 }
 

@@ -172,6 +172,12 @@ void add_memory(Functions& functions) {
       {"cudaMemPoolCreate", address_of([](void** pool) { return give(pool, &allocations()); })},
       {"cudaHostGetDevicePointer",
        address_of([](void** out, void* host) { return give(out, host); })},
+      // Pinned and device memory are one here, and callers only ask whether CUDA knows of it.
+      {"cudaPointerGetAttributes", address_of([](cudaPointerAttributes* out, const void* data) {
+         const bool is_known = allocations().holds(data);
+         return give(out, cudaPointerAttributes{is_known ? cudaMemoryTypeDevice
+                                                         : cudaMemoryTypeUnregistered});
+       })},
       {"cudaMemGetInfo", address_of([](std::size_t* free, std::size_t* total) {
          return give(free, *total = 1ULL << 32);
        })},

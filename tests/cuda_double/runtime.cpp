@@ -1,7 +1,9 @@
 // Devices, and the few driver functions that NCCL asks the runtime for.
 #include <cuda.h>
 
+#include <algorithm>
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
@@ -36,6 +38,15 @@ cudaError_t describe(void* out, int device) {
   properties.major = 8;
   properties.totalGlobalMem = 1ULL << 32;
   properties.multiProcessorCount = 108;
+  // PyTorch shapes its launches by these.
+  properties.warpSize = 32;
+  properties.maxThreadsPerBlock = 1024;
+  properties.maxThreadsPerMultiProcessor = 2048;
+  properties.maxBlocksPerMultiProcessor = 32;
+  properties.sharedMemPerBlock = 48 << 10;
+  properties.regsPerMultiprocessor = 65536;
+  std::ranges::copy(std::array{INT_MAX, 65535, 65535}, properties.maxGridSize);
+  std::ranges::copy(std::array{1024, 1024, 64}, properties.maxThreadsDim);
   std::memcpy(out, &properties, Bytes);
   return cudaSuccess;
 }
@@ -75,6 +86,11 @@ cudaError_t find_driver_function(const char* name, void** function,
       {"cuMemGetAllocationGranularity",
        address_of([](std::size_t* bytes) { return give(bytes, 2 << 20); })},
       {"cuCtxGetCurrent", address_of([](void** out) { return give(out, &context); })},
+      // ncclMemFree asks for the pointer's device.
+      {"cuPointerGetAttribute", address_of([](int* out, CUpointer_attribute which) {
+         return which == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? give(out, current_device)
+                                                             : cudaErrorNotSupported;
+       })},
       {"cuLaunchKernelEx", address_of(launch_with_buffer)}};
   const auto entry = driver.find(name);
   *function = entry == driver.end() ? nullptr : entry->second;
@@ -119,6 +135,8 @@ void add_devices(Functions& functions) {
          std::memset(out, 0, offsetof(cudaFuncAttributes, preferredShmemCarveout));
          return cudaSuccess;
        })},
+      {"cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
+       address_of([](int* blocks) { return give(blocks, 2); })},
       {"cudaGetFuncBySymbol",
        address_of([](void** out, void* symbol) { return give(out, symbol); })},
       {"cudaLaunchKernel",
@@ -140,7 +158,7 @@ void add_runtime(Functions& functions, int cuda) {
           ? address_of(describe<sizeof(cudaDeviceProp)>)
           : address_of(describe<offsetof(cudaDeviceProp, sharedMemPerBlock)>);
   for (const char* name :
-       {"cudaGetLastError", "cudaThreadExchangeStreamCaptureMode", "cudaFuncSetAttribute",
+       {"cudaGetLastError", "cudaPeekAtLastError", "cudaThreadExchangeStreamCaptureMode", "cudaFuncSetAttribute",
         "cudaDeviceSetLimit", "cudaMemPoolSetAttribute", "cudaMemPoolDestroy", "cudaHostRegister",
         "cudaHostUnregister", "cudaStreamUpdateCaptureDependencies",
         "cudaStreamUpdateCaptureDependencies_v2", "cudaGraphAddDependencies",

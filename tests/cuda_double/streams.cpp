@@ -1,10 +1,12 @@
 // Streams, events and graphs.
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <future>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -55,6 +57,7 @@ struct CUstream_st {
   void push(std::function<void()> work) {
     const std::scoped_lock lock{mutex};
     queue.push_back(std::move(work));
+    ++unfinished;
     added.notify_one();
   }
 
@@ -67,6 +70,7 @@ struct CUstream_st {
       lock.unlock();
       if (!work) return;
       work();
+      --unfinished;
     }
   }
 
@@ -80,6 +84,7 @@ struct CUstream_st {
   std::mutex mutex;
   std::condition_variable added;
   std::deque<std::function<void()>> queue;
+  std::atomic<int> unfinished{0};
   std::thread worker;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -176,6 +181,49 @@ cudaError_t destroy(T* handle) {
   return cudaSuccess;
 }
 
+struct Streams {
+  std::mutex mutex;
+  std::set<cudaStream_t> open{nullptr};
+};
+
+Streams& streams() {
+  static auto* const all = new Streams;
+  return *all;
+}
+
+cudaError_t open_stream(cudaStream_t* stream) {
+  const std::scoped_lock lock{streams().mutex};
+  streams().open.insert(*stream = new CUstream_st);
+  return cudaSuccess;
+}
+
+cudaError_t close_stream(cudaStream_t stream) {
+  std::unique_lock lock{streams().mutex};
+  streams().open.erase(stream);
+  lock.unlock();
+  return destroy(stream);
+}
+
+cudaError_t synchronize_device() {
+  std::vector<Moment> ends;
+  std::unique_lock lock{streams().mutex};
+  for (cudaStream_t stream : streams().open) ends.push_back(mark(stream));
+  lock.unlock();
+  for (const Moment& end : ends) end.wait();
+  return cudaSuccess;
+}
+
+/// Callers spin on this, and the cores are few.
+cudaError_t query_stream(cudaStream_t stream) {
+  if (resolve(stream).unfinished == 0) return cudaSuccess;
+  std::this_thread::sleep_for(std::chrono::microseconds{100});
+  return cudaErrorNotReady;
+}
+
+cudaError_t instantiate(cudaGraphExec_t* out, cudaGraph_t graph) {
+  return give(out, new CUgraphExec_st{graph->graph});
+}
+
 void add_graphs(Functions& functions) {
   functions.insert({
       {"cudaStreamBeginCapture", address_of(begin_capture)},
@@ -201,10 +249,8 @@ void add_graphs(Functions& functions) {
          graph->graph->user_objects.push_back(object->object);
          return destroy(object);  // NCCL always hands its reference over.
        })},
-      {"cudaGraphInstantiateWithFlags", address_of([](cudaGraphExec_t* out, cudaGraph_t graph) {
-         *out = new CUgraphExec_st{graph->graph};
-         return cudaSuccess;
-       })},
+      {"cudaGraphInstantiateWithFlags", address_of(instantiate)},
+      {"cudaGraphInstantiate", address_of(instantiate)},
       {"cudaGraphLaunch", address_of([](cudaGraphExec_t launcher, cudaStream_t stream) {
          for (const auto& node : launcher->graph->nodes) node(stream);
          return cudaSuccess;
@@ -235,8 +281,17 @@ void add_streams(Functions& functions, int cuda) {
   }
   add_graphs(functions);
   functions.insert({
-      {"cudaStreamCreateWithFlags", address_of(create<CUstream_st>)},
-      {"cudaStreamDestroy", address_of(destroy<CUstream_st>)},
+      {"cudaStreamCreateWithFlags", address_of(open_stream)},
+      {"cudaStreamCreateWithPriority", address_of(open_stream)},
+      {"cudaStreamGetPriority", address_of([](cudaStream_t, int* out) { return give(out, 0); })},
+      {"cudaDeviceGetStreamPriorityRange", address_of([](int* lowest, int* highest) {
+         *lowest = 0;
+         return give(highest, -1);
+       })},
+      {"cudaStreamDestroy", address_of(close_stream)},
+      {"cudaStreamQuery", address_of(query_stream)},
+      {"cudaDeviceSynchronize", address_of(synchronize_device)},
+      {"cudaDeviceReset", address_of(synchronize_device)},
       {"cudaStreamWaitEvent", address_of(wait_for)},
       {"cudaStreamSynchronize", address_of([](cudaStream_t stream) {
          synchronize(stream);

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstdio>
@@ -32,9 +33,10 @@ std::vector<Symbol> symbols_of(void* library) {
   const auto header = read_at<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr)).front();
   const auto sections =
       read_at<Elf64_Shdr>(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  const bool is_stripped = std::ranges::count(sections, SHT_SYMTAB, &Elf64_Shdr::sh_type) == 0;
   std::vector<Symbol> symbols;
   for (const Elf64_Shdr& section : sections) {
-    if (section.sh_type != SHT_SYMTAB) continue;
+    if (section.sh_type != (is_stripped ? SHT_DYNSYM : SHT_SYMTAB)) continue;
     const Elf64_Shdr& strings = sections[section.sh_link];
     const auto names = read_at<char>(file, strings.sh_offset, strings.sh_size);
     for (const Elf64_Sym& symbol : read_at<Elf64_Sym>(file, section.sh_offset, section.sh_size)) {

@@ -12,7 +12,7 @@ struct Symbol {
   std::size_t bytes;
 };
 
-/// The full symbol table of something that `dlopen` returned, with its local symbols.
+/// The symbol table of something that `dlopen` returned: the full one, unless it was stripped.
 std::vector<Symbol> symbols_of(void* library);
 
 /// Lifts the protection of the pages that hold these bytes.

@@ -26,7 +26,7 @@ using Item = std::vector<std::byte>;
 /// Copies a batch's work items out of wherever they are kept.
 void add_items(const Block& block, const layout::Launch& launch, const layout::Batch& batch,
                std::vector<Item>& items) {
-  if (batch.kind > layout::collective) give_up("registered buffers are not played");
+  if (batch.kind > layout::collective) give_up("registered buffers and merged broadcasts are not played");
   const std::size_t bytes =
       batch.kind == layout::collective ? block.release.collective_bytes : sizeof(layout::Messages);
   for (std::size_t bit = 0; bit < 64; ++bit) {
@@ -80,8 +80,8 @@ void run_items(const Block& block, const layout::Batch& batch, std::span<const I
   const auto function = library->functions.find(batch.function);
   if (function == library->functions.end()) {
     give_up(
-        "only AllGather, Broadcast, and sums by AllReduce or ReduceScatter are played, on rings "
-        "and trees");
+        "only AllGather, Broadcast, and sums or floats' averages by AllReduce or ReduceScatter are "
+        "played, on rings and trees");
   }
   const auto run = function->second.is_on_tree ? run_on_tree : run_on_ring;
   for (const Item& item : items) run(block, Share{block, function->second, item});
@@ -115,10 +115,11 @@ void run_kernel(const layout::Launch& launch) {
 }
 
 /// NCCL's table has a row for each collective, reduction, type, algorithm and protocol, nested in
-/// that order. Sums come first.
+/// that order.
 std::map<int, Function> played_functions(const int* numbers, const layout::Release& release) {
   constexpr std::size_t allgather = 1, broadcast = 13, protocols = 3;
   constexpr std::size_t allreduce_to_reducescatter = 1260;
+  constexpr std::size_t types = 12, sum = 0, scaled_sum = 3;
   std::map<int, Function> functions;
   for (const layout::Protocol protocol : {layout::ll, layout::ll128, layout::simple}) {
     const int* rows = numbers + protocol;
@@ -127,11 +128,15 @@ std::map<int, Function> played_functions(const int* numbers, const layout::Relea
     rows += release.first_allreduce_row;
     for (std::size_t index = 0; is_reducible(static_cast<Datatype>(index)); ++index) {
       const auto type = static_cast<Datatype>(index);
-      // AllReduce's six algorithms start with tree and ring, and the other's four with ring.
-      functions[rows[6 * index * protocols]] = {Collective::allreduce, type, protocol, true};
-      functions[rows[(6 * index + 1) * protocols]] = {Collective::allreduce, type, protocol};
-      functions[rows[allreduce_to_reducescatter + 4 * index * protocols]] = {
-          Collective::reducescatter, type, protocol};
+      for (const std::size_t reduction : {sum, scaled_sum}) {
+        const std::size_t row = (reduction * types + index) * protocols;
+        const bool scaled = reduction == scaled_sum;
+        // AllReduce's six algorithms start with tree and ring, and the other's four with ring.
+        functions[rows[6 * row]] = {Collective::allreduce, type, protocol, true, scaled};
+        functions[rows[6 * row + protocols]] = {Collective::allreduce, type, protocol, false, scaled};
+        functions[rows[allreduce_to_reducescatter + 4 * row]] = {Collective::reducescatter, type,
+                                                                 protocol, false, scaled};
+      }
     }
   }
   return functions;

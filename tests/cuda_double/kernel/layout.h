@@ -103,7 +103,8 @@ struct Collective {
   std::uint8_t first_channel;
   std::uint8_t last_channel;
   Skip<1> threads;
-  std::uint8_t : 7;
+  std::uint8_t has_factor_by_address : 1;
+  std::uint8_t : 6;
   std::uint8_t is_profiled : 1;
   std::uint32_t root;
 };
@@ -116,6 +117,7 @@ struct Buffers {
 struct Shares {
   std::array<std::size_t, 3> counts;  ///< First, each middle one, last.
   std::uint64_t chunk_grains;         ///< Likewise, in 21 bits each.
+  std::uint64_t factor;
 };
 
 /// A send and a receive. Each array has the send first.

@@ -71,7 +71,7 @@ class RingWork {
       in_.receive(sum);
       host::reduce(sum, input(behind).data(), function_.datatype, Reduction::sum);
     }
-    deliver_sum(sum, output(0));
+    share_.deliver_sum(sum, output(0));
   }
 
   void gather() {

@@ -34,7 +34,7 @@ class TreeWork {
       if (parent_) {
         parent_->out.send(sum);
       } else {
-        deliver_sum(sum, chunk(share_.buffers.output, i));
+        share_.deliver_sum(sum, chunk(share_.buffers.output, i));
         pass_down(i);
       }
     }

@@ -14,6 +14,8 @@ Share::Share(const Block& block, Function function, ConstData item)
   const auto work = read_at<layout::Collective>(item);
   const auto shares = read_at<layout::Shares>(item, block.release.shares_at);
   const std::size_t element = element_bytes(function.datatype);
+  if (function.is_scaled && work.has_factor_by_address) give_up("a factor in memory is not played");
+  factor = shares.factor;
   for (int other = work.first_channel; other <= work.last_channel; ++other) {
     const int which = other == work.first_channel ? 0 : other == work.last_channel ? 2 : 1;
     if (other == block.index) {
@@ -25,8 +27,15 @@ Share::Share(const Block& block, Function function, ConstData item)
   }
 }
 
-void deliver_sum(ConstData total, Data output) {
+void Share::deliver_sum(ConstData total, Data output) const {
   std::ranges::copy(total, output.begin());
+  if (function.is_scaled) {
+    with_element(function.datatype, [&]<typename T>(T) {
+      for (T& value : std::span{reinterpret_cast<T*>(output.data()), output.size() / sizeof(T)}) {
+        value = narrow<T>(widen(value) * widen(same_bits<T>(factor)));
+      }
+    });
+  }
   if (std::getenv("CUDA_DOUBLE_CORRUPTS") && !output.empty()) output.front() ^= std::byte{1};
 }
 

@@ -30,11 +30,15 @@ struct Function {
   Datatype datatype;
   layout::Protocol protocol;
   bool is_on_tree = false;
+  bool is_scaled = false;  ///< A sum times a factor, which is how NCCL averages floats.
 };
 
 /// A block's share of a collective. Sizes are in bytes, and within one rank's part of the buffers.
 struct Share {
   Share(const Block& block, Function function, ConstData item);
+
+  /// Stores a finished sum. With CUDA_DOUBLE_CORRUPTS set, one bit of it is wrong.
+  void deliver_sum(ConstData total, Data output) const;
 
   Function function;
   int root;
@@ -43,10 +47,8 @@ struct Share {
   std::size_t offset = 0;
   std::size_t bytes = 0;
   std::size_t chunk = 0;
+  std::uint64_t factor = 0;  ///< The bits of an element.
 };
-
-/// Stores a finished sum. With CUDA_DOUBLE_CORRUPTS set, one bit of it is wrong.
-void deliver_sum(ConstData total, Data output);
 
 void run_on_ring(const Block& block, const Share& share);
 void run_on_tree(const Block& block, const Share& share);
