@@ -47,9 +47,9 @@ void divert_runtime(std::span<const Symbol> symbols, Functions doubles = {}) {
 /// Other people's kernels have no host reference, so they do nothing.
 Functions idle_kernels() {
   Functions doubles;
-  for (const char* name : {"cudaLaunchKernel", "cudaLaunchKernelExC", "__cudaLaunchKernel",
-                           "__cudaGetKernel", "__cudaPushCallConfiguration",
-                           "__cudaPopCallConfiguration"}) {
+  for (const char* name :
+       {"cudaLaunchKernel", "cudaLaunchKernelExC", "__cudaLaunchKernel", "__cudaGetKernel",
+        "__cudaPushCallConfiguration", "__cudaPopCallConfiguration"}) {
     doubles[name] = address_of([] { return cudaSuccess; });
   }
   return doubles;
@@ -82,6 +82,10 @@ int version_of(void* nccl) {
 
   // Whoever asks for libnccl.so.2 from now on gets this one.
   void* library = ::dlopen(nccl_path().c_str(), RTLD_NOW);
+  if (library != ::dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD)) {
+    give_up("the program links another NCCL than " + nccl_path() +
+            ". Set FABSCOPE_TEST_NCCL and LD_LIBRARY_PATH to the same one");
+  }
   // Never freed: `missing` prints their names.
   const auto& nccl = *new std::vector{symbols_of(library)};
   const auto& program = *new std::vector{symbols_of(::dlopen(nullptr, RTLD_NOW))};

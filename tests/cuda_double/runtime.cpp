@@ -85,6 +85,7 @@ cudaError_t find_driver_function(const char* name, void** function,
       // NCCL 2.30 asks this before an AllGather, even without virtual memory management.
       {"cuMemGetAllocationGranularity",
        address_of([](std::size_t* bytes) { return give(bytes, 2 << 20); })},
+      {"cuCtxGetDevice", address_of([](int* device) { return give(device, current_device); })},
       {"cuCtxGetCurrent", address_of([](void** out) { return give(out, &context); })},
       // ncclMemFree asks for the pointer's device.
       {"cuPointerGetAttribute", address_of([](int* out, CUpointer_attribute which) {
@@ -158,11 +159,11 @@ void add_runtime(Functions& functions, int cuda) {
           ? address_of(describe<sizeof(cudaDeviceProp)>)
           : address_of(describe<offsetof(cudaDeviceProp, sharedMemPerBlock)>);
   for (const char* name :
-       {"cudaGetLastError", "cudaPeekAtLastError", "cudaThreadExchangeStreamCaptureMode", "cudaFuncSetAttribute",
-        "cudaDeviceSetLimit", "cudaMemPoolSetAttribute", "cudaMemPoolDestroy", "cudaHostRegister",
-        "cudaHostUnregister", "cudaStreamUpdateCaptureDependencies",
-        "cudaStreamUpdateCaptureDependencies_v2", "cudaGraphAddDependencies",
-        "cudaGraphAddDependencies_v2", "cudaDeviceEnablePeerAccess"}) {
+       {"cudaGetLastError", "cudaPeekAtLastError", "cudaThreadExchangeStreamCaptureMode",
+        "cudaFuncSetAttribute", "cudaDeviceSetLimit", "cudaMemPoolSetAttribute",
+        "cudaMemPoolDestroy", "cudaHostRegister", "cudaHostUnregister",
+        "cudaStreamUpdateCaptureDependencies", "cudaStreamUpdateCaptureDependencies_v2",
+        "cudaGraphAddDependencies", "cudaGraphAddDependencies_v2", "cudaDeviceEnablePeerAccess"}) {
     functions[name] = address_of(succeed);
   }
 }

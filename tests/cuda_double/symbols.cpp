@@ -64,7 +64,11 @@ void divert(const Symbol& function, void* target, const void* argument) {
   if (argument) load("\x48\xbf", argument);  // movabs rdi
   load("\x48\xb8", target);                  // movabs rax
   code += "\xff\xe0";                        // jmp rax
-  if (function.bytes < code.size()) give_up(function.name + " is too short to divert");
+  // Where functions start at multiples of 16 bytes, a short one is followed by padding.
+  const bool is_aligned = std::bit_cast<std::uintptr_t>(function.address) % 16 == 0;
+  if (std::max<std::size_t>(function.bytes, is_aligned ? 16 : 0) < code.size()) {
+    give_up(function.name + " is too short to divert");
+  }
 
   make_writable(function.address, code.size());
   std::memcpy(function.address, code.data(), code.size());

@@ -135,6 +135,11 @@ void Job::replay(const Run& run, std::size_t bytes, int iterations) {
       log_.begin(run, i);
       for (const auto& graph : graphs) graph->launch();
       log_.end(run, i, groups);
+      if (options_.mixed) {
+        log_.begin(run, i);
+        std::ranges::for_each(groups, issue);
+        log_.end({run.scenario, false}, i, groups);
+      }
       meanwhile(run, i, iterations);
     }
     check(groups);

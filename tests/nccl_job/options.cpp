@@ -16,6 +16,8 @@ const char* const usage = R"(usage: fabscope-test-nccl-job [OPTION...] SCENARIO.
 Scenarios, which run in the order given:
   allreduce, allgather, reducescatter, broadcast
   alltoall     grouped sends and receives, with a size of its own for each ordered pair
+  even-alltoall  the same, with one size
+  broadcasts   a broadcast from each rank, in one group
   group        five collectives in one group
   overlap      collectives on the world and on the split at once, on a stream each
   connect      nothing but making and destroying the communicators
@@ -32,6 +34,7 @@ Options:
   --split HOW       reversed, blocks:N (N ranks in a row) or stride:N (every Nth rank)
   --on-split        use the split in place of the world
   --skip-self       in alltoall, a rank sends nothing to itself
+  --mixed           after each replay of a graph, call its operations directly too
   --unnamed         do not tell NCCL the communicators' names
   --phases          mark each iteration, if the process has fabscope_phase_begin
   --log DIR         write the lines to DIR/rank-N.jsonl, not to standard output
@@ -101,6 +104,7 @@ Options parse_options(std::span<char* const> arguments) {
   Options options;
   const std::map<std::string, bool*> flags{{"--on-split", &options.on_split},
                                            {"--skip-self", &options.skip_self},
+                                           {"--mixed", &options.mixed},
                                            {"--unnamed", &options.unnamed},
                                            {"--phases", &options.phases}};
   for (auto next = arguments.begin(); next != arguments.end();) {

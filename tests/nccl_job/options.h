@@ -29,6 +29,7 @@ struct Options {
   Split split;
   bool on_split = false;
   bool skip_self = false;
+  bool mixed = false;
   bool unnamed = false;
   bool phases = false;
   std::string log_folder;

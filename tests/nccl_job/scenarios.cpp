@@ -20,11 +20,12 @@ Groups collective(const Iteration& i) {
   return groups;
 }
 
+/// With a step of 100 every other size is no multiple of 8, which LL has to pad.
+template <std::size_t Step>
 Groups alltoall(const Iteration& i) {
   const Communicator& on = i.first;
-  // Every other size is no multiple of 8, which LL has to pad.
   const auto bytes = [&](std::size_t from, std::size_t to) {
-    return i.bytes + 100 * (from * on.ranks() + to);
+    return i.bytes + Step * (from * on.ranks() + to);
   };
   Groups groups(1);
   for (int peer = 0; peer < on.ranks(); ++peer) {
@@ -46,6 +47,15 @@ Groups group(const Iteration& i) {
   return groups;
 }
 
+/// As PyTorch gathers parts of unequal size.
+Groups broadcasts(const Iteration& i) {
+  Groups groups(1);
+  for (int root = 0; root < i.first.ranks(); ++root) {
+    groups[0].emplace_back(i.first, Kind::broadcast, (root + 1) * i.bytes, root);
+  }
+  return groups;
+}
+
 Groups overlap(const Iteration& i) {
   Groups groups;
   add_alone(groups, {i.first, Kind::allreduce, i.bytes});
@@ -63,8 +73,10 @@ const std::map<std::string, Groups (*)(const Iteration&)>& scenarios() {
       {"allgather", collective<Kind::allgather>},
       {"reducescatter", collective<Kind::reducescatter>},
       {"broadcast", collective<Kind::broadcast>},
-      {"alltoall", alltoall},
+      {"alltoall", alltoall<100>},
+      {"even-alltoall", alltoall<0>},
       {"group", group},
+      {"broadcasts", broadcasts},
       {"overlap", overlap},
       {"connect", nothing},
       {"fork", collective<Kind::allreduce>},

@@ -26,7 +26,7 @@ using Item = std::vector<std::byte>;
 /// Copies a batch's work items out of wherever they are kept.
 void add_items(const Block& block, const layout::Launch& launch, const layout::Batch& batch,
                std::vector<Item>& items) {
-  if (batch.kind > layout::collective) give_up("registered buffers and merged broadcasts are not played");
+  if (batch.kind == layout::registered) give_up("registered buffers are not played");
   const std::size_t bytes =
       batch.kind == layout::collective ? block.release.collective_bytes : sizeof(layout::Messages);
   for (std::size_t bit = 0; bit < 64; ++bit) {
@@ -60,9 +60,10 @@ void report(const Block& block, void* table, const layout::Batch& batch,
   std::uint64_t number = before;
   for (const Item& item : items) {
     ++number;
-    const bool is_profiled = batch.kind == layout::collective
-                                 ? read_at<layout::Collective>(item).is_profiled
-                                 : read_at<layout::Messages>(item).is_profiled;
+    const bool is_profiled =
+        batch.kind == layout::collective
+            ? read_at<layout::Collective>(item).is_profiled
+            : batch.kind == layout::messages && read_at<layout::Messages>(item).is_profiled;
     if (!is_profiled) continue;
     layout::Stamp& stamp =
         static_cast<layout::Stamp*>(table)[block.index * layout::stamps + number % layout::stamps];
@@ -82,6 +83,11 @@ void run_items(const Block& block, const layout::Batch& batch, std::span<const I
     give_up(
         "only AllGather, Broadcast, and sums or floats' averages by AllReduce or ReduceScatter are "
         "played, on rings and trees");
+  }
+  if (batch.kind == layout::merged_broadcast) {
+    std::vector<layout::MergedBroadcast> parts;
+    for (const Item& item : items) parts.push_back(read_at<layout::MergedBroadcast>(item));
+    return run_merged(block, function->second.protocol, parts);
   }
   const auto run = function->second.is_on_tree ? run_on_tree : run_on_ring;
   for (const Item& item : items) run(block, Share{block, function->second, item});
@@ -117,7 +123,7 @@ void run_kernel(const layout::Launch& launch) {
 /// NCCL's table has a row for each collective, reduction, type, algorithm and protocol, nested in
 /// that order.
 std::map<int, Function> played_functions(const int* numbers, const layout::Release& release) {
-  constexpr std::size_t allgather = 1, broadcast = 13, protocols = 3;
+  constexpr std::size_t allgather = 1, broadcast = 13, merged = 16, protocols = 3;
   constexpr std::size_t allreduce_to_reducescatter = 1260;
   constexpr std::size_t types = 12, sum = 0, scaled_sum = 3;
   std::map<int, Function> functions;
@@ -125,6 +131,7 @@ std::map<int, Function> played_functions(const int* numbers, const layout::Relea
     const int* rows = numbers + protocol;
     functions[rows[allgather]] = {Collective::allgather, Datatype::uint8, protocol};
     functions[rows[broadcast]] = {Collective::broadcast, Datatype::uint8, protocol};
+    if (release.first_allreduce_row > merged) functions[rows[merged]] = functions[rows[broadcast]];
     rows += release.first_allreduce_row;
     for (std::size_t index = 0; is_reducible(static_cast<Datatype>(index)); ++index) {
       const auto type = static_cast<Datatype>(index);
@@ -133,7 +140,8 @@ std::map<int, Function> played_functions(const int* numbers, const layout::Relea
         const bool scaled = reduction == scaled_sum;
         // AllReduce's six algorithms start with tree and ring, and the other's four with ring.
         functions[rows[6 * row]] = {Collective::allreduce, type, protocol, true, scaled};
-        functions[rows[6 * row + protocols]] = {Collective::allreduce, type, protocol, false, scaled};
+        functions[rows[6 * row + protocols]] = {Collective::allreduce, type, protocol, false,
+                                                scaled};
         functions[rows[allreduce_to_reducescatter + 4 * row]] = {Collective::reducescatter, type,
                                                                  protocol, false, scaled};
       }

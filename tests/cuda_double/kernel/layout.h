@@ -41,7 +41,6 @@ struct Channel {
   int previous;
   int next;
   int* ring;  ///< The ranks in ring order, from ours.
-  Skip<344> rest;
 };
 
 /// Further on in a channel. A rank that is not there is -1.
@@ -70,7 +69,7 @@ struct Communicator {
 /// Further on in the communicator.
 struct Tables {
   std::uint32_t* aborted;
-  Channel* channels;
+  std::byte* channels;
   Skip<8> local_ranks;
   void* started;  ///< By channel: a ring of stamps, or before 2.27 the latest item's number.
   void* ended;
@@ -87,7 +86,7 @@ struct Launch {
   std::byte* work;
 };
 
-enum WorkKind : std::uint8_t { messages, collective };
+enum WorkKind : std::uint8_t { messages, collective, registered, merged_broadcast };
 
 struct Batch {
   std::uint32_t to_next : 14;  ///< In batches; 0 ends the channel's list.
@@ -134,10 +133,20 @@ struct Messages {
   std::uint8_t is_profiled : 1;
 };
 
+/// This channel's part of one of several broadcasts that go round the ring together.
+struct MergedBroadcast {
+  int hops;  ///< From the root to this rank.
+  int chunk_bytes;
+  const std::byte* input;
+  std::byte* output;
+  std::size_t bytes;
+  Skip<16> rest;
+};
+
 static_assert(sizeof(Connection) == 152 && offsetof(Connection, position) == 104);
-static_assert(sizeof(Channel) == 368 && offsetof(Communicator, queue_read_to) == 40);
+static_assert(offsetof(Communicator, queue_read_to) == 40);
 static_assert(sizeof(Launch) == 32 && sizeof(Batch) == 16);
-static_assert(sizeof(Collective) == 8 && sizeof(Messages) == 48);
+static_assert(sizeof(Collective) == 8 && sizeof(Messages) == 48 && sizeof(MergedBroadcast) == 48);
 
 /// An entry of a slot table. It starts with an int that is 1 if the slot is in a shared buffer.
 struct SlotEntry {
@@ -154,7 +163,8 @@ struct Release {
         scatters_message_parts{version < 2'28'00},
         tables_at{version < 2'27'00 ? 56U : 48U},
         tree_at{version < 2'29'00 ? 32U : 40U},
-        work_count_at{tree_at + 320},
+        channel_bytes{version < 2'32'06 ? 368U : 400U},
+        work_count_at{tree_at + (version < 2'32'06 ? 320U : 344U)},
         first_allreduce_row{version < 2'29'00 ? 16U : 19U},
         buffers_at{version / 100 == 2'30 ? 24U : 8U},
         shares_at{version / 100 == 2'30 ? 80U : 56U},
@@ -166,6 +176,7 @@ struct Release {
   bool scatters_message_parts;  ///< A message's parts take channels in bit-reversed order.
   std::size_t tables_at;
   std::size_t tree_at;
+  std::size_t channel_bytes;
   std::size_t work_count_at;        ///< In a channel, 64 bits: how many work items have run on it.
   std::size_t first_allreduce_row;  ///< In the table of functions.
   std::size_t buffers_at;

@@ -1,4 +1,5 @@
 // Collectives on a ring. Each transfer has the size that a GPU would give it.
+#include <utility>
 #include <vector>
 
 #include "emulator/host/kernels.h"
@@ -102,5 +103,26 @@ class RingWork {
 }  // namespace
 
 void run_on_ring(const Block& block, const Share& share) { RingWork{block, share}.run(); }
+
+void run_merged(const Block& block, layout::Protocol protocol,
+                std::span<const layout::MergedBroadcast> batch) {
+  const layout::Channel& channel = block.channel();
+  Sender out{block, channel.peers[channel.next]->to[0], {protocol}};
+  Receiver in{block, channel.peers[channel.previous]->from[0], {protocol}};
+  bool has_more = true;
+  for (std::size_t turn = 0; std::exchange(has_more, false); ++turn) {
+    for (const layout::MergedBroadcast& work : batch) {
+      const Data chunk = piece(Data{work.output, work.bytes}, turn, work.chunk_bytes);
+      if (chunk.empty()) continue;
+      has_more = true;
+      if (work.hops == 0) {
+        std::memmove(chunk.data(), work.input + turn * work.chunk_bytes, chunk.size());
+      } else {
+        in.receive(chunk);
+      }
+      if (work.hops < block.communicator.ranks - 1) out.send(chunk);
+    }
+  }
+}
 
 }  // namespace fabscope::cuda_double

@@ -21,7 +21,9 @@ struct Block {
   const layout::Tables& tables;
   int index;
 
-  [[nodiscard]] layout::Channel& channel() const { return tables.channels[index]; }
+  [[nodiscard]] layout::Channel& channel() const {
+    return layout::field<layout::Channel>(tables.channels, index * release.channel_bytes);
+  }
 };
 
 /// What one of NCCL's function numbers stands for.
@@ -51,6 +53,9 @@ struct Share {
 };
 
 void run_on_ring(const Block& block, const Share& share);
+/// Each broadcast in turn moves a chunk.
+void run_merged(const Block& block, layout::Protocol protocol,
+                std::span<const layout::MergedBroadcast> batch);
 void run_on_tree(const Block& block, const Share& share);
 /// Plays the block's share of a batch of sends and receives, all at once.
 void run_messages(const Block& block, std::span<const layout::Messages> batch);
