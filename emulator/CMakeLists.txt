@@ -31,6 +31,7 @@ if(FABSCOPE_HAS_CUDA)
     nccl/communicator.cpp
     nccl/event_clock.cpp
     nccl/gpu_choice.cpp
+    nccl/gpu_space.cpp
     nccl/kernels.cu
     nccl/library.cpp
     nccl/nccl_rank.cpp)

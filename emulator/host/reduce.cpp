@@ -1,7 +1,7 @@
 // Plain loops, which the compiler vectorizes once for the baseline and once for AVX2. Only the
 // 16-bit floats need vectors written out.
-#include "emulator/element.h"
 #include "emulator/host/kernels.h"
+#include "emulator/reduction.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -10,30 +10,12 @@
 namespace fabscope::host {
 namespace {
 
-/// Also for vectors of floats. Signed integers wrap, as on a GPU.
-template <Reduction Op, typename Value>
-[[gnu::always_inline]] inline void combine(Value& total, const Value& other) {
-  if constexpr (Op == Reduction::max) {
-    total = other > total ? other : total;
-  } else if constexpr (Op == Reduction::min) {
-    total = other < total ? other : total;
-  } else if constexpr (std::is_integral_v<Value>) {
-    const auto a = static_cast<std::make_unsigned_t<Value>>(total);
-    const auto b = static_cast<std::make_unsigned_t<Value>>(other);
-    total = static_cast<Value>(Op == Reduction::prod ? a * b : a + b);
-  } else if constexpr (Op == Reduction::prod) {
-    total *= other;
-  } else {
-    total += other;
-  }
-}
-
 template <Reduction Op, typename T>
 [[gnu::always_inline]] inline void combine_all(T* __restrict total, const T* __restrict other,
                                                std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
     Wide<T> value = widen(total[i]);
-    combine<Op>(value, widen(other[i]));
+    reduce_into<Op>(value, widen(other[i]));
     total[i] = narrow<T>(value);
   }
 }
@@ -44,8 +26,8 @@ template <Reduction Op>
   for (const int start : {0, 8}) {
     auto* place = reinterpret_cast<__m128i*>(total + start);
     __m256 value = _mm256_cvtph_ps(_mm_loadu_si128(place));
-    combine<Op>(value,
-                _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(other + start))));
+    reduce_into<Op>(
+        value, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(other + start))));
     _mm_storeu_si128(place, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
   }
 }
@@ -57,7 +39,7 @@ using Words [[gnu::vector_size(32)]] = std::uint32_t;
 template <Reduction Op>
 [[gnu::target("avx2,f16c")]] inline Words combine_upper(Words total, Words other) {
   auto value = reinterpret_cast<__m256>(total);
-  combine<Op>(value, reinterpret_cast<__m256>(other));
+  reduce_into<Op>(value, reinterpret_cast<__m256>(other));
   const auto bits = reinterpret_cast<Words>(value);
   const auto is_nan = reinterpret_cast<Words>(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
   return ((bits + 0x7fff + (bits >> 16 & 1)) & ~is_nan) | (0x7fc0'0000 & is_nan);
@@ -130,9 +112,8 @@ void reduce(std::span<std::byte> total, const std::byte* other, Datatype datatyp
 
 void divide(std::span<std::byte> total, Datatype datatype, int ranks) {
   with_element(datatype, [&]<typename T>(T) {
-    using Number = std::common_type_t<Wide<T>, int>;
     for (T& element : std::span{reinterpret_cast<T*>(total.data()), total.size() / sizeof(T)}) {
-      element = narrow<T>(static_cast<Wide<T>>(widen(element) / static_cast<Number>(ranks)));
+      element = average_of(element, ranks);
     }
   });
 }

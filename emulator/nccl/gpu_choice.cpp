@@ -4,12 +4,13 @@
 #include <cstdlib>
 
 #include "emulator/nccl/cuda_handles.h"
+#include "emulator/nccl/kernels.h"
 #include "emulator/nccl/library.h"
 #include "emulator/nccl/nccl_rank.h"
 
 namespace fabscope {
 
-Gpu open_gpu(int local_index, bool may_share) {
+Gpu open_gpu(int local_index, bool may_share, bool with_nccl) {
   using gpu::require;
   // Streams that share a hardware queue wait for each other, and a pipeline's receives wait long.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
@@ -28,8 +29,9 @@ Gpu open_gpu(int local_index, bool may_share) {
     throw std::runtime_error{fmt::format(
         "a rank would take GPU {} of a host that has {}. Start one rank per GPU.", device, count)};
   }
-  gpu::nccl();
+  if (with_nccl) gpu::nccl();
   require(cudaSetDevice(device), "use the GPU");
+  require(gpu::load_kernels(), "load our kernels");
   cudaDeviceProp properties{};
   require(cudaGetDeviceProperties(&properties, device), "describe the GPU");
   std::array<char, 32> bus_id{};

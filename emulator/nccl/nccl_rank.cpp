@@ -33,9 +33,6 @@ class NcclRank final : public EmulatedRank {
     require(cudaHostAlloc(&counts, check_slots * sizeof(WrongCount), cudaHostAllocDefault),
             "allocate pinned memory");
     host_counts_.reset(counts);
-    // CUDA loads a kernel at its first launch, and may wait for running ones to do so.
-    require(gpu::launch_compute(0, nullptr), "launch a kernel");
-    require(cudaStreamSynchronize(nullptr), "run a kernel");
     open_group(world());
   }
   ~NcclRank() override { abandon(); }

@@ -23,8 +23,9 @@ std::map<const void*, std::string>& kernel_names() {
 
 void find_own_kernels(std::span<const Symbol> program) {
   for (const Symbol& symbol : program) {
-    for (const char* name : {"compute_kernel", "fill_kernel", "check_kernel", token_kernels[0],
-                             token_kernels[1], token_kernels[2], token_kernels[3]}) {
+    for (const char* name :
+         {"compute_kernel", "fill_kernel", "check_kernel", "13reduce_kernel", "13divide_kernel",
+          token_kernels[0], token_kernels[1], token_kernels[2], token_kernels[3]}) {
       if (symbol.name.find(name) != std::string::npos) kernel_names()[symbol.address] = name;
     }
   }
@@ -44,10 +45,25 @@ void launch_own_kernel(cudaStream_t stream, const void* kernel, void** arguments
     const auto buffers = *static_cast<TokenBuffers<void*>*>(arguments[1]);
     return enqueue(stream, [=] { host::move_tokens(kind, shape, buffers); });
   }
+  const auto elements_of = [&](Datatype type) {
+    return std::span{*static_cast<std::byte**>(arguments[0]),
+                     *static_cast<std::size_t*>(arguments[1]) * element_bytes(type)};
+  };
+  if (found->second == "13reduce_kernel") {
+    const auto type = *static_cast<Datatype*>(arguments[2]);
+    const std::byte* other = *static_cast<std::byte**>(arguments[3]);
+    const auto reduction = *static_cast<Reduction*>(arguments[4]);
+    const std::span total = elements_of(type);
+    return enqueue(stream, [=] { host::reduce(total, other, type, reduction); });
+  }
+  if (found->second == "13divide_kernel") {
+    const auto type = *static_cast<Datatype*>(arguments[2]);
+    const int ranks = *static_cast<int*>(arguments[3]);
+    const std::span total = elements_of(type);
+    return enqueue(stream, [=] { host::divide(total, type, ranks); });
+  }
   const Pattern pattern = *static_cast<Pattern*>(arguments[2]);
-  const std::span buffer{
-      *static_cast<std::byte**>(arguments[0]),
-      *static_cast<std::size_t*>(arguments[1]) * element_bytes(pattern.datatype)};
+  const std::span buffer = elements_of(pattern.datatype);
   if (found->second == "fill_kernel") return enqueue(stream, [=] { host::fill(buffer, pattern); });
   auto* wrong = *static_cast<unsigned long long**>(arguments[3]);
   enqueue(stream, [=] { *wrong += host::count_wrong(buffer, pattern); });

@@ -208,7 +208,7 @@ TEST(Workloads, PadTokensInAGraph) {
 }
 
 TEST(Kernels, GiveTheHostsBytes) {
-  EXPECT_THAT(run_kernel_tests("*AsTheHostDoes"), ::testing::HasSubstr("[  PASSED  ] 2 tests"));
+  EXPECT_THAT(run_kernel_tests("*AsTheHostDoes"), ::testing::HasSubstr("[  PASSED  ] 3 tests"));
 }
 
 // Our kernels fill and check the buffers, with the arithmetic of the host backend.

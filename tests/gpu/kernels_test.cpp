@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "emulator/nccl/cuda_handles.h"
+#include "emulator/nccl/nccl_rank.h"
 #include "tests/support/token_cases.h"
 
 namespace fabscope::gpu_test {
@@ -104,6 +105,48 @@ TEST_F(OwnKernels, FillAndCheckAsTheHostDoes) {
     copy(&wrong, count.get(), sizeof wrong);
     wait();
     EXPECT_EQ(wrong, 2);
+  }
+}
+
+TEST(GpuMemory, ReducesAndDividesAsTheHostDoes) {
+  const auto space = make_gpu_space();
+  constexpr std::size_t bytes = 8 * 1001;
+  const auto total = space->allocate(bytes), other = space->allocate(bytes);
+  const std::span ours{total.get(), bytes};
+  const auto on_host = [&] {
+    Block found(bytes, std::byte{1});
+    space->copy(found, total.get());
+    return found;
+  };
+  EXPECT_TRUE(on_host() == Block(bytes));
+  for (int type = 0; type <= static_cast<int>(Datatype::bfloat16); ++type) {
+    for (int op = 0; op <= static_cast<int>(Reduction::avg); ++op) {
+      Pattern pattern{Pattern::Kind::contribution,
+                      static_cast<Datatype>(type),
+                      static_cast<Reduction>(op),
+                      false,
+                      0,
+                      2};
+      SCOPED_TRACE(fmt::format("{} {}", name_of(pattern.datatype), name_of(pattern.reduction)));
+      Block expected(bytes), second(bytes);
+      space->fill(ours, pattern);
+      host::fill(expected, pattern);
+      pattern.rank = 1;
+      host::fill(second, pattern);
+      space->copy({other.get(), bytes}, second.data());
+
+      space->reduce(ours, other.get(), pattern.datatype, pattern.reduction);
+      host::reduce(expected, second.data(), pattern.datatype, pattern.reduction);
+      if (pattern.reduction == Reduction::avg) {
+        space->divide(ours, pattern.datatype, 2);
+        host::divide(expected, pattern.datatype, 2);
+      }
+      EXPECT_TRUE(on_host() == expected);
+      pattern.kind = Pattern::Kind::result;
+      EXPECT_EQ(space->count_wrong(ours, pattern), 0);
+      pattern.inverted = true;
+      EXPECT_EQ(space->count_wrong(ours, pattern), bytes / size_of(pattern.datatype));
+    }
   }
 }
 
