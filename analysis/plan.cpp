@@ -161,10 +161,10 @@ std::vector<TrafficMatrix> planned_traffic(std::span<const RankPlan> plans) {
   return traffic.finish(ranks);
 }
 
-Report plan_job(const Job& job, int ranks, int ranks_per_host) {
-  std::vector<int> hosts(ranks);
-  for (int rank = 0; rank < ranks; ++rank) hosts[rank] = rank / ranks_per_host;
-  job.require_placement(hosts);
+Report plan_job(const Job& job) {
+  const int ranks = job.cluster.ranks();
+  const std::span<const int> hosts = job.cluster.hosts();
+  job.require_placement();
   TrafficSums traffic;
   Report report = plan_workload(*job.workloads.front(), hosts, job.line_rate, traffic);
   for (const auto& workload : std::span{job.workloads}.subspan(1)) {
@@ -173,10 +173,10 @@ Report plan_job(const Job& job, int ranks, int ranks_per_host) {
   report.workloads = job.describe();
   report.traffic = traffic.finish(ranks);
   report.setup.ranks = ranks;
-  report.setup.hosts = hosts.back() + 1;
+  report.setup.hosts = job.cluster.host_count();
   report.notes.emplace_back("A plan takes a flat ring, and gives each rank a link of its own.");
   const auto may_be_local = [](const CollectiveRow& row) { return row.group != "rail"; };
-  if (ranks_per_host > 1 && std::ranges::any_of(report.collectives, may_be_local)) {
+  if (ranks > job.cluster.host_count() && std::ranges::any_of(report.collectives, may_be_local)) {
     report.warnings.emplace_back(
         "This plan counts the bytes between a host's own ranks as S_fabric too. Over NVLink, "
         "S_fabric and the fabric bound would be lower. A sweep avoids that with --split rail.");

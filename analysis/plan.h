@@ -7,8 +7,8 @@
 namespace fabscope {
 
 /// A job's bytes and Roofline, from the same formulas as a real run's. Every rank has a link of
-/// its own; `ranks_per_host` only shapes the groups of --split rail.
-Report plan_job(const Job& job, int ranks, int ranks_per_host);
+/// its own; the cluster only shapes the groups and the pairs.
+Report plan_job(const Job& job);
 
 /// Analyzes what the planner made of one workload. Unless that `is_outline`, its virtual times
 /// count as if they were measured.

@@ -6,9 +6,11 @@ add_library(fabscope_faults STATIC fault.cpp)
 target_link_libraries(fabscope_faults PUBLIC fabscope_workloads)
 
 add_library(fabscope_emulator STATIC
+  backend.cpp
   clock_alignment.cpp
   clock_keeper.cpp
   emulated_rank.cpp
+  lab_settings.cpp
   loaded_plugin.cpp
   placement.cpp
   plugin_choice.cpp
@@ -19,10 +21,12 @@ add_library(fabscope_emulator STATIC
   sweep_results.cpp
   world.cpp
   nccl_tests/command_line.cpp
-  nccl_tests/table.cpp)
+  nccl_tests/table.cpp
+  # It reads NCCL's variables as the plugin does.
+  "$<FILTER:$<TARGET_OBJECTS:fabscope_plugin>,INCLUDE,/(environment|error)\\.cpp\\.o$>")
 add_subdirectory(host)
 target_link_libraries(fabscope_emulator
-  PUBLIC fabscope_analysis fabscope_faults fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
+  PUBLIC fabscope_analysis fabscope_faults fabscope_health fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_emulator nccl-net-fabscope)
 
 if(FABSCOPE_HAS_CUDA)

@@ -20,11 +20,11 @@ bool RankArguments::parse(const nccl_tests::CommandLine& line) {
   app.add_flag("--bind", launch.bind, "Share the host's cores out among unbound ranks");
   app.add_flag("--table", prints_table, "Print a sweep's results as nccl-tests does");
   // What `fabscope` alone passes.
-  app.add_option("--lab-namespaces", launch.lab_namespaces)->delimiter(',')->group("");
-  app.add_option("--lab-ranks", launch.lab_ranks)->delimiter(',')->group("");
-  app.add_option("--lab-burst", launch.lab_burst_bytes)->group("");
-  app.add_option("--lab-fault", launch.lab_faults)->allow_extra_args(false)->group("");
-  app.add_option("--lab-start", launch.lab_start_pipe)->group("");
+  app.add_option("--lab-namespaces", launch.lab.namespaces)->delimiter(',')->group("");
+  app.add_option("--lab-ranks", launch.lab.ranks)->delimiter(',')->group("");
+  app.add_option("--lab-burst", launch.lab.burst_bytes)->group("");
+  app.add_option("--lab-fault", launch.lab.faults)->allow_extra_args(false)->group("");
+  app.add_option("--lab-start", launch.lab.start_pipe)->group("");
   app.add_flag("--launched", launch.is_launched)->group("");
   app.add_flag("--pair-summary", prints_pair_summary)->group("");
   app.add_option("WORKLOAD", workload, "A TOML file, or one of: " + workload_names())

@@ -25,7 +25,7 @@ constexpr std::int64_t progress_line_ns = 2'000'000'000;
 }  // namespace
 
 EmulatedRank::EmulatedRank(const RankSetup& setup)
-    : Rank{setup.world.rank(), setup.world.hosts()},
+    : Rank{setup.world.rank(), setup.cluster.hosts()},
       mpi_{setup.world},
       plugin_{setup.plugin},
       faults_{setup.faults},
@@ -52,6 +52,7 @@ void EmulatedRank::run(Task workload) {
     }
     rest(now_ns);
   }
+  disconnect();
 }
 
 bool EmulatedRank::poll_mpi(std::int64_t now_ns, bool is_idle) {

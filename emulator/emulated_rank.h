@@ -4,12 +4,14 @@
 #include "emulator/rank_faults.h"
 #include "emulator/stolen_time.h"
 #include "emulator/world.h"
+#include "workloads/cluster.h"
 #include "workloads/rank.h"
 
 namespace fabscope {
 
 struct RankSetup {
   World& world;
+  const Cluster& cluster;
   LoadedPlugin& plugin;
   std::int64_t clock_offset_ns;  ///< To rank 0's clock.
   std::optional<Seconds> timeout;
@@ -43,6 +45,9 @@ class EmulatedRank : public Rank {
   virtual bool progress() = 0;
   /// Until when nothing needs this thread; empty if it must keep polling.
   [[nodiscard]] virtual std::optional<std::int64_t> quiet_until_ns() const = 0;
+
+  /// At the job's end: lets go of other ranks' memory, which they are about to free.
+  virtual void disconnect() {}
 
   void enter_barrier() override;
 

@@ -85,7 +85,9 @@ int run(int argc, char** argv) {
     world.together([&] {
       if (bad_usage) std::rethrow_exception(bad_usage);
       require_same_world(world, arguments.ranks);
-      job.emplace(arguments.workload, options, world.size(), read_recorded_run);
+      const LabSettings& lab = arguments.launch.lab;
+      job.emplace(arguments.workload, options,
+                  lab ? lab.cluster(world.size()) : Cluster{world.hosts()}, read_recorded_run);
     });
     if (!options.has("timeout") && !nccl_tests::program_of(arguments.workload).empty()) {
       const Seconds on_the_wire =

@@ -1,21 +1,43 @@
 #include "emulator/plugin_choice.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "emulator/host/schedule.h"
 #include "plugin/driver_api.h"
+#include "plugin/environment.h"
+#include "workloads/text.h"
 
 namespace fabscope {
 namespace {
 
 void set(const char* name, const std::string& value) { ::setenv(name, value.c_str(), 1); }
 
-std::string get(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
+std::string get(const char* name) { return plugin::Environment{}.text(name); }
+
+/// What NCCL loads if no variable names a plugin.
+constexpr const char* default_plugin = "libnccl-net.so";
+
+/// Whether that one is wrapped just because it is there.
+bool wraps_unasked = false;
+
+/// Unless told otherwise, measure the net plugin that the site's jobs run on, as on EFA there is
+/// nothing else but TCP.
+void wrap_the_sites_plugin() {
+  const std::string nets = get("NCCL_NET_PLUGIN");
+  const std::string named = nets.substr(0, nets.find(','));
+  const bool is_another = !named.empty() && folded(named) != "none" && named != "fabscope" &&
+                          !named.ends_with(plugin_file);
+  if (is_another && get("FABSCOPE_WRAP").empty()) set("FABSCOPE_WRAP", named);
+  const std::string transport = get("FABSCOPE_TRANSPORT");
+  // What --require names, only our own verbs transport can promise.
+  if ((!transport.empty() && transport != "auto") || !get("FABSCOPE_REQUIRE").empty()) return;
+  wraps_unasked = named.empty() && ::dlopen(default_plugin, RTLD_NOW | RTLD_LOCAL);
+  if (is_another || wraps_unasked) set("FABSCOPE_TRANSPORT", "wrap");
 }
 
 }  // namespace
@@ -31,10 +53,14 @@ void choose_plugins(const Job& job) {
   }
   set("FABSCOPE_RECORD", job.record);
   set("FABSCOPE_WRAP_PROFILER", "none");
-  if (const std::string nets = get("NCCL_NET_PLUGIN");
-      get("FABSCOPE_WRAP").empty() && !nets.empty()) {
-    set("FABSCOPE_WRAP", nets.substr(0, nets.find(',')));
-  }
+  set("FABSCOPE_OUT", "");  // The session starts the recording.
+  wrap_the_sites_plugin();
+}
+
+bool pass_over_unasked_plugin() {
+  if (!std::exchange(wraps_unasked, false)) return false;
+  set("FABSCOPE_TRANSPORT", "auto");
+  return true;
 }
 
 void point_nccl_at_plugins(const Job& job) {

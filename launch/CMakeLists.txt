@@ -6,9 +6,9 @@ add_library(fabscope_launch STATIC
   gather/gather.cpp
   gather/parcel.cpp
   hosts.cpp
-  lab.cpp
   lab/breaker.cpp
   lab/experiment.cpp
+  lab/lab.cpp
   lab/leaf_spine.cpp
   lab/namespaces.cpp
   lab/paths.cpp

@@ -36,11 +36,13 @@ std::vector<Flag> host_flags() {
 }
 
 std::vector<Flag> lab_flags() {
-  return {{"lab", "RATE", "Give each rank a network namespace and a link of this rate"},
-          {"fault", "SPEC", "With --lab: break it, as in slow-link:rank=2,rate=100M",
-           Given::repeatedly},
-          {"leaf-spine", "SPEC",
-           "With --lab: two tiers with ECMP, as in leaves=2,spines=2,oversubscription=1"}};
+  return {
+      {"lab", "RATE", "Run on pretended hosts on this machine, with links of this rate"},
+      {"ranks-per-host", "N", "With --lab: hosts of N ranks, with a NIC on each of N rails [1]"},
+      {"fault", "SPEC", "With --lab: break it, as in slow-link:rank=2,rate=100M",
+       Given::repeatedly},
+      {"leaf-spine", "SPEC",
+       "With --lab: two tiers with ECMP, as in leaves=2,spines=2,oversubscription=1"}};
 }
 
 std::vector<Flag> analysis_flags() {

@@ -101,13 +101,12 @@ int compare_command(const Arguments& arguments) {
 
 int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
-  const auto per_host = arguments.own.integer("ranks-per-host", 1, ranks).value_or(1);
-  Job job{arguments.subjects[0], job_options(arguments), ranks, read_recorded_run};
+  const auto per_host =
+      static_cast<int>(arguments.own.integer("ranks-per-host", 1, ranks).value_or(1));
+  Job job{arguments.subjects[0], job_options(arguments), {ranks, per_host}, read_recorded_run};
   const auto topology = arguments.own.text("topology");
-  if (topology && !job.line_rate)
-    job.line_rate = topology_line_rate(*topology, ranks, static_cast<int>(per_host));
-  return print_report(with_what_if(plan_job(job, ranks, static_cast<int>(per_host)), arguments),
-                      arguments.json);
+  if (topology && !job.line_rate) job.line_rate = topology_line_rate(*topology, ranks, per_host);
+  return print_report(with_what_if(plan_job(job), arguments), arguments.json);
 }
 
 int model_command(const Arguments& arguments) {

@@ -55,7 +55,11 @@ int run_job(const Arguments& arguments) {
   const auto design = lab::Design::read(own, arguments.list("fault"), ranks);
   const Options options =
       design ? design->complete(job_options(arguments)) : job_options(arguments);
-  const Job job{arguments.subjects[0], options, ranks, read_recorded_run};
+  const Job job{arguments.subjects[0],
+                options,
+                {ranks, design ? design->ranks_per_host : 1},
+                read_recorded_run};
+  if (design) job.require_placement();
   trace::require_free_folder(out);
   const Mpirun mpirun{ranks, mpirun_arguments(own, arguments.after_dashes)};
   if (in_lab && (own.has("hostfile") || own.has("host"))) {

@@ -4,6 +4,7 @@ find_package(tomlplusplus 3 REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_library(fabscope_workloads STATIC
+  cluster.cpp
   collective.cpp
   csv.cpp
   datatype.cpp

@@ -4,4 +4,5 @@ add_library(fabscope_host_kernels STATIC copy.cpp patterns.cpp reduce.cpp
 set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 target_sources(fabscope_emulator PRIVATE
-  communication.cpp host_rank.cpp link.cpp memory.cpp net.cpp schedule.cpp)
+  communication.cpp handles.cpp host_rank.cpp host_space.cpp link.cpp memory.cpp net.cpp reach.cpp
+  schedule.cpp shared_link.cpp)

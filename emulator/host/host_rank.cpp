@@ -5,7 +5,7 @@
 #include <set>
 
 #include "emulator/host/communication.h"
-#include "emulator/host/kernels.h"
+#include "emulator/host/shared_link.h"
 #include "plugin/clock.h"
 #include "workloads/collective.h"
 #include "workloads/stream_queues.h"
@@ -14,10 +14,21 @@ namespace fabscope {
 namespace {
 
 using host::Communication;
+/// An operation's, one for each ring.
+using Channels = std::vector<Communication>;
+
+/// Connections are made outside the timing, so a request to relay may wait this long.
+constexpr std::int64_t relay_mail_ns = 1'000'000;
 
 class HostRank final : public EmulatedRank {
  public:
-  explicit HostRank(const RankSetup& setup) : EmulatedRank{setup}, net_{mpi_, plugin_} {
+  HostRank(const RankSetup& setup, host::Net& net, host::MemorySpace& space)
+      : EmulatedRank{setup},
+        cluster_{setup.cluster},
+        net_{net},
+        handles_{mpi_},
+        memory_{space},
+        may_relay_{cluster_.host_count() > 1 && cluster_.ranks() > cluster_.host_count()} {
     plugin_.attribute("library", "fabscope host collectives");
     plugin_.attribute("library_version", FABSCOPE_VERSION);
     open_group(world());
@@ -26,27 +37,23 @@ class HostRank final : public EmulatedRank {
 
  private:
   struct GroupState {
-    GroupState(const LoadedPlugin& plugin, const GroupMembers& members, Group group, int hosts)
-        : profiler{plugin, members.name, members.key, hosts, group.size, group.index} {}
+    GroupState(const LoadedPlugin& plugin, const GroupMembers& members, Group group, int hosts,
+               host::Rings rings)
+        : profiler{plugin, members.name, members.key, hosts, group.size, group.index},
+          rings{std::move(rings)} {}
 
     host::Profiler profiler;
-    std::map<std::pair<int, bool>, host::Link> links;  ///< By peer, and whether it sends.
+    host::Rings rings;
+    std::map<host::LinkId, std::unique_ptr<host::Link>> links;
     std::optional<Buffer> staging;
-    std::optional<Ticket> newest;
   };
 
   /// What an operation that has not started needs beyond its description.
   struct Waiting {
-    std::unique_ptr<Communication> communication;
+    Channels channels;
     RankFaults::Hold hold;
     /// For compute that waits only for its stream: when it was enqueued, and when it began.
     std::optional<std::int64_t> free_since_ns{}, began_ns{};
-  };
-
-  struct StreamState {
-    std::deque<Waiting> waiting;
-    std::int64_t newest = -1;
-    Communication* newest_communication = nullptr;  ///< Lasts until `newest` has finished.
   };
 
   struct Running {
@@ -54,13 +61,18 @@ class HostRank final : public EmulatedRank {
     std::int64_t start_ns;
     /// When compute ends, or a communication that is held up starts; else 0.
     std::int64_t busy_until_ns = 0;
-    std::unique_ptr<Communication> communication;
+    Channels channels{};  ///< None for compute.
   };
 
   void open_group(Group group) override {
+    std::vector<int> ranks(group.size);
     std::set<int> group_hosts;
-    for (int i = 0; i < group.size; ++i) group_hosts.insert(hosts()[members(group).world_rank(i)]);
-    groups_.emplace_back(plugin_, members(group), group, static_cast<int>(group_hosts.size()));
+    for (int i = 0; i < group.size; ++i) {
+      ranks[i] = members(group).world_rank(i);
+      group_hosts.insert(hosts()[ranks[i]]);
+    }
+    groups_.emplace_back(plugin_, members(group), group, static_cast<int>(group_hosts.size()),
+                         cluster_.rings(ranks));
   }
 
   void open_stream(Stream /*stream*/) override { streams_.emplace_back(); }
@@ -69,26 +81,19 @@ class HostRank final : public EmulatedRank {
 
   void close_allocation(int id) noexcept override {
     for (GroupState& group : groups_) {
-      for (auto& entry : group.links) entry.second.deregister(id);
+      for (auto& entry : group.links) entry.second->forget(id);
     }
     memory_.release(id);
   }
 
   void accept(Ticket ticket, Operation operation) override {
-    StreamState& stream = streams_[ticket.stream];
-    Waiting& waiting = stream.waiting.emplace_back(Waiting{nullptr, faults_.hold_of(operation)});
+    Waiting& waiting =
+        streams_[ticket.stream].emplace_back(Waiting{{}, faults_.hold_of(operation)});
     if (operation.group) {
-      waiting.communication = prepare(operation, *operation.group);
-      const auto before = std::exchange(groups_[operation.group->id].newest, ticket);
-      if (before && before->operation == stream.newest && !test(*before) && !operation.on.after &&
-          !waiting.hold) {
-        stream.newest_communication->precede(*waiting.communication);
-      }
+      waiting.channels = prepare(operation, *operation.group);
     } else if (std::holds_alternative<Compute>(operation.work) && !operation.on.after) {
       waiting.free_since_ns = monotonic_ns();
     }
-    stream.newest = ticket.operation;
-    stream.newest_communication = waiting.communication.get();
     queues_.add(ticket, std::move(operation));
   }
 
@@ -97,76 +102,123 @@ class HostRank final : public EmulatedRank {
   void end_compute(const Running& running) {
     const Ticket ticket = running.ticket;
     queues_.finish(ticket);
-    std::deque<Waiting>& next = streams_[ticket.stream].waiting;
+    std::deque<Waiting>& next = streams_[ticket.stream];
     const bool is_followed = !next.empty() && next.front().free_since_ns &&
                              *next.front().free_since_ns <= running.busy_until_ns;
     if (is_followed) next.front().began_ns = running.busy_until_ns;
     finish(ticket, running.start_ns, is_followed ? running.busy_until_ns : monotonic_ns());
   }
 
-  Buffer staging_of(Group group) {
-    std::optional<Buffer>& staging = groups_[group.id].staging;
-    if (!staging) {
-      staging = Buffer{-2 - group.id, 0, host::staging_size.count};  // No workload has this id.
-      memory_.allocate(staging->allocation, host::staging_size);
-    }
-    return *staging;
+  Buffer staging_of(GroupState& group) {
+    if (!group.staging)
+      group.staging = memory_.allocate({group.rings.size() * host::staging_size.count});
+    return *group.staging;
   }
 
-  std::unique_ptr<Communication> prepare(const Operation& operation, Group group) {
+  host::LinkContext context_of(GroupState& group) {
+    return {net_, handles_, memory_, group.profiler, faults_};
+  }
+
+  std::unique_ptr<host::Link> open_link(GroupState& group, const host::LinkId& link) {
+    const host::LinkContext context = context_of(group);
+    const bool sends = link.sender == mpi_.rank();
+    if (cluster_.is_within_host(link.sender, link.receiver)) {
+      return sends ? make_shared_sender(context, link) : make_shared_receiver(context, link);
+    }
+    const auto [rank, rail] = cluster_.egress(link.sender, link.receiver);
+    if (!sends) return make_net_receiver(context, link, rank);
+    if (rank != link.sender) return make_shared_sender(context, link);
+    return make_net_sender(context, link, rail < std::ssize(net_.ports) ? rail : net_.device);
+  }
+
+  host::Link& link_for(Group group, int channel, const host::Flow& flow) {
+    const int own = mpi_.rank();
+    const int peer = members(group).world_rank(flow.peer);
+    const host::LinkId id{members(group).key, channel, flow.sends ? own : peer,
+                          flow.sends ? peer : own};
+    std::unique_ptr<host::Link>& link = groups_[group.id].links[id];
+    if (!link) link = open_link(groups_[group.id], id);
+    return *link;
+  }
+
+  Channels prepare(const Operation& operation, Group group) {
     GroupState& state = groups_[group.id];
     const auto* call = std::get_if<CollectiveCall>(&operation.work);
-    host::Schedule schedule =
-        call ? host::make_schedule(*call, group, reduces(call->kind) ? staging_of(group) : Buffer{},
-                                   algorithm_)
-             : host::make_schedule(std::get<Exchange>(operation.work), group);
-    void* collective = schedule.algorithm ? state.profiler.enqueue_collective(
-                                                std::string{fabscope::name_of(call->kind)},
-                                                schedule.algorithm, call->input.bytes, call->root)
-                                          : nullptr;
-    std::vector<Communication::Route> routes;
-    routes.reserve(schedule.flows.size());
-    for (const host::Flow& flow : schedule.flows) {
-      const host::Link::Ends ends{members(group).key, mpi_.rank(),
-                                  members(group).world_rank(flow.peer), flow.sends};
-      host::Link& link =
-          state.links
-              .try_emplace({flow.peer, flow.sends}, net_, memory_, state.profiler, faults_, ends)
-              .first->second;
-      std::size_t bytes = 0;
-      for (const host::Hop& hop : flow.hops) bytes += hop.buffer.bytes;
-      routes.push_back({&link, schedule.algorithm
-                                   ? collective
-                                   : state.profiler.enqueue_message(flow.sends, bytes, flow.peer)});
+    std::vector<host::Schedule> schedules;
+    if (call) {
+      schedules =
+          host::make_schedules(*call, group, state.rings,
+                               reduces(call->kind) ? staging_of(state) : Buffer{}, algorithm_);
+    } else {
+      schedules.push_back(host::make_schedule(std::get<Exchange>(operation.work), group));
     }
-    return std::make_unique<Communication>(std::move(schedule), routes, group.size, memory_,
-                                           landing_, state.profiler);
+    const char* const algorithm = schedules.front().algorithm;
+    void* collective =
+        algorithm ? state.profiler.enqueue_collective(std::string{fabscope::name_of(call->kind)},
+                                                      algorithm, call->input.bytes, call->root,
+                                                      static_cast<int>(schedules.size()))
+                  : nullptr;
+    Channels channels;
+    channels.reserve(schedules.size());
+    for (host::Schedule& schedule : schedules) {
+      std::vector<Communication::Route> routes;
+      routes.reserve(schedule.flows.size());
+      for (const host::Flow& flow : schedule.flows) {
+        std::size_t bytes = 0;
+        for (const host::Hop& hop : flow.hops) bytes += hop.buffer.bytes;
+        routes.push_back({&link_for(group, schedule.channel, flow),
+                          algorithm
+                              ? collective
+                              : state.profiler.enqueue_message(flow.sends, bytes, flow.peer)});
+      }
+      channels.emplace_back(std::move(schedule), routes, group.size, memory_, state.profiler);
+    }
+    return channels;
+  }
+
+  bool relay() {
+    if (const std::int64_t now_ns = monotonic_ns(); now_ns - last_request_ns_ > relay_mail_ns) {
+      last_request_ns_ = now_ns;
+      for (const host::LinkId& link : handles_.take_requests_to_relay()) {
+        relays_.emplace_back(context_of(groups_.front()), link);
+      }
+    }
+    bool moved = false;
+    for (host::Relay& each : relays_) moved |= each.progress();
+    return moved;
   }
 
   bool progress() override {
     bool moved = start_what_can();
     bool ended = false;
     for (Running& running : running_) {
-      if (!running.communication) continue;
+      if (running.channels.empty()) continue;
       if (running.busy_until_ns > 0) {
         running.start_ns = monotonic_ns();
         if (running.start_ns < running.busy_until_ns) continue;
         running.busy_until_ns = 0;
       }
-      moved |= running.communication->progress();
+      for (Communication& channel : running.channels) moved |= channel.progress();
     }
+    if (may_relay_) moved |= relay();
     std::erase_if(running_, [&](const Running& running) {
-      const bool is_done = running.communication
-                               ? running.busy_until_ns == 0 && running.communication->is_done()
-                               : monotonic_ns() >= running.busy_until_ns;
-      if (is_done && running.communication) end(running.ticket, running.start_ns);
-      if (is_done && !running.communication) end_compute(running);
+      const bool is_compute = running.channels.empty();
+      const bool is_done = is_compute
+                               ? monotonic_ns() >= running.busy_until_ns
+                               : running.busy_until_ns == 0 &&
+                                     std::ranges::all_of(running.channels, &Communication::is_done);
+      if (is_done) is_compute ? end_compute(running) : end(running.ticket, running.start_ns);
       ended |= is_done;
       return is_done;
     });
     // At once, so that the time that the workload takes to enqueue more is not a gap.
     if (ended) start_what_can();
     return moved || ended;
+  }
+
+  void disconnect() override {
+    for (GroupState& group : groups_) group.links.clear();
+    relays_.clear();
   }
 
   bool start_what_can() {
@@ -179,27 +231,29 @@ class HostRank final : public EmulatedRank {
   }
 
   void start_operation(Ticket ticket, const Operation& operation) {
-    std::deque<Waiting>& queue = streams_[ticket.stream].waiting;
-    auto [communication, hold, free_since_ns, began_ns] = std::move(queue.front());
+    std::deque<Waiting>& queue = streams_[ticket.stream];
+    auto [channels, hold, free_since_ns, began_ns] = std::move(queue.front());
     queue.pop_front();
     const std::int64_t start_ns = began_ns ? *began_ns : monotonic_ns();
     const std::int64_t release_ns = hold ? faults_.release_ns(hold, start_ns) : start_ns;
     if (const auto* compute = std::get_if<Compute>(&operation.work)) {
-      running_.push_back({ticket, start_ns, release_ns + to_ns(compute->duration), nullptr});
+      running_.push_back({ticket, start_ns, release_ns + to_ns(compute->duration)});
     } else if (const auto* fill = std::get_if<Fill>(&operation.work)) {
-      host::fill(memory_.at(fill->buffer), fill->pattern);
+      memory_.space.fill(memory_.at(fill->buffer), fill->pattern);
       end(ticket, start_ns);
     } else if (const auto* check = std::get_if<Check>(&operation.work)) {
-      end(ticket, start_ns, host::count_wrong(memory_.at(check->buffer), check->pattern));
+      end(ticket, start_ns, memory_.space.count_wrong(memory_.at(check->buffer), check->pattern));
     } else if (const auto* upload = std::get_if<Upload>(&operation.work)) {
-      std::ranges::copy(upload->data, memory_.at(upload->buffer).begin());
+      memory_.space.copy(memory_.at(upload->buffer).first(upload->data.size()),
+                         upload->data.data());
       end(ticket, start_ns);
     } else if (const auto* move = std::get_if<MoveTokens>(&operation.work)) {
-      host::move_tokens(move->kernel, move->shape,
-                        move->addresses([&](Buffer buffer) { return memory_.at(buffer).data(); }));
+      memory_.space.move_tokens(move->kernel, move->shape, move->addresses([&](Buffer buffer) {
+        return memory_.at(buffer).data();
+      }));
       end(ticket, start_ns);
     } else {
-      running_.push_back({ticket, start_ns, hold ? release_ns : 0, std::move(communication)});
+      running_.push_back({ticket, start_ns, hold ? release_ns : 0, std::move(channels)});
     }
   }
 
@@ -209,6 +263,7 @@ class HostRank final : public EmulatedRank {
   }
 
   [[nodiscard]] std::optional<std::int64_t> quiet_until_ns() const override {
+    if (!relays_.empty()) return std::nullopt;
     std::int64_t until = std::numeric_limits<std::int64_t>::max();
     for (const Running& running : running_) {
       if (running.busy_until_ns == 0) return std::nullopt;
@@ -217,20 +272,25 @@ class HostRank final : public EmulatedRank {
     return until;
   }
 
-  host::Net net_;
+  const Cluster& cluster_;
+  host::Net& net_;
+  host::Handles handles_;
   host::Memory memory_;
-  host::Landing landing_{memory_};
+  bool may_relay_;
+  std::int64_t last_request_ns_ = 0;
   const host::Algorithm algorithm_ = host::chosen_algorithm();
   std::deque<GroupState> groups_;
+  std::deque<host::Relay> relays_;
   StreamQueues queues_;
-  std::deque<StreamState> streams_;
+  std::deque<std::deque<Waiting>> streams_;
   std::vector<Running> running_;
 };
 
 }  // namespace
 
-std::unique_ptr<EmulatedRank> make_host_rank(const RankSetup& setup) {
-  return std::make_unique<HostRank>(setup);
+std::unique_ptr<EmulatedRank> make_host_rank(const RankSetup& setup, host::Net& net,
+                                             host::MemorySpace& space) {
+  return std::make_unique<HostRank>(setup, net, space);
 }
 
 }  // namespace fabscope

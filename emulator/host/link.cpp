@@ -3,110 +3,164 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <stdexcept>
 #include <utility>
 
 namespace fabscope::host {
+namespace {
 
-Link::Link(Net& net, const Memory& memory, Profiler& profiler, RankFaults& faults, const Ends& ends)
-    : net_{net}, memory_{memory}, profiler_{profiler}, faults_{faults}, ends_{ends} {
-  if (ends.sends) return;
-  require(net.calls.listen(net.device, handle_.emplace().data(), &listener_));
-  net.send_handle(ends.group, ends.peer, *handle_);
-}
+class NetLink final : public Link {
+ public:
+  NetLink(const LinkContext& context, const LinkId& id, int device, bool sends)
+      : context_{context}, calls_{context.net.calls}, id_{id}, device_{device}, sends_{sends} {}
 
-Link::~Link() {
-  const abi::FinishAndClose& calls = net_.calls.finish();
-  while (!registrations_.empty()) deregister(registrations_.begin()->first);
-  if (comm_) (ends_.sends ? calls.close_send : calls.close_recv)(comm_);
-  if (listener_) calls.close_listen(listener_);
-}
-
-bool Link::connect() {
-  if (comm_) return true;
-  void* offload = nullptr;
-  if (ends_.sends) {
-    if (!handle_) handle_ = net_.take_handle(ends_.group, ends_.peer);
-    if (!handle_) return false;
-    require(net_.calls.connect(net_.device, handle_->data(), &comm_, &offload));
-  } else {
-    require(net_.calls.setup().accept(listener_, &comm_, &offload));
-    if (comm_) require(net_.calls.finish().close_listen(std::exchange(listener_, nullptr)));
+  ~NetLink() override {
+    const abi::FinishAndClose& calls = calls_.finish();
+    while (!registrations_.empty()) forget(registrations_.begin()->first);
+    if (comm_) (sends_ ? calls.close_send : calls.close_recv)(comm_);
+    if (listener_) calls.close_listen(listener_);
   }
-  return comm_ != nullptr;
-}
 
-void* Link::registration(int allocation) {
-  auto known = registrations_.find(allocation);
-  if (known != registrations_.end()) return known->second;
-  const std::span<std::byte> whole = memory_.whole(allocation);
-  void* handle = nullptr;
-  require(net_.calls.setup().reg_mr(comm_, whole.data(), whole.size(), abi::pointer_host, &handle));
-  return registrations_[allocation] = handle;
-}
-
-void Link::deregister(int allocation) noexcept {
-  if (const auto entry = registrations_.extract(allocation)) {
-    net_.calls.setup().dereg_mr(comm_, entry.mapped());
+  void listen_for(int caller) {
+    require(calls_.listen(device_, handle_.emplace(abi::handle_bytes, '\0').data(), &listener_));
+    context_.handles.send(caller, id_, *handle_);
   }
-}
 
-std::size_t Link::max_group() const {
-  const auto most = static_cast<std::size_t>(net_.limits.max_recvs);
-  return ends_.sends ? 1 : std::min(group_limit, most);
-}
-
-bool Link::post(std::span<const Buffer> buffers, void* proxy_operation, int first_step) {
-  if (!ends_.sends && !faults_.may_receive()) return false;
-  Request request{.count = static_cast<int>(buffers.size())};
-  std::array<int, group_limit> tags{};
-  std::array<void*, group_limit> steps{};
-  for (int i = 0; i < request.count; ++i) {
-    request.data[i] = memory_.at(buffers[i]).data();
-    request.sizes[i] = buffers[i].bytes;
-    request.memories[i] = registration(buffers[i].allocation);
-    request.steps[i] = profiler_.start_step(proxy_operation, first_step + i);
-    steps[i] = &request.steps[i];
-    tags[i] = ends_.sends ? ends_.own : ends_.peer;  // As in NCCL, the sender's rank.
+  bool connect() override {
+    if (comm_) return true;
+    void* offload = nullptr;
+    if (sends_) {
+      if (!handle_) handle_ = context_.handles.take(id_);
+      if (!handle_) return false;
+      require(calls_.connect(device_, handle_->data(), &comm_, &offload));
+    } else {
+      require(calls_.setup().accept(listener_, &comm_, &offload));
+      if (comm_) require(calls_.finish().close_listen(std::exchange(listener_, nullptr)));
+    }
+    return comm_ != nullptr;
   }
-  const abi::AnyNet& calls = net_.calls;
-  require(ends_.sends
-              ? calls.isend(comm_, request.data[0], request.sizes[0], tags[0], request.memories[0],
-                            steps[0], &request.handle)
-              : calls.irecv(comm_, request.count, request.data.data(), request.sizes.data(),
-                            tags.data(), request.memories.data(), steps.data(), &request.handle));
-  if (!request.handle) return false;
-  if (!ends_.sends) faults_.count_receives(buffers);
-  requests_.push_back(request);
-  return true;
-}
 
-bool Link::test(Request& request) {
-  int done = 0;
-  std::array<int, group_limit> sizes{};
-  require(
-      net_.calls.finish().test(request.handle, &done, request.flushing ? nullptr : sizes.data()));
-  if (!done || request.flushing) return done != 0;
-  for (int i = 0; i < request.count; ++i) {
-    if (std::cmp_equal(sizes[i], request.sizes[i])) continue;
-    throw std::runtime_error{fmt::format(
-        "rank {} sent {} bytes where {} were expected. Check that all ranks have the same options.",
-        ends_.peer, sizes[i], request.sizes[i])};
+  void prepare(int allocation) override { registration(allocation); }
+
+  void forget(int allocation) noexcept override {
+    if (const auto entry = registrations_.extract(allocation)) {
+      calls_.setup().dereg_mr(comm_, entry.mapped());
+    }
   }
-  if (ends_.sends || !net_.limits.force_flush) return true;
-  request.flushing = true;
-  require(net_.calls.finish().iflush(comm_, request.count, request.data.data(), sizes.data(),
-                                     request.memories.data(), &request.handle));
-  return request.handle == nullptr;
+
+  [[nodiscard]] std::size_t max_group() const override {
+    const auto most = static_cast<std::size_t>(context_.net.port().max_recvs);
+    return sends_ ? 1 : std::min(group_limit, most);
+  }
+
+  bool post(std::span<const Buffer> buffers, const FlowEvents& events, int first_step) override {
+    if (!sends_ && !context_.faults.may_receive()) return false;
+    Request request{.count = static_cast<int>(buffers.size())};
+    std::array<int, group_limit> tags{};
+    std::array<void*, group_limit> steps{};
+    for (int i = 0; i < request.count; ++i) {
+      request.data[i] = context_.memory.at(buffers[i]).data();
+      request.sizes[i] = buffers[i].bytes;
+      request.memories[i] = registration(buffers[i].allocation);
+      request.steps[i] = context_.profiler.start_step(events.proxy_operation, first_step + i);
+      steps[i] = &request.steps[i];
+      tags[i] = id_.sender;  // As in NCCL.
+    }
+    require(sends_ ? calls_.isend(comm_, request.data[0], request.sizes[0], tags[0],
+                                  request.memories[0], steps[0], &request.handle)
+                   : calls_.irecv(comm_, request.count, request.data.data(), request.sizes.data(),
+                                  tags.data(), request.memories.data(), steps.data(),
+                                  &request.handle));
+    if (!request.handle) return false;
+    if (!sends_) context_.faults.count_receives(buffers);
+    requests_.push_back(request);
+    return true;
+  }
+
+  std::size_t take_finished() override {
+    if (requests_.empty() || !test(requests_.front())) return 0;
+    const Request& request = requests_.front();
+    const auto count = static_cast<std::size_t>(request.count);
+    for (std::size_t i = 0; i < count; ++i) context_.profiler.stop(request.steps[i].event);
+    requests_.pop_front();
+    return count;
+  }
+
+ private:
+  static constexpr std::size_t group_limit = 4;
+
+  struct Request {
+    void* handle = nullptr;
+    bool flushing = false;
+    int count = 0;
+    std::array<void*, group_limit> data{};
+    std::array<std::size_t, group_limit> sizes{};
+    std::array<void*, group_limit> memories{};
+    std::array<ProxyStep, group_limit> steps{};
+  };
+
+  /// GPU memory goes as a DMA-BUF where it can, as NCCL's does.
+  void* registration(int allocation) {
+    const auto known = registrations_.find(allocation);
+    if (known != registrations_.end()) return known->second;
+    MemorySpace& space = context_.memory.space;
+    const std::span<std::byte> whole = context_.memory.whole(allocation);
+    const int kind = space.is_gpu() ? abi::pointer_cuda : abi::pointer_host;
+    const bool takes_dma_buf = context_.net.ports[device_].pointer_kinds & abi::pointer_dma_buf;
+    const Descriptor file = takes_dma_buf ? space.dma_buf(whole) : Descriptor{};
+    const abi::AcceptAndRegister& calls = calls_.setup();
+    void* handle = nullptr;
+    require(
+        file ? calls.reg_mr_dma_buf(comm_, whole.data(), whole.size(), kind, 0, file.get(), &handle)
+             : calls.reg_mr(comm_, whole.data(), whole.size(), kind, &handle));
+    return registrations_[allocation] = handle;
+  }
+
+  bool test(Request& request) {
+    int done = 0;
+    std::array<int, group_limit> sizes{};
+    require(calls_.finish().test(request.handle, &done, request.flushing ? nullptr : sizes.data()));
+    if (!done || request.flushing) return done != 0;
+    for (int i = 0; i < request.count; ++i) require_size(id_, sizes[i], request.sizes[i]);
+    // GPU memory needs none of itself: only kernels that are launched later read it.
+    if (sends_ || !context_.net.port().force_flush) return true;
+    request.flushing = true;
+    require(calls_.finish().iflush(comm_, request.count, request.data.data(), sizes.data(),
+                                   request.memories.data(), &request.handle));
+    return request.handle == nullptr;
+  }
+
+  LinkContext context_;
+  abi::AnyNet& calls_;
+  LinkId id_;
+  int device_;
+  bool sends_;
+  std::optional<std::string> handle_;
+  void* listener_ = nullptr;
+  void* comm_ = nullptr;
+  std::map<int, void*> registrations_;
+  std::deque<Request> requests_;
+};
+
+}  // namespace
+
+void Link::require_size(const LinkId& link, std::size_t sent, std::size_t expected) {
+  if (sent == expected) return;
+  throw std::runtime_error{fmt::format(
+      "rank {} sent {} bytes where {} were expected. Check that all ranks have the same options.",
+      link.sender, sent, expected)};
 }
 
-std::size_t Link::take_finished() {
-  if (requests_.empty() || !test(requests_.front())) return 0;
-  const Request& request = requests_.front();
-  const auto count = static_cast<std::size_t>(request.count);
-  for (std::size_t i = 0; i < count; ++i) profiler_.stop(request.steps[i].event);
-  requests_.pop_front();
-  return count;
+std::unique_ptr<Link> make_net_sender(const LinkContext& context, const LinkId& link, int device) {
+  return std::make_unique<NetLink>(context, link, device, true);
+}
+
+std::unique_ptr<Link> make_net_receiver(const LinkContext& context, const LinkId& link,
+                                        int caller) {
+  auto receiver = std::make_unique<NetLink>(context, link, context.net.device, false);
+  receiver->listen_for(caller);
+  return receiver;
 }
 
 }  // namespace fabscope::host

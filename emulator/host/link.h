@@ -1,69 +1,55 @@
 #pragma once
 
-#include <deque>
-
+#include "emulator/host/handles.h"
 #include "emulator/host/memory.h"
 #include "emulator/host/net.h"
 #include "emulator/rank_faults.h"
 
 namespace fabscope::host {
 
-/// One direction between this rank and a peer, within a group. It connects on first use.
+/// What a rank's links work with.
+struct LinkContext {
+  Net& net;
+  Handles& handles;
+  Memory& memory;
+  Profiler& profiler;
+  RankFaults& faults;
+};
+
+/// The profiler's events for a flow.
+struct FlowEvents {
+  void* task = nullptr;
+  void* proxy_operation = nullptr;
+};
+
+/// This rank's end of one direction between two ranks. It connects on first use.
 class Link {
  public:
-  struct Ends {
-    std::uint64_t group;
-    int own;   ///< World rank.
-    int peer;  ///< World rank.
-    bool sends;
-  };
-
-  Link(Net& net, const Memory& memory, Profiler& profiler, RankFaults& faults, const Ends& ends);
+  Link() = default;
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
-  ~Link();
+  virtual ~Link() = default;
 
   /// Takes the connection a step further, and returns whether it stands.
-  bool connect();
+  virtual bool connect() = 0;
 
-  /// Registers an allocation, unless that is done.
-  void* registration(int allocation);
-  void deregister(int allocation) noexcept;
+  /// Makes an allocation ready for transfers, unless that is done.
+  virtual void prepare(int /*allocation*/) {}
+  virtual void forget(int /*allocation*/) noexcept {}
 
   /// Posts one send, or one grouped receive. False means "ask again".
-  bool post(std::span<const Buffer> buffers, void* proxy_operation, int first_step);
-  /// How many buffers the oldest request had, if it is done, flush included; else 0.
-  std::size_t take_finished();
+  virtual bool post(std::span<const Buffer> buffers, const FlowEvents& events, int first_step) = 0;
+  /// How many buffers the oldest request had, if it is done; else 0.
+  virtual std::size_t take_finished() = 0;
+  [[nodiscard]] virtual std::size_t max_group() const { return 1; }
 
-  [[nodiscard]] std::size_t max_group() const;
-  /// Whether a plugin must take another request.
-  [[nodiscard]] bool has_room() const { return requests_.size() < abi::max_requests; }
-
- private:
-  static constexpr std::size_t group_limit = 4;
-
-  struct Request {
-    void* handle = nullptr;
-    bool flushing = false;
-    int count = 0;
-    std::array<void*, group_limit> data{};
-    std::array<std::size_t, group_limit> sizes{};
-    std::array<void*, group_limit> memories{};
-    std::array<ProxyStep, group_limit> steps{};
-  };
-
-  bool test(Request& request);
-
-  Net& net_;
-  const Memory& memory_;
-  Profiler& profiler_;
-  RankFaults& faults_;
-  Ends ends_;
-  std::optional<Net::Handle> handle_;
-  void* listener_ = nullptr;
-  void* comm_ = nullptr;
-  std::map<int, void*> registrations_;
-  std::deque<Request> requests_;
+ protected:
+  static void require_size(const LinkId& link, std::size_t sent, std::size_t expected);
 };
+
+// Through the net plugin.
+std::unique_ptr<Link> make_net_sender(const LinkContext& context, const LinkId& link, int device);
+/// `caller` is the rank that will connect: the sender, or its relay.
+std::unique_ptr<Link> make_net_receiver(const LinkContext& context, const LinkId& link, int caller);
 
 }  // namespace fabscope::host

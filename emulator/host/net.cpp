@@ -2,12 +2,14 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cstdarg>
 #include <cstdio>
-#include <cstring>
 #include <stdexcept>
 
-#include "plugin/bytes.h"
+#include "plugin/health/pci_tree.h"
+#include "plugin/sysfs.h"
+#include "workloads/text.h"
 
 namespace fabscope::host {
 namespace {
@@ -38,11 +40,6 @@ abi::Result on_net_event(void** event, abi::NetEvent what, void* parent, std::in
   return loaded_profiler->events.start(step.context, event, &description);
 }
 
-struct HandleLetter {
-  std::uint64_t group;
-  Net::Handle handle;
-};
-
 }  // namespace
 
 void require(abi::Result result) {
@@ -54,33 +51,28 @@ void require(abi::Result result) {
                                            : std::string{message}};
 }
 
-Net::Net(World& world, const LoadedPlugin& plugin) : calls{plugin.net()}, world_{world} {
+Net::Net(const LoadedPlugin& plugin, int local_index, const std::string& gpu_bus_id)
+    : calls{plugin.net()} {
   drives_plugin = true;
   loaded_profiler = &plugin.profiler();
   require(calls.init(log, on_net_event));
   int devices = 0;
   require(calls.devices(&devices));
-  if (devices < 1)
-    throw std::runtime_error{"the wrapped plugin has found no device. Check its settings."};
-  device = world.local_index() % devices;
-  require(calls.limits(device, limits));
+  if (devices < 1) {
+    throw std::runtime_error{
+        "the wrapped plugin has found no device. Check its settings, or name a --transport."};
+  }
+  ports.resize(devices);
+  for (int each = 0; each < devices; ++each) require(calls.describe(each, ports[each]));
+  std::vector<std::string> paths;
+  paths.reserve(ports.size());
+  for (const abi::AnyNet::Port& each : ports) paths.push_back(each.pci_path);
+  const std::string gpu =
+      gpu_bus_id.empty() ? "" : plugin::resolve("/sys/bus/pci/devices/" + folded(gpu_bus_id));
+  device = static_cast<int>(plugin::nearest_port(gpu, paths, local_index));
 }
 
 Net::~Net() { calls.finalize(); }
-
-void Net::send_handle(std::uint64_t group, int sender, const Handle& handle) {
-  world_.post(sender, World::Tag::connection, plugin::bytes_of(HandleLetter{group, handle}));
-}
-
-std::optional<Net::Handle> Net::take_handle(std::uint64_t group, int receiver) {
-  while (const auto letter = world_.take(World::Tag::connection)) {
-    HandleLetter content{};
-    std::memcpy(&content, letter->bytes.data(), sizeof content);
-    handles_[{content.group, letter->from}] = content.handle;
-  }
-  const auto entry = handles_.extract({group, receiver});
-  return entry ? std::optional{entry.mapped()} : std::nullopt;
-}
 
 Profiler::Profiler(const LoadedPlugin& plugin, const std::string& name, std::uint64_t id, int hosts,
                    int ranks, int rank)
@@ -92,13 +84,14 @@ Profiler::Profiler(const LoadedPlugin& plugin, const std::string& name, std::uin
 Profiler::~Profiler() { calls_.finalize(context_); }
 
 void* Profiler::enqueue_collective(const std::string& function, const char* algorithm,
-                                   std::size_t bytes, int root) {
+                                   std::size_t bytes, int root, int channels) {
   const char* name = function.c_str();
-  return raise_task({.type = abi::event::collective_call,
-                     .collective_call = {name, bytes, "ncclInt8", root, nullptr, false}},
-                    {.type = abi::event::collective,
-                     .collective = {sequences_[function]++, name, nullptr, nullptr, bytes, root,
-                                    "ncclInt8", 1, 0, algorithm, "SIMPLE"}});
+  return raise_task(
+      {.type = abi::event::collective_call,
+       .collective_call = {name, bytes, "ncclInt8", root, nullptr, false}},
+      {.type = abi::event::collective,
+       .collective = {sequences_[function]++, name, nullptr, nullptr, bytes, root, "ncclInt8",
+                      static_cast<std::uint8_t>(channels), 0, algorithm, "SIMPLE"}});
 }
 
 void* Profiler::enqueue_message(bool sends, std::size_t bytes, int peer) {
@@ -117,10 +110,11 @@ void* Profiler::raise_task(const abi::EventV5& call, abi::EventV5 task) {
   return event;
 }
 
-void* Profiler::start_proxy_operation(void* task, bool sends, int peer, int steps) {
-  return start({.type = abi::event::proxy_operation,
-                .parent = task,
-                .proxy_operation = {pid_, 0, peer, steps, 0, sends}});
+void* Profiler::start_proxy_operation(void* task, int channel, bool sends, int peer, int steps) {
+  return start(
+      {.type = abi::event::proxy_operation,
+       .parent = task,
+       .proxy_operation = {pid_, static_cast<std::uint8_t>(channel), peer, steps, 0, sends}});
 }
 
 ProxyStep Profiler::start_step(void* proxy_operation, int step) {

@@ -2,11 +2,10 @@
 // cannot tell the two backends apart.
 #pragma once
 
-#include <array>
 #include <map>
+#include <vector>
 
 #include "emulator/loaded_plugin.h"
-#include "emulator/world.h"
 
 namespace fabscope::host {
 
@@ -22,25 +21,18 @@ struct ProxyStep {
 /// The initialized net plugin, and this rank's device.
 class Net {
  public:
-  using Handle = std::array<std::byte, abi::handle_bytes>;
-
-  /// The ranks of a host take the devices in turn.
-  Net(World& world, const LoadedPlugin& plugin);
+  /// It takes the device nearest to the GPU. With no `gpu_bus_id`, a host's ranks take them in
+  /// turn.
+  Net(const LoadedPlugin& plugin, int local_index, const std::string& gpu_bus_id);
   Net(const Net&) = delete;
   Net& operator=(const Net&) = delete;
   ~Net();
 
-  /// A receiver's handle goes to its sender over MPI.
-  void send_handle(std::uint64_t group, int sender, const Handle& handle);
-  std::optional<Handle> take_handle(std::uint64_t group, int receiver);
+  [[nodiscard]] const abi::AnyNet::Port& port() const { return ports[device]; }
 
   abi::AnyNet calls;
+  std::vector<abi::AnyNet::Port> ports;  ///< By device, which is by rail.
   int device = 0;
-  abi::AnyNet::Limits limits{};
-
- private:
-  World& world_;
-  std::map<std::pair<std::uint64_t, int>, Handle> handles_;
 };
 
 /// A communicator, as the profiler sees it.
@@ -55,10 +47,10 @@ class Profiler {
   /// Each raises an API call's event and its task's, stops both as NCCL does once it has enqueued
   /// them, and returns the task's.
   void* enqueue_collective(const std::string& function, const char* algorithm, std::size_t bytes,
-                           int root);
+                           int root, int channels);
   void* enqueue_message(bool sends, std::size_t bytes, int peer);
 
-  void* start_proxy_operation(void* task, bool sends, int peer, int steps);
+  void* start_proxy_operation(void* task, int channel, bool sends, int peer, int steps);
   ProxyStep start_step(void* proxy_operation, int step);
   void stop(void* event);
 

@@ -39,36 +39,75 @@ void add_copy(Schedule& schedule, Buffer from, Buffer to) {
   });
 }
 
-Schedule between_neighbours(const CollectiveCall& call, Group group, Buffer staging) {
-  Flow in{(group.index + group.size - 1) % group.size, false, {}, {call.output.allocation}};
-  Flow out{
-      (group.index + 1) % group.size, true, {}, {call.input.allocation, call.output.allocation}};
+/// A rank's place on one of its group's rings.
+class RingPlace {
+ public:
+  RingPlace(const Rings& rings, int ring, Group group)
+      : channel{ring},
+        size{group.size},
+        count_{rings.size()},
+        order_{rings[ring]},
+        position_{static_cast<int>(std::ranges::find(order_, group.index) - order_.begin())} {}
+
+  /// The member that is so many places further on.
+  [[nodiscard]] int member(int distance) const {
+    return order_[((position_ + distance) % size + size) % size];
+  }
+
+  /// The part of `whole` that takes this ring.
+  [[nodiscard]] ByteRange share(ByteRange whole, Datatype datatype) const {
+    const std::uint64_t element = size_of(datatype);
+    const auto start = [&](std::uint64_t ring) {
+      return divide_up(whole.bytes / element * ring, count_) * element;
+    };
+    return {whole.offset + start(channel), start(channel + 1) - start(channel)};
+  }
+
+  int channel;
+  int size;
+
+ private:
+  std::uint64_t count_;
+  std::span<const int> order_;
+  int position_;
+};
+
+Schedule between_neighbours(const CollectiveCall& call, const RingPlace& place, Buffer staging) {
+  Flow in{place.member(-1), false, {}, {call.output.allocation}};
+  Flow out{place.member(1), true, {}, {call.input.allocation, call.output.allocation}};
   if (reduces(call.kind)) {
     in.allocations.push_back(staging.allocation);
     out.allocations.push_back(staging.allocation);
   }
-  return {{std::move(in), std::move(out)}, {}, "RING", call.datatype, call.reduction, true};
+  return {{std::move(in), std::move(out)},
+          {},
+          "RING",
+          call.datatype,
+          call.reduction,
+          true,
+          place.channel};
 }
 
-Schedule chain(const CollectiveCall& call, Group group) {
-  Schedule schedule = between_neighbours(call, group, {});
+Schedule chain(const CollectiveCall& call, const RingPlace& place) {
+  Schedule schedule = between_neighbours(call, place, {});
   auto& receives = schedule.flows[0].hops;
   auto& sends = schedule.flows[1].hops;
-  const bool is_root = group.index == call.root;
+  const bool is_root = place.member(0) == call.root;
   const bool is_last = schedule.flows[1].peer == call.root;
-  for_each_piece(call.output.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
-    const Buffer piece = (is_root ? call.input : call.output).slice(offset, bytes);
+  const ByteRange share = place.share({0, call.output.bytes}, call.datatype);
+  for_each_piece(share.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
+    const Buffer piece = (is_root ? call.input : call.output).slice(share.offset + offset, bytes);
     if (!is_root) receives.push_back({piece});
     if (!is_last) sends.push_back({piece, receives.size()});
   });
-  if (is_root) add_copy(schedule, call.input, call.output);
+  if (is_root && place.channel == 0) add_copy(schedule, call.input, call.output);
   return schedule;
 }
 
 /// AllReduce on two ranks: the same bytes as on a ring, in one step, but each rank reduces them
 /// all.
-Schedule swap_and_reduce(const CollectiveCall& call, Group group, Buffer staging) {
-  Schedule schedule = between_neighbours(call, group, staging);
+Schedule swap_and_reduce(const CollectiveCall& call, const RingPlace& place, Buffer staging) {
+  Schedule schedule = between_neighbours(call, place, staging);
   schedule.algorithm = "PAIR";
   schedule.passes_on = false;
   for_each_piece(call.input.bytes, [&](std::uint64_t offset, std::uint64_t bytes) {
@@ -122,15 +161,16 @@ void add_connections(Schedule& schedule, const std::vector<Flow>& flows) {
 /// At each step a rank sends on the block that it received in the step before.
 class Ring {
  public:
-  Ring(const CollectiveCall& call, Group group, Buffer staging)
+  Ring(const CollectiveCall& call, const RingPlace& place, Buffer staging)
       : call_{call},
-        group_{group},
+        place_{place},
         staging_{staging},
-        schedule_{between_neighbours(call, group, staging)},
-        reducing_steps_{reduces(call.kind) ? group.size - 1 : 0},
-        steps_{reducing_steps_ + (call.kind == Collective::reducescatter ? 0 : group.size - 1)},
-        first_block_{group.index - (reduces(call.kind) ? 1 : 0)},
-        largest_block_{ring_block(call, group.size, 0).bytes},
+        schedule_{between_neighbours(call, place, staging)},
+        reducing_steps_{reduces(call.kind) ? place.size - 1 : 0},
+        steps_{reducing_steps_ + (call.kind == Collective::reducescatter ? 0 : place.size - 1)},
+        first_block_{reduces(call.kind) ? -1 : 0},
+        // The blocks have two sizes at most.
+        largest_block_{std::max(share_of(0).bytes, share_of(place.size - 1).bytes)},
         piece_bytes_{std::clamp(divide_up(largest_block_, window * 4096) * 4096, min_piece_bytes,
                                 max_piece_bytes)} {}
 
@@ -145,8 +185,8 @@ class Ring {
         }
       }
     }
-    if (call_.kind == Collective::allgather) {
-      add_copy(schedule_, call_.input, call_.output.part(group_.index, group_.size));
+    if (call_.kind == Collective::allgather && place_.channel == 0) {
+      add_copy(schedule_, call_.input, call_.output.part(place_.member(0), place_.size));
     }
     return std::move(schedule_);
   }
@@ -159,9 +199,14 @@ class Ring {
     std::optional<std::size_t> slot;
   };
 
-  /// A piece's place in S. A short block's last piece can be empty.
-  [[nodiscard]] ByteRange range(int block, std::uint64_t piece) const {
-    const ByteRange whole = ring_block(call_, group_.size, block);
+  [[nodiscard]] ByteRange share_of(int member) const {
+    return place_.share(ring_block(call_, place_.size, member), call_.datatype);
+  }
+
+  /// A piece's place in S, in the block of the member that is `distance` further on. A short
+  /// block's last piece can be empty.
+  [[nodiscard]] ByteRange range(int distance, std::uint64_t piece) const {
+    const ByteRange whole = share_of(place_.member(distance));
     const std::uint64_t start = std::min(piece * piece_bytes_, whole.bytes);
     return {whole.offset + start, std::min(piece_bytes_, whole.bytes - start)};
   }
@@ -199,7 +244,7 @@ class Ring {
   }
 
   const CollectiveCall& call_;
-  Group group_;
+  RingPlace place_;
   Buffer staging_;
   Schedule schedule_;
   int reducing_steps_;
@@ -238,24 +283,31 @@ Algorithm chosen_algorithm() {
       fmt::format("FABSCOPE_HOST_ALGORITHM={}: it takes ring or tree. Correct or unset it.", name)};
 }
 
-Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging,
-                       Algorithm algorithm) {
-  if (group.size == 1) {
-    Schedule alone;
-    add_copy(alone, call.input, call.output);
-    return alone;
-  }
-  if (call.kind == Collective::alltoall) return make_schedule(as_exchange(call, group), group);
-  if (call.kind == Collective::broadcast) return chain(call, group);
-  if (call.kind == Collective::allreduce && group.size == 2 && call.input.bytes <= max_swap_bytes) {
-    return swap_and_reduce(call, group, staging);
-  }
-  const bool takes_tree = algorithm == Algorithm::tree && call.kind == Collective::allreduce &&
+std::vector<Schedule> make_schedules(const CollectiveCall& call, Group group, const Rings& rings,
+                                     Buffer staging, Algorithm algorithm) {
+  std::vector<Schedule> schedules;
+  const bool is_allreduce = call.kind == Collective::allreduce;
+  const bool takes_tree = algorithm == Algorithm::tree && is_allreduce && group.size > 2 &&
                           call.input.bytes <= max_tree_bytes;
-  if (takes_tree && call.input.bytes > 0) return tree(call, group, staging);
-  Schedule ring = Ring{call, group, staging}.make();
-  if (takes_tree) add_connections(ring, tree(call, group, staging).flows);
-  return ring;
+  if (group.size == 1) {
+    add_copy(schedules.emplace_back(), call.input, call.output);
+  } else if (call.kind == Collective::alltoall) {
+    schedules.push_back(make_schedule(as_exchange(call, group), group));
+  } else if (is_allreduce && group.size == 2 && call.input.bytes <= max_swap_bytes) {
+    schedules.push_back(swap_and_reduce(call, {rings, 0, group}, staging));
+  } else if (takes_tree && call.input.bytes > 0) {
+    schedules.push_back(tree(call, group, staging));
+  } else {
+    const auto count = static_cast<int>(rings.size());
+    for (int ring = 0; ring < count; ++ring) {
+      const RingPlace place{rings, ring, group};
+      schedules.push_back(call.kind == Collective::broadcast
+                              ? chain(call, place)
+                              : Ring{call, place, staging.part(ring, count)}.make());
+    }
+    if (takes_tree) add_connections(schedules.front(), tree(call, group, staging).flows);
+  }
+  return schedules;
 }
 
 Schedule make_schedule(const Exchange& exchange, Group group) {

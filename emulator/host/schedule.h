@@ -9,9 +9,9 @@ namespace fabscope::host {
 
 /// The largest transfer.
 inline constexpr std::uint64_t max_piece_bytes = 512 << 10;
-/// Transfers in flight on a link.
+/// The largest transfers in flight on a link.
 inline constexpr std::size_t pipeline_depth = 8;
-/// Where partial sums wait to be passed on. Each group has one.
+/// Where partial sums wait to be passed on. Each ring of a group has one.
 inline constexpr Bytes staging_size{pipeline_depth * max_piece_bytes};
 
 struct Hop {
@@ -46,6 +46,7 @@ struct Schedule {
   Datatype datatype = Datatype::uint8;
   Reduction reduction = Reduction::sum;
   bool passes_on = false;  ///< Hops wait for each other.
+  int channel = 0;         ///< Its ring. Each has links of its own.
 };
 
 /// For a small AllReduce. A plan has the ring's bytes. The tree sends as many in all, in far fewer
@@ -54,9 +55,13 @@ enum class Algorithm { ring, tree };
 /// From FABSCOPE_HOST_ALGORITHM. Throws InputError on a value that names none.
 Algorithm chosen_algorithm();
 
-/// A pipelined ring, or for Broadcast a chain, or for AllToAll direct messages.
-Schedule make_schedule(const CollectiveCall& call, Group group, Buffer staging,
-                       Algorithm algorithm = Algorithm::ring);
+/// Each is an order of a group's members.
+using Rings = std::vector<std::vector<int>>;
+
+/// A share of the data on each ring, for Broadcast as a chain; or for AllToAll direct messages.
+/// They run at once.
+std::vector<Schedule> make_schedules(const CollectiveCall& call, Group group, const Rings& rings,
+                                     Buffer staging, Algorithm algorithm = Algorithm::ring);
 Schedule make_schedule(const Exchange& exchange, Group group);
 
 }  // namespace fabscope::host

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <cstdlib>
@@ -39,7 +40,15 @@ Gpu open_gpu(int local_index, bool may_share, bool with_nccl) {
   std::size_t free = 0;
   std::size_t total = 0;
   require(cudaMemGetInfo(&free, &total), "describe the GPU");
-  return {device, properties.name, bus_id.data(), {free}};
+  int has_gpudirect = 0;
+  require(cudaDeviceGetAttribute(&has_gpudirect, cudaDevAttrGPUDirectRDMASupported, device),
+          "describe the GPU");
+  return {device,
+          properties.name,
+          bus_id.data(),
+          fmt::format("{:02x}", fmt::join(std::as_bytes(std::span{properties.uuid.bytes}), "")),
+          {free},
+          has_gpudirect != 0};
 }
 
 }  // namespace fabscope

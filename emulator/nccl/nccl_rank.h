@@ -10,7 +10,9 @@ struct Gpu {
   int device;  ///< CUDA's number for it.
   std::string name;
   std::string bus_id;
+  std::string uuid;
   Bytes free_memory;
+  bool has_gpudirect;
   int users = 1;  ///< Ranks.
 };
 

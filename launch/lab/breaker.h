@@ -3,7 +3,7 @@
 #include <map>
 
 #include "emulator/fault.h"
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "launch/lab/watcher.h"
 
 namespace fabscope::lab {

@@ -29,11 +29,21 @@ std::optional<Design> Design::read(const Options& flags, const std::vector<std::
   const auto rate = flags.get("lab", parse_rate);
   const auto shape = flags.text("leaf-spine");
   if (!rate) {
-    if (specs.empty() && !shape) return std::nullopt;
-    flags.reject(shape ? "leaf-spine" : "fault", "this works only in the lab. Add --lab 1G.");
+    for (const char* key : {"leaf-spine", "ranks-per-host"}) {
+      if (flags.has(key)) flags.reject(key, "this works only in the lab. Add --lab 1G.");
+    }
+    if (!specs.empty()) flags.reject("fault", "this works only in the lab. Add --lab 1G.");
+    return std::nullopt;
   }
-  Design design{ranks, *rate, std::nullopt, specs, {}};
-  if (shape) design.shape = LeafSpine::parse(*shape, ranks);
+  const auto rails =
+      static_cast<int>(flags.integer("ranks-per-host", 1, Lab::max_rails).value_or(1));
+  if (ranks % rails != 0) {
+    flags.reject("ranks-per-host",
+                 fmt::format("{} ranks do not fill hosts of {}. Make --np a multiple of that.",
+                             ranks, rails));
+  }
+  Design design{ranks, rails, *rate, std::nullopt, specs, {}};
+  if (shape) design.shape = LeafSpine::parse(*shape, ranks, rails);
   design.faults.reserve(specs.size());
   for (const std::string& spec : specs) {
     require_place(design.faults.emplace_back(parse_fault(spec, ranks)), spec, *rate, design.shape);
@@ -58,9 +68,12 @@ Options Design::complete(const Options& job) const {
 
 Experiment::Experiment(Design design)
     : design_{std::move(design)},
-      lab_{design_.ranks, design_.rate, design_.shape, has(design_.faults, Kind::loss)},
+      lab_{design_.ranks, design_.rate, design_.shape, has(design_.faults, Kind::loss),
+           design_.ranks_per_host},
       breaker_{lab_, design_.faults} {
-  if (design_.shape) telemetry_.emplace(lab_);
+  if (design_.shape || design_.ranks_per_host > 1) telemetry_.emplace(lab_);
+  // As a site whose rails are not joined must tell NCCL.
+  if (!design_.shape && design_.ranks_per_host > 1) ::setenv("NCCL_CROSS_NIC", "0", 0);
 }
 
 Command Experiment::arguments() const {
@@ -77,7 +90,15 @@ void Experiment::finish(const std::filesystem::path& out) {
   breaker_.finish();
   if (!telemetry_) return;
   telemetry_->finish(out / "switch-counters.csv");
-  write_paths(lab_, out, out / "paths.csv");
+  if (design_.shape) write_paths(lab_, out, out / "paths.csv");
+  if (design_.ranks_per_host == 1) return;
+  const Bytes strayed = lab_.management_bytes();
+  if (strayed.count == 0)
+    return fmt::print(stderr, "fabscope: the management ports stayed idle.\n");
+  throw std::runtime_error{fmt::format(
+      "{} left by the management ports, so this run did not measure the rails alone. Keep the "
+      "transport to the interfaces that NCCL_SOCKET_IFNAME names.",
+      to_text(strayed))};
 }
 
 std::vector<std::string> Experiment::idle_faults() const {

@@ -8,7 +8,7 @@
 
 namespace fabscope::lab {
 
-/// What `--lab`, `--leaf-spine` and `--fault` ask for, checked.
+/// What `--lab`, `--ranks-per-host`, `--leaf-spine` and `--fault` ask for, checked.
 struct Design {
   /// Empty without --lab. Throws InputError.
   static std::optional<Design> read(const Options& flags, const std::vector<std::string>& specs,
@@ -18,6 +18,7 @@ struct Design {
   [[nodiscard]] Options complete(const Options& job) const;
 
   int ranks;
+  int ranks_per_host;
   BitRate rate;
   std::optional<LeafSpine> shape;
   std::vector<std::string> specs;
@@ -33,7 +34,7 @@ class Experiment {
   [[nodiscard]] Command arguments() const;
 
   /// Once the traces are sealed, adds what the switches saw to the run's folder. Throws if a fault
-  /// could not be brought about.
+  /// could not be brought about, or if traffic took a management port.
   void finish(const std::filesystem::path& out);
   /// After `finish`, of a job that ran to its end: the faults whose time or iteration never came.
   [[nodiscard]] std::vector<std::string> idle_faults() const;

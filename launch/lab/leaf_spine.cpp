@@ -10,17 +10,20 @@
 
 namespace fabscope::lab {
 
-LeafSpine LeafSpine::parse(const std::string& spec, int ranks) {
+LeafSpine LeafSpine::parse(const std::string& spec, int ranks, int rails) {
   constexpr int most_switches = 16;
   const std::string origin = "--leaf-spine " + spec;
   const Options settings = parse_settings(spec, origin);
-  const auto count = [&](const char* key, int least) {
-    return static_cast<int>(settings.integer(key, least, most_switches).value_or(2));
+  const auto count = [&](const char* key, int least, int usual) {
+    return static_cast<int>(settings.integer(key, least, most_switches).value_or(usual));
   };
-  const int leaves = count("leaves", 2);
-  const LeafSpine shape{leaves, count("spines", 1), ranks / leaves,
+  const int leaves = count("leaves", 2, std::max(2, rails));
+  const LeafSpine shape{leaves,
+                        count("spines", 1, 2),
+                        ranks / leaves,
                         settings.get("oversubscription", parse_oversubscription).value_or(1),
-                        settings.choice("placement", {"packed", "spread"}) == "spread"};
+                        settings.choice("placement", {"packed", "spread"}) == "spread",
+                        rails};
   settings.reject_unused("the lab, which has leaves, spines, oversubscription and placement");
   if (ranks % leaves != 0) {
     throw InputError{fmt::format(

@@ -10,11 +10,17 @@ namespace fabscope::lab {
 /// What `--leaf-spine` asks for. Every leaf has one link to every spine.
 struct LeafSpine {
   /// Throws InputError.
-  static LeafSpine parse(const std::string& spec, int ranks);
+  static LeafSpine parse(const std::string& spec, int ranks, int rails = 1);
 
-  [[nodiscard]] int leaf_of(int rank) const { return is_spread ? rank % leaves : rank / per_leaf; }
+  [[nodiscard]] int leaf_of(int rank) const {
+    return is_spread ? cabled(rank) % leaves : cabled(rank) / per_leaf;
+  }
   [[nodiscard]] int place_on_leaf(int rank) const {
-    return is_spread ? rank / leaves : rank % per_leaf;
+    return is_spread ? cabled(rank) / leaves : cabled(rank) % per_leaf;
+  }
+  /// The NICs are cabled rail by rail. This is the turn of a rank's.
+  [[nodiscard]] int cabled(int rank) const {
+    return rank % rails * (leaves * per_leaf / rails) + rank / rails;
   }
   [[nodiscard]] BitRate uplink_rate(BitRate rate) const {
     return {rate.bits_per_s * per_leaf / (spines * oversubscription)};
@@ -27,8 +33,9 @@ struct LeafSpine {
   int per_leaf;
   /// A leaf's rate toward its ranks, over that toward the spines.
   double oversubscription;
-  /// Ranks are dealt out to the leaves in turn, rather than filling one after the other.
+  /// NICs are dealt out to the leaves in turn, rather than filling one after the other.
   bool is_spread;
+  int rails = 1;
 };
 
 }  // namespace fabscope::lab

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 
 namespace fabscope::lab {
 

@@ -39,9 +39,11 @@ Telemetry::Telemetry(const Lab& lab) : rows_{scratch_.path() / scratch_name} {
   for (const Lab::Node& node : lab.switches()) {
     const Visit visit{node.space};
     switches_.push_back({node.name, {}, plugin::kernel_net_devices(), {}});
-    for (const Lab::Link& link : lab.links()) {
-      for (const Lab::Port& port : {link.lower, link.upper}) {
-        if (port.node == &node) switches_.back().ports.push_back(port.name);
+    for (const auto* links : {&lab.links(), &lab.management_links()}) {
+      for (const Lab::Link& link : *links) {
+        for (const Lab::Port& port : {link.lower, link.upper}) {
+          if (port.node == &node) switches_.back().ports.push_back(port.name);
+        }
       }
     }
   }

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "launch/lab/watcher.h"
 #include "launch/scratch_folder.h"
 #include "plugin/health/net_devices.h"

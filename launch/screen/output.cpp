@@ -22,7 +22,8 @@ const LayerWords& words_for(Layer layer) {
       {{"job", "", "", ""},
        {"host_memory", "host memory", "the transport alone on host memory, with no GPU and no NCCL",
         "the cable, the port, the NIC or its PCIe slot"},
-       {"gpu_memory", "GPU memory", "NCCL's send and receive on GPU memory, over that transport",
+       {"gpu_memory", "GPU memory",
+        "the transport alone on GPU memory, with GPUDirect RDMA and no NCCL",
         "GPUDirect, PCIe ACS, or the path from the GPU to the NIC"},
        {"nccl", "NCCL", "NCCL's AllReduce over the transport that NCCL picks by itself",
         "NCCL's settings, or its net plugin"}}};
@@ -61,7 +62,10 @@ std::string result_of(const Trial& trial) {
   const bool is_staged =
       summary.backend == "nccl" && summary.transport != "native" && !summary.uses_gpudirect;
   return fmt::format("{} on the {} backend, over {}{}", rate_of(trial), summary.backend,
-                     summary.transport, is_staged ? ", without GPUDirect" : "");
+                     summary.transport,
+                     is_staged                ? ", without GPUDirect"
+                     : summary.uses_gpudirect ? ", with GPUDirect"
+                                              : "");
 }
 
 std::int64_t count_healthy(const Screening& screening) {
@@ -73,11 +77,10 @@ std::vector<std::string> notes_on(const Screening& screening, const Site& site,
                                   const Standard& standard) {
   std::vector<std::string> notes;
   if (site.is_local) {
-    notes.emplace_back(
-        site.for_lab.empty()
-            ? "No hosts were given, so these are ranks on this machine's loopback. "
-              "Give --hostfile, or --lab."
-            : "These hosts are the lab's ranks, so their names are of no use to mpirun.");
+    notes.emplace_back(site.for_lab.empty()
+                           ? "No hosts were given, so these are ranks on this machine's loopback. "
+                             "Give --hostfile, or --lab."
+                           : "These hosts are the lab's, so their names are of no use to mpirun.");
   }
   const auto is_healthy = [&](int host) {
     return screening.verdicts[host].health == Health::healthy;

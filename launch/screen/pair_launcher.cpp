@@ -1,6 +1,7 @@
 #include "launch/screen/pair_launcher.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <fstream>
 
@@ -18,7 +19,8 @@ Options options_of(Layer layer, const Options& job) {
   Options own;
   const auto set = [&](const char* key, const char* value) { own.set(key, value, "the layer"); };
   if (layer == Layer::job) return job;
-  set("backend", layer == Layer::host_memory ? "host" : "nccl");
+  set("backend", layer == Layer::nccl ? "nccl" : "host");
+  set("memory", layer == Layer::host_memory ? "host" : "gpu");
   if (job.has("require")) set("require", ",");  // An empty list: each layer runs as it can.
   if (layer == Layer::host_memory) set("share-gpus", "0");
   if (layer == Layer::nccl) {
@@ -71,7 +73,12 @@ Command PairLauncher::emulator_for(Pair pair, Layer layer, const fs::path& out) 
   if (!site_.is_local || site_.pairs_at_once == 1) words.emplace_back("--bind");
   words.insert(words.end(), site_.for_lab.begin(), site_.for_lab.end());
   if (!site_.for_lab.empty()) {
-    words.push_back(fmt::format("--lab-ranks={},{}", pair.first, pair.second));
+    std::vector<int> ranks;
+    for (const int host : {pair.first, pair.second}) {
+      for (int rail = 0; rail < site_.ranks_per_host; ++rail)
+        ranks.push_back(host * site_.ranks_per_host + rail);
+    }
+    words.push_back(fmt::format("--lab-ranks={}", fmt::join(ranks, ",")));
   }
   std::ranges::copy(options_of(layer, site_.job).arguments(), std::back_inserter(words));
   words.emplace_back(site_.ranks_per_host > 1 ? "--split=rail" : "--split=none");

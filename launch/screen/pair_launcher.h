@@ -11,7 +11,7 @@ namespace fabscope::screen {
 
 struct Site {
   std::vector<ListedHost> hosts;
-  /// The hosts are only ranks on this machine, in the lab or on loopback.
+  /// The hosts are pretended, in the lab or on loopback.
   bool is_local = false;
   int ranks_per_host = 1;
   Options job;

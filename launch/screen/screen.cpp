@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void choose_hosts(const Options& own, Site& site) {
+void choose_hosts(const Options& own, const std::optional<lab::Design>& design, Site& site) {
   const bool in_lab = own.has("lab");
   if (in_lab && (own.has("hostfile") || own.has("host"))) {
     own.reject("lab", "the lab is on this machine alone. Leave out the hosts.");
@@ -21,7 +21,11 @@ void choose_hosts(const Options& own, Site& site) {
   const auto ranks = own.integer("np", 2, site.is_local ? Lab::max_ranks : max_ranks);
   if (site.is_local) {
     if (!ranks) throw InputError{"the screen needs hosts. Give --hostfile, or --lab and --np."};
-    for (int rank = 0; rank < *ranks; ++rank) site.hosts.push_back({fmt::format("rank{}", rank)});
+    site.ranks_per_host = design ? design->ranks_per_host : 1;
+    for (int host = 0; host < *ranks / site.ranks_per_host; ++host) {
+      site.hosts.push_back({fmt::format("{}{}", site.ranks_per_host > 1 ? "host" : "rank", host)});
+    }
+    if (site.hosts.size() < 2) own.reject("np", "the screen tests hosts in pairs. Raise this.");
     return;
   }
   const auto hosts = std::ssize(site.hosts);
@@ -50,6 +54,8 @@ Options pair_job(const Options& flags, bool is_full) {
   set("size", fmt::format("{:.0f}M", mib));
   set("iters", is_full ? "200" : "10");
   set("timeout", "10");
+  // NCCL's send and receive do not fill a fast link, so the plugin is driven directly.
+  if (flags.text("backend").value_or("auto") == "auto") set("memory", "auto");
   return flags.over(defaults);
 }
 
@@ -70,9 +76,11 @@ int run(const Arguments& arguments) {
                "the screen's pass marks are --line-rate, --slow-below and --min-healthy.");
   }
   Site site{.for_mpirun = arguments.after_dashes, .out = own.text("out").value()};
-  choose_hosts(own, site);
+  if (own.has("lab") && !own.has("np")) own.reject("lab", "how many ranks has it? Give --np.");
+  const auto design = lab::Design::read(
+      own, arguments.list("fault"), static_cast<int>(own.integer("np", 2, max_ranks).value_or(0)));
+  choose_hosts(own, design, site);
   const auto hosts = static_cast<int>(site.hosts.size());
-  const auto design = lab::Design::read(own, arguments.list("fault"), hosts);
   site.job = pair_job(design ? design->complete(job_options(arguments)) : job_options(arguments),
                       own.choice("profile", {"quick", "full"}) == "full");
   site.pairs_at_once = own.integer("pairs-at-once", 1, 1024).value_or(site.is_local ? 1 : 16);

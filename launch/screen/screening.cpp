@@ -35,7 +35,7 @@ bool is_below(const Trial& trial, BitRate reference, double share) {
 
 /// Higher for what `auto` prefers.
 int grade_of(const PairSummary& summary) {
-  return 2 * (summary.backend == "nccl") + (summary.transport != "tcp");
+  return 2 * (summary.backend == "nccl" || summary.uses_gpudirect) + (summary.transport != "tcp");
 }
 
 class Screener {

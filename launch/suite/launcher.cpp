@@ -41,11 +41,11 @@ class ErrorsTo {
 };
 
 /// `job` has one of the run's `iterations`, since planning them all would take long.
-Seconds length_of(const Job& job, const Json& settings, int ranks, std::int64_t iterations) {
+Seconds length_of(const Job& job, const Json& settings, std::int64_t iterations) {
   const auto number = [&](const char* key) { return settings.at(key).get<double>(); };
   if (settings.contains("tests_fabric")) return Seconds{number("timetable_s")};
   if (!settings.contains("arrival_span_s")) {
-    const JobTimes once = plan_job(job, ranks, 1).job;
+    const JobTimes once = plan_job(job).job;
     return once.roofline.value_or(once.compute) *
            (static_cast<double>(iterations) + settings.value("warmup_iterations", 0.0));
   }
@@ -73,7 +73,8 @@ Launcher::Launcher(const Arguments& arguments) : arguments_{arguments} {
   // Refuse what is wrong for any run, or every row would be left out for it.
   const auto ranks = static_cast<int>(
       arguments.own.integer("np", 2, in_lab() ? Lab::max_ranks : max_ranks).value());
-  lab::Design::read(arguments.own, arguments.list("fault"), ranks);
+  const auto lab = lab::Design::read(arguments.own, arguments.list("fault"), ranks);
+  if (lab) ranks_per_host_ = lab->ranks_per_host;
   mpirun_arguments(arguments.own, {});
   Arguments whole{.own = arguments.own};
   for (const auto& [key, value] : flags_) {
@@ -85,7 +86,10 @@ Launcher::Launcher(const Arguments& arguments) : arguments_{arguments} {
 }
 
 void Launcher::meet_fabric(int ranks, const fs::path& folder) {
-  if (speed_ && transport_ != "auto") return;
+  const bool knows_hosts =
+      in_lab() ||
+      Mpirun{ranks, mpirun_arguments(arguments_.own, arguments_.after_dashes)}.is_local();
+  if (speed_ && transport_ != "auto" && knows_hosts) return;
   Values values{{"duration", "300ms"}, {"timeout", "60"}};
   for (const auto& [key, value] : flags_) {
     if (find_option(key)->whole_job) values[key] = value;
@@ -101,6 +105,7 @@ void Launcher::meet_fabric(int ranks, const fs::path& folder) {
   }
   const Json& setup = probe->analysis.at("setup");
   transport_ = setup.at("transport").is_string() ? setup["transport"] : "";
+  if (const int hosts = setup.at("hosts"); hosts > 1) ranks_per_host_ = (ranks + hosts - 1) / hosts;
   if (speed_) return;
   if (setup.at("line_rate_bits_per_s").is_number())
     port_rate_ = BitRate{setup["line_rate_bits_per_s"]};
@@ -145,7 +150,9 @@ Launcher::Prepared Launcher::prepare(const Test& test, const Row& row) const {
   if (in_lab() || port_rate_) assumed["line-rate"] = fmt::to_string(speed_->bits_per_s);
   std::optional<Job> job;
   const auto settings_of_job = [&] {
-    return job.emplace(test.workload, options_of(assumed), row.ranks, read_recorded_run)
+    return job
+        .emplace(test.workload, options_of(assumed), Cluster{row.ranks, ranks_per_host_},
+                 read_recorded_run)
         .workloads.front()
         ->describe();
   };
@@ -159,7 +166,7 @@ Launcher::Prepared Launcher::prepare(const Test& test, const Row& row) const {
     if (port_rate_) values["line-rate"] = assumed["line-rate"];
   }
   job->line_rate = speed_;
-  const Seconds length = length_of(*job, settings, row.ranks, iterations);
+  const Seconds length = length_of(*job, settings, iterations);
   // So that a hang costs one run, and not the suite. A rank with no part may wait for all of it.
   const Seconds timeout = length + std::clamp<Seconds>(2 * length, 60s, 600s);
   values.try_emplace("timeout", fmt::format("{:.0f}", timeout.count()));
@@ -185,7 +192,7 @@ Outcome Launcher::launch(const Test& test, int ranks, const Options& options,
   Command command{
       sibling_program("fabscope"), "run", test.workload, "--json", fmt::format("--np={}", ranks),
       "--out=" + folder.string()};
-  for (const std::string key : {"hostfile", "host", "lab", "leaf-spine"}) {
+  for (const std::string key : {"hostfile", "host", "lab", "ranks-per-host", "leaf-spine"}) {
     if (const auto value = arguments_.own.text(key))
       command.push_back(fmt::format("--{}={}", key, *value));
   }
@@ -218,6 +225,7 @@ Json Launcher::settings() const {
            {"mpirun", arguments_.after_dashes}};
   for (const char* key : {"np", "host", "lab", "leaf-spine"})
     all[key] = arguments_.own.text(key).value_or("");
+  if (const auto count = arguments_.own.text("ranks-per-host")) all["ranks-per-host"] = *count;
   const auto hostfile = arguments_.own.text("hostfile");
   all["hostfile"] = hostfile ? read_text_file(*hostfile) : "";
   return all;

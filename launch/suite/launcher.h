@@ -43,6 +43,7 @@ class Launcher {
   std::optional<BitRate> port_rate_;  ///< Unless a flag gives the line rate.
   std::optional<BitRate> speed_;      ///< For estimates.
   std::string transport_;
+  int ranks_per_host_ = 1;
 };
 
 }  // namespace fabscope::suite

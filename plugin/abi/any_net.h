@@ -43,13 +43,20 @@ class AnyNet {
     return with([&](auto& table) { return table.devices(count); });
   }
 
-  struct Limits {
+  [[nodiscard]] const char* name() const {
+    return with([](auto& table) { return table.name; });
+  }
+
+  struct Port {
+    std::string name;
+    std::string pci_path;  ///< Empty for a software device.
+    int pointer_kinds;
     int max_recvs;
     bool force_flush;
   };
 
-  Result limits(int device, Limits& out) const {
-    return with([&](auto& table) { return read_limits(table.properties, device, out); });
+  Result describe(int device, Port& out) const {
+    return with([&](auto& table) { return read_port(table.properties, device, out); });
   }
 
   Result listen(int device, void* handle, void** listener) const {
@@ -114,10 +121,12 @@ class AnyNet {
   }
 
   template <typename All>
-  static Result read_limits(Result (*call)(int, All*), int device, Limits& out) {
+  static Result read_port(Result (*call)(int, All*), int device, Port& out) {
     All all{};
     const Result result = call(device, &all);
-    out = {base_of(all).max_recvs, base_of(all).force_flush != 0};
+    const auto& base = base_of(all);
+    out = {base.name ? base.name : "", base.pci_path ? base.pci_path : "", base.pointer_kinds,
+           base.max_recvs, base.force_flush != 0};
     return result;
   }
 

@@ -1,5 +1,5 @@
 // How close four ranks come to a known line rate.
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 
 #include "tests/bench/bench.h"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "tests/bench/bench.h"
 #include "workloads/job/flags.h"
 

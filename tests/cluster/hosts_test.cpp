@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "launch/gather/parcel.h"
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {

@@ -16,7 +16,7 @@ using ::testing::Ge;
 using ::testing::Le;
 
 constexpr int ranks = 3;
-/// Small operations whose receives are posted ahead, pieces that are lent, and grouped receives.
+/// Small operations, pieces that are lent, and grouped receives.
 constexpr const char* job = R"(check = 0
 [[phase]]
 workload = "allreduce"

@@ -1,6 +1,7 @@
 // NCCL uses PXN only with a NIC that reads GPU memory, which no TCP transport does. But here GPU
-// memory is host memory, so it is enough to change each registration's kind on its way in. That is
-// done in the transport's own table, so that the job chooses its plugin as it would anywhere.
+// memory is host memory, so it is enough to change each registration's kind on its way in, and to
+// claim the ability. That is done in the transport's own table, so that the job chooses its plugin
+// as it would anywhere.
 #include <dlfcn.h>
 #include <link.h>
 
@@ -19,30 +20,46 @@ using Table = abi::NetV10;
 static_assert(offsetof(Table, setup) == offsetof(abi::NetV12, setup) &&
               offsetof(Table, finish) == offsetof(abi::NetV12, finish));
 
+static_assert(offsetof(Table, properties) == offsetof(abi::NetV12, properties));
+
 using Register = decltype(abi::AcceptAndRegister::reg_mr);
+using Describe = decltype(Table::properties);  ///< All versions' properties start alike.
+
+struct Calls {
+  Register reg_mr;
+  Describe properties;
+};
 
 constexpr std::size_t max_transports = 16;
-std::array<Register, max_transports> originals{};
+std::array<Calls, max_transports> originals{};
 
 template <std::size_t Index>
-abi::Result register_as_host(void* comm, void* data, std::size_t size, int /*kind*/,
-                             void** memory) {
-  return originals[Index](comm, data, size, abi::pointer_host, memory);
-}
+constexpr Calls lending{
+    [](void* comm, void* data, std::size_t size, int /*kind*/, void** memory) {
+      return originals[Index].reg_mr(comm, data, size, abi::pointer_host, memory);
+    },
+    [](int device, abi::PropertiesV9* properties) {
+      const abi::Result result = originals[Index].properties(device, properties);
+      properties->pointer_kinds |= abi::pointer_cuda;
+      return result;
+    }};
 
 constexpr auto replacements = []<std::size_t... Index>(std::index_sequence<Index...>) {
-  return std::array<Register, max_transports>{register_as_host<Index>...};
+  return std::array<Calls, max_transports>{lending<Index>...};
 }
 (std::make_index_sequence<max_transports>{});
 
 void lend_to(Table& table) {
   Register& entry = table.setup.reg_mr;
-  if (!entry || std::ranges::count(replacements, entry) > 0) return;
-  const auto slot = std::ranges::find_if(originals, [&](Register f) { return !f || f == entry; });
+  if (!entry || std::ranges::count(replacements, entry, &Calls::reg_mr) > 0) return;
+  const auto slot = std::ranges::find_if(originals, [&](const Calls& calls) {
+    return !calls.reg_mr || (calls.reg_mr == entry && calls.properties == table.properties);
+  });
   if (slot == originals.end()) give_up("too many net plugins are loaded");
-  *slot = entry;
-  make_writable(&entry, sizeof entry);
-  entry = replacements.at(slot - originals.begin());
+  *slot = {entry, table.properties};
+  make_writable(&table, sizeof table);
+  entry = replacements.at(slot - originals.begin()).reg_mr;
+  table.properties = replacements.at(slot - originals.begin()).properties;
 }
 
 std::vector<std::string> loaded_libraries() {

@@ -42,7 +42,7 @@ const Nccl& chosen_nccl() {
 }
 
 std::vector<std::string> environment(const Cluster& cluster) {
-  constexpr std::array links{"pci", "nvlink", "pxn"};
+  constexpr std::array links{"pci", "nvlink", "pxn", "rails"};
   constexpr std::array protocols{"Simple", "LL", "LL128", "LL,LL128,Simple"};
   std::vector<std::string> settings{
       preloading(FABSCOPE_CUDA_DOUBLE),

@@ -19,7 +19,8 @@ enum class Protocol {
 enum class Links {
   pci,  ///< NCCL goes through the host's shared memory.
   nvlink,
-  pxn,  ///< NVLink, and the NIC is beside GPU 0, so the other ranks send through its process.
+  pxn,    ///< NVLink, and the NIC is beside GPU 0, so the other ranks send through its process.
+  rails,  ///< NVSwitch, and beside each GPU the NIC of its rail in the lab.
 };
 
 enum class Algorithm {

@@ -28,14 +28,15 @@ Machine read_machine() {
     give_up(fmt::format("CUDA_DOUBLE_GPUS_PER_HOST is {}, but must be 1 to {}", count, max_gpus));
   }
   const std::string_view links = setting("CUDA_DOUBLE_LINKS", "pci");
-  if (links != "pci" && links != "nvlink" && links != "pxn") {
-    give_up(fmt::format("CUDA_DOUBLE_LINKS is {}, but must be pci, nvlink or pxn", links));
+  if (links != "pci" && links != "nvlink" && links != "pxn" && links != "rails") {
+    give_up(fmt::format("CUDA_DOUBLE_LINKS is {}, but must be pci, nvlink, pxn or rails", links));
   }
   if (links != "pci" && gpus == 1) {
     give_up(fmt::format("CUDA_DOUBLE_LINKS={} needs CUDA_DOUBLE_GPUS_PER_HOST above 1", links));
   }
   // MPI counts all ranks as local, and a program may want a GPU for each of them.
-  return {gpus, gpus == 1 ? max_gpus : gpus, links != "pci", links == "pxn"};
+  return {gpus, gpus == 1 ? max_gpus : gpus, links != "pci", links == "pxn" || links == "rails",
+          links == "rails"};
 }
 
 std::string pci_element(const std::string& address, const char* kind, const std::string& inside) {
@@ -49,7 +50,8 @@ std::string pci_element(const std::string& address, const char* kind, const std:
 std::string switch_element(int gpu) {
   constexpr const char *bridge_class = "0x060400", *gpu_class = "0x030200", *nic_class = "0x020000";
   std::string links;
-  for (int other = 0; other < machine().gpus; ++other) {
+  if (machine().rails) links = R"(<nvlink target="0000:50:00.0" count="12" tclass="0x068000"/>)";
+  for (int other = 0; !machine().rails && other < machine().gpus; ++other) {
     if (other == gpu) continue;
     // Few links make few channels, and each channel costs a thread.
     links += fmt::format(R"(<nvlink target="{}" count="1" tclass="{}"/>)", pci_address(other),
@@ -57,9 +59,11 @@ std::string switch_element(int gpu) {
   }
   std::string devices = pci_element(pci_address(gpu), gpu_class,
                                     fmt::format(R"(<gpu dev="{}" sm="80">{}</gpu>)", gpu, links));
-  if (gpu == 0 && machine().gpu_direct) {
+  if (machine().rails || (gpu == 0 && machine().gpu_direct)) {
     // NCCL knows a NIC by its name, and keeps what this file says over what the plugin says.
-    devices += pci_element("0000:6f:00.0", nic_class, R"(<nic><net name="lo" gdr="1"/></nic>)");
+    devices += pci_element(fmt::format("0000:{:02x}:00.0", 0x68 + gpu), nic_class,
+                           fmt::format(R"(<nic><net name="{}" gdr="1"/></nic>)",
+                                       machine().rails ? fmt::format("rail{}", gpu) : "lo"));
   }
   return pci_element(fmt::format("0000:{:02x}:00.0", 0x60 + gpu), bridge_class, devices);
 }

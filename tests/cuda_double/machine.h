@@ -12,6 +12,7 @@ struct Machine {
   int gpus;         ///< How many the process sees.
   bool nvlink;      ///< Between every two of them.
   bool gpu_direct;  ///< The NIC sits beside GPU 0, and reads and writes GPU memory.
+  bool rails;       ///< Each GPU has such a NIC, and NVLink goes through a switch.
 };
 
 /// From the CUDA_DOUBLE_* variables.

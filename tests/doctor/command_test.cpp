@@ -1,7 +1,7 @@
 // The built `fabscope doctor`, on test trees and on the lab's real interfaces.
 #include <nlohmann/json.hpp>
 
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "tests/doctor/test_host.h"
 #include "tests/support/expect.h"
 #include "tests/support/process.h"
@@ -71,7 +71,7 @@ exec nsenter --net="$(cat "$here/$host.net")" unshare --uts --mount \
     for (const TestHost& tree : trees) {
       tree.write("etc/nccl.conf", "NCCL_IB_HCA=mlx5_1");
       tree.remove("sys/bus/pci/devices" / TestHost::gpu(0).filename());
-      tree.write(TestHost::port(1) / "gid_attrs/ndevs/0", "lab0");
+      tree.write(TestHost::port(1) / "gid_attrs/ndevs/0", "rail0");
     }
     trees[2].write("sys/class/infiniband/mlx5_1/fw_ver", "28.36.1010");
     return in_lab(4, [&](const Command& places) {
@@ -80,7 +80,7 @@ exec nsenter --net="$(cat "$here/$host.net")" unshare --uts --mount \
         write_file(scratch, name + ".net", places[i]);
         write_file(scratch, name + ".tree", trees[i].root());
       }
-      change_link(places[1], {"set", "lab0", "mtu", "4200"});
+      change_link(places[1], {"set", "rail0", "mtu", "4200"});
       return join({{"nsenter", "--net=" + places[3]},
                    start({"--hostfile", hosts, "--mca", "plm_rsh_agent", agent, "--mca",
                           "plm_rsh_no_tree_spawn", "1", "--mca", "rtc", "^hwloc", "--mca", "pml",
@@ -124,7 +124,7 @@ TEST_F(DoctorInLab, SeesTheInterfacesOfItsOwnNamespace) {
   const TestHost tree{"a"};
   const auto with_link = [&](const char* state) {
     return in_lab(1, [&](const Command& places) {
-      change_link(places[0], {"set", "lab0", state});
+      change_link(places[0], {"set", "rail0", state});
       return join({{"nsenter", "--net=" + places[0]},
                    doctor_command({"--json", "--root", tree.root()},
                                   {"NCCL_IB_DISABLE=1", "NCCL_SOCKET_IFNAME=lab"})});
@@ -133,7 +133,7 @@ TEST_F(DoctorInLab, SeesTheInterfacesOfItsOwnNamespace) {
   const Finished up = with_link("up");
   EXPECT_EQ(findings_of(up), Json::array());
   EXPECT_EQ(Json::parse(up.out)["hosts"][0]["ports"][0]["mtu"], 9000);
-  EXPECT_EQ(findings_of(with_link("down")), Json::parse(R"([["link_down", "a", "lab0"]])"));
+  EXPECT_EQ(findings_of(with_link("down")), Json::parse(R"([["link_down", "a", "rail0"]])"));
 }
 
 /// This machine may have an eth0 of its own.

@@ -1,5 +1,5 @@
 // Times are held only against floors, which stand however slow this machine is.
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 
 #include <numeric>
 

@@ -40,7 +40,9 @@ Job Jobs::job(const std::string& line) const {
       options.set(spec->key, spec->placeholder.empty() ? "1" : all.at(++i), "--" + spec->key);
     }
   }
-  return {all.front(), options, number_after(all, "--np", 1), read_recorded_run};
+  return {all.front(), options,
+          Cluster{number_after(all, "--np", 1), number_after(all, "--ranks-per-host", 1)},
+          read_recorded_run};
 }
 
 std::string Jobs::refused(const std::string& line) const {
@@ -48,9 +50,7 @@ std::string Jobs::refused(const std::string& line) const {
 }
 
 Json Jobs::planned(const std::string& line) const {
-  const Command all = words(line);
-  return Json::parse(to_json(
-      plan_job(job(line), number_after(all, "--np", 1), number_after(all, "--ranks-per-host", 1))));
+  return Json::parse(to_json(plan_job(job(line))));
 }
 
 Json Jobs::simulated(const std::string& line) const {

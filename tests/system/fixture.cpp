@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "tests/cuda_double/launch.h"
 
 namespace fabscope::testing {

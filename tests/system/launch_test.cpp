@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "launch/lab.h"
+#include "launch/lab/lab.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {

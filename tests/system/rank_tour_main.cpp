@@ -19,8 +19,9 @@ class Tour final : public Workload {
 int main(int argc, char** argv) try {
   if (argc != 3) return 2;
   World world;
-  Job job{"sendrecv", {}, world.size()};
+  Job job{"sendrecv", {}, Cluster{world.hosts()}};
   job.backend = argv[1];
+  job.memory = "host";
   job.transport = "tcp";
   job.workloads.front() = std::make_unique<Tour>();
   return run_session(world, job, {argv[2]});

@@ -115,20 +115,6 @@ TEST_F(HostBackend, TakesATreeForASmallAllReduceIfAsked) {
   EXPECT_THAT(refused.err, HasSubstr("it takes ring or tree"));
 }
 
-TEST_F(HostBackend, PostsReceivesAheadOnlyWhereSmallOperationsFollowEachOther) {
-  const auto posted_ahead = [&](const std::string& flags) {
-    run_job(words("sendrecv --np 2 -n 10 " + flags));
-    const RawTrace trace{out, 0};
-    const auto starts = trace.numbers("operations/start_ns");
-    return std::ranges::count_if(trace.transfers(), [&](const RawTrace::Transfer& transfer) {
-      return transfer.posted_ns < starts.at(transfer.operation) - 100;
-    });
-  };
-  EXPECT_GT(posted_ahead("--size 64K"), 0);
-  EXPECT_EQ(posted_ahead("--size 64K --compute 1ms"), 0);
-  EXPECT_EQ(posted_ahead("--size 65K"), 0);
-}
-
 TEST_F(HostBackend, KeepsExactBytesPastTheCapOnRecords) {
   const Json report =
       run_job(words("allreduce --np 2 --size 8 -n 3000"), words("-x FABSCOPE_MAX_TRANSFERS=64"));

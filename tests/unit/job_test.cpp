@@ -12,7 +12,7 @@ using Flags = std::map<std::string, std::string>;
 Report plan_of(const std::string& workload, int ranks, const Flags& flags, int per_host = 1) {
   Options options;
   for (const auto& [key, value] : flags) options.set(key, value, "--" + key);
-  return plan_job(Job{workload, options, ranks}, ranks, per_host);
+  return plan_job(Job{workload, options, {ranks, per_host}});
 }
 
 Report plan_of_file(const std::string& text, const Flags& flags = {}) {

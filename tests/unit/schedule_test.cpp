@@ -6,6 +6,7 @@
 
 #include "tests/support/expect.h"
 #include "workloads/collective.h"
+#include "workloads/fabric/pairs.h"
 
 namespace fabscope::testing {
 namespace {
@@ -23,17 +24,16 @@ std::uint64_t bytes_of(const Schedule& schedule, bool sends) {
 
 /// Plays a ring with no buffering at all: a hop happens only when both ends may post it.
 void expect_ring_to_finish(const std::vector<Schedule>& ranks) {
-  const std::size_t count = ranks.size();
-  std::vector<std::size_t> sent(count);
+  std::vector<std::size_t> sent(ranks.size());
   for (bool moved = true; moved;) {
     moved = false;
-    for (std::size_t from = 0; from < count; ++from) {
-      const std::size_t to = (from + 1) % count;
+    for (std::size_t from = 0; from < ranks.size(); ++from) {
+      const int before = ranks[from].flows[0].peer, to = ranks[from].flows[1].peer;
       const auto& sends = ranks[from].flows[1].hops;
       const auto& receives = ranks[to].flows[0].hops;
       ASSERT_EQ(sends.size(), receives.size());
       const std::size_t next = sent[from];
-      if (next == sends.size() || sends[next].needs > sent[(from + count - 1) % count] ||
+      if (next == sends.size() || sends[next].needs > sent[before] ||
           receives[next].needs > sent[to]) {
         continue;
       }
@@ -42,9 +42,16 @@ void expect_ring_to_finish(const std::vector<Schedule>& ranks) {
       moved = true;
     }
   }
-  for (std::size_t rank = 0; rank < count; ++rank) {
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     EXPECT_EQ(sent[rank], ranks[rank].flows[1].hops.size()) << "deadlock";
   }
+}
+
+std::vector<Schedule> schedules_of(const CollectiveCall& call, const Cluster& cluster, int rank,
+                                   host::Algorithm algorithm = host::Algorithm::ring) {
+  const host::Rings rings = cluster.rings(fabric::first_ranks(cluster.ranks()));
+  return host::make_schedules(call, {0, cluster.ranks(), rank}, rings,
+                              {2, 0, rings.size() * host::staging_size.count}, algorithm);
 }
 
 TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
@@ -52,6 +59,7 @@ TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
   for (int trial = 0; trial < 600; ++trial) {
     const auto kind = static_cast<Collective>(trial % 5);
     const int ranks = 2 + static_cast<int>(random() % 8);
+    const int per_host = trial % 3 ? 1 : 2 + static_cast<int>(random() % 3);
     const bool whole = kind == Collective::allreduce || kind == Collective::broadcast;
     // Often just beside a whole number of pieces, where a short block has an empty one.
     const std::uint64_t count =
@@ -63,20 +71,23 @@ TEST(Schedule, MovesThePlannedBytesAndNeverDeadlocks) {
                               {1, 0, size / (kind == Collective::reducescatter ? ranks : 1)},
                               Reduction::sum,
                               static_cast<int>(random() % ranks)};
-    SCOPED_TRACE(std::string{name_of(kind)} + " " + std::to_string(ranks) + " " +
-                 std::to_string(size));
+    SCOPED_TRACE(fmt::format("{} {}/{} {}", name_of(kind), ranks, per_host, size));
 
-    std::vector<Schedule> schedules;
+    std::map<int, std::vector<Schedule>> by_ring;
     std::uint64_t total = 0;
     for (int index = 0; index < ranks; ++index) {
-      const Group group{0, ranks, index};
-      schedules.push_back(host::make_schedule(call, group, {2, 0, host::staging_size.count}));
-      ASSERT_EQ(bytes_of(schedules.back(), true), flat_traffic(call, group).sent.count);
-      ASSERT_EQ(bytes_of(schedules.back(), false), flat_traffic(call, group).received.count);
-      total += bytes_of(schedules.back(), true);
+      for (const Schedule& schedule : schedules_of(call, {ranks, per_host}, index)) {
+        by_ring[schedule.channel].push_back(schedule);
+        total += bytes_of(schedule, true);
+        if (per_host > 1) continue;
+        const Traffic planned = flat_traffic(call, {0, ranks, index});
+        ASSERT_EQ(bytes_of(schedule, true), planned.sent.count);
+        ASSERT_EQ(bytes_of(schedule, false), planned.received.count);
+      }
     }
     EXPECT_EQ(total, (kind == Collective::allreduce ? 2 : 1) * size * (ranks - 1));
-    if (kind != Collective::alltoall) expect_ring_to_finish(schedules);
+    if (kind == Collective::alltoall) continue;
+    for (const auto& ring : by_ring) expect_ring_to_finish(ring.second);
   }
 }
 
@@ -120,8 +131,7 @@ TEST(Schedule, OfATreeSumsEachRankOnceInFewStepsAndWithTheRingsBytesInAll) {
     std::uint64_t total = 0;
     for (int index = 0; std::cmp_less(index, size); ++index) {
       ranks.push_back(
-          {host::make_schedule(call, {0, static_cast<int>(size), index},
-                               {2, 0, host::staging_size.count}, host::Algorithm::tree)});
+          {schedules_of(call, static_cast<int>(size), index, host::Algorithm::tree).at(0)});
       total += bytes_of(ranks.back().schedule, true);
     }
     unsigned steps = 0;

@@ -132,6 +132,8 @@ class KvTransfer final : public Workload {
     repeats_.compute = input.options.time("compute").value_or(Seconds{0});
   }
 
+  [[nodiscard]] bool is_point_to_point() const override { return true; }
+
   Task run(Rank& rank) const override {
     KvStep step{rank, cache_, pools_, repeats_.compute};
     const std::string label = fmt::format("{} {}", name_, to_text(cache_.total));

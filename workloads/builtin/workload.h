@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
+#include "workloads/cluster.h"
 #include "workloads/job/options.h"
 #include "workloads/rank.h"
 
@@ -18,8 +19,9 @@ using RunReader = RecordedJob (*)(const std::filesystem::path& folder);
 struct WorkloadInput {
   std::string name;  ///< For its phases.
   const Options& options;
-  int ranks;
+  const Cluster& cluster;  ///< It outlives the workload.
   RunReader read_run = nullptr;
+  int ranks = cluster.ranks();
 };
 
 /// Ranks that do the same as others, each in its own groups. A plan runs one of each kind, and
@@ -38,6 +40,9 @@ class Workload {
 
   /// Throws InputError if it cannot run with the ranks on these hosts, which only a launch shows.
   virtual void require_placement(std::span<const int> /*hosts*/) const {}
+  /// Whether it measures messages between ranks, which NCCL would send one at a time over a few
+  /// channels. It then drives the net plugin itself.
+  [[nodiscard]] virtual bool is_point_to_point() const { return false; }
   virtual Task run(Rank& rank) const = 0;
   /// The most that any rank allocates at once.
   [[nodiscard]] virtual Bytes memory_per_rank() const = 0;

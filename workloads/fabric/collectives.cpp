@@ -39,7 +39,7 @@ class Tenants final : public FabricWorkload {
                     .value_or("interleaved")} {
     const Options& options = input.options;
     require_duration(options, "both tenants must run for the whole trial.");
-    if (layout_ != "shared" && ranks_ < 4) {
+    if (layout_ != "shared" && cluster_.ranks() < 4) {
       options.reject("tenants", "two tenants need 4 ranks, or --tenants shared.");
     }
     const std::string first =
@@ -49,9 +49,12 @@ class Tenants final : public FabricWorkload {
     trials_[0] = {collectives(mark::first_tenant, members(0), {*find_collective(first)}, options,
                               "size", usual_collective)};
     if (second == "flows") {
-      trials_[1] =
-          flows(halves_of(members(1)), read_one_size(options, "second-size", Bytes{1 << 20}),
-                read_load(options, "load"), mark::second_tenant);
+      const Pairs pairs = halves_of(cluster_, members(1));
+      if (pairs.empty()) {
+        options.reject("second", "its ranks are all on one host. Give --tenants interleaved.");
+      }
+      trials_[1] = flows(pairs, read_one_size(options, "second-size", Bytes{1 << 20}),
+                         read_load(options, "load"), mark::second_tenant);
     } else {
       trials_[1] = {collectives(mark::second_tenant, members(1), {*find_collective(second)},
                                 options, "second-size",
@@ -73,9 +76,10 @@ class Tenants final : public FabricWorkload {
   [[nodiscard]] std::int64_t trials() const override { return std::ssize(trials_); }
 
   [[nodiscard]] std::vector<int> members(int tenant) const {
-    std::vector<int> ranks = first_ranks(ranks_);
+    std::vector<int> ranks = first_ranks(cluster_.ranks());
     std::erase_if(ranks, [&](int rank) {
-      return layout_ != "shared" && (layout_ == "halves" ? 2 * rank / ranks_ : rank % 2) != tenant;
+      return layout_ != "shared" &&
+             (layout_ == "halves" ? 2 * rank / cluster_.ranks() : rank % 2) != tenant;
     });
     return ranks;
   }
@@ -108,8 +112,8 @@ class Endurance final : public FabricWorkload {
         options.reject("fail-at", "the run has ended by then. Raise --duration.");
       fail_window_ = read_span(options, "fail-window").value_or(duration - *fail_at_);
     }
-    loads_ = {
-        collectives(mark::job, first_ranks(ranks_), kinds, options, "size", usual_collective)};
+    loads_ = {collectives(mark::job, first_ranks(cluster_.ranks()), kinds, options, "size",
+                          usual_collective)};
     size_up(loads_);
   }
 

@@ -22,11 +22,11 @@ class Flows final : public FabricWorkload {
         offered_{read_load(input.options, "load")} {
     const Options& options = input.options;
     window_ = read_window(options);
-    if (workload == "throughput") pairs_ = read_directed_pairs(options, ranks_);
-    if (workload == "bisection") pairs_ = both_ways(halves_of(first_ranks(ranks_)));
-    if (workload == "incast") pairs_ = read_incast(options, ranks_);
+    if (workload == "throughput") pairs_ = read_directed_pairs(options, cluster_);
+    if (workload == "bisection") pairs_ = both_ways(halves_of(cluster_));
+    if (workload == "incast") pairs_ = read_incast(options, cluster_);
     if (workload == "permutation") {
-      pairs_ = permutation(ranks_, read_seed(options));
+      pairs_ = permutation(cluster_, read_seed(options));
     }
     for (const Bytes size : sizes_) size_up(flows(pairs_of(0), size, offered_));
   }
@@ -44,9 +44,9 @@ class Flows final : public FabricWorkload {
 
  private:
   [[nodiscard]] std::int64_t trials() const override { return std::ssize(sizes_) * rounds(); }
-  [[nodiscard]] int rounds() const { return pairs_.empty() ? tournament_rounds(ranks_) : 1; }
+  [[nodiscard]] int rounds() const { return pairs_.empty() ? tournament_rounds(cluster_) : 1; }
   [[nodiscard]] Pairs pairs_of(int round) const {
-    return pairs_.empty() ? tournament_round(ranks_, round) : pairs_;
+    return pairs_.empty() ? tournament_round(cluster_, round) : pairs_;
   }
 
   std::vector<Bytes> sizes_;
@@ -59,7 +59,7 @@ class Burst final : public FabricWorkload {
   Burst(const std::string& workload, const WorkloadInput& input)
       : FabricWorkload{workload, input, {.repeats = 50}},
         sizes_{read_message_sizes(input.options, Bytes{1 << 20})},
-        pairs_{read_incast(input.options, ranks_)},
+        pairs_{read_incast(input.options, cluster_)},
         interval_{read_span(input.options, "interval")} {
     window_ = 1;
     size_up(bursts(sizes_.back()));
@@ -102,7 +102,7 @@ class Convergence final : public FabricWorkload {
     if (interval_ > *length_.duration / 8 || interval_ < *length_.duration / 100'000) {
       options.reject("interval", "--duration must hold from 8 to 100,000 of these.");
     }
-    const Pairs senders = read_incast(options, ranks_);
+    const Pairs senders = read_incast(options, cluster_);
     const auto first = options.integer("flows", 1, 256)
                            .value_or(std::max<std::int64_t>(std::ssize(senders) / 2, 1));
     Pairs pairs(2 * first);
@@ -129,11 +129,10 @@ class Latency final : public FabricWorkload {
       : FabricWorkload{workload, input,
                        input.options.has("background") ? two_seconds : Length{.repeats = 1000}},
         sizes_{read_message_sizes(input.options, Bytes{64})},
-        pairs_{read_pairs(input.options, ranks_, 1)} {
+        pairs_{read_pairs(input.options, cluster_, 1)} {
     if (const auto load = read_load(input.options, "background")) {
       if (!length_.duration) require_duration(input.options, "the background runs for a time.");
-      background_ =
-          flows(both_ways(halves_of(first_ranks(ranks_))), small_message, load, mark::background);
+      background_ = flows(both_ways(halves_of(cluster_)), small_message, load, mark::background);
     }
     size_up(loads_of(sizes_.back(), true));
   }

@@ -26,8 +26,8 @@ class LoadSearch final : public FabricWorkload {
   LoadSearch(const std::string& workload, const WorkloadInput& input)
       : FabricWorkload{workload, input, two_seconds},
         sizes_{read_message_sizes(input.options, small_message)},
-        pairs_{input.options.has("senders") ? read_incast(input.options, ranks_)
-                                            : read_directed_pairs(input.options, ranks_)},
+        pairs_{input.options.has("senders") ? read_incast(input.options, cluster_)
+                                            : read_directed_pairs(input.options, cluster_)},
         trials_{input.options.integer("search-trials", 1, 30).value_or(10)},
         counts_resends_{!input.options.text("uet-service")} {
     require_duration(input.options, "a backlog shows only over time.");

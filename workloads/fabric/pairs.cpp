@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "workloads/random.h"
@@ -9,28 +10,79 @@
 namespace fabscope::fabric {
 namespace {
 
-std::optional<std::int64_t> read_count(const Options& options, const char* key, int most,
-                                       int ranks) {
+using Rails = std::vector<std::vector<int>>;
+
+/// Keeps as many pairs as the option asks for.
+Pairs take_count(Pairs pairs, const Options& options, const char* key, const Cluster& cluster,
+                 std::optional<int> usual = {}, const char* fix = "") {
   const auto count = options.integer(key, 1, INT32_MAX);
-  if (count > most) options.reject(key, fmt::format("{} ranks allow at most {}.", ranks, most));
-  return count;
+  if (count > std::ssize(pairs)) {
+    const bool has_rails = cluster.ranks_by_rail().size() > 1;
+    options.reject(key,
+                   fmt::format("{} ranks{} allow at most {}.{}", cluster.ranks(),
+                               has_rails ? fmt::format(" on {} hosts", cluster.host_count()) : "",
+                               pairs.size(), has_rails && !cluster.joins_rails ? fix : ""));
+  }
+  pairs.resize(count.value_or(usual.value_or(std::ssize(pairs))));
+  return pairs;
+}
+
+/// `pairs_among(hosts)` pairs the places on one rail. The result is in the senders' order.
+template <typename Among>
+Pairs on_each_rail(const Cluster& cluster, const Rails& rails, int rails_apart, Among pairs_among) {
+  Pairs pairs;
+  for (const std::vector<int>& ranks : rails) {
+    if (ranks.size() > 1) {
+      for (const auto& [from, to] : pairs_among(static_cast<int>(ranks.size()))) {
+        pairs.emplace_back(ranks[from], cluster.rails_further(ranks[to], rails_apart));
+      }
+    }
+  }
+  if (rails.size() > 1) std::ranges::sort(pairs);
+  return pairs;
+}
+
+Pairs halves_among(int count) {
+  Pairs pairs(count / 2);
+  for (int i = 0; i < count / 2; ++i) pairs[i] = {i, count - count / 2 + i};
+  return pairs;
+}
+
+int rounds_among(int count) { return 2 * (count - 1 + count % 2); }
+
+Pairs round_among(int count, int round) {
+  const int circle = rounds_among(count) / 2;
+  if (round >= 2 * circle) return {};  // Other rails have more hosts.
+  const int turn = round % circle;
+  Pairs pairs;
+  if (count % 2 == 0) pairs.emplace_back(turn, circle);
+  for (int step = 1; 2 * step < circle; ++step) {
+    pairs.emplace_back((turn + step) % circle, (turn + circle - step) % circle);
+  }
+  for (auto& [from, to] : pairs) {
+    if (round >= circle) std::swap(from, to);
+  }
+  return pairs;
 }
 
 }  // namespace
-
-Pairs halves_of(std::span<const int> ranks) {
-  const std::size_t half = ranks.size() / 2;
-  Pairs pairs;
-  pairs.reserve(half);
-  for (std::size_t i = 0; i < half; ++i)
-    pairs.emplace_back(ranks[i], ranks[ranks.size() - half + i]);
-  return pairs;
-}
 
 std::vector<int> first_ranks(int count) {
   std::vector<int> ranks(count);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
+}
+
+Pairs halves_of(const Cluster& cluster, std::span<const int> members) {
+  Rails rails = cluster.ranks_by_rail();
+  for (std::vector<int>& ranks : rails) {
+    std::erase_if(ranks, [&](int rank) { return !std::ranges::binary_search(members, rank); });
+  }
+  return on_each_rail(cluster, rails, 0, halves_among);
+}
+
+Pairs halves_of(const Cluster& cluster) {
+  return on_each_rail(cluster, cluster.ranks_by_rail(), cluster.joins_rails, halves_among);
 }
 
 Pairs both_ways(Pairs pairs) {
@@ -40,48 +92,58 @@ Pairs both_ways(Pairs pairs) {
   return pairs;
 }
 
-Pairs read_pairs(const Options& options, int ranks, int usual) {
-  Pairs pairs = halves_of(first_ranks(ranks));
-  pairs.resize(read_count(options, "pairs", ranks / 2, ranks).value_or(usual));
-  return pairs;
+Pairs read_pairs(const Options& options, const Cluster& cluster, std::optional<int> usual) {
+  return take_count(halves_of(cluster), options, "pairs", cluster, usual);
 }
 
-Pairs read_directed_pairs(const Options& options, int ranks) {
-  const Pairs pairs = read_pairs(options, ranks, ranks / 2);
+Pairs read_directed_pairs(const Options& options, const Cluster& cluster) {
+  const Pairs pairs = read_pairs(options, cluster);
   return options.flag("bidirectional") ? both_ways(pairs) : pairs;
 }
 
-Pairs read_incast(const Options& options, int ranks) {
+Pairs read_incast(const Options& options, const Cluster& cluster) {
+  const int ranks = cluster.ranks();
   const auto receiver = static_cast<int>(options.integer("root", 0, ranks - 1).value_or(0));
-  Pairs pairs(read_count(options, "senders", ranks - 1, ranks).value_or(ranks - 1));
-  for (int i = 0; i < std::ssize(pairs); ++i)
-    pairs[i] = {(receiver + ranks - 1 - i) % ranks, receiver};
-  return pairs;
-}
-
-Pairs permutation(int ranks, std::int64_t seed) {
-  std::vector<int> targets = first_ranks(ranks);
-  Random random{seed};
-  for (int i = ranks - 1; i > 0; --i) std::swap(targets[i], targets[random.below(i)]);
-  Pairs pairs(ranks);
-  for (int from = 0; from < ranks; ++from) pairs[from] = {from, targets[from]};
-  return pairs;
-}
-
-int tournament_rounds(int ranks) { return 2 * (ranks - 1 + ranks % 2); }
-
-Pairs tournament_round(int ranks, int round) {
-  const int circle = tournament_rounds(ranks) / 2;
-  const int turn = round % circle;
+  const auto shares_rail = [&](const std::pair<int, int>& pair) {
+    return cluster.host_count() == 1 ||
+           cluster.local_index(pair.first) == cluster.local_index(receiver);
+  };
   Pairs pairs;
-  if (ranks % 2 == 0) pairs.emplace_back(turn, circle);
-  for (int step = 1; 2 * step < circle; ++step) {
-    pairs.emplace_back((turn + step) % circle, (turn + circle - step) % circle);
+  for (int distance = 1; distance < ranks; ++distance) {
+    const std::pair pair{(receiver + ranks - distance) % ranks, receiver};
+    if (cluster.is_within_host(pair.first, receiver)) continue;
+    if (cluster.joins_rails || shares_rail(pair)) pairs.push_back(pair);
   }
-  for (auto& [from, to] : pairs) {
-    if (round >= circle) std::swap(from, to);
-  }
-  return pairs;
+  if (pairs.empty()) options.reject("root", "no other host has a rank on its rail. Name another.");
+  std::ranges::stable_partition(pairs, shares_rail);
+  return take_count(std::move(pairs), options, "senders", cluster, std::nullopt,
+                    " Only the receiver's rail reaches it; if spines join the rails, give "
+                    "--cross-rails.");
+}
+
+Pairs permutation(const Cluster& cluster, std::int64_t seed) {
+  Random random{seed};
+  // Sattolo's shuffle leaves no host to itself.
+  return on_each_rail(cluster, cluster.ranks_by_rail(), cluster.joins_rails, [&](int count) {
+    std::vector<int> targets = first_ranks(count);
+    for (int i = count - 1; i > 0; --i) std::swap(targets[i], targets[random.below(i)]);
+    Pairs pairs(count);
+    for (int from = 0; from < count; ++from) pairs[from] = {from, targets[from]};
+    return pairs;
+  });
+}
+
+int tournament_rounds(const Cluster& cluster) {
+  const Rails rails = cluster.ranks_by_rail();
+  return rounds_among(static_cast<int>(rails.front().size())) *
+         (cluster.joins_rails ? static_cast<int>(rails.size()) : 1);
+}
+
+Pairs tournament_round(const Cluster& cluster, int round) {
+  const Rails rails = cluster.ranks_by_rail();
+  const auto at = std::div(round, rounds_among(static_cast<int>(rails.front().size())));
+  return on_each_rail(cluster, rails, at.quot,
+                      [&](int count) { return round_among(count, at.rem); });
 }
 
 }  // namespace fabscope::fabric

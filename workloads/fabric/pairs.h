@@ -1,9 +1,11 @@
-// Who sends to whom in a fabric test.
+// Who sends to whom in a fabric test. The two of a pair are on different hosts and on one rail, or
+// with --cross-rails on different rails. On a single host each rank stands for one.
 #pragma once
 
 #include <span>
 #include <vector>
 
+#include "workloads/cluster.h"
 #include "workloads/job/options.h"
 
 namespace fabscope::fabric {
@@ -11,21 +13,24 @@ namespace fabscope::fabric {
 using Pairs = std::vector<std::pair<int, int>>;
 
 std::vector<int> first_ranks(int count);
-/// Each rank of the first half with its like in the second. An odd one out has no pair.
-Pairs halves_of(std::span<const int> ranks);
+/// On each rail, each of `members` in the first half of the hosts with its like in the second. An
+/// odd one out has no pair.
+Pairs halves_of(const Cluster& cluster, std::span<const int> members);
+Pairs halves_of(const Cluster& cluster);
 Pairs both_ways(Pairs pairs);
 
-/// The first `--pairs` of the halves, or else the `usual` number.
-Pairs read_pairs(const Options& options, int ranks, int usual);
-/// The same, by default all, and both ways with `--bidirectional`.
-Pairs read_directed_pairs(const Options& options, int ranks);
-/// The senders are the last ranks, which are the least likely to share the receiver's host.
-Pairs read_incast(const Options& options, int ranks);
+/// The first `--pairs` of the halves, or else the `usual` number, or else all.
+Pairs read_pairs(const Options& options, const Cluster& cluster, std::optional<int> usual = {});
+/// All by default, and both ways with `--bidirectional`.
+Pairs read_directed_pairs(const Options& options, const Cluster& cluster);
+/// The senders are on the receiver's rail, from the last host on. With --cross-rails the other
+/// rails' follow.
+Pairs read_incast(const Options& options, const Cluster& cluster);
 
-/// Sattolo's shuffle, which leaves no rank to itself.
-Pairs permutation(int ranks, std::int64_t seed);
+/// One random cycle on each rail.
+Pairs permutation(const Cluster& cluster, std::int64_t seed);
 /// A tournament by the circle method, first one way and then the other.
-int tournament_rounds(int ranks);
-Pairs tournament_round(int ranks, int round);
+int tournament_rounds(const Cluster& cluster);
+Pairs tournament_round(const Cluster& cluster, int round);
 
 }  // namespace fabscope::fabric

@@ -92,13 +92,13 @@ FabricWorkload::FabricWorkload(std::string workload, const WorkloadInput& input,
                                const Length& usual)
     : workload_{std::move(workload)},
       name_{input.name},
-      ranks_{input.ranks},
+      cluster_{input.cluster},
       length_{read_span(input.options, "duration"),
               input.options.integer("iters", 1, 1'000'000'000)},
       line_rate_{input.options.get("line-rate", parse_rate)},
       warmup_{read_span(input.options, "warmup-time")},
       checks_{input.options.integer("check", 0, 1).value_or(1) == 1} {
-  if (ranks_ < 2) throw InputError{workload_ + " needs at least 2 ranks. Raise --np."};
+  if (input.ranks < 2) throw InputError{workload_ + " needs at least 2 ranks. Raise --np."};
   if (!length_.duration && !length_.repeats) length_ = usual;
   if (!warmup_.duration)
     warmup_.repeats = input.options.integer("warmup_iters", 0, 1'000'000'000).value_or(1);
@@ -121,7 +121,7 @@ std::optional<BitRate> FabricWorkload::read_load(const Options& options,
 
 Loads FabricWorkload::flows(const Pairs& pairs, Bytes size, std::optional<BitRate> offered,
                             std::string_view label) const {
-  std::vector<int> received(ranks_);
+  std::vector<int> received(cluster_.ranks());
   for (const auto& pair : pairs) ++received[pair.second];
   auto bytes = static_cast<double>(window_at_unknown_rate.count) / std::ranges::max(received);
   if (offered || line_rate_) {
@@ -141,8 +141,9 @@ Loads FabricWorkload::flows(const Pairs& pairs, Bytes size, std::optional<BitRat
 }
 
 void FabricWorkload::size_up(const Loads& loads) {
-  std::vector<std::uint64_t> bytes(ranks_);
+  std::vector<std::uint64_t> bytes(cluster_.ranks());
   for (const Load& load : loads) {
+    has_collectives_ |= load.kind == Load::Kind::collectives;
     for (const int member : load.members) bytes[member] += load.memory().count;
   }
   memory_.count = std::max(memory_.count, std::ranges::max(bytes));

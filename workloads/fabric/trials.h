@@ -23,6 +23,7 @@ struct Verdict {
 class FabricWorkload : public Workload {
  public:
   [[nodiscard]] nlohmann::ordered_json describe() const final;
+  [[nodiscard]] bool is_point_to_point() const final { return !has_collectives_; }
 
  protected:
   /// `usual` holds if the options give no length.
@@ -48,7 +49,7 @@ class FabricWorkload : public Workload {
   virtual void add_settings(nlohmann::ordered_json& /*settings*/) const {}
 
   std::string workload_, name_;
-  int ranks_;
+  const Cluster& cluster_;
   Length length_;
   std::optional<BitRate> line_rate_;
   std::optional<std::int64_t> window_;
@@ -56,6 +57,7 @@ class FabricWorkload : public Workload {
  private:
   Length warmup_;
   bool checks_;
+  bool has_collectives_ = false;
   Bytes memory_{0};
   Seconds longest_repeat_{0};
 };

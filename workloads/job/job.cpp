@@ -50,11 +50,12 @@ std::set<std::string> parse_requirements(const std::string& list) {
 
 }  // namespace
 
-Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader read_run) {
+Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunReader read_run)
+    : cluster{std::move(hosts)} {
   const JobFile file = resolve(workload);
   const Options whole = flags.over(file.defaults);
-  refuse_several_gpus(whole, ranks);
-  backend = whole.choice("backend", {"auto", "nccl", "host"}).value_or("auto");
+  refuse_several_gpus(whole, cluster.ranks());
+  cluster.joins_rails = whole.flag("cross-rails");
   transport =
       whole.choice("transport", {"auto", "verbs", "tcp", "wrap", "native"}).value_or("auto");
   record = whole.choice("record", {"all", "operations"}).value_or("all");
@@ -72,9 +73,6 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
                                         "out this, or --transport and --lab.",
                                         *required.begin(), transport));
   }
-  if (required.contains("gpudirect")) take_nccl(whole, "require", "gpudirect");
-  if (transport == "native") take_nccl(whole, "transport", "native");
-  if (shares_gpus) take_nccl(whole, "share-gpus", "this");
   ptp_error = whole.time("ptp");
   if (ptp_error && *ptp_error < std::chrono::nanoseconds{1}) {
     whole.reject("ptp", "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
@@ -89,16 +87,41 @@ Job::Job(const std::string& workload, const Options& flags, int ranks, RunReader
                                    workload_names())};
     }
     const Options options = flags.over(phase.options.over(file.defaults));
-    workloads.push_back(make_workload(phase.workload, {phase.name, options, ranks, read_run}));
+    workloads.push_back(make_workload(phase.workload, {phase.name, options, cluster, read_run}));
     phase.options.reject_unused(phase.workload);
   }
+  choose_backend(whole);
   whole.reject_unused(is_workload(workload) ? workload : "any phase of " + workload);
 }
 
-void Job::take_nccl(const Options& options, const std::string& key, const std::string& what) {
-  if (backend == "host")
-    options.reject(key, what + " takes GPUs and NCCL. Leave out --backend host.");
-  if (std::exchange(backend, "nccl") == "auto") nccl_asked_by = "--" + key;
+void Job::choose_backend(const Options& options) {
+  backend = options.choice("backend", {"auto", "nccl", "host"}).value_or("auto");
+  const auto asked = options.choice("memory", {"auto", "host", "gpu"});
+  memory = asked.value_or(backend == "host" ? "host" : "auto");
+  if (transport == "native" && backend == "host") {
+    options.reject("transport", "native takes GPUs and NCCL. Leave out --backend host.");
+  }
+  const char* const wants_nccl = backend == "nccl"       ? "backend"
+                                 : transport == "native" ? "transport"
+                                                         : nullptr;
+  const char* const wants_gpus = wants_nccl                       ? wants_nccl
+                                 : memory == "gpu"                ? "memory"
+                                 : required.contains("gpudirect") ? "require"
+                                 : shares_gpus                    ? "share-gpus"
+                                                                  : nullptr;
+  if (wants_gpus && memory == "host") {
+    options.reject(wants_gpus,
+                   fmt::format("this takes GPU memory. Leave out {}.",
+                               asked ? "--memory host" : "--backend host, or add --memory gpu"));
+  }
+  // Ranks that share GPUs are trying NCCL out, where there may be no NIC to reach their memory.
+  const bool is_direct =
+      asked || (!shares_gpus && std::ranges::all_of(workloads, &Workload::is_point_to_point));
+  if (backend == "auto" && is_direct && !wants_nccl) backend = "host";
+  if (!wants_gpus) return;
+  gpus_asked_by = fmt::format("--{}{}", wants_gpus, backend == "nccl" ? " nccl" : "");
+  memory = "gpu";
+  if (backend == "auto") backend = "nccl";
 }
 
 void Job::require_transport(std::string_view name) const {
@@ -108,8 +131,8 @@ void Job::require_transport(std::string_view name) const {
       max_tcp_sockets)};
 }
 
-void Job::require_placement(std::span<const int> hosts) const {
-  for (const auto& workload : workloads) workload->require_placement(hosts);
+void Job::require_placement() const {
+  for (const auto& workload : workloads) workload->require_placement(cluster.hosts());
 }
 
 Task Job::run(Rank& rank) const {

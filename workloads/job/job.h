@@ -11,19 +11,26 @@ inline constexpr int max_tcp_sockets = 16;
 /// Workloads that run one after the other, and the settings that hold for all of them.
 struct Job {
   /// `workload` is a built-in name or a TOML file, whose values the flags override. Throws
-  /// InputError for anything that can be known to be wrong before a rank starts.
-  Job(const std::string& workload, const Options& flags, int ranks, RunReader read_run = nullptr);
+  /// InputError for anything that can be known to be wrong before a rank starts. A launcher that
+  /// does not know the hosts gives just the number of ranks.
+  Job(const std::string& workload, const Options& flags, Cluster hosts,
+      RunReader read_run = nullptr);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
 
-  /// Throws InputError if a workload cannot run with the ranks on these hosts.
-  void require_placement(std::span<const int> hosts) const;
+  /// Throws InputError if a workload cannot run on the cluster, once that is the true one.
+  void require_placement() const;
   /// Throws InputError unless the transport of that name can carry it.
   void require_transport(std::string_view name) const;
   Task run(Rank& rank) const;
   [[nodiscard]] std::string describe() const;
 
+  Cluster cluster;
   std::vector<std::unique_ptr<Workload>> workloads;
   std::string backend;
-  std::string nccl_asked_by = "--backend nccl";  ///< If `backend` is nccl.
+  /// Of the host backend: host, gpu, or auto for the GPUs' if the NICs can reach it.
+  std::string memory;
+  std::string gpus_asked_by;  ///< The option without which the job could do without them.
   std::string transport;
   std::string record;
   std::optional<std::int64_t> queue_pairs;
@@ -35,7 +42,7 @@ struct Job {
   std::optional<Seconds> timeout;
 
  private:
-  void take_nccl(const Options& options, const std::string& key, const std::string& what);
+  void choose_backend(const Options& options);
 };
 
 /// A JSON array with each workload's settings, for the trace.

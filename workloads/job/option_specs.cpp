@@ -65,6 +65,18 @@ std::vector<OptionSpec> general_specs() {
 std::vector<OptionSpec> job_specs() {
   return {
       {"backend", "", {}, "NAME", "auto, nccl or host [auto]", true},
+      {"memory",
+       "",
+       {},
+       "KIND",
+       "Use the host backend, with buffers in host or gpu memory, or auto",
+       true},
+      {"cross-rails",
+       "",
+       {},
+       "",
+       "Spines join the rails: test across them, and relay nothing",
+       true},
       {"transport",
        "",
        {},

@@ -18,6 +18,8 @@ class Serving final : public Workload {
  public:
   explicit Serving(const WorkloadInput& input) : service_{input.name, input.options, input.ranks} {}
 
+  [[nodiscard]] bool is_point_to_point() const override { return true; }
+
   Task run(Rank& rank) const override {
     const Settings& settings = service_.settings;
     const bool prefills = rank.world().index < settings.prefill.end();
