@@ -78,6 +78,9 @@ int run(int argc, char** argv) {
     bad_usage = std::current_exception();
   }
 
+  // Streams that share a hardware queue wait for each other, and a pipeline's receives wait long.
+  // Megatron's users have this at 1. A CUDA-aware MPI starts CUDA, which reads it only once.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
   World world;
   try {
     const Options& options = arguments.options;

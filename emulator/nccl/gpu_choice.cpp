@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "emulator/nccl/cuda_handles.h"
 #include "emulator/nccl/kernels.h"
@@ -13,8 +12,6 @@ namespace fabscope {
 
 Gpu open_gpu(int local_index, bool may_share, bool with_nccl) {
   using gpu::require;
-  // Streams that share a hardware queue wait for each other, and a pipeline's receives wait long.
-  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     // Without a driver, CUDA's own text speaks of versions.

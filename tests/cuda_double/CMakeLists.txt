@@ -1,6 +1,7 @@
 add_library(cuda_double SHARED
   gpu_direct.cpp
   install.cpp
+  lazy_loading.cpp
   machine.cpp
   memory.cpp
   nvml.cpp
@@ -8,6 +9,7 @@ add_library(cuda_double SHARED
   runtime.cpp
   streams.cpp
   symbols.cpp
+  work_queue.cpp
   kernel/kernel.cpp
   kernel/messages.cpp
   kernel/pipe.cpp

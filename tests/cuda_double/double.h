@@ -9,6 +9,7 @@
 #include <string>
 
 #include "tests/cuda_double/symbols.h"
+#include "tests/cuda_double/work_queue.h"
 
 namespace fabscope::cuda_double {
 
@@ -33,8 +34,11 @@ void add_streams(Functions& functions, int cuda);
 void add_memory(Functions& functions);
 
 /// Runs `work` in the stream's order, or adds it to the graph that the stream is capturing.
-void enqueue(cudaStream_t stream, std::function<void()> work);
+void enqueue(cudaStream_t stream, std::function<void()> work,
+             Queued queued = Queued::until_started);
 void synchronize(cudaStream_t stream);
+cudaError_t synchronize_device();
+void load_kernel(const void* kernel);
 
 void find_nccl_kernels(std::span<const Symbol> nccl, int version);
 void launch_nccl_kernel(cudaStream_t stream, std::span<const std::byte> arguments);

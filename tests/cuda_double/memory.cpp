@@ -134,13 +134,15 @@ cudaError_t copy(void* to, const void* from, std::size_t bytes, int /*kind*/, cu
     staged = std::make_shared<std::vector<std::byte>>(source, source + bytes);
     source = staged->data();
   }
-  enqueue(stream, [to, source, bytes, staged] { std::memcpy(to, source, bytes); });
+  enqueue(
+      stream, [to, source, bytes, staged] { std::memcpy(to, source, bytes); }, Queued::never);
   if (!allocations().holds(to)) synchronize(stream);
   return cudaSuccess;
 }
 
 cudaError_t fill(void* data, int value, std::size_t bytes, cudaStream_t stream) {
-  enqueue(stream, [=] { std::memset(data, value, bytes); });
+  enqueue(
+      stream, [=] { std::memset(data, value, bytes); }, Queued::never);
   return cudaSuccess;
 }
 

@@ -131,7 +131,8 @@ void add_devices(Functions& functions) {
          return cudaSuccess;
        })},
       {"cudaDeviceCanAccessPeer", address_of([](int* can) { return give(can, machine().nvlink); })},
-      {"cudaFuncGetAttributes", address_of([](void* out) {
+      {"cudaFuncGetAttributes", address_of([](void* out, const void* kernel) {
+         load_kernel(kernel);
          // The struct has grown since CUDA 11, and NCCL reads only from its start.
          std::memset(out, 0, offsetof(cudaFuncAttributes, preferredShmemCarveout));
          return cudaSuccess;
@@ -142,6 +143,7 @@ void add_devices(Functions& functions) {
        address_of([](void** out, void* symbol) { return give(out, symbol); })},
       {"cudaLaunchKernel",
        address_of([](const void* kernel, dim3, dim3, void** values, std::size_t, cudaStream_t on) {
+         load_kernel(kernel);
          launch_own_kernel(on, kernel, values);
          return cudaSuccess;
        })},

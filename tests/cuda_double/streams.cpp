@@ -14,6 +14,8 @@
 
 namespace {
 
+using fabscope::cuda_double::Queued;
+using fabscope::cuda_double::WorkQueue;
 using Clock = std::chrono::steady_clock;
 using Moment = std::shared_future<Clock::time_point>;
 
@@ -50,12 +52,17 @@ struct CUevent_st {
 struct CUstream_st {
   CUstream_st() : worker{[this] { serve(); }} {}
   ~CUstream_st() {
-    push(nullptr);
+    push(nullptr, Queued::never);
     worker.join();
   }
 
-  void push(std::function<void()> work) {
+  void push(std::function<void()> work, Queued queued) {
     const std::scoped_lock lock{mutex};
+    if (unfinished == 0) hardware_queue = nullptr;
+    if (queued != Queued::never) {
+      if (!hardware_queue) hardware_queue = &WorkQueue::choose();
+      work = hardware_queue->add(std::move(work), queued);
+    }
     queue.push_back(std::move(work));
     ++unfinished;
     added.notify_one();
@@ -85,6 +92,7 @@ struct CUstream_st {
   std::condition_variable added;
   std::deque<std::function<void()>> queue;
   std::atomic<int> unfinished{0};
+  WorkQueue* hardware_queue = nullptr;
   std::thread worker;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -98,10 +106,10 @@ CUstream_st& resolve(cudaStream_t stream) {
   return is_default ? *default_stream : *stream;
 }
 
-Moment mark(cudaStream_t stream) {
+Moment mark(cudaStream_t stream, Queued queued = Queued::until_started) {
   const auto promise = std::make_shared<std::promise<Clock::time_point>>();
   Moment moment = promise->get_future();
-  resolve(stream).push([promise] { promise->set_value(Clock::now()); });
+  resolve(stream).push([promise] { promise->set_value(Clock::now()); }, queued);
   return moment;
 }
 
@@ -123,7 +131,7 @@ cudaError_t wait_for(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/)
     resolve(stream).capture = graph;  // It joins the capture.
     resolve(stream).capture_handle = event->capture_handle;
   } else if (event->latest.valid() && !resolve(stream).capturing()) {
-    resolve(stream).push([moment = event->latest] { moment.wait(); });
+    resolve(stream).push([moment = event->latest] { moment.wait(); }, Queued::until_finished);
   }
   return cudaSuccess;
 }
@@ -204,15 +212,6 @@ cudaError_t close_stream(cudaStream_t stream) {
   return destroy(stream);
 }
 
-cudaError_t synchronize_device() {
-  std::vector<Moment> ends;
-  std::unique_lock lock{streams().mutex};
-  for (cudaStream_t stream : streams().open) ends.push_back(mark(stream));
-  lock.unlock();
-  for (const Moment& end : ends) end.wait();
-  return cudaSuccess;
-}
-
 /// Callers spin on this, and the cores are few.
 cudaError_t query_stream(cudaStream_t stream) {
   if (resolve(stream).unfinished == 0) return cudaSuccess;
@@ -262,15 +261,25 @@ void add_graphs(Functions& functions) {
 
 }  // namespace
 
-void enqueue(cudaStream_t stream, std::function<void()> work) {
+void enqueue(cudaStream_t stream, std::function<void()> work, Queued queued) {
   if (Graph* graph = resolve(stream).capturing()) {
-    graph->nodes.emplace_back([work = std::move(work)](cudaStream_t on) { enqueue(on, work); });
+    graph->nodes.emplace_back(
+        [work = std::move(work), queued](cudaStream_t on) { enqueue(on, work, queued); });
   } else {
-    resolve(stream).push(std::move(work));
+    resolve(stream).push(std::move(work), queued);
   }
 }
 
-void synchronize(cudaStream_t stream) { mark(stream).wait(); }
+void synchronize(cudaStream_t stream) { mark(stream, Queued::never).wait(); }
+
+cudaError_t synchronize_device() {
+  std::vector<Moment> ends;
+  std::unique_lock lock{streams().mutex};
+  for (cudaStream_t stream : streams().open) ends.push_back(mark(stream, Queued::never));
+  lock.unlock();
+  for (const Moment& end : ends) end.wait();
+  return cudaSuccess;
+}
 
 void add_streams(Functions& functions, int cuda) {
   if (cuda >= 13) {
