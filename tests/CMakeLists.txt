@@ -83,7 +83,7 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_dependencies(fabscope-system-tests cuda_double)
 endif()
 
-foreach(folder cluster compare crash diagnosis doctor fabric fuzz jobs report scale suite traced)
+foreach(folder cluster compare crash diagnosis doctor fabric fuzz jobs report scale suite traced rails)
   add_subdirectory(${folder})
 endforeach()
 

@@ -110,8 +110,12 @@ bool take_size(std::span<const std::string>& words, std::vector<std::string>& ar
 
 bool take_foreign(std::span<const std::string>& words, Average& average) {
   return std::ranges::any_of(foreign_flags, [&](const ForeignFlag& flag) {
-    const auto text = take_value(words, flag.letter, flag.name);
-    if (!text) return false;
+    std::span<const std::string> rest = words;
+    const auto text = take_value(rest, flag.letter, flag.name);
+    // Its --memory takes a number, and ours a word.
+    if (!text || (flag.name == "memory" && text->find_first_of("0123456789") == text->npos))
+      return false;
+    words = rest;
     const std::int64_t value = accepted_value(flag, *text);
     if (flag.name == "average") average = static_cast<Average>(value);
     return true;

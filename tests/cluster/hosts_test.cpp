@@ -163,10 +163,11 @@ TEST_F(ScreenInTheLab, RunsASlowPairOnEachLayer) {
   EXPECT_EQ(verdicts_of(report), "undecided undecided ");
   std::string layers;
   for (const Json& layer : report["slow_pairs"].at(0)["layers"]) {
-    EXPECT_EQ(layer["outcome"], "slow") << layer;
-    layers += layer.value("backend", "") + "/" + layer.value("transport", "") + " ";
+    layers += layer["outcome"].get<std::string>() + " " + layer["transport"].dump() + ", ";
   }
-  EXPECT_EQ(layers, "host/tcp nccl/tcp nccl/native ");
+  // These pretended GPUs have no GPUDirect.
+  EXPECT_EQ(layers, R"(slow "tcp", cannot_run null, slow "native", )");
+  EXPECT_EQ(report["pairs"][0]["backend"], "host");
 }
 
 }  // namespace
