@@ -35,7 +35,7 @@ add_library(fabscope_doctor STATIC
   doctor/kernel.cpp
   doctor/request.cpp
   doctor/text.cpp
-  # It selects ports with the plugin's own NameFilter.
+  # It reads NCCL's settings as the plugin does.
   "$<FILTER:$<TARGET_OBJECTS:fabscope_plugin>,INCLUDE,/(settings|environment|error)\\.cpp\\.o$>")
 target_link_libraries(fabscope_doctor PUBLIC fabscope_health fabscope_analysis)
 target_compile_options(fabscope_doctor PRIVATE -O1)  # It spends its time waiting.

@@ -37,9 +37,9 @@ add_library(fabscope_plugin OBJECT
   transport/tcp/tcp_transport.cpp
   transport/verbs/adapter.cpp
   transport/verbs/completion_queue.cpp
-  transport/verbs/gid.cpp
   transport/verbs/lanes.cpp
   transport/verbs/library.cpp
+  transport/verbs/loopback_clock.cpp
   transport/verbs/port.cpp
   transport/verbs/port_description.cpp
   transport/verbs/regions.cpp

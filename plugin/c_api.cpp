@@ -49,6 +49,16 @@ const char* open_transport(const char** name) {
   });
 }
 
+const char* ports() {
+  static std::string text;
+  guarded("ports", [] {
+    const PortChoice& choice = transport().ports();
+    text = choice.rails_text();
+    if (!choice.left_out.empty()) text += "; left out: " + choice.left_out_text();
+  });
+  return text.c_str();
+}
+
 const char* finish(bool complete) {
   const char* folder = nullptr;
   if_recording([&](Recording& active) {
@@ -78,9 +88,8 @@ void counters(void* context, void (*visit)(void*, const char*, std::uint64_t)) {
 }
 
 const char* setup_address(sockaddr_in6* address) {
-  return message_on_failure([&] {
-    *address = find_interfaces(TransportSettings::from_environment()).front().address.v6;
-  });
+  return message_on_failure(
+      [&] { *address = plugin::setup_address(TransportSettings::from_environment()).v6; });
 }
 
 spool::Name name(const char* text) {
@@ -125,6 +134,7 @@ extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
                                                .be_wrapped = be_wrapped,
                                                .start = start,
                                                .open_transport = open_transport,
+                                               .ports = ports,
                                                .finish = finish,
                                                .attribute = attribute,
                                                .clock = clock,

@@ -20,6 +20,8 @@ struct DriverApi {
   const char* (*start)(const char* folder, int rank, int ranks);
   /// Opens the transport that the settings choose, and gives its name.
   const char* (*open_transport)(const char** name);
+  /// Once verbs or tcp is open: its ports in rail order, and those left out with the reason.
+  const char* (*ports)();
   /// Drains and closes the spool, and returns its folder.
   const char* (*finish)(bool complete);
 

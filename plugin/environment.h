@@ -19,6 +19,9 @@ std::vector<std::string> nccl_file_flaws(Variables variables, const std::filesys
 
 class Environment {
  public:
+  Environment() = default;
+  explicit Environment(Variables values) : values_{std::move(values)} {}
+
   /// An empty value counts as none.
   std::string text(const char* name, const std::string& fallback = {});
 

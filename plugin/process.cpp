@@ -65,6 +65,8 @@ Recording::Recording(const RecordSettings& settings)
 
 void Recording::describe(const Transport& transport) {
   recorder.attribute("transport", transport.name());
+  recorder.attribute("fabric_ports", transport.ports().rails_text());
+  recorder.attribute("ports_left_out", transport.ports().left_out_text());
   for (const auto& [key, value] : transport.attributes()) recorder.attribute(key, value);
   for (int index = 0; const Device& device : transport.devices()) describe(index++, device);
 }

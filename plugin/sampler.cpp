@@ -1,6 +1,7 @@
 #include "plugin/sampler.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "plugin/clock.h"
 
@@ -38,6 +39,20 @@ void Sampler::visit_counters(const std::function<void(const char*, std::uint64_t
   for (const Watched& watched : watched_) {
     for (const auto& [name, value] : watched.known) visit(name.c_str(), value);
   }
+}
+
+void Sampler::sample_at_barrier() {
+  std::unique_lock lock{mutex_};
+  std::chrono::milliseconds refresh{0};
+  for (const Watched& watched : watched_) {
+    if (watched.reader) refresh = std::max(refresh, watched.reader->refresh_interval());
+  }
+  lock.unlock();
+  if (refresh > 0ms) {
+    std::this_thread::sleep_for(refresh + refresh / 10);
+    recorder_.attribute("counters_settled", "1");
+  }
+  sample(Occasion::barrier);
 }
 
 void Sampler::stop() {

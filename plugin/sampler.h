@@ -23,8 +23,9 @@ class Sampler {
 
   /// Starts on a device, unless it has already. `device` must outlive the sampler.
   void watch(int index, const Device& device);
-  /// Reads everything now, when no rank has work under way.
-  void sample_at_barrier() { sample(Occasion::barrier); }
+  /// Reads everything now, when no rank has work under way. It first waits for drivers that renew
+  /// their counters only now and then, so that the reading is exact.
+  void sample_at_barrier();
   /// As each was when it could last be read, so that the rise of a sum is never one's whole value.
   void visit_counters(const std::function<void(const char* name, std::uint64_t value)>& visit);
   /// Reads a last time.

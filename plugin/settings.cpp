@@ -56,28 +56,6 @@ Requirements requirements(const std::string& list) {
   return needs;
 }
 
-GidWish gid_wish(Environment& env) {
-  GidWish wish;
-  wish.index = env.number("NCCL_IB_GID_INDEX", wish.index, -1, 255);
-  wish.roce_version = env.number("NCCL_IB_ROCE_VERSION_NUM", wish.roce_version, 1, 2);
-  wish.ipv6 = family_in(env, "NCCL_IB_ADDR_FAMILY") == AF_INET6;
-  const std::string range = env.text("NCCL_IB_ADDR_RANGE");
-  if (range.empty()) return wish;
-
-  const std::size_t slash = std::min(range.find('/'), range.size() - 1);
-  const std::string address = (wish.ipv6 ? "" : "::ffff:") + range.substr(0, slash);
-  const char* const end = range.data() + range.size();
-  int bits = -1;
-  if (range[slash] != '/' || std::from_chars(&range[slash + 1], end, bits).ptr != end || bits < 0 ||
-      bits > (wish.ipv6 ? 128 : 32) ||
-      ::inet_pton(AF_INET6, address.c_str(), wish.prefix.data()) != 1) {
-    throw bad_value("NCCL_IB_ADDR_RANGE", range,
-                    "this is no range of NCCL_IB_ADDR_FAMILY, like 10.1.0.0/16.");
-  }
-  wish.prefix_bits = bits + (wish.ipv6 ? 0 : 96);
-  return wish;
-}
-
 VerbsSettings verbs_settings(Environment& env) {
   VerbsSettings s;
   const auto flag = [&](const char* name, bool fallback) {
@@ -87,6 +65,7 @@ VerbsSettings verbs_settings(Environment& env) {
   s.library = env.text("NCCL_IBVERBS_LIB", s.library);
   s.ports = NameFilter{env.text("NCCL_IB_HCA")};
   s.gid = gid_wish(env);
+  s.data_direct = flag("NCCL_IB_DATA_DIRECT", s.data_direct);
   s.queue_pairs = env.number("NCCL_IB_QPS_PER_CONNECTION", s.queue_pairs, 1, max_queue_pairs);
   s.split = flag("NCCL_IB_SPLIT_DATA_ON_QPS", s.split);
   s.traffic_class = env.number("NCCL_IB_TC", s.traffic_class, -1, 255);
@@ -104,39 +83,34 @@ VerbsSettings verbs_settings(Environment& env) {
   s.inline_data = flag("NCCL_IB_USE_INLINE", s.inline_data);
   s.negotiates_options = flag("NCCL_IB_ECE_ENABLE", s.negotiates_options);
   s.flushes = !flag("NCCL_GDR_FLUSH_DISABLE", false);
-  s.link_timeout_ms = env.number("FABSCOPE_LINK_TIMEOUT_MS", s.link_timeout_ms, 0, largest);
+  s.link_timeout_ms = env.number("FABSCOPE_LINK_TIMEOUT_MS", s.link_timeout_ms, -1, largest);
   s.ignored = env.unread("NCCL_IB_");
   return s;
 }
 
 }  // namespace
 
-NameFilter::NameFilter(std::string_view text) : text_{text} {
-  exclude_ = text.starts_with('^');
-  text.remove_prefix(exclude_ ? 1 : 0);
-  exact_ = text.starts_with('=');
-  text.remove_prefix(exact_ ? 1 : 0);
-  std::istringstream list{std::string{text}};
-  for (std::string item; std::getline(list, item, ',');) {
-    const std::size_t colon = item.find(':');
-    Entry entry{item.substr(0, colon), std::nullopt};
-    // NCCL 2.30 takes a rail and a plane after the port, which may then be empty.
-    if (int port = 0;
-        colon != std::string::npos &&
-        std::from_chars(&item[colon + 1], &item[item.size()], port).ec == std::errc{}) {
-      entry.port = port;
-    }
-    if (!entry.name.empty()) entries_.push_back(entry);
-  }
-}
+GidWish gid_wish(Environment& env) {
+  GidWish wish;
+  wish.index = env.number("NCCL_IB_GID_INDEX", wish.index, -1, 255);
+  wish.routable_index = env.number("NCCL_IB_ROUTABLE_FLID_GID_INDEX", wish.routable_index, 0, 255);
+  wish.roce_version = env.number("NCCL_IB_ROCE_VERSION_NUM", wish.roce_version, 1, 2);
+  wish.ipv6 = family_in(env, "NCCL_IB_ADDR_FAMILY") == AF_INET6;
+  const std::string range = env.text("NCCL_IB_ADDR_RANGE");
+  if (range.empty()) return wish;
 
-bool NameFilter::admits(std::string_view name, int port) const {
-  if (empty()) return true;
-  const bool listed = std::ranges::any_of(entries_, [&](const Entry& entry) {
-    return (exact_ ? name == entry.name : name.starts_with(entry.name)) &&
-           entry.port.value_or(port) == port;
-  });
-  return listed != exclude_;
+  const std::size_t slash = std::min(range.find('/'), range.size() - 1);
+  const std::string address = (wish.ipv6 ? "" : "::ffff:") + range.substr(0, slash);
+  const char* const end = range.data() + range.size();
+  int bits = -1;
+  if (range[slash] != '/' || std::from_chars(&range[slash + 1], end, bits).ptr != end || bits < 0 ||
+      bits > (wish.ipv6 ? 128 : 32) ||
+      ::inet_pton(AF_INET6, address.c_str(), wish.prefix.data()) != 1) {
+    throw bad_value("NCCL_IB_ADDR_RANGE", range,
+                    "this is no range of NCCL_IB_ADDR_FAMILY, like 10.1.0.0/16.");
+  }
+  wish.prefix_bits = bits + (wish.ipv6 ? 0 : 96);
+  return wish;
 }
 
 RecordSettings RecordSettings::from_environment() {
@@ -172,6 +146,8 @@ TransportSettings TransportSettings::from_environment() {
   s.required = requirements(env.text("FABSCOPE_REQUIRE"));
   s.timestamps = env.number("FABSCOPE_TIMESTAMPS", s.timestamps, 0, 1);
   s.force_flush = env.number("FABSCOPE_FORCE_FLUSH", s.force_flush, 0, 1);
+  s.sysfs = env.text("SYSFS_PATH", s.sysfs);
+  s.root_address = env.text("NCCL_COMM_ID");
   s.interfaces = NameFilter{env.text("NCCL_SOCKET_IFNAME")};
   s.address_family = family_in(env, "NCCL_SOCKET_FAMILY");
   s.tcp_sockets = env.number("FABSCOPE_TCP_SOCKETS", s.tcp_sockets, 0, 16);

@@ -1,34 +1,16 @@
 // The settings of the recorder and the transports, from the environment. docs/plugin.md has them.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "plugin/health/gids.h"
+#include "plugin/health/name_filter.h"
 
 namespace fabscope::plugin {
 
-/// A list in the syntax of NCCL_IB_HCA and NCCL_SOCKET_IFNAME: prefixes with an optional
-/// `:port`, separated by commas. A leading `^` excludes them, and `=` asks for whole names.
-class NameFilter {
- public:
-  explicit NameFilter(std::string_view text = {});
-  [[nodiscard]] bool empty() const { return entries_.empty(); }
-  [[nodiscard]] bool admits(std::string_view name, int port = 0) const;
-  [[nodiscard]] const std::string& text() const { return text_; }
-
- private:
-  struct Entry {
-    std::string name;
-    std::optional<int> port;
-  };
-  std::string text_;
-  std::vector<Entry> entries_;
-  bool exclude_ = false;
-  bool exact_ = false;
-};
+class Environment;
 
 struct RecordSettings {
   std::string folder;       ///< Empty: do not record.
@@ -50,15 +32,8 @@ struct RecordSettings {
   static RecordSettings from_environment();
 };
 
-/// Which entry of a RoCE port's GID table to use.
-struct GidWish {
-  int index = -1;  ///< If set, it decides alone.
-  int roce_version = 2;
-  bool ipv6 = false;
-  /// The first `prefix_bits` of the GID must equal these. IPv4 is mapped into IPv6.
-  std::array<std::uint8_t, 16> prefix{};
-  int prefix_bits = 0;
-};
+/// Throws on a value that cannot be used, naming the variable.
+GidWish gid_wish(Environment& env);
 
 inline constexpr int max_queue_pairs = 256;
 
@@ -83,7 +58,8 @@ struct VerbsSettings {
   bool inline_data = true;
   bool negotiates_options = true;  ///< Enhanced connection establishment.
   bool flushes = true;
-  int link_timeout_ms = 3000;
+  bool data_direct = true;
+  int link_timeout_ms = -1;  ///< Negative: for as long as the device retries.
   /// The NCCL_IB_ variables that are set, and that this transport has no use for.
   std::vector<std::string> ignored;
 };
@@ -100,6 +76,8 @@ struct TransportSettings {
   Requirements required;
   bool timestamps = true;  ///< Ask the NIC or the kernel for its own.
   bool force_flush = false;
+  std::string sysfs = "/sys";
+  std::string root_address;  ///< NCCL_COMM_ID, whose subnet the set-up interface is in.
   NameFilter interfaces;
   int address_family = 0;  ///< 0: IPv4 where an interface has it.
   int tcp_sockets = 0;     ///< 0: chosen from the link's speed.

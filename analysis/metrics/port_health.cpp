@@ -9,7 +9,11 @@ namespace {
 
 using trace::unknown;
 
-constexpr std::array<const char*, 2> byte_counters{"tx_bytes", "rx_bytes"};
+/// A virtual function cannot see its port's bytes, only its own RDMA traffic's.
+const char* byte_counter(const PortHealth& health, std::size_t way) {
+  constexpr std::array of_port{"tx_bytes", "rx_bytes"}, of_rdma{"rdma_tx_bytes", "rdma_rx_bytes"};
+  return health.count(of_port[way]) ? of_port[way] : of_rdma[way];
+}
 
 /// A driver's stale reading is then at most 5% of an interval.
 constexpr std::int64_t refreshes_per_interval = 20;
@@ -98,8 +102,9 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
     } else {
       sums.sections.push_back(phase.section);
     }
-    for (std::size_t way = 0; sums.rate && way < byte_counters.size(); ++way) {
-      add_loads(sums.loads[way], series, byte_counters[way], stretch, *sums.rate, least_ns);
+    for (std::size_t way = 0; sums.rate && way < sums.loads.size(); ++way) {
+      add_loads(sums.loads[way], series, byte_counter(sums.health, way), stretch, *sums.rate,
+                least_ns);
     }
   }
 }
@@ -118,8 +123,8 @@ std::vector<PortHealth> PortHealths::finish(
     health.duration = sums.unsectioned;
     for (const std::int32_t section : sums.sections) health.duration += durations.at(section);
 
-    for (std::size_t way = 0; sums.rate && way < byte_counters.size(); ++way) {
-      const auto bytes = health.count(byte_counters[way]);
+    for (std::size_t way = 0; sums.rate && way < sums.loads.size(); ++way) {
+      const auto bytes = health.count(byte_counter(sums.health, way));
       if (!bytes || health.duration <= Seconds{0}) continue;
       std::vector<double> loads = sums.loads[way];
       std::ranges::sort(loads);

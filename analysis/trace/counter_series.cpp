@@ -83,7 +83,9 @@ std::vector<CounterDeltaRow> counter_deltas(const RankTrace& trace,
       const auto after = std::ranges::lower_bound(edges, stretch.end_ns);
       if (next == edges.begin() || after == edges.end()) continue;
       const std::int64_t length_ns = stretch.end_ns - stretch.start_ns;
-      const std::int64_t slack_ns = trace.devices[device].counter_refresh_ns +
+      // A reading that waited at the barrier for the driver to renew its counters is not stale.
+      const bool is_settled = has_barriers && trace.attributes.contains("counters_settled");
+      const std::int64_t slack_ns = (is_settled ? 0 : trace.devices[device].counter_refresh_ns) +
                                     (has_barriers ? 0 : *after - *std::prev(next) - length_ns);
       if (length_ns >= least_length_per_slack * slack_ns)
         add(stretch.phase, *std::prev(next), *after);

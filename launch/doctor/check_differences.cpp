@@ -94,7 +94,7 @@ std::string pcie_text(const PciPath& path) {
 
 std::vector<Trait> port_traits(const Host& host, const Port& port) {
   const auto rate = [](double bits_per_s) { return to_text(BitRate{bits_per_s}); };
-  const Gid* gid = chosen_gid(host, port);
+  const Gid* gid = chosen_gid(port);
   std::vector<Trait> traits{
       {"transport", "the link type", name_of(port.transport), error,
        "Set the ports to one link type, or choose others with NCCL_IB_HCA."},
@@ -106,7 +106,7 @@ std::vector<Trait> port_traits(const Host& host, const Port& port) {
        "Check the slower port's cable, and its switch port's speed and width."},
       {"mtu", "the MTU", shown(port.mtu), error,
        fmt::format("Use one MTU end to end: `ip link set {} mtu N`.", managed_interface(port))},
-      {"gid", "the GID", gid && !gid->type.empty() ? gid->type + " over " + family_of(*gid) : "",
+      {"gid", "the GID", gid && !gid->type.empty() ? gid->type + " over " + gid->family() : "",
        error, "Give the interfaces the same kind of address, and unset NCCL_IB_GID_INDEX."},
       {"dscp", "RDMA's DSCP", is_roce(port) ? fmt::to_string(traffic_class(host, port) >> 2) : "",
        error, "Use one NCCL_IB_TC, and one traffic_class under /sys/class/infiniband."},

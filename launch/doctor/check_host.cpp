@@ -37,6 +37,10 @@ void check_choice_of_ports(const Host& host, bool has_rdma, const Notes& notes) 
                                    : "no interface matches NCCL_SOCKET_IFNAME=" + interfaces,
                 "Choose one from `ip -brief address`, and set NCCL_SOCKET_IFNAME to it.");
   }
+  if (!host.mixed_kinds.empty()) {
+    notes.error("mixed_ports", host.mixed_kinds,
+                "Set the ports to one link type, or choose those of one with NCCL_IB_HCA.");
+  }
   if (has_rdma && folded(host.setting("NCCL_NET")) == "socket") {
     notes.warning("no_rdma", "NCCL_NET=Socket makes NCCL jobs use TCP",
                   "Unset NCCL_NET. If TCP is meant, set NCCL_IB_DISABLE=1.");
@@ -47,10 +51,13 @@ void check_choice_of_ports(const Host& host, bool has_rdma, const Notes& notes) 
                   "Load the NIC's RDMA driver (mlx5_ib, bnxt_re or irdma), and give a container "
                   "/dev/infiniband. If TCP is meant, set NCCL_IB_DISABLE=1.");
   } else {
+    const std::string filter = host.setting("NCCL_IB_HCA");
     notes.error("no_port_selected",
-                fmt::format("NCCL_IB_HCA={} matches no port, so jobs will use TCP",
-                            host.setting("NCCL_IB_HCA")),
-                fmt::format("Unset it, or choose from {}.", some_of(host.unselected_ports)));
+                fmt::format("no RDMA port can be used{}: {}",
+                            filter.empty() ? "" : " with NCCL_IB_HCA=" + filter, host.left_out),
+                filter.empty()
+                    ? "Use the net plugin of the NIC's vendor, with --transport wrap."
+                    : fmt::format("Unset it, or choose from {}.", some_of(host.unselected_ports)));
   }
 }
 

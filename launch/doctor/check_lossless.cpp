@@ -27,10 +27,9 @@ class Lossless {
         diagnosis_{diagnosis},
         dscp_{traffic_class(host, port) >> 2},
         pfc_{dcb_.pfc_mask.value_or(0)} {
-    const Gid* gid = chosen_gid(host, port);
+    const Gid* gid = chosen_gid(port);
     const bool is_in_doubt =
-        !number_setting(host, "NCCL_IB_GID_INDEX", 255) &&
-        ((gid && gid->type.empty()) || !host.setting("NCCL_IB_ADDR_RANGE").empty());
+        !number_setting(host, "NCCL_IB_GID_INDEX", 255) && gid && gid->type.empty();
     if (!is_in_doubt || std::ranges::none_of(port.gids, &Gid::on_vlan))
       on_vlan_ = gid && gid->on_vlan;
     if (trusts_dscp()) {

@@ -23,9 +23,10 @@ BitRate capacity(int width, double gtransfers_per_s) {
   return {width * gtransfers_per_s * 1e9 * line_code};
 }
 
-/// `port` is null for a GPU, which lowers its link's speed when idle.
+/// `port` is null for a GPU, which lowers its link's speed when idle. `carries_rdma` is whether the
+/// port's traffic crosses this link.
 void check_pcie_link(const PciDevice& below, const PciDevice& above, const Port* port,
-                     const Notes& notes) {
+                     bool carries_rdma, const Notes& notes) {
   if (!below.width || !below.max_width || !below.gtransfers_per_s || !below.max_gtransfers_per_s) {
     return notes.unchecked("the PCIe link's width or speed is hidden, as from a virtual function");
   }
@@ -41,7 +42,7 @@ void check_pcie_link(const PciDevice& below, const PciDevice& above, const Port*
     notes.error("pcie_degraded",
                 fmt::format("{}, but both its ends can do x{} and {:g} GT/s", link, width, speed),
                 "Reseat the card and its riser, and check the slot's settings in the BIOS.");
-  } else if (port && most.bits_per_s < port->rate_bits_per_s) {
+  } else if (port && carries_rdma && most.bits_per_s < port->rate_bits_per_s) {
     notes.warning("pcie_too_slow",
                   fmt::format("{}, which carries at most {} of the port's {}", link, to_text(most),
                               to_text(BitRate{*port->rate_bits_per_s})),
@@ -49,12 +50,14 @@ void check_pcie_link(const PciDevice& below, const PciDevice& above, const Port*
   }
 }
 
-/// A path alternates between ports that face down and up, and each such pair is one link.
-void check_pcie(const PciPath& path, const Port* port, const Notes& notes) {
+/// A path alternates between ports that face down and up, and each such pair is one link. Traffic
+/// turns towards the GPU below the first `turn` devices.
+void check_pcie(const PciPath& path, const Port* port, std::size_t turn, const Notes& notes) {
   const std::vector<PciDevice>& devices = path.devices;
   if (devices.empty()) return notes.unchecked("sysfs shows no PCI device for the port");
   for (auto index = std::ssize(devices) - 1; index >= 0; index -= 2) {
-    check_pcie_link(devices[index], index > 0 ? devices[index - 1] : PciDevice{}, port, notes);
+    check_pcie_link(devices[index], index > 0 ? devices[index - 1] : PciDevice{}, port,
+                    static_cast<std::size_t>(index) >= turn, notes);
   }
 }
 
@@ -175,10 +178,14 @@ void check_pci(const Host& host, Diagnosis& diagnosis) {
   for (const Port& port : host.ports) {
     if (!is_active(port) || !port.number || port.transport == Transport::soft_roce) continue;
     nics.push_back(&port);
-    check_pcie(port.pci, &port, {diagnosis, "pcie", place_of(host, port)});
+    // GPUDirect never crosses the links above the switch that a NIC shares with its GPU. Before
+    // the GPUs have arrived, that is taken to be the topmost one.
+    std::size_t turn = host.gpus.empty() && port.pci.devices.size() > 2 ? bridges_of_a_switch : 0;
+    for (const PciPath& gpu : host.gpus) turn = std::max(turn, shared_bridges(gpu, port.pci));
+    check_pcie(port.pci, &port, turn, {diagnosis, "pcie", place_of(host, port)});
   }
   for (const PciPath& gpu : host.gpus) {
-    check_pcie(gpu, nullptr, {diagnosis, "pcie", place_of_gpu(host, gpu)});
+    check_pcie(gpu, nullptr, 0, {diagnosis, "pcie", place_of_gpu(host, gpu)});
   }
   if (host.gpus.empty() || nics.empty()) {
     for (const char* check : {"gpudirect", "acs", "distance"}) {

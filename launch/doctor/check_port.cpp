@@ -13,24 +13,13 @@ constexpr const char* check_cable =
     "Clean or replace the cable and transceivers, and check that both ends use the same speed "
     "and FEC.";
 
-bool is_roce_v2(const Gid& gid) { return gid.type == "RoCE v2"; }
-
-/// Of the family that is asked for, then of the other, then link-local; null if there is none.
-const Gid* best_gid(const Host& host, const Port& port, bool roce_v2 = true) {
-  const bool ipv6 = host.setting("NCCL_IB_ADDR_FAMILY") == "AF_INET6";
-  for (const char* family : {ipv6 ? "IPv6" : "IPv4", ipv6 ? "IPv4" : "IPv6", "link-local"}) {
-    for (const Gid& gid : port.gids) {
-      if (is_roce_v2(gid) == roce_v2 && family_of(gid) == family) return &gid;
-    }
-  }
-  return nullptr;
-}
+bool is_roce_v2(const plugin::Gid& gid) { return gid.type == "RoCE v2"; }
 
 bool asks_for_roce_v1(const Host& host) {
   return number_setting(host, "NCCL_IB_ROCE_VERSION_NUM", 2) == 1;
 }
 
-void check_link(const Host& host, const Port& port, const Notes& notes) {
+void check_link(const Port& port, const Notes& notes) {
   if (port.state.empty()) return notes.unchecked("the port's state cannot be read");
   if (is_active(port)) {
     for (const Interface& member : port.interfaces) {
@@ -47,21 +36,17 @@ void check_link(const Host& host, const Port& port, const Notes& notes) {
                        fmt::format("the link is up, but the port is in state {}", port.state),
                        "Start a subnet manager (opensm, or the switch's); `sminfo` finds it.");
   }
-  // Hosts often have a port with no cable, which a job passes over unless it was asked for.
   const char* variable = port.number ? "NCCL_IB_HCA" : "NCCL_SOCKET_IFNAME";
-  const std::string chosen = host.setting(variable);
-  const bool is_needed =
-      (!chosen.empty() && !chosen.starts_with('^')) || std::ranges::none_of(host.ports, is_active);
   const std::string raise =
       port.interfaces.empty() || port.physical_state == "Polling"
           ? "Check"
           : fmt::format("Run `ip link set {} up`, and check", managed_interface(port));
-  notes.add(is_needed ? Severity::error : Severity::warning, "link_down",
-            "the port is " + port.state +
-                (port.physical_state.empty() ? "" : " (" + port.physical_state + ")"),
-            fmt::format("{} the cable and the switch port. If it is not meant for jobs, leave it "
-                        "out of {}.",
-                        raise, variable));
+  notes.error("link_down",
+              "the port is " + port.state +
+                  (port.physical_state.empty() ? "" : " (" + port.physical_state + ")"),
+              fmt::format("{} the cable and the switch port. If it is not meant for jobs, leave it "
+                          "out of {}.",
+                          raise, variable));
 }
 
 void check_mtu(const Port& port, const Notes& notes) {
@@ -80,18 +65,21 @@ void check_mtu(const Port& port, const Notes& notes) {
 }
 
 void check_gid(const Host& host, const Port& port, const Notes& notes) {
-  const Gid* best = best_gid(host, port);
-  const Gid* gid = chosen_gid(host, port);
+  const std::vector<plugin::Gid> table{port.gids.begin(), port.gids.end()};
+  const plugin::Gid* best =
+      plugin::choose_gid(table, true, {.ipv6 = host.setting("NCCL_IB_ADDR_FAMILY") == "AF_INET6"});
+  const Gid* gid = chosen_gid(port);
   const auto index = number_setting(host, "NCCL_IB_GID_INDEX", 255);
   std::string fix =
-      best && family_of(*best) != "link-local"
+      best && is_roce_v2(*best) && best->family() != "link-local"
           ? fmt::format("Unset NCCL_IB_GID_INDEX, or set it to {}.", best->index)
           : "Give the port's interface an IP address, with RoCEv2 enabled in the NIC.";
   if (!index && asks_for_roce_v1(host)) fix = "Unset NCCL_IB_ROCE_VERSION_NUM.";
-  if (!index && !host.setting("NCCL_IB_ADDR_RANGE").empty()) {
-    notes.unchecked("the GID is not held against NCCL_IB_ADDR_RANGE");
-  }
-  if (!gid) {
+  const std::string range = host.setting("NCCL_IB_ADDR_RANGE");
+  if (!gid && !index && !range.empty()) {
+    notes.error("gid_missing", "the port has no GID in NCCL_IB_ADDR_RANGE=" + range,
+                "Correct or unset NCCL_IB_ADDR_RANGE.");
+  } else if (!gid) {
     notes.error("gid_missing",
                 index ? fmt::format("NCCL_IB_GID_INDEX={} names no GID", *index)
                       : "the port has no RoCEv2 GID",
@@ -102,7 +90,7 @@ void check_gid(const Host& host, const Port& port, const Notes& notes) {
     notes.error("gid_roce_v1",
                 fmt::format("GID {} is RoCEv1, which has no routing, DSCP or ECN", gid->index),
                 fix);
-  } else if (family_of(*gid) == "link-local") {
+  } else if (gid->family() == "link-local") {
     notes.warning("gid_link_local",
                   fmt::format("GID {} is link-local, and cannot cross a router", gid->index), fix);
   }
@@ -167,23 +155,15 @@ void check_counters(const Host& host, const Port& port, const Notes& notes) {
 
 }  // namespace
 
-std::string family_of(const Gid& gid) {
-  if (gid.address.starts_with("0000:0000:0000:0000:0000:ffff:")) return "IPv4";
-  return gid.address.starts_with("fe80:") ? "link-local" : "IPv6";
-}
-
-const Gid* chosen_gid(const Host& host, const Port& port) {
-  const auto index = number_setting(host, "NCCL_IB_GID_INDEX", 255);
-  const Gid* best = best_gid(host, port, !asks_for_roce_v1(host));
-  if (best && !index) return best;
-  const auto gid = std::ranges::find(port.gids, index.value_or(0), &Gid::index);
+const Gid* chosen_gid(const Port& port) {
+  const auto gid = std::ranges::find(port.gids, port.gid_index, &Gid::index);
   return gid == port.gids.end() ? nullptr : &*gid;
 }
 
 void check_port(const Host& host, const Port& port, Diagnosis& diagnosis) {
   const Place place = place_of(host, port);
   const Notes link{diagnosis, "link", place};
-  check_link(host, port, link);
+  check_link(port, link);
   if (!is_active(port))
     return link.unchecked("nothing else is checked on a port that is not active");
   check_mtu(port, {diagnosis, "mtu", place});

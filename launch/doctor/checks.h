@@ -55,9 +55,7 @@ inline bool disables_rdma(const Host& host) {
 /// What the port will send RDMA with.
 int traffic_class(const Host& host, const Port& port);
 /// The GID that a job would use; null if there is none.
-const Gid* chosen_gid(const Host& host, const Port& port);
-/// "IPv4", "IPv6" or "link-local".
-std::string family_of(const Gid& gid);
+const Gid* chosen_gid(const Port& port);
 
 /// Such as "3" or "3, 4"; "none" for 0.
 std::string priorities_in(int mask);

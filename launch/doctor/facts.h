@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "plugin/health/gids.h"
+
 namespace fabscope::doctor {
 
 inline constexpr int priorities = 8;
@@ -43,11 +45,7 @@ struct Interface {
   std::optional<int> cnp_priority;
 };
 
-struct Gid {
-  int index = 0;
-  std::string type;     ///< "RoCE v2" or "IB/RoCE v1".
-  std::string address;  ///< Eight groups of four digits.
-  std::string interface;
+struct Gid : plugin::Gid {
   bool on_vlan = false;
 };
 
@@ -79,9 +77,10 @@ struct Port {
   std::string model, firmware, driver, driver_version;
   std::string state;  ///< "ACTIVE", "INIT", "DOWN" and so on.
   std::string physical_state;
-  std::optional<double> rate_bits_per_s;  ///< Nominal.
-  std::optional<int> mtu;                 ///< The least of its Ethernet interfaces'.
+  std::optional<double> rate_bits_per_s;
+  std::optional<int> mtu;  ///< The least of its Ethernet interfaces'.
   std::vector<Gid> gids;
+  std::optional<int> gid_index;  ///< Of the one that a job would use.
   std::optional<int> forced_traffic_class;
   std::vector<Interface> interfaces;
   PciPath pci;
@@ -100,8 +99,10 @@ struct Host {
   std::string kernel;
   std::map<std::string, std::string> settings;  ///< NCCL's that concern the network.
   std::vector<std::string> file_flaws;          ///< In NCCL's configuration files.
-  std::vector<std::string> unselected_ports;    ///< RDMA ports that the settings leave out.
-  std::vector<Port> ports;
+  std::vector<std::string> unselected_ports;    ///< RDMA ports that are no part of the fabric.
+  std::string left_out;                         ///< Those, or the interfaces, with the reasons.
+  std::string mixed_kinds;  ///< Empty unless the fabric's ports are both InfiniBand and RoCE.
+  std::vector<Port> ports;  ///< The fabric's, in rail order.
   std::optional<std::int64_t> memlock_bytes;  ///< -1 is unlimited.
   std::vector<PciPath> gpus;
   std::string gpu_driver;  ///< Its version.

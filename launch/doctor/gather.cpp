@@ -60,19 +60,6 @@ std::string host_name(const fs::path& root) {
 
 }  // namespace
 
-std::vector<fs::path> entries(const fs::path& folder) {
-  std::vector<fs::path> found;
-  std::error_code error;
-  for (fs::directory_iterator next{folder, error}; !error && next != fs::directory_iterator{};
-       next.increment(error)) {
-    found.push_back(next->path());
-  }
-  std::ranges::sort(found, [](const fs::path& left, const fs::path& right) {
-    return ::strverscmp(left.c_str(), right.c_str()) < 0;
-  });
-  return found;
-}
-
 Host gather(const Sources& sources) {
   Host host;
   host.name = host_name(sources.root);

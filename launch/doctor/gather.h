@@ -32,9 +32,6 @@ void gather_ports(const Sources& sources, Host& host);
 PciPath gather_pci_path(const std::filesystem::path& device);
 std::vector<PciPath> gather_gpus(const std::filesystem::path& root);
 
-/// A folder's entries in natural order, so that mlx5_2 comes before mlx5_10.
-std::vector<std::filesystem::path> entries(const std::filesystem::path& folder);
-
 /// The number that a text starts with.
 template <typename Number>
 std::optional<Number> leading_number(std::string_view text) {

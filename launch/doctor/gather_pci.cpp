@@ -1,18 +1,13 @@
 #include <linux/pci_regs.h>
 
 #include "launch/doctor/gather.h"
+#include "plugin/health/pci_tree.h"
 
 namespace fabscope::doctor {
 namespace {
 
 namespace fs = std::filesystem;
 using plugin::read_line;
-
-/// Such as 0000:17:00.0.
-bool is_pci_address(const std::string& name) {
-  return name.find_first_not_of("0123456789abcdef:.") == std::string::npos &&
-         std::ranges::count(name, ':') == 2 && std::ranges::count(name, '.') == 1;
-}
 
 /// Only root may read past the first 64 bytes of the configuration space.
 std::optional<int> acs_control(const fs::path& bridge) {
@@ -41,7 +36,7 @@ PciPath gather_pci_path(const fs::path& device) {
   fs::path folder;
   for (const fs::path& part : plugin::resolve(device)) {
     folder /= part;
-    if (!is_pci_address(part)) continue;
+    if (plugin::pci_addresses(part).empty()) continue;
     if (!path.devices.empty()) path.devices.back().acs_control = acs_control(folder.parent_path());
     path.devices.push_back({part, read_positive<int>(folder / "current_link_width"),
                             read_positive<int>(folder / "max_link_width"),
@@ -55,16 +50,8 @@ PciPath gather_pci_path(const fs::path& device) {
 }
 
 std::vector<PciPath> gather_gpus(const fs::path& root) {
-  std::vector<fs::path> devices = entries(root / "sys/bus/pci/devices");
-  std::ranges::sort(devices);  // The addresses are hexadecimal.
   std::vector<PciPath> gpus;
-  for (const fs::path& device : devices) {
-    // NVIDIA's display controllers, which is what its data-centre GPUs are too.
-    if (read_line(device / "vendor") == "0x10de" &&
-        read_line(device / "class").starts_with("0x03")) {
-      gpus.push_back(gather_pci_path(device));
-    }
-  }
+  for (const fs::path& gpu : plugin::find_gpus(root / "sys")) gpus.push_back(gather_pci_path(gpu));
   std::erase_if(gpus, [](const PciPath& gpu) { return gpu.devices.empty(); });
   return gpus;
 }

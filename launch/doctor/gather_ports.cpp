@@ -1,10 +1,14 @@
 #include <net/if.h>
 
+#include <cmath>
 #include <system_error>
 
 #include "launch/doctor/checks.h"
 #include "launch/doctor/gather.h"
+#include "plugin/environment.h"
+#include "plugin/error.h"
 #include "plugin/health/counters.h"
+#include "plugin/health/rdma_ports.h"
 #include "plugin/settings.h"
 #include "workloads/text.h"
 
@@ -14,11 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 using plugin::NetLink;
 using plugin::read_line;
+using plugin::read_state;
 
-/// "ACTIVE" from "4: ACTIVE".
-std::string read_state(const fs::path& file) {
-  const std::string line = read_line(file);
-  return std::string{trim(line.substr(line.find(':') + 1))};
+/// A bad value is a finding of its own.
+plugin::GidWish gid_wish_of(const Host& host) try {
+  plugin::Environment settings{host.settings};
+  return plugin::gid_wish(settings);
+} catch (const plugin::Error&) {
+  return {};
 }
 
 /// From a folder with a file per priority.
@@ -47,39 +54,51 @@ class PortGatherer {
       : sources_{sources}, host_{host}, links_{sources.kernel.devices().links()} {}
 
   void add_rdma_ports() {
-    const plugin::NameFilter filter{host_.setting("NCCL_IB_HCA")};
-    const bool disabled = disables_rdma(host_);
-    for (const fs::path& device : entries(sources_.root / "sys/class/infiniband")) {
-      const std::string name = device.filename();
-      for (const fs::path& folder : entries(device / "ports")) {
-        const auto number = leading_number<int>(folder.filename().string());
-        if (!number) continue;
-        if (disabled || !filter.admits(name, *number)) {
-          host_.unselected_ports.push_back(name + ":" + std::to_string(*number));
-        } else {
-          add(rdma_port(device, folder, *number),
-              plugin::rdma_counter_source(folder, sources_.kernel.devices()));
-        }
-      }
+    const plugin::PortChoice choice =
+        plugin::choose_rdma_ports(sysfs(), plugin::NameFilter{host_.setting("NCCL_IB_HCA")});
+    for (const auto& each : choice.left_out) host_.unselected_ports.push_back(each.port.name());
+    if (disables_rdma(host_)) {
+      for (const auto& rail : choice.rails) host_.unselected_ports.push_back(rail.name());
+      return;
+    }
+    host_.left_out = choice.left_out_text();
+    host_.mixed_kinds = choice.mixed_kinds();
+    for (const plugin::HostPort& rail : choice.rails) {
+      const fs::path folder = plugin::rdma_port_folder(sysfs(), rail.device, rail.number);
+      add(rdma_port(folder.parent_path().parent_path(), folder, rail.number),
+          plugin::rdma_counter_source(folder, sources_.kernel.devices()));
     }
   }
 
   void add_tcp_interfaces() {
-    const std::string chosen = host_.setting("NCCL_SOCKET_IFNAME");
-    const plugin::NameFilter filter{chosen.empty() ? "^lo,docker,virbr,br-,veth,cni,flannel"
-                                                   : chosen};
-    const bool by_name = !chosen.empty() && !chosen.starts_with('^');
+    const plugin::NameFilter filter{host_.setting("NCCL_SOCKET_IFNAME")};
+    std::vector<plugin::HostPort> interfaces;
     for (const NetLink& link : links_) {
-      const bool is_in_use = (link.flags & IFF_UP) && link.master == 0;
-      if (!filter.admits(link.name) || !(by_name || is_in_use)) continue;
-      Port port{.device = link.name, .driver = sources_.kernel.devices().driver(link.name)};
-      port.state = link.flags & IFF_RUNNING ? "ACTIVE" : "DOWN";
-      port.mtu = link.mtu;
+      const bool running = (link.flags & IFF_RUNNING) != 0;
+      const fs::path pci_path = plugin::resolve(sysfs() / "class/net" / link.name / "device");
+      const bool is_in_use =
+          sources_.kernel.has_address(link.name) && (running || !pci_path.empty());
+      const bool is_asked_for =
+          !filter.empty() && !filter.text().starts_with('^') && filter.admits(link.name);
+      if (!(is_in_use || is_asked_for) || (filter.empty() && (link.flags & IFF_LOOPBACK))) continue;
       // A software device's speed means nothing.
-      if (link.kind.empty() || link.kind == "bond" || link.kind == "vlan") {
-        port.rate_bits_per_s = sources_.kernel.rate_bits_per_s(link.name);
-      }
-      add(port, {{}, plugin::physical_members(links_, link.name)});
+      const bool has_speed = link.kind.empty() || link.kind == "bond" || link.kind == "vlan";
+      const auto rate = has_speed ? sources_.kernel.rate_bits_per_s(link.name) : std::nullopt;
+      interfaces.push_back({.device = link.name,
+                            .state = running ? "ACTIVE" : "DOWN",
+                            .has_link = running,
+                            .rate_bits_per_s = std::llround(rate.value_or(0)),
+                            .pci_path = pci_path});
+    }
+    const plugin::PortChoice choice = plugin::choose_interfaces(interfaces, sysfs(), filter);
+    if (host_.left_out.empty()) host_.left_out = choice.left_out_text();
+    for (const plugin::HostPort& rail : choice.rails) {
+      Port port{.device = rail.device,
+                .driver = sources_.kernel.devices().driver(rail.device),
+                .state = rail.state,
+                .mtu = link_named(rail.device).mtu};
+      if (rail.rate_bits_per_s > 0) port.rate_bits_per_s = rail.rate_bits_per_s;
+      add(port, {{}, plugin::physical_members(links_, rail.device)});
     }
   }
 
@@ -99,29 +118,27 @@ class PortGatherer {
   }
 
  private:
+  [[nodiscard]] fs::path sysfs() const { return sources_.root / "sys"; }
+
   [[nodiscard]] NetLink link_named(const std::string& name) const {
     const auto link = std::ranges::find(links_, name, &NetLink::name);
     return link == links_.end() ? NetLink{} : *link;
   }
 
-  [[nodiscard]] std::vector<Gid> gids(const fs::path& port) const {
-    std::vector<Gid> found;
-    for (const fs::path& file : entries(port / "gids")) {
-      const auto index = leading_number<int>(file.filename().string());
-      const std::string address = read_line(file);
-      if (!index || address.empty() || address.ends_with("0000:0000:0000:0000")) continue;
-      const std::string interface = read_line(port / "gid_attrs/ndevs" / file.filename());
-      found.push_back({*index, read_line(port / "gid_attrs/types" / file.filename()), address,
-                       interface, link_named(interface).kind == "vlan"});
+  void add_gids(const fs::path& folder, Port& port) const {
+    const std::vector<plugin::Gid> table = plugin::read_gids(folder);
+    for (const plugin::Gid& gid : table) {
+      port.gids.push_back({gid, link_named(gid.interface).kind == "vlan"});
     }
-    return found;
+    const plugin::Gid* chosen = plugin::choose_gid(table, true, gid_wish_of(host_));
+    if (chosen) port.gid_index = chosen->index;
   }
 
   [[nodiscard]] Port rdma_port(const fs::path& device, const fs::path& folder, int number) const {
     Port port{device.filename(), number, transport_of(device, folder)};
     port.state = read_state(folder / "state");
     port.physical_state = read_state(folder / "phys_state");
-    if (port.transport != Transport::infiniband) port.gids = gids(folder);
+    if (port.transport != Transport::infiniband) add_gids(folder, port);
     if (port.transport == Transport::soft_roce) {
       port.driver = "rxe";
       return port;
@@ -132,9 +149,7 @@ class PortGatherer {
     port.driver = plugin::resolve(device / "device/driver").filename();
     port.driver_version = read_line(device / "device/driver/module/version");
     // A port that is down shows some rate all the same.
-    if (const auto gbits = read_positive<double>(folder / "rate"); gbits && port.state != "DOWN") {
-      port.rate_bits_per_s = *gbits * 1e9;
-    }
+    if (port.state != "DOWN") port.rate_bits_per_s = plugin::rdma_port_rate(folder).bits_per_s;
     constexpr std::string_view label = "Global tclass=";
     const std::string forced = read_line(device / "tc" / folder.filename() / "traffic_class");
     if (forced.starts_with(label)) {

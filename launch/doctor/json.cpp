@@ -34,11 +34,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PciPath, devices, numa_node, iommu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counter, total, increase)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, device, number, transport, model, firmware, driver,
                                    driver_version, state, physical_state, rate_bits_per_s, mtu,
-                                   gids, forced_traffic_class, interfaces, pci, counters)
+                                   gids, gid_index, forced_traffic_class, interfaces, pci, counters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Clock, synchronized, offset_ns, offset_error_ns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, kernel, settings, file_flaws, unselected_ports,
-                                   ports, memlock_bytes, gpus, gpu_driver, gpu_driver_is_open,
-                                   peer_memory, clock, watched_s)
+                                   left_out, mixed_kinds, ports, memlock_bytes, gpus, gpu_driver,
+                                   gpu_driver_is_open, peer_memory, clock, watched_s)
 
 namespace {
 

@@ -1,8 +1,10 @@
 #include "launch/doctor/kernel.h"
 
+#include <ifaddrs.h>
 #include <linux/dcbnl.h>
 #include <linux/ethtool.h>
 #include <linux/rtnetlink.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/timex.h>
 
@@ -45,6 +47,21 @@ class RunningKernel final : public Kernel {
     if (!ask(interface, &link)) return std::nullopt;
     const auto mbits_per_s = static_cast<std::int32_t>(ethtool_cmd_speed(&link));
     return mbits_per_s > 0 ? std::optional{mbits_per_s * 1e6} : std::nullopt;
+  }
+
+  bool has_address(const std::string& interface) override {
+    ifaddrs* list = nullptr;
+    if (::getifaddrs(&list) != 0) return true;
+    bool found = false;
+    for (const ifaddrs* entry = list; entry; entry = entry->ifa_next) {
+      if (!entry->ifa_addr || interface != entry->ifa_name) continue;
+      const auto* address = reinterpret_cast<const sockaddr_in6*>(entry->ifa_addr);
+      found |=
+          entry->ifa_addr->sa_family == AF_INET ||
+          (entry->ifa_addr->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr));
+    }
+    ::freeifaddrs(list);
+    return found;
   }
 
   std::optional<bool> clock_is_synchronized() override {

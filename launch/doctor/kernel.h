@@ -15,6 +15,8 @@ class Kernel {
   virtual std::optional<bool> global_pause(const std::string& interface) = 0;
   virtual std::optional<int> pfc_watchdog_ms(const std::string& interface) = 0;
   virtual std::optional<double> rate_bits_per_s(const std::string& interface) = 0;
+  /// One that other hosts can reach, so not a link-local one.
+  virtual bool has_address(const std::string& interface) = 0;
   virtual std::optional<bool> clock_is_synchronized() = 0;
 };
 

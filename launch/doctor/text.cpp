@@ -84,7 +84,15 @@ std::string port_table(const std::vector<Host>& hosts) {
     cells.insert(cells.begin(), some_of(names));
     table.add_row(cells);
   }
-  return table.render() + "\n";
+  Groups left_out;
+  for (const Host& host : hosts) {
+    if (!host.left_out.empty()) left_out.add({host.left_out}, host.name);
+  }
+  std::string text = "The fabric's ports, in rail order:\n" + table.render();
+  for (const auto& [reasons, names] : left_out.all()) {
+    text += paragraph(fmt::format("Left out on {}: {}.", some_of(names), reasons[0]), 0);
+  }
+  return text + "\n";
 }
 
 std::string finding_list(const Diagnosis& diagnosis) {

@@ -131,6 +131,7 @@ class CounterReader::State {
       origins_[Origin::mlx5_traffic] = {standard};
     } else if (driver.starts_with("bnxt")) {
       origins_[Origin::bnxt_re] = {own};
+      refresh_interval = std::chrono::seconds{1};
     } else if (driver == "ice" || driver == "idpf") {
       origins_[Origin::irdma] = {own};
     }

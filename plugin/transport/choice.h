@@ -5,7 +5,8 @@
 
 namespace fabscope::plugin {
 
-/// Opens the transport that the settings name. "auto" is verbs if a port is active, or else TCP.
+/// Opens the transport that the settings name. "auto" is verbs on a host that has RDMA ports, and
+/// TCP on any other.
 std::unique_ptr<Transport> open_transport(const TransportSettings& settings);
 
 }  // namespace fabscope::plugin

@@ -5,6 +5,7 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <netdb.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
@@ -37,10 +38,10 @@ bool has_true_speed(const Device& device) {
   return !device.pci_path.empty() && std::ranges::count(paravirtual, device.driver) == 0;
 }
 
-Device describe(const std::string& name) {
+Device describe(const std::string& name, const std::string& sysfs) {
   Device device;
   device.name = name;
-  device.pci_path = resolve("/sys/class/net/" + name + "/device");
+  device.pci_path = resolve(sysfs + "/class/net/" + name + "/device");
   device.model = pci_model(device.pci_path);
   if (ifreq request{}; query(name, SIOCGIFMTU, request)) device.mtu = request.ifr_mtu;
 
@@ -59,9 +60,8 @@ Device describe(const std::string& name) {
   return device;
 }
 
-bool is_usable(const ifaddrs& entry, int family) {
+bool has_address(const ifaddrs& entry, int family) {
   if (!entry.ifa_addr || entry.ifa_addr->sa_family != family) return false;
-  if (!(entry.ifa_flags & IFF_RUNNING)) return false;
   // A link-local address needs a scope, which means nothing on another host.
   return family == AF_INET ||
          !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
@@ -81,32 +81,64 @@ Address address_of(const ifaddrs& entry) {
   return address;
 }
 
-std::vector<Interface> admitted(const NameFilter& filter, int only_family) {
-  const auto list = list_addresses();
-  std::vector<Interface> found;
+/// Each interface once, IPv4 first.
+std::vector<const ifaddrs*> addressed(const ifaddrs* list, int only_family) {
+  std::vector<const ifaddrs*> found;
   for (const int family : {AF_INET, AF_INET6}) {
     if (only_family != 0 && family != only_family) continue;
-    for (const ifaddrs* entry = list.get(); entry; entry = entry->ifa_next) {
-      const std::string name = entry->ifa_name;
-      const auto same = [&](const Interface& known) { return known.device.name == name; };
-      if (!is_usable(*entry, family) || !filter.admits(name) || std::ranges::any_of(found, same)) {
-        continue;
-      }
-      Interface next{describe(name), address_of(*entry)};
-      next.device.counters = interface_counter_source(name);
-      next.device.guid = found.size();
-      found.push_back(next);
+    for (const ifaddrs* entry = list; entry; entry = entry->ifa_next) {
+      const auto same = [&](const ifaddrs* known) {
+        return std::string_view{known->ifa_name} == entry->ifa_name;
+      };
+      if (has_address(*entry, family) && std::ranges::none_of(found, same)) found.push_back(entry);
     }
   }
   return found;
 }
 
-/// Ranks are spread over the interfaces, so a management network must not be among them.
-void keep_fastest(std::vector<Interface>& found) {
-  const auto rate = [](const Interface& each) { return each.device.line_rate_bits_per_s; };
-  const auto fastest = rate(*std::ranges::max_element(found, {}, rate));
-  std::erase_if(found, [&](const Interface& each) { return rate(each) != fastest; });
-  if (!fastest) found.resize(1);
+bool is_running(const ifaddrs& entry) { return entry.ifa_flags & IFF_RUNNING; }
+
+/// `root` is HOST:PORT or [ADDRESS]:PORT.
+bool shares_subnet(const ifaddrs& entry, const std::string& root) {
+  std::string host = root.substr(0, root.rfind(':'));
+  if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
+  const addrinfo wish{.ai_family = entry.ifa_addr->sa_family};
+  addrinfo* found = nullptr;
+  if (host.empty() || !entry.ifa_netmask ||
+      ::getaddrinfo(host.c_str(), nullptr, &wish, &found) != 0) {
+    return false;
+  }
+  const auto network = [&](const sockaddr* address) {
+    const bool is_v4 = wish.ai_family == AF_INET;
+    const std::size_t first =
+        is_v4 ? offsetof(sockaddr_in, sin_addr) : offsetof(sockaddr_in6, sin6_addr);
+    std::vector<int> bytes;
+    for (std::size_t i = first; i < first + (is_v4 ? 4 : 16); ++i) {
+      bytes.push_back(reinterpret_cast<const std::uint8_t*>(address)[i] &
+                      reinterpret_cast<const std::uint8_t*>(entry.ifa_netmask)[i]);
+    }
+    return bytes;
+  };
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner{found, ::freeaddrinfo};
+  return network(found->ai_addr) == network(entry.ifa_addr);
+}
+
+/// NCCL's order of preference; lower is better.
+int setup_preference(const ifaddrs& entry, const TransportSettings& settings) {
+  if (!settings.interfaces.empty()) return 0;
+  const std::string_view name = entry.ifa_name;
+  if (name.starts_with("ib")) return 0;
+  if (shares_subnet(entry, settings.root_address)) return 1;
+  if (name.starts_with("docker")) return 3;
+  if (name.starts_with("lo")) return 4;
+  return name.starts_with("virbr") ? 5 : 2;
+}
+
+Error no_interface(const NameFilter& filter) {
+  return {abi::Result::invalid_usage,
+          fmt::format("no interface that is up and has an address matches "
+                      "NCCL_SOCKET_IFNAME={}. Choose one from `ip -brief address`.",
+                      filter.text())};
 }
 
 }  // namespace
@@ -114,27 +146,52 @@ void keep_fastest(std::vector<Interface>& found) {
 bool is_own_address(const Address& address) {
   const auto list = list_addresses();
   for (const ifaddrs* entry = list.get(); entry; entry = entry->ifa_next) {
-    if (is_usable(*entry, address.any.sa_family) && address_of(*entry).host() == address.host()) {
+    if (is_running(*entry) && has_address(*entry, address.any.sa_family) &&
+        address_of(*entry).host() == address.host()) {
       return true;
     }
   }
   return false;
 }
 
-std::vector<Interface> find_interfaces(const TransportSettings& settings) {
-  const NameFilter& filter = settings.interfaces;
-  std::vector<Interface> found =
-      admitted(filter.empty() ? NameFilter{"^lo,docker,virbr,br-,veth,cni,flannel"} : filter,
-               settings.address_family);
-  if (filter.empty() && found.empty()) found = admitted(filter, settings.address_family);
-  if (found.empty()) {
-    throw Error{abi::Result::invalid_usage,
-                fmt::format("no interface that is up and has an address matches "
-                            "NCCL_SOCKET_IFNAME={}. Choose one from `ip -brief address`.",
-                            filter.text())};
+Interfaces find_interfaces(const TransportSettings& settings) {
+  const auto list = list_addresses();
+  std::map<std::string, Interface> by_name;
+  std::vector<HostPort> ports;
+  for (const ifaddrs* entry : addressed(list.get(), settings.address_family)) {
+    const Device device = describe(entry->ifa_name, settings.sysfs);
+    const bool running = is_running(*entry);
+    // A NIC with an address and no link is a rail that is down. A bridge is just idle.
+    if (!running && device.pci_path.empty()) continue;
+    by_name[device.name] = {device, address_of(*entry)};
+    ports.push_back({.device = device.name,
+                     .state = running ? "ACTIVE" : "DOWN",
+                     .has_link = running,
+                     .rate_bits_per_s = device.line_rate_bits_per_s.value_or(0),
+                     .pci_path = device.pci_path});
   }
-  if (filter.empty()) keep_fastest(found);
+  Interfaces found{choose_interfaces(std::move(ports), settings.sysfs, settings.interfaces)};
+  if (found.choice.rails.empty()) throw no_interface(settings.interfaces);
+  if (const std::string problem = found.choice.problem(); !problem.empty()) {
+    throw Error{abi::Result::invalid_usage, problem};
+  }
+  for (const HostPort& rail : found.choice.rails) {
+    Device& device = found.chosen.emplace_back(by_name.at(rail.device)).device;
+    device.counters = interface_counter_source(rail.device);
+    device.guid = found.chosen.size() - 1;
+  }
   return found;
+}
+
+Address setup_address(const TransportSettings& settings) {
+  const auto list = list_addresses();
+  std::vector<const ifaddrs*> usable = addressed(list.get(), settings.address_family);
+  std::erase_if(usable, [&](const ifaddrs* entry) {
+    return !is_running(*entry) || !settings.interfaces.admits(entry->ifa_name);
+  });
+  if (usable.empty()) throw no_interface(settings.interfaces);
+  return address_of(**std::ranges::min_element(
+      usable, {}, [&](const ifaddrs* entry) { return setup_preference(*entry, settings); }));
 }
 
 }  // namespace fabscope::plugin

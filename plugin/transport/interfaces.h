@@ -13,9 +13,18 @@ struct Interface {
   Address address;
 };
 
-/// The IP interfaces that are up and pass NCCL_SOCKET_IFNAME. With no filter, the fastest ones, and
-/// loopback or a container bridge only if there is nothing else. Throws if there are none.
-std::vector<Interface> find_interfaces(const TransportSettings& settings);
+struct Interfaces {
+  PortChoice choice;
+  std::vector<Interface> chosen;  ///< One for each rail.
+};
+
+/// The fabric's, among the IP interfaces that have an address. Throws if there are none, or one has
+/// no link.
+Interfaces find_interfaces(const TransportSettings& settings);
+
+/// Where other hosts reach this one to set connections up: on the interface that NCCL takes for
+/// that. Throws if there is none.
+Address setup_address(const TransportSettings& settings);
 
 /// Whether any interface of this host has the address. Traffic to it then never reaches a port.
 bool is_own_address(const Address& address);

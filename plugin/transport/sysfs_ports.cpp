@@ -1,7 +1,5 @@
 #include "plugin/transport/sysfs_ports.h"
 
-#include <algorithm>
-
 #include "plugin/sysfs.h"
 #include "plugin/transport/verbs/port_description.h"
 
@@ -25,22 +23,16 @@ std::optional<Device> rdma_port(const std::string& name, int port) {
                 .firmware = read_line(folder / "fw_ver"),
                 .port = port,
                 .mtu = -1};
-  describe_hardware(device, folder, is_roce ? read_line(own / "gid_attrs/ndevs/0") : "", is_roce);
+  describe_hardware(device, folder, "");
   return device;
 }
 
 std::vector<Device> active_rdma_ports(const NameFilter& filter) {
   std::vector<Device> found;
-  std::error_code absent;
-  for (const auto& device : fs::directory_iterator{rdma_devices, absent}) {
-    const std::string name = device.path().filename();
-    for (int port = 1; const auto described = rdma_port(name, port); ++port) {
-      const fs::path state = device.path() / "ports" / std::to_string(port) / "state";
-      if (filter.admits(name, port) && read_line(state).ends_with(": ACTIVE"))
-        found.push_back(*described);
-    }
+  for (const HostPort& rail : choose_rdma_ports("/sys", filter).rails) {
+    const std::optional<Device> described = rdma_port(rail.device, rail.number);
+    if (described && rail.is_active()) found.push_back(*described);
   }
-  std::ranges::stable_sort(found, {}, &Device::name);
   return found;
 }
 

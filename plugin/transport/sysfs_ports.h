@@ -9,6 +9,7 @@ namespace fabscope::plugin {
 /// Its name, model, driver, firmware and counters. Empty if there is no such port.
 std::optional<Device> rdma_port(const std::string& name, int port);
 
+/// The fabric's ports that are active.
 std::vector<Device> active_rdma_ports(const NameFilter& filter);
 
 }  // namespace fabscope::plugin

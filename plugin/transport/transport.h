@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "plugin/health/counters.h"
+#include "plugin/health/fabric_ports.h"
 #include "plugin/transfer_clock.h"
 
 namespace fabscope::plugin {
@@ -198,7 +199,9 @@ class Transport {
   virtual ~Transport() = default;
 
   [[nodiscard]] virtual const char* name() const = 0;
+  /// One for each of `ports().rails`, in that order.
   [[nodiscard]] virtual const std::vector<Device>& devices() const = 0;
+  [[nodiscard]] virtual const PortChoice& ports() const = 0;
   /// Settings that shape its results, for the trace.
   [[nodiscard]] virtual std::map<std::string, std::string> attributes() const = 0;
 

@@ -1,112 +1,78 @@
-// The CPU time that the verbs transport and the recorder take for a transfer, above that of the
-// bare posts and polls. It runs on the verbs double, where the device's share is the same in both.
-#include <dlfcn.h>
+// The instructions that a transfer takes at both ends, on our verbs transport and on NCCL's own.
+// Callgrind counts them, over the same verbs double, with nothing being recorded.
+#include <fmt/format.h>
 
-#include "plugin/bytes.h"
-#include "plugin/clock.h"
-#include "plugin/comm.h"
-#include "plugin/transport/choice.h"
-#include "plugin/transport/verbs/verbs_connection.h"
+#include <fstream>
+
 #include "tests/bench/bench.h"
-#include "tests/verbs_double/double.h"
+#include "tests/bench/nccl_net.h"
 
 namespace fabscope::bench {
 namespace {
 
-using namespace plugin;
+constexpr int counted = 2048;
 
-constexpr int window = 8;  // NCCL's steps.
-constexpr int windows = 4000;
-constexpr std::uint32_t bytes = 128;
+struct Case {
+  const char* link;
+  int bytes;
+  int open_at_once;
+};
 
-template <typename Body>
-double ns_per_transfer(Body&& one_window) {
-  const std::int64_t start_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-  for (int i = 0; i < windows; ++i) one_window();
-  return static_cast<double>(read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns) / window / windows;
-}
+/// For one transfer.
+struct Instructions {
+  double in_all = 0;
+  double in_double = 0;  ///< With what that calls, and so with the copy of the data.
+};
 
-double through_the_plugin(const TransportSettings& settings) {
-  const ScratchFolder folder;
-  Recorder recorder{{.folder = folder.path()}};
-  const auto transport = open_transport(settings);
-  Handle handle{};
-  const auto listener = transport->listen(1, 0, handle);
-  const auto dialer = transport->dial(0, 0, handle, -1);
-  std::optional<SendComm> sender;
-  std::optional<ReceiveComm> receiver;
-  while (!sender || !receiver) {
-    if (auto end = sender ? nullptr : dialer->poll()) sender.emplace(std::move(end), &recorder);
-    if (auto end = listener->poll()) receiver.emplace(std::move(end), &recorder);
+/// The line after `calls=` has the callee's cost, with all that it calls; `cob=` names its library
+/// if that is not the caller's.
+Instructions read_callgrind(const std::filesystem::path& file) {
+  Instructions sum;
+  std::ifstream lines{file};
+  bool enters_double = false;
+  for (std::string line; std::getline(lines, line);) {
+    const auto cost = [&] { return std::stod(line.substr(line.find(' ') + 1)) / counted; };
+    if (line.starts_with("totals:")) sum.in_all = cost();
+    if (line.starts_with("cob="))
+      enters_double =
+          line.ends_with(std::filesystem::path{FABSCOPE_VERBS_DOUBLE}.filename().string());
+    if (line.starts_with("calls=") && std::getline(lines, line) &&
+        std::exchange(enters_double, false) && line.find(' ') != std::string::npos) {
+      sum.in_double += cost();
+    }
   }
-  std::array<std::byte, bytes> out{}, in{};
-  const auto source = sender->register_memory({out.data(), bytes, false, -1, 0});
-  const auto target = receiver->register_memory({in.data(), bytes, false, -1, 0});
-  const plugin::Message room{in.data(), bytes, 0, target.get()};
-  return ns_per_transfer([&] {
-    std::array<Request*, 2 * window> open{};
-    for (int i = 0; i < window; ++i) open[i] = receiver->receive({&room, 1});
-    for (int i = 0; i < window; ++i) {
-      while (!open[window + i])
-        open[window + i] = sender->send({out.data(), bytes, 0, source.get()});
-    }
-    for (Request* request : open) {
-      while (!request->comm->test(*request, nullptr)) continue;
-    }
-  });
+  if (sum.in_double == 0) throw std::runtime_error{"callgrind saw no call of the verbs double"};
+  return sum;
 }
 
-/// The same work requests: an offer, a write with immediate, and a receive request for each.
-double bare(const TransportSettings& settings) {
-  const auto ports = Port::find(settings);
-  OfferSlots<2> memory{};
-  constexpr int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-  const Region ours = ports[0]->regions().for_control(writable_bytes_of(memory), access);
-  const Region theirs = ports[1]->regions().for_control(writable_bytes_of(memory), access);
-  Lanes sender{*ports[0], sending_shape(1, max_sends)};
-  Lanes receiver{*ports[1], receiving_shape(1, max_sends)};
-  sender.connect(receiver.address(), {}, "");
-  receiver.connect(sender.address(), {}, "");
-  ibv_sge offer = segment(&memory[0], Offer::bytes(1), *theirs),
-          data = segment(&memory[1], bytes, *ours);
-  ibv_send_wr offering = work_request(IBV_WR_SEND, offer, IBV_SEND_SIGNALED | IBV_SEND_INLINE);
-  ibv_send_wr writing = work_request(IBV_WR_RDMA_WRITE_WITH_IMM, data, IBV_SEND_SIGNALED);
-  writing.wr.rdma = {offer.addr, theirs->rkey};
-  ibv_recv_wr for_offer{0, nullptr, &data, 1}, for_notice{};
-  const auto take = [](Lanes& lanes, std::size_t count) {
-    while (count > 0) count -= lanes.poll().size();
-  };
-  return ns_per_transfer([&] {
-    for (int i = 0; i < window; ++i) {
-      sender.post(0, for_offer);
-      receiver.post(0, for_notice);
-      receiver.post(0, offering);
-    }
-    take(sender, window);
-    for (int i = 0; i < window; ++i) sender.post(0, writing);
-    take(receiver, 2 * window);
-    take(sender, window);
-  });
+Instructions count(const std::string& carrier, const Case& each) {
+  const ScratchFolder folder;
+  const std::filesystem::path file = folder.path() / "callgrind";
+  output_of({"valgrind", "--tool=callgrind", "--toggle-collect=counted_transfers",
+             "--compress-strings=no", "--callgrind-out-file=" + file.string(),
+             testing::program("fabscope-bench-transfers"), carrier, each.link,
+             fmt::to_string(each.bytes), fmt::to_string(each.open_at_once),
+             fmt::to_string(counted)});
+  return read_callgrind(file);
 }
 
 }  // namespace
 
-void bench_verbs_cost(int rounds, Results& results) {
-  TransportSettings settings;
-  settings.transport = "verbs";
-  settings.interfaces = NameFilter{"lo"};
-  settings.verbs.library = FABSCOPE_VERBS_DOUBLE;
-  // Linked in, it would stand in for parts of the real library in the other benchmarks.
-  const auto reset = reinterpret_cast<decltype(&verbs_double::reset_verbs_double)>(
-      ::dlsym(::dlopen(FABSCOPE_VERBS_DOUBLE, RTLD_NOW | RTLD_LOCAL), "reset_verbs_double"));
-  Samples added;
-  for (int round = 0; round < rounds; ++round) {
-    reset({.acknowledgement_ns = 0});
-    const double with = through_the_plugin(settings);
-    reset({.acknowledgement_ns = 0});
-    added.push_back(with - bare(settings));
+void bench_verbs_cost(int /*rounds*/, Results& results) {
+  if (!has_nccl_net())
+    return fmt::print(stderr, "verbs-cost is left out: this build has no NCCL\n");
+  // NCCL keeps eight steps open. Above 8 KiB, InfiniBand's adaptive routing takes two writes.
+  for (const Case& each : {Case{"roce", 128, 8}, Case{"roce", 128, 1}, Case{"infiniband", 16384, 8},
+                           Case{"infiniband", 16384, 1}}) {
+    const Instructions ours = count(FABSCOPE_PLUGIN_PATH, each), theirs = count("nccl", each);
+    const auto add = [&](const char* what, double our_count, double their_count) {
+      results.add(fmt::format("instructions {}, {}, {} bytes, {} open; at most NCCL's", what,
+                              each.link, each.bytes, each.open_at_once),
+                  {our_count}, 0, std::nullopt, their_count);
+    };
+    add("outside the double", ours.in_all - ours.in_double, theirs.in_all - theirs.in_double);
+    add("with the double", ours.in_all, theirs.in_all);
   }
-  results.add("verbs and recording, ns of CPU per transfer, both ends", added, 0);
 }
 
 }  // namespace fabscope::bench

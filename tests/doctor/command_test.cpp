@@ -127,7 +127,7 @@ TEST_F(DoctorInLab, SeesTheInterfacesOfItsOwnNamespace) {
       change_link(places[0], {"set", "rail0", state});
       return join({{"nsenter", "--net=" + places[0]},
                    doctor_command({"--json", "--root", tree.root()},
-                                  {"NCCL_IB_DISABLE=1", "NCCL_SOCKET_IFNAME=lab"})});
+                                  {"NCCL_IB_DISABLE=1", "NCCL_SOCKET_IFNAME=rail"})});
     });
   };
   const Finished up = with_link("up");
@@ -160,8 +160,10 @@ TEST(DoctorCommand, NamesStayTextWhateverTheyHold) {
   const TestHost tree{"0123"};
   hide_interfaces(tree);
   tree.write("sys/class/infiniband/bad\xff\"/ports/1/state", "1: DOWN");
+  tree.write("sys/class/infiniband/bad\xff\"/ports/1/link_layer", "InfiniBand");
   for (const Command& where : {Command{}, Command{"--np", "2"}}) {
-    const Finished done = run(doctor_command(join({{"--json", "--root", tree.root()}, where})));
+    const Finished done =
+        run(doctor_command(join({{"--json", "--root", tree.root()}, where}), {"NCCL_IB_HCA=bad"}));
     ASSERT_EQ(done.status, 0) << done.err;
     EXPECT_EQ(findings_of(done), Json::parse(R"([["link_down", "0123", "bad\ufffd\""]])"));
   }

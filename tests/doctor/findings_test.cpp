@@ -150,6 +150,8 @@ TEST(Doctor, FindsFaultsOfLinksAndAddresses) {
        [](H& h) { h.environment["NCCL_IB_ROCE_VERSION_NUM"] = "1"; }},
       {"error gid_missing b mlx5_1", "INDEX=4", "set it to 3",
        [](H& h) { h.environment["NCCL_IB_GID_INDEX"] = "4"; }},
+      {"error gid_missing b mlx5_1", "RANGE=10.0.0.0/8", "unset NCCL_IB_ADDR_RANGE",
+       [](H& h) { h.environment["NCCL_IB_ADDR_RANGE"] = "10.0.0.0/8"; }},
       {"warning gid_link_local b mlx5_1", "GID 1", "IP address",
        [](H& h) { h.write(H::port(1) / "gids/3", no_gid); }},
       {"error counter_rising b mlx5_1", "crc_errors rose by 4", "cable",
@@ -332,7 +334,7 @@ TEST(Doctor, LeavesOutThePortsThatNcclIbHcaDoes) {
     host.environment["NCCL_IB_HCA"] = filter;
     return summary(doctor::diagnose({host.gather()}));
   };
-  EXPECT_EQ(with_filter(""), Lines{"warning link_down b mlx5_0"});
+  EXPECT_EQ(with_filter(""), Lines{"error link_down b mlx5_0"});
   EXPECT_EQ(with_filter("mlx5"), Lines{"error link_down b mlx5_0"});
   EXPECT_EQ(with_filter("^mlx5_0"), Lines{});
   EXPECT_EQ(with_filter("=mlx5_1:1"), Lines{});

@@ -44,6 +44,7 @@ class TestKernel final : public doctor::Kernel, public plugin::NetDevices {
     return find(name).watchdog_ms;
   }
   std::optional<double> rate_bits_per_s(const std::string&) override { return std::nullopt; }
+  bool has_address(const std::string& name) override { return find(name).link.master == 0; }
   std::optional<bool> clock_is_synchronized() override { return synchronized; }
 
   std::map<std::string, TestInterface> interfaces;

@@ -159,6 +159,18 @@ TEST_F(Verbs, CarriesTheDemosThreeWorkloads) {
   expect_traces_to_balance(4);
 }
 
+TEST_F(Verbs, CarriesTheDemosThreeWorkloadsForRealNccl) {
+  if (const auto why = without_nccl()) GTEST_SKIP() << *why;
+  const Command job = join({{demo_job}, words("--np 2 --size 1M --context 4 -n 2 --compute 1ms")});
+  const Json report =
+      run_job(join({job, words("--backend nccl --transport verbs")}), on_cuda_double());
+  EXPECT_EQ(report["setup"]["backend"], "nccl");
+  EXPECT_EQ(report["setup"]["transport"], "verbs");
+  EXPECT_EQ(report["collectives"].size(), 3);
+  expect_to_follow_plan(report, job);
+  expect_traces_to_balance(2);
+}
+
 TEST_F(Verbs, CarriesEveryWorkloadWithAFlushAfterEachReceive) {
   const Command job{every_workload(scratch, "1M"), "--np", "3"};
   expect_to_follow_plan(run_job(join({job, {"--transport", "verbs"}}),
@@ -212,7 +224,8 @@ TEST_F(Verbs, NamesAPathThatDropsEverything) {
 }
 
 TEST_F(Verbs, NamesALinkThatGoesDown) {
-  EXPECT_THAT(failure_after("ip link set veth1 down", "ip link set veth1 up"),
+  EXPECT_THAT(failure_after("ip link set veth1 down", "ip link set veth1 up",
+                            words("-x NCCL_IB_TIMEOUT=14")),
               HasSubstr("The port is down"));
 }
 

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 
 #include "plugin/clock.h"
 #include "tests/verbs_double/nic.h"
@@ -17,11 +19,15 @@
 namespace fabscope::verbs_double {
 namespace {
 
-std::array<ibv_device, 2> devices{};
+std::array<ibv_device, 32> devices{};
 
-int index_of(const ibv_context* context) {
-  return static_cast<int>(context->device - devices.data());
+std::string port_file(const ibv_context* context, const std::string& name) {
+  std::string line;
+  std::getline(std::ifstream{context->device->ibdev_path + ("/ports/1/" + name)}, line);
+  return line;
 }
+
+int lid_of(const ibv_context* context) { return 7 + index_of(context); }
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
                     ibv_device_attr_ex* limits, std::size_t /*bytes*/) {
@@ -59,7 +65,41 @@ ibv_mr* add_region(ibv_pd* domain, const Registration& wish, std::byte* content,
   return &region->verbs;
 }
 
+ibv_mr* add_dma_buf(ibv_pd* domain, std::uint64_t offset, const Registration& wish, int fd,
+                    bool by_data_direct) {
+  const std::scoped_lock lock{nics().mutex};
+  const Behaviour& behaviour = nics().state.behaviour;
+  if (!behaviour.has_dma_buf) return refuse<ibv_mr>(EOPNOTSUPP);
+  for (const GpuMemory* gpu : nics().gpu_memory) {
+    if (gpu->dma_buf != fd) continue;
+    if (offset + wish.bytes > gpu->content.size() || offset % 4096 != wish.address % 4096 ||
+        by_data_direct == behaviour.data_direct_path.empty()) {
+      return refuse<ibv_mr>(EINVAL);
+    }
+    return add_region(domain, wish, &gpu->content[offset], true);
+  }
+  return refuse<ibv_mr>(EBADF);
+}
+
 }  // namespace
+
+int index_of(const ibv_context* context) {
+  return static_cast<int>(context->device - devices.data());
+}
+
+bool is_infiniband(const ibv_context* context) {
+  return port_file(context, "link_layer") == "InfiniBand";
+}
+
+bool leads(const ibv_ah_attr& path, ibv_context* from, ibv_context* to) {
+  if (!is_infiniband(from)) return true;
+  // A GID's groups of digits: the third is its floating LID, and the fourth its subnet.
+  const auto group = [](const ibv_context* context, const char* file, std::size_t index) {
+    return std::stoi(port_file(context, file).substr(5 * index, 4), nullptr, 16);
+  };
+  if (group(from, "gids/0", 3) == group(to, "gids/0", 3)) return path.dlid == lid_of(to);
+  return path.is_global && path.dlid == group(to, "gids/1", 2);
+}
 
 Nics& nics() {
   static Nics all;
@@ -84,14 +124,17 @@ std::uint64_t ticks_at(std::int64_t time_ns) {
 State* reset_verbs_double(const Behaviour& behaviour) {
   insist(nics().pairs.empty() && nics().regions.empty(), "a queue pair or a region has leaked");
   nics().start_ns = monotonic_ns();
-  nics().events = {};
+  nics().events.clear();
+  nics().down.clear();
   nics().posted_writes.clear();
   return &(nics().state = {behaviour});
 }
 
 void raise_event(int nic, ibv_event_type type) {
   const std::scoped_lock lock{nics().mutex};
-  nics().events.at(nic).push_back({.element = {.port_num = 1}, .event_type = type});
+  nics().events[nic].push_back({.element = {.port_num = 1}, .event_type = type});
+  if (type == IBV_EVENT_PORT_ERR) nics().down.insert(nic);
+  if (type == IBV_EVENT_PORT_ACTIVE && nics().down.erase(nic)) end_retries();
 }
 
 GpuMemory::GpuMemory(std::size_t bytes) : dma_buf{::memfd_create("gpu", MFD_CLOEXEC)} {
@@ -116,17 +159,23 @@ GpuMemory::~GpuMemory() {
 extern "C" {
 
 ibv_device** ibv_get_device_list(int* count) {
-  static std::array<ibv_device*, 3> list{&devices[0], &devices[1]};
-  for (int i = 0; i < 2; ++i) {
-    devices[i].transport_type = IBV_TRANSPORT_IB;
-    std::snprintf(devices[i].name, sizeof devices[i].name, "mlx5_%d", i);
-    (nics().state.behaviour.sysfs + "/class/infiniband/" + devices[i].name + '\0')
-        .copy(devices[i].ibdev_path, sizeof devices[i].ibdev_path - 1);
+  static std::array<ibv_device*, devices.size() + 1> list;
+  list = {};
+  std::filesystem::path sysfs = nics().state.behaviour.sysfs;
+  if (const char* path = std::getenv("SYSFS_PATH"); path && sysfs.empty()) sysfs = path;
+  const std::set<std::filesystem::path> folders{
+      std::filesystem::directory_iterator{sysfs / "class/infiniband"}, {}};
+  *count = 0;
+  for (const std::filesystem::path& folder : folders) {
+    ibv_device& device = devices.at(*count) = {.transport_type = IBV_TRANSPORT_IB};
+    folder.filename().string().copy(device.name, sizeof device.name - 1);
+    folder.string().copy(device.ibdev_path, sizeof device.ibdev_path - 1);
+    list[(*count)++] = &device;
   }
-  *count = 2;
   return list.data();
 }
 
+const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 void ibv_free_device_list(ibv_device** /*list*/) {}
 int ibv_fork_init() { return 0; }
 
@@ -159,28 +208,24 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* limits) {
 }
 
 int ibv_query_port(ibv_context* context, std::uint8_t /*port*/, _compat_ibv_port_attr* old) {
-  const Behaviour& behaviour = nics().state.behaviour;
   auto& port = *reinterpret_cast<ibv_port_attr*>(old);
-  port.state = IBV_PORT_ACTIVE;
+  port.state = port_file(context, "state") == "4: ACTIVE" ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   port.active_mtu = IBV_MTU_4096;
   port.gid_tbl_len = 255;
-  port.lid = behaviour.infiniband ? 7 + index_of(context) : 0;
-  port.link_layer = behaviour.infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+  port.lid = is_infiniband(context) ? lid_of(context) : 0;
+  port.link_layer = is_infiniband(context) ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
   return 0;
 }
 
 int ibv_query_gid(ibv_context* context, std::uint8_t /*port*/, int index, ibv_gid* gid) {
-  const std::vector<std::string>& gids = nics().state.behaviour.gids;
   *gid = {};
-  if (index < std::ssize(gids) && ::inet_pton(AF_INET6, gids[index].c_str(), gid) == 1) {
-    gid->raw[15] += index_of(context);
-  }
+  ::inet_pton(AF_INET6, port_file(context, "gids/" + std::to_string(index)).c_str(), gid);
   return 0;
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   const std::scoped_lock lock{nics().mutex};
-  auto& events = nics().events.at(index_of(context));
+  auto& events = nics().events[index_of(context)];
   errno = EAGAIN;
   if (events.empty()) return -1;
   *event = events.front();
@@ -225,17 +270,20 @@ ibv_mr* ibv_reg_mr(ibv_pd* domain, void* data, std::size_t bytes, int access) {
 
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, std::uint64_t offset, std::size_t bytes,
                           std::uint64_t address, int fd, int access) {
-  const std::scoped_lock lock{nics().mutex};
-  if (!nics().state.behaviour.has_dma_buf) return refuse<ibv_mr>(EOPNOTSUPP);
-  for (const GpuMemory* gpu : nics().gpu_memory) {
-    if (gpu->dma_buf != fd) continue;
-    if (offset + bytes > gpu->content.size() || offset % 4096 != address % 4096) {
-      return refuse<ibv_mr>(EINVAL);
-    }
-    return add_region(domain, {address, bytes, static_cast<unsigned>(access), true},
-                      &gpu->content[offset], true);
-  }
-  return refuse<ibv_mr>(EBADF);
+  return add_dma_buf(domain, offset, {address, bytes, static_cast<unsigned>(access), true}, fd,
+                     false);
+}
+
+ibv_mr* mlx5dv_reg_dmabuf_mr(ibv_pd* domain, std::uint64_t offset, std::size_t bytes,
+                             std::uint64_t address, int fd, int access, int mlx5_access) {
+  return add_dma_buf(domain, offset, {address, bytes, static_cast<unsigned>(access), true}, fd,
+                     mlx5_access == 1);
+}
+
+int mlx5dv_get_data_direct_sysfs_path(ibv_context* /*context*/, char* path, std::size_t room) {
+  const std::string& own = nics().state.behaviour.data_direct_path;
+  if (own.empty()) return ENODEV;
+  return std::snprintf(path, room, "%s", own.c_str()) < static_cast<int>(room) ? 0 : ENOSPC;
 }
 
 int ibv_dereg_mr(ibv_mr* region) {

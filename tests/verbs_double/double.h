@@ -1,6 +1,6 @@
-// A libibverbs with two NICs in one process. It follows rdma-core's mlx5 provider in what it offers
-// and refuses, and aborts on what would be undefined there. Tests set it up and read it through
-// this header; the plugin loads it by NCCL_IBVERBS_LIB.
+// A libibverbs whose NICs are all in one process. It follows rdma-core's mlx5 provider in what it
+// offers and refuses, and aborts on what would be undefined there. Tests set it up and read it
+// through this header; the plugin loads it by NCCL_IBVERBS_LIB.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -15,21 +15,23 @@
 namespace fabscope::verbs_double {
 
 struct Behaviour {
-  std::string sysfs;  ///< Holds class/infiniband/mlx5_0 and mlx5_1.
-  bool infiniband = false;
-  std::vector<std::string> gids{"fe80::1", "::ffff:10.0.0.1"};  ///< Each NIC adds its index.
+  /// Its devices, with their link layers and GIDs, are those under class/infiniband here. Empty
+  /// stands for SYSFS_PATH.
+  std::string sysfs;
 
   std::uint64_t clock_khz = 156'250;  ///< What it claims.
   double drift_ppm = 0;               ///< How far it is off at first,
   double drift_ppm_per_s = 0;         ///< and how that changes.
   std::uint64_t first_ticks = 0;
   std::uint64_t clock_mask = 0x7FFF'FFFF'FFFF'FFFF;
-  bool maps_clock = true;
+  bool maps_clock = true;  ///< Not with pages above 4 KiB.
   bool refuses_stamped_queues = false;
   bool refuses_stamped_pairs = false;  ///< As a NIC whose clock is in real-time mode does.
 
   bool has_dma_buf = true;
   bool has_peer_memory = true;
+  /// If set, the function below /sys by which alone a NIC reaches a GPU, as on a GB300.
+  std::string data_direct_path;
   double pair_bits_per_s = 0;  ///< 0: a write takes no time.
   std::int64_t acknowledgement_ns = 1500;
   bool drops_everything = false;
@@ -64,7 +66,8 @@ struct State {
 /// Only while no device is open.
 extern "C" State* reset_verbs_double(const Behaviour& behaviour);
 
-/// Like the events of a port, or a fatal one.
+/// Like the events of a port, or a fatal one. While a port is down, what is posted to or from it is
+/// retried for its queue pair's nominal time.
 void raise_event(int nic, ibv_event_type type);
 
 /// Memory whose addresses the CPU cannot touch. A NIC's writes reach it only once that NIC has

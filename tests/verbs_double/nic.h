@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "tests/verbs_double/double.h"
 
@@ -31,6 +32,8 @@ struct QueuePair {
   std::uint32_t open_sends;
   std::uint32_t unsignalled;
   std::int64_t busy_until_ns;
+  bool is_misaddressed;
+  std::deque<std::pair<ibv_send_wr, ibv_sge>> retrying;
 };
 
 struct Region {
@@ -46,13 +49,20 @@ struct Nics {
   std::map<std::uint32_t, QueuePair*> pairs;
   std::map<std::uint32_t, Region*> regions;
   std::vector<const GpuMemory*> gpu_memory;
-  std::array<std::deque<ibv_async_event>, 2> events;
+  std::map<int, std::deque<ibv_async_event>> events;  ///< By NIC.
+  std::set<int> down;
   /// On their way to a GPU.
   std::vector<std::pair<std::byte*, std::vector<std::byte>>> posted_writes;
 };
 
 Nics& nics();
 std::uint64_t ticks_at(std::int64_t time_ns);
+int index_of(const ibv_context* context);
+bool is_infiniband(const ibv_context* context);
+/// Whether a packet with this address gets from one NIC to the other.
+bool leads(const ibv_ah_attr& path, ibv_context* from, ibv_context* to);
+/// Sends what waited for ports that are up again.
+void end_retries();
 /// Aborts unless `holds`.
 void insist(bool holds, const char* rule);
 

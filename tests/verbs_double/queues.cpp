@@ -83,11 +83,25 @@ ibv_wc_status move_data(const QueuePair& from, const QueuePair& to, const ibv_se
   return IBV_WC_SUCCESS;
 }
 
+void retry(QueuePair& pair, const ibv_send_wr& request) {
+  pair.retrying.emplace_back(request, request.num_sge ? *request.sg_list : ibv_sge{});
+  if (pair.retrying.size() > 1) return;
+  const ibv_qp_attr& given = nics().state.pairs.at(pair.verbs.qp_num).attributes;
+  complete(pair.verbs.send_cq,
+           {{.wr_id = request.wr_id, .status = IBV_WC_RETRY_EXC_ERR, .qp_num = pair.verbs.qp_num},
+            monotonic_ns() + (std::int64_t{4096} << given.timeout) * (given.retry_cnt + 1)});
+}
+
 void carry_out(QueuePair& from, const ibv_send_wr& request) {
   State& state = nics().state;
   const auto peer = nics().pairs.find(state.pairs.at(from.verbs.qp_num).attributes.dest_qp_num);
-  if (state.behaviour.drops_everything || peer == nics().pairs.end()) return;
+  if (state.behaviour.drops_everything || from.is_misaddressed || peer == nics().pairs.end())
+    return;
   QueuePair& to = *peer->second;
+  if (nics().down.contains(index_of(from.verbs.context)) ||
+      nics().down.contains(index_of(to.verbs.context))) {
+    return retry(from, request);
+  }
   const bool has_immediate = request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   const bool is_received = has_immediate || request.opcode == IBV_WR_SEND;
   insist(!is_received || !to.receives.empty(), "the receiver was not ready, which stalls a NIC");
@@ -123,6 +137,19 @@ void carry_out(QueuePair& from, const ibv_send_wr& request) {
 }
 
 }  // namespace
+
+void end_retries() {
+  for (const auto& [number, pair] : nics().pairs) {
+    std::erase_if(queue_of(pair->verbs.send_cq).entries, [number = number](const auto& entry) {
+      const ibv_wc& completion = entry.second.completion;
+      return completion.qp_num == number && completion.status == IBV_WC_RETRY_EXC_ERR;
+    });
+    for (auto& [request, segment] : std::exchange(pair->retrying, {})) {
+      request.sg_list = &segment;
+      carry_out(*pair, request);
+    }
+  }
+}
 
 int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** refused) {
   const std::scoped_lock lock{nics().mutex};
@@ -219,7 +246,7 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wish) {
                              wish->cap};
   nics().pairs[numbers] = pair;
   // Each NIC has an option that the other lacks.
-  nics().state.pairs[numbers].options = domain->context->device->name[5] == '0' ? 0b011 : 0b110;
+  nics().state.pairs[numbers].options = index_of(domain->context) == 0 ? 0b011 : 0b110;
   return &pair->verbs;
 }
 
@@ -228,7 +255,11 @@ int ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* wish, int mask) {
   ibv_qp_attr& known = nics().state.pairs.at(pair->qp_num).attributes;
   if (!(mask & IBV_QP_STATE) || wish->qp_state != pair->state + 1) return EINVAL;
   if (mask & IBV_QP_AV) {
-    if (!wish->ah_attr.is_global && !nics().state.behaviour.infiniband) return EINVAL;
+    if (!wish->ah_attr.is_global && !is_infiniband(pair->context)) return EINVAL;
+    const auto peer = nics().pairs.find(wish->dest_qp_num);
+    nics().pairs.at(pair->qp_num)->is_misaddressed =
+        peer != nics().pairs.end() &&
+        !leads(wish->ah_attr, pair->context, peer->second->verbs.context);
     known.ah_attr = wish->ah_attr;
   }
   if (mask & IBV_QP_ACCESS_FLAGS) known.qp_access_flags = wish->qp_access_flags;
@@ -237,6 +268,12 @@ int ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* wish, int mask) {
   if (mask & IBV_QP_TIMEOUT) known.timeout = wish->timeout;
   if (mask & IBV_QP_RETRY_CNT) known.retry_cnt = wish->retry_cnt;
   pair->state = wish->qp_state;
+  return 0;
+}
+
+int ibv_query_qp(ibv_qp* pair, ibv_qp_attr* found, int /*mask*/, ibv_qp_init_attr* /*wish*/) {
+  const std::scoped_lock lock{nics().mutex};
+  *found = nics().state.pairs.at(pair->qp_num).attributes;
   return 0;
 }
 

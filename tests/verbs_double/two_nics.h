@@ -1,6 +1,8 @@
 // The verbs transport between the double's two NICs, under the recorder.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <random>
 
 #include "analysis/analyze.h"
@@ -21,12 +23,14 @@ class TwoNics : public ::testing::Test {
 
   TwoNics() {
     behaviour.sysfs = scratch.path() / "sys";
+    settings.sysfs = behaviour.sysfs;
     settings.transport = "verbs";
     settings.interfaces = plugin::NameFilter{"lo"};
     settings.verbs.library = FABSCOPE_VERBS_DOUBLE;
     for (const std::string nic : {"0", "1"}) {
       const std::string function = "devices/pci0000:16/0000:17:00." + nic;
       const std::string device = "class/infiniband/mlx5_" + nic;
+      put(device + "/ports/1/state", "4: ACTIVE");
       put(device + "/hca_type", "MT4129");
       put(device + "/board_id", "MT_0000000838");
       put(device + "/ports/1/rate", "400 Gb/sec (4X NDR)");
@@ -55,13 +59,20 @@ class TwoNics : public ::testing::Test {
 
   const plugin::Device& open() {
     close();
+    for (const int nic : {0, 1}) {
+      const std::string port = fmt::format("class/infiniband/mlx5_{}/ports/1/", nic);
+      put(port + "link_layer", infiniband ? "InfiniBand" : "Ethernet");
+      for (std::size_t index = 0; index < gids.size(); ++index) {
+        put(fmt::format("{}gids/{}", port, index), fmt::format(fmt::runtime(gids[index]), nic + 1));
+      }
+    }
     state = verbs_double::reset_verbs_double(behaviour);
     transport = plugin::open_transport(settings);
     return transport->devices().front();
   }
 
   /// From mlx5_0 to mlx5_1. Both ends are in one trace, in one phase.
-  void connect(int traffic_class = -1) {
+  void connect(int traffic_class = -1, int to = 1) {
     open();
     std::filesystem::remove_all(folder);
     recording.emplace(
@@ -79,9 +90,9 @@ class TwoNics : public ::testing::Test {
         12);
 
     plugin::Handle handle{};
-    const auto listener = transport->listen(1, 0, handle);
+    const auto listener = transport->listen(to, 0, handle);
     const auto dialer = transport->dial(0, 0, handle, traffic_class);
-    for (const int device : {0, 1}) recording->sampler.watch(device, transport->devices()[device]);
+    for (const int device : {0, to}) recording->sampler.watch(device, transport->devices()[device]);
     eventually([&] {
       if (auto end = sender ? nullptr : dialer->poll())
         sender.emplace(std::move(end), &recording->recorder);
@@ -140,6 +151,9 @@ class TwoNics : public ::testing::Test {
   ScratchFolder scratch;
   std::filesystem::path folder = scratch.path() / "run";
   verbs_double::Behaviour behaviour;
+  bool infiniband = false;
+  /// The first NIC has 1 for each {}, and the second 2.
+  std::vector<std::string> gids{"fe80:0000:0000:0000::{}", "::ffff:10.0.0.{}"};
   plugin::TransportSettings settings;
   verbs_double::State* state = nullptr;
 

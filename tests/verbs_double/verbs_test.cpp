@@ -63,6 +63,35 @@ TEST_P(Timestamps, AreConvertedWithin100NsThroughDriftAndWrap) {
   std::printf("the largest error is %ld ns\n", worst_ns);
 }
 
+TEST_F(TwoNics, ANicThatDoesNotShowItsClockStampsWithinTheErrorThatIsRecorded) {
+  behaviour.maps_clock = false;
+  behaviour.drift_ppm = 80;
+  settings.required.hardware_timestamps = true;
+  connect();
+  for (int i = 0; i < 50; ++i) {
+    const auto requests = post(1000);
+    std::this_thread::sleep_for(5ms);
+    finish(requests);
+  }
+  recording->sampler.stop();
+  std::vector<verbs_double::Write> truth = state->writes;
+  std::erase_if(truth, [](const auto& write) { return !write.has_immediate; });
+  EXPECT_EQ(analyze().setup.timestamp_source, "hardware");
+
+  const RawTrace trace{folder, 0};
+  const auto errors = trace.numbers("devices/clock_error_ns");
+  const auto stamps = trace.numbers("transfers/nic_completed_ns");
+  const auto directions = trace.numbers("transfers/direction");
+  const auto sequences = trace.numbers("transfers/sequence");
+  ASSERT_THAT(stamps, SizeIs(100));
+  for (std::size_t i = 0; i < stamps.size(); ++i) {
+    const verbs_double::Write& write = truth.at(sequences[i] - 1);
+    EXPECT_NEAR(stamps[i], directions[i] ? write.arrived_ns : write.acknowledged_ns,
+                errors.at(directions[i]));
+  }
+  std::printf("the clocks' errors are %ld and %ld ns\n", errors[0], errors[1]);
+}
+
 TEST_F(TwoNics, RatesAndOneWayTimesAreTheNicsHoweverLateSoftwarePolls) {
   behaviour.pair_bits_per_s = 1e8;  // 50 ms for each transfer.
   connect();
@@ -92,7 +121,8 @@ TEST_F(TwoNics, FallsBackToSoftwareAndSaysSoUnlessTimestampsAreRequired) {
            {[&] { behaviour.refuses_stamped_pairs = true; },
             "refuses a queue pair with timestamps"},
            {[&] { behaviour.refuses_stamped_queues = true; }, "refuses a completion queue"},
-           {[&] { behaviour.maps_clock = false; }, "no clock to read"},
+           {[&] { behaviour.maps_clock = false, behaviour.refuses_stamped_pairs = true; },
+            "has no completion timestamps"},
            {[&] { behaviour.clock_mask = 0; }, "has no completion timestamps"}}) {
     behaviour = able;
     change();
@@ -179,6 +209,23 @@ TEST_P(OnGpus, ARangeInsideARegionSharesItUntilItsLastUserHasGone) {
   EXPECT_EQ(state->registrations.size(), with_flusher - 1);
 }
 
+TEST_F(TwoNics, ReachesAGpuByDataDirectWhereTheNicHasIt) {
+  behaviour.data_direct_path = "/devices/pci0009:00/0009:00:00.0/0009:03:00.0";
+  const GpuMemory gpu{1 << 17};
+  connect();
+  EXPECT_THAT(transport->devices()[1].pci_path, ::testing::EndsWith(behaviour.data_direct_path));
+  EXPECT_TRUE(transport->devices()[1].force_flush);
+  target = {gpu.addresses.data(), 5000, 0,
+            enrol(*receiver, {gpu.addresses.data(), 65536, true, gpu.dma_buf, 0})};
+  ASSERT_EQ(finish(post(5000)), 5000);
+  plugin::Request* flush = receiver->flush({&target, 1});
+  eventually([&] { return receiver->test(*flush, nullptr); });
+  EXPECT_TRUE(std::equal(&out[0], &out[5000], gpu.content.begin()));
+
+  settings.verbs.data_direct = false;
+  EXPECT_THAT(open().pci_path, ::testing::EndsWith("0000:17:00.0"));
+}
+
 TEST_F(TwoNics, RequiresGpuDirectOnlyOfAPortThatCanReachAGpu) {
   settings.required.gpudirect = true;
   EXPECT_TRUE(open().dma_buf && open().peer_memory);
@@ -213,7 +260,7 @@ INSTANTIATE_TEST_SUITE_P(CountSplitInfiniBand, Lanes,
                                            std::tuple{256, true, false}));
 
 TEST_P(Lanes, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
-  std::tie(settings.verbs.queue_pairs, settings.verbs.split, behaviour.infiniband) = GetParam();
+  std::tie(settings.verbs.queue_pairs, settings.verbs.split, infiniband) = GetParam();
   connect();
   for (const std::uint32_t bytes : {0, 1, 64, 129, 8193, 614'400, 1'000'003, 1 << 20}) carry(bytes);
   std::map<std::int64_t, std::int64_t> carried, labels;
@@ -226,7 +273,7 @@ TEST_P(Lanes, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
     carried[write.from_pair] += write.bytes;
     carried[write.to_pair] += write.bytes;
     // On InfiniBand the bulk goes where adaptive routing can take it.
-    EXPECT_FALSE(behaviour.infiniband && write.has_immediate && write.bytes > 8192);
+    EXPECT_FALSE(infiniband && write.has_immediate && write.bytes > 8192);
     EXPECT_EQ(write.is_inline, write.bytes > 0 && write.bytes <= 64);
   }
   analyze();
@@ -246,7 +293,7 @@ TEST_P(Lanes, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
     EXPECT_EQ(bytes[i], carried.at(numbers[i]));
     EXPECT_EQ(from_records[numbers[i]], bytes[i]);
     EXPECT_EQ(flow_labels[i], labels.at(numbers[i]));
-    EXPECT_EQ(ports[i], behaviour.infiniband ? -1 : ibv_flow_label_to_udp_sport(flow_labels[i]));
+    EXPECT_EQ(ports[i], infiniband ? -1 : ibv_flow_label_to_udp_sport(flow_labels[i]));
   }
 }
 
@@ -285,14 +332,14 @@ TEST_F(TwoNics, GivesItsQueuePairsTheSettings) {
   settings.verbs.traffic_class = settings.verbs.service_level = -1;
   connect(40);
   EXPECT_EQ(state->pairs.begin()->second.attributes.ah_attr.grh.traffic_class, 40);
-  behaviour.infiniband = true;
+  infiniband = true;
   connect(5);
   EXPECT_EQ(state->pairs.begin()->second.attributes.ah_attr.sl, 5);
 }
 
 TEST_F(TwoNics, FindsTheGid) {
-  behaviour.gids = {"fe80::1", "fe80::1", "::ffff:10.0.0.1", "::ffff:10.0.0.1",
-                    "",        "fd00::1", "::ffff:10.9.0.1"};
+  gids = {"fe80::1", "fe80::1", "::ffff:10.0.0.1", "::ffff:10.0.0.1",
+          "",        "fd00::1", "::ffff:10.9.0.1"};
   for (int index = 0; index < 7; ++index) {
     put("class/infiniband/mlx5_0/ports/1/gid_attrs/types/" + std::to_string(index),
         index == 0 || index == 2 ? "IB/RoCE v1" : "RoCE v2");
@@ -315,6 +362,33 @@ TEST_F(TwoNics, FindsTheGid) {
   EXPECT_THAT([&] { chosen({.index = 4}); }, throws("NCCL_IB_GID_INDEX"));
 }
 
+TEST_F(TwoNics, CrossesAnInfiniBandRouterByTheFloatingLid) {
+  infiniband = true;
+  settings.verbs.timeout = 10;
+  gids = {"fec0:0000:0000:000{0}::{0}", "fec0:0000:c00{0}:000{0}::{0}"};
+  connect();
+  carry(5000);
+  const ibv_ah_attr routed = state->pairs.begin()->second.attributes.ah_attr;
+  EXPECT_EQ(routed.dlid, 0xc002);
+  EXPECT_EQ(routed.grh.sgid_index, 1);
+
+  gids = {"fec0:0000:0000:0001::{0}", "fec0:0000:c00{0}:0001::{0}"};  // Two leaves of one subnet.
+  connect();
+  carry(5000);
+  EXPECT_FALSE(state->pairs.begin()->second.attributes.ah_attr.is_global);
+}
+
+TEST_F(TwoNics, TakesTheSpeedOfABroadcomPortFromItsInterface) {
+  std::filesystem::remove(in_sysfs("devices/pci0000:16/0000:17:00.0/driver"));
+  link("devices/pci0000:16/0000:17:00.0/driver", "bus/pci/drivers/bnxt_en");
+  put("class/infiniband/mlx5_0/ports/1/rate", "100 Gb/sec (4X EDR)");
+  put("class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/1", "eth0");
+  settings.verbs.ports = plugin::NameFilter{"=mlx5_0"};
+  EXPECT_EQ(open().line_rate_bits_per_s, std::nullopt);
+  put("class/net/eth0/speed", "200000");
+  EXPECT_EQ(open().line_rate_bits_per_s, 200e9);
+}
+
 TEST_F(TwoNics, DescribesAPortAsNcclNeedsItWithItsTrueRate) {
   const plugin::Device& device = open();
   EXPECT_THAT(device.pci_path, ::testing::EndsWith("/devices/pci0000:16/0000:17:00.0"));
@@ -324,6 +398,7 @@ TEST_F(TwoNics, DescribesAPortAsNcclNeedsItWithItsTrueRate) {
   EXPECT_EQ(device.firmware, "28.39.1002");
   EXPECT_EQ(device.line_rate_bits_per_s, 400e9);
 
+  settings.verbs.ports = plugin::NameFilter{"=mlx5_0"};
   put("class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/1", "bond0.7");
   put("class/net/bond0/bonding/slaves", "eth0 eth1");
   put("class/net/bond0/speed", "800000");
@@ -333,7 +408,7 @@ TEST_F(TwoNics, DescribesAPortAsNcclNeedsItWithItsTrueRate) {
   put("class/net/bond0/speed", "-1");
   EXPECT_EQ(open().line_rate_bits_per_s, std::nullopt);
 
-  behaviour.infiniband = true;
+  infiniband = true;
   put("class/infiniband/mlx5_0/ports/1/rate", "40 Gb/sec (4X QDR)");
   EXPECT_EQ(open().line_rate_bits_per_s, 32e9);  // 8b/10b
 }
@@ -351,6 +426,22 @@ TEST_F(TwoNics, AFailedCompletionNamesTheDeviceThePeerAndTheStatus) {
       },
       throws("mlx5_0:1: the connection with rank 0 (127.0.0.1) failed: no remote access (vendor "
              "code 0x88)"));
+}
+
+// NCCL_IB_TIMEOUT=20 and seven retries last 34 s.
+TEST_F(TwoNics, ATransferOutlastsAFlapOfSecondsByDefault) {
+  connect();
+  plugin::Request* receiving = receiver->receive({&target, 1});
+  verbs_double::raise_event(1, IBV_EVENT_PORT_ERR);
+  source.bytes = 5000;
+  plugin::Request* sending = nullptr;
+  eventually([&] { return sending = sender->send(source); });
+  for (int step = 0; step < 4000; ++step) {
+    ASSERT_FALSE(sender->test(*sending, nullptr) || receiver->test(*receiving, nullptr));
+    std::this_thread::sleep_for(1ms);
+  }
+  verbs_double::raise_event(1, IBV_EVENT_PORT_ACTIVE);
+  EXPECT_EQ(finish({sending, receiving}), 5000);
 }
 
 TEST_F(TwoNics, RidesOutAFlapButNeverWaitsForEver) {

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <limits>
 
@@ -22,6 +23,17 @@ struct alignas(cmsghdr) Control : std::array<std::byte, 160> {};
 
 bool set_flags(int socket, unsigned flags) {
   return ::setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPING, &flags, sizeof flags) == 0;
+}
+
+/// The control message that asks for a stamp when what is sent with it has been acknowledged.
+std::span<std::byte> ask_for_stamp(Control& control) {
+  constexpr std::uint32_t wish = SOF_TIMESTAMPING_TX_ACK;
+  auto& header = reinterpret_cast<cmsghdr&>(control);
+  header.cmsg_len = CMSG_LEN(sizeof wish);
+  header.cmsg_level = SOL_SOCKET;
+  header.cmsg_type = SO_TIMESTAMPING;
+  std::memcpy(CMSG_DATA(&header), &wish, sizeof wish);
+  return std::span{control}.first(CMSG_SPACE(sizeof wish));
 }
 
 template <typename T>
@@ -53,7 +65,12 @@ int unacknowledged_bytes(int socket) {
 
 bool has_socket_stamps() {
   const Descriptor probe{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  return set_flags(probe.get(), SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_TX_ACK);
+  if (!set_flags(probe.get(), SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_TX_ACK)) return false;
+  // gVisor takes the option and refuses the control message. Linux only misses the connection.
+  Control control{};
+  const msghdr message{.msg_control = control.data(),
+                       .msg_controllen = ask_for_stamp(control).size()};
+  return ::sendmsg(probe.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0 || errno != EINVAL;
 }
 
 DeviceClock socket_stamp_clock() {
@@ -88,17 +105,10 @@ std::size_t AcknowledgementStamps::write(std::span<const iovec> parts, Completio
   const bool asks = completion.late_stamps > 0 && awaited_.size() < most_awaited;
   if (completion.late_stamps > 0 && !asks) ++asked_;
 
-  constexpr std::uint32_t wish = SOF_TIMESTAMPING_TX_ACK;
   Control control{};
-  auto& header = reinterpret_cast<cmsghdr&>(control);
-  header.cmsg_len = CMSG_LEN(sizeof wish);
-  header.cmsg_level = SOL_SOCKET;
-  header.cmsg_type = SO_TIMESTAMPING;
-  std::memcpy(CMSG_DATA(&header), &wish, sizeof wish);
   // A buffer in the kernel has one stamp, so the next piece must start another.
   const std::size_t count =
-      asks ? socket_->write(parts, std::span{control}.first(CMSG_SPACE(sizeof wish)), MSG_EOR)
-           : socket_->write(parts);
+      asks ? socket_->write(parts, ask_for_stamp(control), MSG_EOR) : socket_->write(parts);
   written_ += static_cast<std::uint32_t>(count);
   if (!asks || count == 0) return count;
 

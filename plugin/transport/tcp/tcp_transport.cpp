@@ -92,31 +92,33 @@ class TcpTransport final : public Transport {
         lends_{settings.tcp_lends},
         stamps_{settings.timestamps && has_socket_stamps() ? Stamps::kernel : Stamps::none},
         congestion_{choose_congestion_control(settings.tcp_congestion)},
-        fallback_reason_{std::move(fallback_reason)} {
-    for (const Interface& found : find_interfaces(settings)) {
+        fallback_reason_{std::move(fallback_reason)},
+        interfaces_{find_interfaces(settings)} {
+    for (const Interface& found : interfaces_.chosen) {
       devices_.push_back(found.device);
       devices_.back().force_flush = settings.force_flush;
       devices_.back().counters.with_tcp = true;
       if (stamps_ == Stamps::kernel) devices_.back().clock = socket_stamp_clock();
-      addresses_.push_back(found.address);
     }
   }
 
   [[nodiscard]] const char* name() const override { return "tcp"; }
   [[nodiscard]] const std::vector<Device>& devices() const override { return devices_; }
+  [[nodiscard]] const PortChoice& ports() const override { return interfaces_.choice; }
   [[nodiscard]] std::map<std::string, std::string> attributes() const override {
     return {{"tcp_congestion", congestion_}, {"transport_fallback", fallback_reason_}};
   }
 
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
     return std::make_unique<TcpListener>(
-        Door{Protocol::tcp, addresses_[device], rank, congestion_, handle}, device, stamps_);
+        Door{Protocol::tcp, interfaces_.chosen[device].address, rank, congestion_, handle}, device,
+        stamps_);
   }
 
   std::unique_ptr<Dialer> dial(int device, int rank, const Handle& handle,
                                int /*traffic_class*/) override {
     const Invitation invitation = Invitation::from(handle, Protocol::tcp);
-    const Address& local = addresses_[device];
+    const Address& local = interfaces_.chosen[device].address;
     const ConnectionFacts facts{.pair = invitation.pair,
                                 .peer = invitation.rank,
                                 .device = device,
@@ -137,8 +139,8 @@ class TcpTransport final : public Transport {
   Stamps stamps_;
   std::string congestion_;
   std::string fallback_reason_;
+  Interfaces interfaces_;
   std::vector<Device> devices_;
-  std::vector<Address> addresses_;
 };
 
 }  // namespace

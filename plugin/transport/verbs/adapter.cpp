@@ -44,9 +44,10 @@ Adapter::Adapter(VerbsHandle<ibv_context> context, const ibv_device_attr_ex& lim
 
 std::optional<DeviceClock> Adapter::clock() const {
   const std::uint64_t mask = limits_.completion_timestamp_mask & trusted_clock_bits;
-  if (mask == 0 || limits_.hca_core_clock == 0 || !read_ticks(context())) return std::nullopt;
-  return DeviceClock{[this] { return read_ticks(context()); },
-                     1e3 * static_cast<double>(limits_.hca_core_clock), mask};
+  if (mask == 0 || limits_.hca_core_clock == 0) return std::nullopt;
+  DeviceClock clock{nullptr, 1e3 * static_cast<double>(limits_.hca_core_clock), mask};
+  if (read_ticks(context())) clock.read = [this] { return read_ticks(context()); };
+  return clock;
 }
 
 Adapter::Trouble Adapter::trouble(int port, const ibv_cq* queue) {

@@ -21,7 +21,8 @@ class Adapter {
   [[nodiscard]] std::string name() const { return context_->device->name; }
   [[nodiscard]] std::filesystem::path sysfs() const { return context_->device->ibdev_path; }
 
-  /// Empty if it has none that can be read. It refers to this adapter.
+  /// Empty if it stamps no completions. `read` refers to this adapter, and is null if the driver
+  /// does not show the clock.
   [[nodiscard]] std::optional<DeviceClock> clock() const;
 
   struct Trouble {

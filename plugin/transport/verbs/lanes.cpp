@@ -44,9 +44,8 @@ std::int32_t udp_source_port(const Device& device, std::uint32_t label) {
 
 Lanes::Lanes(Port& port, const Shape& shape) : port_{&port} {
   if (shape.stamped && !port.device().clock) {
-    stamps_refusal_ = port.settings().timestamps
-                          ? port.name() + " has no completion timestamps, or no clock to read."
-                          : "FABSCOPE_TIMESTAMPS is 0.";
+    stamps_refusal_ = port.settings().timestamps ? port.name() + " has no completion timestamps."
+                                                 : "FABSCOPE_TIMESTAMPS is 0.";
   } else if (shape.stamped) {
     // A device that has timestamps may refuse them only when a queue pair is made.
     if (const char* refused = create(shape, true)) {
@@ -93,7 +92,7 @@ const char* Lanes::create(const Shape& shape, bool stamped) {
 
 LanesAddress Lanes::address() const {
   const ibv_port_attr& port = port_->attributes();
-  LanesAddress ours{port_->gid().value, port.active_mtu, port.lid, port.link_layer};
+  LanesAddress ours{port_->gid().bytes(), port.active_mtu, port.lid, port.link_layer};
   ours.has_options = port_->settings().verbs.negotiates_options && verbs().query_ece &&
                      verbs().query_ece(pairs_.front().get(), &ours.options) == 0;
   for (const auto& pair : pairs_) ours.numbers[ours.count++] = pair->qp_num;
@@ -108,14 +107,15 @@ ibv_ah_attr Lanes::path_to(const LanesAddress& peer, Service service) const {
                             port_->name(), peer_name_)};
   }
   ibv_ah_attr path{};
-  path.dlid = peer.lid;
+  const bool is_routed = !port_->is_roce() && !in_same_subnet(peer.gid, port_->gid().bytes());
+  path.dlid = is_routed && floating_lid(peer.gid) != 0 ? floating_lid(peer.gid) : peer.lid;
   path.sl = service.level;
   path.port_num = port_->number();
   // Within one InfiniBand subnet the LID is enough.
-  path.is_global = port_->is_roce() || (port_->attributes().flags & IBV_QPF_GRH_REQUIRED) ||
-                   peer.gid.global.subnet_prefix != port_->gid().value.global.subnet_prefix;
+  path.is_global =
+      port_->is_roce() || is_routed || (port_->attributes().flags & IBV_QPF_GRH_REQUIRED);
   if (path.is_global) {
-    path.grh.dgid = peer.gid;
+    std::ranges::copy(peer.gid, path.grh.dgid.raw);
     path.grh.sgid_index = static_cast<std::uint8_t>(port_->gid().index);
     path.grh.hop_limit = 255;
     path.grh.traffic_class = service.traffic_class;
@@ -126,7 +126,7 @@ ibv_ah_attr Lanes::path_to(const LanesAddress& peer, Service service) const {
 void Lanes::connect(const LanesAddress& peer, Service service, std::string peer_name) {
   const VerbsSettings& settings = port_->settings().verbs;
   peer_name_ = std::move(peer_name);
-  local_ = std::ranges::equal(peer.gid.raw, port_->gid().value.raw);
+  local_ = peer.gid == port_->gid().bytes();
   const ibv_ah_attr path = path_to(peer, service);
   if (path.is_global) traffic_class_ = service.traffic_class;
   for (std::uint32_t lane = 0; lane < size(); ++lane) {

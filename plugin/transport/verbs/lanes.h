@@ -6,7 +6,7 @@ namespace fabscope::plugin {
 
 /// What the other end needs to connect to a set of lanes.
 struct LanesAddress {
-  ibv_gid gid;
+  GidBytes gid;
   std::uint32_t mtu;  ///< An `ibv_mtu`.
   std::uint16_t lid;
   std::uint8_t link_layer;

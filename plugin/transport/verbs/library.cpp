@@ -52,6 +52,15 @@ VerbsLibrary load(const std::string& file) {
   find(v.set_ece, "ibv_set_ece", "IBVERBS_1.10");
   find(v.register_dma_buf, "ibv_reg_dmabuf_mr", "IBVERBS_1.12");
   find(v.query_port_speed, "ibv_query_port_speed", "IBVERBS_1.16");
+  const auto find_data_direct = [&] {
+    return find(v.register_mlx5_dma_buf, "mlx5dv_reg_dmabuf_mr", "MLX5_1.25") &&
+           find(v.data_direct_path, "mlx5dv_get_data_direct_sysfs_path", "MLX5_1.25");
+  };
+  // NCCL_IBVERBS_LIB may name a library that brings its own provider.
+  if (!find_data_direct()) {
+    library = ::dlopen("libmlx5.so.1", RTLD_NOW);
+    if (library) find_data_direct();
+  }
   // Before Linux 5.12 a fork could take registered pages from under the NIC. This fails, and does
   // no harm, if the program has registered memory already.
   v.fork_init();

@@ -40,6 +40,12 @@ struct VerbsLibrary {
   decltype(&ibv_set_ece) set_ece;
   /// In units of 100 Mbit/s.
   int (*query_port_speed)(ibv_context* context, std::uint32_t port, std::uint64_t* speed);
+
+  // Of libmlx5, for Data Direct. Null if that is older or absent.
+  /// Gives the path below /sys, and fails on any device that has no such function.
+  int (*data_direct_path)(ibv_context* context, char* path, std::size_t room);
+  ibv_mr* (*register_mlx5_dma_buf)(ibv_pd* domain, std::uint64_t offset, std::size_t bytes,
+                                   std::uint64_t address, int fd, int access, int mlx5_access);
 };
 
 /// Loads the library, once. Throws if it is not installed.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugin/transport/verbs/gid.h"
+#include "plugin/transport/verbs/adapter.h"
 #include "plugin/transport/verbs/regions.h"
 
 namespace fabscope::plugin {
@@ -8,8 +8,9 @@ namespace fabscope::plugin {
 /// An active port of an RDMA device. Shared by all threads.
 class Port {
  public:
-  /// The active ports that the settings admit. Throws if there are none, saying why.
-  static std::vector<std::unique_ptr<Port>> find(const TransportSettings& settings);
+  /// Throws if one cannot be used, saying why.
+  static std::vector<std::unique_ptr<Port>> open(const std::vector<HostPort>& rails,
+                                                 const TransportSettings& settings);
 
   /// `settings` must outlive it.
   Port(std::shared_ptr<Adapter> adapter, std::uint8_t number, const ibv_port_attr& attributes,

@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <iterator>
-#include <sstream>
 
+#include "plugin/health/rdma_ports.h"
 #include "plugin/sysfs.h"
 
 namespace fabscope::plugin {
@@ -22,28 +20,6 @@ bool has_peer_memory_module(const fs::path& sysfs) {
                              [&](const char* path) { return !read_line(sysfs / path).empty(); });
 }
 
-/// From sysfs's text, such as "400 Gb/sec (4X NDR)". Up to FDR, InfiniBand counts its line code.
-double signalled_gbits(const std::string& text, bool is_roce) {
-  const double gbits = std::strtod(text.c_str(), nullptr);
-  const auto is = [&](const char* name) { return !is_roce && text.ends_with(name); };
-  if (is("SDR)") || is("DDR)") || is("QDR)")) return gbits * 8 / 10;
-  return is("FDR)") ? gbits * 64 / 66 : gbits;
-}
-
-/// The bond that an interface is, or is a VLAN of; empty if none.
-fs::path bond_below(fs::path interface) {
-  for (int depth = 0; depth < 4 && !interface.empty(); ++depth) {
-    std::error_code absent;
-    if (fs::exists(interface / "bonding", absent)) return interface;
-    fs::path lower;
-    for (const auto& entry : fs::directory_iterator{interface, absent}) {
-      if (entry.path().filename().string().starts_with("lower_")) lower = entry.path();
-    }
-    interface = lower;
-  }
-  return {};
-}
-
 std::string model_of(const fs::path& device) {
   const std::string type = read_line(device / "hca_type");
   const std::string board = read_line(device / "board_id");
@@ -51,14 +27,9 @@ std::string model_of(const fs::path& device) {
   return pci_model(device / "device");
 }
 
-std::optional<std::int64_t> line_rate(double gbits) {
-  return gbits > 0 ? std::optional{std::llround(gbits * 1e9)} : std::nullopt;
-}
-
 }  // namespace
 
-void describe_hardware(Device& device, const fs::path& folder, const std::string& interface,
-                       bool is_roce) {
+void describe_hardware(Device& device, const fs::path& folder, const std::string& interface) {
   const fs::path sysfs = (folder / "../../..").lexically_normal();
   const fs::path port = folder / fmt::format("ports/{}", device.port);
   device.counters = rdma_counter_source(port);
@@ -71,15 +42,9 @@ void describe_hardware(Device& device, const fs::path& folder, const std::string
   device.pci_path = resolve(folder / "device");
   device.driver = resolve(folder / "device/driver").filename();
   device.peer_memory = has_peer_memory_module(sysfs);
-  device.line_rate_bits_per_s = line_rate(signalled_gbits(read_line(port / "rate"), is_roce));
-  // The port of a bond gives one member's rate; the bond adds up those that may send.
-  const fs::path bond = interface.empty() ? "" : bond_below(sysfs / "class/net" / interface);
-  if (bond.empty()) return;
-  std::istringstream members{read_line(bond / "bonding/slaves")};
-  device.bonded_ports =
-      static_cast<int>(std::distance(std::istream_iterator<std::string>{members}, {}));
-  device.line_rate_bits_per_s =
-      line_rate(std::strtod(read_line(bond / "speed").c_str(), nullptr) / 1e3);
+  const PortRate rate = rdma_port_rate(port, interface);
+  device.line_rate_bits_per_s = rate.bits_per_s;
+  device.bonded_ports = rate.bonded_ports;
 }
 
 Device describe_port(const Adapter& adapter, std::uint8_t port, const ibv_port_attr& attributes,
@@ -95,12 +60,12 @@ Device describe_port(const Adapter& adapter, std::uint8_t port, const ibv_port_a
   device.port = port;
   device.mtu = 128 << attributes.active_mtu;
   device.max_connections = adapter.limits().max_qp;
-  describe_hardware(device, adapter.sysfs(), gid.interface, is_roce);
+  describe_hardware(device, adapter.sysfs(), gid.interface);
   // Newer drivers know more, such as how many planes of a port are up.
   if (std::uint64_t speed = 0; is_roce && !device.pci_path.empty() && verbs().query_port_speed &&
                                verbs().query_port_speed(adapter.context(), port, &speed) == 0 &&
                                speed > 0) {
-    device.line_rate_bits_per_s = line_rate(static_cast<double>(speed) / 10);
+    device.line_rate_bits_per_s = static_cast<std::int64_t>(speed) * 100'000'000;
   }
   return device;
 }

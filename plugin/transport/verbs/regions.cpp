@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <climits>
+
 #include "plugin/error.h"
 
 namespace fabscope::plugin {
@@ -17,6 +19,11 @@ Regions::Regions(ibv_context* context, std::string port_name, const VerbsSetting
   if (settings.relaxed_ordering == 1 && !relaxed_) {
     throw Error{abi::Result::invalid_usage,
                 "NCCL_IB_PCI_RELAXED_ORDERING=1 takes rdma-core 28 or later. Upgrade or unset it."};
+  }
+  std::array<char, PATH_MAX> path{};
+  if (settings.data_direct && verbs().data_direct_path && takes_dma_buf() &&
+      verbs().data_direct_path(context, path.data(), path.size() - 1) == 0) {
+    data_direct_path_ = path.data();
   }
 }
 
@@ -54,7 +61,11 @@ Region Regions::make(const MemoryRange& range, int access) const {
   const auto address = reinterpret_cast<std::uintptr_t>(range.data);
   VerbsHandle<ibv_mr> made;
   errno = EOPNOTSUPP;
-  if (as_dma_buf && verbs().register_dma_buf) {
+  if (as_dma_buf && !data_direct_path_.empty()) {
+    constexpr int by_data_direct = 1;
+    made.reset(verbs().register_mlx5_dma_buf(domain(), range.dma_buf_offset, range.bytes, address,
+                                             range.dma_buf_fd, access, by_data_direct));
+  } else if (as_dma_buf && verbs().register_dma_buf) {
     made.reset(verbs().register_dma_buf(domain(), range.dma_buf_offset, range.bytes, address,
                                         range.dma_buf_fd, access));
   } else if (!as_dma_buf && (access & IBV_ACCESS_RELAXED_ORDERING)) {

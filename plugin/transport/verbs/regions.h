@@ -24,6 +24,9 @@ class Regions {
 
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] bool takes_dma_buf() const;
+  /// Below /sys, the second PCI function by which a ConnectX-8 reaches a GPU without passing the
+  /// CPU. Empty unless DMA-BUFs are registered with one.
+  [[nodiscard]] const std::string& data_direct_path() const { return data_direct_path_; }
   [[nodiscard]] bool relaxes_ordering() const { return relaxed_; }
 
  private:
@@ -38,6 +41,7 @@ class Regions {
   VerbsHandle<ibv_pd> domain_;
   std::string port_name_;
   bool relaxed_;
+  std::string data_direct_path_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
 };

@@ -147,10 +147,11 @@ class VerbsDialer final : public Dialer {
 
 class VerbsTransport final : public Transport {
  public:
-  explicit VerbsTransport(TransportSettings settings)
+  VerbsTransport(TransportSettings settings, PortChoice choice)
       : settings_{std::move(settings)},
-        ports_{Port::find(settings_)},
-        address_{find_interfaces(settings_).front().address} {
+        choice_{std::move(choice)},
+        ports_{Port::open(choice_.rails, settings_)},
+        address_{setup_address(settings_)} {
     for (const auto& port : ports_) {
       check_requirements(*port);
       devices_.push_back(port->device());
@@ -159,12 +160,14 @@ class VerbsTransport final : public Transport {
 
   [[nodiscard]] const char* name() const override { return "verbs"; }
   [[nodiscard]] const std::vector<Device>& devices() const override { return devices_; }
+  [[nodiscard]] const PortChoice& ports() const override { return choice_; }
   [[nodiscard]] std::map<std::string, std::string> attributes() const override {
     std::vector<std::string> gids;
     gids.reserve(ports_.size());
     for (const auto& port : ports_) {
-      gids.push_back(fmt::format("{} {} GID {}", port->name(),
-                                 port->is_roce() ? "RoCE" : "InfiniBand", port->gid().index));
+      gids.push_back(fmt::format("{} {} GID {}{}", port->name(),
+                                 port->is_roce() ? "RoCE" : "InfiniBand", port->gid().index,
+                                 port->regions().data_direct_path().empty() ? "" : " Data Direct"));
     }
     return {{"verbs_ports", fmt::to_string(fmt::join(gids, ", "))},
             {"relaxed_ordering", ports_.front()->regions().relaxes_ordering() ? "asked" : "off"},
@@ -192,6 +195,7 @@ class VerbsTransport final : public Transport {
 
  private:
   TransportSettings settings_;
+  PortChoice choice_;
   std::vector<std::unique_ptr<Port>> ports_;
   Address address_;
   std::vector<Device> devices_;
@@ -199,8 +203,17 @@ class VerbsTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> open_verbs(const TransportSettings& settings) {
-  return std::make_unique<VerbsTransport>(settings);
+std::unique_ptr<Transport> open_verbs(const TransportSettings& settings, PortChoice ports) {
+  if (ports.rails.empty()) {
+    throw Error{abi::Result::invalid_usage,
+                fmt::format("no RDMA port can be used: {}. Correct NCCL_IB_HCA, or for a vendor's "
+                            "NICs give --transport wrap.",
+                            ports.left_out_text())};
+  }
+  if (const std::string problem = ports.problem(); !problem.empty()) {
+    throw Error{abi::Result::invalid_usage, problem};
+  }
+  return std::make_unique<VerbsTransport>(settings, std::move(ports));
 }
 
 }  // namespace fabscope::plugin

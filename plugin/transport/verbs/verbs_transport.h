@@ -5,7 +5,7 @@
 
 namespace fabscope::plugin {
 
-/// RoCEv2 and InfiniBand. Throws if no port is active, saying why.
-std::unique_ptr<Transport> open_verbs(const TransportSettings& settings);
+/// RoCEv2 and InfiniBand, on the chosen ports. Throws unless all of them can be used, saying why.
+std::unique_ptr<Transport> open_verbs(const TransportSettings& settings, PortChoice ports);
 
 }  // namespace fabscope::plugin

@@ -11,12 +11,22 @@ namespace {
 
 constexpr std::int64_t period_ns = 100'000'000;
 
-/// Longer than a device that counts its retries can take to give up: the standard lets each wait
-/// last four times its nominal 4.096 us x 2^timeout. The data may crawl at 10 Mbit/s meanwhile.
-double stall_limit_s(const VerbsSettings& settings, std::uint64_t bytes) {
+/// The longest that a device which counts its retries can take to give up: the standard lets each
+/// wait last four times its nominal 4.096 us x 2^timeout.
+double retries_s(const VerbsSettings& settings) {
   const int timeout = settings.timeout > 0 ? settings.timeout : VerbsSettings::default_timeout;
-  const double retries_s = 4 * std::ldexp(4.096e-6, timeout) * (settings.retry_count + 1);
-  return std::max(retries_s, settings.link_timeout_ms / 1e3) + 8 * static_cast<double>(bytes) / 1e7;
+  return 4 * std::ldexp(4.096e-6, timeout) * (settings.retry_count + 1);
+}
+
+/// A flap that the retries can ride out is no reason to end a job.
+double link_limit_s(const VerbsSettings& settings) {
+  return settings.link_timeout_ms < 0 ? retries_s(settings) : settings.link_timeout_ms / 1e3;
+}
+
+/// The data may crawl at 10 Mbit/s meanwhile.
+double stall_limit_s(const VerbsSettings& settings, std::uint64_t bytes) {
+  return std::max(retries_s(settings), link_limit_s(settings)) +
+         8 * static_cast<double>(bytes) / 1e7;
 }
 
 }  // namespace
@@ -28,9 +38,8 @@ void Watch::look(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged
 
   const Adapter::Trouble trouble = lanes.trouble();
   if (!trouble.failure.empty()) lanes.fail("an asynchronous error", "See `dmesg` on both hosts.");
-  // A flap that the retries can ride out is no reason to end a job.
   const double down_s = static_cast<double>(now_ns - trouble.down_since_ns.value_or(now_ns)) / 1e9;
-  if (trouble.down_since_ns && down_s >= settings.link_timeout_ms / 1e3) {
+  if (trouble.down_since_ns && down_s >= link_limit_s(settings)) {
     lanes.fail(fmt::format("no link for {:.1f} s (FABSCOPE_LINK_TIMEOUT_MS)", down_s), "");
   }
 

@@ -1,0 +1,61 @@
+#include "plugin/transport/verbs/loopback_clock.h"
+
+#include <utility>
+
+#include "plugin/clock.h"
+#include "plugin/transport/verbs/wire.h"
+
+namespace fabscope::plugin {
+namespace {
+
+class LoopbackClock {
+ public:
+  explicit LoopbackClock(Port& port)
+      : lanes_{port,
+               {.count = 1,
+                .first = {1, 1},
+                .completions = 1,
+                .remote_access = IBV_ACCESS_REMOTE_WRITE,
+                .stamped = true}} {
+    lanes_.connect(lanes_.address(), {}, "its own port");
+  }
+
+  [[nodiscard]] bool is_stamped() const { return lanes_.stamps_refusal().empty(); }
+
+  std::optional<std::uint64_t> read() try {
+    const std::scoped_lock lock{mutex_};
+    // The stamp of a write that an earlier call gave up on is from before this call.
+    if (is_open_ && lanes_.poll().empty()) return std::nullopt;
+    ibv_sge nothing{};
+    ibv_send_wr request = work_request(IBV_WR_RDMA_WRITE, nothing, IBV_SEND_SIGNALED);
+    is_open_ = true;
+    lanes_.post(0, request);
+    for (const std::int64_t end_ns = monotonic_ns() + patience_ns; monotonic_ns() < end_ns;) {
+      const auto done = lanes_.poll();
+      is_open_ = done.empty();
+      if (!is_open_) return done.front().stamp;
+    }
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // The job's own connections report a port's failure.
+  }
+
+ private:
+  static constexpr std::int64_t patience_ns = 200'000;
+
+  std::mutex mutex_;
+  Lanes lanes_;
+  bool is_open_ = false;
+};
+
+}  // namespace
+
+std::function<std::optional<std::uint64_t>()> loopback_clock(Port& port) try {
+  auto clock = std::make_shared<LoopbackClock>(port);
+  if (!clock->is_stamped()) return nullptr;
+  return [clock] { return clock->read(); };
+} catch (const Error&) {
+  return nullptr;
+}
+
+}  // namespace fabscope::plugin
