@@ -53,7 +53,7 @@ FABSCOPE_ANYWHERE T narrow(Wide<T> value) {
   if constexpr (std::is_same_v<T, Bfloat16>) {
     const auto bits = same_bits<std::uint32_t>(value);
     const bool is_nan = (bits & 0x7fff'ffffU) > 0x7f80'0000U;
-    return {static_cast<std::uint16_t>(is_nan ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+    return {static_cast<std::uint16_t>(is_nan ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
   } else if constexpr (std::is_same_v<T, Half>) {
     const auto bits = same_bits<std::uint32_t>(value);
     const std::uint32_t rest = bits & 0x7fff'ffffU;

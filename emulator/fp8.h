@@ -6,6 +6,7 @@
 namespace fabscope {
 
 inline constexpr float largest_fp8 = 448;
+inline constexpr std::uint8_t fp8_nan = 0x7f;
 
 /// The smallest power of two that brings `largest` within FP8's range. Scaling by it loses nothing.
 FABSCOPE_ANYWHERE float fp8_scale(float largest) {
@@ -14,9 +15,11 @@ FABSCOPE_ANYWHERE float fp8_scale(float largest) {
   return same_bits<float>((exponent > 9 ? exponent - 8 : 1) << 23);
 }
 
-/// Rounds to the nearest value and ties to even. What is too large, or NaN, becomes the largest.
+/// Rounds to the nearest value and ties to even. As by a GPU's instruction, what is too large
+/// becomes the largest, and NaN stays NaN.
 FABSCOPE_ANYWHERE std::uint8_t to_fp8(float value) {
   const auto bits = same_bits<std::uint32_t>(value);
+  if ((bits & 0x7fff'ffffU) > 0x7f80'0000U) return fp8_nan;
   const std::uint32_t most = same_bits<std::uint32_t>(float{largest_fp8});
   const std::uint32_t rest = (bits & 0x7fff'ffffU) < most ? bits & 0x7fff'ffffU : most;
   const std::uint32_t normal = (rest - (120U << 23) + 0x7'ffff + (rest >> 20 & 1)) >> 20;
@@ -28,7 +31,8 @@ FABSCOPE_ANYWHERE std::uint8_t to_fp8(float value) {
 
 FABSCOPE_ANYWHERE float from_fp8(std::uint8_t bits) {
   // Scaling by the difference of the exponents' biases is also right for subnormals.
-  return same_bits<float>((bits & 0x80U) << 24 | (bits & 0x7fU) << 20) * 0x1p120F;
+  const std::uint32_t nan = (bits & 0x7f) == fp8_nan ? 0x7f80'0000U : 0;
+  return same_bits<float>((bits & 0x80U) << 24 | (bits & 0x7fU) << 20 | nan) * 0x1p120F;
 }
 
 }  // namespace fabscope

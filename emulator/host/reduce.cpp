@@ -42,7 +42,7 @@ template <Reduction Op>
   reduce_into<Op>(value, reinterpret_cast<__m256>(other));
   const auto bits = reinterpret_cast<Words>(value);
   const auto is_nan = reinterpret_cast<Words>(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
-  return ((bits + 0x7fff + (bits >> 16 & 1)) & ~is_nan) | (0x7fc0'0000 & is_nan);
+  return ((bits + 0x7fff + (bits >> 16 & 1)) & ~is_nan) | (0x7fff'0000 & is_nan);
 }
 
 /// Takes the even and the odd elements apart, which needs no shuffle.

@@ -19,8 +19,8 @@ else()
 endif()
 
 if(FABSCOPE_HAS_CUDA)
-  # Turing to Hopper, and PTX for what comes after.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "GPUs to compile for")
+  # Turing to Hopper, and PTX for what comes after. Ada has FP8 instructions that Ampere lacks.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 89-real 90 CACHE STRING "GPUs to compile for")
   enable_language(CUDA)
   set(CMAKE_CUDA_STANDARD 17)  # CMake before 3.25.2 does not know that nvcc has C++20.
   message(STATUS "fabscope: building the NCCL backend, with CUDA ${CUDAToolkit_VERSION}")

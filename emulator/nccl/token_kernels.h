@@ -6,7 +6,7 @@
 // tests run this same code on a CPU.
 #pragma once
 
-#include "emulator/fp8.h"
+#include "emulator/nccl/conversions.h"
 #include "workloads/moe/tokens.h"
 
 namespace fabscope::gpu {
@@ -24,8 +24,9 @@ struct alignas(sizeof(T) * Count) Vector {
   T values[Count];
 };
 inline constexpr unsigned per_thread = 8;
-using Plain = Vector<Bfloat16, per_thread>;
-using Narrow = Vector<std::uint8_t, per_thread>;
+inline constexpr unsigned pairs = per_thread / 2;
+using Plain = Vector<std::uint32_t, pairs>;   ///< Of BF16.
+using Narrow = Vector<std::uint16_t, pairs>;  ///< Of FP8.
 inline constexpr unsigned lanes_per_scale = values_per_scale / per_thread;
 
 /// Threads for a token, so that those that share a scale lie in one warp.
@@ -80,6 +81,22 @@ __device__ inline int sum_before(int value, int& total) {
 
 inline constexpr std::uint32_t batch = 4;  ///< Loads that a thread has in flight.
 
+/// Some of a token's slots, loaded together. Beyond its last there is `no_choice`.
+struct Slots {
+  static constexpr std::uint32_t count = 8;
+
+  __device__ Slots(const void* all, const TokenShape& shape, const Place& place,
+                   std::uint32_t first) {
+    const auto* own =
+        static_cast<const std::int32_t*>(all) + std::size_t{place.token} * shape.width;
+    for (std::uint32_t i = 0; i < count; ++i) {
+      values[i] = place.is_used && first + i < shape.width ? own[first + i] : no_choice;
+    }
+  }
+
+  std::int32_t values[count];
+};
+
 }  // namespace token_detail
 
 /// A block for each receiver, and in it a thread for each token in turn. It needs no atomics, so
@@ -126,32 +143,41 @@ static __global__ void pack_kernel(TokenShape shape, TokenBuffers<void*> buffers
   const Place place{shape};
   const Plain plain =
       place.is_used ? place.in<Plain>(buffers.input, place.token, shape.plain_bytes()) : Plain{};
-  Narrow bytes{};
-  float scale = 0;
-  if (shape.fp8) {
-    int largest = 0;  // Magnitudes are in the order of their bits.
-    for (const Bfloat16 value : plain.values) largest = max(largest, value.bits & 0x7fff);
-    for (unsigned distance = 1; distance < lanes_per_scale; distance *= 2) {
-      largest = max(largest, __shfl_xor_sync(all_lanes, largest, distance));
+  Slots slots{buffers.slots, shape, place, 0};  // While the values are on their way.
+  const auto for_each_slot = [&](auto store) {
+    for (std::uint32_t next = Slots::count;; next += Slots::count) {
+      for (const std::int32_t slot : slots.values) {
+        if (slot != no_choice) store(static_cast<std::uint32_t>(slot));
+      }
+      if (next >= shape.width) return;
+      slots = {buffers.slots, shape, place, next};
     }
-    scale = fp8_scale(widen(Bfloat16{static_cast<std::uint16_t>(largest)}));
-    const float inverse = 1 / scale;
-    for (unsigned i = 0; i < per_thread; ++i)
-      bytes.values[i] = to_fp8(widen(plain.values[i]) * inverse);
+  };
+  const std::size_t record_bytes = shape.record_bytes();
+  if (!shape.fp8) {
+    return for_each_slot(
+        [&](std::uint32_t slot) { place.in<Plain>(buffers.output, slot, record_bytes) = plain; });
   }
-  if (!place.is_used) return;
-  const auto* __restrict__ slots =
-      static_cast<const std::int32_t*>(buffers.slots) + std::size_t{place.token} * shape.width;
-  for (std::uint32_t choice = 0; choice < shape.width; ++choice) {
-    const std::int32_t slot = slots[choice];
-    if (slot == no_choice) continue;
-    if (shape.fp8) {
-      place.in<Narrow>(buffers.output, slot, shape.record_bytes()) = bytes;
-      if (place.lane % lanes_per_scale == 0) place.scale_in(buffers.output, slot, shape) = scale;
-    } else {
-      place.in<Plain>(buffers.output, slot, shape.record_bytes()) = plain;
-    }
+  int largest = 0;  // Magnitudes are in the order of their bits.
+  for (const std::uint32_t pair : plain.values) {
+    largest =
+        max(largest, max(static_cast<int>(pair & 0x7fff), static_cast<int>(pair >> 16 & 0x7fff)));
   }
+  for (unsigned distance = 1; distance < lanes_per_scale; distance *= 2) {
+    largest = max(largest, __shfl_xor_sync(all_lanes, largest, distance));
+  }
+  const float scale = fp8_scale(widen(Bfloat16{static_cast<std::uint16_t>(largest)}));
+  // A power of two is inverted by its exponent alone.
+  const auto inverse = same_bits<float>((254U << 23) - same_bits<std::uint32_t>(scale));
+  Narrow bytes;
+  for (unsigned i = 0; i < pairs; ++i) {
+    const FloatPair pair = from_bfloat16_pair(plain.values[i]);
+    bytes.values[i] = to_fp8_pair(pair.first * inverse, pair.second * inverse);
+  }
+  for_each_slot([&](std::uint32_t slot) {
+    place.in<Narrow>(buffers.output, slot, record_bytes) = bytes;
+    if (place.lane % lanes_per_scale == 0) place.scale_in(buffers.output, slot, shape) = scale;
+  });
 }
 
 /// A thread takes the same values of several records.
@@ -169,8 +195,10 @@ static __global__ void unpack_kernel(TokenShape shape, TokenBuffers<void*> buffe
   for (std::uint32_t i = 0; i < batch; ++i) {
     if (place.token + i >= shape.tokens) continue;
     Plain plain;
-    for (unsigned j = 0; j < per_thread; ++j)
-      plain.values[j] = narrow<Bfloat16>(from_fp8(bytes[i].values[j]) * scales[i]);
+    for (unsigned j = 0; j < pairs; ++j) {
+      const FloatPair pair = from_fp8_pair(bytes[i].values[j]);
+      plain.values[j] = to_bfloat16_pair(pair.first * scales[i], pair.second * scales[i]);
+    }
     place.in<Plain>(buffers.output, place.token + i, shape.plain_bytes()) = plain;
   }
 }
@@ -179,17 +207,20 @@ static __global__ void combine_kernel(TokenShape shape, TokenBuffers<void*> buff
   using namespace token_detail;
   const Place place{shape};
   if (!place.is_used) return;
-  const auto* slots =
-      static_cast<const std::int32_t*>(buffers.slots) + std::size_t{place.token} * shape.width;
   float sums[per_thread]{};
   int copies = 0;
   const auto add = [&](const Plain& copy) {
-    for (unsigned i = 0; i < per_thread; ++i) sums[i] += widen(copy.values[i]);
+    for (unsigned i = 0; i < pairs; ++i) {
+      const FloatPair pair = from_bfloat16_pair(copy.values[i]);
+      sums[2 * i] += pair.first;
+      sums[2 * i + 1] += pair.second;
+    }
   };
-  for (std::uint32_t first = 0; first < shape.width; first += batch) {
-    Plain loaded[batch]{};
-    for (std::uint32_t i = 0; i < batch; ++i) {
-      const std::int32_t slot = first + i < shape.width ? slots[first + i] : no_choice;
+  for (std::uint32_t first = 0; first < shape.width; first += Slots::count) {
+    const Slots slots{buffers.slots, shape, place, first};
+    Plain loaded[Slots::count]{};
+    for (std::uint32_t i = 0; i < Slots::count; ++i) {
+      const std::int32_t slot = slots.values[i];
       if (slot != no_choice) loaded[i] = place.in<Plain>(buffers.input, slot, shape.plain_bytes());
       copies += slot != no_choice;
     }
@@ -201,7 +232,9 @@ static __global__ void combine_kernel(TokenShape shape, TokenBuffers<void*> buff
   }
   const float weight = 1 / static_cast<float>(max(copies, 1));
   Plain result;
-  for (unsigned i = 0; i < per_thread; ++i) result.values[i] = narrow<Bfloat16>(sums[i] * weight);
+  for (unsigned i = 0; i < pairs; ++i) {
+    result.values[i] = to_bfloat16_pair(sums[2 * i] * weight, sums[2 * i + 1] * weight);
+  }
   place.in<Plain>(buffers.output, place.token, shape.plain_bytes()) = result;
 }
 
