@@ -19,6 +19,7 @@ add_library(fabscope_emulator STATIC
   stolen_time.cpp
   stop_signals.cpp
   sweep_results.cpp
+  watchdog.cpp
   world.cpp
   nccl_tests/command_line.cpp
   nccl_tests/table.cpp

@@ -38,6 +38,7 @@ bool RankArguments::parse(const nccl_tests::CommandLine& line) {
   launch.out = out;
   keeps_traces = out_flag->count() > 0;
   prints_table |= !line.program.empty();
+  launch.needs_only_means = prints_table && !keeps_traces;
   average = line.average;
   if (!line.program.empty()) {
     launch.gpu = nccl_tests::variables().integer("NCCL_TESTS_DEVICE", 0, 1023);

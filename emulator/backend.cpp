@@ -8,6 +8,8 @@
 #include "emulator/host/memory.h"
 #include "emulator/host/reach.h"
 #include "emulator/plugin_choice.h"
+#include "plugin/environment.h"
+#include "plugin/protocols.h"
 
 namespace fabscope {
 namespace {
@@ -54,9 +56,10 @@ void Backend::drop_gpus_unless_all_can(const std::string& reason) {
     if (option.empty()) return;
     throw InputError{fmt::format(
         "{}: {} {}", option, why_no_gpu_,
-        option == "--backend nccl" ? "--backend host needs no GPU."
-        : option == "--require"    ? "gpudirect needs a GPU for each rank; leave it out here."
-                                   : "This option needs a GPU for each rank; leave it out here.")};
+        option == "--backend nccl"      ? "--backend host needs no GPU."
+        : option == "NCCL_TESTS_MIN_BW" ? "To hold host memory to it, give --backend host."
+        : option == "--require"         ? "gpudirect needs a GPU for each rank; leave it out here."
+                                : "This option needs a GPU for each rank; leave it out here.")};
   });
 }
 
@@ -67,6 +70,10 @@ void Backend::open_transport() {
   }
   transport_ = name;
   job_.require_transport(name);
+  if (transport_ == "tcp" && uses_nccl()) {
+    const auto why = plugin::why_not_over_tcp(plugin::Environment{}.text("NCCL_PROTO"));
+    if (why) throw InputError{*why};
+  }
   if (transport_ == "native" && !uses_nccl()) {
     throw InputError{"FABSCOPE_TRANSPORT=native needs the NCCL backend. Unset it."};
   }

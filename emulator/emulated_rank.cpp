@@ -21,6 +21,10 @@ constexpr std::int64_t busy_mail_ns = 1'000'000;
 /// A sleep can overrun by this much, so it ends this early.
 constexpr std::int64_t sleep_slack_ns = 200'000;
 constexpr std::int64_t progress_line_ns = 2'000'000'000;
+/// Enough to cross a tree of 100,000 ranks.
+constexpr int heartbeats_per_timeout = 64;
+/// NCCL's start-up is one call, and on a large cluster takes minutes.
+constexpr Seconds min_call_timeout{600};
 
 }  // namespace
 
@@ -30,21 +34,27 @@ EmulatedRank::EmulatedRank(const RankSetup& setup)
       plugin_{setup.plugin},
       faults_{setup.faults},
       clock_offset_ns_{setup.clock_offset_ns},
-      timeout_{setup.timeout} {}
+      timeout_{setup.timeout} {
+  if (!timeout_) return;
+  if (setup.timeout_is_of_all_ranks) heartbeat_.emplace(mpi_, *timeout_ / heartbeats_per_timeout);
+  watchdog_.emplace(mpi_.rank(), std::max(2 * *timeout_, min_call_timeout));
+}
 
 void EmulatedRank::run(Task workload) {
   start(std::move(workload));
   last_shown_ns_ = last_finish_ns_ = monotonic_ns();
   while (!has_ended()) {
+    if (watchdog_) watchdog_->feed();
     if (is_runnable()) {
       resume();
       continue;
     }
     const bool moved = progress();
     const std::int64_t now_ns = monotonic_ns();
+    if (heartbeat_) follow_other_ranks(now_ns);
     if (poll_mpi(now_ns, !moved) || moved) continue;
     if (timeout_ && (unfinished_ > 0 || in_barrier_) &&
-        from_ns(now_ns - last_finish_ns_) > *timeout_) {
+        from_ns(now_ns - std::max(last_finish_ns_, job_at_work_ns_)) > *timeout_) {
       throw std::runtime_error{fmt::format(
           "timed out: {} for {}. A peer or a link has stopped, or --timeout is too short.",
           in_barrier_ ? "other ranks have not reached the barrier" : "no operation has finished",
@@ -53,6 +63,16 @@ void EmulatedRank::run(Task workload) {
     rest(now_ns);
   }
   disconnect();
+  if (heartbeat_) heartbeat_->finish();
+}
+
+void EmulatedRank::follow_other_ranks(std::int64_t now_ns) {
+  const bool may_compute = unfinished_ > 0 && now_ns < last_finish_ns_ + longest_compute_ns_;
+  if (may_compute || alarm()) {
+    job_at_work_ns_ = now_ns;
+    heartbeat_->beat();
+  }
+  if (heartbeat_->poll(now_ns)) job_at_work_ns_ = now_ns;
 }
 
 bool EmulatedRank::poll_mpi(std::int64_t now_ns, bool is_idle) {
@@ -158,6 +178,7 @@ void EmulatedRank::hang_before(const Operation& operation) {
     if (timeout_ && from_ns(now_ns - last_finish_ns_) > 2 * *timeout_) {
       throw std::runtime_error{"timed out: the rank has stopped enqueueing operations."};
     }
+    if (watchdog_) watchdog_->feed();
     if (!progress()) rest(now_ns);
   }
 }
@@ -177,6 +198,7 @@ std::int64_t EmulatedRank::enqueue(Operation operation) {
   const spool::Load load{to_ns(summary.compute), count_of(summary.sent), count_of(summary.received),
                          operation.on.after ? operation.on.after->operation : spool::unknown};
   const Ticket ticket{operation.on.stream.id, plugin_.driver().begin_operation(&record, &load)};
+  longest_compute_ns_ = std::max(longest_compute_ns_, to_ns(summary.compute));
   if (unfinished_++ == 0) last_finish_ns_ = monotonic_ns();
   accept(ticket, std::move(operation));
   plugin_.driver().end_operation();
@@ -190,6 +212,7 @@ void EmulatedRank::finish(Ticket ticket, std::int64_t start_ns, std::int64_t end
   wrong_ += wrong.value_or(0);
   --unfinished_;
   last_finish_ns_ = std::max(last_finish_ns_, end_ns);
+  if (heartbeat_) heartbeat_->beat();
   on_finished(ticket);
 }
 

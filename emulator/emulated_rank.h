@@ -3,6 +3,7 @@
 #include "emulator/loaded_plugin.h"
 #include "emulator/rank_faults.h"
 #include "emulator/stolen_time.h"
+#include "emulator/watchdog.h"
 #include "emulator/world.h"
 #include "workloads/cluster.h"
 #include "workloads/rank.h"
@@ -16,6 +17,8 @@ struct RankSetup {
   std::int64_t clock_offset_ns;  ///< To rank 0's clock.
   std::optional<Seconds> timeout;
   RankFaults& faults;
+  bool timeout_is_of_all_ranks = false;
+  bool needs_only_means = false;
 };
 
 /// What both backends share: recording, barriers and notes over MPI, and the loop that drives a
@@ -66,11 +69,16 @@ class EmulatedRank : public Rank {
   std::int64_t enqueue(Operation operation) final;
 
   void hang_before(const Operation& operation);
+  void follow_other_ranks(std::int64_t now_ns);
   bool poll_mpi(std::int64_t now_ns, bool is_idle);
   void rest(std::int64_t now_ns) const;
 
   std::int64_t clock_offset_ns_;
   std::optional<Seconds> timeout_;
+  std::optional<Heartbeat> heartbeat_;
+  std::optional<Watchdog> watchdog_;
+  std::int64_t longest_compute_ns_ = 0;
+  std::int64_t job_at_work_ns_ = 0;  ///< When any rank was last known to be, with a heartbeat.
   std::int64_t wrong_ = 0;
   std::int64_t unfinished_ = 0;
   bool in_barrier_ = false;

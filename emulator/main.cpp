@@ -1,6 +1,8 @@
 // fabscope-emulator: one MPI rank of a job.
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 #include "analysis/replay/recorded_run.h"
 #include "emulator/arguments.h"
 #include "emulator/nccl_tests/table.h"
@@ -12,9 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A sweep's ranks all work all the time. In other workloads one may rightly wait for hours.
-constexpr Seconds sweep_timeout{600};
-constexpr BitRate slowest_usual_port{1e9};
 /// Beyond the job's timeout, for ranks that are starting or sealing.
 constexpr Seconds start_allowance{60};
 
@@ -92,11 +91,7 @@ int run(int argc, char** argv) {
       job.emplace(arguments.workload, options,
                   lab ? lab.cluster(world.size()) : Cluster{world.hosts()}, read_recorded_run);
     });
-    if (!options.has("timeout") && !nccl_tests::program_of(arguments.workload).empty()) {
-      const Seconds on_the_wire =
-          job->workloads.front()->memory_per_rank() / job->line_rate.value_or(slowest_usual_port);
-      job->timeout = sweep_timeout + options.time("compute").value_or(Seconds{0}) + 2 * on_the_wire;
-    }
+    if (arguments.prints_table) nccl_tests::require_gpus_for_threshold(*job);
     if (job->timeout) world.set_timeout(*job->timeout + start_allowance);
     if (!options.has("split")) require_same_split(world);
     return run_rank(world, *job, arguments);

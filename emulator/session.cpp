@@ -69,8 +69,9 @@ class Session {
     std::unique_ptr<EmulatedRank> rank;  // After a failure its destructor could wait for ever.
     try {
       ClockKeeper clock{world_, *plugin_, job_.ptp_error, faults};
-      rank = backend_->make_rank(
-          {world_, backend_->cluster(), *plugin_, clock.first_offset_ns(), job_.timeout, faults});
+      rank = backend_->make_rank({world_, backend_->cluster(), *plugin_, clock.first_offset_ns(),
+                                  job_.timeout, faults, job_.has_default_timeout,
+                                  settings_.needs_only_means});
       const StolenTime before = StolenTime::now();
       rank->run(job_.run(*rank));
       plugin_->attribute("stolen_ns", fmt::to_string(StolenTime::now().most_ns_since(before)));

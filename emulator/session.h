@@ -16,6 +16,8 @@ struct LaunchSettings {
   LabSettings lab;
   /// By `fabscope`, which tells the user where the results are.
   bool is_launched = false;
+  /// Nobody will see a single iteration's time.
+  bool needs_only_means = false;
   /// Else a rank takes the GPU of its place on its host.
   std::optional<int> gpu;
 };

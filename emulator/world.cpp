@@ -18,6 +18,7 @@ namespace fabscope {
 // MPI's default error handler ends the job, so no call's result needs a check.
 struct World::Requests {
   struct Sending {
+    Tag tag;
     std::vector<std::byte> bytes;
     MPI_Request request = MPI_REQUEST_NULL;
   };
@@ -141,16 +142,16 @@ bool World::barrier_passed() { return has_finished(requests_->barrier); }
 void World::post(int to, Tag tag, std::span<const std::byte> bytes) {
   auto& sendings = requests_->sendings;
   while (!sendings.empty() && has_finished(sendings.front().request)) sendings.pop_front();
-  auto& sending = sendings.emplace_back(Requests::Sending{{bytes.begin(), bytes.end()}});
+  auto& sending = sendings.emplace_back(Requests::Sending{tag, {bytes.begin(), bytes.end()}});
   // Synchronous, so that its end shows that it has arrived.
   MPI_Issend(sending.bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to,
              static_cast<int>(tag), MPI_COMM_WORLD, &sending.request);
 }
 
-void World::flush() {
-  for (auto& sending : requests_->sendings)
-    wait_until([&] { return has_finished(sending.request); });
-  requests_->sendings.clear();
+void World::flush(std::optional<Tag> tag) {
+  for (auto& sending : requests_->sendings) {
+    if (!tag || sending.tag == tag) wait_until([&] { return has_finished(sending.request); });
+  }
 }
 
 std::optional<World::Letter> World::take(Tag tag, std::optional<int> from) {

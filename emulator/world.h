@@ -19,7 +19,7 @@ class World {
     int status;
   };
 
-  enum class Tag : int { clock, connection, communicator, note };
+  enum class Tag : int { clock, connection, communicator, note, heartbeat };
 
   struct Letter {
     int from;
@@ -60,8 +60,8 @@ class World {
 
   /// Returns at once. Letters between two ranks with one tag keep their order.
   void post(int to, Tag tag, std::span<const std::byte> bytes);
-  /// Waits until every letter posted has been taken.
-  void flush();
+  /// Waits until every letter posted has been taken, or those with one tag.
+  void flush(std::optional<Tag> tag = std::nullopt);
   /// The next letter, from anyone unless `from` is given.
   std::optional<Letter> take(Tag tag, std::optional<int> from = std::nullopt);
   Letter await(Tag tag, int from);

@@ -27,7 +27,7 @@ Communicator::Communicator(World& world, const std::vector<int>& members, Group 
        ++child) {
     world.post(members[child], tag, plugin::bytes_of(id));
   }
-  world.flush();
+  world.flush(tag);
   ncclComm_t comm = nullptr;
   require(nccl().init_rank(&comm, group.size, id, group.index), "create a communicator");
   comm_.reset(comm);

@@ -23,10 +23,15 @@ using WrongCount = unsigned long long;
 
 /// Checks in flight.
 constexpr std::size_t check_slots = 1024;
+/// Half of the iterations that a sweep has in flight, so that the GPU has the other half to run.
+constexpr std::size_t max_timed_together = 8;
 
 class NcclRank final : public EmulatedRank {
  public:
-  explicit NcclRank(const RankSetup& setup) : EmulatedRank{setup}, anchor_{clock_.synchronize()} {
+  explicit NcclRank(const RankSetup& setup)
+      : EmulatedRank{setup},
+        needs_only_means_{setup.needs_only_means},
+        anchor_{clock_.synchronize()} {
     plugin_.attribute("library", "NCCL");
     plugin_.attribute("library_version", gpu::nccl().version_text());
     void* counts = nullptr;
@@ -60,7 +65,7 @@ class NcclRank final : public EmulatedRank {
   struct Pending {
     Ticket ticket;
     Event start;
-    Event end;
+    Event end;  ///< Null until `end_batch`, if it is timed together with those that follow.
     /// Says that it has finished: `end`, or for a graph's node, whose events are from the launch
     /// before until it runs, the end of the launch.
     Event gate;
@@ -71,6 +76,8 @@ class NcclRank final : public EmulatedRank {
     gpu::StreamHandle handle;
     EventClock::Anchor anchor;
     std::deque<Pending> pending;
+    std::int64_t last_end_ns = 0;
+    std::size_t in_batch = 0;  ///< The last ones, which have no end yet.
   };
 
   struct GraphState {
@@ -134,6 +141,7 @@ class NcclRank final : public EmulatedRank {
     }
     require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
     enqueue();
+    end_batch(streams_[launching_->stream.id]);
     cudaGraph_t captured = nullptr;
     require(cudaStreamEndCapture(stream, &captured), "capture a graph");
     const gpu::GraphHandle graph{captured};
@@ -144,12 +152,15 @@ class NcclRank final : public EmulatedRank {
 
   void accept(Ticket ticket, Operation operation) override {
     StreamState& stream = streams_[ticket.stream];
-    if (!launching_) return stream.pending.push_back(issue(ticket, operation, stream.handle.get()));
+    if (!launching_) {
+      stream.pending.push_back(issue(ticket, operation, stream));
+      if (stream.in_batch == max_timed_together) end_batch(stream);
+      return;
+    }
 
     std::vector<Pending>& nodes = launching_->graph->nodes;
     const std::size_t place = stream.pending.size();
-    if (!launching_->graph->launcher)
-      nodes.push_back(issue(ticket, operation, stream.handle.get()));
+    if (!launching_->graph->launcher) nodes.push_back(issue(ticket, operation, stream));
     if (ticket.stream != launching_->stream.id || place >= nodes.size() ||
         std::holds_alternative<Check>(operation.work)) {
       throw graph_has_changed();
@@ -158,18 +169,26 @@ class NcclRank final : public EmulatedRank {
     stream.pending.push_back({ticket, nodes[place].start, nodes[place].end, launching_->end});
   }
 
-  Pending issue(Ticket ticket, const Operation& operation, cudaStream_t stream) {
-    if (const auto after = operation.on.after;
-        after && after->stream != ticket.stream && !test(*after)) {
+  /// A timed event keeps the GPU from the next kernel for microseconds. So an operation that
+  /// follows another directly starts at that one's end, and where only means are wanted, a batch of
+  /// collectives has no events inside.
+  Pending issue(Ticket ticket, const Operation& operation, StreamState& state) {
+    cudaStream_t stream = state.handle.get();
+    const auto after = operation.on.after;
+    const bool waits = after && after->stream != ticket.stream && !test(*after);
+    // Held up after its start, compute overruns; held up before it, anything else is late.
+    const RankFaults::Hold hold = faults_.hold_of(operation);
+    const bool joins_batch = needs_only_means_ && operation.group && !waits && !hold;
+    if (!joins_batch) end_batch(state);
+    if (waits) {
+      end_batch(streams_[after->stream]);
       const auto& others = streams_[after->stream].pending;
       const auto found = std::ranges::lower_bound(
           others, after->operation, {}, [](const Pending& each) { return each.ticket.operation; });
       require(cudaStreamWaitEvent(stream, found->gate.get(), 0), "order two streams");
     }
-    // Held up after its start, compute overruns; held up before it, anything else is late.
-    const RankFaults::Hold hold = faults_.hold_of(operation);
     if (hold && operation.group) hold_up(hold, stream);
-    Pending pending{ticket, record(stream)};
+    Pending pending{ticket, waits || hold ? record(stream) : next_start(state)};
     if (hold && !operation.group) hold_up(hold, stream);
     const auto communicate = [&](const auto& work) {
       communicators_[operation.group->id].enqueue(work, stream);
@@ -196,8 +215,35 @@ class NcclRank final : public EmulatedRank {
             },
             communicate},
         operation.work);
-    pending.gate = pending.end = record(stream);
+    if (joins_batch) {
+      ++state.in_batch;
+    } else {
+      pending.gate = pending.end = record(stream);
+    }
     return pending;
+  }
+
+  Event next_start(StreamState& stream) {
+    if (stream.in_batch > 0) return stream.pending.back().start;
+    if (!stream.pending.empty()) {
+      const Event& end = stream.pending.back().end;
+      if (launching_ || !EventClock::has_happened(end)) return end;
+    }
+    return record(stream.handle.get());
+  }
+
+  void end_batch(StreamState& stream) {
+    if (stream.in_batch == 0) return;
+    const Event end = record(stream.handle.get());
+    const std::size_t first = stream.pending.size() - std::exchange(stream.in_batch, 0);
+    for (std::size_t i = first; i < stream.pending.size(); ++i) {
+      stream.pending[i].end = end;
+      if (launching_) {
+        launching_->graph->nodes[i].end = end;
+      } else {
+        stream.pending[i].gate = end;
+      }
+    }
   }
 
   /// A host function, since only when the stream gets there is it known for how long.
@@ -243,6 +289,7 @@ class NcclRank final : public EmulatedRank {
     if (launching_) return false;  // The launch's events are not recorded yet.
     bool moved = false;
     for (StreamState& stream : streams_) {
+      end_batch(stream);
       while (!stream.pending.empty() && EventClock::has_happened(stream.pending.front().gate)) {
         harvest(stream);
         moved = true;
@@ -252,11 +299,15 @@ class NcclRank final : public EmulatedRank {
     return moved;
   }
 
+  /// Finishes the first operation, or the first batch, whose operations share its time evenly.
   void harvest(StreamState& stream) {
-    const Pending& done = stream.pending.front();
+    const Pending done = stream.pending.front();
     EventClock::Anchor& anchor = stream.anchor;
-    const std::int64_t start_ns = anchor.time_ns + EventClock::elapsed_ns(anchor.event, done.start);
+    // CUDA's times are rounded, and must not put a start before the end that is the same event.
+    const std::int64_t start_ns = std::max(
+        stream.last_end_ns, anchor.time_ns + EventClock::elapsed_ns(anchor.event, done.start));
     const std::int64_t end_ns = start_ns + EventClock::elapsed_ns(done.start, done.end);
+    stream.last_end_ns = end_ns;
     if (end_ns - anchor.time_ns > EventClock::anchor_life_ns && done.gate == done.end) {
       anchor = {done.end, end_ns};
     }
@@ -265,8 +316,16 @@ class NcclRank final : public EmulatedRank {
       wrong = static_cast<WrongCount*>(host_counts_.get())[*done.check_slot];
       slot_is_busy_[*done.check_slot] = false;
     }
-    finish(done.ticket, start_ns, end_ns, wrong);
-    stream.pending.pop_front();
+    const auto is_later = [&](const Pending& each) { return each.end != done.end; };
+    const std::int64_t count =
+        std::ranges::find_if(stream.pending, is_later) - stream.pending.begin();
+    const auto boundary_ns = [&](std::int64_t i) {
+      return start_ns + (end_ns - start_ns) * i / count;
+    };
+    for (std::int64_t i = 0; i < count; ++i) {
+      finish(stream.pending.front().ticket, boundary_ns(i), boundary_ns(i + 1), wrong);
+      stream.pending.pop_front();
+    }
   }
 
   [[nodiscard]] std::optional<std::int64_t> quiet_until_ns() const override {
@@ -275,6 +334,7 @@ class NcclRank final : public EmulatedRank {
     return std::numeric_limits<std::int64_t>::max();
   }
 
+  bool needs_only_means_;
   EventClock clock_;
   EventClock::Anchor anchor_;
   gpu::DeviceMemory device_counts_ = gpu::allocate_on_device(check_slots * sizeof(WrongCount));

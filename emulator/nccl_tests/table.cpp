@@ -39,6 +39,13 @@ void print_column_names() {
 
 }  // namespace
 
+void require_gpus_for_threshold(Job& job) {
+  if (job.backend != "auto" || !variables().has("NCCL_TESTS_MIN_BW")) return;
+  job.backend = "nccl";
+  job.memory = "gpu";
+  job.gpus_asked_by = "NCCL_TESTS_MIN_BW";
+}
+
 Table::Table(const World& world, std::string workload, const Options& options, Average average)
     : world_{world}, workload_{std::move(workload)}, options_{options}, average_{average} {
   if (program_of(workload_).empty() || options.has("matrix")) {

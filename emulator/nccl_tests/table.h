@@ -3,8 +3,13 @@
 
 #include "emulator/nccl_tests/command_line.h"
 #include "emulator/sweep_results.h"
+#include "workloads/job/job.h"
 
 namespace fabscope::nccl_tests {
+
+/// A pass of NCCL_TESTS_MIN_BW is taken to vouch for GPUs and NCCL. So with it a job does not fall
+/// back to host memory; it runs there only if told to.
+void require_gpus_for_threshold(Job& job);
 
 /// All ranks call these together, and the first prints.
 class Table {

@@ -133,6 +133,41 @@ TEST_F(AsNcclTests, RunsUnevenGroupsAndLeavesNoFolderBehind) {
   }
 }
 
+TEST_F(AsNcclTests, HoldsHostMemoryToAThresholdOnlyIfAsked) {
+  const Command bare = join({words("env NCCL_TESTS_MIN_BW=0.000001 CUDA_VISIBLE_DEVICES="),
+                             mpirun(2),
+                             {program("../libexec/fabscope/all_reduce_perf")},
+                             words("-b 1M -e 1M -n 2")});
+  const Finished refused = run(bare);
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.out, Not(HasSubstr("OK")));
+  EXPECT_THAT(refused.err, AllOf(HasSubstr("NCCL_TESTS_MIN_BW: "), HasSubstr("--backend host")));
+  EXPECT_EQ(run(join({bare, words("--backend host --transport tcp")})).status, 0);
+}
+
+// On a GPU each timed event costs microseconds, and nccl-tests has none between its iterations.
+TEST_F(AsNcclTests, RecordsFewEventsBetweenIterations) {
+  if (const auto why = without_nccl(22800)) GTEST_SKIP() << *why;
+  const auto events = [&](int iterations, const Command& flags) {
+    std::filesystem::remove_all(out);
+    const Finished done = run(join({mpirun(2),
+                                    on_cuda_double(),
+                                    {"-x", "CUDA_DOUBLE_COUNTS_EVENTS=1"},
+                                    {program("../libexec/fabscope/all_reduce_perf")},
+                                    words("-b 1M -e 1M --backend nccl --transport tcp -n"),
+                                    {std::to_string(iterations)},
+                                    flags}));
+    EXPECT_EQ(rows_of(done.out).at(0).at(8), "0") << done.err;
+    const std::string_view label = "timed events: ";
+    return std::stoi(done.err.substr(done.err.find(label) + label.size()));
+  };
+  const int besides = events(1, {});
+  EXPECT_LE(events(64, {}) - besides, 64 / 4);
+  // With a trace to keep, each iteration has its own time, as under nccl-tests' -I 1.
+  EXPECT_THAT(events(64, {"--out", out}) - besides, AllOf(::testing::Ge(60), ::testing::Lt(96)));
+  EXPECT_LE(events(64, words("-G 2")) - besides, 64 / 2);
+}
+
 TEST_F(AsNcclTests, TimesARowByTheGroupsOfItsSize) {
   // Rank 2 is alone, and only copies, so it would be the fastest.
   const Finished done = start({"NCCL_TESTS_SPLIT=DIV 2"}, 3, "all_reduce_perf",

@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "emulator/watchdog.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
@@ -56,6 +57,45 @@ TEST_F(BareEmulator, SealsEveryRankWhenMpirunIsStopped) {
   EXPECT_NE(job->wait().status, 0);
   EXPECT_THAT(files(), ElementsAre("rank-00000.h5", "rank-00001.h5", "rank-00002.h5"));
   expect_an_incomplete_run();
+}
+
+/// Ten minutes take three seconds.
+class DefaultTimeout : public Programs {
+ protected:
+  [[nodiscard]] Command job(const std::string& arguments) const {
+    return join(
+        {mpirun(4),
+         {"-x", "LD_PRELOAD=" FABSCOPE_FAST_CLOCK, program("fabscope-emulator"), "--out", out,
+          "--model", llama},
+         words("kv-transfer --context 1 -w 0 --backend host --transport tcp " + arguments)});
+  }
+};
+
+TEST_F(DefaultTimeout, EndsAWorkloadThatIsNoSweepWhenARankStops) {
+  Process hung{job("-n 1000000 --compute 1s")};
+  eventually([&] { return hung.err_so_far().find("iterations") != std::string::npos; });
+  const pid_t rank = std::stoi(read_file(fmt::format("/proc/{0}/task/{0}/children", hung.pid())));
+  ::kill(rank, SIGSTOP);
+  const Finished done = hung.wait();
+  EXPECT_EQ(done.status, 1);
+  EXPECT_THAT(done.err, HasSubstr("timed out"));
+}
+
+// The decoding ranks wait a quarter of an hour for the only layer.
+TEST_F(DefaultTimeout, SparesRanksThatIdleWhileOthersWork) {
+  const std::string model = write_file(scratch, "one-layer.json", R"({"model_type": "llama",
+      "num_hidden_layers": 1, "hidden_size": 64, "num_attention_heads": 2})");
+  const Finished done = run(job("-n 1 --compute 900s --model " + model));
+  EXPECT_EQ(done.status, 0) << done.err;
+}
+
+TEST(Watchdog, StopsARankThatIsStuckInACall) {
+  const Finished done = Process{[] {
+                          const Watchdog watchdog{3, Seconds{0.1}};
+                          ::pause();
+                        }}.wait();
+  EXPECT_EQ(done.status, 128 + SIGTERM);
+  EXPECT_THAT(done.err, HasSubstr("rank 3: timed out"));
 }
 
 using CutLink = Programs;

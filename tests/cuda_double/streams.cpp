@@ -2,6 +2,8 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
 #include <deque>
 #include <future>
 #include <memory>
@@ -124,6 +126,19 @@ cudaError_t record(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
     event->capture_handle = stream->capture_handle;
   }
   return cudaSuccess;
+}
+
+/// NCCL's own events, which are not timed, do not come this way.
+cudaError_t record_and_count(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  static struct Count {
+    ~Count() {
+      if (std::getenv("CUDA_DOUBLE_COUNTS_EVENTS"))
+        std::fprintf(stderr, "timed events: %d\n", value.load());
+    }
+    std::atomic<int> value{0};
+  } count;
+  ++count.value;
+  return record(event, stream, flags);
 }
 
 cudaError_t wait_for(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
@@ -313,7 +328,7 @@ void add_streams(Functions& functions, int cuda) {
       {"cudaEventCreate", address_of(create<CUevent_st>)},
       {"cudaEventCreateWithFlags", address_of(create<CUevent_st>)},
       {"cudaEventDestroy", address_of(destroy<CUevent_st>)},
-      {"cudaEventRecordWithFlags", address_of(record)},
+      {"cudaEventRecordWithFlags", address_of(record_and_count)},
       {"cudaEventRecord",
        address_of([](cudaEvent_t event, cudaStream_t stream) { return record(event, stream, 0); })},
       {"cudaEventQuery", address_of(query)},

@@ -48,6 +48,16 @@ std::set<std::string> parse_requirements(const std::string& list) {
   return names;
 }
 
+/// Ten minutes, and twice what the largest operation could take.
+Seconds default_timeout(const Job& job) {
+  constexpr BitRate slowest_usual_port{1e9};
+  Bytes largest{0};
+  for (const auto& workload : job.workloads) {
+    largest.count = std::max(largest.count, workload->memory_per_rank().count);
+  }
+  return Seconds{600} + 2 * (largest / job.line_rate.value_or(slowest_usual_port));
+}
+
 }  // namespace
 
 Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunReader read_run)
@@ -90,6 +100,8 @@ Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunRe
     workloads.push_back(make_workload(phase.workload, {phase.name, options, cluster, read_run}));
     phase.options.reject_unused(phase.workload);
   }
+  has_default_timeout = !whole.has("timeout");
+  if (has_default_timeout) timeout = default_timeout(*this);
   choose_backend(whole);
   whole.reject_unused(is_workload(workload) ? workload : "any phase of " + workload);
 }

@@ -40,6 +40,8 @@ struct Job {
   std::optional<Seconds> ptp_error;
   std::optional<BitRate> line_rate;
   std::optional<Seconds> timeout;
+  /// The default one counts only while no rank is at work, since one may rightly idle for hours.
+  bool has_default_timeout = false;
 
  private:
   void choose_backend(const Options& options);
