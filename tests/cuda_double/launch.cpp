@@ -19,9 +19,16 @@ std::string preloading(const std::string& library) {
   return "LD_PRELOAD=" + library + (exists(runtime) ? ":" + runtime.string() : "");
 }
 
+/// One of the double's files, which a bundle keeps in another folder than the build did.
+std::string moved(const std::filesystem::path& built) {
+  const char* folder = std::getenv("FABSCOPE_TEST_DOUBLE");
+  return folder ? folder / built.filename() : built;
+}
+
 Nccl probe() {
   const std::string path = nccl_path();
-  const Output answer = capture({"env", preloading(""), FABSCOPE_NCCL_VERSION_PROGRAM, path});
+  const Output answer =
+      capture({"env", preloading(""), moved(FABSCOPE_NCCL_VERSION_PROGRAM), path});
   if (answer.status != 0) throw std::runtime_error{"cannot load NCCL: " + answer.text};
   const int version = std::stoi(answer.text), minor = version / 100 % 100;
   const int net = minor >= 30 ? 12 : minor >= 28 ? 11 : minor >= 26 ? 10 : minor >= 24 ? 9 : 0;
@@ -45,7 +52,7 @@ std::vector<std::string> environment(const Cluster& cluster) {
   constexpr std::array links{"pci", "nvlink", "pxn", "rails"};
   constexpr std::array protocols{"Simple", "LL", "LL128", "LL,LL128,Simple"};
   std::vector<std::string> settings{
-      preloading(FABSCOPE_CUDA_DOUBLE),
+      preloading(moved(FABSCOPE_CUDA_DOUBLE)),
       "FABSCOPE_TEST_NCCL=" + nccl_path(),
       "CUDA_DOUBLE_GPUS_PER_HOST=" + std::to_string(cluster.gpus_per_host),
       std::string{"CUDA_DOUBLE_LINKS="} + links.at(static_cast<std::size_t>(cluster.links)),

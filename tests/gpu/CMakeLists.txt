@@ -19,3 +19,13 @@ set_tests_properties(gpu.on_the_double PROPERTIES
 add_test(NAME gpu.bundle_runs_elsewhere
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check-bundle" "${PROJECT_BINARY_DIR}")
 set_tests_properties(gpu.bundle_runs_elsewhere PROPERTIES SKIP_RETURN_CODE 77)
+
+if(TARGET cuda_double)
+  add_test(NAME gpu.bundle_passes_on_the_double_with_pips_nccl
+    COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check-bundle" "${PROJECT_BINARY_DIR}" "${NCCL_LIBRARY}")
+  set_tests_properties(gpu.bundle_passes_on_the_double_with_pips_nccl PROPERTIES
+    LABELS long SKIP_RETURN_CODE 77 TIMEOUT 1800)
+endif()
+
+add_test(NAME gpu.kernels_convert_in_hardware COMMAND
+  "${CMAKE_CURRENT_SOURCE_DIR}/check-instructions" "${CMAKE_CUDA_COMPILER}" "${PROJECT_SOURCE_DIR}")

@@ -49,11 +49,13 @@ void expect_formulas(const Json& row) {
   EXPECT_NEAR(busbw * 1e9 * time / size, algo_factor(collective, n), 1e-6);
 }
 
+std::int64_t size_factor() { return machine().shares_gpus() ? 101 : 243; }
+
 /// Sizes that divide among the ranks, but fill no whole line of LL128.
 std::vector<std::int64_t> sizes() {
   const std::int64_t least = 16 * 17 * machine().ranks;
-  if (machine().on_double) return {least, least * 243};
-  return {least, least * 243, least * 243 * 243};
+  if (machine().on_double) return {least, least * size_factor()};
+  return {least, least * size_factor(), least * size_factor() * size_factor()};
 }
 
 /// A workload file with all that is built in, and the rows that it must give.
@@ -61,12 +63,13 @@ struct EveryWorkload {
   EveryWorkload() {
     for (const char* name :
          {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv"}) {
-      text.append("[[phase]]\nworkload = '").append(name).append("'\nstepfactor = 243\n");
+      text.append("[[phase]]\nworkload = '").append(name).append("'\nstepfactor = ");
+      text.append(to_string(size_factor())).append("\n");
       text.append("minbytes = ").append(to_string(sizes().front()));
       text.append("\nmaxbytes = ").append(to_string(sizes().back())).append("\n");
       for (const std::int64_t size : sizes()) rows.emplace(name, size);
     }
-    const int context = machine().on_double ? 3 : 256;
+    const int context = machine().on_double ? 3 : machine().shares_gpus() ? 64 : 256;
     const auto model =
         testing::write_file(folder, "config.json",
                             R"({"model_type": "llama", "num_hidden_layers": 4, "hidden_size": 4096,
@@ -78,11 +81,13 @@ struct EveryWorkload {
 
   /// Runs it, and expects each row once, with the right data.
   [[nodiscard]] Json run(const std::string& protocol, Layout layout) const {
-    // Over a socket, a GPU can read half a line of LL128.
-    const bool checks = protocol != "LL128" || machine().on_double || machine().transport != "tcp";
-    const Json report = run_job({testing::write_file(folder, "job.toml", text), "--transport",
-                                 machine().transport, "--check", checks ? "1" : "0"},
-                                protocol, layout);
+    // Over a socket a GPU can read half a line of LL128. Ours refuses that, and NCCL's does not.
+    const bool is_unsafe = protocol == "LL128" && machine().transport == "tcp";
+    const bool checks = !is_unsafe || machine().on_double;
+    const Json report =
+        run_job({testing::write_file(folder, "job.toml", text), "--transport",
+                 is_unsafe ? "native" : machine().transport, "--check", checks ? "1" : "0"},
+                protocol, layout);
     std::multiset<std::pair<std::string, std::int64_t>> found;
     for (const Json& row : report.at("collectives")) {
       found.emplace(row.at("collective"), row.at("size_bytes"));
@@ -201,6 +206,43 @@ TEST(Workloads, OfRealJobsSendWhatTheirPlanSays) {
   EXPECT_EQ(report.at("serving").at(0).at("finished"), 4);
 }
 
+// The check's kernels are first launched while a stage's receive is running.
+TEST(Workloads, CheckAPipelineWithShardedGradients) {
+  expect_as_planned(
+      "workload = 'training'\nmodel = 'moe.json'\npp = 2\nzero = 2\nmicro-batches = 2\ncontext = "
+      "32\niters = 1\n");
+}
+
+TEST(Workloads, RunInGpuMemoryWithoutNccl) {
+  if (!machine().on_double && machine().transport == "tcp") {
+    GTEST_SKIP() << "only an RDMA NIC reaches GPU memory: give --transport verbs";
+  }
+  const ScratchFolder folder;
+  testing::write_file(folder, "moe.json", testing::small_moe);
+  const std::string file = testing::write_file(folder, "job.toml", R"(
+      iters = 2
+      [[phase]]
+      workload = "allreduce"
+      size = "300K"
+      datatype = "bfloat16"
+      op = "avg"
+      [[phase]]
+      workload = "moe"
+      model = "moe.json"
+      dtype = "fp8")");
+  const Json report = run_job({file, "--backend", "host", "--memory", "gpu", "--share-gpus",
+                               "--transport", machine().transport},
+                              "Simple", Layout::one_host);
+  EXPECT_EQ(report.at("setup").at("backend"), "host");
+  EXPECT_FALSE(report.at("setup").at("gpu").is_null());
+  int checked = 0;
+  for (const Json& row : report.at("collectives")) {
+    checked += row.at("wrong") == 0;
+    EXPECT_LE(row.at("wrong"), 0) << label(row);
+  }
+  EXPECT_GE(checked, 2);
+}
+
 TEST(Workloads, PadTokensInAGraph) {
   expect_as_planned(
       "workload = 'moe'\nmodel = 'moe.json'\nmode = 'low-latency'\ndtype = 'fp8'\ntokens = "
@@ -208,7 +250,7 @@ TEST(Workloads, PadTokensInAGraph) {
 }
 
 TEST(Kernels, GiveTheHostsBytes) {
-  EXPECT_THAT(run_kernel_tests("*AsTheHostDoes"), ::testing::HasSubstr("[  PASSED  ] 3 tests"));
+  EXPECT_THAT(run_kernel_tests("-*KeepUpWithACopy"), ::testing::HasSubstr("[  PASSED  ] 5 tests"));
 }
 
 // Our kernels fill and check the buffers, with the arithmetic of the host backend.
@@ -246,6 +288,7 @@ void expect_trace_to_match_job(const Command& options, const std::string& transp
        {"-np", to_string(machine().ranks), "sh", "-c",
         R"(exec env NCCL_HOSTID="host-$OMPI_COMM_WORLD_RANK" "$@")", "sh"},
        variables("Simple"),
+       {"CUDA_DEVICE_MAX_CONNECTIONS=8"},  // CUDA's default, which the job does not raise.
        {sibling_program("fabscope-test-nccl-job"), "--log", scratch.path(), "--iterations", "3",
         "--bytes", machine().on_double ? "48K" : "48K,12M", "allreduce", "allgather",
         "reducescatter", "broadcast", "overlap"}}));

@@ -2,8 +2,11 @@
 // This is a program of its own, so that the one that starts the jobs holds no GPU.
 #include "emulator/nccl/kernels.h"
 
+#include <cuda_bf16.h>
+#include <cuda_fp8.h>
 #include <fmt/format.h>
 
+#include "emulator/fp8.h"
 #include "emulator/nccl/cuda_handles.h"
 #include "emulator/nccl/nccl_rank.h"
 #include "tests/support/token_cases.h"
@@ -147,6 +150,47 @@ TEST(GpuMemory, ReducesAndDividesAsTheHostDoes) {
       pattern.inverted = true;
       EXPECT_EQ(space->count_wrong(ours, pattern), bytes / size_of(pattern.datatype));
     }
+  }
+}
+
+TEST(GpuMemory, IsWrittenByAnotherProcess) {
+  constexpr const char* variable = "FABSCOPE_TEST_HANDLE";
+  constexpr std::size_t bytes = 5000;
+  const Pattern pattern{.datatype = Datatype::uint8, .key = 7};
+  const auto space = make_gpu_space();
+  // The other process runs this test again from its start.
+  const auto shared = space->allocate_shared(bytes);
+  std::string letters;
+  for (const unsigned char byte : shared.handle)
+    letters += {char('a' + byte / 16), char('a' + byte % 16)};
+  ::setenv(variable, letters.c_str(), 0);
+  const auto write = [&] {
+    std::string handle;
+    for (const char* next = std::getenv(variable); next && *next; next += 2) {
+      handle += static_cast<char>((next[0] - 'a') * 16 + next[1] - 'a');
+    }
+    space->fill({space->open_shared(handle, bytes).get(), bytes}, pattern);
+    std::_Exit(0);
+  };
+  EXPECT_GT(space->count_wrong({shared.block.get(), bytes}, pattern), 0);
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(write(), ::testing::ExitedWithCode(0), "");
+  EXPECT_EQ(space->count_wrong({shared.block.get(), bytes}, pattern), 0);
+}
+
+// On a host, CUDA's conversions are NVIDIA's own model of the instructions.
+TEST(Conversions, OfTheHostGiveTheBitsOfTheGpusInstructions) {
+  for (std::uint32_t upper = 0; upper <= 0xffff; ++upper) {
+    for (const std::uint32_t lower : {0, 1, 0x7fff, 0x8000, 0x8001, 0xffff}) {
+      const auto value = same_bits<float>(upper << 16 | lower);
+      ASSERT_EQ(to_fp8(value), __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3)) << value;
+      ASSERT_EQ(narrow<Bfloat16>(value).bits, same_bits<std::uint16_t>(__float2bfloat16_rn(value)))
+          << value;
+    }
+  }
+  for (int bits = 0; bits <= 0xff; ++bits) {
+    const float expected = __half2float(__nv_cvt_fp8_to_halfraw(bits, __NV_E4M3));
+    EXPECT_EQ(narrow<Bfloat16>(from_fp8(bits)).bits, narrow<Bfloat16>(expected).bits) << bits;
   }
 }
 

@@ -15,7 +15,7 @@ using testing::join;
 Command double_variables(Layout layout) {
   Command all = cuda_double::environment(
       layout == Layout::one_host
-          ? cuda_double::Cluster{.gpus_per_host = 2, .links = cuda_double::Links::nvlink}
+          ? cuda_double::Cluster{.gpus_per_host = 2, .links = cuda_double::Links::pxn}
           : cuda_double::Cluster{});
   // NCCL gets the settings that it would get on a GPU.
   std::erase_if(all, [](const std::string& variable) { return variable.starts_with("NCCL_"); });
@@ -44,10 +44,10 @@ Machine& machine() {
 
 Command variables(const std::string& protocol, Layout layout) {
   // The formulas for S_fabric are those of a ring. NCCL_PROTO does not bind sends and receives,
-  // which take LL up to a threshold.
+  // which take LL up to a threshold. One hardware queue is what Megatron's users inherit.
   const bool ll = protocol == "LL";
-  return join({{"NCCL_ALGO=Ring", "NCCL_PROTO=" + protocol, "NCCL_SOCKET_IFNAME=lo",
-                "NCCL_RAS_ENABLE=0", "NCCL_MNNVL_ENABLE=0",
+  return join({{"CUDA_DEVICE_MAX_CONNECTIONS=1", "NCCL_ALGO=Ring", "NCCL_PROTO=" + protocol,
+                "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0", "NCCL_MNNVL_ENABLE=0",
                 machine().transport == "tcp" ? "NCCL_IB_DISABLE=1" : "NCCL_IB_DISABLE=0",
                 ll ? "NCCL_P2P_LL_THRESHOLD=1073741824" : "NCCL_P2P_LL_THRESHOLD=0",
                 ll ? "NCCL_ALLOC_P2P_NET_LL_BUFFERS=1" : "NCCL_ALLOC_P2P_NET_LL_BUFFERS=0"},
@@ -57,7 +57,7 @@ Command variables(const std::string& protocol, Layout layout) {
 std::string fabscope(const Command& arguments) {
   const testing::Finished done =
       testing::Process{join({{sibling_program("fabscope")}, arguments})}.wait(
-          std::chrono::minutes{15});
+          std::chrono::minutes{4});
   if (done.status == 0) return done.out;
   std::string command = "fabscope";
   for (const std::string& argument : arguments) command.append(" ").append(argument);
@@ -69,7 +69,7 @@ std::string run_kernel_tests(const std::string& filter) {
   // The double takes only a process that seems to be a rank.
   const Command as_rank{"OMPI_COMM_WORLD_RANK=0", "FABSCOPE_TEST_ON_DOUBLE=1"};
   const Output output = capture(testing::join({{"env"},
-                                               variables("Simple"),
+                                               variables("Simple", Layout::one_host),
                                                machine().on_double ? as_rank : Command{},
                                                {sibling_program("fabscope-gpu-kernel-tests"),
                                                 "--gtest_brief=1", "--gtest_filter=" + filter}}));

@@ -14,6 +14,9 @@ struct Machine {
   int gpus = 2;  ///< As many as the double pretends.
   int ranks = 4;
   std::string transport = "tcp";
+
+  /// Processes on one GPU run in turns of milliseconds, and NCCL's kernels spin through theirs.
+  [[nodiscard]] bool shares_gpus() const { return !on_double && gpus < ranks; }
 };
 
 /// Set by `main`, before any test.

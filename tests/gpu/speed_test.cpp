@@ -50,12 +50,16 @@ struct Variant {
   Runs* runs;
 };
 
+/// Ranks that share a GPU wait for their turns on it, and nothing else shows in their times.
+int speed_ranks() { return std::clamp(machine().gpus, 2, machine().ranks); }
+bool judges_cost() { return !machine().on_double && machine().gpus >= 2; }
+
 /// Adds a run to the variant's, and returns its report.
 Json measure(const Variant& variant) {
-  Json report = run_job({"allreduce", "--size", machine().on_double ? "48K" : "96M", "-w", "3",
-                         "-n", machine().on_double ? "2" : "20", "--transport", variant.transport,
-                         "--record", variant.record},
-                        "Simple");
+  Json report = run_job(
+      {"allreduce", "--size", judges_cost() ? "96M" : "48K", "-w", "3", "-n",
+       judges_cost() ? "20" : "2", "--transport", variant.transport, "--record", variant.record},
+      "Simple", Layout::host_per_rank, speed_ranks());
   const Json& row = report.at("collectives").at(0);
   EXPECT_EQ(row.at("wrong"), 0);
   EXPECT_EQ(report.at("setup").at("transport"), variant.transport);
@@ -70,17 +74,18 @@ TEST(Speed, RecordingCostsAtMostOnePercent) {
                       Variant{machine().transport, "operations", &all.unrecorded},
                       Variant{"native", "all", &all.native}};
   Json report;
-  for (int round = 0; round < (machine().on_double ? 1 : 9); ++round) {
+  for (int round = 0; round < (judges_cost() ? 9 : 1); ++round) {
     for (const Variant& variant : variants) report = measure(variant);
     std::ranges::rotate(variants, variants.begin() + 1);  // Each takes each place as often.
   }
   const Json& setup = report.at("setup");
   const Json& row = report.at("collectives").at(0);
   fmt::print("AllReduce of {} bytes on {} ranks, algo_factor {}; {} {}, Ring, Simple; ours is {}\n",
-             row.at("size_bytes").dump(), machine().ranks, row.at("algo_factor").dump(),
+             row.at("size_bytes").dump(), speed_ranks(), row.at("algo_factor").dump(),
              setup.at("library").get<std::string>(), setup.at("library_version").get<std::string>(),
              machine().transport);
-  if (machine().on_double) return;
+  if (!judges_cost())
+    GTEST_SKIP() << "the cost is judged only with a GPU for each of two ranks or more";
   fmt::print("GPU: {}\n{}", setup.at("gpu").dump(), all.table());
   EXPECT_TRUE(all.recording_is_cheap());
 }
