@@ -49,6 +49,7 @@ add_library(fabscope_commands STATIC cluster_commands.cpp commands.cpp html_comm
 target_link_libraries(fabscope_commands PUBLIC fabscope_launch fabscope_analysis fabscope_doctor)
 target_link_libraries(fabscope_commands PUBLIC fabscope_html fabscope_export)
 target_compile_options(fabscope_commands PRIVATE -O1)  # It spends its time waiting.
+target_sources(fabscope_commands PRIVATE plugin_loading.cpp)
 add_subdirectory(screen)
 add_subdirectory(suite)
 

@@ -11,8 +11,10 @@
 #include "analysis/trace/seal.h"
 #include "launch/commands.h"
 #include "launch/mpirun.h"
+#include "launch/plugin_loading.h"
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
+#include "plugin/protocols.h"
 #include "plugin/settings.h"
 
 namespace fabscope {
@@ -25,61 +27,51 @@ bool is_named(const std::string& value, const char* name) {
   return ::strcasecmp(value.c_str(), name) == 0;
 }
 
-/// Whether a value of NCCL_NET_PLUGIN or NCCL_PROFILER_PLUGIN names a plugin, and not ours.
-bool is_another(const std::string& name) {
-  return !name.empty() && !is_named(name, "none") && name != "fabscope" && name != plugin_file;
-}
-
-fs::path plugin_folder() {
-  fs::path folder = (sibling_program("fabscope").parent_path() / "../lib").lexically_normal();
-  if (fs::exists(folder / plugin_file)) return folder;
-  throw std::runtime_error{
-      fmt::format("{} is missing. Install the programs and the plugin together.",
-                  (folder / plugin_file).string())};
-}
-
-/// A path list, with our folder first. NCCL 2.27 loads a plugin only by its bare name.
-std::string with_plugin_folder(const std::string& paths) {
-  return plugin_folder().string() + (paths.empty() ? "" : ":" + paths);
-}
-
-/// The variables to set, given those that the job has.
-Variables settings_for(const Options& options, Variables job, const fs::path& out) {
-  const std::string nets = job["NCCL_NET_PLUGIN"];
-  const std::string net = nets.substr(0, nets.find(','));
-  const std::string transport =
-      options.choice("transport", {"native", "wrap", "verbs", "tcp", "auto"})
-          .value_or(is_another(net)                        ? "wrap"
-                    : net.empty() || is_named(net, "none") ? "native"
-                                                           : "");
-  Variables set{{"FABSCOPE_OUT", fs::absolute(out)},
-                {"NCCL_PROFILER_PLUGIN", plugin_file},
-                {"LD_LIBRARY_PATH", with_plugin_folder(job["LD_LIBRARY_PATH"])}};
-  if (const std::string& other = job["NCCL_PROFILER_PLUGIN"]; is_another(other)) {
-    set["FABSCOPE_WRAP_PROFILER"] = other;
-  } else if (is_named(other, "none")) {
-    set["FABSCOPE_WRAP_PROFILER"] = "none";
+fs::path plugin_folder(const Options& options) {
+  const auto given = options.text("plugin-dir");
+  if (!given) return (sibling_program("fabscope").parent_path() / "../lib").lexically_normal();
+  if (std::error_code error; !fs::exists(fs::path{*given} / plugin_file, error)) {
+    options.reject("plugin-dir", fmt::format("there is no {} in it.", plugin_file));
   }
-  if (const auto period = options.integer("sample", 1, INT32_MAX))
-    set["FABSCOPE_SAMPLE"] = fmt::to_string(*period);
-  if (const auto what = options.choice("record", {"all", "operations"}))
-    set["FABSCOPE_RECORD"] = *what;
-  if (transport.empty()) return set;  // The job uses our net plugin already, with its own settings.
+  return fs::absolute(*given).lexically_normal();
+}
 
-  set["FABSCOPE_TRANSPORT"] = transport;
-  if (transport == "native") return set;
-  set["NCCL_NET_PLUGIN"] = plugin_file;
-  if (transport == "wrap") {
-    if (is_another(net)) set["FABSCOPE_WRAP"] = net;
-    set["NCCL_NET_PLUGIN"] += nets.substr(net.size());
-  } else if (const std::string& forced = job["NCCL_NET"];
-             !forced.empty() && !is_named(forced, "fabscope")) {
+/// Empty if the job uses our net plugin already, with its own settings.
+std::string choose_transport(const Options& options, Variables job, const std::string& net) {
+  const auto asked = options.choice("transport", {"native", "wrap", "verbs", "tcp", "auto"});
+  if (!asked) {
+    if (names_another_plugin(net)) return "wrap";
+    return net.empty() || is_named(net, "none") ? "native" : "";
+  }
+  if (const std::string& forced = job["NCCL_NET"];
+      asked != "native" && asked != "wrap" && !forced.empty() && !is_named(forced, "fabscope")) {
     options.reject(
         "transport",
         fmt::format("NCCL_NET={} makes NCCL pass over our transport. Unset it, or leave this out.",
                     forced));
   }
+  if (const auto why = plugin::why_not_over_tcp(job["NCCL_PROTO"]); why && asked == "tcp") {
+    options.reject("transport", *why);
+  }
+  return *asked;
+}
+
+/// Our own variables, given those that the job has.
+Variables settings_for(const Options& options, Variables job, const fs::path& out) {
+  const std::string net = job["NCCL_NET_PLUGIN"].substr(0, job["NCCL_NET_PLUGIN"].find(','));
+  const std::string transport = choose_transport(options, job, net);
+  Variables set{{"FABSCOPE_OUT", fs::absolute(out)}};
+  if (const auto period = options.integer("sample", 1, INT32_MAX))
+    set["FABSCOPE_SAMPLE"] = fmt::to_string(*period);
+  if (const auto what = options.choice("record", {"all", "operations"}))
+    set["FABSCOPE_RECORD"] = *what;
+  if (!transport.empty()) set["FABSCOPE_TRANSPORT"] = transport;
+  if (transport == "wrap" && names_another_plugin(net)) set["FABSCOPE_WRAP"] = net;
   return set;
+}
+
+void export_all(const Variables& set) {
+  for (const auto& [name, value] : set) ::setenv(name.c_str(), value.c_str(), 1);
 }
 
 bool is_one_of(const Command& command, std::initializer_list<std::string_view> programs) {
@@ -88,7 +80,7 @@ bool is_one_of(const Command& command, std::initializer_list<std::string_view> p
 }
 
 /// Open MPI gives other hosts only the variables that it is told to; srun and MPICH give them all.
-void pass_to_other_hosts(Command& command, const Variables& set) {
+void pass_to_other_hosts(Command& command, const Variables& set, const PluginLoading& loading) {
   if (!is_one_of(command, {"mpirun", "mpiexec", "orterun"}) ||
       capture({command.front(), "--version"}).text.find("open-mpi.org") == std::string::npos) {
     return;
@@ -96,7 +88,7 @@ void pass_to_other_hosts(Command& command, const Variables& set) {
   constexpr std::string_view own_paths = "LD_LIBRARY_PATH=";
   for (std::size_t i = 2; i < command.size(); ++i) {
     if (command[i - 1] != "-x" || !command[i].starts_with(own_paths)) continue;
-    command[i] = std::string{own_paths} + with_plugin_folder(command[i].substr(own_paths.size()));
+    command[i] = std::string{own_paths} + loading.library_path(command[i].substr(own_paths.size()));
   }
   std::vector<std::string> names;
   for (const auto& entry : plugin::process_variables()) {
@@ -149,7 +141,7 @@ std::string as_argument(const fs::path& folder) {
   return quoted + "'";
 }
 
-void seal_and_say(const fs::path& out, bool spans_hosts) {
+void seal_and_say(const fs::path& out, bool spans_hosts, const PluginLoading& loading) {
   const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
   const std::vector<std::string> problems =
       is_a_later_rank() ? trace::seal_all(out, which) : trace::seal_when_released(out, which);
@@ -159,15 +151,57 @@ void seal_and_say(const fs::path& out, bool spans_hosts) {
     fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", as_argument(out));
   } else {
     fmt::print(stderr,
-               "fabscope: nothing was recorded in {}. The program made no NCCL communicator on a "
-               "host that shares this folder, its launcher dropped the environment, or its NCCL is "
-               "older than 2.27, which takes --transport verbs or tcp.\n",
-               out.string());
+               "fabscope: nothing was recorded in {}. One of these is why:\n"
+               "  - NCCL could not load our plugin, and went on with the job's own. A container "
+               "needs {}. NCCL_DEBUG=INFO gives the loader's reason.\n"
+               "  - The launcher or the program dropped or replaced our variables.\n"
+               "  - No NCCL communicator was made on a host that shares this folder.\n"
+               "  - NCCL is older than 2.27, which takes --transport verbs or tcp.\n",
+               out.string(), loading.needs());
   }
 }
 
+/// The job matters more than its trace.
+int run_untraced(const Command& command, const std::string& problem) {
+  const auto say = [&](const char* tense) {
+    fmt::print(stderr,
+               "fabscope: nothing {} recorded, since our plugin does not load: {}. Install the "
+               "programs and the plugin together, or give --plugin-dir.\n",
+               tense, problem);
+  };
+  say("will be");
+  const int wait_status = stand_in_for(command);
+  if (!is_a_later_rank()) say("was");
+  return wait_status;
+}
+
+/// Returns what `waitpid` gave.
+int run_traced(Command command, const Options& options) {
+  const fs::path out = options.text("out").value();
+  const Variables job = plugin::with_nccl_files(plugin::process_variables());
+  Variables set = settings_for(options, job, out);
+  PluginLoading loading{plugin_folder(options)};
+  trace::require_free_folder(out, true);
+  if (const auto problem = loading.problem()) return run_untraced(command, *problem);
+
+  export_all(set);
+  require_that_recording_can_start(out);
+  const auto transport = set.find("FABSCOPE_TRANSPORT");
+  set.merge(loading.variables(job, transport == set.end() ? "" : transport->second, out));
+  export_all(set);
+  pass_to_other_hosts(command, set, loading);
+
+  const int wait_status = stand_in_for(command);
+  try {
+    seal_and_say(out, is_one_of(command, {"mpirun", "mpiexec", "orterun", "srun"}), loading);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "fabscope: {}\n", error.what());
+  }
+  return wait_status;
+}
+
 int trace_program(const Arguments& arguments) {
-  Command command = arguments.after_dashes;
+  const Command& command = arguments.after_dashes;
   if (command.empty())
     throw InputError{
         "give the program after --, as in: fabscope trace --out DIR -- python train.py"};
@@ -177,21 +211,7 @@ int trace_program(const Arguments& arguments) {
     throw InputError{
         fmt::format("there is no program '{}' to run. Check its name and PATH.", command.front())};
   }
-  const fs::path out = arguments.own.text("out").value();
-  const Variables set =
-      settings_for(arguments.own, plugin::with_nccl_files(plugin::process_variables()), out);
-  trace::require_free_folder(out, true);
-  for (const auto& [name, value] : set) ::setenv(name.c_str(), value.c_str(), 1);
-  require_that_recording_can_start(out);
-  pass_to_other_hosts(command, set);
-
-  const int wait_status = stand_in_for(command);
-  try {
-    seal_and_say(out, is_one_of(command, {"mpirun", "mpiexec", "orterun", "srun"}));
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "fabscope: {}\n", error.what());
-  }
-  return end_like(wait_status);
+  return end_like(run_traced(command, arguments.own));
 }
 
 }  // namespace
@@ -204,6 +224,8 @@ CommandSpec trace_command() {
                      {"transport", "NAME",
                       "native, wrap, verbs, tcp or auto [the job's own: wrap if it has a net "
                       "plugin, else native]"},
+                     {"plugin-dir", "DIR",
+                      "The folder of another build of the plugin, such as the portable one"},
                      {"sample", "N", "Record one operation in N [1]"},
                      {"record", "WHAT", "all, or operations without their transfers [all]"}}},
           .prints_json = false,

@@ -102,5 +102,6 @@ add_test(NAME install.runs_outside_the_build
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed" "${PROJECT_BINARY_DIR}")
 
 add_subdirectory(bench)
+add_subdirectory(loading)
 
 include(conformance/sanitized.cmake)

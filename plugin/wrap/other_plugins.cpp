@@ -4,6 +4,9 @@
 #include <fmt/format.h>
 #include <strings.h>
 
+#include <cstdlib>
+#include <cstring>
+
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
 #include "plugin/process.h"
@@ -47,6 +50,15 @@ OtherPlugin load_profiler() {
     if (!found.library && !wraps) found.library = ::dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD);
   }
   return found.find(driver_api_symbol) ? OtherPlugin{} : found;
+}
+
+/// `fabscope trace` leaves the job's profiler named, so that the job keeps it where we do not load.
+/// Here we have, and NCCL has yet to look for a profiler. Replacing a value is safe among threads.
+[[gnu::constructor]] void take_the_profilers_place() {
+  const char* named = std::getenv("NCCL_PROFILER_PLUGIN");
+  const char* to_wrap = std::getenv("FABSCOPE_WRAP_PROFILER");
+  if (!named || !to_wrap || std::strcmp(named, to_wrap) != 0 || !*named || is_none(named)) return;
+  ::setenv("NCCL_PROFILER_PLUGIN", plugin_file, 1);
 }
 
 }  // namespace

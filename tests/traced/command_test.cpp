@@ -34,13 +34,14 @@ TEST_F(Trace, LeavesTheJobsOwnTransportInPlaceUnlessToldOtherwise) {
   EXPECT_THAT(
       choices("NCCL_NET_PLUGIN=ofi,spcx NCCL_NET=Libfabric NCCL_PROFILER_PLUGIN=inspector"),
       ElementsAre("FABSCOPE_TRANSPORT=wrap", "FABSCOPE_WRAP=ofi",
-                  "FABSCOPE_WRAP_PROFILER=inspector", "NCCL_NET=Libfabric", ours + ",spcx"));
+                  "FABSCOPE_WRAP_PROFILER=inspector", "NCCL_NET=Libfabric", ours + ",ofi,spcx"));
   EXPECT_THAT(
       choices("NCCL_CONF_FILE=" + write_file(scratch, "nccl.conf", "NCCL_NET_PLUGIN=ofi\r\n")),
       Contains("FABSCOPE_WRAP=ofi"));
   EXPECT_THAT(choices("NCCL_NET_PLUGIN=ofi", "--transport native"),
               ElementsAre("FABSCOPE_TRANSPORT=native", "NCCL_NET_PLUGIN=ofi"));
-  EXPECT_THAT(choices("", "--transport verbs"), ElementsAre("FABSCOPE_TRANSPORT=verbs", ours));
+  EXPECT_THAT(choices("", "--transport verbs"),
+              ElementsAre("FABSCOPE_TRANSPORT=verbs", ours + ",libnccl-net.so"));
 }
 
 TEST_F(Trace, PassesArgumentsOutputAndStatusThrough) {
