@@ -48,7 +48,7 @@ void* profiler(const char* family, int version) {
   static std::once_flag warned;
   std::call_once(warned, [&] {
     if (!other.problem.empty()) warn("profiler", other.problem.c_str());
-    if (std::ranges::any_of(std::array{1, 2, 3, 5, 6, 7}, theirs)) {
+    if (std::ranges::any_of(std::array{1, 2, 3, 5, 6, 7, 8}, theirs)) {
       warn("profiler",
            "the job's own profiler gets no events: forwarding takes one of profiler ABI v4 to v6 "
            "that NCCL knows.");
@@ -79,17 +79,25 @@ FABSCOPE_EXPORT(net, ncclNetPlugin, 10) FABSCOPE_EXPORT(net, ncclNetPlugin, 11)
 FABSCOPE_EXPORT(net, ncclNetPlugin, 12)
 FABSCOPE_EXPORT(profiler, ncclProfiler, 4) FABSCOPE_EXPORT(profiler, ncclProfiler, 5)
 FABSCOPE_EXPORT(profiler, ncclProfiler, 6)
+// NCCL 2.32 knows CollNet v12, GIN v15, RMA v17 and tuner v7. The later ones are for its successors.
 FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 6) FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 7)
 FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 8) FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 9)
 FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 10) FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 11)
-FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 12)
+FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 12) FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 13)
+FABSCOPE_EXPORT(passed_on, ncclCollNetPlugin, 14)
 FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 11) FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 12)
 FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 13) FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 14)
+FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 15) FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 16)
+FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 17) FABSCOPE_EXPORT(passed_on, ncclGinPlugin, 18)
 FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 13) FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 14)
 FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 15) FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 16)
+FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 17) FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 18)
+FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 19) FABSCOPE_EXPORT(passed_on, ncclRmaPlugin, 20)
 FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 2) FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 3)
 FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 4) FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 5)
-FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 6)
+FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 6) FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 7)
+FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 8) FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 9)
+FABSCOPE_EXPORT(passed_on, ncclTunerPlugin, 10)
 // clang-format on
 // NOLINTEND(readability-identifier-naming)
 

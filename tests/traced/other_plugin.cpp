@@ -97,7 +97,9 @@ abi::ProfilerV5 ncclProfiler_v5{
     calls<abi::EventV5>};
 abi::NetV10 ncclNetPlugin_v10{"other", init_net};
 int ncclCollNetPlugin_v10 = 1;
-int ncclTunerPlugin_v4 = 2;
+int ncclTunerPlugin_v7 = 2;
+int ncclGinPlugin_v15 = 3;
+int ncclRmaPlugin_v17 = 4;
 }
 
 namespace {

@@ -48,8 +48,9 @@ TEST_F(Wrap, ShowsNcclJustWhatTheOtherPluginHas) {
                    void* other = ::dlopen(FABSCOPE_OTHER_PLUGIN, RTLD_NOW);
                    for (const char* name :
                         {"ncclNetPlugin_v8", "ncclNetPlugin_v10", "ncclNetPlugin_v12",
-                         "ncclCollNetPlugin_v10", "ncclGinPlugin_v11", "ncclTunerPlugin_v4",
-                         "ncclProfiler_v5", "ncclProfiler_v6"}) {
+                         "ncclCollNetPlugin_v10", "ncclGinPlugin_v11", "ncclGinPlugin_v15",
+                         "ncclRmaPlugin_v17", "ncclTunerPlugin_v7", "ncclProfiler_v5",
+                         "ncclProfiler_v6"}) {
                      void* found = plugin_symbol(name);
                      if (found)
                        std::printf("%s%s\n", name, found == ::dlsym(other, name) ? "=theirs" : "");
@@ -57,8 +58,10 @@ TEST_F(Wrap, ShowsNcclJustWhatTheOtherPluginHas) {
                  }}.wait()
                      .out);
   };
-  EXPECT_THAT(symbols_with("wrap"), ElementsAre("ncclNetPlugin_v10", "ncclCollNetPlugin_v10=theirs",
-                                                "ncclTunerPlugin_v4=theirs", "ncclProfiler_v5"));
+  EXPECT_THAT(
+      symbols_with("wrap"),
+      ElementsAre("ncclNetPlugin_v10", "ncclCollNetPlugin_v10=theirs", "ncclGinPlugin_v15=theirs",
+                  "ncclRmaPlugin_v17=theirs", "ncclTunerPlugin_v7=theirs", "ncclProfiler_v5"));
   EXPECT_THAT(symbols_with("tcp"), ElementsAre("ncclNetPlugin_v10", "ncclNetPlugin_v12",
                                                "ncclProfiler_v5", "ncclProfiler_v6"));
   EXPECT_THAT(symbols_with("native"), ElementsAre("ncclProfiler_v5", "ncclProfiler_v6"));
