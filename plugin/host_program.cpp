@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <link.h>
+#include <unistd.h>
 
+#include <cstring>
 #include <set>
 
 #include "plugin/abi/version.h"
@@ -17,8 +19,10 @@ namespace {
 constexpr int oldest_with_attribution = 22700;
 constexpr int newest_tested = 23299;
 
+std::atomic<int> met_version{0};
+
 /// Of the library that holds the logger; 0 if it does not say.
-int nccl_version(abi::Logger logger) {
+int version_beside(abi::Logger logger) {
   Dl_info place{};
   if (!logger || !::dladdr(reinterpret_cast<void*>(logger), &place)) return 0;
   void* library = ::dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
@@ -49,10 +53,26 @@ void note_version(Recording& active, int version) {
 
 void meet_nccl(abi::Logger logger) noexcept {
   set_logger(logger);
+  if (met_version == 0) met_version = version_beside(logger);
   start_recording_if_asked(Starter::nccl);
   Recording* active = recording();
   if (!active || active->settings.is_emulated || active->has_met_nccl.exchange(true)) return;
-  guarded("init", [&] { note_version(*active, nccl_version(logger)); });
+  guarded("init", [&] { note_version(*active, met_version); });
+}
+
+int nccl_version() noexcept { return met_version; }
+
+void keep_broadcasts_apart() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (met_version < 22900 || met_version >= 23200 || std::getenv("NCCL_ALLGATHERV_ENABLE"))
+      return;
+    // Not `setenv`, which may free the list while another thread of the job is reading it.
+    static auto* const variables = new std::vector<char*>;
+    for (char** each = environ; each && *each; ++each) variables->push_back(*each);
+    variables->insert(variables->end(), {::strdup("NCCL_ALLGATHERV_ENABLE=0"), nullptr});
+    std::atomic_ref{environ}.store(variables->data());
+  });
 }
 
 std::string unseen_libraries() {

@@ -82,8 +82,9 @@ class Stoppage::RankPass {
     for (std::size_t id = 0; id < trace_.operations.size(); ++id) {
       const OperationRow& operation = trace_.operations[id];
       if (operation.sequence != unknown && !operation.is_message()) {
-        standing_.called[{operation.communicator, std::string{operation.kind}}] =
-            operation.sequence;
+        // NCCL numbers the calls of a group in an order of its own.
+        auto& newest = standing_.called[{operation.communicator, std::string{operation.kind}}];
+        newest = std::max(newest, operation.sequence);
       }
       standing_.communicators.insert(operation.communicator);
       std::int64_t rest_ns = operation.compute_ns;

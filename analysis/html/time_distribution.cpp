@@ -18,9 +18,11 @@ TimeDistribution::TimeDistribution(const Report& report) {
   for (const CollectiveRow& row : report.collectives) {
     if (!row.time || report.is_trial(row)) continue;
     // A row of messages adds up many operations, such as a cache's layers.
+    const std::string kind =
+        report.traced && row.collective == "alltoall" ? "sendrecv" : row.collective;
     const bool has_its_size =
-        report.traced ? row.collective != "sendrecv" : find_collective(row.collective).has_value();
-    sketches_[{row.phase, row.collective, row.group}][has_its_size ? count_of(row.size) : 0].label =
+        report.traced ? kind != "sendrecv" : find_collective(kind).has_value();
+    sketches_[{row.phase, kind, row.group}][has_its_size ? count_of(row.size) : 0].label =
         fmt::format("{}, {}", label_of(row),
                     has_its_size ? to_text(row.size) : "each batch of messages");
   }

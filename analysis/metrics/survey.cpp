@@ -1,5 +1,9 @@
 #include "analysis/metrics/survey.h"
 
+#include <span>
+
+#include "analysis/trace/kernel_times.h"
+
 namespace fabscope {
 namespace {
 
@@ -26,6 +30,17 @@ void Survey::add_rank(int rank, const trace::RankTrace& trace) {
   if (!trace.integer("complete")) cutoff = std::min(cutoff, reached(trace));
   lacks_transfers |= trace.text("record") == "operations";
   may_lack_messages |= trace.text("transport") == "native" && trace.integer("profiler_abi") == 4;
+  // In an unfinished trace the newest calls may still be waiting for their launch.
+  auto launched = std::span{trace.operations};
+  while (!trace.integer("complete") && !launched.empty() && has_only_its_call(launched.back())) {
+    launched = launched.first(launched.size() - 1);
+  }
+  bool has_merged_broadcasts = false;
+  for (const trace::OperationRow& operation : launched) {
+    if (!has_only_its_call(operation)) continue;
+    unreported.emplace(operation.kind);
+    has_merged_broadcasts |= operation.kind == "broadcast";
+  }
   for (const trace::TotalRow& total : trace.totals) {
     if (total.connection == trace::unknown ||
         trace.connections[total.connection].direction != trace::sending) {
@@ -33,7 +48,8 @@ void Survey::add_rank(int rank, const trace::RankTrace& trace) {
     }
     recorded_bytes += total.bytes;
     if (total.operation == trace::unknown) {
-      unattributed_bytes += total.bytes;
+      // A release that merges broadcasts names the operation of every other transfer.
+      if (!has_merged_broadcasts) unattributed_bytes += total.bytes;
     } else if (total.origin != rank) {
       forwarded[total.origin].push_back({rank, trace.connections[total.connection].peer, total});
     }

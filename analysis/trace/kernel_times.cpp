@@ -24,13 +24,27 @@ void tighten(const auto& first, const auto& last) {
   }
 }
 
+/// A communicator's launches run one after the other. So the first that seems to start before an
+/// earlier one has ended was given the times of other work.
+std::int64_t first_batch_out_of_order(const std::vector<Timed>& timed) {
+  std::int64_t batch = unknown, earlier_end_ns = 0, end_ns = 0;
+  for (const Timed& each : timed) {
+    if (each.operation->batch != batch) earlier_end_ns = end_ns;
+    batch = each.operation->batch;
+    if (each.kernel.gpu_start_ns <= 0 || each.kernel.gpu_start_ns < earlier_end_ns) return batch;
+    end_ns = std::max(end_ns, each.kernel.gpu_end_ns);
+  }
+  return INT64_MAX;
+}
+
 }  // namespace
 
-void time_by_kernels(std::vector<OperationRow>& operations,
-                     const std::vector<spool::Kernel>& kernels) {
+void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels) {
+  std::vector<OperationRow>& operations = trace.operations;
   struct Member {
     std::vector<Timed> timed;
     std::int64_t trusted_below_batch = INT64_MAX;
+    bool follows_merged_broadcasts = false;
   };
   std::map<std::pair<std::uint64_t, std::int32_t>, Member> members;
   for (std::size_t id = 0; id < operations.size(); ++id) {
@@ -40,7 +54,12 @@ void time_by_kernels(std::vector<OperationRow>& operations,
     Member& member = members[{operation.communicator, operation.member}];
     // Before 2.32 NCCL's kernel counts a message to the rank itself and its proxy does not. From
     // then on the proxy reads the times of other work.
-    if (operation.is_to_itself() && operation.kind == "send" && kernel.channels == 0) {
+    const bool is_uncounted =
+        operation.is_to_itself() && operation.kind == "send" && kernel.channels == 0;
+    // The same goes for merged broadcasts.
+    member.follows_merged_broadcasts |=
+        has_only_its_call(operation) && operation.kind == "broadcast";
+    if ((is_uncounted || member.follows_merged_broadcasts) && operation.batch != unknown) {
       member.trusted_below_batch = std::min(member.trusted_below_batch, operation.batch);
     }
     if (kernel.channels > 0 && kernel.channels >= operation.channels &&
@@ -50,8 +69,13 @@ void time_by_kernels(std::vector<OperationRow>& operations,
   }
   for (auto& entry : members) {
     Member& member = entry.second;
+    // NCCL 2.27 does not say which tasks are replays, so there the plugin cannot mark stale times.
+    if (trace.integer("profiler_abi") == 4) {
+      member.trusted_below_batch =
+          std::min(member.trusted_below_batch, first_batch_out_of_order(member.timed));
+    }
     std::erase_if(member.timed, [&](const Timed& each) {
-      return each.operation->batch >= member.trusted_below_batch;
+      return each.kernel.gpu_start_ns <= 0 || each.operation->batch >= member.trusted_below_batch;
     });
     tighten(member.timed.begin(), member.timed.end());
     tighten(member.timed.rbegin(), member.timed.rend());

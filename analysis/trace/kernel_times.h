@@ -5,9 +5,13 @@
 
 namespace fabscope::trace {
 
+/// Whether NCCL reported a traced program's call and nothing after it: no kernel and no transfers.
+inline bool has_only_its_call(const OperationRow& operation) {
+  return !operation.is_emulated() && operation.member != unknown && operation.channels == unknown;
+}
+
 /// Gives a traced program's operations the start and end of their kernels, on the host's clock.
 /// `kernels` is by operation. An operation stays untimed if its kernel's times cannot be trusted.
-void time_by_kernels(std::vector<OperationRow>& operations,
-                     const std::vector<spool::Kernel>& kernels);
+void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels);
 
 }  // namespace fabscope::trace

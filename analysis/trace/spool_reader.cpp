@@ -217,6 +217,8 @@ void SpoolReader::apply(const spool::Event& event) {
   } else if (event.kind == spool::EventKind::method) {
     apply(row, event.method);
   } else if (event.kind == spool::EventKind::task) {
+    // What was known at the call may lie in another thread's ring, and so come second.
+    if (event.task.channels == unknown && row.member != unknown) return;
     apply(row, event.task.method);
     row.batch = event.task.batch;
     row.member = event.task.member;

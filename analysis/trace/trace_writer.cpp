@@ -57,7 +57,7 @@ class Writer {
   void write() {
     write_transfers();
     write_sums();
-    time_by_kernels(trace_.operations, spool_.kernels);
+    time_by_kernels(trace_, spool_.kernels);
     if (const auto as_of_ns = trace_.integer("as_of_ns", INT64_MAX); as_of_ns < INT64_MAX) {
       // The newest may still lack transfers, here or on a rank that was read earlier.
       for (OperationRow& operation : trace_.operations) {

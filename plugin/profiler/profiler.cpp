@@ -38,9 +38,10 @@ void* start(Recording& active, void* context, const Event& event) {
       return active.times_kernels() ? start_kernel(active, parent.whose(), event.kernel_channel)
                                     : nullptr;
     case abi::event::group: return start_group();
-    case abi::event::collective_call: return start_call(active, event.collective_call.captured);
+    case abi::event::group_call: return start_group_call();
+    case abi::event::collective_call: return start_call(active, context, event.collective_call);
     case abi::event::point_to_point_call:
-      return start_call(active, event.point_to_point_call.captured);
+      return start_call(active, context, event.point_to_point_call);
     case abi::event::collective: return start_task(active, context, event.parent, event.collective);
     case abi::event::point_to_point:
       return start_task(active, context, event.parent, event.point_to_point);
@@ -113,6 +114,8 @@ abi::Result init(void** context, std::uint64_t id, int* mask, const char* name, 
   meet_nccl(logger);
   *context = nullptr;
   *mask = 0;
+  // Also where recording has failed: all ranks must run a group of broadcasts in the same way.
+  guarded("profiler init", keep_broadcasts_apart);
   // A failure here would make NCCL unload us under the other communicators.
   if_recording("profiler init", [&](Recording& active) {
     active.join(ContextHandle{id, 0}.short_id(), rank);

@@ -5,12 +5,24 @@
 #include <algorithm>
 #include <cctype>
 
+#include "plugin/host_program.h"
 #include "plugin/profiler/handle.h"
 
 namespace fabscope::plugin {
 namespace {
 
 using spool::Attribution;
+
+/// Gives all that is launched together one number to be sampled by, since they share their time.
+struct LaunchNumber {
+  std::int64_t of(std::int64_t current, std::int64_t if_new) {
+    if (std::exchange(launch, current) != current || current == spool::unknown) number = if_new;
+    return number;
+  }
+
+  std::int64_t launch = spool::unknown;
+  std::int64_t number = spool::unknown;
+};
 
 struct Communicator {
   std::uint64_t id;
@@ -19,6 +31,9 @@ struct Communicator {
   spool::Name name;
   /// How many messages there have been, to and from each member.
   std::vector<std::array<std::atomic<std::int64_t>, 2>> messages;
+  LaunchNumber of_calls{};
+  std::atomic<bool> last_call_was_captured{false};
+  std::atomic<bool> has_lost_count{false};  ///< See `has_stale_kernel_times`.
 };
 
 struct Communicators {
@@ -42,33 +57,36 @@ Communicator* find_communicator(void* context) {
 
 /// What an API call's handle holds. NCCL gives it as the parent of the call's tasks.
 struct Call {
-  enum Kind : std::uint64_t { none, in_phase, declared, declared_and_captured };
+  enum Kind : std::uint64_t { none, skipped, in_phase, in_graph, declared, declared_and_captured };
 
   /// What the calling thread is enqueueing. A captured call's replays run in no known phase.
   static Call now(const Journal& journal, bool captured) {
     if (Journal::declared() != spool::unknown) {
       return {captured ? declared_and_captured : declared, Journal::declared()};
     }
-    return {in_phase, captured ? spool::unknown : journal.phase()};
+    return captured ? Call{in_graph, spool::unknown} : Call{in_phase, journal.phase()};
   }
 
   static Call from(EventHandle handle) {
     if (handle.kind() != EventHandle::call) return {none, spool::unknown};
-    return {static_cast<Kind>(handle.value() & 3),
-            static_cast<std::int64_t>(handle.value() >> 2) - 1};
+    return {static_cast<Kind>(handle.value() & 7),
+            static_cast<std::int64_t>(handle.value() >> 3) - 1};
   }
   [[nodiscard]] void* handle() const {
-    return EventHandle{EventHandle::call, static_cast<std::uint64_t>(value + 1) << 2 | kind}
+    return EventHandle{EventHandle::call, static_cast<std::uint64_t>(value + 1) << 3 | kind}
         .pointer();
   }
 
   Kind kind;
-  std::int64_t value;  ///< The phase, or the emulator's operation.
+  std::int64_t value;  ///< The phase, or the operation that has been recorded for it.
 };
 
 std::atomic<std::int64_t> groups_started{0};
 /// NCCL raises a group's tasks straight after it, on the same thread.
 thread_local std::int64_t current_group = spool::unknown;
+std::atomic<std::int64_t> group_calls_started{0};
+/// The calls between ncclGroupStart and ncclGroupEnd, or a call on its own.
+thread_local std::int64_t current_group_call = spool::unknown;
 
 std::string lower_case(const char* text) {
   std::string lower = text ? text : "";
@@ -109,36 +127,58 @@ bool is_sampled(std::int64_t number, std::uint64_t period) {
   return (bits >> 32) % period == 0;
 }
 
+/// `event` is a call or a task.
+template <typename Event>
+std::int64_t add_operation(Recording& active, const Communicator& communicator, const Event& event,
+                           int peer, std::int64_t phase) {
+  const std::string kind = lower_case(event.function);
+  const Datatype type = datatype(event.datatype);
+  // NCCL turns these into int8 before their task, which is all that a graph's replay has.
+  const bool is_untyped = kind.starts_with("allgather") || kind == "broadcast";
+  const bool counts_one_share = kind == "allgather" || kind == "reducescatter" ||
+                                kind == "alltoall" || kind == "gather" || kind == "scatter";
+  const std::int64_t size = static_cast<std::int64_t>(event.count) * type.bytes *
+                            (counts_one_share ? communicator.ranks : 1);
+  return active.journal.add(
+      spool::Operation{.size_bytes = type.bytes ? size : spool::unknown,
+                       .phase = static_cast<std::int32_t>(phase),
+                       .ranks = communicator.ranks,
+                       .peer = peer,
+                       .kind = active.recorder.name(kind),
+                       .group = communicator.name,
+                       .datatype = active.recorder.name(is_untyped ? "bytes" : type.name)});
+}
+
+/// NCCL finds a task's kernel times by counting the communicator's work. Before 2.32 it counts a
+/// task as a replay if the communicator's latest call was captured, whatever the task's own was.
+/// Once the two have differed, the count stays wrong.
+bool has_stale_kernel_times(Communicator& communicator, Call call) {
+  if (call.kind != Call::none && nccl_version() < 23200 &&
+      (call.kind == Call::in_graph) != communicator.last_call_was_captured) {
+    communicator.has_lost_count = true;
+  }
+  return communicator.has_lost_count;
+}
+
 /// `task` lacks only what the communicator knows. `number` decides whether it is sampled.
 template <typename Event>
-void* record(Recording& active, const Communicator& communicator, void* parent, const Event& event,
+void* record(Recording& active, Communicator& communicator, void* parent, const Event& event,
              int peer, spool::Task task, std::int64_t number) {
   Call call = Call::from(EventHandle{parent});
+  const bool is_stale = active.times_kernels() && has_stale_kernel_times(communicator, call);
   if (call.kind == Call::none) {
     // Before v5 there are no API events, and a task may be raised later on a thread of CUDA's.
     call = Call::now(active.journal, !Journal::is_marking_thread());
   }
+  const bool is_new = call.kind == Call::in_phase || call.kind == Call::in_graph;
+  if (call.kind == Call::skipped || (is_new && !is_sampled(number, active.settings.sample))) {
+    return EventHandle{EventHandle::attribution, Attribution::skipped().bits()}.pointer();
+  }
   std::int64_t operation = call.value;
   if (call.kind == Call::declared_and_captured) operation = active.journal.replay_of(call.value);
-  if (call.kind == Call::in_phase) {
-    if (!is_sampled(number, active.settings.sample)) {
-      return EventHandle{EventHandle::attribution, Attribution::skipped().bits()}.pointer();
-    }
-    const std::string kind = lower_case(event.function);
-    const Datatype type = datatype(event.datatype);
-    // NCCL has already turned these into int8, whatever the caller gave.
-    const bool is_untyped = kind.starts_with("allgather") || kind == "broadcast";
-    const bool counts_one_share = kind == "allgather" || kind == "reducescatter";
-    const std::int64_t size = static_cast<std::int64_t>(event.count) * type.bytes *
-                              (counts_one_share ? communicator.ranks : 1);
-    operation = active.journal.add(
-        spool::Operation{.size_bytes = type.bytes ? size : spool::unknown,
-                         .phase = static_cast<std::int32_t>(call.value),
-                         .ranks = communicator.ranks,
-                         .peer = peer,
-                         .kind = active.recorder.name(kind),
-                         .group = communicator.name,
-                         .datatype = active.recorder.name(is_untyped ? "bytes" : type.name)});
+  if (is_new) operation = add_operation(active, communicator, event, peer, call.value);
+  if (is_stale) {
+    active.journal.add(operation, spool::Kernel{spool::unknown, spool::unknown, spool::unknown, 0});
   }
   task.method.communicator = communicator.id;
   task.batch = current_group;
@@ -159,9 +199,8 @@ void* open_communicator(Recording& active, std::uint64_t id, const char* name, i
   void* context = nullptr;
   while (!context || all.by_context.contains(context))
     context = ContextHandle{id, ++all.made}.pointer();
-  all.by_context.emplace(
-      context,
-      Communicator{id, ranks, rank, label, decltype(Communicator::messages)(std::max(ranks, 0))});
+  all.by_context.try_emplace(context, id, ranks, rank, label,
+                             decltype(Communicator::messages)(std::max(ranks, 0)));
   const auto gpus = std::ranges::count_if(all.by_context,
                                           [&](const auto& entry) { return entry.second.id == id; });
   if (gpus > all.most_gpus) active.recorder.attribute("gpus", fmt::to_string(all.most_gpus = gpus));
@@ -178,19 +217,50 @@ void* start_group() {
   return Call{Call::none, spool::unknown}.handle();
 }
 
-void* start_call(const Recording& active, bool captured) {
-  return Call::now(active.journal, captured).handle();
+void* start_group_call() {
+  current_group_call = group_calls_started.fetch_add(1, std::memory_order_relaxed);
+  return Call{Call::none, spool::unknown}.handle();
+}
+
+/// A collective is recorded at its call, since one on symmetric memory or the copy engines, or a
+/// merged broadcast, never gets a task.
+void* start_call(Recording& active, void* context, const abi::CollectiveCallEvent& event) {
+  const Call call = Call::now(active.journal, event.captured);
+  Communicator* communicator = find_communicator(context);
+  if (!communicator) return call.handle();
+  communicator->last_call_was_captured = event.captured;
+  if (call.kind != Call::in_phase || active.settings.is_emulated) return call.handle();
+  LaunchNumber& launch = communicator->of_calls;
+  if (!is_sampled(launch.of(current_group_call, launch.number + 1), active.settings.sample)) {
+    return Call{Call::skipped, spool::unknown}.handle();
+  }
+  const std::int64_t operation =
+      add_operation(active, *communicator, event, event.root, call.value);
+  active.journal.add(operation, spool::Task{.method = {communicator->id, spool::unknown},
+                                            .batch = spool::unknown,
+                                            .member = communicator->member,
+                                            .channels = spool::unknown});
+  return Call{Call::declared, operation}.handle();
+}
+
+void* start_call(Recording& active, void* context, const abi::PointToPointCallEvent& event) {
+  if (Communicator* communicator = find_communicator(context)) {
+    communicator->last_call_was_captured = event.captured;
+  }
+  return Call::now(active.journal, event.captured).handle();
 }
 
 void* start_task(Recording& active, void* context, void* parent, const abi::CollectiveEvent& task) {
-  const Communicator* communicator = find_communicator(context);
+  Communicator* communicator = find_communicator(context);
   if (!communicator) return Call{Call::none, spool::unknown}.handle();
   const auto sequence = static_cast<std::int64_t>(task.sequence);
   const spool::Method method{0, sequence,
                              active.recorder.name(task.algorithm ? task.algorithm : ""),
                              active.recorder.name(task.protocol ? task.protocol : "")};
-  // By its sequence number, so that all ranks sample the same ones.
-  return record(active, *communicator, parent, task, task.root, {method}, sequence);
+  // By its launch's first sequence number, so that all ranks sample the same ones.
+  thread_local LaunchNumber launch;
+  return record(active, *communicator, parent, task, task.root, {method},
+                launch.of(current_group, sequence));
 }
 
 void* start_task(Recording& active, void* context, void* parent,

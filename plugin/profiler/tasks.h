@@ -14,7 +14,9 @@ bool close_communicator(void* context);
 /// Each returns the event's handle, which is never null: NCCL 2.27 raises no task in a group that
 /// has none, and then crashes when a transfer asks for its step.
 void* start_group();
-void* start_call(const Recording& active, bool captured);
+void* start_group_call();
+void* start_call(Recording& active, void* context, const abi::CollectiveCallEvent& call);
+void* start_call(Recording& active, void* context, const abi::PointToPointCallEvent& call);
 void* start_task(Recording& active, void* context, void* parent, const abi::CollectiveEvent& task);
 void* start_task(Recording& active, void* context, void* parent,
                  const abi::PointToPointEvent& task);

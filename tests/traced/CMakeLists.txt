@@ -4,7 +4,7 @@ set_target_properties(other_plugin PROPERTIES
 target_link_options(other_plugin PRIVATE "LINKER:-Bsymbolic")
 target_link_libraries(other_plugin PRIVATE ${CMAKE_DL_LIBS})
 
-target_sources(fabscope-system-tests PRIVATE command_test.cpp wrap_test.cpp)
+target_sources(fabscope-system-tests PRIVATE command_test.cpp events_test.cpp wrap_test.cpp)
 target_compile_definitions(fabscope-system-tests PRIVATE
   FABSCOPE_OTHER_PLUGIN="$<TARGET_FILE:other_plugin>")
 add_dependencies(fabscope-system-tests other_plugin)
@@ -12,4 +12,5 @@ if(TARGET cuda_double_launch)
   target_sources(fabscope-system-tests PRIVATE nccl_test.cpp)
   target_link_libraries(fabscope_system_fixture PUBLIC cuda_double_launch)
   target_compile_definitions(fabscope_system_fixture PUBLIC FABSCOPE_HAS_CUDA_DOUBLE)
+  include(from_pypi.cmake)
 endif()

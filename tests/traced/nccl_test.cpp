@@ -1,6 +1,7 @@
 // `fabscope trace` round a program that knows nothing of us, under real NCCL on the CUDA double.
 #include <csignal>
 #include <deque>
+#include <regex>
 #include <set>
 #include <sstream>
 #include <thread>
@@ -253,6 +254,73 @@ TEST_F(TracedNccl, DropsTheKernelTimesThatAMessageToItselfHasShifted) {
     EXPECT_EQ(row["timed_by"], nccl_version() >= 23200 ? "kernel" : "transfers") << row;
   }
   EXPECT_THAT(report["collectives"], SizeIs(2));
+}
+
+TEST_F(TracedNccl, NeverGivesAReplayOrADirectCallTheKernelTimesOfTheOther) {
+  const Json report = trace("", "--iterations 4 --in-flight 1 --mixed --bytes 1M graph:allreduce");
+  expect_the_jobs_operations();
+  for (const Json& row : report["collectives"]) EXPECT_GT(row["busbw_gbytes_per_s"], 0) << row;
+  for (int rank = 0; rank < cluster.ranks(); ++rank) {
+    const RawTrace raw{out, rank};
+    const auto ends = raw.numbers("operations/end_ns");
+    if (nccl_version() >= 23200) {
+      EXPECT_THAT(ends, Not(Contains(-1)));
+    }
+    // A kernel cannot end before its last receive.
+    for (const RawTrace::Transfer& transfer : raw.transfers()) {
+      if (transfer.direction == 0 || transfer.bytes == 0 || ends.at(transfer.operation) == -1)
+        continue;
+      EXPECT_GE(ends[transfer.operation] + 1000, transfer.completed_ns);
+    }
+  }
+}
+
+TEST_F(TracedNccl, AnAllToAllHasTheSizeAndTheFactorOfNcclTests) {
+  cluster.hosts = 3;
+  for (const std::string in_place : {"", "--skip-self"}) {
+    const Json rows =
+        trace("", "--iterations 3 --bytes 100K even-alltoall " + in_place)["collectives"];
+    ASSERT_THAT(rows, SizeIs(1));
+    EXPECT_EQ(rows[0]["collective"], "alltoall");
+    EXPECT_EQ(rows[0]["iterations"], 3);
+    EXPECT_EQ(rows[0]["size_bytes"], 300 << 10);
+    EXPECT_DOUBLE_EQ(rows[0]["algo_factor"], 2.0 / 3);
+    EXPECT_EQ(rows[0]["fabric_bytes_per_rank"], 200 << 10);
+  }
+  cluster.hosts = 2;  // As between two stages of a pipeline.
+  EXPECT_EQ(trace("", "--skip-self even-alltoall")["collectives"].at(0)["collective"], "sendrecv");
+}
+
+TEST_F(TracedNccl, BroadcastsThatNcclMergesAreListedAndCostNoOtherRowItsBytes) {
+  for (const bool insists : {false, true}) {
+    if (insists) variables = {"NCCL_ALLGATHERV_ENABLE=1"};
+    const bool merges = nccl_version() >= (insists ? 22900 : 23200);
+    const Json report = trace("--transport tcp", "broadcasts allreduce");
+    expect_the_jobs_operations();
+    ASSERT_THAT(report["collectives"], SizeIs(3));
+    for (const Json& row : report["collectives"]) {
+      const double size = row["size_bytes"];
+      EXPECT_EQ(row["iterations"], 2);
+      EXPECT_EQ(row["fabric_bytes_per_rank"], row["collective"] == "allreduce" ? Json(size)
+                                              : merges                         ? Json{}
+                                                                               : Json(size / 2));
+    }
+  }
+}
+
+TEST_F(TracedNccl, WrapHasEveryTableThatThisNcclLooksFor) {
+  const std::string library = read_file(cuda_double::chosen_nccl().path);
+  std::set<std::string> names;
+  for (auto at = library.find("Plugin_v"); at != std::string::npos;
+       at = library.find("Plugin_v", at + 1)) {
+    const std::string name = library.c_str() + library.rfind('\0', at) + 1;
+    if (std::regex_match(name, std::regex{"nccl(Net|CollNet|Gin|Rma|Tuner)Plugin_v[0-9]+"}))
+      names.insert(name);
+  }
+  EXPECT_THAT(names, Contains("ncclTunerPlugin_v4"));
+  const std::string exported = run({"nm", "-D", FABSCOPE_PLUGIN_PATH}).out;
+  for (const std::string& name : names)
+    EXPECT_NE(exported.find(" " + name + "\n"), std::string::npos) << name;
 }
 
 TEST_F(TracedNccl, TakesEachOperationsPhaseFromItsCall) {
