@@ -6,7 +6,10 @@ else()
   include(CheckLanguage)
   check_language(CUDA)
   find_package(CUDAToolkit 12 QUIET)
-  set(nccl_hints ENV NCCL_HOME "${CUDAToolkit_BIN_DIR}/..")
+  # Failing the system's, the one that pip installs with PyTorch.
+  execute_process(COMMAND python3 -c "import nvidia.nccl as n; print(list(n.__path__)[0], end='')"
+    OUTPUT_VARIABLE pips_nccl ERROR_QUIET)
+  set(nccl_hints ENV NCCL_HOME "${CUDAToolkit_BIN_DIR}/.." PATHS ${pips_nccl})
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY NAMES libnccl.so.2 HINTS ${nccl_hints} PATH_SUFFIXES lib lib64)
   if(NOT CMAKE_CUDA_COMPILER OR NOT CUDAToolkit_FOUND)
