@@ -7,10 +7,12 @@
 
 #include "plugin/attribution.h"
 #include "plugin/comm.h"
+#include "plugin/environment.h"
 #include "plugin/error.h"
 #include "plugin/host_program.h"
 #include "plugin/process.h"
 #include "plugin/process_gauges.h"
+#include "plugin/protocols.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -137,10 +139,19 @@ Result properties_v12(int index, abi::PropertiesV12* out) noexcept {
   return properties(index, &out->base);
 }
 
+/// Not in `init`: a job that stays on NVLink is safe, and NCCL would go on to its own sockets.
+void require_safe_protocols() {
+  if (nccl_version() == 0 || std::string_view{transport().name()} != "tcp") return;
+  if (const auto why = why_not_over_tcp(Environment{}.text("NCCL_PROTO"))) {
+    throw Error{Result::invalid_usage, *why};
+  }
+}
+
 Result listen_v9(int device, void* handle, void** listener) noexcept {
   *listener = nullptr;
   return guarded("listen", [&] {
     device_at(device);
+    require_safe_protocols();
     *listener = transport().listen(device, world_rank(), *static_cast<Handle*>(handle)).release();
   });
 }

@@ -4,6 +4,9 @@
 #include <fmt/format.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -54,11 +57,25 @@ OtherPlugin load_profiler() {
 
 /// `fabscope trace` leaves the job's profiler named, so that the job keeps it where we do not load.
 /// Here we have, and NCCL has yet to look for a profiler. Replacing a value is safe among threads.
-[[gnu::constructor]] void take_the_profilers_place() {
+[[gnu::constructor]] void take_the_profilers_place() try {
   const char* named = std::getenv("NCCL_PROFILER_PLUGIN");
   const char* to_wrap = std::getenv("FABSCOPE_WRAP_PROFILER");
   if (!named || !to_wrap || std::strcmp(named, to_wrap) != 0 || !*named || is_none(named)) return;
+  const auto has = [](int version) {
+    return wrapped_profiler().find(fmt::format("ncclProfiler_v{}", version)) != nullptr;
+  };
+  if (std::ranges::none_of(std::array{4, 5, 6}, has) &&
+      std::ranges::any_of(std::array{1, 2, 3, 7, 8, 9}, has)) {
+    std::fprintf(
+        stderr,
+        "fabscope: no collective is recorded: NCCL loads one profiler, and we cannot pass events "
+        "on to %s, which lacks ABI v4 to v6. To trace this job, unset NCCL_PROFILER_PLUGIN.\n",
+        named);
+    return;
+  }
   ::setenv("NCCL_PROFILER_PLUGIN", plugin_file, 1);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "fabscope: no collective is recorded: %s\n", error.what());
 }
 
 }  // namespace

@@ -11,7 +11,12 @@ foreach(family NetPlugin Profiler)
   target_link_libraries(site_${family} PRIVATE ${CMAKE_DL_LIBS})
   add_dependencies(fabscope-loading-tests site_${family})
 endforeach()
+file(CONFIGURE OUTPUT old_profiler.c CONTENT "int ncclProfiler_v3;\n")
+add_library(old_profiler MODULE "${CMAKE_CURRENT_BINARY_DIR}/old_profiler.c")
+set_target_properties(old_profiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(fabscope-loading-tests old_profiler)
 target_compile_definitions(fabscope-loading-tests PRIVATE
+  FABSCOPE_OLD_PROFILER="$<TARGET_FILE:old_profiler>"
   FABSCOPE_SITE_NET="$<TARGET_FILE:site_NetPlugin>"
   FABSCOPE_SITE_PROFILER="$<TARGET_FILE:site_Profiler>")
 gtest_discover_tests(fabscope-loading-tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

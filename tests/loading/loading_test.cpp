@@ -53,6 +53,17 @@ TEST_F(Loading, APluginThatFailsHereLeavesTheJobUntouched) {
   EXPECT_THAT(mistyped.err, HasSubstr("there is no libnccl-net-fabscope.so"));
 }
 
+TEST_F(Loading, TakesThePlaceOnlyOfAProfilerThatItCanPassEventsTo) {
+  const auto once_loaded = [&](const std::string& profiler) {
+    return trace({"NCCL_PROFILER_PLUGIN=" + profiler}, {},
+                 words("env LD_PRELOAD=" FABSCOPE_PLUGIN_PATH " printenv NCCL_PROFILER_PLUGIN"));
+  };
+  EXPECT_EQ(once_loaded(FABSCOPE_SITE_PROFILER).out, "libnccl-net-fabscope.so\n");
+  const Finished kept = once_loaded(FABSCOPE_OLD_PROFILER);
+  EXPECT_EQ(kept.out, FABSCOPE_OLD_PROFILER "\n");
+  EXPECT_THAT(kept.err, HasSubstr("lacks ABI v4 to v6"));
+}
+
 TEST_F(Loading, Ll128OverTcpIsRefusedBeforeTheJobStarts) {
   const Finished done = trace({"NCCL_PROTO=^LL"}, words("--transport tcp"), {"pwd"});
   EXPECT_EQ(done.status, 2);
@@ -73,7 +84,8 @@ class LoadingInNccl : public Loading {
   }
 
   std::string install(std::string_view name) const {
-    fs::copy(name.starts_with("libnccl-net") ? FABSCOPE_SITE_NET : FABSCOPE_SITE_PROFILER, theirs.path() / name);
+    fs::copy(name.starts_with("libnccl-net") ? FABSCOPE_SITE_NET : FABSCOPE_SITE_PROFILER,
+             theirs.path() / name);
     return theirs.path() / name;
   }
 
@@ -113,7 +125,9 @@ TEST_F(LoadingInNccl, KeepsTheNamedPluginsWhereOursFails) {
   install("libnccl-net-other.so");
   install("libnccl-profiler-inspector.so");
   for (const Command& container : containers()) {
-    expect_own_plugins(trace_job(words("NCCL_NET_PLUGIN=other NCCL_PROFILER_PLUGIN=inspector"), "", container), false);
+    expect_own_plugins(
+        trace_job(words("NCCL_NET_PLUGIN=other NCCL_PROFILER_PLUGIN=inspector"), "", container),
+        false);
   }
 }
 
@@ -142,6 +156,11 @@ TEST_F(LoadingInNccl, WrapsAPluginThatIsGivenByNameOrByPath) {
 
 TEST_F(LoadingInNccl, Ll128OverTcpIsRefusedWhereverItIsSet) {
   if (const auto why = without_nccl(22700)) GTEST_SKIP() << *why;
+  const Finished traced = trace_job({}, "--transport tcp", {"NCCL_PROTO=LL128"});
+  EXPECT_NE(traced.status, 0);
+  EXPECT_THAT(traced.out, HasSubstr("NCCL_PROTO=LL128 forces LL128"));
+
+  fs::remove_all(out);
   const Command forced = join({on_cuda_double(), words("-x NCCL_PROTO=LL128")});
   const Finished emulated = run(run_command(words("allreduce --np 2 --backend nccl"), forced));
   EXPECT_EQ(emulated.status, 2);

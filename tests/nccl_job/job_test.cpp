@@ -178,7 +178,11 @@ TEST_F(Playing, PxnCarriesTwoCommunicatorsUnderLlAndReplay) {
   EXPECT_EQ(lines(1).back()["replay"], true);
 }
 
-class EachProtocol : public Playing, public ::testing::WithParamInterface<Protocol> {};
+class EachProtocol : public Playing, public ::testing::WithParamInterface<Protocol> {
+ protected:
+  /// The plugin refuses LL128 over TCP.
+  static Net net() { return GetParam() == Protocol::ll128 ? Net::sockets : Net::plugin; }
+};
 
 std::string protocol_name(const ::testing::TestParamInfo<Protocol>& info) {
   constexpr std::array names{"simple", "ll", "ll128"};
@@ -190,9 +194,7 @@ INSTANTIATE_TEST_SUITE_P(Double, EachProtocol,
                          protocol_name);
 
 TEST_P(EachProtocol, CarriesEveryScenario) {
-  // The plugin refuses LL128 over TCP.
-  run_job({.hosts = 3, .protocol = GetParam()},
-          GetParam() == Protocol::ll128 ? Net::sockets : Net::plugin,
+  run_job({.hosts = 3, .protocol = GetParam()}, net(),
           "--bytes 4,700004 allreduce allgather reducescatter broadcast fork alltoall group "
           "overlap graph");
   // Two sizes and two iterations of: five single calls, 3 + 3 messages, and 5, 4 and 5 collectives.
@@ -201,7 +203,7 @@ TEST_P(EachProtocol, CarriesEveryScenario) {
 
 TEST_P(EachProtocol, CarriesAllReduceOnATree) {
   settings = {"NCCL_DEBUG_SUBSYS=TUNING"};
-  run_job({4, 1, GetParam(), Links::pci, cuda_double::Algorithm::tree}, Net::plugin,
+  run_job({4, 1, GetParam(), Links::pci, cuda_double::Algorithm::tree}, net(),
           "--bytes 4,700004 allreduce graph");
   // NCCL 2.26 gives the algorithm's number.
   EXPECT_THAT(nccl_log(), ContainsRegex("700004 Bytes -> Algo (TREE|0) "));
