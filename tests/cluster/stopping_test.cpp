@@ -65,8 +65,8 @@ class DefaultTimeout : public Programs {
   [[nodiscard]] Command job(const std::string& arguments) const {
     return join(
         {mpirun(4),
-         {"-x", "LD_PRELOAD=" FABSCOPE_FAST_CLOCK, program("fabscope-emulator"), "--out", out,
-          "--model", llama},
+         {"-x", std::string{"LD_PRELOAD="} + FABSCOPE_FAST_CLOCK, program("fabscope-emulator"),
+          "--out", out, "--model", llama},
          words("kv-transfer --context 1 -w 0 --backend host --transport tcp " + arguments)});
   }
 };
