@@ -32,7 +32,7 @@ void wrap_the_sites_plugin() {
   const std::string named = nets.substr(0, nets.find(','));
   const bool is_another = !named.empty() && folded(named) != "none" && named != "fabscope" &&
                           !named.ends_with(plugin_file);
-  if (is_another && get("FABSCOPE_WRAP").empty()) set("FABSCOPE_WRAP", named);
+  if (!named.empty() && get("FABSCOPE_WRAP").empty()) set("FABSCOPE_WRAP", named);
   const std::string transport = get("FABSCOPE_TRANSPORT");
   // What --require names, only our own verbs transport can promise.
   if ((!transport.empty() && transport != "auto") || !get("FABSCOPE_REQUIRE").empty()) return;
