@@ -31,6 +31,7 @@ add_library(fabscope_analysis STATIC
   output/table.cpp
   output/text.cpp
   output/traced_tables.cpp
+  output/verdict.cpp
   output/whole_file.cpp
   reading/one_run.cpp
   reading/reading.cpp

@@ -92,7 +92,7 @@ class Analysis {
       sections.add_rank(rank, trace);
       if (report_.traced) traced.add_rank(rank, trace);
       traffic.add_rank(rank, trace, survey_);
-      jobs.add_rank(rank, trace);
+      jobs.add_rank(rank, trace, reading.nic_stamps);
       ports.add_rank(rank, trace);
       switches.add_rank(trace);
       transfers.add_rank(trace, reading.one_way);

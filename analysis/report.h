@@ -34,8 +34,11 @@ struct Setup {
     return library + (library_version.empty() ? "" : " ") + library_version;
   }
 
+  [[nodiscard]] bool ranks_share_hosts() const { return hosts > 0 && ranks > hosts; }
+
   int ranks = 0;
   int hosts = 0;
+  bool is_loopback = false;  ///< The one host's traffic never left for a wire.
   std::string backend, transport, library, library_version, timestamp_source;
   std::string wrapped_plugin, tcp_congestion, gpu, gpudirect;
   /// B_acc. Where ranks differ, the lowest.
@@ -46,7 +49,7 @@ struct Setup {
   std::optional<Seconds> stolen;
   /// The most that two ranks' aligned clocks differ by.
   std::optional<Seconds> clock_error;
-  std::string clock_source;  ///< round trips or ptp; empty if the ranks have one clock.
+  std::string clock_source;  ///< nic, round trips or ptp; empty if the ranks have one clock.
   bool socket_timestamps = false;
   /// Among the connections that carried anything.
   std::int64_t connections = 0;
@@ -89,6 +92,8 @@ struct CollectiveRow {
   std::optional<TimeSplit> split;
 
   std::optional<Seconds> roofline_time;
+  /// What the busiest NIC's payload of an iteration, in one direction, takes at its rate.
+  std::optional<Seconds> busiest_nic_time;
   /// S_fabric per rank and iteration.
   std::optional<double> fabric_bytes_mean;
   std::optional<Bytes> fabric_bytes_max;
@@ -107,16 +112,19 @@ struct CollectiveRow {
   std::optional<bool> in_place;
   std::size_t logged_run = 0;
 
-  /// BusBW as a share of the line rate.
-  [[nodiscard]] std::optional<double> efficiency() const {
-    if (!roofline_time || !time || time->mean <= Seconds{0}) return std::nullopt;
-    return *roofline_time / time->mean;
+  /// The busiest NIC's.
+  [[nodiscard]] std::optional<double> line_rate_fraction() const {
+    if (!busiest_nic_time || !bandwidth || size.count == 0) return std::nullopt;
+    // A log may have its bandwidth and no time.
+    return time ? *busiest_nic_time / time->mean
+                : *busiest_nic_time / (size / BitRate{8e9 * bandwidth->algbw_gbytes_per_s});
   }
 };
 
 struct JobTimes {
   JobTimes& operator+=(const JobTimes& part) {
     compute += part.compute;
+    uses_fabric |= part.uses_fabric;
     for (const auto time : {&JobTimes::jct, &JobTimes::roofline, &JobTimes::fabric_bound}) {
       this->*time =
           this->*time && part.*time ? std::optional{*(this->*time) + *(part.*time)} : std::nullopt;
@@ -129,10 +137,15 @@ struct JobTimes {
   std::optional<Seconds> jct;
   std::optional<Seconds> roofline;
   std::optional<Seconds> fabric_bound;
+  bool uses_fabric = false;
 
   [[nodiscard]] std::optional<double> ratio() const {
     if (!jct || !roofline || *roofline <= Seconds{0}) return std::nullopt;
     return *jct / *roofline;
+  }
+  [[nodiscard]] std::optional<double> fabric_bound_ratio() const {
+    if (!jct || !uses_fabric || !(fabric_bound > Seconds{0})) return std::nullopt;
+    return *jct / *fabric_bound;
   }
 };
 
@@ -215,6 +228,11 @@ struct Report {
     std::int64_t sum = 0;
     for (const CollectiveRow& row : collectives) sum += row.wrong.value_or(0);
     return sum;
+  }
+
+  [[nodiscard]] bool has_no_fabric_bytes() const {
+    const auto has_none = [](const CollectiveRow& row) { return row.fabric_bytes_mean == 0.0; };
+    return !collectives.empty() && std::ranges::all_of(collectives, has_none);
   }
 
   /// Whether the row stands for a fabric test's messages, which have figures of their own.

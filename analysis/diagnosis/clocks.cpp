@@ -91,7 +91,7 @@ void Clocks::check_wall_clocks() {
 }
 
 std::int64_t Clocks::tolerance_ns(int rank, int other) const {
-  return clocks_.at(rank).error_ns + clocks_.at(other).error_ns + margin_ns;
+  return error_ns(rank, other) + margin_ns;
 }
 
 void Clocks::add(const Sighting& sighting) {

@@ -27,6 +27,10 @@ class Clocks {
   [[nodiscard]] bool are_comparable(int rank, int other) const {
     return clocks_.at(rank).group == clocks_.at(other).group;
   }
+  /// The most that two comparable clocks differ by.
+  [[nodiscard]] std::int64_t error_ns(int rank, int other) const {
+    return clocks_.at(rank).error_ns + clocks_.at(other).error_ns;
+  }
   [[nodiscard]] std::vector<Finding> findings(const Places& places) const;
   /// The most that a clock was seen to have put a time out.
   [[nodiscard]] Seconds worst_skew() const { return from_ns(worst_skew_ns_); }

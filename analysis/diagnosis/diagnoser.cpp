@@ -20,6 +20,31 @@ constexpr double least_share_of_job = 0.01;
 constexpr Seconds least_time{1e-3};
 constexpr Seconds least_time_on_shared_cpus{30e-3};
 
+/// Of a collective with several ranks on a host: the time in which even its busiest flow had
+/// nothing to send, since the data was on its way between that host's GPUs.
+Replay::Times waits_for_nvlink(const Inquiry& inquiry) {
+  const causes::Phase& phase = inquiry.phase;
+  Replay::Times waits =
+      inquiry.replay.claims(inquiry.passages, Replay::Spread::most, [](const Passage& passage) {
+        return static_cast<double>(passage.busy_ns + passage.held_ns + passage.offered_ns);
+      });
+  std::vector<bool> shares_host;
+  shares_host.reserve(phase.meetings.size());
+  for (const std::vector<std::int32_t>& members : phase.meetings) {
+    std::set<std::string> hosts;
+    shares_host.push_back(std::ranges::any_of(members, [&](std::int32_t member) {
+      return !hosts.insert(inquiry.places.host_of(phase.steps[member].rank)).second;
+    }));
+  }
+  for (std::size_t i = 0; i < waits.size(); ++i) {
+    const causes::Step& step = phase.steps[i];
+    const bool counts = waits[i] > 0 && step.meeting != causes::none && shares_host[step.meeting];
+    waits[i] =
+        counts && inquiry.places.has_links() ? static_cast<double>(step.work_ns) - waits[i] : 0;
+  }
+  return waits;
+}
+
 /// Takes out what no finding has claimed, from the surest to the least sure.
 void split_the_rest(const Inquiry& inquiry, Gap& gap) {
   Replay& replay = inquiry.replay;
@@ -43,8 +68,9 @@ void split_the_rest(const Inquiry& inquiry, Gap& gap) {
   gap.latency += replay.shorten({}, each([&](const causes::Step& step) {
                                   return step.communicates ? step.hops * inquiry.latency_ns : 0;
                                 }));
-  gap.host_stalls += replay.shorten(each([](const causes::Step& step) { return step.gap_ns; }),
-                                    each([](const causes::Step& step) { return step.inside_ns; }));
+  gap.intra_node +=
+      replay.shorten({}, each([](const causes::Step& step) { return step.inside_ns; }));
+  gap.host_stalls += replay.shorten(each([](const causes::Step& step) { return step.gap_ns; }), {});
   // A collective passes each piece on, so any wait can hold up all. A message has only its own.
   for (const bool passes_on : {true, false}) {
     const auto spread = passes_on ? Replay::Spread::sum : Replay::Spread::most;
@@ -60,6 +86,7 @@ void split_the_rest(const Inquiry& inquiry, Gap& gap) {
   gap.slow_transfer += replay.shorten({}, claims(Replay::Spread::most, [&](const Passage& passage) {
                                         return causes::deficit_ns(passage, inquiry);
                                       }));
+  gap.intra_node += replay.shorten({}, waits_for_nvlink(inquiry));
 }
 
 void add_to(Gap& total, const Gap& part, double scale = 1) {
@@ -67,8 +94,8 @@ void add_to(Gap& total, const Gap& part, double scale = 1) {
   if (part.header_overhead)
     total.header_overhead =
         total.header_overhead.value_or(Seconds{0}) + scale * *part.header_overhead;
-  for (const auto member : {&Gap::compute_overrun, &Gap::late_arrival, &Gap::host_stalls,
-                            &Gap::latency, &Gap::slow_transfer}) {
+  for (const auto member : {&Gap::compute_overrun, &Gap::late_arrival, &Gap::intra_node,
+                            &Gap::host_stalls, &Gap::latency, &Gap::slow_transfer}) {
     total.*member += scale * part.*member;
   }
 }

@@ -48,6 +48,7 @@ struct Alternative {
   std::optional<int> rank;
   std::string what;
   std::string deciding_run;
+  std::string host{}, device{};
 };
 
 struct Finding {
@@ -74,11 +75,12 @@ struct Gap {
   std::string phase;  ///< Empty for the whole job.
   Seconds total{0};
   std::optional<Seconds> header_overhead{};  ///< In the remainder, if the MTU is not known.
-  Seconds compute_overrun{0}, late_arrival{0}, host_stalls{0}, latency{0}, slow_transfer{0};
+  Seconds compute_overrun{0}, late_arrival{0}, intra_node{0}, host_stalls{0}, latency{0},
+      slow_transfer{0};
 
   [[nodiscard]] Seconds remainder() const {
     return total - header_overhead.value_or(Seconds{0}) - compute_overrun - late_arrival -
-           host_stalls - latency - slow_transfer;
+           intra_node - host_stalls - latency - slow_transfer;
   }
 };
 
@@ -107,6 +109,8 @@ std::string place_of(const Finding& finding);
 /// What could not be examined, in sentences that each begin with a space.
 std::string limits_of(const Diagnosis& diagnosis);
 void add_diagnosis_json(nlohmann::ordered_json& document, const Report& report);
+/// The findings, and what could not be examined.
 std::string describe_diagnosis(const Report& report);
+std::string describe_gap(const Report& report);
 
 }  // namespace fabscope

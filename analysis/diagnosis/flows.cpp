@@ -17,7 +17,7 @@ constexpr double least_idle_share_among_peers = 0.3;
 /// And if that is at least this much of the worst flow's share.
 constexpr double least_of_worst = 0.4;
 constexpr double least_bytes_in_a_row = 16 << 10;
-constexpr double least_latencies_in_a_row = 2;
+constexpr double least_round_trips_in_flight = 2;
 /// Of its ideal time, the most that a healthy step loses.
 constexpr double most_usual_loss = 0.2;
 constexpr int most_findings = 8;
@@ -43,19 +43,22 @@ std::vector<Flow> flows_of(const Inquiry& inquiry) {
   return all;
 }
 
-/// Small messages are all latency and its jitter.
+/// Small messages are all latency and its jitter. So are larger ones that find no queue and take
+/// less than a round trip: however closely they follow each other, they do not fill the port.
 bool shows_a_rate(const Flow& flow, const Inquiry& inquiry) {
   double stretches = 0;
   double on_ports = 0;
+  double in_flight_ns = 0;
   for (const Passage* passage : flow.passages) {
     stretches += passage->stretches;
+    in_flight_ns += passage->bytes * passage->in_flight_ns;
     on_ports += std::max(passage->tx_bytes, passage->rx_bytes);
   }
   // A window holds little of each of a thousand flows that share a port, however long they run.
   const double bytes = (inquiry.share_examined < 1 ? on_ports : flow.bytes) / stretches;
   return bytes >= least_bytes_in_a_row &&
-         inquiry.places.ports()[flow.tx].wire_ns(bytes) >=
-             least_latencies_in_a_row * static_cast<double>(inquiry.latency_ns);
+         in_flight_ns / flow.bytes >= least_round_trips_in_flight *
+                                          static_cast<double>(flow.passages.front()->round_trip_ns);
 }
 
 /// Marks and returns those that are as slow as the worst one that is not yet explained.
@@ -156,7 +159,7 @@ Seconds take_out(const Suspect& suspect, const Scene& scene) {
 double deficit_ns(const Passage& passage, const Inquiry& inquiry) {
   if (!inquiry.places.has_rates() || !inquiry.places.has_links()) return 0;
   const std::vector<Port>& ports = inquiry.places.ports();
-  return static_cast<double>(passage.busy_ns - passage.stretches * inquiry.latency_ns) -
+  return static_cast<double>(passage.busy_ns) -
          std::max(ports[passage.tx].wire_ns(passage.tx_bytes),
                   ports[passage.rx].wire_ns(passage.rx_bytes));
 }
@@ -242,7 +245,7 @@ std::vector<Finding> find_link_downs(const Inquiry& inquiry) {
           return delay_ns(passage, inquiry);
         }));
     finding.direction = "both";
-    finding.summary = fmt::format("rank {}'s link going down", rank);
+    finding.summary = link_of(finding) + " going down";
     finding.evidence =
         fmt::format("The port counted that {}. One operation's data was held up for as long as {}.",
                     counted(static_cast<std::int64_t>(signals[port].link_downs), "time"),

@@ -11,6 +11,8 @@ namespace fabscope {
 static Json json(const Alternative& other) {
   return {{"cause", name_of(other.cause)},
           {"rank", json(other.rank)},
+          {"host", json(other.host)},
+          {"device", json(other.device)},
           {"what", other.what},
           {"deciding_run", other.deciding_run}};
 }
@@ -42,6 +44,7 @@ static Json json(const Gap& gap) {
            {{"header_overhead_s", json(gap.header_overhead)},
             {"compute_overrun_s", json(gap.compute_overrun)},
             {"late_arrival_s", json(gap.late_arrival)},
+            {"intra_node_s", json(gap.intra_node)},
             {"host_stalls_s", json(gap.host_stalls)},
             {"latency_s", json(gap.latency)},
             {"slow_transfer_s", json(gap.slow_transfer)},
@@ -62,15 +65,16 @@ std::string briefly(Seconds time) {
 
 std::string gap_table(const Diagnosis& diagnosis) {
   Table table{1};
-  table.add_row({"", "gap", "headers", "compute", "late", "host", "latency", "slow", "remainder"});
-  table.add_row({"", "(s)", "", "overrun", "arrival", "stalls", "", "transfer", ""});
+  table.add_row(
+      {"", "gap", "headers", "compute", "late", "inside", "host", "latency", "slow", "remainder"});
+  table.add_row({"", "(s)", "", "overrun", "arrival", "the host", "stalls", "", "transfer", ""});
   const auto add = [&](const std::string& name, const Gap& gap) {
     const int digits = std::abs(gap.total.count()) < 0.01 ? 6 : 4;
     const double unit = std::pow(10, digits);
     std::vector<std::string> cells{name};
     for (const std::optional<Seconds> part : std::initializer_list<std::optional<Seconds>>{
-             gap.total, gap.header_overhead, gap.compute_overrun, gap.late_arrival, gap.host_stalls,
-             gap.latency, gap.slow_transfer, gap.remainder()}) {
+             gap.total, gap.header_overhead, gap.compute_overrun, gap.late_arrival, gap.intra_node,
+             gap.host_stalls, gap.latency, gap.slow_transfer, gap.remainder()}) {
       cells.push_back(
           part ? fmt::format("{:.{}f}", std::round(part->count() * unit) / unit + 0.0, digits)
                : absent);
@@ -96,7 +100,7 @@ std::string headline(const Report& report) {
                                : " of lost time";
     clauses.push_back(fmt::format("{}{} is {}", briefly(finding.lost), of, finding.summary));
   }
-  return clauses.empty() ? "" : wrapped("", fmt::format("{}.", fmt::join(clauses, "; "))) + "\n";
+  return clauses.empty() ? "" : "\n" + wrapped("", fmt::format("{}.", fmt::join(clauses, "; ")));
 }
 
 std::string describe(const Finding& finding, std::size_t number) {
@@ -159,23 +163,29 @@ void add_diagnosis_json(Json& document, const Report& report) {
 std::string describe_diagnosis(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   const std::vector<Finding>& findings = diagnosis.findings;
-  if (diagnosis.operations_examined == 0 && findings.empty()) return "";
-  std::string text = (diagnosis.phase_gaps.empty() ? "" : gap_table(diagnosis)) + "\n";
-  if (report.setup.lab_burst && diagnosis.gap &&
-      -diagnosis.gap->remainder() > 0.01 * *report.job.jct) {
-    text += wrapped("",
-                    "The remainder is negative since the lab's burst would let a perfect run beat "
-                    "the bound.") +
-            "\n";
-  }
-  const std::string limits = diagnosis.operations_examined > 0 ? limits_of(diagnosis) : "";
-  if (findings.empty()) return text + wrapped("", "No findings." + limits);
-  text += headline(report);
+  std::string text;
   for (std::size_t i = 0; i < std::min(findings.size(), most_shown); ++i)
     text += describe(findings[i], i + 1);
   if (findings.size() > most_shown)
     text += fmt::format("--json has {} more.\n", findings.size() - most_shown);
-  return text + (limits.empty() ? "" : wrapped("", limits));
+  if (const std::string limits = limits_of(diagnosis);
+      diagnosis.operations_examined > 0 && !limits.empty()) {
+    text += wrapped("", limits);
+  }
+  return text.empty() ? text : text + "\n";
+}
+
+std::string describe_gap(const Report& report) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  if (diagnosis.phase_gaps.empty()) return "";
+  std::string text = gap_table(diagnosis) + headline(report);
+  if (report.setup.lab_burst && diagnosis.gap &&
+      -diagnosis.gap->remainder() > 0.01 * *report.job.jct) {
+    text += "\n" + wrapped("",
+                           "The remainder is negative since the lab's burst would let a perfect "
+                           "run beat the bound.");
+  }
+  return text;
 }
 
 }  // namespace fabscope

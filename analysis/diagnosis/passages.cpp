@@ -11,11 +11,15 @@ namespace {
 
 using trace::unknown;
 
-constexpr double small_bytes = 4096;
 /// What a busy connection's end adds to a window, however narrow: those under way and in its queue.
 constexpr double ends_at_edge = 4;
 /// Of a rank's, in both directions. With fewer, a slow port cannot be told from its flows' others.
 constexpr double least_connections = 32;
+/// More than this is a queue or a slow link. So is more than so many times the median flow's.
+constexpr double max_latency_ns = 200e3;
+constexpr std::int64_t max_times_median_latency = 3;
+/// A transfer is timed across two clocks only if it takes this many times their error.
+constexpr double min_times_clock_error = 16;
 
 }  // namespace
 
@@ -24,8 +28,9 @@ struct Passages::Transfer {
   const End* send;  ///< Until the ends are dropped.
   std::int32_t phase;
   Passage ends;
-  Interval served;  ///< From its posting, or the arrival before it, to its own.
-  /// What to add for the receiver's clock, where that cannot be compared with the sender's.
+  /// From when it could first have arrived, or the arrival before it, to its own.
+  Interval served;
+  /// What to add for the receiver's clock, where it is timed by the sender's.
   std::int64_t rx_shift_ns = 0;
   Interval held{}, offered{}, unread{};
   std::int64_t return_ns = unknown;
@@ -169,58 +174,102 @@ void Passages::find_lanes(const std::vector<Transfer>& transfers) {
   for (const auto& [key, lane] : lanes) lanes_[std::get<0>(key)].push_back(lane);
 }
 
+/// The arrival is the better end of a transfer, unless the clocks' error could pass for a delay.
+bool Passages::is_timed_at_receiver(const End& send, const End* receive,
+                                    const Places& places) const {
+  if (!receive || !clocks_.are_comparable(send.rank, receive->rank)) return false;
+  const double takes_ns = places.has_line_rate()
+                              ? places.ports()[send.port].wire_ns(send.bytes)
+                              : static_cast<double>(send.done_ns - send.posted_ns);
+  return min_times_clock_error * static_cast<double>(clocks_.error_ns(send.rank, receive->rank)) <=
+         std::max(takes_ns, 0.0);
+}
+
+/// From the transfers that had none ahead of them on their connection. The upper quartile allows
+/// for the jitter of polling.
+void Passages::find_latencies(const Places& places) {
+  using Samples = std::array<std::vector<std::int64_t>, 2>;
+  std::map<std::pair<int, int>, Samples> flows;
+  for_each_send([&](const End& send, const End* receive) {
+    if (send.previous_ns > send.posted_ns) return;
+    const double wire_ns =
+        places.has_line_rate() ? places.ports()[send.port].wire_ns(send.bytes) : 0;
+    const auto beyond_wire = [&](const End& end) {
+      return std::max(static_cast<double>(end.done_ns - send.posted_ns) - wire_ns, 0.0);
+    };
+    const double one_way_ns =
+        is_timed_at_receiver(send, receive, places) ? beyond_wire(*receive) : beyond_wire(send) / 2;
+    if (std::max(beyond_wire(send), one_way_ns) > max_latency_ns) return;
+    auto& [one_way, round_trip] = flows[{send.rank, send.peer}];
+    one_way.push_back(std::llround(one_way_ns));
+    round_trip.push_back(std::llround(beyond_wire(send)));
+  });
+  if (flows.empty()) return;
+  const auto at = [](std::vector<std::int64_t>& times, unsigned percent) {
+    std::ranges::sort(times);
+    return percentile<std::int64_t>(times, percent);
+  };
+  Samples all;
+  for (auto& [ranks, own] : flows) {
+    const Latency latency = latencies_[ranks] = {at(own[0], 75), at(own[1], 75)};
+    all[0].push_back(latency.one_way_ns);
+    all[1].push_back(latency.round_trip_ns);
+  }
+  median_latency_ = {at(all[0], 50), at(all[1], 50)};
+  for (auto& [ranks, own] : latencies_) {
+    for (const auto time : {&Latency::one_way_ns, &Latency::round_trip_ns})
+      own.*time = std::min(own.*time, max_times_median_latency * median_latency_.*time);
+  }
+}
+
 std::optional<Passages::Transfer> Passages::transfer_of(const End& send, const End* receive,
                                                         const Timeline& timeline,
                                                         const Places& places) const {
   const StepId step = receive ? receive->step : send.step;
   const int to = receive ? receive->rank : send.peer;
-  if (step.step == none) return std::nullopt;
   Transfer transfer{
       &send,
-      step.phase,
+      step.step == none ? none : step.phase,
       {send.rank, to, send.port, receive ? receive->port : places.port_of(to),
        send.step.phase == step.phase ? send.step.step : none, receive ? step.step : none}};
   if (transfer.ends.rx == none) return std::nullopt;
-  transfer.ends.bytes = send.bytes;
-  const bool has_one_clock = receive && clocks_.are_comparable(send.rank, to);
-  const End& timed = has_one_clock ? *receive : send;
+  const auto known = latencies_.find({send.rank, send.peer});
+  const Latency latency = known != latencies_.end() ? known->second : median_latency_;
+  const bool at_receiver = is_timed_at_receiver(send, receive, places);
+  const End& timed = at_receiver ? *receive : send;
   // The kernel may have joined a later packet to the last byte's, and then stamps that one.
   const std::int64_t arrived_ns =
-      send.stamped ? std::min(timed.done_ns, send.done_ns) : timed.done_ns;
+      send.stamped && !timed.nic_stamped ? std::min(timed.done_ns, send.done_ns) : timed.done_ns;
+  // Without a line rate, the latency cannot be told from the time on the wire.
+  const std::int64_t due_ns = send.posted_ns + (!places.has_line_rate() ? 0
+                                                : at_receiver           ? latency.one_way_ns
+                                                                        : latency.round_trip_ns);
+  transfer.served = {std::min(std::max(due_ns, timed.previous_ns), arrived_ns - 1), arrived_ns};
+  transfer.ends.bytes = send.bytes;
+  transfer.ends.in_flight_ns = static_cast<double>(arrived_ns - due_ns);
+  transfer.ends.round_trip_ns = latency.round_trip_ns;
   transfer.ends.nic_stamped = timed.nic_stamped;
-  transfer.served = {std::min(std::max(send.posted_ns, timed.previous_ns), arrived_ns - 1),
-                     arrived_ns};
   const std::int64_t idle_ns = std::max(send.ready_ns, timed.previous_ns);
-  if (!receive) return transfer;
+  if (!receive || step.step == none) return transfer;
 
-  if (!has_one_clock) transfer.rx_shift_ns = receive->done_ns - send.done_ns;
+  if (!at_receiver) transfer.rx_shift_ns = receive->done_ns - send.done_ns;
+  if (clocks_.are_comparable(send.rank, to)) {
+    const std::int64_t error_ns = clocks_.error_ns(send.rank, to);
+    transfer.rx_shift_ns =
+        std::clamp(transfer.rx_shift_ns, -error_ns - latency.round_trip_ns, error_ns);
+    if (send.stamped) transfer.return_ns = send.done_ns - std::min(receive->done_ns, send.done_ns);
+  }
   const std::int64_t started_ns = timeline.phases()[step.phase].steps[step.step].start_ns +
                                   clocks_.shift_ns(to) - transfer.rx_shift_ns;
   const std::int64_t offered_ns = receive->posted_ns - transfer.rx_shift_ns;
   transfer.held = {std::max(idle_ns, started_ns), std::min(offered_ns, send.posted_ns)};
   transfer.offered = {std::max(idle_ns, offered_ns), send.posted_ns};
-  transfer.unread = {has_one_clock ? arrived_ns : receive->done_ns, receive->completed_ns};
-  if (has_one_clock && send.stamped) transfer.return_ns = send.done_ns - arrived_ns;
+  transfer.unread = {(at_receiver ? arrived_ns : receive->done_ns) + latency.round_trip_ns,
+                     receive->completed_ns};
   return transfer;
 }
 
 namespace {
-
-/// What the quickest small transfers took. A large one hides that in its own time, but its
-/// acknowledgement is small.
-template <typename Transfer>
-std::int64_t latency_of(const std::vector<Transfer>& transfers) {
-  std::vector<std::int64_t> times;
-  std::int64_t least_return_ns = INT64_MAX;
-  for (const Transfer& transfer : transfers) {
-    if (transfer.ends.bytes <= small_bytes)
-      times.push_back(std::max<std::int64_t>(transfer.served.second - transfer.send->posted_ns, 0));
-    if (transfer.return_ns > 0) least_return_ns = std::min(least_return_ns, transfer.return_ns);
-  }
-  if (times.empty()) return least_return_ns < INT64_MAX ? least_return_ns : 0;
-  std::ranges::sort(times);
-  return percentile<std::int64_t>(times, 10);
-}
 
 /// Each port's, sent and received.
 using Loads = std::vector<std::array<Load, 2>>;
@@ -228,7 +277,8 @@ using Loads = std::vector<std::array<Load, 2>>;
 template <typename Transfer>
 Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Windows& windows) {
   Passage passage = transfers.front().ends;
-  passage.bytes = 0;
+  passage.bytes = passage.in_flight_ns = 0;
+  double all_bytes = 0;
   std::vector<Interval> served, held, offered, unread;
   std::vector<std::int64_t> returns;
   for (const Transfer& transfer : transfers) {
@@ -238,11 +288,14 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
         transfer.ends.bytes *
         static_cast<double>(std::max<std::int64_t>(served.back().second - served.back().first, 0)) /
         static_cast<double>(to_ns - from_ns);
+    all_bytes += transfer.ends.bytes;
+    passage.in_flight_ns += transfer.ends.bytes * transfer.ends.in_flight_ns;
     held.push_back(transfer.held);
     offered.push_back(transfer.offered);
     unread.push_back(transfer.unread);
     if (transfer.return_ns != unknown) returns.push_back(transfer.return_ns);
   }
+  passage.in_flight_ns /= std::max(all_bytes, 1.0);
   for (const Interval& stretch : merged(std::move(served))) {
     ++passage.stretches;
     passage.busy_ns += stretch.second - stretch.first;
@@ -266,6 +319,7 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
   for (auto* ends : {&sends_, &receives_})
     std::ranges::stable_sort(*ends, {}, [](const End& end) { return end.identity(); });
   check_clocks();
+  find_latencies(places);
 
   std::vector<Transfer> transfers;
   transfers.reserve(sends_.size());
@@ -274,11 +328,11 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
   for_each_send([&](const End& send, const End* receive) {
     const std::optional<Transfer> transfer = transfer_of(send, receive, timeline, places);
     if (!transfer) return;
-    transfers.push_back(*transfer);
+    // What is forwarded for another rank (PXN) may have no known step, and still loads the ports.
+    if (transfer->phase != none) transfers.push_back(*transfer);
     loads[send.port][0].add(transfer->served, send.bytes);
     loads[transfer->ends.rx][1].add(transfer->at_receiver(transfer->served), send.bytes);
   });
-  latency_ns_ = latency_of(transfers);
   for (auto& directions : loads) std::ranges::for_each(directions, &Load::finish);
 
   passages_.resize(timeline.phases().size());

@@ -13,15 +13,18 @@ struct Passage {
   std::int32_t tx, rx;  ///< Ports.
   std::int32_t send_step = none, receive_step = none;
   double bytes = 0;
-  /// The time for which some of it was posted and had not arrived, in so many stretches.
+  /// The time for which some of it had been posted for longer than the flow's latency and had not
+  /// arrived, in so many stretches.
   std::int64_t busy_ns = 0;
   std::int32_t stretches = 0;
+  double in_flight_ns = 0;         ///< The mean of that time over its transfers, by their bytes.
+  std::int64_t round_trip_ns = 0;  ///< Of its flow, with no queue.
   /// All that each port carried in that time, for any peer.
   double tx_bytes = 0, rx_bytes = 0;
   /// With nothing under way, a send was ready and the receiver had started but offered no buffer;
   /// or it had, and the send was still not posted.
   std::int64_t held_ns = 0, offered_ns = 0;
-  std::int64_t unread_ns = 0;       ///< Data had arrived, and the receiver had not noticed.
+  std::int64_t unread_ns = 0;       ///< Data had lain unnoticed for more than a round trip.
   std::int64_t last_unread_ns = 0;  ///< The part of that after the last arrival.
   /// The median time from an arrival until its acknowledgement reached the sender.
   std::int64_t return_ns = trace::unknown;
@@ -54,8 +57,8 @@ class Passages {
 
   [[nodiscard]] const std::vector<Passage>& of(std::size_t phase) const { return passages_[phase]; }
   [[nodiscard]] const std::vector<Lane>& lanes_of(std::size_t phase) const { return lanes_[phase]; }
-  /// The one-way time of a small transfer that waits in no queue.
-  [[nodiscard]] std::int64_t latency_ns() const { return latency_ns_; }
+  /// The median flow's, one way.
+  [[nodiscard]] std::int64_t latency_ns() const { return median_latency_.one_way_ns; }
   /// How much of a step's time was examined.
   [[nodiscard]] double coverage(const Step& step) const;
   [[nodiscard]] bool covers_everything() const { return windows_.is_everything(); }
@@ -68,12 +71,20 @@ class Passages {
     std::int32_t rank, port;
   };
   struct Transfer;
+  /// What a transfer that finds no queue takes beyond its bytes' time on the wire: until its
+  /// arrival, and until its acknowledgement.
+  struct Latency {
+    std::int64_t one_way_ns = 0, round_trip_ns = 0;
+  };
 
   template <typename Visit>
   void for_each_send(Visit&& visit) const;
   void narrow_windows();
   void check_clocks();
   void find_lanes(const std::vector<Transfer>& transfers);
+  void find_latencies(const Places& places);
+  [[nodiscard]] bool is_timed_at_receiver(const End& send, const End* receive,
+                                          const Places& places) const;
   [[nodiscard]] std::optional<Transfer> transfer_of(const End& send, const End* receive,
                                                     const Timeline& timeline,
                                                     const Places& places) const;
@@ -94,7 +105,8 @@ class Passages {
 
   std::vector<std::vector<Passage>> passages_;
   std::vector<std::vector<Lane>> lanes_;
-  std::int64_t latency_ns_ = 0;
+  std::map<std::pair<int, int>, Latency> latencies_;  ///< By sender and receiver, where known.
+  Latency median_latency_;
 };
 
 }  // namespace fabscope::causes

@@ -1,5 +1,7 @@
 #include "analysis/diagnosis/places.h"
 
+#include <fmt/format.h>
+
 namespace fabscope::causes {
 namespace {
 
@@ -82,6 +84,11 @@ Finding Places::finding_at(Cause cause, int rank, int port) const {
   finding.device = ports_[port].device;
   if (ports_[port].number != none) finding.port = ports_[port].number;
   return finding;
+}
+
+std::string link_of(const Finding& finding) {
+  return fmt::format("rank {}'s link ({}{}on {})", finding.rank.value(), finding.device,
+                     finding.device.empty() ? "" : " ", finding.host);
 }
 
 }  // namespace fabscope::causes

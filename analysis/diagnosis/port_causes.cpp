@@ -156,12 +156,15 @@ Suspect suspect_at(const Scene& scene, Cause cause, const Choice& choice) {
   }
   finding.evidence += choice.why;
   if (choice.rival) {
-    const int rank = *scene.finding_at(cause, choice.rival->port, flows).rank;
+    const Finding rival = scene.finding_at(cause, choice.rival->port, flows);
     finding.alternative = {
-        cause, rank,
-        fmt::format("rank {}'s link ({}), or a link between the switches", rank,
+        cause,
+        rival.rank,
+        fmt::format("{}, {}; or a link between the switches", link_of(rival),
                     choice.rival->direction()),
-        "Run `alltoall` on these ranks and two more: a bad port slows its flows with every peer."};
+        "Run `alltoall` on these hosts and two more: a bad port slows its flows with every peer.",
+        rival.host,
+        rival.device};
   }
   return {std::move(finding), flows, cause != Cause::slow_link};
 }
@@ -198,8 +201,8 @@ Suspect incast(const Scene& scene, const Choice& choice) {
 Suspect packet_loss(const Scene& scene, const Choice& choice) {
   Suspect suspect = suspect_at(scene, Cause::packet_loss, choice);
   Finding& finding = suspect.finding;
-  finding.summary = fmt::format("packets lost on rank {}'s link, which then ran at {}",
-                                *finding.rank, scene.pace(suspect.flows));
+  finding.summary = fmt::format("packets lost on {}, which then ran at {}", link_of(finding),
+                                scene.pace(suspect.flows));
   finding.evidence += " " + describe_resends(scene, suspect.flows);
   if (const double damaged = scene.signals[choice.best.port].damaged; damaged > 0)
     finding.evidence += fmt::format(" The port dropped {:.0f} packets that arrived.", damaged);
@@ -212,8 +215,7 @@ Suspect packet_loss(const Scene& scene, const Choice& choice) {
 Suspect slow_link(const Scene& scene, const Choice& choice, bool is_hot) {
   Suspect suspect = suspect_at(scene, Cause::slow_link, choice);
   Finding& finding = suspect.finding;
-  finding.summary =
-      fmt::format("rank {}'s link, which ran at {}", *finding.rank, scene.pace(suspect.flows));
+  finding.summary = fmt::format("{}, which ran at {}", link_of(finding), scene.pace(suspect.flows));
   finding.next_check =
       "Check the speed, FEC and any rate limit at both ends of the cable, and the NIC's PCIe link "
       "(`fabscope doctor`).";

@@ -46,8 +46,9 @@ void add_messages(RecordedLoad& load, const Operations& operations, int rank, bo
 
 class FabricSums final : public PhaseSums {
  public:
-  explicit FabricSums(nlohmann::json settings)
-      : settings_(std::move(settings)),
+  FabricSums(nlohmann::json settings, const Survey& survey)
+      : survey_{survey},
+        settings_(std::move(settings)),
         name_{settings_.at("phase")},
         workload_{settings_.at("workload")} {}
 
@@ -59,8 +60,13 @@ class FabricSums final : public PhaseSums {
                : workload_ == "tenants" && std::ranges::count(tenant_trials, phase) > 0;
   }
 
+  void take_nic_stamps(std::span<const std::int64_t> by_operation) override {
+    nic_stamps_ = by_operation;
+  }
+
   void add_rank(int rank, const trace::RankTrace& trace,
                 std::span<const std::int64_t> operations) override {
+    bytes_ = port_bytes(rank, trace, survey_);
     std::map<std::pair<std::int32_t, trace::Text>, Operations> lanes;
     for (const std::int64_t id : operations) {
       const OperationRow& operation = trace.operations[id];
@@ -115,12 +121,30 @@ class FabricSums final : public PhaseSums {
       load.offered = BitRate{static_cast<double>(mark.value)};
     } else if (load.label = mark.name; lane.front()->kind == mark.name) {
       add_messages(load, lane, rank, mark.value == 0);
+      add_nics(load, lane, trace, mark.value == 0 ? 0 : 1);
     } else {
       add_collectives(load, lane, trace);
       if (workload_ != "soak") return;
       trial.watch.add_rank(trace, lane.front()->start_ns, lane.back()->end_ns,
                            Seconds{settings_.value("interval_s", 60.0)});
     }
+  }
+
+  void add_nics(RecordedLoad& load, const Operations& lane, const trace::RankTrace& trace,
+                int member) const {
+    for (const OperationRow* operation : lane) {
+      const std::int64_t id = operation - trace.operations.data();
+      for (const PortBytes& part :
+           std::ranges::equal_range(bytes_, id, {}, &PortBytes::operation)) {
+        if (survey_.network.line_rates())
+          load.nics[member][part.nic] = survey_.network.nic_rate(part.nic);
+      }
+      if (id >= std::ssize(nic_stamps_)) continue;
+      (operation->received_bytes > 0 ? load.arrived_ns : load.acknowledged_ns)[member].push_back(
+          nic_stamps_[id]);
+    }
+    for (const trace::DeviceRow& device : trace.devices)
+      load.stamp_error_ns[member] = std::max(load.stamp_error_ns[member], device.clock_error_ns);
   }
 
   /// Ranks that share a port each read all of it, and TCP's counters are those of all ports.
@@ -161,6 +185,9 @@ class FabricSums final : public PhaseSums {
     return maker == makers.end() ? flow_results(context) : maker->second(context);
   }
 
+  const Survey& survey_;
+  std::vector<PortBytes> bytes_;  ///< These two are of the rank in hand.
+  std::span<const std::int64_t> nic_stamps_;
   nlohmann::json settings_;
   std::string name_, workload_;
   std::map<std::int32_t, RecordedTrial> trials_;  ///< By section.
@@ -173,8 +200,8 @@ class FabricSums final : public PhaseSums {
 }  // namespace
 }  // namespace fabric
 
-std::unique_ptr<PhaseSums> make_fabric_sums(const nlohmann::json& settings) {
-  return std::make_unique<fabric::FabricSums>(settings);
+std::unique_ptr<PhaseSums> make_fabric_sums(const nlohmann::json& settings, const Survey& survey) {
+  return std::make_unique<fabric::FabricSums>(settings, survey);
 }
 
 }  // namespace fabscope

@@ -45,24 +45,50 @@ void add_each_flow(FabricResult& result, const Flows& flows) {
   }
 }
 
-void add_sum_of_flows(FabricResult& result, const Flows& flows, std::optional<BitRate> line_rate) {
+/// Of flows that ran together: each one's goodput over its even share of the NICs at its busier
+/// end.
+std::vector<double> line_rate_fractions(const Flows& flows) {
+  std::array<std::map<int, int>, 2> users;
+  for (const RecordedLoad* flow : flows) {
+    for (const int end : {0, 1}) {
+      for (const auto& entry : flow->nics[end]) ++users[end][entry.first];
+    }
+  }
+  std::vector<double> fractions;
+  for (const RecordedLoad* flow : flows) {
+    std::array<double, 2> rates{};
+    for (const int end : {0, 1}) {
+      for (const auto& [nic, rate] : flow->nics[end])
+        rates[end] += rate.bits_per_s / users[end][nic];
+    }
+    if (const auto fraction = quotient(flow->goodput().bits_per_s, std::ranges::min(rates)))
+      fractions.push_back(*fraction);
+  }
+  return fractions;
+}
+
+void add_line_rate_fractions(FabricResult& result, std::vector<double> fractions) {
+  std::ranges::sort(fractions);
+  const auto at = [&](unsigned percent) {
+    return fractions.empty() ? std::nullopt : std::optional{percentile<double>(fractions, percent)};
+  };
+  result.figures.insert(result.figures.end(),
+                        {{"line_rate_fraction", "Worst flow, of line rate", "%", at(0)},
+                         {"line_rate_fraction_p50", "Median flow, of line rate", "%", at(50)}});
+}
+
+void add_sum_of_flows(FabricResult& result, const Flows& flows) {
   std::int64_t start_ns = INT64_MAX, end_ns = INT64_MIN;
-  std::uint64_t bytes = 0, busiest = 0;
-  std::map<int, std::uint64_t> sent, received;
+  std::uint64_t bytes = 0;
   for (const RecordedLoad* flow : flows) {
     start_ns = std::min(start_ns, flow->start_ns.front());
     end_ns = std::max(end_ns, flow->last_ns());
     bytes += flow->bytes;
-    busiest =
-        std::max({busiest, sent[flow->from] += flow->bytes, received[flow->to] += flow->bytes});
   }
   const Seconds time = from_ns(std::max<std::int64_t>(end_ns - start_ns, 1));
-  const auto share =
-      line_rate ? std::optional{link_utilization(Bytes{busiest}, *line_rate, time)} : std::nullopt;
   result.figures.insert(result.figures.end(),
                         {{"goodput_bits_per_s", "Goodput of all flows", "bit/s",
                           8 * static_cast<double>(bytes) / time.count()},
-                         {"line_rate_fraction", "Busiest rank, of line rate", "%", share},
                          {"duration_s", "Time", "s", time.count()}});
 }
 
@@ -74,7 +100,8 @@ FabricResult flow_result(const Context& context, const RecordedTrial& trial) {
   if (first.offered)
     result.figures.push_back(
         {"offered_bits_per_s", "Offered by each flow", "bit/s", first.offered->bits_per_s});
-  add_sum_of_flows(result, flows, context.report.setup.line_rate);
+  add_line_rate_fractions(result, line_rate_fractions(flows));
+  add_sum_of_flows(result, flows);
   add_each_flow(result, flows);
   add_times(result, "window", "A window, start to arrival", times_of_all(flows));
   add_counters(result, trial);
@@ -112,6 +139,42 @@ double rate_between(const RecordedLoad& flow, std::int64_t from_ns, std::int64_t
          static_cast<double>(to_ns - from_ns);
 }
 
+/// A NIC stamps a message's arrival and, at the sender, that of its acknowledgement, but no
+/// departure. So the times are the acknowledgements': the pong's goes the ping's way, and both
+/// together make a round trip in which the clocks' offset cancels. Returns false, and adds nothing,
+/// unless every pair has stamps.
+bool add_nic_latency(FabricResult& result, const Flows& pairs, Seconds clock_error) {
+  std::vector<Seconds> round_trips, one_way;
+  std::int64_t stamp_error_ns = 0;
+  for (const RecordedLoad* pair : pairs) {
+    const auto& [ping_acknowledged, pong_acknowledged] = pair->acknowledged_ns;
+    const auto& [pong_arrived, ping_arrived] = pair->arrived_ns;
+    const std::size_t before = one_way.size();
+    for (std::size_t i = 0; i < std::min({ping_acknowledged.size(), pong_acknowledged.size(),
+                                          ping_arrived.size(), pong_arrived.size()});
+         ++i) {
+      const std::array stamps{ping_acknowledged[i], pong_acknowledged[i], ping_arrived[i],
+                              pong_arrived[i]};
+      if (std::ranges::count(stamps, trace::unknown) > 0) continue;
+      one_way.push_back(from_ns(pong_acknowledged[i] - pong_arrived[i]));
+      round_trips.push_back(one_way.back() + from_ns(ping_acknowledged[i] - ping_arrived[i]));
+    }
+    if (one_way.size() == before) return false;
+    stamp_error_ns = std::max(stamp_error_ns, pair->stamp_error_ns[0] + pair->stamp_error_ns[1]);
+  }
+  result.figures.push_back({"samples", "Samples", "", static_cast<double>(one_way.size())});
+  add_times(result, "round_trip", "Round trip", std::move(round_trips), true);
+  add_times(result, "one_way", "One way", std::move(one_way), true);
+  result.figures.push_back({"clock_error_s", "One way, error bound", "s",
+                            (clock_error + from_ns(stamp_error_ns)).count()});
+  for (FabricResult::Figure& figure : result.figures) figure.observation_point = "nic";
+  result.notes.emplace_back(
+      "The NICs' times are those of the acknowledgements, from a message's last byte at one NIC to "
+      "the other NIC. They leave out the message's own time on the wire, which the endpoints' "
+      "have.");
+  return true;
+}
+
 }  // namespace
 
 Results flow_results(const Context& context) {
@@ -125,11 +188,16 @@ Results all_pairs_results(const Context& context) {
   Results results;
   for (const auto rounds : by_size(context.trials)) {
     Flows flows;
-    for (const RecordedTrial& round : rounds)
-      std::ranges::copy(round.labelled(mark::flow), std::back_inserter(flows));
+    std::vector<double> fractions;
+    for (const RecordedTrial& round : rounds) {
+      const Flows own = round.labelled(mark::flow);
+      std::ranges::copy(own, std::back_inserter(flows));
+      std::ranges::copy(line_rate_fractions(own), std::back_inserter(fractions));
+    }
     if (flows.empty()) continue;
-    add_each_flow(results.emplace_back(begin_result(context, rounds.front(), flows.front()->size)),
-                  flows);
+    results.push_back(begin_result(context, rounds.front(), flows.front()->size));
+    add_line_rate_fractions(results.back(), std::move(fractions));
+    add_each_flow(results.back(), flows);
   }
   return results;
 }
@@ -278,23 +346,31 @@ Results latency_results(const Context& context) {
     std::vector<Seconds> round_trips;
     for (const RecordedLoad* pair : pairs)
       std::ranges::copy(pair->round_trips, std::back_inserter(round_trips));
-    result.figures.push_back({"samples", "Samples", "", static_cast<double>(round_trips.size())});
-    add_times(result, "round_trip", "Round trip", round_trips, true);
-    add_times(result, "one_way", "One way", times_of_all(pairs), true);
-    result.figures.push_back({"clock_error_s", "One way, error bound", "s",
-                              context.report.setup.clock_error.value_or(Seconds{0}).count()});
+    const Seconds clock_error = context.report.setup.clock_error.value_or(Seconds{0});
+    if (add_nic_latency(result, pairs, clock_error)) {
+      add_times(result, "endpoint_round_trip", "Round trip in software", round_trips);
+      add_times(result, "endpoint_one_way", "One way in software", times_of_all(pairs));
+    } else {
+      result.figures.push_back({"samples", "Samples", "", static_cast<double>(round_trips.size())});
+      add_times(result, "round_trip", "Round trip", round_trips, true);
+      add_times(result, "one_way", "One way", times_of_all(pairs), true);
+      result.figures.push_back({"clock_error_s", "One way, error bound", "s", clock_error.count()});
+    }
+    const std::string point = result.figures.front().observation_point;
     if (!background.empty() && !results.empty()) {
       double carried = 0;
       for (const RecordedLoad* flow : background)
         carried += flow->goodput().bits_per_s / static_cast<double>(background.size());
       const auto factor = [&](const char* key) {
+        if (results.back().figures.front().observation_point != point)
+          return std::optional<double>{};
         return quotient(result.figure(key), results.back().figure(key));
       };
       result.figures.insert(
           result.figures.end(),
           {{"background_bits_per_s", "Background carried by each rank", "bit/s", carried},
-           {"increase_p50", "Round trip over idle, P50", "", factor("round_trip_p50_s")},
-           {"increase_p99", "Round trip over idle, P99", "", factor("round_trip_p99_s")}});
+           {"increase_p50", "Round trip over idle, P50", "", factor("round_trip_p50_s"), point},
+           {"increase_p99", "Round trip over idle, P99", "", factor("round_trip_p99_s"), point}});
     }
     results.push_back(std::move(result));
   }

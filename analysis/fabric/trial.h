@@ -32,6 +32,13 @@ struct RecordedLoad {
   /// The first member's start, and the last one's end. For a ping-pong, the ping's.
   std::vector<std::int64_t> start_ns, end_ns;
   std::vector<Seconds> round_trips;
+  /// A flow's NICs at the sender and at the receiver, with their rates. None inside a host.
+  std::array<std::map<int, BitRate>, 2> nics{};
+  /// For each member of a ping-pong, the NIC's stamps of its sends and of its receives, or
+  /// `unknown`.
+  std::array<std::vector<std::int64_t>, 2> acknowledged_ns{}, arrived_ns{};
+  /// Of each member's stamps on its host's clock.
+  std::array<std::int64_t, 2> stamp_error_ns{};
   std::map<std::string, std::vector<Seconds>> collectives;
 };
 

@@ -8,6 +8,7 @@
 #include "analysis/html/chart.h"
 #include "analysis/output/table.h"
 #include "analysis/output/text.h"
+#include "analysis/output/verdict.h"
 
 namespace fabscope::html {
 
@@ -68,24 +69,6 @@ enum class Part {
   repeatability,
 };
 inline constexpr std::size_t part_count = 10;
-
-struct Verdict {
-  /// The last that applies is taken. Only the user's own pass marks can be passed.
-  enum class Tone { neutral, passed, findings, failed };
-  struct Figure {
-    std::string label, value, note;
-  };
-
-  [[nodiscard]] const char* tone_name() const {
-    return std::array{"neutral", "passed", "findings", "failed"}[static_cast<int>(tone)];
-  }
-
-  Tone tone = Tone::neutral;
-  std::string headline;
-  std::vector<std::string> sentences;
-  std::vector<std::string> conditions;  ///< What the figures hold for, such as the backend.
-  std::vector<Figure> figures;
-};
 
 class Document {
  public:

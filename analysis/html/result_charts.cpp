@@ -44,33 +44,6 @@ std::vector<Curve> busbw_curves(const Report& report) {
 
 }  // namespace
 
-std::string label_of(const CollectiveRow& row) {
-  return fmt::format("{}{}{}",
-                     row.phase.empty() || row.phase == row.collective ? "" : row.phase + ": ",
-                     row.collective.empty() ? "an unknown collective" : row.collective,
-                     row.group.empty() || row.group == "world" || row.group == row.collective
-                         ? ""
-                         : " (" + row.group + ")");
-}
-
-std::vector<FabricResult::Figure> headline_figures(const FabricResult& result) {
-  std::vector<FabricResult::Figure> figures;
-  for (const char* key : {"loss_free_bits_per_s", "loss_free_fraction",
-                          "failover_s",           "zero_impact",
-                          "interference_factor",  "p99_penalty",
-                          "convergence_s",        "absorbed_bytes",
-                          "burst_p50_s",          "burst_p99_s",
-                          "round_trip_p50_s",     "round_trip_p99_s",
-                          "increase_p99",         "drift",
-                          "memory_growth_bytes",  "goodput_bits_per_s",
-                          "line_rate_fraction",   "jfi",
-                          "flow_min_bits_per_s",  "losses"}) {
-    const auto found = std::ranges::find(result.figures, key, &FabricResult::Figure::key);
-    if (found != result.figures.end() && found->value) figures.push_back(*found);
-  }
-  return figures;
-}
-
 Chart busbw_chart(const Report& report) {
   const Setup& setup = report.setup;
   Chart chart{
@@ -133,6 +106,7 @@ Chart waterfall_chart(const Report& report) {
            {"header overhead", gap.header_overhead},
            {"compute overrun", gap.compute_overrun},
            {"late arrival", gap.late_arrival},
+           {"inside the host", gap.intra_node},
            {"host-side stalls", gap.host_stalls},
            {"latency", gap.latency},
            {"slow transfer", gap.slow_transfer},

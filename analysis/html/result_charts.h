@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "analysis/html/chart.h"
-#include "analysis/report.h"
+#include "analysis/output/verdict.h"
 
 namespace fabscope::html {
 
@@ -15,11 +15,6 @@ Chart waterfall_chart(const Report& report);
 /// Of the bytes that ranks sent each other.
 Chart traffic_heat_map(const Report& report);
 Chart goodput_heat_map(const FabricResult& result, int ranks);
-
-/// Like "allreduce", or "step: allgather (dp)".
-std::string label_of(const CollectiveRow& row);
-/// Those of its known figures that say most, in that order.
-std::vector<FabricResult::Figure> headline_figures(const FabricResult& result);
 
 /// Keeps as many as the chart has colours for, in their order, and says so in its caption.
 template <typename T>

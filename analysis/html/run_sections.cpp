@@ -74,7 +74,7 @@ void add_run(Document& document, const Run& run) {
   add_findings(document, run);
   add_configuration(document, report);
   for (TitledTable& table : job_tables(report)) {
-    table.title = "Job completion time against the Roofline (endpoint)";
+    table.title = "Job completion time against the Roofline and the fabric bound (endpoint)";
     document.add(Part::primary, std::move(table));
   }
   add_workload_results(document, report);

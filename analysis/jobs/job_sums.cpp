@@ -45,7 +45,7 @@ JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{s
       if (workload == "moe") phases_.emplace_back(phase, make_moe_sums(settings));
       if (workload == "serving") phases_.emplace_back(phase, make_serving_sums(settings));
       if (settings.contains("tests_fabric"))
-        phases_.emplace_back(phase, make_fabric_sums(settings));
+        phases_.emplace_back(phase, make_fabric_sums(settings, survey));
       if (const double scale = settings.value("scale", 1.0); scale != 1) {
         warnings_.push_back(fmt::format(
             "SCALED: {} has {:.4g} of its true bytes and compute. Its sizes and times are not "
@@ -59,7 +59,8 @@ JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{s
   }
 }
 
-void JobSums::add_rank(int rank, const trace::RankTrace& trace) {
+void JobSums::add_rank(int rank, const trace::RankTrace& trace,
+                       std::span<const std::int64_t> nic_stamps) {
   for (const auto& [name, sums] : phases_) {
     std::vector<std::int64_t> own;
     for (std::int64_t id = 0; id < std::ssize(trace.operations); ++id) {
@@ -68,6 +69,7 @@ void JobSums::add_rank(int rank, const trace::RankTrace& trace) {
       const trace::Text phase = trace.phases[operation.phase].name;
       if (phase == name || sums->has_part(phase)) own.push_back(id);
     }
+    sums->take_nic_stamps(nic_stamps);
     sums->add_rank(rank, trace, own);
   }
 }

@@ -142,6 +142,21 @@ std::string common_setting(const Report& report, const std::string& key) {
   return values.size() == 1 ? *values.begin() : "";
 }
 
+/// The fewest bytes that any algorithm sends through a host's NICs, for each rank on the host.
+/// With one rank a host that is S x algo_factor. Empty if the ranks' places are not known.
+std::optional<double> min_nic_bytes(const CollectiveRow& row, const LoggedRun& run) {
+  if (!run.ranks || !run.algo_factor || run.hosts < 2) return std::nullopt;
+  const auto size = static_cast<double>(row.size.count);
+  if (run.hosts >= *run.ranks * run.groups) return size * *run.algo_factor;
+  // Groups with a rank for each host are taken for rails. Any others may lie inside the hosts.
+  if (run.groups > 1)
+    return *run.ranks == run.hosts ? std::optional{size * *run.algo_factor} : std::nullopt;
+  const std::optional<Collective> kind = find_collective(row.collective);
+  if (!kind) return std::nullopt;
+  const double between_hosts = size * algo_factor(*kind, run.hosts);
+  return kind == Collective::alltoall ? between_hosts : between_hosts * run.hosts / *run.ranks;
+}
+
 void finish(Report& report, std::optional<BitRate> line_rate) {
   Setup& setup = report.setup;
   for (const LoggedRun& run : report.logged_runs) {
@@ -155,7 +170,11 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
   setup.line_rate = line_rate;
   if (line_rate) setup.line_rate_source = "flag";
   for (CollectiveRow& row : report.collectives) {
-    if (!report.logged_runs[row.logged_run].algo_factor) continue;
+    const LoggedRun& run = report.logged_runs[row.logged_run];
+    if (run.hosts == 1 && run.ranks) row.fabric_bytes_mean = 0;
+    if (!run.algo_factor) continue;
+    if (const auto bytes = min_nic_bytes(row, run); bytes && line_rate)
+      row.busiest_nic_time = *bytes * (Bytes{1} / *line_rate);
     row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, line_rate);
   }
   const auto beats_the_link = [&](const CollectiveRow& row) {
@@ -173,9 +192,11 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
       "ranks, not the slowest. A log has no percentiles, JCT or S_fabric, and no cause of slowness "
       "is looked for in it.");
   report.notes.emplace_back(
-      line_rate ? "The share of line rate assumes that every byte crossed the fabric. Where ranks "
-                  "share a host, NVLink can put it above 100%."
-                : "A log does not tell the line rate. Give --line-rate for BusBW's share of it.");
+      line_rate
+          ? "A log does not tell the NICs' bytes. Where ranks share a host, the share of line "
+            "rate is that of the fewest bytes that must leave it, and a ring sends up to "
+            "twice as many."
+          : "A log does not tell the line rate. Give --line-rate for the NICs' share of it.");
 }
 
 std::vector<PrintedRun> read_runs(const std::filesystem::path& path) {

@@ -14,11 +14,6 @@ const char* name_of(Outcome outcome) {
   return std::array{"ok", "wrong values", "failed", "cut short"}[static_cast<int>(outcome)];
 }
 
-std::optional<double> line_rate_fraction(const CollectiveRow& row, const Setup& setup) {
-  if (!setup.line_rate) return std::nullopt;
-  return row.bandwidth->busbw_gbytes_per_s * 8e9 / setup.line_rate->bits_per_s;
-}
-
 Json known(std::int64_t count) { return count > 0 ? Json(count) : Json{}; }
 
 std::string heading(const LoggedRun& run, std::size_t number) {
@@ -56,10 +51,10 @@ Table table_of(const Report& report, std::size_t run) {
       lines.push_back({size, row.datatype, or_absent(row.reduction)});
     }
     if (*row.in_place) lines.back().resize(3 + width, absent);
-    append(lines.back(), {microseconds(row.average_time), figure(row.bandwidth->algbw_gbytes_per_s),
-                          figure(row.bandwidth->busbw_gbytes_per_s),
-                          percent(line_rate_fraction(row, report.setup)),
-                          row.wrong ? fmt::to_string(*row.wrong) : "N/A"});
+    append(lines.back(),
+           {microseconds(row.average_time), figure(row.bandwidth->algbw_gbytes_per_s),
+            figure(row.bandwidth->busbw_gbytes_per_s), percent(row.line_rate_fraction()),
+            row.wrong ? fmt::to_string(*row.wrong) : "N/A"});
   }
   for (auto& line : lines) table.add_row(std::move(line));
   return table;
@@ -83,7 +78,6 @@ void add_log_json(Json& document, const Report& report) {
                         {"p95", nullptr},
                         {"p99", nullptr},
                         {"max", nullptr}};
-    object["line_rate_fraction"] = json(line_rate_fraction(row, report.setup));
     object["in_place"] = *row.in_place;
     object["run"] = row.logged_run + 1;
   }

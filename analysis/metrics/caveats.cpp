@@ -13,8 +13,7 @@ bool any_row(const Report& report, auto&& holds) {
 
 void add_warnings(Report& report, const Survey& survey) {
   auto& warnings = report.warnings;
-  if (!report.collectives.empty() &&
-      !any_row(report, [](const CollectiveRow& row) { return row.fabric_bytes_mean != 0.0; })) {
+  if (report.has_no_fabric_bytes()) {
     warnings.insert(warnings.begin(),
                     "No bytes crossed the fabric, so these figures say nothing about it. A group "
                     "must have ranks on more than one host.");
@@ -78,22 +77,23 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
   auto& notes = report.notes;
   const Setup& setup = report.setup;
   const auto burst_share = [&](const CollectiveRow& row) {
-    return static_cast<double>(setup.lab_burst.value_or(Bytes{0}).count) /
-           (static_cast<double>(row.size.count) * row.algo_factor);
+    if (!setup.lab_burst || !row.busiest_nic_time) return 0.0;
+    return (*setup.lab_burst / *setup.line_rate) / *row.busiest_nic_time;
   };
   const auto burst_matters = [&](const CollectiveRow& row) {
-    return row.efficiency() > 1.0 || burst_share(row) > 0.01;
+    return row.line_rate_fraction() > 1.0 || burst_share(row) > 0.01;
   };
   const auto beats_the_link = [&](const CollectiveRow& row) {
-    return !row.bypasses_fabric && row.efficiency().value_or(0) * (1 - burst_share(row)) > 1;
+    return row.line_rate_fraction().value_or(0) * (1 - burst_share(row)) > 1;
   };
   const auto only_average_beats_it = [](const CollectiveRow& row) {
-    return row.average_time && row.average_time < row.roofline_time && row.efficiency() <= 1.0;
+    return row.average_time && row.average_time < row.busiest_nic_time &&
+           row.line_rate_fraction() <= 1.0;
   };
   const bool off_fabric = any_row(report, &CollectiveRow::bypasses_fabric);
   if (any_row(report, beats_the_link)) {
     notes.emplace_back(
-        "BusBW is above the line rate, so that rate is not the true limit of this path.");
+        "A NIC carried more than its line rate, so that rate is not the true limit of this path.");
   }
   if (setup.lab_burst && any_row(report, burst_matters)) {
     notes.push_back(fmt::format(
@@ -109,8 +109,8 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
   if (off_fabric) {
     notes.emplace_back(
         "The Roofline assumes that every byte crosses the fabric, but fewer did (NVLink, shared "
-        "memory, in-network reduction). Judge the fabric by the fabric bound, or use --split "
-        "rail.");
+        "memory, in-network reduction). So BusBW and the JCT ratio flatter the fabric: judge it by "
+        "the busiest NIC's share of line rate, and by JCT over the fabric bound.");
   }
   if (circumstances.has_overlap && report.job.roofline) {
     notes.emplace_back(
@@ -135,7 +135,8 @@ void add_fallback_notes(Report& report, const SetupSums& sums) {
   note("timestamp_fallback", setup.timestamp_source == "mixed"
                                  ? "Some completions were timed in software, not by the NIC: "
                                  : "Completions were timed in software, not by the NIC: ");
-  note("clock_fallback", "Aligned the clocks by round trips, not by PTP: ");
+  note("clock_fallback", "Did not align the clocks by PTP: ");
+  note("nic_clock_fallback", "Aligned the clocks in software, not by the NICs' timestamps: ");
   note("ignored_settings", "The verbs transport has no use for ", ".");
   if (setup.backend == "nccl" && setup.gpudirect.empty() && !setup.nics.empty() &&
       setup.transport != "native" && setup.connections > 0) {

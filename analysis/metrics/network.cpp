@@ -10,6 +10,7 @@ void Network::add_rank(int rank, const trace::RankTrace& trace) {
   state.gpus = std::max<std::int64_t>(trace.integer("gpus"), 1);
   hosts_[state.host].push_back(rank);
   if (const auto rate = trace.number("line_rate_bits_per_s"); rate > 0) given_ = rate;
+  in_lab_ |= trace.text("line_rate_source") == "lab";
   for (const trace::DeviceRow& device : trace.devices) {
     const auto rate = static_cast<double>(device.line_rate_bits_per_s);
     state.devices.push_back({state.host, std::string{device.name}, std::string{device.driver},
@@ -58,8 +59,12 @@ void Network::assign_nics(const std::vector<int>& ranks) {
     }
   }
   for (std::size_t nic = first; given_ && nic < nics_.size(); ++nic) {
-    nics_[nic].rate =
+    // The ranks' rates are shared among the NICs in use. That overrates those if others idle, so
+    // none is taken to be faster than its port.
+    const double shared =
         *given_ * static_cast<double>(ranks.size()) / static_cast<double>(known.size());
+    const double port = in_lab_ ? *given_ : nics_[nic].rate;
+    nics_[nic].rate = port > 0 ? std::min(shared, std::max(port, *given_)) : shared;
   }
 }
 

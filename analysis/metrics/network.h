@@ -58,6 +58,7 @@ class Network {
   std::map<std::string, std::vector<int>> hosts_;
   std::vector<NicState> nics_;
   std::optional<double> given_;
+  bool in_lab_ = false;
   bool any_local_ = false;
   std::optional<std::pair<BitRate, BitRate>> range_;
 };

@@ -35,6 +35,16 @@ std::optional<std::int64_t> bytes_asked_for(const trace::OperationRow& operation
 
 }  // namespace
 
+std::optional<Seconds> NicBytes::busiest_time(const Network& network) const {
+  std::optional<Seconds> longest;
+  if (!network.line_rates()) return longest;
+  for (const auto& [port, bytes] : bytes_) {
+    if (bytes > 0)
+      longest = std::max(longest, std::optional{Bytes{bytes} / network.nic_rate(port.first)});
+  }
+  return longest;
+}
+
 Payload Payload::sent(const trace::OperationRow& operation, std::span<const PortBytes> parts) {
   std::uint64_t bytes = 0;
   std::uint64_t transfers = 0;

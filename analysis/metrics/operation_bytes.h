@@ -32,6 +32,19 @@ struct PortBytes {
 /// Ordered by operation.
 std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const Survey& survey);
 
+/// The payload that crossed each NIC, in each direction.
+class NicBytes {
+ public:
+  void add(std::span<const PortBytes> parts) {
+    for (const PortBytes& part : parts) bytes_[{part.nic, part.sent}] += part.bytes;
+  }
+  /// The longest that any of it takes at its NIC's rate. Empty without bytes or line rates.
+  [[nodiscard]] std::optional<Seconds> busiest_time(const Network& network) const;
+
+ private:
+  std::map<std::pair<int, bool>, std::uint64_t> bytes_;
+};
+
 /// The payload of some sends. Under LL and LL128 each transfer is padded to whole lines, so its
 /// size only bounds the payload. The algorithm then says what a connection carries, and that is
 /// taken where it lies within the bounds.

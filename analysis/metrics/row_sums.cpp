@@ -46,7 +46,7 @@ RowSums::RowSums(const trace::OperationRow& first, trace::Text phase)
 }
 
 void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
-                  const Payload& fabric_bytes, std::int64_t compute_before_ns) {
+                  std::span<const PortBytes> parts, std::int64_t compute_before_ns) {
   if (own_.empty()) first_compute_ns_ = compute_before_ns;
   last_compute_ns_ = compute_before_ns;
   const std::uint64_t link = is_pipeline_ ? operation.communicator : 0;
@@ -61,7 +61,8 @@ void RowSums::add(const trace::OperationRow& operation, std::int64_t iteration,
   sample.sent +=
       static_cast<std::uint64_t>(point_to_point_ ? operation.sent_bytes : operation.size_bytes);
   sample.received += static_cast<std::uint64_t>(point_to_point_ ? operation.received_bytes : 0);
-  sample.fabric_bytes += fabric_bytes;
+  sample.fabric_bytes += Payload::sent(operation, parts);
+  nic_bytes_.add(parts);
 }
 
 void RowSums::add_split(const trace::OperationRow& operation,
@@ -107,13 +108,16 @@ CollectiveRow RowSums::finish(const Conditions& conditions) const {
     bytes += sample.size;
   }
   row.size = {bytes / samples_.size()};
-  row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, conditions.line_rate);
+  if (const auto rates = conditions.network.line_rates())
+    row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, rates->first);
   const bool bytes_known =
       conditions.bytes_known &&
       (conditions.messages_known || !(point_to_point_ || row.collective == "alltoall"));
   if (bytes_known) {
     set_fabric_bytes(row, fabric_bytes_, most_fabric_bytes_, std::max<std::int64_t>(parts_, 1),
                      offered_bytes_);
+    if (const auto time = nic_bytes_.busiest_time(conditions.network); time && row.iterations > 0)
+      row.busiest_nic_time = *time / row.iterations;
   }
   if (!conditions.timed) return row;
 

@@ -27,14 +27,14 @@ class RowSums {
 
   /// `compute_before` is the time that its stream has spent computing, up to this operation.
   void add(const trace::OperationRow& operation, std::int64_t iteration,
-           const Payload& fabric_bytes, std::int64_t compute_before_ns);
+           std::span<const PortBytes> parts, std::int64_t compute_before_ns);
   void add_split(const trace::OperationRow& operation, std::optional<std::int64_t> intra_node_ns);
   void add_wrong(std::int64_t elements) { row_.wrong = row_.wrong.value_or(0) + elements; }
   /// Call after each rank's last operation.
   void end_rank();
 
   struct Conditions {
-    std::optional<BitRate> line_rate;
+    const Network& network;
     bool timed;
     bool bytes_known;
     bool messages_known;  ///< Or the bytes of collectives alone.
@@ -65,6 +65,7 @@ class RowSums {
   std::map<SampleKey, Sample> samples_;
   std::uint64_t offered_bytes_ = 0;  ///< S, or the messages sent, summed over ranks.
   Payload fabric_bytes_;
+  NicBytes nic_bytes_;
   std::uint64_t most_fabric_bytes_ = 0;
   int ranks_seen_ = 0;
   std::int64_t parts_ = 0;       ///< Of ranks in samples.

@@ -85,8 +85,7 @@ class Sections::RankPass {
       own_bytes_ += static_cast<double>(operation.sent_bytes);
     }
     row_of_[id] = &row_for(operation, phase.name);
-    row_of_[id]->add(operation, phase.iteration, Payload::sent(operation, moved.parts),
-                     stream.computed_ns);
+    row_of_[id]->add(operation, phase.iteration, moved.parts, stream.computed_ns);
     row_of_[id]->add_split(operation, intra_node_ns(operation, moved.parts));
   }
 
@@ -102,10 +101,10 @@ class Sections::RankPass {
       const PortBytes& part = bytes_[next_bytes_];
       if (part.operation < id) continue;
       moved.parts = {&part - moved.parts.size(), moved.parts.size() + 1};
-      section_->nic_bytes[{part.nic, part.sent}] += part.bytes;
       if (!part.sent) moved.received += part.bytes;
       if (part.sent && !part.forwarded) moved.own_sent += part.bytes;
     }
+    section_->nic_bytes.add(moved.parts);
     return moved;
   }
 
@@ -177,10 +176,9 @@ JobTimes Sections::times_of(const Section& section, std::span<const CollectiveRo
   if (const auto step = section.pipeline.step()) {
     times.fabric_bound = std::max(*times.fabric_bound, step->at_line_rate * section.steps);
   }
-  for (const auto& [port, bytes] : section.nic_bytes) {
-    times.fabric_bound =
-        std::max(*times.fabric_bound, Bytes{bytes} / survey_.network.nic_rate(port.first));
-  }
+  const std::optional<Seconds> busiest = section.nic_bytes.busiest_time(survey_.network);
+  times.fabric_bound = std::max(times.fabric_bound, busiest);
+  times.uses_fabric = busiest.has_value();
   return times;
 }
 
@@ -201,14 +199,13 @@ std::map<std::int32_t, Seconds> Sections::durations() const {
 }
 
 void Sections::finish(const Conditions& conditions, Report& report) const {
-  const auto rates = survey_.network.line_rates();
   report.job = sections_.empty() ? JobTimes{} : nothing_yet("");
   for (const auto& [number, section] : sections_) {
     const std::size_t first_row = report.collectives.size();
     for (const RowSums& row : section.rows) {
-      report.collectives.push_back(row.finish(
-          {rates ? std::optional{rates->first} : std::nullopt, conditions.timed,
-           conditions.bytes_known, !survey_.may_lack_messages, section.rows.size() == 1}));
+      report.collectives.push_back(
+          row.finish({survey_.network, conditions.timed, conditions.bytes_known,
+                      !survey_.may_lack_messages, section.rows.size() == 1}));
     }
     JobTimes times = times_of(section, std::span{report.collectives}.subspan(first_row));
     if (!conditions.timed) times.jct.reset();

@@ -47,8 +47,8 @@ class Sections {
     Seconds serial{
         0};  ///< The most that a rank's compute and even traffic take, one after the other.
     Pipeline pipeline;
-    std::ptrdiff_t steps = PTRDIFF_MAX;                       ///< Of the pipeline.
-    std::map<std::pair<int, bool>, std::uint64_t> nic_bytes;  ///< By NIC and direction.
+    std::ptrdiff_t steps = PTRDIFF_MAX;  ///< Of the pipeline.
+    NicBytes nic_bytes;
     std::deque<RowSums> rows;
     std::map<RowKey, RowSums*> rows_by_key;
   };

@@ -30,7 +30,7 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
     }
   }
   for (const char* name : {"backend_fallback", "transport_fallback", "timestamp_fallback",
-                           "clock_fallback", "ignored_settings", "unseen"}) {
+                           "clock_fallback", "nic_clock_fallback", "ignored_settings", "unseen"}) {
     if (reasons_[name].empty()) reasons_[name] = trace.text(name);
   }
 }
@@ -38,6 +38,7 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
 Setup SetupSums::finish(const trace::RankTrace& first, const Network& network) const {
   Setup setup = setup_;
   setup.hosts = network.hosts();
+  setup.is_loopback = network.is_loopback();
   setup.nics = network.nics();
   setup.backend = first.text("backend");
   setup.transport = first.text("transport");

@@ -43,7 +43,7 @@ static Json json(const CollectiveRow& row) {
               {"observation_point", row.time ? Json("endpoint") : Json{}},
               {"time_s", json(row.time)}};
   add_bandwidth(object, row.bandwidth);
-  object["line_rate_fraction"] = json(row.efficiency());
+  object["line_rate_fraction"] = json(row.line_rate_fraction());
   object["roofline_time_s"] = json(row.roofline_time);
   object["fabric_bytes_per_rank"] = byte_count(row.fabric_bytes_mean);
   object["fabric_bytes_per_rank_max"] = json(row.fabric_bytes_max);
@@ -71,6 +71,7 @@ static Json json(const JobTimes& times) {
   object["roofline_jct_s"] = json(times.roofline);
   object["jct_ratio"] = json(times.ratio());
   object["fabric_bound_jct_s"] = json(times.fabric_bound);
+  object["fabric_bound_ratio"] = json(times.fabric_bound_ratio());
   object["compute_s"] = json(times.compute);
   return object;
 }

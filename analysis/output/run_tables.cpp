@@ -47,7 +47,7 @@ std::vector<std::string> measured_cells(const CollectiveRow& row) {
           microseconds(time.p95),
           microseconds(time.p99),
           part(row.bandwidth, &Bandwidth::busbw_gbytes_per_s),
-          percent(row.efficiency()),
+          percent(row.line_rate_fraction()),
           fabric_bytes(row)};
 }
 
@@ -73,10 +73,10 @@ Table measured_table(Rows rows) {
   table.add_banner(4, 7, "as nccl-tests");
   table.add_banner(8, 12, "by the slowest rank");
   add({"size", "type", "redop", "iters", "time", "algbw", "busbw", "#wrong", "P50", "P95", "P99",
-       "BusBW", "of line", "S_fabric"},
+       "BusBW", "busiest NIC", "S_fabric"},
       "S_fabric", "algorithm");
-  add({"(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(GB/s)", "rate",
-       "mean (B)"},
+  add({"(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(GB/s)",
+       "of line rate", "mean (B)"},
       "max (B)", "");
   for (const CollectiveRow& row : rows) {
     add(measured_cells(row), most_fabric_bytes(row), method_of(row));
@@ -138,11 +138,16 @@ Tables collective_tables(const Report& report) {
 Tables job_tables(const Report& report) {
   if (report.phases.empty()) return {};
   Table table{1};
-  table.add_row(
-      {"", "JCT (s)", "Roofline JCT (s)", "JCT ratio", "fabric bound (s)", "compute (s)"});
+  const auto add_cells = [&](std::vector<std::string> cells) {
+    if (report.setup.ranks_share_hosts()) std::swap_ranges(&cells[2], &cells[4], &cells[4]);
+    table.add_row(std::move(cells));
+  };
+  add_cells({"", "JCT (s)", "Roofline JCT (s)", "JCT ratio", "fabric bound (s)", "JCT / bound",
+             "compute (s)"});
   const auto add = [&](const std::string& name, const JobTimes& times) {
-    table.add_row({name, in_units(times.jct, 1), in_units(times.roofline, 1), figure(times.ratio()),
-                   in_units(times.fabric_bound, 1), in_units(times.compute, 1)});
+    add_cells({name, in_units(times.jct, 1), in_units(times.roofline, 1), figure(times.ratio()),
+               in_units(times.fabric_bound, 1), figure(times.fabric_bound_ratio()),
+               in_units(times.compute, 1)});
   };
   if (report.phases.size() > 1 || report.phases.front().jct != report.job.jct) {
     for (const JobTimes& phase : report.phases) add(phase.name, phase);

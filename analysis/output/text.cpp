@@ -8,6 +8,7 @@
 #include "analysis/output/fabric_tables.h"
 #include "analysis/output/format.h"
 #include "analysis/output/run_tables.h"
+#include "analysis/output/verdict.h"
 
 namespace fabscope {
 namespace {
@@ -54,7 +55,9 @@ std::string describe_times(const Setup& setup) {
   }
   if (setup.clock_error > Seconds{0})
     text += "; clocks agree within " + to_text(*setup.clock_error);
-  return text + (setup.clock_source == "ptp" ? ", if PTP holds" : "");
+  return text + (setup.clock_source == "ptp"   ? ", if PTP holds"
+                 : setup.clock_source == "nic" ? ", by the NICs' timestamps"
+                                               : "");
 }
 
 std::string describe_line_rate(const Setup& setup) {
@@ -64,6 +67,17 @@ std::string describe_line_rate(const Setup& setup) {
                      source == "port"  ? "read from the ports"
                      : source == "lab" ? "the lab's shaped links"
                                        : "as given");
+}
+
+std::string describe_verdict(const Report& report) {
+  Judge judge{false};
+  judge.add_run("", report);
+  const Verdict verdict = judge.finish();
+  std::string text = wrapped("", verdict.headline + ".");
+  for (const Verdict::Figure& each : verdict.figures)
+    text += wrapped(fmt::format("  {:34}", each.label + ": "),
+                    fmt::format("{} ({})", each.value, each.note));
+  return text + '\n';
 }
 
 }  // namespace
@@ -92,9 +106,10 @@ Facts setup_facts(const Report& report) {
 }
 
 std::string to_text(const Report& report) {
-  std::string text;
+  std::string text = report.planned ? "" : describe_verdict(report);
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
-  if (!text.empty()) text += '\n';
+  if (!report.warnings.empty()) text += '\n';
+  text += describe_diagnosis(report);
   if (report.planned) text += "A plan: nothing was sent.\n";
   for (const auto& [name, value] : setup_facts(report))
     text += wrapped(fmt::format("{:12}", name + ":"), value);
@@ -102,9 +117,9 @@ std::string to_text(const Report& report) {
     text += describe_log(report);
   } else {
     text += to_text(collective_tables(report)) + describe_results(report) +
-            to_text(job_tables(report)) + describe_diagnosis(report) +
-            to_text(time_tables(report)) + to_text(port_tables(report.ports)) +
-            describe_switches(report) + describe_what_if(report);
+            to_text(job_tables(report)) + describe_gap(report) + to_text(time_tables(report)) +
+            to_text(port_tables(report.ports)) + describe_switches(report) +
+            describe_what_if(report);
   }
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);

@@ -10,7 +10,8 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 /// What ran, on what, and how it was timed.
 Facts setup_facts(const Report& report);
 
-/// The report for a terminal: warnings, the set-up, a table per phase, the job, and notes.
+/// The report for a terminal: the verdict, warnings and findings; then the set-up, the tables and
+/// notes.
 std::string to_text(const Report& report);
 
 }  // namespace fabscope

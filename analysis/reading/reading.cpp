@@ -3,9 +3,22 @@
 #include <fmt/format.h>
 
 #include "analysis/diagnosis/last_transfers.h"
+#include "workloads/fabric/load.h"
 
 namespace fabscope::reading {
 namespace {
+
+void pick_stamp(const trace::TransferRow& row, int rank, Reading& reading) {
+  const auto& operations = reading.trace.operations;
+  if (row.nic_completed_ns == trace::unknown || row.origin != rank || row.operation < 0 ||
+      row.operation >= std::ssize(operations) ||
+      operations[row.operation].kind != fabric::mark::ping_pong) {
+    return;
+  }
+  std::vector<std::int64_t>& stamps = reading.nic_stamps;
+  stamps.resize(std::max(std::ssize(stamps), row.operation + 1), trace::unknown);
+  stamps[row.operation] = std::max(stamps[row.operation], row.nic_completed_ns);
+}
 
 void pick_transfers(const Request& request, Reading& reading) {
   const trace::RankTrace& trace = reading.trace;
@@ -26,6 +39,7 @@ void pick_transfers(const Request& request, Reading& reading) {
   trace.read_transfers(
       [&](const trace::TransferRow& row) {
         add(row);
+        pick_stamp(row, request.rank, reading);
         if (wants.last_transfers) last.add(row);
       },
       add);

@@ -26,8 +26,12 @@ struct Reading {
   trace::RankTrace trace;
   causes::Picked diagnosis;
   std::vector<TimedPhase> one_way;
+  /// By operation, up to the last ping-pong that has one: the NIC's stamp of its last transfer.
+  std::vector<std::int64_t> nic_stamps;
 
-  void fields(auto&& visit) { visit(has_trace, has_transfers, damage, trace, diagnosis, one_way); }
+  void fields(auto&& visit) {
+    visit(has_trace, has_transfers, damage, trace, diagnosis, one_way, nic_stamps);
+  }
 };
 
 /// What `load` or the transfers throw becomes the reading's `damage`.

@@ -59,7 +59,8 @@ Condition Condition::parse(const std::string& text, const Values& options) {
   const std::size_t sign = text.find_first_of("<>");
   if (sign == text.npos)
     throw InputError{
-        "it is no file, and no mark. Write one like 'jct.jct_ratio<=1.05', in quotes, with <, <=, "
+        "it is no file, and no mark. Write one like 'jct.fabric_bound_ratio<=1.1', in quotes, with "
+        "<, <=, "
         "> or >=."};
   Condition condition{
       .text = text, .is_ceiling = text[sign] == '<', .is_strict = text[sign + 1] != '='};

@@ -29,10 +29,12 @@ Figures figures_of(TestResult& result, const Json& analysis) {
   for (Metric& metric : result.test.metrics) {
     double value = metric.at.empty() ? NAN : number_at(analysis, metric.at);
     if (!metric.per.empty()) value /= number_at(analysis, metric.per);
-    for (const Json& trial :
-         metric.at.empty() ? analysis.value("fabric", Json::array()) : Json::array()) {
+    for (const Json& trial : analysis.value("fabric", Json::array())) {
       for (const Json& figure : trial.at("figures")) {
-        if (figure.at("key") != metric.key) continue;
+        const std::string key = figure.at("key");
+        if (metric.at.starts_with("fabric/") && metric.at.ends_with("/" + key))
+          result.observation_points[metric.key] = figure.at("observation_point");
+        if (!metric.at.empty() || key != metric.key) continue;
         metric.label = figure.at("label");
         metric.unit = figure.at("unit");
         result.observation_points[metric.key] = figure.at("observation_point");

@@ -211,26 +211,27 @@ int run_or_screen(const Arguments& arguments) try {
 }  // namespace suite
 
 CommandSpec suite_command() {
-  return {
-      .name = "suite",
-      .help = "Run the BMWG drafts' benchmarks and write a report, or screen hosts",
-      .body = suite::run_or_screen,
-      .subjects = {{"NAME", "training, inference, screen, or a suite's TOML file"}},
-      .flags =
-          {{{"np", "N", "How many ranks"},
-            {"out", "DIR", "A new folder, or that of a suite to resume"},
-            {"profile", "NAME", "quick, or full for the drafts' durations [quick]"},
-            {"expect", "MARK", "A pass mark such as 'jct.jct_ratio<=1.05', or a file of them",
-             Given::repeatedly},
-            {"only", "LIST", "The tests to run, such as allreduce,jct [all]"},
-            {"trials", "N", "How often to repeat each row [the profile's]"},
-            {"list", "", "Show the tests, their metrics and their time, in place of running them"},
-            {"discard-traces", "", "Delete the traces of runs that went well and have no finding"}},
-           host_flags(),
-           lab_flags(),
-           screen_flags()},
-      .takes_job_flags = true,
-      .after_dashes = mpirun_follows};
+  return {.name = "suite",
+          .help = "Run the BMWG drafts' benchmarks and write a report, or screen hosts",
+          .body = suite::run_or_screen,
+          .subjects = {{"NAME", "training, inference, screen, or a suite's TOML file"}},
+          .flags = {{{"np", "N", "How many ranks"},
+                     {"out", "DIR", "A new folder, or that of a suite to resume"},
+                     {"profile", "NAME", "quick, or full for the drafts' durations [quick]"},
+                     {"expect", "MARK",
+                      "A pass mark such as 'jct.fabric_bound_ratio<=1.1', or a file of them",
+                      Given::repeatedly},
+                     {"only", "LIST", "The tests to run, such as allreduce,jct [all]"},
+                     {"trials", "N", "How often to repeat each row [the profile's]"},
+                     {"list", "",
+                      "Show the tests, their metrics and their time, in place of running them"},
+                     {"discard-traces", "",
+                      "Delete the traces of runs that went well and have no finding"}},
+                    host_flags(),
+                    lab_flags(),
+                    screen_flags()},
+          .takes_job_flags = true,
+          .after_dashes = mpirun_follows};
 }
 
 }  // namespace fabscope

@@ -55,7 +55,8 @@ TEST_F(Logs, GiveTheirOwnFiguresUnderTheirOwnLabel) {
   EXPECT_NEAR(row["time_s"]["mean"], 100e-6, 1e-12);
   EXPECT_TRUE(row["time_s"]["p99"].is_null());
   EXPECT_NEAR(row["busbw_gbytes_per_s"], 15, 1e-9);
-  EXPECT_NEAR(row["line_rate_fraction"], 0.3, 1e-9);
+  // 1 MB must leave each of the two hosts, through two NICs, which takes 10 us at 400G.
+  EXPECT_NEAR(row["line_rate_fraction"], 0.1, 1e-9);
 }
 
 TEST_F(Logs, AreTheSameBehindAnyLauncher) {

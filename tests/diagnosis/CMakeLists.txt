@@ -1,6 +1,6 @@
 add_library(fabscope_synthetic STATIC synthetic_run.cpp)
 target_link_libraries(fabscope_synthetic PUBLIC fabscope_analysis)
 
-add_test_program(fabscope-diagnosis-tests causes_test.cpp lab_test.cpp)
+add_test_program(fabscope-diagnosis-tests causes_test.cpp lab_test.cpp rails_test.cpp)
 target_link_libraries(fabscope-diagnosis-tests PRIVATE fabscope_synthetic fabscope_system_fixture)
 gtest_discover_tests(fabscope-diagnosis-tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

@@ -73,8 +73,11 @@ TEST(Gap, IsSplitBetweenTwoCausesInTheJsonAndTheText) {
   const Report report = run.report();
   // 3 x 0.102 s on the link, 10 x 6 ms late, and 0.002 s of headers.
   EXPECT_THAT(to_text(report),
-              HasSubstr("0.31 s of the 0.37 s gap is rank 2's link, which ran at 25% of line rate; "
-                        "0.060 s is rank 5 arriving"));
+              AllOf(::testing::StartsWith("2 findings, of which the costliest is rank 2's link "
+                                          "(mlx5_0 on host2), which ran at 25% of line"),
+                    HasSubstr("0.31 s of the 0.37 s gap is rank 2's link"),
+                    HasSubstr("is rank 5 arriving late.")));
+  EXPECT_LT(to_text(report).find("2. straggler"), to_text(report).find("ranks:"));
   const auto json = nlohmann::json::parse(to_json(report));
   const auto& gap = json["gap"]["job"];
   double sum = 0;

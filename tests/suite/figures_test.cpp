@@ -15,6 +15,7 @@ constexpr std::int64_t ms = 1'000'000;
 RecordedLoad flow_of(int from, int to, std::int64_t start_ms,
                      const std::vector<std::pair<int, int>>& counts_and_ms) {
   RecordedLoad load{.label = "flow", .size = {1'000'000}, .from = from, .to = to};
+  load.nics = {{{{from, BitRate{1e9}}}, {{to, BitRate{1e9}}}}};
   std::int64_t now = start_ms * ms;
   for (const auto& [count, each] : counts_and_ms) {
     for (int i = 0; i < count; ++i) {
@@ -57,9 +58,22 @@ TEST(FabricFigures, GoodputAndFairnessFollowTheirDefinitions) {
                          flow_of(3, 0, 0, {{10, 60}})})});
   EXPECT_NEAR(*result.figure("jfi"), 25.0 / 33, 1e-12);
   EXPECT_NEAR(*result.figure("goodput_bits_per_s"), 400e6 / 0.6, 1);
-  EXPECT_NEAR(*result.figure("line_rate_fraction"), 0.4 / 0.6, 1e-9);
+  // The worst has 80 Mbit in that time, and its share is a third of the receiver's link.
+  EXPECT_NEAR(*result.figure("line_rate_fraction"), 3 * 0.08 / 0.6, 1e-9);
   EXPECT_NEAR(*result.figure("flow_max_bits_per_s"), 400e6, 1);
   EXPECT_FALSE(result.figure("losses")) << "no port counted them";
+}
+
+TEST(FabricFigures, ShareOfLineRateIsTheWorstFlowsBesideTheMedian) {
+  // 1 MB takes 8 ms at line rate. The last flow stays inside a host.
+  RecordedLoad inside = flow_of(6, 7, 0, {{10, 1}});
+  inside.nics = {};
+  const FabricResult result =
+      last_of(fabric::flow_results, {},
+              {trial_of({flow_of(0, 1, 0, {{40, 8}}), flow_of(2, 3, 0, {{32, 10}}),
+                         flow_of(4, 5, 0, {{10, 32}}), inside})});
+  EXPECT_NEAR(*result.figure("line_rate_fraction"), 0.25, 1e-9);
+  EXPECT_NEAR(*result.figure("line_rate_fraction_p50"), 0.8, 1e-9);
 }
 
 TEST(FabricFigures, PercentilesAreByNearestRank) {

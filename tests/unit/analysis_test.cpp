@@ -143,7 +143,24 @@ TEST(Analysis, BoundsARingOverNvlinkByItsBusiestNic) {
   EXPECT_NEAR(report.job.roofline.value().count(), 0.140, 1e-12);
   EXPECT_NEAR(report.job.fabric_bound.value().count(), 0.035, 1e-12);
   EXPECT_EQ(report.collectives[0].fabric_bytes_mean, 1.75e9 / 4);
+  EXPECT_NEAR(report.collectives[0].line_rate_fraction().value(), 35.0 / 40, 1e-12);
   EXPECT_THAT(report.notes, Contains(HasSubstr("NVLink")));
+}
+
+TEST(Analysis, TakesNoNicToBeFasterBecauseOtherRailsAreIdle) {
+  for (const char* source : {"flag", "lab"}) {
+    Cluster cluster{8, 4};
+    cluster.iterate_all(0, 70 * ms);
+    for (int rank = 0; rank < 8; ++rank) {
+      RankTrace& trace = cluster.ranks[rank];
+      trace.attributes.insert({{"line_rate_bits_per_s", 400e9}, {"line_rate_source", source}});
+      if (source == std::string{"lab"}) trace.devices[0].line_rate_bits_per_s = trace::unknown;
+      if (rank % 4 == 0) continue;
+      trace.totals.clear();
+      trace.connections.clear();
+    }
+    EXPECT_NEAR(cluster.report().collectives[0].line_rate_fraction().value(), 0.5, 1e-12) << source;
+  }
 }
 
 TEST(Analysis, ChargesForwardedBytesToTheirOriginator) {
@@ -199,7 +216,7 @@ TEST(StolenTime, IsOfTheCpuThatLostMost) {
 TEST(Analysis, SaysFirstThatNoBytesCrossedTheFabric) {
   Cluster cluster{2, 1};
   for (RankTrace& trace : cluster.iterate_all(0, ms).ranks) trace.connections[0].local = 1;
-  EXPECT_TRUE(to_text(cluster.report()).starts_with("! No bytes crossed the fabric"));
+  EXPECT_TRUE(to_text(cluster.report()).starts_with("No bytes crossed the fabric"));
 }
 
 TEST(Analysis, DoesNotGuessBytesThatWereLostOrUnattributed) {
