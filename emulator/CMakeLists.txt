@@ -9,6 +9,7 @@ add_library(fabscope_emulator STATIC
   backend.cpp
   clock_alignment.cpp
   clock_keeper.cpp
+  clock_links.cpp
   emulated_rank.cpp
   lab_settings.cpp
   loaded_plugin.cpp

@@ -84,10 +84,11 @@ ClockKeeper::ClockKeeper(World& world, const LoadedPlugin& plugin, std::optional
   // An error of 0 marks a rank that has rank 0's own clock.
   if (world_.sum(first_.error_ns) > 0) {
     if (ptp_error) trust_ptp(*ptp_error);
-    plugin_.attribute("clock_source", ptp_error_ns_ ? "ptp" : "round trips");
-    if (!ptp_error_ns_) start_round_trips();
+    if (!ptp_error_ns_ && !start_links()) start_round_trips();
+    plugin_.attribute("clock_source", ptp_error_ns_ ? "ptp" : links_ ? "nic" : "round trips");
   }
   record(first_);
+  if (links_) thread_ = std::jthread{[this](const std::stop_token& stop) { follow_links(stop); }};
   if (!ptp_error_ns_ || first_.error_ns == 0) return;
   thread_ = std::jthread{[this](const std::stop_token& stop) {
     while (!is_stopped_within(stop, 1s)) {
@@ -122,6 +123,37 @@ void ClockKeeper::trust_ptp(Seconds error) {
 spool::Clock ClockKeeper::by_wall_clock() const {
   const auto own = wall_clock_zero();
   return {own.local_ns, own.value - rank_0_zero_unix_ns_, *ptp_error_ns_ + own.error_ns};
+}
+
+bool ClockKeeper::start_links() {
+  links_ = ClockLinks::open(world_, plugin_, first_.error_ns > 0);
+  first_ = align_by_links().value_or(first_);
+  return links_ != nullptr;
+}
+
+std::optional<spool::Clock> ClockKeeper::align_by_links() {
+  if (!links_) return std::nullopt;
+  if (const auto alignment = links_->align()) return alignment;
+  plugin_.attribute("nic_clock_fallback", links_->failure());
+  links_.reset();
+  return std::nullopt;
+}
+
+void ClockKeeper::follow_links(const std::stop_token& stop) const {
+  // With eight rails, a rank of the first host then serves one link every 2 ms at most.
+  const std::chrono::milliseconds period{std::max(200, world_.size() / 4)};
+  spool::Clock last = first_;
+  while (!is_stopped_within(stop, period)) {
+    const std::optional<spool::Clock> reading = links_->poll();
+    // One that waited in a queue is worse than a line between good ones, which a change of 0.1 ppm
+    // in the drift would put out.
+    if (!reading || reading->local_ns <= last.local_ns ||
+        reading->error_ns > first_.error_ns + first_.error_ns / 8 +
+                                (reading->local_ns - last.local_ns) / 10'000'000) {
+      continue;
+    }
+    record(last = *reading);
+  }
 }
 
 void ClockKeeper::start_round_trips() {
@@ -167,7 +199,9 @@ void ClockKeeper::follow(const std::stop_token& stop, const Service& service) co
 
 void ClockKeeper::finish() {
   thread_ = {};
-  const spool::Clock last = !ptp_error_ns_         ? align_clock(world_)
+  const std::optional<spool::Clock> by_links = align_by_links();
+  const spool::Clock last = by_links               ? *by_links
+                            : !ptp_error_ns_       ? align_clock(world_)
                             : first_.error_ns == 0 ? spool::Clock{monotonic_ns(), 0, 0}
                                                    : by_wall_clock();
   // Alignments are interpolated, so a step takes one on each side.

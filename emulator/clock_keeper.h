@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "emulator/loaded_plugin.h"
+#include "emulator/clock_links.h"
 #include "emulator/rank_faults.h"
 #include "emulator/world.h"
 #include "workloads/units.h"
@@ -13,6 +13,7 @@ namespace fabscope {
 
 /// Records this rank's clock against rank 0's: at the start, at the end, and in between on a thread
 /// of its own, since MPI moves only when the rank's thread calls it. All ranks make one together.
+/// It goes by the NICs' timestamps where there are any, and else by round trips over MPI and UDP.
 class ClockKeeper {
  public:
   /// With `ptp_error` the wall clocks are trusted to agree that closely, unless the first round
@@ -35,6 +36,9 @@ class ClockKeeper {
   void record(spool::Clock alignment) const;
   void trust_ptp(Seconds error);
   [[nodiscard]] spool::Clock by_wall_clock() const;
+  bool start_links();
+  std::optional<spool::Clock> align_by_links();
+  void follow_links(const std::stop_token& stop) const;
   void start_round_trips();
   void follow(const std::stop_token& stop, const Service& service) const;
 
@@ -44,6 +48,7 @@ class ClockKeeper {
   spool::Clock first_;
   std::optional<std::int64_t> ptp_error_ns_;
   std::int64_t rank_0_zero_unix_ns_ = 0;
+  std::unique_ptr<ClockLinks> links_;
   std::jthread thread_;
 };
 

@@ -4,6 +4,7 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 add_library(fabscope_plugin OBJECT
   attribution.cpp
   c_api.cpp
+  clock_link.cpp
   comm.cpp
   environment.cpp
   error.cpp

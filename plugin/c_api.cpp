@@ -1,9 +1,14 @@
 // The plugin's own exports: phase marks for any program, and the emulator's table.
+#include <algorithm>
+#include <utility>
+
+#include "plugin/clock_link.h"
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
 #include "plugin/error.h"
 #include "plugin/include/fabscope.h"
 #include "plugin/process.h"
+#include "plugin/transport/choice.h"
 #include "plugin/transport/interfaces.h"
 #include "plugin/wrap/other_plugins.h"
 
@@ -128,6 +133,48 @@ void mark(const spool::Mark* mark) {
   if_recording([&](Recording& active) { active.journal.add(*mark); });
 }
 
+/// With a transport of their own, so that they also serve a job on another plugin.
+struct OpenClockLinks {
+  std::unique_ptr<Transport> transport;
+  std::deque<ClockLink> links{};
+};
+OpenClockLinks* clock_links = nullptr;
+
+bool open_clock_links() noexcept {
+  message_on_failure([] {
+    TransportSettings settings = TransportSettings::from_environment();
+    if (settings.transport == "tcp" || !settings.timestamps) return;
+    settings.transport = "verbs";
+    settings.verbs.queue_pairs = 1;
+    std::unique_ptr<Transport> own = plugin::open_transport(settings);
+    const auto has_clock = [](const Device& device) { return device.clock.has_value(); };
+    if (std::ranges::all_of(own->devices(), has_clock))
+      clock_links = new OpenClockLinks{std::move(own)};
+  });
+  return clock_links != nullptr;
+}
+
+const char* listen_for_clock(int rail, Handle* handle) {
+  return message_on_failure([&] {
+    Transport& own = *clock_links->transport;
+    clock_links->links.emplace_back(own, rail % std::ssize(own.devices()), world_rank(), *handle);
+  });
+}
+
+const char* dial_clock(int link, const Handle* handle) {
+  return message_on_failure([&] { clock_links->links.at(link).dial(*handle); });
+}
+
+const char* poll_clock(int link, spool::Clock* reading) {
+  return message_on_failure(
+      [&] { *reading = clock_links->links.at(link).poll().value_or(*reading); });
+}
+
+void close_clock_links() noexcept { delete std::exchange(clock_links, nullptr); }
+
+constexpr ClockLinkApi clock_link_api{open_clock_links, listen_for_clock, dial_clock, poll_clock,
+                                      close_clock_links};
+
 }  // namespace
 
 extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
@@ -148,7 +195,8 @@ extern "C" const DriverApi fabscope_driver_api{.version = FABSCOPE_VERSION,
                                                .end_operation = end_operation,
                                                .outcome = outcome,
                                                .replay = replay,
-                                               .mark = mark};
+                                               .mark = mark,
+                                               .clock_links = clock_link_api};
 
 }  // namespace fabscope::plugin
 

@@ -4,11 +4,26 @@
 
 #include <netinet/in.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "plugin/record/spool_format.h"
 
 namespace fabscope {
+
+/// The links of plugin/clock_link.h, numbered in the order of `listen`. Errors are as in DriverApi.
+struct ClockLinkApi {
+  using Handle = std::array<std::byte, 128>;
+
+  /// False unless the job may use RDMA ports, and all of them have a clock.
+  bool (*open)() noexcept;
+  const char* (*listen)(int rail, Handle* handle);
+  const char* (*dial)(int link, const Handle* handle);
+  /// Leaves `reading` alone unless there is a new one.
+  const char* (*poll)(int link, spool::Clock* reading);
+  void (*close)() noexcept;
+};
 
 /// No call throws. Those that can fail return null, or a message that lasts until the next call.
 struct DriverApi {
@@ -49,6 +64,8 @@ struct DriverApi {
   /// must have finished.
   void (*replay)(std::int64_t captured, std::int64_t operation);
   void (*mark)(const spool::Mark* mark);
+
+  ClockLinkApi clock_links;
 };
 
 inline constexpr const char* plugin_file = "libnccl-net-fabscope.so";

@@ -53,6 +53,10 @@ struct Nics {
   std::set<int> down;
   /// On their way to a GPU.
   std::vector<std::pair<std::byte*, std::vector<std::byte>>> posted_writes;
+  std::uint32_t last_pair = 0x1200;
+  /// Where there are other processes' NICs.
+  void (*send_away)(QueuePair& from, const ibv_send_wr& request) = nullptr;
+  void (*take_arrivals)() = nullptr;
 };
 
 Nics& nics();

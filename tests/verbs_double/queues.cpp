@@ -21,6 +21,7 @@ void complete(ibv_cq* verbs, const Entry& entry) {
 
 bool take_next(Queue& queue) {
   const std::scoped_lock lock{nics().mutex};
+  if (nics().take_arrivals) nics().take_arrivals();
   if (queue.entries.empty() || queue.entries.begin()->first > monotonic_ns()) return false;
   queue.current = queue.entries.extract(queue.entries.begin()).mapped();
   nics().pairs.at(queue.current.completion.qp_num)->open_sends -= queue.current.retires;
@@ -95,6 +96,7 @@ void retry(QueuePair& pair, const ibv_send_wr& request) {
 void carry_out(QueuePair& from, const ibv_send_wr& request) {
   State& state = nics().state;
   const auto peer = nics().pairs.find(state.pairs.at(from.verbs.qp_num).attributes.dest_qp_num);
+  if (peer == nics().pairs.end() && nics().send_away) return nics().send_away(from, request);
   if (state.behaviour.drops_everything || from.is_misaddressed || peer == nics().pairs.end())
     return;
   QueuePair& to = *peer->second;
@@ -237,7 +239,7 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wish) {
   if (queue_of(wish->send_cq).is_stamped && nics().state.behaviour.refuses_stamped_pairs) {
     return refuse<ibv_qp>(EOPNOTSUPP);
   }
-  static std::uint32_t numbers = 0x1200;
+  std::uint32_t& numbers = nics().last_pair;
   auto* pair = new QueuePair{{.context = domain->context,
                               .pd = domain,
                               .send_cq = wish->send_cq,
