@@ -17,7 +17,6 @@ constexpr double least_idle_share_among_peers = 0.3;
 /// And if that is at least this much of the worst flow's share.
 constexpr double least_of_worst = 0.4;
 constexpr double least_bytes_in_a_row = 16 << 10;
-constexpr double least_round_trips_in_flight = 2;
 /// Of its ideal time, the most that a healthy step loses.
 constexpr double most_usual_loss = 0.2;
 constexpr int most_findings = 8;
@@ -57,8 +56,7 @@ bool shows_a_rate(const Flow& flow, const Inquiry& inquiry) {
   // A window holds little of each of a thousand flows that share a port, however long they run.
   const double bytes = (inquiry.share_examined < 1 ? on_ports : flow.bytes) / stretches;
   return bytes >= least_bytes_in_a_row &&
-         in_flight_ns / flow.bytes >= least_round_trips_in_flight *
-                                          static_cast<double>(flow.passages.front()->round_trip_ns);
+         in_flight_ns / flow.bytes >= static_cast<double>(flow.passages.front()->round_trip_ns);
 }
 
 /// Marks and returns those that are as slow as the worst one that is not yet explained.

@@ -48,13 +48,19 @@ Chart busbw_chart(const Report& report) {
   const Setup& setup = report.setup;
   Chart chart{
       "busbw", Chart::Kind::line, "BusBW against size", {"Size", "B", true}, {"BusBW", "GB/s"}};
-  chart.line_rate = rate_in(setup.line_rate, chart.y.unit);
+  const bool exceeds_nics = std::ranges::any_of(report.collectives, [](const CollectiveRow& row) {
+    return row.roofline_time && row.busiest_nic_time &&
+           *row.busiest_nic_time < 0.9 * *row.roofline_time;
+  });
+  if (!exceeds_nics) chart.line_rate = rate_in(setup.line_rate, chart.y.unit);
   chart.caption = report.logged_runs.empty()
                       ? "Each iteration is timed by its slowest rank."
                       : "nccl-tests' own average, out of place if it has both.";
   if (!setup.library.empty())
     chart.caption += fmt::format(" Library: {}.", setup.library_and_version());
   if (!setup.line_rate) chart.caption += " The line rate is not known; --line-rate gives it.";
+  if (exceeds_nics)
+    chart.caption += " Some of its bytes cross no NIC, so the line rate is no limit to it.";
   if (setup.lab_burst) {
     chart.caption += fmt::format(
         " The lab's links let {} through at once, so small sizes can read "

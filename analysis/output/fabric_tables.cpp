@@ -17,7 +17,7 @@ std::string name_of_phase(const std::string& phase, const char* otherwise) {
 
 TitledTable split_table(const Report& report) {
   Table table{1};
-  table.add_row({"", "inside the node (s)", "with the fabric (s)", "inside"});
+  table.add_row({"", "before and after its transfers (s)", "during them (s)", "before and after"});
   for (const JobTimes& phase : report.phases) {
     TimeSplit sum;
     bool is_known = true;

@@ -14,7 +14,7 @@ namespace fabscope {
 namespace {
 
 std::string describe_nics(const Setup& setup) {
-  std::set<std::string> kinds;
+  std::map<std::string, std::set<std::string>> names_by_kind;
   for (const Nic& nic : setup.nics) {
     std::vector<std::string> facts{
         nic.model,
@@ -25,9 +25,12 @@ std::string describe_nics(const Setup& setup) {
         nic.port_rate ? to_text(*nic.port_rate) : "",
         nic.mtu > 0 ? fmt::format("MTU {}", nic.mtu) : ""};
     std::erase(facts, "");
-    kinds.insert(facts.empty() ? nic.name
-                               : fmt::format("{} ({})", nic.name, fmt::join(facts, ", ")));
+    names_by_kind[facts.empty() ? "" : fmt::format(" ({})", fmt::join(facts, ", "))].insert(
+        nic.name);
   }
+  std::set<std::string> kinds;
+  for (const auto& [kind, names] : names_by_kind)
+    kinds.insert(fmt::format("{}{}", fmt::join(names, ", "), kind));
   return kinds.empty() ? "" : fmt::format(" on {}", fmt::join(kinds, ", "));
 }
 

@@ -1,5 +1,7 @@
 // Whole jobs on two hosts with two rails of the double. The hosts' clocks are 2,000 s apart and
 // drift by 40 ppm, and each NIC's clock drifts against its host's.
+#include <fmt/format.h>
+
 #include "tests/system/fixture.h"
 #include "tests/verbs_double/two_nics.h"
 
