@@ -115,6 +115,20 @@ Choice by_queues(const Candidate& sender, const Candidate& receiver, const Scene
   return {sender, receiver};
 }
 
+/// For two ports that are slow with each other both ways, as on a rail of two hosts. A sender holds
+/// back when its own port is full, but fills the queue of the switch that leads to a slow one.
+Choice by_deeper_queue(const Candidate& first, const Candidate& second) {
+  for (const Candidate* one : {&first, &second}) {
+    const double into_ns = return_ns(one->tx.all), out_ns = return_ns(one->rx.all);
+    if (into_ns < std::max(least_queue_ns, 3 * out_ns)) continue;
+    return {*one, std::nullopt,
+            fmt::format(" Acknowledgements took {} towards it and {} away from it: the switch's "
+                        "queue is at this end.",
+                        to_text(Seconds{into_ns / 1e9}), to_text(Seconds{out_ns / 1e9}))};
+  }
+  return {first, second};
+}
+
 /// A port that loses what comes in also loses the offers of the ranks that it sends to.
 Choice by_other_losses(const Candidate& sender, const Candidate& receiver, const Scene& scene) {
   if (scene.signals[receiver.port].damaged > 0) return {receiver};
@@ -136,7 +150,8 @@ Choice choose(std::vector<Candidate> ports, const Scene& scene, TieBreak tie_bre
   }
   const bool is_mirror =
       ports[1].tx.slow == ports[0].rx.slow && ports[1].rx.slow == ports[0].tx.slow;
-  return {ports[0], is_mirror && ports[1].blame() > 0 ? std::optional{ports[1]} : std::nullopt};
+  if (!is_mirror || ports[1].blame() <= 0) return {ports[0]};
+  return tie_break == by_queues ? by_deeper_queue(ports[0], ports[1]) : Choice{ports[0], ports[1]};
 }
 
 Suspect suspect_at(const Scene& scene, Cause cause, const Choice& choice) {
@@ -160,8 +175,7 @@ Suspect suspect_at(const Scene& scene, Cause cause, const Choice& choice) {
     finding.alternative = {
         cause,
         rival.rank,
-        fmt::format("{}, {}; or a link between the switches", link_of(rival),
-                    choice.rival->direction()),
+        link_of(rival) + ", or a link between the switches",
         "Run `alltoall` on these hosts and two more: a bad port slows its flows with every peer.",
         rival.host,
         rival.device};

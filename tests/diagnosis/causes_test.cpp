@@ -135,6 +135,17 @@ TEST(SlowLink, NamesBothEndsOfARingsHopUnlessAQueueTellsThemApart) {
   EXPECT_FALSE(sure.alternative);
 }
 
+TEST(SlowLink, OnARailOfTwoHostsIsAtTheEndThatTheSwitchQueuesFor) {
+  Synthetic run{4, "allreduce", {{0, 2, 1}, {2, 0, 1}, {1, 3, 1, 0.25}, {3, 1, 1, 0.25}}};
+  const Finding unsure = only_finding(run.report(), Cause::slow_link, 1);
+  EXPECT_EQ(unsure.alternative.value().host, "host3");
+
+  run.flow(3, 1).return_ns = 2 * ms;
+  const Finding sure = only_finding(run.report(), Cause::slow_link, 3);
+  EXPECT_THAT(sure.summary, HasSubstr("mlx5_0 on host3"));
+  EXPECT_FALSE(sure.alternative);
+}
+
 TEST(SlowLink, ThatComesAndGoesHasTheRateOfItsBadSpell) {
   Synthetic run = Synthetic::all_to_all(4).slow_down(1, -1, 0.2);
   run.first_faulty = 3;
