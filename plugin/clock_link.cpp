@@ -58,8 +58,7 @@ void ClockLink::post_receive(std::size_t slot) {
 /// Between the last two readings of the NIC's clock, as sealing converts the job's own stamps.
 ClockLink::Stamp ClockLink::stamp_of(std::int64_t number, const Completion& completion,
                                      const Reading& before) const {
-  if (!before.value || !reading_.value)
-    throw Error{abi::Result::system_error, "the NIC's clock cannot be read"};
+  if (!before.value || !reading_.value) return {};
   const auto ticks_since = [&](std::uint64_t ticks) {
     return static_cast<double>((*reading_.value - ticks) & clock_.mask);
   };

@@ -35,8 +35,15 @@ struct Passages::Transfer {
   Interval held{}, offered{}, unread{};
   std::int64_t return_ns = unknown;
 
+  /// What a rank forwards for others (PXN) is one passage with what it sends the same step itself.
   [[nodiscard]] std::array<std::int32_t, 7> key() const {
-    return {phase, ends.to, ends.receive_step, ends.from, ends.tx, ends.rx, ends.send_step};
+    return {phase,
+            ends.to,
+            ends.receive_step,
+            ends.from,
+            ends.tx,
+            ends.rx,
+            ends.receive_step == none ? ends.send_step : none};
   }
   [[nodiscard]] Interval at_receiver(Interval interval) const {
     return {interval.first + rx_shift_ns, interval.second + rx_shift_ns};
@@ -288,6 +295,7 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
         transfer.ends.bytes *
         static_cast<double>(std::max<std::int64_t>(served.back().second - served.back().first, 0)) /
         static_cast<double>(to_ns - from_ns);
+    passage.send_step = std::max(passage.send_step, transfer.ends.send_step);
     all_bytes += transfer.ends.bytes;
     passage.in_flight_ns += transfer.ends.bytes * transfer.ends.in_flight_ns;
     held.push_back(transfer.held);

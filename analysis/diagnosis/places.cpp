@@ -87,8 +87,12 @@ Finding Places::finding_at(Cause cause, int rank, int port) const {
 }
 
 std::string link_of(const Finding& finding) {
-  return fmt::format("rank {}'s link ({}{}on {})", finding.rank.value(), finding.device,
-                     finding.device.empty() ? "" : " ", finding.host);
+  const auto name = [](const auto& place) {
+    return fmt::format("rank {}'s link ({}{}on {})", place.rank.value(), place.device,
+                       place.device.empty() ? "" : " ", place.host);
+  };
+  const std::optional<Alternative>& other = finding.alternative;
+  return name(finding) + (other && !other->host.empty() ? " or " + name(*other) : "");
 }
 
 }  // namespace fabscope::causes

@@ -62,7 +62,7 @@ class Places {
   std::int64_t burst_bytes_ = 0;
 };
 
-/// Like "rank 5's link (mlx5_1 on host1)".
+/// Like "rank 5's link (mlx5_1 on host1)", with the other end's if nothing tells them apart.
 std::string link_of(const Finding& finding);
 
 }  // namespace fabscope::causes

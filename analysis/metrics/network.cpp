@@ -50,7 +50,7 @@ void Network::assign_nics(const std::vector<int>& ranks) {
   for (const int rank : ranks) {
     RankState& state = ranks_[rank];
     for (Link& link : state.links) {
-      if (link.device == trace::unknown || (link.local && hosts() > 1)) continue;
+      if (link.device == trace::unknown || (link.local && (hosts() > 1 || in_lab_))) continue;
       const Nic& device = state.devices[link.device];
       const auto [entry, is_new] = known.try_emplace({device.name, device.port}, nics_.size());
       if (is_new) nics_.push_back({device, device.port_rate.value_or(BitRate{0}).bits_per_s});

@@ -18,7 +18,7 @@ class Network {
   [[nodiscard]] std::vector<Nic> nics() const;
 
   /// The NIC whose port a connection's bytes cross. On a local connection nothing does,
-  /// but on a single host that is the path under test, so there it counts.
+  /// but on a single host that is the path under test, so there it counts, except in the lab.
   [[nodiscard]] std::optional<int> nic_of(int rank, int connection) const;
 
   /// B_acc: the rank's NICs, each shared evenly among its users. The lowest and the highest.

@@ -46,6 +46,7 @@ struct TracedRows::Part {
     if (operation.is_message()) messages.push_back(&operation);
     sets_up |= operation.is_message() && operation.sequence == 0;
     fabric_bytes += Payload::sent(operation, bytes);
+    on_ports.push_back(bytes);
     has_kernel &= operation.end_ns != unknown;
     kernel.add(operation.start_ns, operation.end_ns);
     // A receive is posted long before its kernel runs, so it marks no start.
@@ -85,6 +86,7 @@ struct TracedRows::Part {
 
   const OperationRow* first;
   std::vector<const OperationRow*> messages{};  ///< Without those to the member itself.
+  std::vector<std::span<const PortBytes>> on_ports{};
   bool sends_to_itself = false;
   bool sets_up = false;
   double share = 1;  ///< Of the time of its launch, which `kernel` and `transfers` then span.
@@ -192,13 +194,14 @@ void TracedRows::add_rank(int rank, const trace::RankTrace& trace) {
   }
   // Without kernel times, a graph's replays all have one sequence number. A mere call has none.
   std::map<std::tuple<Member, Text, bool>, std::pair<std::int64_t, int>> latest;
-  for (const Part& part : parts_of(trace, port_bytes(rank, trace, survey_))) {
+  const std::vector<PortBytes> bytes = port_bytes(rank, trace, survey_);
+  for (const Part& part : parts_of(trace, bytes)) {
     const OperationRow& first = *part.first;
     auto& [sequence, repeats] =
         latest.try_emplace({member_of(first), first.kind, has_only_its_call(first)}, INT64_MIN, 0)
             .first->second;
     repeats = std::exchange(sequence, first.sequence) == first.sequence ? repeats + 1 : 0;
-    add(part, first.phase == unknown ? "" : trace.phases[first.phase].name, repeats);
+    add(rank, part, first.phase == unknown ? "" : trace.phases[first.phase].name, repeats);
   }
 }
 
@@ -221,7 +224,7 @@ TracedRows::Sample& TracedRows::sample_of(const Part& part, int repeat) {
                                           : exchanges.samples.emplace_back();
 }
 
-void TracedRows::add(const Part& part, Text phase, int repeat) {
+void TracedRows::add(int rank, const Part& part, Text phase, int repeat) {
   const OperationRow& first = *part.first;
   const bool is_message = first.is_message();
   Sample& sample = sample_of(part, repeat);
@@ -237,7 +240,10 @@ void TracedRows::add(const Part& part, Text phase, int repeat) {
                                  is_message ? size_class : sample.size, pool_(first.datatype),
                                  pool_(first.algorithm), is_message ? "" : pool_(first.protocol)})
                         .first;
+    sample.nics = &nics_[sample.kind];
   }
+  for (const std::span<const PortBytes> bytes : part.on_ports) sample.nics->bytes.add(bytes);
+  sample.nics->bus_bytes[{rank, first.member}] += part.bus_bytes();
   sample.offered += static_cast<std::uint64_t>(part.sent);
   sample.fabric_bytes += part.fabric_bytes;
   sample.most_fabric_bytes = std::max(sample.most_fabric_bytes, part.fabric_bytes.nearest());
@@ -311,6 +317,14 @@ CollectiveRow TracedRows::row_of(const Communicator& communicator,
   }
   if (const auto rates = survey_.network.line_rates(); rates && row.fabric_bytes_mean != 0.0) {
     row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, rates->first);
+  }
+  const NicSums& nics = *samples.front()->nics;
+  double bus_bytes = 0;
+  for (const auto& entry : nics.bus_bytes) bus_bytes = std::max(bus_bytes, entry.second);
+  if (const auto time = nics.bytes.busiest_time(survey_.network);
+      time && row.fabric_bytes_mean > 0.0 && bus_bytes > 0) {
+    row.busiest_nic_time =
+        *time * row.algo_factor * static_cast<double>(row.size.count) / bus_bytes;
   }
   // A root, or a rank that only sends, can finish long before the data has arrived.
   if (known && known != Collective::broadcast && timed_by == "kernel") {

@@ -39,8 +39,16 @@ class TracedRows {
     std::int64_t sum_ns = 0;
   };
 
+  /// Of all samples of one kind.
+  struct NicSums {
+    NicBytes bytes;
+    /// S x algo_factor, by rank and member.
+    std::map<std::pair<int, int>, double> bus_bytes;
+  };
+
   struct Sample {
     const Kind* kind = nullptr;
+    NicSums* nics = nullptr;
     int members = 0;
     std::int64_t size = 0;
     std::uint64_t offered = 0;
@@ -76,7 +84,7 @@ class TracedRows {
   static void drop_unfinished(const trace::RankTrace& trace, std::vector<Part>& parts);
   static void share_launches(std::vector<Part>& parts);
   Sample& sample_of(const Part& part, int repeat);
-  void add(const Part& part, trace::Text phase, int repeat);
+  void add(int rank, const Part& part, trace::Text phase, int repeat);
   Sample as_alltoall(Sample sample, int ranks, int count);
   [[nodiscard]] CollectiveRow row_of(const Communicator& communicator,
                                      const std::vector<const Sample*>& samples,
@@ -85,6 +93,7 @@ class TracedRows {
   const Survey& survey_;
   trace::TextPool pool_;
   std::set<Kind> kinds_;
+  std::map<const Kind*, NicSums> nics_;
   std::map<std::uint64_t, Communicator> communicators_;
 };
 

@@ -47,6 +47,8 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
   }
   if (!report.results.fabric.empty()) {
     const FabricResult& last = report.results.fabric.back();
+    // Flows that run for a time have a JCT near its bound as long as one of them is fast.
+    if (last.figure("line_rate_fraction") && report.phases.size() == 1) figures.clear();
     for (const FabricResult::Figure& each : headline_figures(last)) {
       if (figures.size() < 4)
         figures.push_back({each.label, quantity(each.value, each.unit), last.title()});

@@ -139,6 +139,7 @@ TEST(SlowLink, OnARailOfTwoHostsIsAtTheEndThatTheSwitchQueuesFor) {
   Synthetic run{4, "allreduce", {{0, 2, 1}, {2, 0, 1}, {1, 3, 1, 0.25}, {3, 1, 1, 0.25}}};
   const Finding unsure = only_finding(run.report(), Cause::slow_link, 1);
   EXPECT_EQ(unsure.alternative.value().host, "host3");
+  EXPECT_THAT(unsure.summary, HasSubstr("on host1) or rank 3's link (mlx5_0 on host3)"));
 
   run.flow(3, 1).return_ns = 2 * ms;
   const Finding sure = only_finding(run.report(), Cause::slow_link, 3);

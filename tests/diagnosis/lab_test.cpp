@@ -25,6 +25,26 @@ TEST_F(Diagnosing, FindsAStragglerThatASlowLinkHides) {
       << report["findings"];
 }
 
+TEST_F(Diagnosing, NamesASlowRailWithItsHostAndNic) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report =
+      run_job(words("allreduce --np 8 --ranks-per-host 4 --size 4M -n 3 -w 1 -c 0 "
+                    "--lab 100M --fault slow-link:rank=5,rate=25M"));
+  EXPECT_EQ(report["setup"]["hosts"], 2);
+  EXPECT_LT(report["collectives"][0]["line_rate_fraction"], 0.3);
+  const Json& finding = report["findings"].at(0);
+  EXPECT_EQ(finding["host"], "host1") << finding;
+  EXPECT_EQ(finding["device"], "rail1");
+  EXPECT_THAT(finding["summary"].get<std::string>(), HasSubstr("rail1 on host1"));
+}
+
+TEST_F(Diagnosing, SaysOfOneHostInTheLabThatNoRailCarriedAnything) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report = run_job(words("allreduce --np 2 --ranks-per-host 2 --size 1M --lab 100M"));
+  EXPECT_EQ(report["collectives"][0]["line_rate_fraction"], nullptr);
+  EXPECT_THAT(report["warnings"].at(0).get<std::string>(), HasSubstr("No bytes crossed"));
+}
+
 TEST_F(Diagnosing, APlanHasNoGapAndNoFinding) {
   const Json plan =
       Json::parse(fabscope(words("plan allreduce --np 8 --line-rate 400G --json")).out);

@@ -121,7 +121,8 @@ struct RailCluster {
                                               .compute_ns = traced ? trace::unknown : 0,
                                               .start_ns = start,
                                               .end_ns = end,
-                                              .member = rank});
+                                              .member = rank,
+                                              .channels = channels});
       }
       start_ns = end_ns + 2000;
     }
@@ -182,7 +183,7 @@ RailCluster drawn(std::int64_t seed) {
           .gives_line_rate = one_of(false, true)};
 }
 
-TEST(Rails, AreJudgedByTheBusiestNicAndTheFabricBound) {
+TEST(FastRails, AreJudgedByTheBusiestNicAndTheFabricBound) {
   const Report report = RailCluster{}.report();
   const auto json = nlohmann::json::parse(to_json(report));
   // 32 MiB go through each NIC in an iteration, which takes 671 us at 400G.
@@ -198,7 +199,7 @@ TEST(Rails, AreJudgedByTheBusiestNicAndTheFabricBound) {
   EXPECT_THAT(to_text(report), ::testing::StartsWith("No findings.\n  JCT over the fabric bound:"));
 }
 
-TEST(Rails, AtAQuarterOfTheirSpeedMissThePassMarksThoughTheyBeatTheRoofline) {
+TEST(FastRails, AtAQuarterOfTheirSpeedMissThePassMarksThoughTheyBeatTheRoofline) {
   const Report report = RailCluster{.slow_rank = RailCluster::ranks}.report();
   EXPECT_LT(report.job.ratio(), 1);
   EXPECT_NEAR(report.job.fabric_bound_ratio().value(), 4, 0.1);
@@ -206,7 +207,7 @@ TEST(Rails, AtAQuarterOfTheirSpeedMissThePassMarksThoughTheyBeatTheRoofline) {
   EXPECT_EQ(report.diagnosis.findings.at(0).cause, Cause::oversubscription);
 }
 
-TEST(Rails, OfATracedJobHaveTheBusiestNicsShareToo) {
+TEST(FastRails, OfATracedJobHaveTheBusiestNicsShareToo) {
   for (const bool native : {false, true}) {
     const Report report =
         RailCluster{.traced = true, .native = native, .gives_line_rate = native}.report();
@@ -214,20 +215,20 @@ TEST(Rails, OfATracedJobHaveTheBusiestNicsShareToo) {
   }
 }
 
-TEST(Rails, DoNotLookFullWhenTransfersAreShorterThanARoundTrip) {
+TEST(FastRails, DoNotLookFullWhenTransfersAreShorterThanARoundTrip) {
   const Report report =
       RailCluster{.traced = true, .native = true, .gives_line_rate = true}.report();
   EXPECT_THAT(report.diagnosis.findings, IsEmpty()) << describe_diagnosis(report);
 }
 
-TEST(Rails, HaveNoSlowReceiverFromAClockErrorInsideItsBound) {
+TEST(FastRails, HaveNoSlowReceiverFromAClockErrorInsideItsBound) {
   for (const std::int64_t error_ns : {-24'000, 10'000, 24'000}) {
     const Report report = RailCluster{.chunk = 512 << 10, .clock_error_ns = error_ns}.report();
     EXPECT_THAT(report.diagnosis.findings, IsEmpty()) << describe_diagnosis(report);
   }
 }
 
-TEST(Rails, CarryWhatTheirRankForwardsForOthers) {
+TEST(FastRails, CarryWhatTheirRankForwardsForOthers) {
   // On NCCL's own transport one channel of each NIC carries a neighbour's bytes, as under PXN.
   RailCluster::Traces all =
       RailCluster{.utilization = 2, .traced = true, .native = true, .gives_line_rate = true}
@@ -241,14 +242,26 @@ TEST(Rails, CarryWhatTheirRankForwardsForOthers) {
   EXPECT_THAT(report.diagnosis.findings, IsEmpty()) << describe_diagnosis(report);
 }
 
-TEST(Rails, ThatAreHealthyHaveNoFinding) {
+TEST(FastRails, ChargeASlowLinkWithWhatItsRankForwardsToo) {
+  RailCluster::Traces all = RailCluster{.utilization = 1, .slow_rank = 13}.traces();
+  // Half of what each NIC sends is a neighbour's.
+  for (int rank = 0; rank < RailCluster::ranks; ++rank) {
+    for (trace::TransferRow& row : all.transfers[rank]) {
+      if (row.direction == trace::sending && row.sequence % 64 < 32) row.origin = rank ^ 1;
+    }
+  }
+  const Diagnosis diagnosis = RailCluster::report_of(all).diagnosis;
+  EXPECT_NEAR(diagnosis.findings.at(0).lost / diagnosis.gap.value().total, 1, 0.05);
+}
+
+TEST(FastRails, ThatAreHealthyHaveNoFinding) {
   for (std::int64_t seed = 0; seed < 60; ++seed) {
     const Report report = drawn(seed).report();
     EXPECT_THAT(report.diagnosis.findings, IsEmpty()) << seed << ": " << describe_diagnosis(report);
   }
 }
 
-TEST(Rails, HaveTheirSlowLinkNamedWithItsHostAndNic) {
+TEST(FastRails, HaveTheirSlowLinkNamedWithItsHostAndNic) {
   for (std::int64_t seed = 100; seed < 130; ++seed) {
     RailCluster cluster = drawn(seed);
     cluster.utilization = std::max(cluster.utilization, 0.5);
@@ -267,7 +280,7 @@ TEST(Rails, HaveTheirSlowLinkNamedWithItsHostAndNic) {
   }
 }
 
-TEST(Rails, HaveTheirSlowReceiverFoundWhateverTheClocksError) {
+TEST(FastRails, HaveTheirSlowReceiverFoundWhateverTheClocksError) {
   for (const std::int64_t error_ns : {-24'000, 0, 24'000}) {
     const Report report = RailCluster{.clock_error_ns = error_ns, .slow_receiver = 11}.report();
     ASSERT_EQ(report.diagnosis.findings.size(), 1) << describe_diagnosis(report);

@@ -104,13 +104,12 @@ void take_arrivals() {
 /// Each host's NICs have a clock of their own.
 [[gnu::constructor]] void join_the_job() {
   const int host = std::stoi(setting("VERBS_DOUBLE_HOST"));
-  reset_verbs_double({.sysfs = setting("VERBS_DOUBLE_FOLDER") + "/sys",
-                      .gids = {"fe80::1", "::ffff:10.0." + std::to_string(host) + ".1"},
-                      .drift_ppm = 30.0 * host - 45,
+  Behaviour behaviour{.drift_ppm = 30.0 * host - 45,
                       .drift_ppm_per_s = 0.1 * host,
                       .first_ticks = std::uint64_t{0x12'3456'789A} * host,
-                      .maps_clock = setting("VERBS_DOUBLE_STAMPS") == "1",
-                      .acknowledgement_ns = std::stoi(setting("VERBS_DOUBLE_WIRE_NS"))});
+                      .acknowledgement_ns = std::stoi(setting("VERBS_DOUBLE_WIRE_NS"))};
+  if (setting("VERBS_DOUBLE_STAMPS") != "1") behaviour.clock_mask = 0;
+  reset_verbs_double(behaviour);
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
   nics().last_pair = (rank ? std::stoi(rank) + 1 : 0) << rank_shift;
   nics().send_away = send_away;

@@ -19,9 +19,16 @@ class TwoHosts : public TwoNics {
   }
 
   Json run_job(const std::string& arguments, int ranks_per_host, bool has_stamps = true) {
+    for (const std::string host : {"1", "3"}) {
+      gids.back() = "0000:0000:0000:0000:0000:ffff:0a00:0" + host + "0{}";
+      open();
+      close();
+      run({"cp", "-a", behaviour.sysfs, behaviour.sysfs + "-host" + host});
+    }
     const std::string agent = write_file(scratch, "agent", R"sh(#!/bin/sh
 host=$1; shift
 export TMPDIR="$VERBS_DOUBLE_FOLDER/$host" VERBS_DOUBLE_HOST="${host#host}"; mkdir -p "$TMPDIR"
+export SYSFS_PATH="$VERBS_DOUBLE_FOLDER/sys-$host"
 [ "$host" = host1 ] || export LD_PRELOAD=)sh" FABSCOPE_DRIFTING_CLOCK R"sh(
 exec unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $host; $*"
 )sh");
@@ -31,7 +38,7 @@ exec unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $
     const Finished done = run(
         join({{"unshare", "-rn", "sh", "-c", "ip link set lo up && exec env \"$@\"", "sh"},
               {"NCCL_IBVERBS_LIB=" FABSCOPE_VERBS_DOUBLE_HOSTS, "NCCL_SOCKET_IFNAME=lo",
-               "SYSFS_PATH=" + behaviour.sysfs, "VERBS_DOUBLE_FOLDER=" + scratch.path().string(),
+               "VERBS_DOUBLE_FOLDER=" + scratch.path().string(),
                fmt::format("VERBS_DOUBLE_WIRE_NS={:.0f}", 1e9 * wire_s),
                fmt::format("VERBS_DOUBLE_STAMPS={:d}", has_stamps),
                fmt::format("DRIFTS_SINCE={}", std::time(nullptr))},
