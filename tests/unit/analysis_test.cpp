@@ -17,9 +17,9 @@ constexpr std::int64_t ms = 1'000'000;
 constexpr std::int64_t gigabyte = 1'000'000'000;
 
 /// Each rank has one sending connection, on a 400G NIC of its own, until a test changes that.
-class Cluster {
+class MadeUpRun {
  public:
-  Cluster(int count, int per_host) : ranks(count) {
+  MadeUpRun(int count, int per_host) : ranks(count) {
     for (int rank = 0; rank < count; ++rank) {
       RankTrace& trace = ranks[rank];
       trace.attributes = {{"rank", std::int64_t{rank}},
@@ -61,7 +61,7 @@ class Cluster {
                                 .end_ns = start + compute + took});
   }
 
-  Cluster& iterate_all(std::int64_t start, std::int64_t took, std::int64_t compute = 0) {
+  MadeUpRun& iterate_all(std::int64_t start, std::int64_t took, std::int64_t compute = 0) {
     for (int rank = 0; rank < std::ssize(ranks); ++rank) iterate(rank, start, took, compute);
     return *this;
   }
@@ -78,13 +78,13 @@ class Cluster {
 };
 
 TEST(Analysis, HasTheWorkedValuesOfTheDefinitions) {
-  EXPECT_NEAR(Cluster(8, 1)
+  EXPECT_NEAR(MadeUpRun(8, 1)
                   .iterate_all(0, 10 * ms)
                   .report()
                   .collectives.at(0)
                   .bandwidth->busbw_gbytes_per_s,
               175, 1e-9);
-  const Report report = Cluster{8, 1}.iterate_all(0, 62 * ms, 100 * ms).report();
+  const Report report = MadeUpRun{8, 1}.iterate_all(0, 62 * ms, 100 * ms).report();
   EXPECT_EQ(report.setup.line_rate_source, "port");
   EXPECT_NEAR(report.job.roofline.value().count(), 0.135, 1e-12);
   EXPECT_NEAR(report.job.fabric_bound.value().count(), 0.135, 1e-12);
@@ -93,7 +93,7 @@ TEST(Analysis, HasTheWorkedValuesOfTheDefinitions) {
 }
 
 TEST(Analysis, TimesAnIterationByItsSlowestRankAndLeavesWarmUpOut) {
-  Cluster cluster{2, 1};
+  MadeUpRun cluster{2, 1};
   for (const int rank : {0, 1}) cluster.iterate(rank, 0, 900 * ms, 0, true);
   cluster.iterate(0, 1000 * ms, 40 * ms, 5 * ms);
   cluster.iterate(0, 1045 * ms, 20 * ms, 5 * ms);
@@ -111,11 +111,11 @@ TEST(Analysis, TimesAnIterationByItsSlowestRankAndLeavesWarmUpOut) {
 }
 
 TEST(Analysis, SharesANicAmongItsRanksAndAddsARanksNics) {
-  Cluster shared{8, 4};
+  MadeUpRun shared{8, 4};
   for (RankTrace& trace : shared.ranks) trace.devices[0].name = "only";
   EXPECT_EQ(shared.iterate_all(0, ms).report().setup.line_rate->bits_per_s, 100e9);
 
-  Cluster doubled{2, 1};
+  MadeUpRun doubled{2, 1};
   for (RankTrace& trace : doubled.ranks) {
     trace.devices.push_back({.name = "second", .line_rate_bits_per_s = 400 * gigabyte});
     trace.connections.push_back({.device = 1});
@@ -124,7 +124,7 @@ TEST(Analysis, SharesANicAmongItsRanksAndAddsARanksNics) {
 }
 
 TEST(Analysis, SaysSoWhenALinkIsSlower) {
-  Cluster cluster{4, 1};
+  MadeUpRun cluster{4, 1};
   cluster.ranks[2].devices[0].line_rate_bits_per_s = 200 * gigabyte;
   const Report report = cluster.iterate_all(0, 100 * ms).report();
   EXPECT_EQ(report.setup.line_rate->bits_per_s, 200e9);
@@ -133,7 +133,7 @@ TEST(Analysis, SaysSoWhenALinkIsSlower) {
 
 TEST(Analysis, BoundsARingOverNvlinkByItsBusiestNic) {
   // Of four ranks a host, one sends the ring's 1.75 GB through the host's only NIC.
-  Cluster cluster{8, 4};
+  MadeUpRun cluster{8, 4};
   cluster.iterate_all(0, 40 * ms);
   for (const int rank : {1, 2, 3, 5, 6, 7}) {
     cluster.ranks[rank].totals.clear();
@@ -149,7 +149,7 @@ TEST(Analysis, BoundsARingOverNvlinkByItsBusiestNic) {
 
 TEST(Analysis, TakesNoNicToBeFasterBecauseOtherRailsAreIdle) {
   for (const char* source : {"flag", "lab"}) {
-    Cluster cluster{8, 4};
+    MadeUpRun cluster{8, 4};
     cluster.iterate_all(0, 70 * ms);
     for (int rank = 0; rank < 8; ++rank) {
       RankTrace& trace = cluster.ranks[rank];
@@ -164,7 +164,7 @@ TEST(Analysis, TakesNoNicToBeFasterBecauseOtherRailsAreIdle) {
 }
 
 TEST(Analysis, ChargesForwardedBytesToTheirOriginator) {
-  Cluster cluster{4, 2};
+  MadeUpRun cluster{4, 2};
   cluster.iterate_all(0, 70 * ms);
   cluster.ranks[1].totals.push_back(cluster.ranks[0].totals.back());
   cluster.ranks[0].totals.clear();
@@ -175,7 +175,7 @@ TEST(Analysis, ChargesForwardedBytesToTheirOriginator) {
 }
 
 TEST(Analysis, LeavesProtocolFlagsOutOfTheFabricsBytes) {
-  Cluster cluster{2, 1};
+  MadeUpRun cluster{2, 1};
   for (RankTrace& trace : cluster.iterate_all(0, 50 * ms).ranks) {
     trace.operations[0].protocol = "LL";
     trace.totals[0].bytes *= 2;
@@ -185,7 +185,7 @@ TEST(Analysis, LeavesProtocolFlagsOutOfTheFabricsBytes) {
 
 TEST(Analysis, BlamesTheLabsBurstOnlyForWhatItCanExplain) {
   const auto notes = [](std::int64_t took) {
-    Cluster cluster{2, 1};
+    MadeUpRun cluster{2, 1};
     cluster.iterate_all(0, took).ranks[0].attributes["lab_burst_bytes"] = gigabyte / 10;
     return cluster.report().notes;
   };
@@ -196,7 +196,7 @@ TEST(Analysis, BlamesTheLabsBurstOnlyForWhatItCanExplain) {
 
 TEST(Analysis, NotesTheTimeThatAHypervisorTookIfItIsMuch) {
   const auto report = [](std::int64_t stolen) {
-    Cluster cluster{2, 1};
+    MadeUpRun cluster{2, 1};
     cluster.iterate_all(0, 2000 * ms).ranks[1].attributes["stolen_ns"] = stolen;
     return cluster.report();
   };
@@ -214,15 +214,15 @@ TEST(StolenTime, IsOfTheCpuThatLostMost) {
 }
 
 TEST(Analysis, SaysFirstThatNoBytesCrossedTheFabric) {
-  Cluster cluster{2, 1};
+  MadeUpRun cluster{2, 1};
   for (RankTrace& trace : cluster.iterate_all(0, ms).ranks) trace.connections[0].local = 1;
   EXPECT_TRUE(to_text(cluster.report()).starts_with("No bytes crossed the fabric"));
 }
 
 TEST(Analysis, DoesNotGuessBytesThatWereLostOrUnattributed) {
-  Cluster lost{2, 1};
+  MadeUpRun lost{2, 1};
   lost.iterate_all(0, 50 * ms).ranks[1].attributes["lost_records"] = std::int64_t{3};
-  Cluster unattributed{2, 1};
+  MadeUpRun unattributed{2, 1};
   unattributed.iterate_all(0, 50 * ms).ranks[1].totals[0].operation = trace::unknown;
   for (const Report& report : {lost.report(), unattributed.report()}) {
     EXPECT_FALSE(report.collectives[0].fabric_bytes_mean);
@@ -232,7 +232,7 @@ TEST(Analysis, DoesNotGuessBytesThatWereLostOrUnattributed) {
 }
 
 TEST(Analysis, CountsOnlyWhatEveryRankFinished) {
-  Cluster cluster{2, 1};
+  MadeUpRun cluster{2, 1};
   cluster.iterate_all(0, 50 * ms).iterate_all(50 * ms, 50 * ms).iterate_all(100 * ms, 900 * ms);
   cluster.ranks[1].attributes["complete"] = std::int64_t{0};
   cluster.ranks[1].phases[2].end_ns = cluster.ranks[1].operations[2].end_ns = trace::unknown;
@@ -245,7 +245,7 @@ TEST(Analysis, CountsOnlyWhatEveryRankFinished) {
 }
 
 TEST(Analysis, NamesMissingAndForeignTraces) {
-  Cluster cluster{4, 1};
+  MadeUpRun cluster{4, 1};
   cluster.iterate_all(0, 50 * ms).ranks[1].attributes.clear();
   cluster.ranks[3].attributes["run"] = "another";
   const Report report = cluster.report();
@@ -255,7 +255,7 @@ TEST(Analysis, NamesMissingAndForeignTraces) {
 }
 
 TEST(Output, KeepsAUsersTextAsText) {
-  Cluster cluster{2, 1};
+  MadeUpRun cluster{2, 1};
   for (RankTrace& trace : cluster.iterate_all(0, 50 * ms).ranks)
     trace.phases[0].name = "{}\"\x1b[2J";
   EXPECT_THAT(to_text(cluster.report()), HasSubstr("{}\"?[2J: allreduce"));
