@@ -62,17 +62,19 @@ void meet_nccl(abi::Logger logger) noexcept {
 
 int nccl_version() noexcept { return met_version; }
 
-void keep_broadcasts_apart() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    if (met_version < 22900 || met_version >= 23200 || std::getenv("NCCL_ALLGATHERV_ENABLE"))
-      return;
+bool keep_broadcasts_apart() {
+  static const bool are_apart = [] {
+    if (met_version < 22900) return true;
+    const char* chosen = std::getenv("NCCL_ALLGATHERV_ENABLE");
+    if (chosen) return std::string_view{chosen} == "0";
     // Not `setenv`, which may free the list while another thread of the job is reading it.
     static auto* const variables = new std::vector<char*>;
     for (char** each = environ; each && *each; ++each) variables->push_back(*each);
     variables->insert(variables->end(), {::strdup("NCCL_ALLGATHERV_ENABLE=0"), nullptr});
     std::atomic_ref{environ}.store(variables->data());
-  });
+    return true;
+  }();
+  return are_apart;
 }
 
 std::string unseen_libraries() {

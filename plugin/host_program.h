@@ -14,10 +14,10 @@ void meet_nccl(abi::Logger logger) noexcept;
 /// The version of the NCCL that `meet_nccl` met first, as in 22809; 0 if it did not say.
 int nccl_version() noexcept;
 
-/// NCCL 2.29 to 2.31 tell a profiler nothing of a Broadcast's kernel or transfers, unless they are
-/// kept from merging broadcasts. This does that, where the job has not chosen. A Broadcast on its
-/// own runs the same either way.
-void keep_broadcasts_apart();
+/// From 2.29 NCCL merges a group's broadcasts, and reports no kernel or transfer of them; before
+/// 2.32, nor of a lone one. This turns that off, unless the job has chosen. Returns whether it is
+/// off.
+bool keep_broadcasts_apart();
 
 /// The loaded libraries that reach the network without NCCL, like "NVSHMEM, NIXL".
 std::string unseen_libraries();

@@ -44,7 +44,6 @@ void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels
   struct Member {
     std::vector<Timed> timed;
     std::int64_t trusted_below_batch = INT64_MAX;
-    bool follows_merged_broadcasts = false;
   };
   std::map<std::pair<std::uint64_t, std::int32_t>, Member> members;
   for (std::size_t id = 0; id < operations.size(); ++id) {
@@ -54,12 +53,7 @@ void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels
     Member& member = members[{operation.communicator, operation.member}];
     // Before 2.32 NCCL's kernel counts a message to the rank itself and its proxy does not. From
     // then on the proxy reads the times of other work.
-    const bool is_uncounted =
-        operation.is_to_itself() && operation.kind == "send" && kernel.channels == 0;
-    // The same goes for merged broadcasts.
-    member.follows_merged_broadcasts |=
-        has_only_its_call(operation) && operation.kind == "broadcast";
-    if ((is_uncounted || member.follows_merged_broadcasts) && operation.batch != unknown) {
+    if (operation.is_to_itself() && operation.kind == "send" && kernel.channels == 0) {
       member.trusted_below_batch = std::min(member.trusted_below_batch, operation.batch);
     }
     if (kernel.channels > 0 && kernel.channels >= operation.channels &&

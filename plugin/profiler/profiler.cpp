@@ -115,14 +115,16 @@ abi::Result init(void** context, std::uint64_t id, int* mask, const char* name, 
   *context = nullptr;
   *mask = 0;
   // Also where recording has failed: all ranks must run a group of broadcasts in the same way.
-  guarded("profiler init", keep_broadcasts_apart);
+  bool are_apart = false;
+  guarded("profiler init", [&] { are_apart = keep_broadcasts_apart(); });
   // A failure here would make NCCL unload us under the other communicators.
   if_recording("profiler init", [&](Recording& active) {
     active.join(ContextHandle{id, 0}.short_id(), rank);
     *context = open_communicator(active, id, name, ranks, rank);
     // NCCL adds the ancestors of these, the API events among them.
     *mask = abi::event::collective | abi::event::point_to_point;
-    if (active.times_kernels()) *mask |= abi::event::kernel_channel;
+    // After merged broadcasts NCCL waits for kernel times that never come, and the job cannot end.
+    if (active.times_kernels() && are_apart) *mask |= abi::event::kernel_channel;
     if (!active.settings.transfers) return;
     *mask |= abi::event::proxy_operation | abi::event::proxy_step;
     if (!active.records_steps) *mask |= abi::event::net_plugin;

@@ -291,16 +291,17 @@ TEST_F(TracedNccl, AnAllToAllHasTheSizeAndTheFactorOfNcclTests) {
   EXPECT_EQ(trace("", "--skip-self even-alltoall")["collectives"].at(0)["collective"], "sendrecv");
 }
 
-TEST_F(TracedNccl, BroadcastsThatNcclMergesAreListedAndCostNoOtherRowItsBytes) {
+TEST_F(TracedNccl, BroadcastsAreKeptApartOrElseCostNoOtherRowItsBytes) {
   for (const bool insists : {false, true}) {
     if (insists) variables = {"NCCL_ALLGATHERV_ENABLE=1"};
-    const bool merges = nccl_version() >= (insists ? 22900 : 23200);
+    const bool merges = insists && nccl_version() >= 22900;
     const Json report = trace("--transport tcp", "broadcasts allreduce");
     expect_the_jobs_operations();
     ASSERT_THAT(report["collectives"], SizeIs(3));
     for (const Json& row : report["collectives"]) {
       const double size = row["size_bytes"];
       EXPECT_EQ(row["iterations"], 2);
+      EXPECT_EQ(row["timed_by"] == "kernel", !merges);
       EXPECT_EQ(row["fabric_bytes_per_rank"], row["collective"] == "allreduce" ? Json(size)
                                               : merges                         ? Json{}
                                                                                : Json(size / 2));

@@ -46,6 +46,11 @@ def collectives(rank: int, ranks: int) -> None:
         own = filled(WIDTH, rank)
         dist.broadcast(own, root)
         expect(own, root)
+    # Parts of unequal size, which PyTorch gathers with a group of broadcasts.
+    parts = [filled((root + 1) * 1000, -1) for root in range(ranks)]
+    dist.all_gather(parts, filled((rank + 1) * 1000, rank))
+    for root, part in enumerate(parts):
+        expect(part, root)
     dist.barrier()
     # On a communicator of its own, as experts have.
     dist.all_to_all_single(whole, filled(ranks * WIDTH, rank), group=dist.new_group())
