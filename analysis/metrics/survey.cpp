@@ -1,9 +1,5 @@
 #include "analysis/metrics/survey.h"
 
-#include <span>
-
-#include "analysis/trace/kernel_times.h"
-
 namespace fabscope {
 namespace {
 
@@ -30,17 +26,9 @@ void Survey::add_rank(int rank, const trace::RankTrace& trace) {
   if (!trace.integer("complete")) cutoff = std::min(cutoff, reached(trace));
   lacks_transfers |= trace.text("record") == "operations";
   may_lack_messages |= trace.text("transport") == "native" && trace.integer("profiler_abi") == 4;
-  // In an unfinished trace the newest calls may still be waiting for their launch.
-  auto launched = std::span{trace.operations};
-  while (!trace.integer("complete") && !launched.empty() && has_only_its_call(launched.back())) {
-    launched = launched.first(launched.size() - 1);
-  }
-  bool has_merged_broadcasts = false;
-  for (const trace::OperationRow& operation : launched) {
-    if (!has_only_its_call(operation)) continue;
-    unreported.emplace(operation.kind);
-    has_merged_broadcasts |= operation.kind == "broadcast";
-  }
+  const std::string own_unreported = trace.text("unreported");
+  if (unreported.size() < own_unreported.size()) unreported = own_unreported;
+  const bool has_merged_broadcasts = own_unreported.find("broadcast") != std::string::npos;
   for (const trace::TotalRow& total : trace.totals) {
     if (total.connection == trace::unknown ||
         trace.connections[total.connection].direction != trace::sending) {

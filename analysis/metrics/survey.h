@@ -1,7 +1,6 @@
 #pragma once
 
 #include <limits>
-#include <set>
 
 #include "analysis/metrics/network.h"
 
@@ -36,8 +35,8 @@ struct Survey {
   bool lacks_transfers = false;                     ///< Only operations were recorded.
   /// On its own transport, NCCL 2.27 keeps quiet about some grouped messages.
   bool may_lack_messages = false;
-  /// The collectives of which NCCL reported only the call.
-  std::set<std::string> unreported;
+  /// The collectives of which NCCL reported only the call, like "allgather, allreduce".
+  std::string unreported;
   std::int64_t recorded_bytes = 0;      ///< Sent, in any phase.
   std::int64_t unattributed_bytes = 0;  ///< Of those.
 };

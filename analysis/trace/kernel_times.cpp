@@ -1,6 +1,11 @@
 #include "analysis/trace/kernel_times.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <set>
+#include <span>
 
 namespace fabscope::trace {
 namespace {
@@ -38,6 +43,19 @@ std::int64_t first_batch_out_of_order(const std::vector<Timed>& timed) {
 }
 
 }  // namespace
+
+std::string unreported_kinds(const RankTrace& trace) {
+  // In an unfinished trace the newest calls may still be waiting for their launch.
+  std::span launched{trace.operations};
+  while (!trace.integer("complete") && !launched.empty() && has_only_its_call(launched.back())) {
+    launched = launched.first(launched.size() - 1);
+  }
+  std::set<Text> kinds;
+  for (const OperationRow& operation : launched) {
+    if (has_only_its_call(operation)) kinds.insert(operation.kind);
+  }
+  return fmt::to_string(fmt::join(kinds, ", "));
+}
 
 void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels) {
   std::vector<OperationRow>& operations = trace.operations;

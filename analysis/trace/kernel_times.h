@@ -10,6 +10,9 @@ inline bool has_only_its_call(const OperationRow& operation) {
   return !operation.is_emulated() && operation.member != unknown && operation.channels == unknown;
 }
 
+/// The kinds of those operations, like "allgather, allreduce".
+std::string unreported_kinds(const RankTrace& trace);
+
 /// Gives a traced program's operations the start and end of their kernels, on the host's clock.
 /// `kernels` is by operation. An operation stays untimed if its kernel's times cannot be trusted.
 void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels);

@@ -93,6 +93,9 @@ class Writer {
                            (trace_.integer("at_rest") && !attributes.contains("as_of_ns"));
     attributes["complete"] = std::int64_t{has_ended && spool_.lost_events == 0};
     attributes.erase("at_rest");
+    if (const std::string kinds = unreported_kinds(trace_); !kinds.empty()) {
+      attributes["unreported"] = kinds;
+    }
     attributes["lost_records"] = spool_.lost_events + spool_.lost_transfers;
     attributes["capped_transfers"] = spool_.capped_transfers;
     attributes["timestamp_source"] = StampSources{}.add(trace_.connections).name();

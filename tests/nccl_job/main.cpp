@@ -1,6 +1,8 @@
 // A plain NCCL program for a profiler to record. It shares no code with the rest of the project.
 #include <mpi.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <stdexcept>
 
 #include "tests/nccl_job/job.h"
@@ -9,6 +11,10 @@ namespace nccl_job {
 namespace {
 
 int run(const Options& options) {
+  // With its RAS thread running, NCCL 2.30 aborts a forked child in its exit handlers.
+  if (std::ranges::count(options.runs, "fork", &Run::scenario) > 0) {
+    ::setenv("NCCL_RAS_ENABLE", "0", 0);
+  }
   Job job{options};
   for (const Run& run : options.runs) {
     for (const std::size_t bytes : options.sizes) job.run(run, bytes);
