@@ -175,6 +175,14 @@ void add_coverage_notes(Report& report, const Circumstances& circumstances) {
     report.warnings.push_back(
         fmt::format("The job loaded {}, whose traffic bypasses NCCL and is unseen here.", names));
   }
+  if (!survey.unreported.empty()) {
+    report.warnings.push_back(fmt::format(
+        "Some rows ({}) have no time and no S_fabric, and leave out replays from a CUDA graph. "
+        "NCCL "
+        "reports only the call of a collective on symmetric memory or the copy engines, and of a "
+        "broadcast under NCCL_ALLGATHERV_ENABLE=1.",
+        survey.unreported));
+  }
   if (const auto bytes = unrecorded_on_ports(report, survey)) {
     notes.push_back(fmt::format(
         "The ports sent {} more by RDMA than was recorded. That is unseen here: GPU-initiated "
@@ -201,7 +209,8 @@ void add_coverage_notes(Report& report, const Circumstances& circumstances) {
     notes.emplace_back(
         "Rows timed by transfers run from the first send to the last completion, and leave out "
         "what NVLink adds at either end. NCCL gave no kernel times for them, or wrong ones, as it "
-        "does before 2.32 once a rank has sent to itself.");
+        "does before 2.32 once a rank has sent to itself or mixed direct calls with a graph's "
+        "replays.");
   }
 }
 

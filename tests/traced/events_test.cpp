@@ -137,6 +137,7 @@ TEST_F(TracedEvents, ACollectiveOfWhichNcclReportsOnlyTheCallHasARow) {
   EXPECT_THAT(rows, ::testing::UnorderedElementsAre(R"(["allreduce",2000000,3,null,null])",
                                                     R"(["allreduce",2000000,3,"kernel",0])",
                                                     R"(["alltoall",8000000,1,null,null])"));
+  EXPECT_THAT(report["warnings"].dump(), HasSubstr("(allreduce, alltoall) have no time"));
 }
 
 TEST_F(TracedEvents, WithoutCallEventsKernelTimesEndWhereTheyRunBackwards) {
