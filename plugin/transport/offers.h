@@ -8,20 +8,19 @@
 
 namespace fabscope::plugin {
 
-/// One receive, as it travels to the sender.
+/// "The peer sent `what`."
+[[noreturn]] void refuse_from_peer(const char* what);
+[[noreturn]] void refuse_overflow(std::uint32_t bytes, std::uint32_t capacity);
+
+/// One receive, as it travels to the sender over TCP.
 struct alignas(64) Offer {
   struct Buffer {
-    std::uint64_t address;  ///< For verbs.
-    std::uint32_t key;      ///< For verbs.
+    std::uint32_t lane;  ///< Of a receipt.
     std::uint32_t capacity;
     std::int32_t tag;
-    std::uint32_t unused;
   };
 
-  /// The bytes that hold `count` buffers.
-  static constexpr std::size_t bytes(std::size_t count) {
-    return offsetof(Offer, buffers) + count * sizeof(Buffer);
-  }
+  static Offer of(std::span<const Message> buffers);
 
   std::uint64_t count;
   std::array<Buffer, max_group> buffers;
@@ -33,7 +32,7 @@ struct Target {
   std::uint16_t buffer;
 };
 
-/// The sender's side: offers in the order that they were made.
+/// The TCP sender's side: offers in the order that they were made.
 class OfferQueue {
  public:
   [[nodiscard]] bool empty() const { return oldest_ == next_; }
@@ -45,7 +44,7 @@ class OfferQueue {
   [[nodiscard]] bool has(int tag) const { return find(tag).has_value(); }
 
   /// Takes that buffer. Throws if the message does not fit in it.
-  std::pair<Target, Offer::Buffer> take(const Message& message);
+  Target take(const Message& message);
 
  private:
   [[nodiscard]] std::optional<std::uint16_t> find(int tag) const;
@@ -72,8 +71,13 @@ class OpenReceives {
   /// Of the buffer that data will most likely come for next; 0 if none is open.
   [[nodiscard]] std::uint32_t next_capacity() const;
 
-  /// Returns the offer to send, without addresses or keys.
-  Offer add(std::span<const Message> buffers, Completion& completion);
+  void add(std::span<const Message> buffers, Completion& completion) {
+    Receive& receive = receives_[next_++ % max_receives];
+    receive.completion = &completion;
+    ++open_;
+    Buffer* next = receive.buffers.data();
+    for (const Message& buffer : buffers) *next++ = {buffer.data, buffer.bytes, true};
+  }
   /// Whether offers may wait for more, to travel together. That is so while the sender has enough
   /// to go on with, and the caller is testing as it goes, so that there will be another chance.
   [[nodiscard]] bool may_hold(std::size_t offers) const {
@@ -81,11 +85,24 @@ class OpenReceives {
   }
 
   /// Throws if the peer names a buffer that is not open, or too small for `bytes`.
-  Buffer& at(Target target, std::uint32_t bytes);
+  Buffer& at(Target target, std::uint32_t bytes) {
+    if (target.receive < max_receives && target.buffer < max_group) {
+      Buffer& buffer = receives_[target.receive].buffers[target.buffer];
+      if (buffer.open && bytes <= buffer.capacity) return buffer;
+    }
+    refuse_from_peer("data that no open receive can hold");
+  }
   [[nodiscard]] const Completion& completion(Target target) const {
     return *receives_[target.receive].completion;
   }
-  void finish(Target target, const Delivery& delivery);
+  void finish(Target target, const Delivery& delivery) {
+    at(target, delivery.bytes).open = false;
+    Completion*& completion = receives_[target.receive].completion;
+    completion->finish(target.buffer, delivery);
+    if (completion->pending > 0) return;
+    completion = nullptr;
+    is_streaming_ = --open_ > 0;
+  }
 
  private:
   struct Receive {

@@ -98,13 +98,6 @@ Socket Socket::connect(const Address& local, const Address& peer, const std::str
   return socket;
 }
 
-Socket Socket::duplicate() const {
-  Socket copy{Descriptor{::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0)}};
-  if (!copy.descriptor_) throw_no_socket(errno);
-  copy.peer_name_ = peer_name_;
-  return copy;
-}
-
 std::optional<Socket> Socket::accept() {
   Descriptor descriptor{
       ::accept4(descriptor_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};

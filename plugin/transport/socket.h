@@ -36,8 +36,6 @@ class Socket {
   /// The congestion control that a new socket ends up with when it asks for `wanted`.
   static std::string congestion_control(const std::string& wanted);
 
-  /// A second handle on the same connection.
-  [[nodiscard]] Socket duplicate() const;
   std::optional<Socket> accept();
   bool connected();
   [[nodiscard]] Address local_address() const;

@@ -12,7 +12,8 @@
 namespace {
 
 double seconds_per_iteration(bool reduces, int bytes, int warmups, int iterations) {
-  fabscope::host::Memory memory;
+  const auto space = fabscope::host::make_host_space();
+  fabscope::host::Memory memory{*space};
   for (const int id : {0, 1}) memory.allocate(id, {static_cast<std::uint64_t>(bytes)});
   const void* in = memory.whole(0).data();
   void* out = memory.whole(1).data();

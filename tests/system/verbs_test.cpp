@@ -22,6 +22,7 @@ class Capture {
   struct Packet {
     int sender;  ///< 0 for rxe0, 1 for rxe1.
     int dscp, source_port, opcode, queue_pair;
+    int write_bytes;  ///< Of a write that is one packet.
   };
 
   Capture() : socket_{::socket(AF_PACKET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)} {
@@ -34,11 +35,11 @@ class Capture {
 
   [[nodiscard]] std::vector<Packet> packets() const {
     std::vector<Packet> found;
-    // IPv4, UDP and the base transport header.
-    for (std::array<std::uint8_t, 40> b{}; ::read(socket_.get(), b.data(), b.size()) > 0;) {
+    // IPv4, UDP, the base transport header and a write's.
+    for (std::array<std::uint8_t, 56> b{}; ::read(socket_.get(), b.data(), b.size()) > 0;) {
       if (b[0] != 0x45 || b[9] != IPPROTO_UDP || (b[22] << 8 | b[23]) != 4791) continue;
-      found.push_back(
-          {b[15] - 1, b[1] >> 2, b[20] << 8 | b[21], b[28], b[33] << 16 | b[34] << 8 | b[35]});
+      found.push_back({b[15] - 1, b[1] >> 2, b[20] << 8 | b[21], b[28],
+                       b[33] << 16 | b[34] << 8 | b[35], b[54] << 8 | b[55]});
     }
     return found;
   }
@@ -98,12 +99,15 @@ class Verbs : public Programs {
 
   void expect_the_bytes_of(int rank, const std::vector<Capture::Packet>& packets,
                            std::int64_t counted, const Json& report) {
-    // Ethernet, IPv4, UDP, the base header and the CRC make 58 bytes. By opcode there follow an
-    // offer, a write's address, its immediate, both, or an acknowledgement's own header.
-    const std::map<int, int> more{{4, 32}, {6, 16}, {7, 0}, {9, 4}, {11, 20}, {17, 4}};
+    // Ethernet, IPv4, UDP, the base header and the CRC make 58 bytes. By opcode there follow a
+    // write's address, its immediate, both, or an acknowledgement's own header.
+    const std::map<int, int> more{{6, 16}, {7, 0}, {9, 4}, {10, 16}, {11, 20}, {17, 4}};
+    constexpr int clear_to_send = 10;
     std::int64_t expected = 0;
     for (const Capture::Packet& packet : packets) {
-      if (packet.sender == rank) expected += 58 + more.at(packet.opcode);
+      if (packet.sender != rank) continue;
+      expected +=
+          58 + more.at(packet.opcode) + (packet.opcode == clear_to_send ? packet.write_bytes : 0);
     }
     for (const RawTrace::Transfer& transfer : RawTrace{out, rank}.transfers()) {
       if (transfer.direction == 0) expected += (transfer.bytes + 3) / 4 * 4;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <random>
+#include <set>
 
 #include "analysis/analyze.h"
 #include "plugin/attribution.h"
@@ -94,8 +95,10 @@ class TwoNics : public ::testing::Test {
     const auto dialer = transport->dial(0, 0, handle, traffic_class);
     for (const int device : {0, to}) recording->sampler.watch(device, transport->devices()[device]);
     eventually([&] {
-      if (auto end = sender ? nullptr : dialer->poll())
+      if (auto end = sender ? nullptr : dialer->poll()) {
+        for (const auto& pair : end->facts().queue_pairs) senders_pairs.insert(pair.number);
         sender.emplace(std::move(end), &recording->recorder);
+      }
       if (auto end = listener->poll()) receiver.emplace(std::move(end), &recording->recorder);
       return sender && receiver;
     });
@@ -133,6 +136,13 @@ class TwoNics : public ::testing::Test {
     ASSERT_TRUE(bytes == in.size() || in[bytes] == std::byte{0});
   }
 
+  /// Those of the data, without the receiver's clear-to-sends.
+  [[nodiscard]] std::vector<verbs_double::Write> writes() const {
+    std::vector<verbs_double::Write> all = state->writes;
+    std::erase_if(all, [&](const auto& write) { return !senders_pairs.contains(write.from_pair); });
+    return all;
+  }
+
   Report analyze() {
     recording->journal.end_phase();
     close();
@@ -161,6 +171,7 @@ class TwoNics : public ::testing::Test {
   std::vector<std::byte> in = std::vector<std::byte>(buffer_bytes);
   plugin::Message source{}, target{};
   spool::Attribution step;
+  std::set<std::uint32_t> senders_pairs;
   std::unique_ptr<plugin::Transport> transport;
   std::optional<plugin::Recording> recording;
   std::optional<plugin::SendComm> sender;

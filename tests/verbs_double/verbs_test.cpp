@@ -1,4 +1,5 @@
 // What Soft-RoCE cannot show of the verbs transport: timestamps, GPU memory, InfiniBand, bonds.
+#include <deque>
 #include <numeric>
 #include <thread>
 
@@ -45,7 +46,7 @@ TEST_P(Timestamps, AreConvertedWithin100NsThroughDriftAndWrap) {
     std::this_thread::sleep_for(3ms);  // So that software's time would be far off.
     finish(requests);
   }
-  const std::vector<verbs_double::Write> truth = state->writes;
+  const std::vector<verbs_double::Write> truth = writes();
   EXPECT_EQ(analyze().setup.timestamp_source, "hardware");
 
   const RawTrace trace{folder, 0};
@@ -74,8 +75,7 @@ TEST_F(TwoNics, ANicThatDoesNotShowItsClockStampsWithinTheErrorThatIsRecorded) {
     finish(requests);
   }
   recording->sampler.stop();
-  std::vector<verbs_double::Write> truth = state->writes;
-  std::erase_if(truth, [](const auto& write) { return !write.has_immediate; });
+  const std::vector<verbs_double::Write> truth = writes();
   EXPECT_EQ(analyze().setup.timestamp_source, "hardware");
 
   const RawTrace trace{folder, 0};
@@ -98,7 +98,7 @@ TEST_F(TwoNics, RatesAndOneWayTimesAreTheNicsHoweverLateSoftwarePolls) {
   const std::array all{post(625'000), post(625'000), post(625'000)};
   std::this_thread::sleep_for(300ms);
   for (const auto& requests : all) finish(requests);
-  const auto truth = state->writes;
+  const auto truth = writes();
   const Report report = analyze();
 
   ASSERT_THAT(report.arrival_rates, SizeIs(1));
@@ -235,7 +235,7 @@ TEST_F(TwoNics, RequiresGpuDirectOnlyOfAPortThatCanReachAGpu) {
   EXPECT_THAT([&] { open(); }, throws("gpudirect is required, but mlx5_0:1"));
 }
 
-TEST_F(TwoNics, GrantsRemoteAccessToReceiveBuffersAloneAndRelaxesOnlyTheData) {
+TEST_F(TwoNics, GrantsRemoteAccessToReceiveBuffersAndTheCtsRingAloneAndRelaxesOnlyTheData) {
   for (const int relaxed : {2, 0}) {
     settings.verbs.relaxed_ordering = relaxed;
     connect();
@@ -243,12 +243,14 @@ TEST_F(TwoNics, GrantsRemoteAccessToReceiveBuffersAloneAndRelaxesOnlyTheData) {
     for (const auto& [key, region] : state->registrations) {
       const bool is_in = region.address == reinterpret_cast<std::uintptr_t>(in.data());
       const bool is_out = region.address == reinterpret_cast<std::uintptr_t>(out.data());
+      const bool is_ring = key == state->registrations.begin()->first;
       EXPECT_EQ(region.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
-                is_in ? IBV_ACCESS_REMOTE_WRITE : 0);
+                is_in || is_ring ? IBV_ACCESS_REMOTE_WRITE : 0);
       EXPECT_EQ((region.access & IBV_ACCESS_RELAXED_ORDERING) != 0, relaxed && (is_in || is_out));
     }
-    EXPECT_EQ(state->pairs.begin()->second.attributes.qp_access_flags, 0);
-    EXPECT_EQ(state->pairs.rbegin()->second.attributes.qp_access_flags, IBV_ACCESS_REMOTE_WRITE);
+    for (const auto& [number, pair] : state->pairs) {
+      EXPECT_EQ(pair.attributes.qp_access_flags, IBV_ACCESS_REMOTE_WRITE);
+    }
   }
 }
 
@@ -269,7 +271,7 @@ TEST_P(Lanes, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
     const ibv_ah_attr& path = pair.attributes.ah_attr;
     labels[number] = path.is_global ? std::int64_t{path.grh.flow_label} : -1;
   }
-  for (const verbs_double::Write& write : state->writes) {
+  for (const verbs_double::Write& write : writes()) {
     carried[write.from_pair] += write.bytes;
     carried[write.to_pair] += write.bytes;
     // On InfiniBand the bulk goes where adaptive routing can take it.
@@ -294,6 +296,40 @@ TEST_P(Lanes, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
     EXPECT_EQ(from_records[numbers[i]], bytes[i]);
     EXPECT_EQ(flow_labels[i], labels.at(numbers[i]));
     EXPECT_EQ(ports[i], infiniband ? -1 : ibv_flow_label_to_udp_sport(flow_labels[i]));
+  }
+}
+
+TEST_F(TwoNics, TheCtsRingComesRoundWithEveryReceiveOpenAndGroupsOfAnySize) {
+  connect();
+  source.step = target.step = &step;
+  std::deque<std::pair<plugin::Request*, int>> open;
+  for (int receive = 0; receive < 1000 || !open.empty();) {
+    while (receive < 1000 && open.size() < plugin::max_receives) {
+      std::vector<plugin::Message> group(1 + receive++ % plugin::max_group, target);
+      for (int tag = 0; plugin::Message & buffer : group) {
+        buffer.tag = tag;
+        buffer.data += 1000 * tag++;
+      }
+      open.emplace_back(receiver->receive(group), group.size());
+      ASSERT_NE(open.back().first, nullptr);
+    }
+    const auto [receiving, count] = open.front();
+    open.pop_front();
+    source.tag = count;
+    ASSERT_EQ(sender->send(source), nullptr) << "only an older receive had this tag";
+    std::fill_n(in.begin(), 8000, std::byte{0});
+    for (source.tag = count - 1; source.tag >= 0; --source.tag) {
+      source.bytes = 100 + source.tag;
+      plugin::Request* sending = sender->send(source);
+      ASSERT_NE(sending, nullptr);
+      while (!sender->test(*sending, nullptr)) continue;
+    }
+    std::array<int, plugin::max_group> sizes{};
+    ASSERT_TRUE(receiver->test(*receiving, sizes.data()));
+    for (int tag = 0; tag < count; ++tag) {
+      ASSERT_EQ(sizes[tag], 100 + tag);
+      ASSERT_TRUE(std::equal(&out[0], &out[100 + tag], &in[1000 * tag]));
+    }
   }
 }
 
@@ -323,7 +359,7 @@ TEST_F(TwoNics, GivesItsQueuePairsTheSettings) {
   connect(40);
   for (const auto& [number, pair] : state->pairs) {
     const ibv_qp_attr& given = pair.attributes;
-    EXPECT_EQ(given.ah_attr.grh.traffic_class, given.qp_access_flags ? 192 : 106);
+    EXPECT_EQ(given.ah_attr.grh.traffic_class, senders_pairs.contains(number) ? 106 : 192);
     EXPECT_THAT(
         (std::array<int, 4>{given.ah_attr.sl, given.timeout, given.retry_cnt, given.pkey_index}),
         ElementsAre(3, 18, 5, 2));

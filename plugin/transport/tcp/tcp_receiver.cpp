@@ -39,7 +39,8 @@ class TcpReceiver final : public Receiver {
 
   bool try_receive(std::span<const Message> buffers, Completion& completion) override {
     if (!open_.has_room()) return false;
-    outbox_.push_back(open_.add(buffers, completion));
+    open_.add(buffers, completion);
+    outbox_.push_back(Offer::of(buffers));
     write_offers();
     return true;
   }

@@ -49,7 +49,7 @@ class TcpSender final : public Sender {
     if (offers_.empty()) read_offers();
     if (offers_.empty()) require_peer();
     if (!offers_.has(message.tag)) return false;
-    const Target target = offers_.take(message).first;
+    const Target target = offers_.take(message);
     const auto share = static_cast<std::uint32_t>(message.bytes / lanes_.size());
     const std::uint32_t piece_bytes = (share / piece_unit + 1) * piece_unit;
     // The count of unsent pieces lives in the completion until the message's size replaces it.
@@ -174,7 +174,7 @@ class TcpSender final : public Sender {
     lanes_.front().socket.read_part(writable_bytes_of(incoming_), incoming_bytes_);
     const std::size_t whole = incoming_bytes_ / sizeof(Offer);
     for (const Offer& offer : std::span{incoming_}.first(whole)) {
-      offer.count == 0 ? take_receipt(offer.buffers[0].key) : offers_.add(offer);
+      offer.count == 0 ? take_receipt(offer.buffers[0].lane) : offers_.add(offer);
     }
     incoming_bytes_ %= sizeof(Offer);
     if (incoming_bytes_ > 0) std::memmove(incoming_.data(), &incoming_[whole], incoming_bytes_);

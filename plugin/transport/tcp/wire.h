@@ -21,7 +21,7 @@ struct alignas(64) PieceHeader {
 
 /// Says that a lane's oldest lent piece has been read. It travels as an offer of no buffer.
 inline Offer receipt_for(std::size_t lane) {
-  return {0, {{{.key = static_cast<std::uint32_t>(lane)}}}};
+  return {0, {{{.lane = static_cast<std::uint32_t>(lane)}}}};
 }
 
 inline std::unique_ptr<Memory> register_host(const MemoryRange& range) {

@@ -188,30 +188,16 @@ void Lanes::modify(ibv_qp& pair, ibv_qp_attr& attributes, int mask, const char* 
   }
 }
 
-void Lanes::post(std::uint32_t lane, ibv_send_wr& request) {
-  ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(pairs_[lane].get(), &request, &refused)) {
-    fail("cannot post a send: " + std::generic_category().message(error), "See `dmesg`.");
-  }
+void Lanes::fail_to_post(const char* what, int error) const {
+  fail(fmt::format("cannot post a {}: {}", what, std::generic_category().message(error)),
+       "See `dmesg`.");
 }
 
-void Lanes::post(std::uint32_t lane, ibv_recv_wr& request) {
-  ibv_recv_wr* refused = nullptr;
-  if (const int error = ibv_post_recv(pairs_[lane].get(), &request, &refused)) {
-    fail("cannot post a receive: " + std::generic_category().message(error), "See `dmesg`.");
-  }
-}
-
-std::span<const Done> Lanes::poll() {
-  const auto completions = completions_->poll();
-  if (!completions) fail("the completion queue cannot be read", "See `dmesg`.");
-  for (const Done& done : *completions) {
-    if (done.status == IBV_WC_SUCCESS) continue;
-    fail(fmt::format("{} (vendor code {:#x})", verbs().wc_status_str(done.status),
-                     done.vendor_error),
-         advice(done.status));
-  }
-  return *completions;
+void Lanes::fail_to_poll(const CompletionQueue::Failure& failure) const {
+  if (failure.status == IBV_WC_SUCCESS) fail("the completion queue cannot be read", "See `dmesg`.");
+  fail(fmt::format("{} (vendor code {:#x})", verbs().wc_status_str(failure.status),
+                   failure.vendor_error),
+       advice(failure.status));
 }
 
 Adapter::Trouble Lanes::trouble() const {

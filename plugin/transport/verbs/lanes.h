@@ -43,10 +43,26 @@ class Lanes {
   /// Only once connected. Fills in all that the lanes know.
   [[nodiscard]] ConnectionFacts facts(ConnectionFacts known) const;
 
-  void post(std::uint32_t lane, ibv_send_wr& request);
-  void post(std::uint32_t lane, ibv_recv_wr& request);
-  /// The next completions, valid until the next call. Throws on one that failed.
-  std::span<const Done> poll();
+  void post(std::uint32_t lane, ibv_send_wr& request) {
+    ibv_send_wr* refused = nullptr;
+    if (const int error = ibv_post_send(pairs_[lane].get(), &request, &refused))
+      fail_to_post("send", error);
+  }
+  /// Each write with immediate uses up one receive request, which needs no buffer. Its id is the
+  /// lane, with `Done::receive_bit`.
+  void post_receive(std::uint32_t lane) {
+    ibv_recv_wr request{lane | Done::receive_bit, nullptr, nullptr, 0};
+    ibv_recv_wr* refused = nullptr;
+    if (const int error = ibv_post_recv(pairs_[lane].get(), &request, &refused))
+      fail_to_post("receive", error);
+  }
+  /// Gives the next completions to `take`, and returns how many. Throws on one that failed.
+  template <std::invocable<const Done&> Take>
+  int poll(Take take) try {
+    return completions_->poll(take);
+  } catch (const CompletionQueue::Failure& failure) {
+    fail_to_poll(failure);
+  }
 
   /// Throws "PORT: `what`", with the peer and whatever the device has reported.
   [[noreturn]] void fail(const std::string& what, const std::string& advice) const;
@@ -63,6 +79,8 @@ class Lanes {
  private:
   /// Returns what the device refused, with `errno` set; null if nothing.
   const char* create(const Shape& shape, bool stamped);
+  [[noreturn]] void fail_to_post(const char* what, int error) const;
+  [[noreturn]] void fail_to_poll(const CompletionQueue::Failure& failure) const;
   [[nodiscard]] ibv_ah_attr path_to(const LanesAddress& peer, Service service) const;
   void modify(ibv_qp& pair, ibv_qp_attr& attributes, int mask, const char* state) const;
 

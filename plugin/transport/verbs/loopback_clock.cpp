@@ -25,17 +25,17 @@ class LoopbackClock {
   std::optional<std::uint64_t> read() try {
     const std::scoped_lock lock{mutex_};
     // The stamp of a write that an earlier call gave up on is from before this call.
-    if (is_open_ && lanes_.poll().empty()) return std::nullopt;
-    ibv_sge nothing{};
-    ibv_send_wr request = work_request(IBV_WR_RDMA_WRITE, nothing, IBV_SEND_SIGNALED);
+    if (is_open_ && lanes_.poll([](const Done&) {}) == 0) return std::nullopt;
+    WorkRequest empty{IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED};
     is_open_ = true;
-    lanes_.post(0, request);
-    for (const std::int64_t end_ns = monotonic_ns() + patience_ns; monotonic_ns() < end_ns;) {
-      const auto done = lanes_.poll();
-      is_open_ = done.empty();
-      if (!is_open_) return done.front().stamp;
+    lanes_.post(0, empty.request);
+    std::optional<std::uint64_t> stamp;
+    for (const std::int64_t end_ns = monotonic_ns() + patience_ns;
+         !stamp && monotonic_ns() < end_ns;) {
+      lanes_.poll([&](const Done& done) { stamp = done.stamp; });
     }
-    return std::nullopt;
+    is_open_ = !stamp;
+    return stamp;
   } catch (const Error&) {
     return std::nullopt;  // The job's own connections report a port's failure.
   }

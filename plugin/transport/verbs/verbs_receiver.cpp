@@ -23,26 +23,25 @@ class Flusher {
   }
 
   void read_back(const Message& buffer, Completion& completion) {
-    ibv_sge data = segment(&sink_, 1, *region_);
-    ibv_send_wr request = work_request(IBV_WR_RDMA_READ, data, IBV_SEND_SIGNALED);
-    request.wr.rdma = {reinterpret_cast<std::uintptr_t>(buffer.data),
-                       VerbsMemory::of(buffer).region->rkey};
-    lanes_.post(0, request);
+    WorkRequest read{IBV_WR_RDMA_READ, IBV_SEND_SIGNALED};
+    read.aim(segment(&sink_, 1, *region_), reinterpret_cast<std::uintptr_t>(buffer.data),
+             VerbsMemory::of(buffer).region->rkey);
+    lanes_.post(0, read.request);
     in_flight_.push(&completion);
   }
 
   /// Returns whether a read is still open.
   bool progress() {
     if (in_flight_.empty()) return false;
-    for (std::size_t done = lanes_.poll().size(); done > 0; --done) {
+    lanes_.poll([this](const Done&) {
       in_flight_.front()->finish(0, {});
       in_flight_.pop();
-    }
+    });
     return !in_flight_.empty();
   }
 
  private:
-  OfferSlots<1> sink_{};
+  alignas(4096) std::array<std::byte, 4096> sink_{};
   Region region_;
   Lanes lanes_;
   FixedQueue<Completion*, max_receives> in_flight_;
@@ -50,13 +49,15 @@ class Flusher {
 
 class VerbsReceiver final : public Receiver {
  public:
-  VerbsReceiver(const ConnectionFacts& facts, Lanes lanes, std::uint32_t depth, Socket socket)
+  VerbsReceiver(const ConnectionFacts& facts, Lanes lanes, std::uint32_t depth, Confirmation ring,
+                Socket socket)
       : Receiver{facts},
         region_{lanes.port().regions().for_control(writable_bytes_of(outgoing_), 0)},
         lanes_{std::move(lanes)},
-        watch_{std::move(socket)} {
+        watch_{std::move(socket)},
+        peers_ring_{ring} {
     for (std::uint32_t lane = 0; lane < lanes_.size(); ++lane) {
-      for (std::uint32_t i = 0; i < depth; ++i) await_notice(lane);
+      for (std::uint32_t i = 0; i < depth; ++i) lanes_.post_receive(lane);
     }
   }
 
@@ -78,17 +79,19 @@ class VerbsReceiver final : public Receiver {
   bool try_receive(std::span<const Message> buffers, Completion& completion) override {
     if (is_outgoing_full()) progress(completion);
     if (!open_.has_room() || is_outgoing_full()) return false;
-    Offer offer = open_.add(buffers, completion);
-    for (std::size_t i = 0; i < buffers.size(); ++i) {
-      if (buffers[i].bytes == 0) continue;
-      offer.buffers[i].address = reinterpret_cast<std::uintptr_t>(buffers[i].data);
-      offer.buffers[i].key = VerbsMemory::of(buffers[i]).region->rkey;
+    const auto count = static_cast<std::uint32_t>(buffers.size());
+    const std::size_t index = receives_++ % max_receives;
+    ClearToSend* next = outgoing_[index].data();
+    for (const Message& buffer : buffers) {
+      *next++ = {reinterpret_cast<std::uintptr_t>(buffer.data),
+                 buffer.bytes > 0 ? VerbsMemory::of(buffer).region->rkey : 0,
+                 buffer.bytes,
+                 buffer.tag,
+                 count,
+                 receives_};
     }
-    const std::span<const std::byte> cut = bytes_of(offer).first(Offer::bytes(buffers.size()));
-    if (held_bytes_ + cut.size() > sizeof(Offer)) send_held();
-    std::ranges::copy(cut, writable_bytes_of(held()).subspan(held_bytes_).begin());
-    held_bytes_ += cut.size();
-    if (!open_.may_hold(++held_offers_)) send_held();
+    open_.add(buffers, completion);
+    write_cts(index, count, posted_ - signalled_ + 1 >= max_open_cts / 2);
     return true;
   }
 
@@ -106,42 +109,39 @@ class VerbsReceiver final : public Receiver {
   void progress(Completion& /*wanted*/) override {
     Flusher* flusher = flusher_.load(std::memory_order_acquire);
     const bool is_flushing = flusher && flusher->progress();
-    const auto completions = lanes_.poll();
-    if (!completions.empty()) {
-      watch_.moved();
-    } else if (!open_.empty() || is_flushing || is_outgoing_full()) {
-      const bool has_posted = is_flushing || unsent_offers() > 0;
-      watch_.waiting(lanes_, has_posted ? std::optional<std::uint64_t>{0} : std::nullopt);
-    }
-    for (const Done& done : completions) {
-      if (done.is_receive) {
-        arrive(done);
-      } else {
-        ++offers_sent_;
-      }
-    }
-    if (held_offers_ > 0 && !open_.may_hold(held_offers_)) send_held();
+    const auto take = [this](const Done& done) {
+      if (done.is_receive()) return arrive(done);
+      acknowledged_ = done.id;
+    };
+    if (lanes_.poll(take) > 0) return watch_.moved();
+    if (open_.empty() && !is_flushing && !is_outgoing_full()) return;
+    const bool has_posted = is_flushing || acknowledged_ < signalled_;
+    const bool has_looked =
+        watch_.waiting(lanes_, has_posted ? std::optional<std::uint64_t>{0} : std::nullopt);
+    // Only a completion shows that the path takes them, so a wait sends an empty one that asks.
+    if (has_looked && signalled_ < posted_) write_cts(0, 0, true);
   }
 
  private:
-  [[nodiscard]] std::uint64_t unsent_offers() const { return offers_posted_ - offers_sent_; }
-  /// One more offer may send the held ones, and then itself.
-  [[nodiscard]] bool is_outgoing_full() const { return unsent_offers() + 2 > outgoing_.size(); }
-  Offer& held() { return outgoing_[offers_posted_ % outgoing_.size()]; }
+  /// There must be room for an empty one too.
+  [[nodiscard]] bool is_outgoing_full() const { return posted_ - acknowledged_ + 2 > max_open_cts; }
 
-  void send_held() {
-    ibv_sge data = segment(&held(), held_bytes_, *region_);
-    ibv_send_wr request = work_request(IBV_WR_SEND, data, IBV_SEND_SIGNALED);
-    if (data.length <= lanes_.inline_bytes()) request.send_flags |= IBV_SEND_INLINE;
-    lanes_.post(0, request);
-    ++offers_posted_;
-    held_bytes_ = held_offers_ = 0;
+  void write_cts(std::size_t index, std::uint32_t buffers, bool signalled) {
+    const auto& slot = outgoing_[index];
+    cts_.aim(segment(&slot, buffers * sizeof(ClearToSend), *region_),
+             peers_ring_.address + index * sizeof slot,
+             static_cast<std::uint32_t>(peers_ring_.key));
+    cts_.request.wr_id = ++posted_;
+    cts_.request.send_flags = (signalled ? IBV_SEND_SIGNALED : 0) |
+                              (cts_.data.length <= lanes_.inline_bytes() ? IBV_SEND_INLINE : 0);
+    if (signalled) signalled_ = posted_;
+    lanes_.post(0, cts_.request);
   }
 
   /// The lanes share a completion queue, so a message's last completion has its latest stamp.
   void arrive(const Done& done) {
     const auto lane = static_cast<std::uint32_t>(done.id);
-    await_notice(lane);
+    lanes_.post_receive(lane);
     const Notice notice = Notice::from(done.immediate);
     const Delivery share{notice.bytes_ahead + done.bytes, lanes_.number(lane), done.stamp};
     if (notice.shares == 1) return open_.finish(notice.target, share);
@@ -153,21 +153,18 @@ class VerbsReceiver final : public Receiver {
     if (++buffer.pieces == notice.shares) open_.finish(notice.target, buffer.arrived);
   }
 
-  /// Each write with immediate uses up one receive request, which needs no buffer.
-  void await_notice(std::uint32_t lane) {
-    ibv_recv_wr request{lane, nullptr, nullptr, 0};
-    lanes_.post(lane, request);
-  }
-
-  OfferSlots<max_unsent_offers> outgoing_{};
+  CtsRing outgoing_{};
   Region region_;
   Lanes lanes_;
   Watch watch_;
   OpenReceives open_;
-  std::uint64_t offers_posted_ = 0;  ///< Slots, each of which is one SEND.
-  std::uint64_t offers_sent_ = 0;
-  std::size_t held_offers_ = 0;  ///< In the next slot.
-  std::size_t held_bytes_ = 0;
+  Confirmation peers_ring_;
+  WorkRequest cts_{IBV_WR_RDMA_WRITE};
+  std::uint64_t receives_ = 0;
+  /// Counts of CTS writes: all, up to the last that asked for a completion, and that got one.
+  std::uint64_t posted_ = 0;
+  std::uint64_t signalled_ = 0;
+  std::uint64_t acknowledged_ = 0;
   /// Made by the thread that registers memory, while another may be polling.
   std::unique_ptr<Flusher> flusher_owner_;
   std::atomic<Flusher*> flusher_{nullptr};
@@ -177,16 +174,17 @@ class VerbsReceiver final : public Receiver {
 
 Lanes::Shape receiving_shape(std::uint32_t lanes, std::uint32_t depth) {
   return {.count = lanes,
-          .first = {max_unsent_offers, depth},
+          .first = {max_open_cts, depth},
           .others = {1, depth},
-          .completions = lanes * depth + max_unsent_offers,
+          .completions = lanes * depth + max_open_cts,
           .remote_access = IBV_ACCESS_REMOTE_WRITE,
           .stamped = true};
 }
 
 std::unique_ptr<Receiver> make_verbs_receiver(const ConnectionFacts& facts, Lanes lanes,
-                                              std::uint32_t depth, Socket socket) {
-  return std::make_unique<VerbsReceiver>(facts, std::move(lanes), depth, std::move(socket));
+                                              std::uint32_t depth, Confirmation ring,
+                                              Socket socket) {
+  return std::make_unique<VerbsReceiver>(facts, std::move(lanes), depth, ring, std::move(socket));
 }
 
 }  // namespace fabscope::plugin

@@ -1,6 +1,7 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "plugin/bytes.h"
 #include "plugin/transport/verbs/verbs_connection.h"
@@ -31,15 +32,21 @@ class VerbsSender final : public Sender {
  public:
   VerbsSender(const ConnectionFacts& facts, Lanes lanes, std::uint32_t depth, Socket socket)
       : Sender{facts},
-        region_{lanes.port().regions().for_control(writable_bytes_of(incoming_),
-                                                   IBV_ACCESS_LOCAL_WRITE)},
+        region_{lanes.port().regions().for_control(
+            writable_bytes_of(ring_), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)},
         lanes_{std::move(lanes)},
         watch_{std::move(socket)},
-        settings_{lanes_.port().settings().verbs},
+        splits_{lanes_.port().settings().verbs.split},
+        inline_bytes_{lanes_.port().settings().verbs.inline_data ? lanes_.inline_bytes() : 0},
         plain_write_threshold_{plain_write_threshold(lanes_.port())},
         room_(lanes_.size(), depth) {
-    for (std::size_t slot = 0; slot < incoming_.size(); ++slot) await_offer(slot);
     for (std::size_t send = 0; send < sends_.size(); ++send) free_sends_.push_back(send);
+    ahead_.request.next = &last_.request;
+    // It fits, since the peer has read all that went before.
+    const Confirmation ours{reinterpret_cast<std::uintptr_t>(&ring_), region_->rkey};
+    if (std::size_t written = 0; !watch_.socket().write_part(bytes_of(ours), written)) {
+      watch_.socket().throw_closed();
+    }
   }
 
   std::unique_ptr<Memory> register_memory(const MemoryRange& range) override {
@@ -48,46 +55,25 @@ class VerbsSender final : public Sender {
   }
 
   bool try_send(const Message& message, Completion& completion) override {
-    std::uint32_t share = message.bytes;
-    std::uint32_t shares = 1;
-    if (settings_.split && message.bytes > share_unit) {
-      share = ((message.bytes - 1) / lanes_.size() / share_unit + 1) * share_unit;
-      shares = (message.bytes - 1) / share + 1;
+    const ClearToSend* buffer = cleared_for(message.tag);
+    if (buffer && message.bytes > buffer->capacity)
+      refuse_overflow(message.bytes, buffer->capacity);
+    if (buffer &&
+        (splits_ && message.bytes > share_unit ? send_split(message, *buffer, completion)
+                                               : send_whole(message, *buffer, completion))) {
+      return true;
     }
-    if (!can_send(message.tag, shares)) {
-      progress(completion);
-      if (!can_send(message.tag, shares)) return false;
-    }
-    const auto [target, buffer] = offers_.take(message);
-    const std::uint16_t send = free_sends_.back();
-    free_sends_.pop_back();
-    sends_[send] = {&completion, message.bytes, shares, shares};
-    unacknowledged_bytes_ += message.bytes;
-    for (std::uint32_t i = 0, offset = 0; i < shares; ++i, offset += share) {
-      const WriteId id{std::min(share, message.bytes - offset), send, next_lane_};
-      write(id, message, offset, buffer, {target, shares, 0});
-      --room_[next_lane_];
-      if (++next_lane_ == lanes_.size()) next_lane_ = 0;
-    }
-    return true;
+    progress(completion);
+    return false;
   }
 
   void progress(Completion& /*wanted*/) override {
-    const auto completions = lanes_.poll();
-    if (completions.empty()) {
-      const bool is_sending = free_sends_.size() < sends_.size();
-      return watch_.waiting(lanes_,
-                            is_sending ? std::optional{unacknowledged_bytes_} : std::nullopt);
-    }
-    watch_.moved();
-    for (const Done& done : completions) {
-      if (done.is_receive) {
-        unpack_offers(bytes_of(incoming_[done.id]).first(done.bytes), offers_);
-        await_offer(done.id);
-      } else {
-        acknowledge(std::bit_cast<WriteId>(done.id), done.stamp);
-      }
-    }
+    const auto take = [this](const Done& done) {
+      acknowledge(std::bit_cast<WriteId>(done.id), done.stamp);
+    };
+    if (lanes_.poll(take) > 0) return watch_.moved();
+    const bool is_sending = free_sends_.size() < sends_.size();
+    watch_.waiting(lanes_, is_sending ? std::optional{unacknowledged_bytes_} : std::nullopt);
   }
 
  private:
@@ -98,41 +84,85 @@ class VerbsSender final : public Sender {
     std::uint32_t open_shares;
   };
 
-  [[nodiscard]] bool can_send(int tag, std::uint32_t shares) const {
-    if (!offers_.has(tag)) return false;
+  /// The oldest receive's free buffer with this tag; null until all of that receive has come.
+  const ClearToSend* cleared_for(int tag) {
+    auto& slot = ring_[used_up_ % max_receives];
+    const auto has_come = [&](ClearToSend& each) {
+      return std::atomic_ref{each.receive}.load(std::memory_order_acquire) == used_up_ + 1;
+    };
+    if (!has_come(slot[0])) return nullptr;
+    const std::uint32_t buffers = slot[0].buffers;
+    if (buffers < 1 || buffers > max_group) refuse_from_peer("a malformed clear-to-send");
+    for (std::uint32_t i = 0; i < buffers; ++i) {
+      if (!has_come(slot[i])) return nullptr;
+      if (slot[i].tag == tag && !(taken_ >> i & 1)) return &slot[i];
+    }
+    return nullptr;
+  }
+
+  Target take(const ClearToSend& buffer) {
+    const auto receive = static_cast<std::uint16_t>(used_up_ % max_receives);
+    const auto index = static_cast<std::uint16_t>(&buffer - ring_[receive].data());
+    taken_ |= 1U << index;
+    if (taken_ + 1 == 1U << ring_[receive][0].buffers) {
+      taken_ = 0;
+      ++used_up_;
+    }
+    return {receive, index};
+  }
+
+  std::uint16_t open_send(Completion& completion, std::uint32_t bytes, std::uint32_t shares) {
+    const std::uint16_t send = free_sends_.back();
+    free_sends_.pop_back();
+    sends_[send] = {&completion, bytes, shares, shares};
+    unacknowledged_bytes_ += bytes;
+    return send;
+  }
+
+  bool send_whole(const Message& message, const ClearToSend& buffer, Completion& completion) {
+    if (room_[next_lane_] == 0) return false;
+    write({message.bytes, open_send(completion, message.bytes, 1), next_lane_}, message, 0, buffer,
+          {take(buffer), 1, 0});
+    return true;
+  }
+
+  [[gnu::noinline]] bool send_split(const Message& message, const ClearToSend& buffer,
+                                    Completion& completion) {
+    const std::uint32_t share = ((message.bytes - 1) / lanes_.size() / share_unit + 1) * share_unit;
+    const std::uint32_t shares = (message.bytes - 1) / share + 1;
     for (std::uint32_t i = 0; i < shares; ++i) {
       if (room_[(next_lane_ + i) % lanes_.size()] == 0) return false;
+    }
+    const Target target = take(buffer);
+    const std::uint16_t send = open_send(completion, message.bytes, shares);
+    for (std::uint32_t offset = 0; offset < message.bytes; offset += share) {
+      write({std::min(share, message.bytes - offset), send, next_lane_}, message, offset, buffer,
+            {target, shares, 0});
     }
     return true;
   }
 
-  void write(WriteId id, const Message& message, std::uint32_t offset, const Offer::Buffer& buffer,
-             Notice notice) {
-    const auto request_for = [&](ibv_wr_opcode opcode, ibv_sge& data, std::uint32_t from,
-                                 std::uint32_t bytes) {
-      if (bytes > 0) data = segment(message.data + from, bytes, *VerbsMemory::of(message).region);
-      ibv_send_wr request = work_request(opcode, data, 0);
-      request.wr.rdma = {buffer.address + from, buffer.key};
-      return request;
+  /// On the next lane.
+  [[gnu::always_inline]] void write(WriteId id, const Message& message, std::uint32_t offset,
+                                    const ClearToSend& buffer, Notice notice) {
+    const std::uint32_t key = id.bytes > 0 ? VerbsMemory::of(message).region->lkey : 0;
+    const auto aim = [&](WorkRequest& write, std::uint32_t from, std::uint32_t bytes) {
+      write.aim({reinterpret_cast<std::uintptr_t>(message.data) + from, bytes, key},
+                buffer.address + from, buffer.key);
     };
+    WorkRequest* first = &last_;
     if (id.bytes > plain_write_threshold_) notice.bytes_ahead = Notice::most_ahead(id.bytes);
+    if (notice.bytes_ahead > 0) aim(*(first = &ahead_), offset, notice.bytes_ahead);
     const std::uint32_t rest = id.bytes - notice.bytes_ahead;
-    ibv_sge data{};
-    ibv_send_wr last =
-        request_for(IBV_WR_RDMA_WRITE_WITH_IMM, data, offset + notice.bytes_ahead, rest);
-    last.wr_id = std::bit_cast<std::uint64_t>(id);
-    last.imm_data = htonl(notice.bits());
-    last.send_flags = IBV_SEND_SIGNALED;
+    aim(last_, offset + notice.bytes_ahead, rest);
+    last_.request.wr_id = std::bit_cast<std::uint64_t>(id);
+    last_.request.imm_data = htonl(notice.bits());
     // The CPU copies what goes inline, so that cannot be on the GPU.
-    if (settings_.inline_data && rest > 0 && rest <= lanes_.inline_bytes() &&
-        !message.memory->on_gpu) {
-      last.send_flags |= IBV_SEND_INLINE;
-    }
-    if (notice.bytes_ahead == 0) return lanes_.post(id.lane, last);
-    ibv_sge bulk{};
-    ibv_send_wr ahead = request_for(IBV_WR_RDMA_WRITE, bulk, offset, notice.bytes_ahead);
-    ahead.next = &last;
-    lanes_.post(id.lane, ahead);
+    const bool is_inline = rest > 0 && rest <= inline_bytes_ && !message.memory->on_gpu;
+    last_.request.send_flags = IBV_SEND_SIGNALED | (is_inline ? IBV_SEND_INLINE : 0);
+    lanes_.post(id.lane, first->request);
+    --room_[id.lane];
+    if (++next_lane_ == lanes_.size()) next_lane_ = 0;
   }
 
   /// The lanes share a completion queue, so a send's last completion also has its latest stamp.
@@ -147,19 +177,17 @@ class VerbsSender final : public Sender {
     free_sends_.push_back(id.send);
   }
 
-  void await_offer(std::size_t slot) {
-    ibv_sge data = segment(&incoming_[slot], sizeof(Offer), *region_);
-    ibv_recv_wr request{slot, nullptr, &data, 1};
-    lanes_.post(0, request);
-  }
-
-  OfferSlots<max_receives> incoming_{};
+  CtsRing ring_{};
   Region region_;
   Lanes lanes_;
   Watch watch_;
-  const VerbsSettings& settings_;
+  bool splits_;
+  std::uint32_t inline_bytes_;
   std::int64_t plain_write_threshold_;
-  OfferQueue offers_;
+  WorkRequest ahead_{IBV_WR_RDMA_WRITE};
+  WorkRequest last_{IBV_WR_RDMA_WRITE_WITH_IMM};
+  std::uint64_t used_up_ = 0;  ///< Receives, all of whose buffers have been sent to.
+  unsigned taken_ = 0;         ///< A bit for each buffer of the next.
   std::array<Send, max_sends> sends_{};
   std::vector<std::uint16_t> free_sends_;
   std::vector<std::uint32_t> room_;  ///< On each lane.
@@ -173,17 +201,17 @@ std::uint32_t lane_depth(const Port& port) {
   const VerbsSettings& settings = port.settings().verbs;
   // Sends taken in turn spread evenly. Twice that leaves room for acknowledgements that lag.
   const int needed = settings.split ? max_sends : 2 * (max_sends / settings.queue_pairs + 1);
-  const int fits = (port.adapter().limits().max_cqe - max_unsent_offers) / settings.queue_pairs;
+  const int fits = (port.adapter().limits().max_cqe - max_open_cts) / settings.queue_pairs;
   return std::clamp<int>(std::min(needed, fits), 1, max_sends);
 }
 
 Lanes::Shape sending_shape(std::uint32_t lanes, std::uint32_t depth) {
   // A plain write may go ahead of each one with immediate.
   return {.count = lanes,
-          .first = {2 * depth, max_receives},
+          .first = {2 * depth, 1},
           .others = {2 * depth, 1},
-          .completions = static_cast<std::uint32_t>(lanes * depth + max_receives),
-          .remote_access = 0,
+          .completions = lanes * depth,
+          .remote_access = IBV_ACCESS_REMOTE_WRITE,
           .stamped = true};
 }
 

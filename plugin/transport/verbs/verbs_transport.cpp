@@ -1,5 +1,5 @@
 // Set-up runs over a socket: the sender proposes, the receiver answers with its own address, and
-// the sender confirms, so that no offer leaves before there is someone to take it.
+// the sender confirms, with the address of its ring.
 #include "plugin/transport/verbs/verbs_transport.h"
 
 #include <fmt/format.h>
@@ -91,8 +91,8 @@ class VerbsListener final : public Listener {
     if (!talk_->answer.write(socket) || !talk_->confirmation.read(socket)) return nullptr;
     const ConnectionFacts facts = talk_->lanes->facts(
         {.pair = door_.invitation().pair, .peer = talk_->caller.greeting.rank, .device = device_});
-    auto receiver =
-        make_verbs_receiver(facts, std::move(*talk_->lanes), proposal.depth, std::move(socket));
+    auto receiver = make_verbs_receiver(facts, std::move(*talk_->lanes), proposal.depth,
+                                        talk_->confirmation.value, std::move(socket));
     talk_.reset();
     return receiver;
   }
@@ -103,7 +103,7 @@ class VerbsListener final : public Listener {
     Exchanged<Proposal> proposal{};
     std::optional<Lanes> lanes{};
     Exchanged<LanesAddress> answer{};
-    Exchanged<std::byte> confirmation{};
+    Exchanged<Confirmation> confirmation{};
   };
 
   Door door_;
@@ -129,12 +129,7 @@ class VerbsDialer final : public Dialer {
     check(answer_.value, depth, socket);
     lanes_.connect(answer_.value, proposal_.value.service, socket.peer_name());
     const ConnectionFacts facts = lanes_.facts(known_);
-    // Its receives are posted before the confirmation goes. That fits, since the peer has read
-    // all that went before.
-    Socket confirmer = socket.duplicate();
-    auto sender = make_verbs_sender(facts, std::move(lanes_), depth, std::move(socket));
-    if (!Exchanged<std::byte>{}.write(confirmer)) confirmer.throw_closed();
-    return sender;
+    return make_verbs_sender(facts, std::move(lanes_), depth, std::move(socket));
   }
 
  private:

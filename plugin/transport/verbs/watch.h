@@ -15,11 +15,15 @@ class Watch {
   /// Call when a poll found something.
   void moved() { stalled_since_ns_.reset(); }
   /// Call when it found nothing although something is awaited. `unacknowledged_bytes` is what we
-  /// have posted to the peer and the device has not finished; empty if nothing.
-  void waiting(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged_bytes) {
-    if (++polls_ % 8 == 0 && transfer_clock_ns() >= next_look_ns_)
-      look(lanes, unacknowledged_bytes);
+  /// have posted to the peer and the device has not finished; empty if nothing. Returns whether it
+  /// has looked, which it does every 100 ms.
+  bool waiting(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged_bytes) {
+    if (++polls_ % 8 != 0 || transfer_clock_ns() < next_look_ns_) return false;
+    look(lanes, unacknowledged_bytes);
+    return true;
   }
+
+  [[nodiscard]] Socket& socket() { return socket_; }
 
  private:
   void look(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged_bytes);

@@ -1,12 +1,11 @@
-// The verbs transport's protocol. The receiver SENDs an offer with its buffers' addresses and keys
-// on the first lane, or several offers together. A message is then one RDMA WRITE on the next lane
-// in turn, or one on each of several, whose immediate names the buffer. So a peer can write to
-// receive buffers and to nothing else, and can read nothing.
+// The verbs transport's protocol. For each receive, the receiver writes a clear-to-send (CTS) with
+// its buffers' addresses and keys into a ring in the sender's memory, on the first lane. A message
+// is then one RDMA WRITE on the next lane in turn, or one on each of several, whose immediate names
+// the buffer. So a peer can write to receive buffers and that ring, and can read nothing.
 #pragma once
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "plugin/error.h"
 #include "plugin/transport/offers.h"
@@ -51,23 +50,29 @@ struct Proposal {
   std::uint32_t depth;  ///< The most writes with immediate that are open on one lane.
 };
 
-/// Offers in registered memory. On pages of their own, which an old kernel keeps from a child.
-template <std::size_t Count>
-struct alignas(4096) OfferSlots : std::array<Offer, Count> {};
+/// One buffer of a receive. A NIC writes in order, and none of these straddles a cache line, so the
+/// rest has arrived once `receive` has.
+struct alignas(32) ClearToSend {
+  std::uint64_t address;
+  std::uint32_t key;
+  std::uint32_t capacity;
+  std::int32_t tag;
+  std::uint32_t buffers;  ///< In the whole receive.
+  std::uint64_t receive;  ///< Counted from 1 on the connection.
+};
 
-/// A SEND fills one slot with one offer or several, each cut to its buffers.
-inline void unpack_offers(std::span<const std::byte> bytes, OfferQueue& queue) {
-  do {
-    Offer offer{};
-    std::memcpy(&offer, bytes.data(), std::min(bytes.size(), sizeof offer));
-    if (Offer::bytes(offer.count) > bytes.size()) offer.count = 0;  // Which the queue refuses.
-    queue.add(offer);
-    bytes = bytes.subspan(Offer::bytes(offer.count));
-  } while (!bytes.empty());
-}
+/// A receive's slot is free again when that receive is complete. The ring is on pages of its own,
+/// which an old kernel keeps from a child.
+struct alignas(4096) CtsRing : std::array<std::array<ClearToSend, max_group>, max_receives> {};
 
-/// An offer's completion can lag its receive's, so there is room for twice as many.
-inline constexpr std::uint32_t max_unsent_offers = 2 * max_receives;
+/// The most that the receiver may have posted and not seen completed.
+inline constexpr std::uint32_t max_open_cts = 4 * max_receives;
+
+/// The sender's last words in the set-up: where its ring is.
+struct Confirmation {
+  std::uint64_t address;
+  std::uint64_t key;
+};
 
 class VerbsMemory final : public Memory {
  public:
@@ -75,25 +80,43 @@ class VerbsMemory final : public Memory {
       : Memory{on_gpu}, region{std::move(region)}, flushed{flushed} {}
 
   static const VerbsMemory& of(const Message& message) {
-    if (message.memory) return *static_cast<const VerbsMemory*>(message.memory);
-    throw Error{abi::Result::invalid_argument, "a buffer was posted without its registration"};
+    if (!message.memory) refuse_unregistered();
+    return *static_cast<const VerbsMemory*>(message.memory);
   }
 
   Region region;
   bool flushed;
+
+ private:
+  [[noreturn, gnu::cold]] static void refuse_unregistered() {
+    throw Error{abi::Result::invalid_argument, "a buffer was posted without its registration"};
+  }
 };
 
 inline ibv_sge segment(const void* data, std::size_t bytes, const ibv_mr& region) {
   return {reinterpret_cast<std::uintptr_t>(data), static_cast<std::uint32_t>(bytes), region.lkey};
 }
 
-inline ibv_send_wr work_request(ibv_wr_opcode opcode, ibv_sge& data, unsigned flags) {
+/// An RDMA work request of one segment. It is kept and aimed anew, since clearing one costs as much
+/// as all else in a post.
+struct WorkRequest {
+  explicit WorkRequest(ibv_wr_opcode opcode, unsigned flags = 0) {
+    request.opcode = opcode;
+    request.send_flags = flags;
+    request.sg_list = &data;
+  }
+  WorkRequest(const WorkRequest&) = delete;
+  WorkRequest& operator=(const WorkRequest&) = delete;
+
+  void aim(const ibv_sge& local, std::uint64_t remote_address, std::uint32_t remote_key) {
+    data = local;
+    request.num_sge = local.length > 0 ? 1 : 0;  // Some devices read a length of 0 as 2 GiB.
+    request.wr.rdma.remote_addr = remote_address;
+    request.wr.rdma.rkey = remote_key;
+  }
+
   ibv_send_wr request{};
-  request.opcode = opcode;
-  request.send_flags = flags;
-  request.sg_list = &data;
-  request.num_sge = data.length > 0 ? 1 : 0;  // Some devices read a length of 0 as 2 GiB.
-  return request;
-}
+  ibv_sge data{};
+};
 
 }  // namespace fabscope::plugin
