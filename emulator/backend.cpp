@@ -95,6 +95,17 @@ void Backend::open_net() {
   }
 }
 
+void Backend::say_ports() const {
+  const std::vector<std::string> choices = world_.gather(plugin_.driver().ports());
+  if (world_.rank() != 0) return;
+  fmt::print(stderr, "fabscope: ports: {}\n", choices.front());
+  const auto differs = [&](const std::string& choice) { return choice != choices.front(); };
+  if (const auto other = std::ranges::find_if(choices, differs); other != choices.end()) {
+    fmt::print(stderr, "fabscope: ports differ on {} of the ranks. Rank {} has {}\n",
+               std::ranges::count_if(choices, differs), other - choices.begin(), *other);
+  }
+}
+
 void Backend::connect(const std::string& host_name) {
   world_.together([&] { open_net(); });
   const std::vector<std::string> names = world_.gather(transport_);
@@ -122,6 +133,7 @@ void Backend::connect(const std::string& host_name) {
                : gpu_        ? ", in GPU memory"
                              : ", in host memory: " + why_no_gpu_);
   }
+  if (transport_ == "verbs" || transport_ == "tcp") say_ports();
   if (!net_) return;
 
   std::vector<int> rails;

@@ -34,6 +34,7 @@ class Backend {
   void drop_gpus_unless_all_can(const std::string& reason);
   void open_transport();
   void open_net();
+  void say_ports() const;
 
   World& world_;
   const Job& job_;

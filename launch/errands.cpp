@@ -98,8 +98,8 @@ std::string failure_of(const Errand& errand, ErrandEnd end, Seconds patience) {
     line = trim(line);
     const auto has = [&](const char* part) { return line.find(part) != line.npos; };
     if (line.starts_with(ours)) {
-      const bool is_progress =
-          line.ends_with(" iterations") || has(" backend, over ") || has("share one core");
+      const bool is_progress = line.ends_with(" iterations") || has(" backend, over ") ||
+                               has("fabscope: ports") || has("share one core");
       if (!is_progress) return line.substr(ours.size());
     } else if (first_other.empty() && !line.starts_with("---") && !line.starts_with("Warning: ")) {
       first_other = line.substr(0, 200);

@@ -166,8 +166,13 @@ TEST_F(Verbs, CarriesTheDemosThreeWorkloads) {
 TEST_F(Verbs, CarriesTheDemosThreeWorkloadsForRealNccl) {
   if (const auto why = without_nccl()) GTEST_SKIP() << *why;
   const Command job = join({{demo_job}, words("--np 2 --size 1M --context 4 -n 2 --compute 1ms")});
-  const Json report =
-      run_job(join({job, words("--backend nccl --transport verbs")}), on_cuda_double());
+  Command settings = on_cuda_double();
+  std::ranges::replace(settings, std::string{"NCCL_IB_DISABLE=1"},
+                       std::string{"NCCL_IB_DISABLE=0"});
+  const std::int64_t before = statistic(0, "tx_bytes") + statistic(1, "tx_bytes");
+  const Json report = run_job(join({job, words("--backend nccl --transport verbs")}), settings);
+  // An iteration has 2 MiB of gradients, 1 MiB of tokens, and 4 tokens' cache of 128 KiB each.
+  EXPECT_GT(statistic(0, "tx_bytes") + statistic(1, "tx_bytes") - before, 2 * (7 << 19));
   EXPECT_EQ(report["setup"]["backend"], "nccl");
   EXPECT_EQ(report["setup"]["transport"], "verbs");
   EXPECT_EQ(report["collectives"].size(), 3);

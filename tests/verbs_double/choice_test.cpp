@@ -74,7 +74,7 @@ TEST_F(OnADgx, TcpIsNoFallbackAndTheRefusalNamesThePortAndTheFix) {
   EXPECT_EQ(refusal(), "it opened tcp");
 }
 
-TEST_F(OnADgx, ARunRecordsItsPortsOrRefusesToStart) {
+TEST_F(OnADgx, ARunPrintsAndRecordsItsPortsOrRefusesToStart) {
   const ScratchFolder scratch;
   const auto run_into = [&](const char* folder) {
     return run({"env", "SYSFS_PATH=" + tree.sysfs().string(),
@@ -84,6 +84,8 @@ TEST_F(OnADgx, ARunRecordsItsPortsOrRefusesToStart) {
   };
   const Finished sound = run_into("sound");
   ASSERT_EQ(sound.status, 0) << sound.err;
+  EXPECT_THAT(sound.err,
+              HasSubstr(std::string{"ports: "} + DgxTree::rails + "; left out: mlx5_1:1"));
   const auto trace = trace::read_rank_trace(scratch.path() / "sound/rank-00000.h5", false);
   EXPECT_EQ(trace.text("fabric_ports"), DgxTree::rails);
   EXPECT_EQ(trace.text("ports_left_out"),
