@@ -108,7 +108,8 @@ void take_arrivals() {
                       .drift_ppm_per_s = 0.1 * host,
                       .first_ticks = std::uint64_t{0x12'3456'789A} * host,
                       .acknowledgement_ns = std::stoi(setting("VERBS_DOUBLE_WIRE_NS"))};
-  if (setting("VERBS_DOUBLE_STAMPS") != "1") behaviour.clock_mask = 0;
+  if (setting("VERBS_DOUBLE_STAMPS") == "none") behaviour.clock_mask = 0;
+  behaviour.refuses_stamped_pairs = setting("VERBS_DOUBLE_STAMPS") == "refused" && host > 1;
   reset_verbs_double(behaviour);
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
   nics().last_pair = (rank ? std::stoi(rank) + 1 : 0) << rank_shift;

@@ -18,7 +18,8 @@ class TwoHosts : public TwoNics {
       GTEST_SKIP() << "this kernel has no time namespaces";
   }
 
-  Json run_job(const std::string& arguments, int ranks_per_host, bool has_stamps = true) {
+  Json run_job(const std::string& arguments, int ranks_per_host,
+               const std::string& stamps = "all") {
     for (const std::string host : {"1", "3"}) {
       gids.back() = "0000:0000:0000:0000:0000:ffff:0a00:0" + host + "0{}";
       open();
@@ -40,8 +41,7 @@ exec unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $
               {"NCCL_IBVERBS_LIB=" FABSCOPE_VERBS_DOUBLE_HOSTS, "NCCL_SOCKET_IFNAME=lo",
                "VERBS_DOUBLE_FOLDER=" + scratch.path().string(),
                fmt::format("VERBS_DOUBLE_WIRE_NS={:.0f}", 1e9 * wire_s),
-               fmt::format("VERBS_DOUBLE_STAMPS={:d}", has_stamps),
-               fmt::format("DRIFTS_SINCE={}", std::time(nullptr))},
+               "VERBS_DOUBLE_STAMPS=" + stamps, fmt::format("DRIFTS_SINCE={}", std::time(nullptr))},
               {program("fabscope"), "run", "--json", "--out", folder, "--hostfile", hosts},
               words(fmt::format("--backend host --transport verbs --np {} {}", 2 * ranks_per_host,
                                 arguments)),
@@ -68,6 +68,9 @@ TEST_F(TwoHosts, HaveTheWiresLatencyTo200NanosecondsOnEachRail) {
     EXPECT_NEAR(trial[key], wire_s, 200e-9) << key;
     EXPECT_EQ(point_of(trial, key), "nic");
   }
+  fmt::print("One way takes {:.0f} ns, and reads {:.0f} to {:.0f} ns.\n", 1e9 * wire_s,
+             1e9 * trial["one_way_min_s"].get<double>(),
+             1e9 * trial["one_way_max_s"].get<double>());
   EXPECT_NEAR(trial["round_trip_p50_s"], 2 * wire_s, 200e-9);
   EXPECT_EQ(point_of(trial, "round_trip_p50_s"), "nic");
   EXPECT_GT(trial["endpoint_round_trip_p50_s"], 2 * wire_s);
@@ -87,12 +90,19 @@ TEST_F(TwoHosts, HaveTheWiresLatencyTo200NanosecondsOnEachRail) {
 }
 
 TEST_F(TwoHosts, WhoseNicsDoNotStampAreTimedAtTheEndpoints) {
-  const Json report = run_job("latency -n 20", 1, false);
+  const Json report = run_job("latency -n 20", 1, "none");
   EXPECT_EQ(report["setup"]["clock_source"], "round trips");
   const Json& trial = report["fabric"].at(0);
   EXPECT_EQ(point_of(trial, "one_way_p50_s"), "endpoint");
   EXPECT_EQ(point_of(trial, "round_trip_p50_s"), "endpoint");
   EXPECT_GT(trial["round_trip_min_s"], 2 * wire_s);
+}
+
+TEST_F(TwoHosts, SayWhyIfTheNicsCannotAlignTheClocksAfterAll) {
+  const Json report = run_job("latency -n 20", 1, "refused");
+  EXPECT_EQ(report["setup"]["clock_source"], "round trips");
+  EXPECT_THAT(report["notes"].dump(), HasSubstr("not by the NICs' timestamps: rank 1: "));
+  EXPECT_EQ(point_of(report["fabric"].at(0), "one_way_p50_s"), "endpoint");
 }
 
 }  // namespace
