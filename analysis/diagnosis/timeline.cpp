@@ -237,6 +237,13 @@ class Timeline::RankPass {
     }
     add(id, section_names_.try_emplace(phase.section, phase.name).first->second, step, parts);
     on_stream = ids_[id];
+    if (operation.ranks > 2 && step_of(ids_[id]).meeting == none &&
+        !owner_.survey_.forwarded.empty()) {
+      ExchangeKey key{operation.communicator, operation.kind, phase.section, phase.iteration, 0};
+      const int earlier = exchanges_[key]++;
+      std::get<4>(key) = earlier;
+      owner_.exchanges_[key].push_back(ids_[id]);
+    }
     if (operation.ranks > 0) groups_[operation.group] = ids_[id];
   }
 
@@ -305,6 +312,7 @@ class Timeline::RankPass {
   std::array<std::int64_t, 2> moved_{};  ///< By the newest step: received and sent.
   std::map<std::int32_t, std::int64_t> last_iterations_;
   std::map<std::int32_t, Text> section_names_;
+  std::map<ExchangeKey, int> exchanges_;
   std::map<Text, StepId> streams_, groups_;
   std::map<std::tuple<std::uint64_t, std::int32_t, Text>, std::pair<std::int64_t, int>> latest_;
   std::pair<std::int64_t, StepId> batch_{unknown, {}};
@@ -339,6 +347,22 @@ void Timeline::join(const std::vector<Turn>& one_end, const std::vector<Turn>& o
   }
 }
 
+/// Where ranks forward for each other (PXN), or meet inside a host, no connection shows whom a
+/// member waited for. The last of its group to start before it ended stands in.
+void Timeline::join_exchange(std::vector<StepId>& members) {
+  std::vector<Step>& steps = phases_[members.front().phase].steps;
+  std::erase_if(members, [phase = members.front().phase](StepId id) { return id.phase != phase; });
+  const auto start_of = [&](StepId id) { return steps[id.step].start_ns; };
+  std::ranges::sort(members, {}, start_of);
+  for (const StepId id : members) {
+    Step& step = steps[id.step];
+    const auto next = std::ranges::lower_bound(members, step.end_ns, {}, start_of);
+    if (next == members.begin()) continue;
+    if (step.late_peer == none || start_of(next[-1]) > steps[step.late_peer].start_ns)
+      step.late_peer = next[-1].step;
+  }
+}
+
 std::vector<StepId> Timeline::add_rank(int rank, const trace::RankTrace& trace) {
   if (!share_) {
     const auto expected = std::ssize(trace.operations) * trace.integer("ranks", 1);
@@ -351,6 +375,8 @@ std::vector<StepId> Timeline::add_rank(int rank, const trace::RankTrace& trace) 
 void Timeline::finish(const std::set<std::string>& open_loops) {
   half_joined_.clear();
   meetings_.clear();
+  for (auto& entry : exchanges_) join_exchange(entry.second);
+  exchanges_.clear();
   for (Phase& phase : phases_) {
     phase.is_closed = !traced_ && !open_loops.contains(phase.name);
     traced_ ? time_traced(phase) : time_emulated(phase);

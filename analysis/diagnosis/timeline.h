@@ -77,8 +77,12 @@ class Timeline {
   /// Communicator, kind, sequence number, and how often that number has come before.
   using MeetingKey = std::tuple<std::uint64_t, std::string, std::int64_t, int>;
 
+  /// Communicator, kind, section, iteration, and which of the iteration's it is.
+  using ExchangeKey = std::tuple<std::uint64_t, std::string, std::int32_t, std::int64_t, int>;
+
   std::int32_t phase_named(trace::Text name);
   void join(const std::vector<Turn>& one_end, const std::vector<Turn>& other_end);
+  void join_exchange(std::vector<StepId>& members);
 
   const Survey& survey_;
   bool traced_;
@@ -89,6 +93,7 @@ class Timeline {
   std::deque<Phase> phases_;
   std::map<std::string, std::int32_t, std::less<>> phase_by_name_;
   std::map<MeetingKey, StepId> meetings_;
+  std::map<ExchangeKey, std::vector<StepId>> exchanges_;
   std::unordered_map<std::uint64_t, std::vector<Turn>> half_joined_;  ///< By the connection's pair.
 };
 

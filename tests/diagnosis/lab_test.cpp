@@ -38,6 +38,16 @@ TEST_F(Diagnosing, NamesASlowRailWithItsHostAndNic) {
   EXPECT_THAT(finding["summary"].get<std::string>(), HasSubstr("rail1 on host1"));
 }
 
+TEST_F(Diagnosing, ChargesASlowRailWithTheWaitsOfTheRanksThatForwardOverIt) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report =
+      run_job(words("alltoall --np 8 --ranks-per-host 4 --size 4M -n 4 -w 0 -c 0 "
+                    "--lab 100M --fault slow-link:rank=5,rate=25M"));
+  const Json& finding = report["findings"].at(0);
+  EXPECT_EQ(finding["device"], "rail1");
+  EXPECT_GT(finding["lost_s"], 0.6 * report["gap"]["job"]["gap_s"].get<double>());
+}
+
 TEST_F(Diagnosing, SaysOfOneHostInTheLabThatNoRailCarriedAnything) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   const Json report = run_job(words("allreduce --np 2 --ranks-per-host 2 --size 1M --lab 100M"));
