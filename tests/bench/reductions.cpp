@@ -42,7 +42,8 @@ void fill_quickly(std::span<std::byte> buffer, Datatype datatype, std::uint32_t 
 }  // namespace
 
 void bench_reductions(int rounds, Results& results) {
-  host::Memory memory;
+  const auto space = host::make_host_space();
+  host::Memory memory{*space};
   for (const int id : {0, 1}) memory.allocate(id, reduced_size);
   const std::span<std::byte> total = memory.whole(0), other = memory.whole(1);
   const auto peer = [&] {
