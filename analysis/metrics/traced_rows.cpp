@@ -311,7 +311,8 @@ CollectiveRow TracedRows::row_of(const Communicator& communicator,
   // Of any other kind, S is not known to be what NCCL counts.
   if (!known && !is_message && kind.collective != "reduce") return row;
   row.bandwidth = bandwidth(row, row.time->mean);
-  if (!is_message) {
+  // Transfers leave out a member's wait before its first send, which nccl-tests counts.
+  if (!is_message && timed_by == "kernel") {
     row.average_time = average;
     row.average_bandwidth = bandwidth(row, average);
   }

@@ -22,16 +22,17 @@ Table table_of(std::span<const CollectiveRow* const> rows) {
   Table table{2};
   table.add_banner(5, 8, "by the slowest rank");
   table.add_row({"phase", "collective", "size", "type", "count", "P50", "P99", "BusBW",
-                 "busiest NIC", "fastest", "S_fabric", "algorithm", "timed by"});
+                 "busiest NIC", "average", "fastest", "S_fabric", "algorithm", "timed by"});
   table.add_row({"", "", "(B)", "", "", "(us)", "(us)", "(GB/s)", "of line rate", "(GB/s)",
-                 "mean (B)", "", ""});
+                 "(GB/s)", "mean (B)", "", ""});
   for (const CollectiveRow* row : rows) {
     table.add_row({or_absent(row->phase), row->collective, fmt::to_string(row->size.count),
                    or_absent(row->datatype), fmt::to_string(row->iterations),
                    row->time ? microseconds(row->time->p50) : absent,
                    row->time ? microseconds(row->time->p99) : absent, busbw(row->bandwidth),
-                   percent(row->line_rate_fraction()), busbw(row->fastest_bandwidth),
-                   fabric_bytes(*row), or_absent(method_of(*row)), or_absent(row->timed_by)});
+                   percent(row->line_rate_fraction()), busbw(row->average_bandwidth),
+                   busbw(row->fastest_bandwidth), fabric_bytes(*row), or_absent(method_of(*row)),
+                   or_absent(row->timed_by)});
   }
   return table;
 }

@@ -275,6 +275,17 @@ TEST_F(TracedNccl, NeverGivesAReplayOrADirectCallTheKernelTimesOfTheOther) {
   }
 }
 
+TEST_F(TracedNccl, AveragesOverRanksAsNcclTestsDoesAfterItsWarmUp) {
+  const Json row = trace("", "--iterations 3 allreduce")["collectives"].at(0);
+  std::int64_t sum_ns = 0;
+  for (const int rank : {0, 1}) {
+    const RawTrace raw{out, rank};
+    const auto starts = raw.numbers("operations/start_ns"), ends = raw.numbers("operations/end_ns");
+    for (const int id : {1, 2}) sum_ns += ends.at(id) - starts.at(id);
+  }
+  EXPECT_NEAR(row["nccl_tests"]["time_s"], static_cast<double>(sum_ns) / 4e9, 1e-9);
+}
+
 TEST_F(TracedNccl, AnAllToAllHasTheSizeAndTheFactorOfNcclTests) {
   cluster.hosts = 3;
   for (const std::string in_place : {"", "--skip-self"}) {
