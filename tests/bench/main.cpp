@@ -34,7 +34,7 @@ void Results::add(const std::string& what, const Samples& samples, int decimals,
   all_met_ &= met;
   std::string target;
   if (at_least) target = fmt::format(">= {:.4g}", *at_least);
-  if (at_most) target += fmt::format("{}<= {:.4g}", at_least ? ", " : "", *at_most);
+  if (at_most) target += fmt::format("{}<= {:.5g}", at_least ? ", " : "", *at_most);
   table_.add_row({what, spread(samples, decimals), target,
                   target.empty() ? ""
                   : met          ? "met"

@@ -116,7 +116,7 @@ class TwoNics : public ::testing::Test {
     plugin::Request* receiving = receiver->receive({&target, 1});
     plugin::Request* sending = nullptr;
     source.bytes = bytes;
-    while (!sending) sending = sender->send(source);
+    eventually([&] { return sending = sender->send(source); });
     return {sending, receiving};
   }
 
