@@ -8,9 +8,8 @@
 #include <utility>
 
 #include "emulator/host/schedule.h"
-#include "plugin/driver_api.h"
 #include "plugin/environment.h"
-#include "workloads/text.h"
+#include "plugin/plugin_names.h"
 
 namespace fabscope {
 namespace {
@@ -19,10 +18,7 @@ void set(const char* name, const std::string& value) { ::setenv(name, value.c_st
 
 std::string get(const char* name) { return plugin::Environment{}.text(name); }
 
-/// What NCCL loads if no variable names a plugin.
-constexpr const char* default_plugin = "libnccl-net.so";
-
-/// Whether that one is wrapped just because it is there.
+/// Whether the default plugin is wrapped just because it is there.
 bool wraps_unasked = false;
 
 /// Unless told otherwise, measure the net plugin that the site's jobs run on, as on EFA there is
@@ -30,14 +26,12 @@ bool wraps_unasked = false;
 void wrap_the_sites_plugin() {
   const std::string nets = get("NCCL_NET_PLUGIN");
   const std::string named = nets.substr(0, nets.find(','));
-  const bool is_another = !named.empty() && folded(named) != "none" && named != "fabscope" &&
-                          !named.ends_with(plugin_file);
   if (!named.empty() && get("FABSCOPE_WRAP").empty()) set("FABSCOPE_WRAP", named);
   const std::string transport = get("FABSCOPE_TRANSPORT");
   // What --require names, only our own verbs transport can promise.
   if ((!transport.empty() && transport != "auto") || !get("FABSCOPE_REQUIRE").empty()) return;
-  wraps_unasked = named.empty() && ::dlopen(default_plugin, RTLD_NOW | RTLD_LOCAL);
-  if (is_another || wraps_unasked) set("FABSCOPE_TRANSPORT", "wrap");
+  wraps_unasked = named.empty() && ::dlopen(default_net_plugin, RTLD_NOW | RTLD_LOCAL);
+  if (names_another_plugin(named) || wraps_unasked) set("FABSCOPE_TRANSPORT", "wrap");
 }
 
 }  // namespace

@@ -7,17 +7,13 @@
 #include <fstream>
 
 #include "launch/mpirun.h"
-#include "plugin/driver_api.h"
+#include "plugin/plugin_names.h"
 #include "workloads/text.h"
 
 namespace fabscope {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// What NCCL loads if no variable names a plugin.
-constexpr const char* default_net = "libnccl-net.so";
-constexpr const char* default_profiler = "libnccl-profiler.so";
 
 /// Where this host's loader finds a library. None of its code is run.
 std::optional<fs::path> find_library(const std::string& name) {
@@ -33,11 +29,6 @@ std::optional<fs::path> find_library(const std::string& name) {
 }
 
 }  // namespace
-
-bool names_another_plugin(const std::string& name) {
-  return !name.empty() && folded(name) != "none" && name != "fabscope" &&
-         !name.ends_with(plugin_file);
-}
 
 PluginLoading::PluginLoading(fs::path folder) : folder_{std::move(folder)} {}
 
@@ -89,7 +80,7 @@ plugin::Variables PluginLoading::variables(plugin::Variables job, const std::str
                                            const fs::path& out) {
   plugin::Variables set;
   std::string profiler = job["NCCL_PROFILER_PLUGIN"];
-  if (profiler.empty() && find_library(default_profiler)) profiler = default_profiler;
+  if (profiler.empty() && find_library(default_profiler_plugin)) profiler = default_profiler_plugin;
   // NCCL takes no list of profilers. So the job's stays named, and ours takes its place once NCCL
   // has loaded it as a net plugin, which comes first.
   const bool has_profiler = names_another_plugin(profiler);
@@ -99,7 +90,8 @@ plugin::Variables PluginLoading::variables(plugin::Variables job, const std::str
 
   if (!transport.empty() && (transport != "native" || has_profiler)) {
     // NCCL takes the first of a list that loads and has a net plugin. On `native`, ours has none.
-    const std::string nets = job["NCCL_NET_PLUGIN"].empty() ? default_net : job["NCCL_NET_PLUGIN"];
+    const std::string nets =
+        job["NCCL_NET_PLUGIN"].empty() ? default_net_plugin : job["NCCL_NET_PLUGIN"];
     const std::string net = nets.substr(0, nets.find(','));
     std::optional<fs::path> only_one;
     if (transport == "native") only_one = find_library(net);

@@ -10,9 +10,6 @@
 
 namespace fabscope {
 
-/// Whether a value of NCCL_NET_PLUGIN or NCCL_PROFILER_PLUGIN names a plugin, and not ours.
-bool names_another_plugin(const std::string& name);
-
 class PluginLoading {
  public:
   /// `folder` holds our plugin.

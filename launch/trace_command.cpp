@@ -14,6 +14,7 @@
 #include "launch/plugin_loading.h"
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
+#include "plugin/plugin_names.h"
 #include "plugin/protocols.h"
 #include "plugin/settings.h"
 

@@ -84,12 +84,18 @@ std::vector<std::string> utilization_cells(const Ports& ports) {
   return cells;
 }
 
+/// Each of a host's ports shows the same.
+bool is_of_host(std::string_view counter) { return counter.starts_with("tcp_"); }
+
 /// Each counter but those of plain traffic that rose, with the port where it rose most.
 void add_events(Table& table, const std::string& phase, const Ports& ports) {
   std::map<std::string, std::pair<std::uint64_t, const PortHealth*>> events;
+  std::map<std::string, std::string> first_devices;
   for (const PortHealth* port : ports) {
+    const bool is_first =
+        first_devices.try_emplace(port->host, port->device).first->second == port->device;
     for (const auto& [name, delta] : port->counters) {
-      if (delta == 0 || counts_plain_traffic(name)) continue;
+      if (delta == 0 || counts_plain_traffic(name) || (is_of_host(name) && !is_first)) continue;
       auto& [sum, worst] = events.try_emplace(name, 0, port).first->second;
       sum += delta;
       if (delta > worst->counters.at(name)) worst = port;
@@ -97,10 +103,13 @@ void add_events(Table& table, const std::string& phase, const Ports& ports) {
   }
   for (const auto& [name, event] : events) {
     const PortHealth& worst = *event.second;
-    table.add_row({phase, name,
-                   fmt::format("{} {}{} (rank {})", worst.host, worst.device,
-                               worst.port > 0 ? fmt::format(":{}", worst.port) : "", worst.rank),
-                   fmt::to_string(worst.counters.at(name)), fmt::to_string(event.first)});
+    table.add_row(
+        {phase, name,
+         is_of_host(name)
+             ? worst.host + ", all ports"
+             : fmt::format("{} {}{} (rank {})", worst.host, worst.device,
+                           worst.port > 0 ? fmt::format(":{}", worst.port) : "", worst.rank),
+         fmt::to_string(worst.counters.at(name)), fmt::to_string(event.first)});
   }
 }
 
