@@ -155,7 +155,10 @@ class Command(InFolder):
         self.assertEqual((verdict["tone"], verdict["headline"]), ("failed", "Wrong data"))
         run = shutil.copytree(STORED / "format-2" / "run", self.folder / "damaged")
         Path(run, "rank-00001.h5").write_bytes(b"no HDF5")
-        self.assertEqual(ask("report", run)["verdict"]["headline"], "Damaged files. Incomplete")
+        self.assertEqual(
+            ask("report", run)["verdict"]["headline"],
+            "No bytes crossed the fabric. Damaged files. Incomplete",
+        )
 
     def test_a_failure_is_named_however_many_logs_come_before_it(self) -> None:
         logs = [write_log(self.folder / f"many{n}.log", 20, wrong=n // 14) for n in range(15)]
