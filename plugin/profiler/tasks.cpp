@@ -178,6 +178,7 @@ void* record(Recording& active, Communicator& communicator, void* parent, const 
   if (call.kind == Call::declared_and_captured) operation = active.journal.replay_of(call.value);
   if (is_new) operation = add_operation(active, communicator, event, peer, call.value);
   if (is_stale) {
+    // Sealing takes the earliest start of an operation's records, so this one leaves it untimed.
     active.journal.add(operation, spool::Kernel{spool::unknown, spool::unknown, spool::unknown, 0});
   }
   task.method.communicator = communicator.id;

@@ -15,8 +15,8 @@ bool close_communicator(void* context);
 /// has none, and then crashes when a transfer asks for its step.
 void* start_group();
 void* start_group_call();
-void* start_call(Recording& active, void* context, const abi::CollectiveCallEvent& call);
-void* start_call(Recording& active, void* context, const abi::PointToPointCallEvent& call);
+void* start_call(Recording& active, void* context, const abi::CollectiveCallEvent& event);
+void* start_call(Recording& active, void* context, const abi::PointToPointCallEvent& event);
 void* start_task(Recording& active, void* context, void* parent, const abi::CollectiveEvent& task);
 void* start_task(Recording& active, void* context, void* parent,
                  const abi::PointToPointEvent& task);
