@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 # C is for FindHDF5 and FindMPI, which test with it.
-project(fabscope VERSION 0.4.0 LANGUAGES C CXX)
+project(fabscope VERSION 0.5.0 LANGUAGES C CXX)
 
 set(FABSCOPE_CUDA AUTO CACHE STRING "Build the NCCL backend: AUTO, ON or OFF")
 option(FABSCOPE_PLUGIN_ONLY "Build the plugin alone, which needs no MPI or HDF5" OFF)

@@ -43,7 +43,7 @@ class HostSpace final : public MemorySpace {
         handle, std::generic_category().message(error))};
   }
 
-  Descriptor dma_buf(std::span<std::byte> /*whole*/) override { return {}; }
+  Descriptor dma_buf(std::span<std::byte> /*whole*/, bool /*over_pcie*/) override { return {}; }
 
   void copy(std::span<std::byte> to, const std::byte* from) override { host::copy(to, from); }
   void reduce(std::span<std::byte> total, const std::byte* other, Datatype datatype,

@@ -108,7 +108,8 @@ class NetLink final : public Link {
     const std::span<std::byte> whole = context_.memory.whole(allocation);
     const int kind = space.is_gpu() ? abi::pointer_cuda : abi::pointer_host;
     const bool takes_dma_buf = context_.net.ports[device_].pointer_kinds & abi::pointer_dma_buf;
-    const Descriptor file = takes_dma_buf ? space.dma_buf(whole) : Descriptor{};
+    const Descriptor file =
+        takes_dma_buf ? space.dma_buf(whole, context_.net.shares_switch_with_gpu) : Descriptor{};
     const abi::AcceptAndRegister& calls = calls_.setup();
     void* handle = nullptr;
     require(

@@ -35,8 +35,9 @@ class MemorySpace {
   virtual Block open_shared(const std::string& handle, std::size_t bytes) = 0;
 
   /// For registering a block of our own with a NIC, at offset 0. Empty if the driver has no
-  /// DMA-BUF.
-  virtual Descriptor dma_buf(std::span<std::byte> whole) = 0;
+  /// DMA-BUF. A GPU that also has a link to its CPU, as on Grace, must be told of a NIC that
+  /// reaches it `over_pcie`.
+  virtual Descriptor dma_buf(std::span<std::byte> whole, bool over_pcie) = 0;
 
   /// Either side may be host memory.
   virtual void copy(std::span<std::byte> to, const std::byte* from) = 0;

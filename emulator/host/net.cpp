@@ -70,6 +70,9 @@ Net::Net(const LoadedPlugin& plugin, int local_index, const std::string& gpu_bus
   const std::string gpu =
       gpu_bus_id.empty() ? "" : plugin::resolve("/sys/bus/pci/devices/" + folded(gpu_bus_id));
   device = static_cast<int>(plugin::nearest_port(gpu, paths, local_index));
+  const std::string gpu_switch = plugin::pcie_switch_of(gpu);
+  shares_switch_with_gpu =
+      !gpu_switch.empty() && gpu_switch == plugin::pcie_switch_of(port().pci_path);
 }
 
 Net::~Net() { calls.finalize(); }

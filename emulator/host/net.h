@@ -33,6 +33,7 @@ class Net {
   abi::AnyNet calls;
   std::vector<abi::AnyNet::Port> ports;  ///< By device, which is by rail.
   int device = 0;
+  bool shares_switch_with_gpu = false;
 };
 
 /// A communicator, as the profiler sees it.

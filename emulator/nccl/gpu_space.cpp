@@ -64,16 +64,19 @@ class GpuSpace final : public host::MemorySpace {
     return {static_cast<std::byte*>(data), gpu::Releaser<cudaIpcCloseMemHandle>{}};
   }
 
-  Descriptor dma_buf(std::span<std::byte> whole) override {
+  Descriptor dma_buf(std::span<std::byte> whole, bool over_pcie) override {
     const auto get_handle =
         driver_function<decltype(cuMemGetHandleForAddressRange)>("cuMemGetHandleForAddressRange");
     int file = -1;
-    if (!get_handle || get_handle(&file, reinterpret_cast<CUdeviceptr>(whole.data()),
-                                  in_whole_pages(whole.size(), ::getpagesize()),
-                                  CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) != CUDA_SUCCESS) {
-      return {};
-    }
-    return Descriptor{file};
+    const auto exports = [&](unsigned long long flags) {
+      return get_handle(&file, reinterpret_cast<CUdeviceptr>(whole.data()),
+                        in_whole_pages(whole.size(), ::getpagesize()),
+                        CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, flags) == CUDA_SUCCESS;
+    };
+    // CUDA 12.8's flag, which a driver may refuse where it has no choice to make.
+    constexpr unsigned long long mapping_type_pcie = 1;
+    const bool has_file = get_handle && ((over_pcie && exports(mapping_type_pcie)) || exports(0));
+    return has_file ? Descriptor{file} : Descriptor{};
   }
 
   void copy(std::span<std::byte> to, const std::byte* from) override {

@@ -48,10 +48,6 @@ std::string spaced(std::string key) {
   return key;
 }
 
-std::string names_of(Pair pair, const Site& site) {
-  return site.hosts[pair.first].name + " and " + site.hosts[pair.second].name;
-}
-
 std::string rate_of(const Trial& trial) {
   return trial.summary ? to_text(trial.summary->rate) : absent;
 }
@@ -181,6 +177,10 @@ Json trials_json(const std::vector<Trial>& trials, const Site& site) {
 }
 
 }  // namespace
+
+std::string names_of(Pair pair, const Site& site) {
+  return site.hosts[pair.first].name + " and " + site.hosts[pair.second].name;
+}
 
 std::string progress_line(const Trial& trial, const Site& site) {
   return fmt::format("{}{}{}: {}", names_of(trial.pair, site),

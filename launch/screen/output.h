@@ -6,6 +6,7 @@ namespace fabscope::screen {
 
 inline constexpr const char* healthy_file = "healthy-hosts";
 
+std::string names_of(Pair pair, const Site& site);
 std::string progress_line(const Trial& trial, const Site& site);
 std::string text_report(const Screening& screening, const Site& site, const Standard& standard);
 std::string json_report(const Screening& screening, const Site& site, const Standard& standard);

@@ -108,9 +108,14 @@ std::vector<Trial> PairLauncher::test(const std::vector<Pair>& pairs, Layer laye
   return trials;
 }
 
-void PairLauncher::read_result(const Errand& errand, ErrandEnd end, Trial& trial) const {
+void PairLauncher::read_result(const Errand& errand, ErrandEnd end, Trial& trial) {
   std::ifstream log{errand.output};
   const std::string text{std::istreambuf_iterator{log}, {}};
+  for (std::size_t at = 0; (at = text.find("fabscope: ports", at)) != text.npos; ++at) {
+    const std::string line = printable(text.substr(at, text.find('\n', at) - at));
+    if (!port_choices_.insert(line).second) continue;
+    fmt::print(stderr, "{} (first on {})\n", line, names_of(trial.pair, site_));
+  }
   if (end.status == 0) trial.summary = PairSummary::find_in(text);
   if (trial.summary) return;
   trial.reason = failure_of(errand, end, site_.patience);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "launch/errands.h"
 #include "launch/hosts.h"
@@ -34,10 +35,11 @@ class PairLauncher final : public Tester {
                                  const Command& program) const;
   [[nodiscard]] Command emulator_for(Pair pair, Layer layer,
                                      const std::filesystem::path& out) const;
-  void read_result(const Errand& errand, ErrandEnd end, Trial& trial) const;
+  void read_result(const Errand& errand, ErrandEnd end, Trial& trial);
 
   const Site& site_;
   int started_ = 0;
+  std::set<std::string> port_choices_;  ///< Those that have been printed.
 };
 
 }  // namespace fabscope::screen

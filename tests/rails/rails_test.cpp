@@ -140,6 +140,7 @@ TEST_F(Rails, AreScreenedHostByHost) {
                            "--slow-below 30% --fault slow-link:rank=5,rate=10M --json --out"),
                      {out}}));
   ASSERT_EQ(done.status, 0) << done.err;
+  EXPECT_THAT(done.err, HasSubstr("ports: rail0, rail1"));
   const Json hosts = Json::parse(done.out)["hosts"];
   ASSERT_EQ(hosts.size(), 3);
   EXPECT_EQ(hosts[0]["verdict"], "healthy");
