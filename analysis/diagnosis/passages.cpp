@@ -315,7 +315,10 @@ Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Wind
   const Interval last = std::ranges::max(unread);
   passage.last_unread_ns = std::max<std::int64_t>(last.second - last.first, 0);
   passage.unread_ns = length_ns(std::move(unread));
-  if (!returns.empty()) passage.return_ns = median(std::move(returns));
+  if (returns.empty()) return passage;
+  std::ranges::sort(returns);
+  passage.return_p90_ns = percentile<std::int64_t>(returns, 90);
+  passage.return_ns = median(std::move(returns));
   return passage;
 }
 

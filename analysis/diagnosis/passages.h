@@ -26,8 +26,8 @@ struct Passage {
   std::int64_t held_ns = 0, offered_ns = 0;
   std::int64_t unread_ns = 0;       ///< Data had lain unnoticed for more than a round trip.
   std::int64_t last_unread_ns = 0;  ///< The part of that after the last arrival.
-  /// The median time from an arrival until its acknowledgement reached the sender.
-  std::int64_t return_ns = trace::unknown;
+  /// From an arrival until its acknowledgement reached the sender: the median, and the P90.
+  std::int64_t return_ns = trace::unknown, return_p90_ns = trace::unknown;
   bool nic_stamped = false;
 };
 

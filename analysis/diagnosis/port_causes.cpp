@@ -74,11 +74,11 @@ std::vector<Candidate> ports_of(const Scene& scene) {
 }
 
 /// The acknowledgements of these flows go the other way, and wait in whatever queue is there.
-double return_ns(const Flows& flows) {
+double return_ns(const Flows& flows, std::int64_t Passage::*which = &Passage::return_ns) {
   std::vector<std::int64_t> times;
   for (const Flow* flow : flows) {
     for (const Passage* passage : flow->passages) {
-      if (passage->return_ns != trace::unknown) times.push_back(passage->return_ns);
+      if (passage->return_ns != trace::unknown) times.push_back(passage->*which);
     }
   }
   if (times.empty()) return 0;
@@ -117,12 +117,14 @@ Choice by_queues(const Candidate& sender, const Candidate& receiver, const Scene
 
 /// For two ports that are slow with each other both ways, as on a rail of two hosts. A sender holds
 /// back when its own port is full, but fills the queue of the switch that leads to a slow one.
+/// That queue drains as each operation ends, so its depth shows in the upper times.
 Choice by_deeper_queue(const Candidate& first, const Candidate& second) {
   for (const Candidate* one : {&first, &second}) {
-    const double into_ns = return_ns(one->tx.all), out_ns = return_ns(one->rx.all);
-    if (into_ns < std::max(least_queue_ns, 3 * out_ns)) continue;
+    const double into_ns = return_ns(one->tx.all, &Passage::return_p90_ns);
+    const double out_ns = return_ns(one->rx.all, &Passage::return_p90_ns);
+    if (into_ns < std::max(least_queue_ns, 2 * out_ns)) continue;
     return {*one, std::nullopt,
-            fmt::format(" Acknowledgements took {} towards it and {} away from it: the switch's "
+            fmt::format(" Acknowledgements took up to {} towards it and {} away from it: the switch's "
                         "queue is at this end.",
                         to_text(Seconds{into_ns / 1e9}), to_text(Seconds{out_ns / 1e9}))};
   }

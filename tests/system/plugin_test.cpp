@@ -52,7 +52,8 @@ class Player {
   void* allgather(std::size_t count) {
     void* call = nullptr;
     if constexpr (std::is_same_v<Event, abi::EventV5>) {
-      call = start(context_, {.type = abi::event::collective_call});
+      call = start(context_, {.type = abi::event::collective_call,
+                              .collective_call = {"AllGather", count, "ncclFloat32"}});
     }
     return start(context_, {.type = abi::event::collective,
                             .parent = call,

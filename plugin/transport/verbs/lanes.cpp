@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "plugin/error.h"
@@ -195,6 +196,11 @@ void Lanes::fail_to_post(const char* what, int error) const {
 
 void Lanes::fail_to_poll(const CompletionQueue::Failure& failure) const {
   if (failure.status == IBV_WC_SUCCESS) fail("the completion queue cannot be read", "See `dmesg`.");
+  // A port that is being shut fails its work before it reports its new state.
+  for (int waits = 0; failure.status == IBV_WC_LOC_QP_OP_ERR && waits < 100; ++waits) {
+    if (trouble().down_since_ns) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds{5});
+  }
   fail(fmt::format("{} (vendor code {:#x})", verbs().wc_status_str(failure.status),
                    failure.vendor_error),
        advice(failure.status));
