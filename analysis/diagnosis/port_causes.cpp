@@ -123,10 +123,11 @@ Choice by_deeper_queue(const Candidate& first, const Candidate& second) {
     const double into_ns = return_ns(one->tx.all, &Passage::return_p90_ns);
     const double out_ns = return_ns(one->rx.all, &Passage::return_p90_ns);
     if (into_ns < std::max(least_queue_ns, 2 * out_ns)) continue;
-    return {*one, std::nullopt,
-            fmt::format(" Acknowledgements took up to {} towards it and {} away from it: the switch's "
-                        "queue is at this end.",
-                        to_text(Seconds{into_ns / 1e9}), to_text(Seconds{out_ns / 1e9}))};
+    return {
+        *one, std::nullopt,
+        fmt::format(" Acknowledgements took up to {} towards it and {} away from it: the switch's "
+                    "queue is at this end.",
+                    to_text(Seconds{into_ns / 1e9}), to_text(Seconds{out_ns / 1e9}))};
   }
   return {first, second};
 }

@@ -59,8 +59,9 @@ std::string switch_element(int gpu) {
   }
   // Only from Hopper on does NCCL find trees that keep to one rail. Without them it uses one NIC.
   const int architecture = machine().rails ? 90 : 80;
-  std::string devices = pci_element(pci_address(gpu), gpu_class,
-                                    fmt::format(R"(<gpu dev="{}" sm="{}">{}</gpu>)", gpu, architecture, links));
+  std::string devices =
+      pci_element(pci_address(gpu), gpu_class,
+                  fmt::format(R"(<gpu dev="{}" sm="{}">{}</gpu>)", gpu, architecture, links));
   if (machine().rails || (gpu == 0 && machine().gpu_direct)) {
     // NCCL knows a NIC by its name, and keeps what this file says over what the plugin says.
     devices += pci_element(fmt::format("0000:{:02x}:00.0", 0x68 + gpu), nic_class,
