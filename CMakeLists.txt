@@ -115,8 +115,8 @@ if(FABSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-foreach(target fabscope_commands fabscope_doctor fabscope_export fabscope_fuzzer fabscope_html
-    fabscope_test_support)
+foreach(target fabscope_commands fabscope_doctor fabscope_export fabscope_fuzzer fabscope_health
+    fabscope_html fabscope_test_support)
   join_sources(${target})
 endforeach()
 foreach(subject cluster compare doctor fabric gpu job suite)
@@ -125,6 +125,9 @@ endforeach()
 foreach(library workloads analysis emulator launch)
   join_folders(fabscope_${library})
 endforeach()
+# Other programs link the first three by themselves.
+join_folders(fabscope_plugin plugin/environment.cpp plugin/error.cpp plugin/settings.cpp
+  plugin/profiler/profiler.cpp)
 join_sources(fabscope-bench tests/bench/collectives.cpp tests/bench/verbs_cost.cpp)
 join_sources(cuda_double tests/cuda_double/kernel/kernel.cpp)
 join_sources(fabscope-test-nccl-job tests/nccl_job/main.cpp)

@@ -9,6 +9,7 @@ target_compile_definitions(fabscope_test_support PUBLIC
   FABSCOPE_PLUGIN_PATH="$<TARGET_FILE:nccl-net-fabscope>")
 target_link_libraries(fabscope_test_support PUBLIC fabscope_launch fabscope_analysis ${CMAKE_DL_LIBS})
 add_dependencies(fabscope_test_support fabscope)
+target_compile_options(fabscope_test_support PRIVATE -O1)
 
 add_library(fabscope_test_settings INTERFACE)
 target_link_libraries(fabscope_test_settings
@@ -67,6 +68,7 @@ add_subdirectory(verbs_double)
 
 add_executable(fabscope-rank-tour system/rank_tour_main.cpp)
 target_link_libraries(fabscope-rank-tour PRIVATE fabscope_test_support fabscope_emulator)
+target_compile_options(fabscope-rank-tour PRIVATE -O0)
 add_library(fabscope_system_fixture STATIC system/fixture.cpp)
 target_link_libraries(fabscope_system_fixture PUBLIC fabscope_test_settings)
 precompile(fabscope_system_fixture REUSE_FROM fabscope_test_headers)
@@ -101,7 +103,7 @@ set_tests_properties(softroce.conformance_and_jobs PROPERTIES SKIP_RETURN_CODE 7
 add_test(NAME install.runs_outside_the_build
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed" "${PROJECT_BINARY_DIR}")
 
-add_subdirectory(bench)
+add_subdirectory(bench EXCLUDE_FROM_ALL)  # tests/bench/run builds it.
 add_subdirectory(loading)
 
 include(conformance/sanitized.cmake)

@@ -10,7 +10,7 @@ void Memory::allocate(int id, Bytes size) {
 }
 
 Buffer Memory::adopt(MemorySpace::Block block, Bytes size) {
-  blocks_.try_emplace(--last_own_id_, std::move(block), size.count);
+  blocks_[--last_own_id_] = {std::move(block), size.count};
   return {last_own_id_, 0, size.count};
 }
 

@@ -3,6 +3,7 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 
 add_executable(fabscope-test-nccl-job
   communicator.cpp job.cpp library.cpp log.cpp main.cpp operation.cpp options.cpp scenarios.cpp)
+target_compile_options(fabscope-test-nccl-job PRIVATE -O1)
 set_source_files_properties(library.cpp PROPERTIES
   COMPILE_DEFINITIONS BUILT_WITH_NCCL="${NCCL_LIBRARY}")
 target_include_directories(fabscope-test-nccl-job SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")

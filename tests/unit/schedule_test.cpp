@@ -1,5 +1,7 @@
 #include "emulator/host/schedule.h"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <map>
 #include <random>

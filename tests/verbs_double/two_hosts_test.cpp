@@ -38,8 +38,8 @@ exec unshare --uts --time --monotonic "${host#host}000" --fork sh -c "hostname $
         scratch, "hosts", fmt::format("host1 slots={0}\nhost3 slots={0}\n", ranks_per_host));
     const Finished done = run(
         join({{"unshare", "-rn", "sh", "-c", "ip link set lo up && exec env \"$@\"", "sh"},
-              {"NCCL_IBVERBS_LIB=" FABSCOPE_VERBS_DOUBLE_HOSTS, "NCCL_SOCKET_IFNAME=lo",
-               "VERBS_DOUBLE_FOLDER=" + scratch.path().string(),
+              {std::string("NCCL_IBVERBS_LIB=") + FABSCOPE_VERBS_DOUBLE_HOSTS,
+               "NCCL_SOCKET_IFNAME=lo", "VERBS_DOUBLE_FOLDER=" + scratch.path().string(),
                fmt::format("VERBS_DOUBLE_WIRE_NS={:.0f}", 1e9 * wire_s),
                "VERBS_DOUBLE_STAMPS=" + stamps, fmt::format("DRIFTS_SINCE={}", std::time(nullptr))},
               {program("fabscope"), "run", "--json", "--out", folder, "--hostfile", hosts},
