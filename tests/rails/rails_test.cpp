@@ -1,5 +1,6 @@
 // Jobs on pretended hosts with several rails. Bytes are held against the lab's own counters.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "launch/lab/lab.h"
 #include "tests/cuda_double/launch.h"
@@ -44,20 +45,22 @@ class Rails : public Programs {
     return bytes;
   }
 
-  /// Headers, acknowledgements and setting up come on top of the payload.
-  void expect_traces_to_match_counters(int ranks, int rails, double setup_bytes) const {
+  /// Headers, acknowledgements and connecting come on top of the payload, and on the first rail
+  /// NCCL's bootstrap.
+  void expect_traces_to_match_counters(int ranks, int rails, double bootstrap_bytes = 0) const {
     for (const auto& [direction, at_switch] : {std::pair{0, "rx"}, std::pair{1, "tx"}}) {
       const auto counters = counted(at_switch);
-      double worst = 0;
+      std::vector<double> excess;
       for (int nic = 0; const std::int64_t bytes : traced(ranks, rails, direction)) {
         const auto payload = static_cast<double>(bytes);
-        const double counter = counters.at(fmt::format("port{}", nic++));
+        const double counter = counters.at(fmt::format("port{}", nic));
         EXPECT_GT(payload, 0);
         EXPECT_GE(counter, payload);
-        EXPECT_LT(counter, 1.03 * payload + setup_bytes) << "port " << nic - 1;
-        worst = std::max(worst, counter / payload - 1);
+        EXPECT_LT(counter, 1.03 * payload + 30e3 + (nic % rails == 0 ? bootstrap_bytes : 0)) << nic;
+        excess.push_back(100 * (counter / payload - 1));
+        ++nic;
       }
-      std::printf("The counters exceed the traces by at most %.2f%%.\n", 100 * worst);
+      fmt::print("The counters exceed the traces by {:.1f}%.\n", fmt::join(excess, ", "));
       for (int host = 0; host < ranks / rails; ++host) {
         EXPECT_EQ(counters.at(fmt::format("mgmt{}", host)), 0);
       }
@@ -76,7 +79,7 @@ TEST_F(Rails, ShareARingAllReduceEvenly) {
   EXPECT_EQ(report["setup"]["hosts"], 2);
   // 2 (n - 1) / n of 8 MiB leaves each host, over four NICs.
   EXPECT_THAT(traced(8, 4, 0), Each(14 * (1 << 20) / 4));
-  expect_traces_to_match_counters(8, 4, 30e3);
+  expect_traces_to_match_counters(8, 4);
 }
 
 TEST_F(Rails, CarryEveryWorkloadRightlyThoughNotJoined) {
@@ -94,7 +97,7 @@ TEST_F(Rails, AreReachedThroughTheLocalRankOnThem) {
     // Its own share and its neighbour's, both to the other host's rank on its rail.
     EXPECT_EQ(sent, (decltype(sent){{{rank, rank ^ 2}, 1 << 20}, {{rank ^ 1, rank ^ 2}, 1 << 20}}));
   }
-  expect_traces_to_match_counters(4, 2, 30e3);
+  expect_traces_to_match_counters(4, 2);
 }
 
 TEST_F(Rails, CarryTheFabricTests) {
@@ -195,8 +198,8 @@ workload = "alltoall"
     const std::int64_t expected = 2 * size * (ranks - 1) / ranks / rails + size / 2;
     for (const std::int64_t bytes : traced(ranks, rails, 0))
       EXPECT_NEAR(bytes, expected, 0.01 * expected);
-    // NCCL's own set-up runs over the first rail.
-    expect_traces_to_match_counters(ranks, rails, 20e3 * ranks);
+    // In the bootstrap every rank hears from every other.
+    expect_traces_to_match_counters(ranks, rails, 3e3 * ranks * ranks);
   }
 };
 
