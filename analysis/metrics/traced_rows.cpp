@@ -311,8 +311,9 @@ CollectiveRow TracedRows::row_of(const Communicator& communicator,
   // Of any other kind, S is not known to be what NCCL counts.
   if (!known && !is_message && kind.collective != "reduce") return row;
   row.bandwidth = bandwidth(row, row.time->mean);
-  // Transfers leave out a member's wait before its first send, which nccl-tests counts.
-  if (!is_message && timed_by == "kernel") {
+  // Transfers leave out a member's wait before its first send, which nccl-tests counts. In an
+  // AllToAll none waits for data to pass on.
+  if (!is_message && (timed_by == "kernel" || known == Collective::alltoall)) {
     row.average_time = average;
     row.average_bandwidth = bandwidth(row, average);
   }

@@ -297,6 +297,9 @@ TEST_F(TracedNccl, AnAllToAllHasTheSizeAndTheFactorOfNcclTests) {
     EXPECT_EQ(rows[0]["size_bytes"], 300 << 10);
     EXPECT_DOUBLE_EQ(rows[0]["algo_factor"], 2.0 / 3);
     EXPECT_EQ(rows[0]["fabric_bytes_per_rank"], 200 << 10);
+    // The mean over members, which is there without kernel times too.
+    ASSERT_TRUE(rows[0]["nccl_tests"].is_object());
+    EXPECT_GE(rows[0]["nccl_tests"]["busbw_gbytes_per_s"], rows[0]["busbw_gbytes_per_s"]);
   }
   cluster.hosts = 2;  // As between two stages of a pipeline.
   EXPECT_EQ(trace("", "--skip-self even-alltoall")["collectives"].at(0)["collective"], "sendrecv");
