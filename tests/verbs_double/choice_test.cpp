@@ -154,11 +154,12 @@ TEST_F(TwoNics, AShortPhaseHasTheCountersOfADriverThatRenewsThemEachSecond) {
   step = recording->journal.attribution(recording->journal.add(spool::Operation{}));
   carry(5000);
   recording->journal.end_phase();
-  const std::jthread driver{[&] {
+  std::jthread driver{[&] {
     std::this_thread::sleep_for(std::chrono::milliseconds{300});
     put(counter, "6000");
   }};
   recording->sampler.sample_at_barrier();
+  driver.join();  // The analysis forks.
   const Report report = analyze();
   const RawTrace trace{folder, 0};
   EXPECT_THAT(trace.numbers("counter_deltas/phase"), ::testing::UnorderedElementsAre(-1, 1));
