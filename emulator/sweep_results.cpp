@@ -28,6 +28,7 @@ SweepResults::SweepResults(const World& world, const std::filesystem::path& out)
                              row.time->p50.count(), row.wrong.value_or(-1));
     }
   });
+  ports = world.gather(setup.nics.size() == 1 ? setup.nics.front().name : "");
   const std::vector<std::string> everyones = world.gather(figures);
   world.together([&] {
     for (const std::string& text : everyones) {
@@ -51,11 +52,15 @@ SweepResults::SweepResults(const World& world, const std::filesystem::path& out)
 
 PairSummary SweepResults::pair_summary() const {
   const auto& [own, averages, medians, wrong] = rows.back();
-  return {{8e9 * busbw_gbytes_per_s(own.size, own.algo_factor, std::ranges::max(medians))},
+  const auto slowest = std::ranges::max_element(medians);
+  const std::size_t rails = ports.size() / 2;
+  const std::size_t rail = (slowest - medians.begin()) % rails;
+  return {{8e9 * busbw_gbytes_per_s(own.size, own.algo_factor, *slowest)},
           setup.line_rate.value_or(BitRate{0}).bits_per_s,
           setup.backend,
           setup.transport,
-          setup.gpu_memory_connections > 0};
+          setup.gpu_memory_connections > 0,
+          {ports[rail], ports[rails + rail]}};
 }
 
 }  // namespace fabscope

@@ -28,6 +28,7 @@ struct SweepResults {
   std::string gpu_bus_id;
   std::int64_t gpu_device = -1;
   std::vector<Row> rows;
+  std::vector<std::string> ports;  ///< Of each rank. Empty unless it used just one.
 };
 
 }  // namespace fabscope

@@ -200,7 +200,7 @@ void add_caveats(Comparison& result) {
   }
   if (result.a.has_flows && result.b.has_flows) {
     result.notes.emplace_back(
-        "A flow's row is the median flow of a fabric test: its goodput stands as BusBW, and the "
+        "`flow` is a fabric test's median flow. A flow's goodput stands as BusBW, and the "
         "time is that of one message at that rate.");
   }
   if (result.a.has_logs != result.b.has_logs) {

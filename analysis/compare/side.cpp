@@ -72,19 +72,23 @@ std::string work_of(const Report& report, const JobTimes& job) {
   return work;
 }
 
-/// A timed trial's own row has the bytes that it happened to move. So its median flow stands for
-/// it, with the time that a message takes at that rate.
+/// A timed trial's own row has the bytes that it happened to move. So its median and its slowest
+/// flow stand for it, with the time that a message takes at their rates.
 std::vector<CollectiveRow> rows_of_flows(const Report& report) {
   std::vector<CollectiveRow> rows;
   for (const FabricResult& result : report.results.fabric) {
-    const BitRate rate{result.figure("flow_p50_bits_per_s").value_or(0)};
-    if (rate.bits_per_s <= 0 || result.is_step) continue;
-    rows.push_back({.collective = "flow",
-                    .phase = result.phase,
-                    .ranks = report.setup.ranks,
-                    .size = result.size,
-                    .average_time = result.size / rate,
-                    .average_bandwidth = Bandwidth{rate.bits_per_s / 8e9, rate.bits_per_s / 8e9}});
+    for (const auto& [name, key] : {std::pair{"flow", "flow_p50_bits_per_s"},
+                                    std::pair{"slowest-flow", "flow_min_bits_per_s"}}) {
+      const BitRate rate{result.figure(key).value_or(0)};
+      if (rate.bits_per_s <= 0 || result.is_step) continue;
+      const double gbytes_per_s = rate.bits_per_s / 8e9;
+      rows.push_back({.collective = name,
+                      .phase = result.phase,
+                      .ranks = report.setup.ranks,
+                      .size = result.size,
+                      .average_time = result.size / rate,
+                      .average_bandwidth = Bandwidth{gbytes_per_s, gbytes_per_s}});
+    }
   }
   return rows;
 }

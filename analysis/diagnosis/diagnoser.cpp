@@ -181,22 +181,29 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   const Seconds least =
       std::max(least_share_of_phase * length / report.sample,
                places_.ranks_share_cpus() ? least_time_on_shared_cpus : least_time);
-  const Inquiry inquiry{report,
-                        places_,
-                        phase,
-                        passages_.of(index),
-                        passages_.lanes_of(index),
-                        passages_.latency_ns(),
-                        passages_.share_kept(),
-                        least,
-                        replay};
+  const auto inquiry_on = [&](Replay& model) {
+    return Inquiry{report,
+                   places_,
+                   phase,
+                   passages_.of(index),
+                   passages_.lanes_of(index),
+                   passages_.latency_ns(),
+                   passages_.share_kept(),
+                   least,
+                   model};
+  };
+  // What timed flows lose is not in the JCT, and so is no part of the gap.
+  std::optional<Replay> of_flows;
+  if (report.results.has_timed_flows(phase.name)) of_flows.emplace(replay.for_timed_flows());
+  const Inquiry inquiry = inquiry_on(of_flows ? *of_flows : replay);
 
   Gap gap{phase.name, Seconds{0}, replay.header_overhead()};
   const auto add = [&](std::vector<Finding> found) {
     for (Finding& finding : found) {
-      (finding.cause == Cause::straggler       ? gap.late_arrival
-       : finding.cause == Cause::slow_receiver ? gap.host_stalls
-                                               : gap.slow_transfer) += finding.lost;
+      Seconds& part = finding.cause == Cause::straggler       ? gap.late_arrival
+                      : finding.cause == Cause::slow_receiver ? gap.host_stalls
+                                                              : gap.slow_transfer;
+      if (!of_flows) part += finding.lost;
       finding.lost *= scale;
       if (!phase.name.empty()) finding.phases = {phase.name};
       diagnosis.findings.push_back(std::move(finding));
@@ -210,7 +217,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   if (add(causes::find_slow_flows(inquiry)) && !has_stragglers)
     add(causes::find_stragglers(inquiry));
   if (!times.jct || !times.fabric_bound) return;
-  split_the_rest(inquiry, gap);
+  split_the_rest(inquiry_on(replay), gap);
   gap.total = *times.jct - *times.fabric_bound;
   add_to(diagnosis.phase_gaps.emplace_back(Gap{phase.name}), gap, scale);
 }

@@ -196,7 +196,10 @@ std::optional<Suspect> suspect_fabric(const Scene& scene) {
       name_flows(scene.slow));
   std::vector<double> rates;
   for (const Flow* flow : scene.all) {
-    if (flow->bytes > 0) rates.push_back(flow->bytes / flow->busy_ns);
+    if (flow->bytes == 0) continue;
+    // A short message can pass within the lab's burst, or a stamp's error.
+    const double line_rate = scene.inquiry.places.ports()[flow->tx].bytes_per_ns;
+    rates.push_back(std::min(flow->bytes / flow->busy_ns, line_rate));
   }
   if (!rates.empty()) set_balance(finding, rates);
   finding.alternative = {Cause::slow_link, std::nullopt, "slow links on those flows' paths",

@@ -139,7 +139,8 @@ std::string limits_of(const Diagnosis& diagnosis) {
   if (!diagnosis.judged_links) {
     text += diagnosis.transfers_examined > 0
                 ? " Links were not judged: that takes real ones, and a line rate or three flows."
-                : " Links and receivers were not judged: that takes single transfers.";
+                : " Links and receivers were not judged: no transfer over the fabric was recorded "
+                  "singly.";
   }
   if (diagnosis.operations_examined < 1 ||
       (diagnosis.transfers_examined > 0 && diagnosis.transfers_examined < 1)) {

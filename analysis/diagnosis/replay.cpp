@@ -99,7 +99,30 @@ double Replay::critical_path_ns(const Times& gaps, const Times& works) const {
   return sum;
 }
 
+Replay Replay::for_timed_flows() const {
+  Replay copy = *this;
+  copy.has_timed_flows_ = true;
+  return copy;
+}
+
+/// Each end of a flow has a stream to itself.
+double Replay::saved_by_flows_ns(const Times& gaps, const Times& works) const {
+  Times saved(gaps.size());
+  std::map<std::int32_t, double> sections;
+  for (std::size_t i = 0; i < saved.size(); ++i) {
+    const Step& step = phase_.steps[i];
+    saved[i] = static_cast<double>(step.gap_ns + step.work_ns) - gaps[i] - works[i] +
+               (step.previous == none ? 0 : saved[step.previous]);
+    sections[step.section] = std::max(sections[step.section], saved[i]);
+  }
+  double sum = 0;
+  for (const auto& entry : sections) sum += entry.second;
+  return sum;
+}
+
 double Replay::length_ns(const Times& gaps, const Times& works) const {
+  if (has_timed_flows_)
+    return static_cast<double>(phase_.length_ns) - saved_by_flows_ns(gaps, works);
   if (phase_.is_closed) return std::max(critical_path_ns(gaps, works), least_ns_);
   std::map<int, double> saved;
   double most = 0;

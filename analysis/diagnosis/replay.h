@@ -15,6 +15,10 @@ class Replay {
   Replay(const Phase& phase, const Places& places, const Passages& passages,
          std::optional<Seconds> bound);
 
+  /// A copy for flows that send for a set time. One that is held up sends less and ends no later,
+  /// so there a delay costs what it cost the flow that had most of it.
+  [[nodiscard]] Replay for_timed_flows() const;
+
   /// By step, in nanoseconds.
   using Times = std::vector<double>;
 
@@ -42,6 +46,7 @@ class Replay {
   [[nodiscard]] Times ideal_times(const Places& places, bool with_headers) const;
   [[nodiscard]] double length_ns(const Times& gaps, const Times& works) const;
   [[nodiscard]] double critical_path_ns(const Times& gaps, const Times& works) const;
+  [[nodiscard]] double saved_by_flows_ns(const Times& gaps, const Times& works) const;
   void spread_to_unexamined(Times& claims) const;
 
   const Phase& phase_;
@@ -49,6 +54,7 @@ class Replay {
   Times gaps_, works_, ideals_, bursts_;
   double length_ns_;
   double least_ns_ = 0;  ///< What a perfect run would take.
+  bool has_timed_flows_ = false;
   std::optional<Seconds> header_overhead_;
 };
 

@@ -42,7 +42,8 @@ std::vector<const RecordedLoad*> RecordedTrial::labelled(std::string_view label)
 FabricResult begin_result(const Context& context, const RecordedTrial& trial, Bytes size) {
   const bool is_paced = std::ranges::any_of(
       trial.loads, [](const auto& entry) { return entry.second.offered.has_value(); });
-  return {trial.phase, context.settings.at("workload"), size, is_paced};
+  return {trial.phase, context.settings.at("workload"), size, is_paced,
+          context.settings.contains("duration_s")};
 }
 
 void add_counters(FabricResult& result, const RecordedTrial& trial) {

@@ -22,6 +22,13 @@ std::set<std::string> JobResults::open_loops() const {
   return phases;
 }
 
+bool JobResults::has_timed_flows(const std::string& phase) const {
+  return std::ranges::any_of(fabric, [&](const FabricResult& result) {
+    return result.phase == phase && result.is_timed && !result.is_open_loop &&
+           !result.flows.empty();
+  });
+}
+
 void drop_limits(Report& report, const std::string& open_loop) {
   for (JobTimes& phase : report.phases) {
     if (phase.name != open_loop) continue;

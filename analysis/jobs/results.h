@@ -108,6 +108,7 @@ struct FabricResult {
   std::string phase, workload;
   Bytes size{0};              ///< 0 for a conclusion from several sizes.
   bool is_open_loop = false;  ///< A timetable set its length, and not the fabric.
+  bool is_timed = false;      ///< It ran for a duration, and not for a number of repeats.
   std::vector<Figure> figures{};
   std::vector<Series> series{};
   std::vector<Flow> flows{};  ///< The slowest first, and at most 1,024.
@@ -118,6 +119,8 @@ struct FabricResult {
 struct JobResults {
   /// The phases that have no Roofline, since arrivals or a timetable set their time.
   [[nodiscard]] std::set<std::string> open_loops() const;
+  /// Whether the phase's flows sent all they could for a set time.
+  [[nodiscard]] bool has_timed_flows(const std::string& phase) const;
 
   std::vector<FabricResult> fabric;
   std::vector<TrainingResult> training;

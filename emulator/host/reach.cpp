@@ -109,8 +109,9 @@ void require_reach(World& world, const LoadedPlugin& plugin, Net& net, MemorySpa
   try_paths(world, context, ring_of_each_rail(cluster, 0), port, patience,
             "Check those ports' cables, addresses and MTU; `fabscope doctor` compares the hosts.");
   if (!cluster.joins_rails || cluster.ranks_by_rail().size() == 1) return;
-  try_paths(world, context, ring_of_each_rail(cluster, 1), port, patience,
-            "If no spine joins the rails, leave out --cross-rails.");
+  try_paths(
+      world, context, ring_of_each_rail(cluster, 1), port, patience,
+      "If no spine joins the rails, leave out --cross-rails. The lab's come with --leaf-spine.");
 }
 
 }  // namespace fabscope::host

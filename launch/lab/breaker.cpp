@@ -44,7 +44,7 @@ void require_place(const Fault& fault, const std::string& spec, BitRate rate,
     throw InputError{fmt::format("--fault {}: {}", spec, problem)};
   };
   if (!fault.rank) {
-    if (!shape) reject("this lab has one switch. Add --leaf-spine leaves=2,spines=2.");
+    if (!shape) reject("this lab has no spines. Add --leaf-spine leaves=2,spines=2.");
     if (fault.leaf >= shape->leaves || fault.spine >= shape->spines) {
       reject(fmt::format("the leaves are 0 to {} and the spines 0 to {}. Name one of those.",
                          shape->leaves - 1, shape->spines - 1));

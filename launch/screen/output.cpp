@@ -52,6 +52,12 @@ std::string rate_of(const Trial& trial) {
   return trial.summary ? to_text(trial.summary->rate) : absent;
 }
 
+/// Of a host that the trial found slow.
+std::string slow_port_of(int host, const Trial& trial) {
+  if (trial.outcome != Outcome::slow) return "";
+  return trial.summary->slowest_ports[host == trial.pair.first ? 0 : 1];
+}
+
 std::string result_of(const Trial& trial) {
   if (!trial.summary) return spaced(name_of(trial.outcome)) + ": " + printable(trial.reason);
   const PairSummary& summary = *trial.summary;
@@ -110,7 +116,7 @@ std::vector<std::string> notes_on(const Screening& screening, const Site& site,
 
 std::string hosts_text(const Screening& screening, const Site& site) {
   Table table{3};
-  table.add_row({"host", "verdict", "beside", "rate per rank", "of reference"});
+  table.add_row({"host", "verdict", "beside", "slowest rail", "of reference"});
   std::string reasons;
   for (int host = 0; host < std::ssize(site.hosts); ++host) {
     const Verdict& verdict = screening.verdicts[host];
@@ -127,6 +133,8 @@ std::string hosts_text(const Screening& screening, const Site& site) {
                    trial.summary
                        ? percent(trial.summary->rate.bits_per_s / screening.reference->bits_per_s)
                        : absent});
+    if (const std::string port = slow_port_of(host, trial); !port.empty())
+      reasons += wrapped("  ", fmt::format("{}: its slowest port is {}.", name, printable(port)));
     if (trial.outcome == Outcome::passed || trial.outcome == Outcome::slow) continue;
     reasons += wrapped("  ", fmt::format("{}: {} ({})", name, result_of(trial), trial.log));
   }
@@ -135,7 +143,7 @@ std::string hosts_text(const Screening& screening, const Site& site) {
 
 std::string descent_text(const Descent& descent, const Screening& screening, const Site& site) {
   Table table{2};
-  table.add_row({"layer", "result", "rate per rank", "a healthy pair's"});
+  table.add_row({"layer", "result", "slowest rail", "a healthy pair's"});
   std::string legend;
   for (std::size_t i = 0; i < descent.layers.size(); ++i) {
     const Trial& trial = descent.layers[i];
@@ -217,6 +225,7 @@ std::string json_report(const Screening& screening, const Site& site, const Stan
          {"verdict", name_of(verdict, screening)},
          {"partner", trial ? json(site.hosts[trial->pair.other_than(host)].name) : Json{}},
          {"rate_bits_per_s", trial && trial->summary ? json(trial->summary->rate) : Json{}},
+         {"slowest_port", trial ? json(slow_port_of(host, *trial)) : Json{}},
          {"reason", json(trial ? trial->reason : verdict.reason)}});
   }
   Json slow_pairs = Json::array();

@@ -23,7 +23,7 @@ void choose_hosts(const Options& own, const std::optional<lab::Design>& design, 
     if (!ranks) throw InputError{"the screen needs hosts. Give --hostfile, or --lab and --np."};
     site.ranks_per_host = design ? design->ranks_per_host : 1;
     for (int host = 0; host < *ranks / site.ranks_per_host; ++host) {
-      site.hosts.push_back({fmt::format("{}{}", site.ranks_per_host > 1 ? "host" : "rank", host)});
+      site.hosts.push_back({fmt::format("{}{}", in_lab ? "host" : "rank", host)});
     }
     if (site.hosts.size() < 2) own.reject("np", "the screen tests hosts in pairs. Raise this.");
     return;

@@ -149,6 +149,23 @@ TEST_F(Rails, AreScreenedHostByHost) {
   EXPECT_EQ(hosts[0]["verdict"], "healthy");
   EXPECT_EQ(hosts[2]["host"], "host2");
   EXPECT_EQ(hosts[2]["verdict"], "slow");
+  EXPECT_EQ(hosts[2]["slowest_port"], "rail1");
+}
+
+TEST_F(Rails, ASlowOneIsFoundAndComparedThoughATimedTrialEndsNoLater) {
+  const Command job =
+      words("throughput --np 6 --ranks-per-host 3 --lab 100M --size 64K --duration 2s");
+  run_job(job);
+  const fs::path healthy = scratch.path() / "healthy";
+  fs::rename(out, healthy);
+  const Json report = run_job(join({job, {"--fault", "slow-link:rank=4,rate=25M"}}));
+  ASSERT_THAT(report["findings"], Not(IsEmpty()));
+  EXPECT_EQ(report["findings"][0]["cause"], "slow_link");
+  EXPECT_EQ(report["findings"][0]["device"], "rail1");
+  // At a quarter of the rate, three quarters of the flow's time are lost.
+  EXPECT_NEAR(report["findings"][0]["lost_s"].get<double>() / report["job"]["jct_s"].get<double>(),
+              0.75, 0.1);
+  EXPECT_EQ(fabscope({"compare", healthy, out, "--threshold", "200%"}).status, 3);
 }
 
 TEST_F(Programs, HostsMustBeWholeAndInTheLab) {

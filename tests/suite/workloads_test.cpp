@@ -111,7 +111,7 @@ TEST_F(FabricRuns, TimedRunsAreComparedByTheirFlowsRate) {
       {"compare", scratch.path() / "400M", scratch.path() / "20M", "--threshold=5%", "--json"});
   EXPECT_EQ(result.status, 3) << result.err;
   const Json comparison = Json::parse(result.out);
-  ASSERT_EQ(comparison["collectives"].size(), 1);
+  ASSERT_EQ(comparison["collectives"].size(), 2);
   EXPECT_EQ(comparison["collectives"][0]["size_bytes"], 65536);
   EXPECT_NEAR(comparison["collectives"][0]["slowdown"].get<double>(), fast / slow - 1, 1e-6);
   EXPECT_THAT(comparison["settings"].dump(), Not(HasSubstr("stolen_s")));

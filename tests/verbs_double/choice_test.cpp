@@ -77,7 +77,7 @@ TEST_F(OnADgx, TcpIsNoFallbackAndTheRefusalNamesThePortAndTheFix) {
 TEST_F(OnADgx, ARunPrintsAndRecordsItsPortsOrRefusesToStart) {
   const ScratchFolder scratch;
   const auto run_into = [&](const char* folder) {
-    return run({"env", "SYSFS_PATH=" + tree.sysfs().string(),
+    return run({"env", "-u", "FABSCOPE_TRANSPORT", "SYSFS_PATH=" + tree.sysfs().string(),
                 std::string{"NCCL_IBVERBS_LIB="} + FABSCOPE_VERBS_DOUBLE, program("fabscope"),
                 "run", "allreduce", "--np", "1", "--size", "1K", "--backend", "host", "--out",
                 scratch.path() / folder});
