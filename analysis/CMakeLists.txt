@@ -1,5 +1,4 @@
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
-find_package(ZLIB REQUIRED)
 
 add_library(fabscope_analysis STATIC
   analyze.cpp
@@ -40,7 +39,6 @@ add_library(fabscope_analysis STATIC
   replay/rank_script.cpp
   replay/recorded_run.cpp
   trace/alignment.cpp
-  trace/chunk_reader.cpp
   trace/counter_series.cpp
   trace/device_clock.cpp
   trace/hdf5_file.cpp
@@ -51,7 +49,7 @@ add_library(fabscope_analysis STATIC
   trace/spool_folder.cpp
   trace/spool_reader.cpp
   trace/trace_writer.cpp)
-target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5 PRIVATE ZLIB::ZLIB)
+target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5)
 
 add_subdirectory(compare)
 add_subdirectory(diagnosis)

@@ -31,7 +31,6 @@ add_library(fabscope_plugin OBJECT
   transport/rendezvous.cpp
   transport/socket.cpp
   transport/sysfs_ports.cpp
-  transport/tcp/lending.cpp
   transport/tcp/socket_stamps.cpp
   transport/tcp/tcp_receiver.cpp
   transport/tcp/tcp_sender.cpp

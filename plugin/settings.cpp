@@ -151,7 +151,6 @@ TransportSettings TransportSettings::from_environment() {
   s.interfaces = NameFilter{env.text("NCCL_SOCKET_IFNAME")};
   s.address_family = family_in(env, "NCCL_SOCKET_FAMILY");
   s.tcp_sockets = env.number("FABSCOPE_TCP_SOCKETS", s.tcp_sockets, 0, 16);
-  s.tcp_lends = env.number("FABSCOPE_TCP_LEND", s.tcp_lends, 0, 1);
   s.tcp_congestion = env.text("FABSCOPE_TCP_CONGESTION");
   s.verbs = verbs_settings(env);
   return s;

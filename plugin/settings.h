@@ -81,7 +81,6 @@ struct TransportSettings {
   NameFilter interfaces;
   int address_family = 0;  ///< 0: IPv4 where an interface has it.
   int tcp_sockets = 0;     ///< 0: chosen from the link's speed.
-  bool tcp_lends = true;   ///< Within a host, large pieces go by reference.
   std::string tcp_congestion;
   VerbsSettings verbs;
 

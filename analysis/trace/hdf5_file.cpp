@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "analysis/trace/chunk_reader.h"
 #include "workloads/operation.h"
 
 namespace fabscope::trace {
@@ -236,7 +235,6 @@ Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* con
 }
 
 void Hdf5File::read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values) {
-  if (read_from_chunk(dataset, type, first, count, values)) return;
   const Hdf5Id source{H5Dget_space(dataset)};
   check(H5Sselect_hyperslab(source, H5S_SELECT_SET, &first, nullptr, &count, nullptr));
   const Hdf5Id target{H5Screate_simple(1, &count, nullptr)};

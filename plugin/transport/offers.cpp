@@ -20,8 +20,7 @@ void refuse_overflow(std::uint32_t bytes, std::uint32_t capacity) {
 
 Offer Offer::of(std::span<const Message> buffers) {
   Offer offer{};
-  for (const Message& buffer : buffers)
-    offer.buffers[offer.count++] = {0, buffer.bytes, buffer.tag};
+  for (const Message& buffer : buffers) offer.buffers[offer.count++] = {buffer.bytes, buffer.tag};
   return offer;
 }
 

@@ -15,7 +15,6 @@ namespace fabscope::plugin {
 /// One receive, as it travels to the sender over TCP.
 struct alignas(64) Offer {
   struct Buffer {
-    std::uint32_t lane;  ///< Of a receipt.
     std::uint32_t capacity;
     std::int32_t tag;
   };

@@ -129,13 +129,8 @@ Address Socket::local_address() const {
   return address;
 }
 
-bool Socket::has_room() {
-  was_full_ = was_full_ && !is_ready(POLLOUT);
-  return !was_full_;
-}
-
 std::size_t Socket::write(std::span<const iovec> parts, std::span<std::byte> control, int flags) {
-  if (!has_room()) return 0;
+  if (was_full_ && !is_ready(POLLOUT)) return 0;
   const msghdr message = message_of(parts, control);
   const ssize_t written = ::sendmsg(descriptor_.get(), &message, MSG_NOSIGNAL | flags);
   was_full_ = written < 0;

@@ -48,8 +48,6 @@ class Socket {
   /// a message's ancillary data.
   std::size_t write(std::span<const iovec> parts, std::span<std::byte> control = {}, int flags = 0);
   std::size_t read(std::span<const iovec> parts, std::span<std::byte> control = {});
-  /// False if the last write found it full, and it still is.
-  [[nodiscard]] bool has_room();
   [[nodiscard]] int descriptor() const { return descriptor_.get(); }
 
   /// Whether a read has met the end of the stream.

@@ -38,7 +38,7 @@ class Results {
 /// Standard output of a command that must succeed.
 std::string output_of(const Command& command);
 /// The JSON of `fabscope run ARGUMENTS`, on the host backend over TCP.
-nlohmann::json run_fabscope(const Command& arguments, const Command& for_mpirun = {});
+nlohmann::json run_fabscope(const Command& arguments);
 
 /// Moves into a network namespace in which every program's loopback traffic uses CUBIC.
 void use_private_loopback();

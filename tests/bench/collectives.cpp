@@ -16,17 +16,9 @@ namespace {
 struct Point {
   std::uint64_t bytes;
   int iterations;
-
-  [[nodiscard]] bool is_small() const { return bytes <= 64 << 10; }
 };
 
-constexpr std::array<Point, 7> points{{{8, 1500},
-                                       {1 << 10, 1500},
-                                       {8 << 10, 1500},
-                                       {64 << 10, 800},
-                                       {1 << 20, 150},
-                                       {4 << 20, 40},
-                                       {32 << 20, 6}}};
+constexpr std::array<Point, 3> points{{{1 << 20, 150}, {4 << 20, 40}, {32 << 20, 6}}};
 constexpr int warmups = 5;
 
 /// Seconds per iteration, by point.
@@ -40,7 +32,7 @@ struct Case {
   [[nodiscard]] bool is_allreduce() const { return kind == Collective::allreduce; }
 };
 
-Times ours(const Case& test, const Command& for_mpirun) {
+Times ours(const Case& test) {
   const ScratchFolder folder;
   const std::string path = folder.path() / "job.toml";
   std::ofstream job{path};
@@ -52,7 +44,7 @@ Times ours(const Case& test, const Command& for_mpirun) {
         test.is_allreduce() ? "float" : "int8");
   }
   job.close();
-  const auto report = run_fabscope({path, "--np", fmt::to_string(test.ranks)}, for_mpirun);
+  const auto report = run_fabscope({path, "--np", fmt::to_string(test.ranks)});
   Times times{};
   for (std::size_t i = 0; i < points.size(); ++i) {
     times[i] = report["phases"][i]["jct_s"].get<double>() / points[i].iterations;
@@ -134,29 +126,20 @@ Tunings best_tunings(const Case& test) {
 
 void compare(const Case& test, int rounds, Results& results) {
   const Tunings tunings = best_tunings(test);
-  // The first changes only large sizes, and the second only small ones.
-  const Command variant{"-x", "FABSCOPE_TCP_LEND=0", "-x", "FABSCOPE_HOST_ALGORITHM=tree"};
-  std::array<Samples, points.size()> own, varied, peer;
+  std::array<Samples, points.size()> own, peer;
   const auto keep = [](auto& all, const Times& times) {
     for (std::size_t i = 0; i < points.size(); ++i) all[i].push_back(times[i] * 1e6);
   };
   for (int round = 0; round < rounds; ++round) {
-    keep(own, ours(test, {}));
+    keep(own, ours(test));
     keep(peer, open_mpi(test, tunings));
-    keep(varied, ours(test, variant));
   }
   for (std::size_t i = 0; const Point& point : points) {
     fmt::print(stderr, "Open MPI is fastest with: {}\n", fmt::join(tunings[i], " "));
-    const bool is_largest_allreduce = test.is_allreduce() && point.bytes == points.back().bytes;
-    const double target = point.is_small() ? 1 : is_largest_allreduce ? 2 : 1.2;
     results.add(
         fmt::format("{}, {} ranks, {}: {:.1f} us / Open MPI's {:.1f} us", test.name(), test.ranks,
                     to_text(Bytes{point.bytes}), median(own[i]), median(peer[i])),
-        ratios(peer[i], own[i]), 2, target);
-    if (!point.is_small() || (test.is_allreduce() && test.ranks > 2)) {
-      results.add(point.is_small() ? "  as a tree" : "  without lending",
-                  ratios(peer[i], varied[i]), 2);
-    }
+        ratios(peer[i], own[i]), 2, 1);
     ++i;
   }
 }

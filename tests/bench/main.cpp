@@ -49,13 +49,12 @@ std::string output_of(const Command& command) {
       fmt::format("`{}` failed: {}{}", fmt::join(command, " "), done.out, done.err)};
 }
 
-nlohmann::json run_fabscope(const Command& arguments, const Command& for_mpirun) {
+nlohmann::json run_fabscope(const Command& arguments) {
   const ScratchFolder out;
-  return nlohmann::json::parse(output_of(testing::join(
-      {{testing::program("fabscope"), "run"},
-       arguments,
-       {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path(), "--"},
-       for_mpirun})));
+  return nlohmann::json::parse(output_of(
+      testing::join({{testing::program("fabscope"), "run"},
+                     arguments,
+                     {"--backend", "host", "--transport", "tcp", "--json", "--out", out.path()}})));
 }
 
 void use_private_loopback() {

@@ -23,7 +23,7 @@ using testing::NetDriver;
 /// What NCCL's proxy keeps open on a connection.
 constexpr std::size_t nccl_steps = 8;
 
-enum class Carrier { plugin, plugin_without_lending, nccl };
+enum class Carrier { plugin, nccl };
 
 struct Transfers {
   std::size_t block;
@@ -62,7 +62,6 @@ void* open_end(abi::AnyNet& net, bool sends, const std::filesystem::path& handle
 abi::AnyNet load(Carrier carrier, bool sends, const Transfers& stream) {
   const bool verbs = !stream.rdma_devices.empty();
   ::setenv("FABSCOPE_TRANSPORT", verbs ? "verbs" : "tcp", 1);
-  ::setenv("FABSCOPE_TCP_LEND", carrier == Carrier::plugin ? "1" : "0", 1);
   if (verbs) ::setenv("NCCL_IB_HCA", ("=" + stream.device_for(sends)).c_str(), 1);
   ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   abi::AnyNet net = carrier == Carrier::nccl ? nccl_net(verbs)
@@ -125,18 +124,15 @@ void compare_with_nccl(const Transfers& stream, int rounds, Results& results,
                        const std::string& remark) {
   if (!has_nccl_net()) return fmt::print(stderr, "NCCL's transport: skipped, with no NCCL.\n");
   const bool verbs = !stream.rdma_devices.empty();
-  const bool lends = !verbs && stream.block > 64 << 10;
-  Samples own, copied, peer;
+  Samples own, peer;
   for (int round = 0; round < rounds; ++round) {
     own.push_back(carried(Carrier::plugin, stream));
     peer.push_back(carried(Carrier::nccl, stream));
-    if (lends) copied.push_back(carried(Carrier::plugin_without_lending, stream));
   }
   results.add(fmt::format("{}, {} blocks, {} open: {:.2f} / NCCL's {:.2f} Gbit/s{}",
                           verbs ? "verbs" : "tcp", to_text(Bytes{stream.block}),
                           stream.open_requests, median(own), median(peer), remark),
               ratios(own, peer), 2, 1);
-  if (lends) results.add("  without lending", ratios(copied, peer), 2);
 }
 
 double iperf3(const Transfers& stream) {
@@ -226,7 +222,7 @@ void bench_stream(int rounds, Results& results) {
   for (const std::size_t block : {128 << 10, 512 << 10, 1 << 20}) {
     Samples own, peer;
     for (int round = 0; round < rounds; ++round) {
-      own.push_back(carried(Carrier::plugin_without_lending, {block, 3ULL << 30}));
+      own.push_back(carried(Carrier::plugin, {block, 3ULL << 30}));
       peer.push_back(iperf3({block, 3ULL << 30}));
     }
     results.add(fmt::format("one connection, {} blocks: {:.1f} / iperf3's {:.1f} Gbit/s",

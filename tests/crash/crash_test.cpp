@@ -16,7 +16,7 @@ using ::testing::Ge;
 using ::testing::Le;
 
 constexpr int ranks = 3;
-/// Small operations, pieces that are lent, and grouped receives.
+/// Small operations, large ones, and grouped receives.
 constexpr const char* job = R"(check = 0
 [[phase]]
 workload = "allreduce"

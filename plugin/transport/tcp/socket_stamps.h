@@ -32,8 +32,6 @@ class AcknowledgementStamps {
 
   /// Writes the rest of a piece. If `completion` awaits late stamps, the piece's is entered there.
   std::size_t write(std::span<const iovec> parts, Completion& completion);
-  /// For bytes that were written otherwise.
-  void pass_over(std::size_t bytes) { written_ += static_cast<std::uint32_t>(bytes); }
   /// Enters the stamps that have come.
   void collect();
 

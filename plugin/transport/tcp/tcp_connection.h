@@ -1,6 +1,5 @@
-// A TCP connection is one or more sockets, called lanes. A message is cut into at most one piece
-// per lane, each behind a header that names its place. Offers, and receipts for pieces that were
-// lent, travel back on the first lane.
+// A TCP connection is one or more sockets. A message is cut into at most one piece per socket, each
+// behind a header that names its place. Clear-to-send messages travel back on the first socket.
 #pragma once
 
 #include <vector>
@@ -10,10 +9,8 @@
 
 namespace fabscope::plugin {
 
-/// A send completes when the kernel has taken its last byte, which may be before it has left. With
-/// `lends`, large pieces go by reference, and complete when the receiver has read them.
-std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes,
-                                        bool lends);
+/// A send completes when the kernel has taken its last byte, which may be before it has left.
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes);
 std::unique_ptr<Receiver> make_tcp_receiver(const ConnectionFacts& facts,
                                             std::vector<Socket> lanes);
 

@@ -124,10 +124,6 @@ class TcpReceiver final : public Receiver {
     }
     if (!read_payload(lane, {buffer.data + piece.offset, piece.bytes})) return;
     lane.piece.reset();
-    if (piece.is_lent) {
-      outbox_.push_back(receipt_for(&lane - lanes_.data()));
-      is_outbox_due_ = true;
-    }
     Delivery& arrived = buffer.arrived;
     arrived.bytes += piece.bytes;
     // One piece without a stamp leaves the whole without one.
@@ -145,7 +141,7 @@ class TcpReceiver final : public Receiver {
 
   std::vector<Lane> lanes_;
   OpenReceives open_;
-  std::vector<Offer> outbox_;  ///< Offers and receipts, which go in one write.
+  std::vector<Offer> outbox_;  ///< They go in one write.
   std::size_t written_ = 0;    ///< Of its bytes.
   bool is_outbox_due_ = false;
 };

@@ -2,7 +2,6 @@
 #include <cstring>
 
 #include "plugin/transport/fixed_queue.h"
-#include "plugin/transport/tcp/lending.h"
 #include "plugin/transport/tcp/socket_stamps.h"
 #include "plugin/transport/tcp/tcp_connection.h"
 #include "plugin/transport/tcp/wire.h"
@@ -13,15 +12,10 @@ namespace {
 /// A piece is not worth a system call below this. It is a multiple of 128 bytes, so that no
 /// piece ends inside a line of NCCL's LL or LL128 protocols.
 constexpr std::uint32_t piece_unit = 64 << 10;
-/// Below this a copy costs less than lending and its receipt.
-constexpr std::uint32_t least_lent_bytes = 128 << 10;
-/// The end of a lent piece is copied, since only such a write can ask for a stamp.
-constexpr std::uint32_t copied_tail_bytes = 64;
 
 class TcpSender final : public Sender {
  public:
-  TcpSender(const ConnectionFacts& facts, std::vector<Socket> sockets, bool lends)
-      : Sender{facts}, lends_{lends} {
+  TcpSender(const ConnectionFacts& facts, std::vector<Socket> sockets) : Sender{facts} {
     lanes_.reserve(sockets.size());
     for (Socket& socket : sockets) {
       Lane& lane =
@@ -47,7 +41,8 @@ class TcpSender final : public Sender {
 
   bool try_send(const Message& message, Completion& completion) override {
     if (offers_.empty()) read_offers();
-    if (offers_.empty()) require_peer();
+    if (const Socket& first = lanes_.front().socket; offers_.empty() && first.closed())
+      first.throw_closed();
     if (!offers_.has(message.tag)) return false;
     const Target target = offers_.take(message);
     const auto share = static_cast<std::uint32_t>(message.bytes / lanes_.size());
@@ -58,8 +53,7 @@ class TcpSender final : public Sender {
     std::uint32_t offset = 0;
     do {
       const std::uint32_t bytes = std::min(piece_bytes, message.bytes - offset);
-      const PieceHeader header{target, message.bytes, offset, bytes,
-                               lends_ && bytes >= least_lent_bytes};
+      const PieceHeader header{target, message.bytes, offset, bytes};
       lanes_[next_lane_++ % lanes_.size()].pieces.push(
           {header, message.data + offset, &completion});
       offset += bytes;
@@ -72,11 +66,7 @@ class TcpSender final : public Sender {
     return true;
   }
 
-  void progress(Completion& /*wanted*/) override {
-    write_pieces();
-    if (loans_ > 0) read_offers();
-    if (loans_ > 0) require_peer();
-  }
+  void progress(Completion& /*wanted*/) override { write_pieces(); }
 
  private:
   struct Piece {
@@ -85,19 +75,11 @@ class TcpSender final : public Sender {
     Completion* completion;
   };
 
-  /// A piece that has been written.
-  struct Sent {
-    Completion* completion;
-    std::uint32_t bytes;
-    std::uint32_t message_bytes;
-  };
-
   struct Lane {
     Socket socket;
     std::int32_t number;
     FixedQueue<Piece, max_sends> pieces{};
     std::size_t written = 0;  ///< Of the first piece, header included.
-    FixedQueue<Sent, max_sends> lent{};
     std::optional<AcknowledgementStamps> stamps{};
   };
 
@@ -107,29 +89,9 @@ class TcpSender final : public Sender {
     }
   }
 
-  /// Writes a lent piece up to its tail, and returns whether it has got there.
-  static bool lend_piece(Lane& lane, Piece& piece) {
-    const std::size_t end = sizeof piece.header + piece.header.bytes - copied_tail_bytes;
-    while (lane.written < end) {
-      std::size_t count = 0;
-      if (lane.written < sizeof piece.header) {
-        const auto rest = writable_bytes_of(piece.header).subspan(lane.written);
-        count = lane.socket.write(std::array{iovec{rest.data(), rest.size()}}, {}, MSG_MORE);
-      } else {
-        count = lend(lane.socket,
-                     {piece.data + (lane.written - sizeof piece.header), end - lane.written});
-      }
-      if (count == 0) return false;
-      lane.written += count;
-      if (lane.stamps) lane.stamps->pass_over(count);
-    }
-    return true;
-  }
-
   /// Returns whether the lane's first piece has gone.
   bool write_piece(Lane& lane) {
     Piece& piece = lane.pieces.front();
-    if (piece.header.is_lent && !lend_piece(lane, piece)) return false;
     const std::size_t of_header = std::min(lane.written, sizeof piece.header);
     const std::size_t of_data = lane.written - of_header;
     const std::array<iovec, 2> parts{
@@ -138,20 +100,13 @@ class TcpSender final : public Sender {
     lane.written +=
         lane.stamps ? lane.stamps->write(parts, *piece.completion) : lane.socket.write(parts);
     if (lane.written < sizeof piece.header + piece.header.bytes) return false;
-    const Sent sent{piece.completion, piece.header.bytes, piece.header.message_bytes};
-    if (piece.header.is_lent) {
-      lane.lent.push(sent);
-      ++loans_;
-    } else {
-      finish(lane, sent);
-    }
+    finish(lane, piece.header, *piece.completion);
     lane.written = 0;
     lane.pieces.pop();
     return true;
   }
 
-  void finish(const Lane& lane, const Sent& piece) {
-    Completion& completion = *piece.completion;
+  void finish(const Lane& lane, const PieceHeader& piece, Completion& completion) {
     const bool is_share = piece.bytes < piece.message_bytes;
     if (is_share && shares_) shares_->on_share(completion, 0, {piece.bytes, lane.number});
     if (Delivery& so_far = completion.parts[0].delivery; --so_far.bytes == 0) {
@@ -159,33 +114,14 @@ class TcpSender final : public Sender {
     }
   }
 
-  void take_receipt(std::size_t index) {
-    if (index >= lanes_.size() || lanes_[index].lent.empty()) {
-      throw Error{abi::Result::remote_error,
-                  lanes_.front().socket.peer_name() + " sent a malformed receipt."};
-    }
-    Lane& lane = lanes_[index];
-    finish(lane, lane.lent.front());
-    lane.lent.pop();
-    --loans_;
-  }
-
   void read_offers() {
     lanes_.front().socket.read_part(writable_bytes_of(incoming_), incoming_bytes_);
     const std::size_t whole = incoming_bytes_ / sizeof(Offer);
-    for (const Offer& offer : std::span{incoming_}.first(whole)) {
-      offer.count == 0 ? take_receipt(offer.buffers[0].lane) : offers_.add(offer);
-    }
+    for (const Offer& offer : std::span{incoming_}.first(whole)) offers_.add(offer);
     incoming_bytes_ %= sizeof(Offer);
     if (incoming_bytes_ > 0) std::memmove(incoming_.data(), &incoming_[whole], incoming_bytes_);
   }
 
-  void require_peer() const {
-    if (const Socket& socket = lanes_.front().socket; socket.closed()) socket.throw_closed();
-  }
-
-  bool lends_;
-  std::size_t loans_ = 0;  ///< Pieces that await their receipts.
   std::vector<Lane> lanes_;
   std::size_t next_lane_ = 0;
   OfferQueue offers_;
@@ -195,10 +131,9 @@ class TcpSender final : public Sender {
 
 }  // namespace
 
-std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes,
-                                        bool lends) {
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes) {
   const ConnectionFacts all = with_ports(facts, lanes, true);
-  return std::make_unique<TcpSender>(all, std::move(lanes), lends);
+  return std::make_unique<TcpSender>(all, std::move(lanes));
 }
 
 }  // namespace fabscope::plugin

@@ -68,28 +68,26 @@ class TcpListener final : public Listener {
 
 class TcpDialer final : public Dialer {
  public:
-  TcpDialer(const ConnectionFacts& facts, std::vector<Call> calls, bool lends)
-      : facts_{facts}, calls_{std::move(calls)}, lends_{lends} {}
+  TcpDialer(const ConnectionFacts& facts, std::vector<Call> calls)
+      : facts_{facts}, calls_{std::move(calls)} {}
 
   std::unique_ptr<Sender> poll() override {
     if (std::ranges::count_if(calls_, &Call::poll) < std::ssize(calls_)) return nullptr;
     std::vector<Socket> lanes;
     lanes.reserve(calls_.size());
     for (Call& call : calls_) lanes.push_back(std::move(call.socket()));
-    return make_tcp_sender(facts_, std::move(lanes), lends_);
+    return make_tcp_sender(facts_, std::move(lanes));
   }
 
  private:
   ConnectionFacts facts_;
   std::vector<Call> calls_;
-  bool lends_;
 };
 
 class TcpTransport final : public Transport {
  public:
   TcpTransport(const TransportSettings& settings, std::string fallback_reason)
       : sockets_{settings.tcp_sockets},
-        lends_{settings.tcp_lends},
         stamps_{settings.timestamps && has_socket_stamps() ? Stamps::kernel : Stamps::none},
         congestion_{choose_congestion_control(settings.tcp_congestion)},
         fallback_reason_{std::move(fallback_reason)},
@@ -130,12 +128,11 @@ class TcpTransport final : public Transport {
     for (int lane = 0; lane < facts.lanes; ++lane) {
       calls.emplace_back(invitation, local, rank, lane, facts.lanes, congestion_);
     }
-    return std::make_unique<TcpDialer>(facts, std::move(calls), lends_ && facts.local);
+    return std::make_unique<TcpDialer>(facts, std::move(calls));
   }
 
  private:
   int sockets_;
-  bool lends_;
   Stamps stamps_;
   std::string congestion_;
   std::string fallback_reason_;

@@ -16,13 +16,7 @@ struct alignas(64) PieceHeader {
   std::uint32_t message_bytes;
   std::uint32_t offset;
   std::uint32_t bytes;
-  std::uint32_t is_lent;
 };
-
-/// Says that a lane's oldest lent piece has been read. It travels as an offer of no buffer.
-inline Offer receipt_for(std::size_t lane) {
-  return {0, {{{.lane = static_cast<std::uint32_t>(lane)}}}};
-}
 
 inline std::unique_ptr<Memory> register_host(const MemoryRange& range) {
   if (!range.on_gpu) return std::make_unique<Memory>(false);
