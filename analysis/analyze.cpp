@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analysis/diagnosis/diagnoser.h"
+#include "analysis/importers/switches/line_up.h"
 #include "analysis/jobs/job_sums.h"
 #include "analysis/metrics/caveats.h"
 #include "analysis/metrics/port_health.h"
@@ -15,13 +16,12 @@
 #include "analysis/metrics/traced_rows.h"
 #include "analysis/metrics/traffic_sums.h"
 #include "analysis/metrics/transfer_times.h"
-#include "analysis/output/format.h"
 #include "analysis/reading/one_run.h"
 #include "analysis/reading/remote.h"
-#include "analysis/switches/line_up.h"
+#include "analysis/render/format.h"
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
-#include "workloads/input_error.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "analysis/report.h"
+#include "workloads/core/planner.h"
 #include "workloads/job/job.h"
-#include "workloads/planner.h"
 
 namespace fabscope {
 

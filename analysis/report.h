@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "analysis/diagnosis/diagnosis.h"
+#include "analysis/importers/logs/logged_run.h"
+#include "analysis/importers/switches/switches.h"
 #include "analysis/jobs/results.h"
-#include "analysis/logs/logged_run.h"
-#include "analysis/switches/switches.h"
 #include "analysis/times.h"
 #include "analysis/traffic.h"
 #include "analysis/what_if/what_if.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope {
 

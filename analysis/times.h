@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

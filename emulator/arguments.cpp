@@ -1,7 +1,7 @@
 #include "emulator/arguments.h"
 
-#include "workloads/builtin/registry.h"
-#include "workloads/job/flags.h"
+#include "workloads/input/flags.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope {
 

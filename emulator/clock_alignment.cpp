@@ -6,8 +6,8 @@
 #include <set>
 #include <sstream>
 
-#include "plugin/bytes.h"
-#include "plugin/clock.h"
+#include "plugin/os/bytes.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope {
 namespace {

@@ -10,9 +10,9 @@
 #include <random>
 
 #include "emulator/clock_alignment.h"
-#include "plugin/bytes.h"
-#include "plugin/clock.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/bytes.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope {
 namespace {

@@ -7,7 +7,7 @@
 #include "emulator/clock_links.h"
 #include "emulator/rank_faults.h"
 #include "emulator/world.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

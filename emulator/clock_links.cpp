@@ -6,7 +6,7 @@
 #include <cstring>
 #include <thread>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "workloads/anywhere.h"
-#include "workloads/datatype.h"
+#include "workloads/core/anywhere.h"
+#include "workloads/core/datatype.h"
 
 namespace fabscope {
 

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "analysis/diagnosis/signals.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope {
 namespace {

@@ -5,8 +5,8 @@
 #include "emulator/stolen_time.h"
 #include "emulator/watchdog.h"
 #include "emulator/world.h"
-#include "workloads/cluster.h"
-#include "workloads/rank.h"
+#include "workloads/core/cluster.h"
+#include "workloads/core/rank.h"
 
 namespace fabscope {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "workloads/decimal.h"
-#include "workloads/text.h"
+#include "workloads/input/decimal.h"
+#include "workloads/input/text.h"
 
 namespace fabscope {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "workloads/job/options.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
+#include "workloads/input/options.h"
 
 namespace fabscope {
 

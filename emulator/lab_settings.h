@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "workloads/cluster.h"
+#include "workloads/core/cluster.h"
 
 namespace fabscope {
 

@@ -3,11 +3,11 @@
 
 #include <cstdlib>
 
-#include "analysis/replay/recorded_run.h"
+#include "analysis/importers/replay/recorded_run.h"
 #include "emulator/arguments.h"
 #include "emulator/nccl_tests/table.h"
 #include "emulator/stop_signals.h"
-#include "workloads/builtin/split.h"
+#include "workloads/core/split.h"
 
 namespace fabscope {
 namespace {

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "emulator/element.h"
-#include "workloads/pattern.h"
-#include "workloads/random.h"
+#include "workloads/core/pattern.h"
+#include "workloads/core/random.h"
 
 namespace fabscope {
 namespace pattern_detail {

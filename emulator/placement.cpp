@@ -11,7 +11,7 @@
 #include <map>
 #include <system_error>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope {
 namespace {

@@ -6,8 +6,8 @@
 #include <limits>
 #include <system_error>
 
-#include "plugin/clock.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope {
 namespace {

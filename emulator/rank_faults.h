@@ -6,7 +6,7 @@
 
 #include "emulator/fault.h"
 #include "plugin/record/spool_format.h"
-#include "workloads/rank.h"
+#include "workloads/core/rank.h"
 
 namespace fabscope {
 

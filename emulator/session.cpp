@@ -15,7 +15,7 @@
 #include "emulator/placement.h"
 #include "emulator/plugin_choice.h"
 #include "emulator/stolen_time.h"
-#include "plugin/host_name.h"
+#include "plugin/os/host_name.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {

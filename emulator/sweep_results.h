@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
+#include "analysis/hosts/screen/pair_summary.h"
 #include "analysis/report.h"
-#include "emulator/pair_summary.h"
 #include "emulator/world.h"
 
 namespace fabscope {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <mutex>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "emulator/world.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

@@ -10,8 +10,8 @@
 #include <list>
 #include <map>
 
-#include "workloads/input_error.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "launch/commands.h"
-#include "workloads/job/flags.h"
+#include "launch/commands/commands.h"
+#include "workloads/input/flags.h"
 
 namespace fabscope {
 namespace {

@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "plugin/clock_link.h"
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
 #include "plugin/error.h"
 #include "plugin/include/fabscope.h"
 #include "plugin/process.h"
 #include "plugin/transport/choice.h"
+#include "plugin/transport/clock_link.h"
 #include "plugin/transport/interfaces.h"
 #include "plugin/wrap/other_plugins.h"
 

@@ -12,7 +12,8 @@
 
 namespace fabscope {
 
-/// The links of plugin/clock_link.h, numbered in the order of `listen`. Errors are as in DriverApi.
+/// The links of plugin/transport/clock_link.h, numbered in the order of `listen`. Errors are as in
+/// DriverApi.
 struct ClockLinkApi {
   using Handle = std::array<std::byte, 128>;
 

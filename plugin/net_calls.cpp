@@ -11,8 +11,8 @@
 #include "plugin/error.h"
 #include "plugin/host_program.h"
 #include "plugin/process.h"
-#include "plugin/process_gauges.h"
 #include "plugin/protocols.h"
+#include "plugin/record/process_gauges.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -5,7 +5,7 @@
 #include "plugin/record/journal.h"
 #include "plugin/record/recorder.h"
 #include "plugin/record/roll.h"
-#include "plugin/sampler.h"
+#include "plugin/record/sampler.h"
 #include "plugin/transport/transport.h"
 
 namespace fabscope::plugin {

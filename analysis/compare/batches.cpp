@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "analysis/metrics/sections.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::compare {
 namespace {

@@ -7,9 +7,9 @@
 #include <charconv>
 #include <cmath>
 
-#include "analysis/output/format.h"
-#include "workloads/input_error.h"
-#include "workloads/text.h"
+#include "analysis/render/format.h"
+#include "workloads/input/input_error.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::compare {
 namespace {

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "analysis/compare/compare.h"
-#include "analysis/output/format.h"
-#include "analysis/output/json_values.h"
-#include "analysis/output/table.h"
-#include "workloads/json_text.h"
+#include "analysis/render/format.h"
+#include "analysis/render/json_values.h"
+#include "analysis/render/table.h"
+#include "workloads/input/json_text.h"
 
 namespace fabscope::compare {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/output/json.h"
+#include "analysis/render/json.h"
 
 namespace fabscope::compare {
 namespace {

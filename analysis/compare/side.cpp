@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/logs/log.h"
-#include "analysis/output/format.h"
+#include "analysis/importers/logs/log.h"
+#include "analysis/render/format.h"
 #include "analysis/trace/run_folder.h"
-#include "workloads/input_error.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope::compare {
 namespace {

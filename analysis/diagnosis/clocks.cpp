@@ -4,7 +4,7 @@
 
 #include "analysis/diagnosis/intervals.h"
 #include "analysis/metrics/formulas.h"
-#include "analysis/output/format.h"
+#include "analysis/render/format.h"
 
 namespace fabscope::causes {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

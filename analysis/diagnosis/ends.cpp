@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "analysis/trace/single_transfers.h"
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::causes {
 namespace {

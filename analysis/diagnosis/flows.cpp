@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "analysis/output/format.h"
+#include "analysis/render/format.h"
 
 namespace fabscope::causes {
 namespace {

@@ -5,7 +5,7 @@
 #include "analysis/diagnosis/inquiry.h"
 #include "analysis/diagnosis/intervals.h"
 #include "analysis/metrics/formulas.h"
-#include "analysis/output/format.h"
+#include "analysis/render/format.h"
 
 namespace fabscope::causes {
 namespace {

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "analysis/output/format.h"
-#include "analysis/output/json_values.h"
-#include "analysis/output/table.h"
+#include "analysis/render/format.h"
+#include "analysis/render/json_values.h"
+#include "analysis/render/table.h"
 #include "analysis/report.h"
 
 namespace fabscope {

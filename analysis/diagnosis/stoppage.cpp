@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analysis/output/format.h"
+#include "analysis/render/format.h"
 #include "analysis/trace/counter_series.h"
 
 namespace fabscope::causes {

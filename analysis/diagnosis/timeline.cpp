@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "analysis/metrics/operation_bytes.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::causes {
 namespace {

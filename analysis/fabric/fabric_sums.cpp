@@ -3,7 +3,7 @@
 
 #include "analysis/fabric/trial.h"
 #include "analysis/jobs/job_sums.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 #include "workloads/fabric/load.h"
 
 namespace fabscope {

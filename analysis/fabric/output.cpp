@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "analysis/output/format.h"
-#include "analysis/output/json_values.h"
+#include "analysis/render/format.h"
+#include "analysis/render/json_values.h"
 
 namespace fabscope {
 namespace {

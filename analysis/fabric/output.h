@@ -3,7 +3,7 @@
 #include <span>
 
 #include "analysis/jobs/results.h"
-#include "analysis/output/table.h"
+#include "analysis/render/table.h"
 
 namespace fabscope {
 

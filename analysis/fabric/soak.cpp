@@ -6,7 +6,7 @@
 
 #include "analysis/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::fabric {
 namespace {

@@ -1,5 +1,5 @@
 #include "analysis/fabric/output.h"
-#include "analysis/output/json_values.h"
+#include "analysis/render/json_values.h"
 #include "analysis/report.h"
 
 namespace fabscope {

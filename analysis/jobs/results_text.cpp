@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analysis/fabric/output.h"
-#include "analysis/output/format.h"
-#include "analysis/output/table.h"
+#include "analysis/render/format.h"
+#include "analysis/render/table.h"
 #include "analysis/report.h"
 
 namespace fabscope {

@@ -1,4 +1,4 @@
-// Each formula of docs/metrics.md, once. algo_factor is in workloads/collective.h.
+// Each formula of docs/metrics.md, once. algo_factor is in workloads/core/collective.h.
 #pragma once
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "analysis/trace/rank_trace.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

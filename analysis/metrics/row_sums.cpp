@@ -4,7 +4,7 @@
 
 #include "analysis/metrics/formulas.h"
 #include "analysis/metrics/pipeline.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 #include "workloads/replay/recorded_job.h"
 
 namespace fabscope {

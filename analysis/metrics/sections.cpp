@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope {
 namespace {

@@ -9,7 +9,7 @@
 #include "analysis/metrics/formulas.h"
 #include "analysis/metrics/row_sums.h"
 #include "analysis/trace/kernel_times.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope {
 namespace {

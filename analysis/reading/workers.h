@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::reading {
 

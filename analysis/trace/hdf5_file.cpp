@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "workloads/operation.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::trace {
 namespace {

@@ -6,7 +6,7 @@
 #include "analysis/trace/rank_trace.h"
 #include "analysis/trace/spool_folder.h"
 #include "plugin/record/spool_format.h"
-#include "workloads/input_error.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope::trace {
 namespace {

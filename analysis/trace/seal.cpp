@@ -8,8 +8,8 @@
 
 #include "analysis/trace/spool_folder.h"
 #include "analysis/trace/trace_writer.h"
-#include "plugin/clock.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::trace {
 namespace {

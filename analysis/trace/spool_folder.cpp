@@ -5,7 +5,7 @@
 
 #include <charconv>
 #include <fstream>
-#include "plugin/host_name.h"
+#include "plugin/os/host_name.h"
 
 namespace fabscope::trace {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <set>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 #include "plugin/record/spool_format.h"
 
 namespace fabscope::trace {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "analysis/output/json_values.h"
+#include "analysis/render/json_values.h"
 #include "analysis/report.h"
 #include "analysis/what_if/model.h"
 

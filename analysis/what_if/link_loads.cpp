@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "workloads/input_error.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope::what_if {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include "analysis/output/format.h"
-#include "analysis/output/table.h"
+#include "analysis/render/format.h"
+#include "analysis/render/table.h"
 #include "analysis/what_if/model.h"
 
 namespace fabscope {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope::what_if {
 

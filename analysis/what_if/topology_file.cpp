@@ -8,12 +8,12 @@
 #include <cmath>
 #include <set>
 
-#include "workloads/csv.h"
-#include "workloads/decimal.h"
-#include "workloads/job/options.h"
-#include "workloads/text.h"
-#include "workloads/text_file.h"
-#include "workloads/toml_file.h"
+#include "workloads/input/csv.h"
+#include "workloads/input/decimal.h"
+#include "workloads/input/options.h"
+#include "workloads/input/text.h"
+#include "workloads/input/text_file.h"
+#include "workloads/input/toml_file.h"
 
 namespace fabscope::what_if {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/what_if/multicast.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::what_if {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

@@ -6,9 +6,9 @@
 
 #include "emulator/host/communication.h"
 #include "emulator/host/shared_link.h"
-#include "plugin/clock.h"
-#include "workloads/collective.h"
-#include "workloads/stream_queues.h"
+#include "plugin/os/clock.h"
+#include "workloads/core/collective.h"
+#include "workloads/core/stream_queues.h"
 
 namespace fabscope {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <span>
 
-#include "workloads/moe/tokens.h"
-#include "workloads/pattern.h"
+#include "workloads/core/pattern.h"
+#include "workloads/core/tokens.h"
 
 namespace fabscope::host {
 

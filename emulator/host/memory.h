@@ -3,7 +3,7 @@
 #include <map>
 
 #include "emulator/host/memory_space.h"
-#include "workloads/operation.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::host {
 

@@ -6,9 +6,9 @@
 #include <span>
 #include <string>
 
-#include "plugin/descriptor.h"
-#include "workloads/moe/tokens.h"
-#include "workloads/pattern.h"
+#include "plugin/os/descriptor.h"
+#include "workloads/core/pattern.h"
+#include "workloads/core/tokens.h"
 
 namespace fabscope::host {
 

@@ -8,8 +8,8 @@
 #include <stdexcept>
 
 #include "plugin/health/pci_tree.h"
-#include "plugin/sysfs.h"
-#include "workloads/text.h"
+#include "plugin/os/sysfs.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::host {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "emulator/host/link.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::host {
 namespace {

@@ -3,7 +3,7 @@
 #include "emulator/host/memory_space.h"
 #include "emulator/host/net.h"
 #include "emulator/world.h"
-#include "workloads/cluster.h"
+#include "workloads/core/cluster.h"
 
 namespace fabscope::host {
 

@@ -9,8 +9,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "workloads/collective.h"
-#include "workloads/input_error.h"
+#include "workloads/core/collective.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope::host {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "workloads/operation.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::host {
 

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "plugin/bytes.h"
-#include "workloads/collective.h"
+#include "plugin/os/bytes.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::gpu {
 

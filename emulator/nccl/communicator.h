@@ -4,7 +4,7 @@
 
 #include "emulator/nccl/library.h"
 #include "emulator/world.h"
-#include "workloads/operation.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::gpu {
 

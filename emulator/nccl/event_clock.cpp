@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::gpu {
 

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "workloads/moe/tokens.h"
-#include "workloads/pattern.h"
+#include "workloads/core/pattern.h"
+#include "workloads/core/tokens.h"
 
 namespace fabscope::gpu {
 

@@ -11,7 +11,7 @@
 #include "emulator/nccl/communicator.h"
 #include "emulator/nccl/event_clock.h"
 #include "emulator/nccl/kernels.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope {
 namespace {

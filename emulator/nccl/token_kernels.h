@@ -1,4 +1,4 @@
-// The CUDA kernels that move tokens; workloads/moe/tokens.h says what each does.
+// The CUDA kernels that move tokens; workloads/core/tokens.h says what each does.
 //
 // They are bound by memory, so each thread moves 16 bytes at a time, a warp's accesses are
 // contiguous, a token is read once however many copies it has, and loads are issued together
@@ -7,7 +7,7 @@
 #pragma once
 
 #include "emulator/nccl/conversions.h"
-#include "workloads/moe/tokens.h"
+#include "workloads/core/tokens.h"
 
 namespace fabscope::gpu {
 

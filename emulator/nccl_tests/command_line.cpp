@@ -8,7 +8,7 @@
 #include <optional>
 #include <span>
 
-#include "workloads/text.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::nccl_tests {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "workloads/job/options.h"
+#include "workloads/input/options.h"
 
 namespace fabscope::nccl_tests {
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "analysis/metrics/formulas.h"
-#include "plugin/host_name.h"
-#include "workloads/builtin/measurement.h"
-#include "workloads/builtin/split.h"
-#include "workloads/collective.h"
+#include "plugin/os/host_name.h"
+#include "workloads/core/collective.h"
+#include "workloads/core/measurement.h"
+#include "workloads/core/split.h"
 
 namespace fabscope::nccl_tests {
 namespace {

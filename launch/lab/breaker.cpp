@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "launch/lab/namespaces.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::lab {
 namespace {

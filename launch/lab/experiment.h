@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "launch/child.h"
 #include "launch/lab/breaker.h"
 #include "launch/lab/telemetry.h"
+#include "launch/process/child.h"
 
 namespace fabscope::lab {
 

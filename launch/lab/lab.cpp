@@ -7,7 +7,7 @@
 
 #include "launch/lab/namespaces.h"
 #include "plugin/health/net_devices.h"
-#include "workloads/input_error.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope {
 namespace {

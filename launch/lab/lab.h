@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "launch/lab/leaf_spine.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope {
 

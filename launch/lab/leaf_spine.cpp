@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "emulator/fault.h"
-#include "workloads/decimal.h"
+#include "workloads/input/decimal.h"
 
 namespace fabscope::lab {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope::lab {
 

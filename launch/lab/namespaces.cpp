@@ -8,8 +8,8 @@
 #include <fstream>
 #include <system_error>
 
-#include "launch/child.h"
-#include "workloads/input_error.h"
+#include "launch/process/child.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope::lab {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::lab {
 

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "launch/lab/namespaces.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::lab {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "launch/lab/lab.h"
 #include "launch/lab/watcher.h"
-#include "launch/scratch_folder.h"
+#include "launch/process/scratch_folder.h"
 #include "plugin/health/net_devices.h"
 
 namespace fabscope::lab {

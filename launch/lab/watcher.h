@@ -5,8 +5,8 @@
 #include <optional>
 #include <thread>
 
-#include "plugin/descriptor.h"
-#include "workloads/units.h"
+#include "plugin/os/descriptor.h"
+#include "workloads/core/units.h"
 
 namespace fabscope::lab {
 

@@ -9,7 +9,7 @@
 
 #include "plugin/health/places.h"
 #include "plugin/health/vocabulary.h"
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "plugin/health/pci_tree.h"
 #include "plugin/health/rdma_ports.h"
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

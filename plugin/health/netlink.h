@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "plugin/bytes.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/bytes.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::plugin::netlink {
 

@@ -1,6 +1,6 @@
 #include "plugin/health/pci_tree.h"
 
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

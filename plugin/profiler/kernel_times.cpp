@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plugin/transfer_clock.h"
+#include "plugin/os/transfer_clock.h"
 
 namespace fabscope::plugin {
 namespace {

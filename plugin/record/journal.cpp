@@ -1,6 +1,6 @@
 #include "plugin/record/journal.h"
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::plugin {
 

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <tuple>
 
-#include "plugin/descriptor.h"
 #include "plugin/error.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::plugin {
 

@@ -5,10 +5,10 @@
 
 #include <chrono>
 
-#include "plugin/bytes.h"
-#include "plugin/clock.h"
 #include "plugin/error.h"
-#include "plugin/host_name.h"
+#include "plugin/os/bytes.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/host_name.h"
 
 namespace fabscope::plugin {
 namespace {

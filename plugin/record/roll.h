@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 #include "plugin/record/spool_format.h"
 
 namespace fabscope::plugin {

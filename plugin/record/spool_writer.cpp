@@ -11,9 +11,9 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "plugin/clock.h"
 #include "plugin/error.h"
-#include "plugin/host_name.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/host_name.h"
 #include "plugin/record/sums.h"
 
 namespace fabscope::plugin {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 #include "plugin/record/spool_format.h"
 #include "plugin/settings.h"
 

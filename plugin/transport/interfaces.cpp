@@ -14,7 +14,7 @@
 
 #include "plugin/error.h"
 #include "plugin/health/net_devices.h"
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -8,8 +8,8 @@
 #include <span>
 #include <string>
 
-#include "plugin/bytes.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/bytes.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::plugin {
 

@@ -1,6 +1,6 @@
 #include "plugin/transport/sysfs_ports.h"
 
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 #include "plugin/transport/verbs/port_description.h"
 
 namespace fabscope::plugin {

@@ -15,7 +15,7 @@
 
 #include "plugin/health/counters.h"
 #include "plugin/health/fabric_ports.h"
-#include "plugin/transfer_clock.h"
+#include "plugin/os/transfer_clock.h"
 
 namespace fabscope::plugin {
 

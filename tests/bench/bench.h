@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "analysis/output/table.h"
+#include "analysis/render/table.h"
 #include "tests/support/process.h"
-#include "workloads/operation.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::bench {
 

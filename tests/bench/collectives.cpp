@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "tests/bench/bench.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::bench {
 namespace {

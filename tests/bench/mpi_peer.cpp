@@ -7,7 +7,7 @@
 #include <string>
 
 #include "emulator/host/memory.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace {
 

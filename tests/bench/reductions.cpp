@@ -6,7 +6,7 @@
 
 #include "emulator/host/kernels.h"
 #include "emulator/host/memory.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 #include "tests/bench/bench.h"
 
 namespace fabscope::bench {

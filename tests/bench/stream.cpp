@@ -7,12 +7,12 @@
 #include <thread>
 
 #include "emulator/placement.h"
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 #include "plugin/settings.h"
 #include "tests/bench/bench.h"
 #include "tests/bench/nccl_net.h"
 #include "tests/support/net_driver.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 namespace fabscope::bench {
 namespace {

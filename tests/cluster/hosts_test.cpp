@@ -1,10 +1,10 @@
 // Host files, and the screen and the gathering of traces on pretended hosts.
-#include "launch/hosts.h"
+#include "launch/process/hosts.h"
 
 #include <sstream>
 
-#include "launch/gather/parcel.h"
 #include "launch/lab/lab.h"
+#include "launch/process/parcel.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {

@@ -1,12 +1,12 @@
 // The limits on input that docs/running.md states, and the faults that fuzzing has found.
-#include "analysis/logs/log.h"
+#include "analysis/importers/logs/log.h"
 #include "tests/support/expect.h"
-#include "workloads/csv.h"
+#include "workloads/input/csv.h"
+#include "workloads/input/text_file.h"
 #include "workloads/job/job.h"
 #include "workloads/model/model.h"
 #include "workloads/replay/recorded_job.h"
 #include "workloads/serving/requests.h"
-#include "workloads/text_file.h"
 
 namespace fabscope::testing {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "emulator/nccl_tests/command_line.h"
 #include "tests/system/fixture.h"
-#include "workloads/builtin/split.h"
+#include "workloads/core/split.h"
 
 namespace fabscope::testing {
 namespace {

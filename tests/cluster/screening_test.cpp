@@ -1,5 +1,5 @@
 // The screen's choice of pairs and its verdicts, on hosts whose state the test knows.
-#include "launch/screen/screening.h"
+#include "analysis/hosts/screen/screening.h"
 
 #include <cmath>
 #include <map>

@@ -1,12 +1,12 @@
 // nccl-tests' output of every vintage, as people save it.
 #include <sstream>
 
-#include "analysis/logs/log.h"
-#include "analysis/output/json.h"
-#include "analysis/output/text.h"
+#include "analysis/importers/logs/log.h"
+#include "analysis/render/json.h"
+#include "analysis/render/text.h"
 #include "tests/compare/made_up_log.h"
 #include "tests/system/fixture.h"
-#include "workloads/csv.h"
+#include "workloads/input/csv.h"
 
 namespace fabscope::testing {
 namespace {

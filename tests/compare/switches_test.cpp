@@ -2,10 +2,10 @@
 #include <fmt/format.h>
 
 #include "analysis/analyze.h"
-#include "analysis/output/text.h"
-#include "analysis/switches/telemetry.h"
+#include "analysis/importers/switches/telemetry.h"
+#include "analysis/render/text.h"
 #include "tests/system/fixture.h"
-#include "workloads/timestamps.h"
+#include "workloads/input/timestamps.h"
 
 namespace fabscope::testing {
 namespace {

@@ -8,7 +8,7 @@
 #include <random>
 #include <thread>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 #include "plugin/transport/rendezvous.h"
 #include "tests/support/expect.h"
 #include "tests/support/net_driver.h"

@@ -10,8 +10,8 @@
 
 #include "plugin/abi/net.h"
 #include "plugin/abi/profiler.h"
-#include "plugin/clock.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/descriptor.h"
 
 namespace fabscope::testing {
 namespace {

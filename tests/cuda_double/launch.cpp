@@ -6,7 +6,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "launch/child.h"
+#include "launch/process/child.h"
 #include "tests/cuda_double/releases.h"
 
 namespace fabscope::cuda_double {

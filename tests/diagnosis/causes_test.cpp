@@ -1,8 +1,8 @@
 // Each cause on synthetic traces, where what it costs can be worked out by hand.
 #include <nlohmann/json.hpp>
 
-#include "analysis/output/json.h"
-#include "analysis/output/text.h"
+#include "analysis/render/json.h"
+#include "analysis/render/text.h"
 #include "tests/diagnosis/synthetic_run.h"
 #include "tests/support/expect.h"
 

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/analyze.h"
-#include "analysis/output/json.h"
-#include "analysis/output/text.h"
+#include "analysis/render/json.h"
+#include "analysis/render/text.h"
 #include "tests/support/expect.h"
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <net/if.h>
 
-#include "launch/doctor/output.h"
+#include "analysis/hosts/doctor/output.h"
 #include "tests/doctor/test_host.h"
 
 namespace fabscope::testing {

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "launch/doctor/output.h"
+#include "analysis/hosts/doctor/output.h"
 #include "plugin/health/fabric_ports.h"
 #include "plugin/health/pci_tree.h"
 #include "tests/doctor/test_host.h"

@@ -4,8 +4,8 @@
 
 #include <linux/dcbnl.h>
 
-#include "launch/doctor/gather.h"
-#include "launch/scratch_folder.h"
+#include "launch/probe/gather.h"
+#include "launch/process/scratch_folder.h"
 
 namespace fabscope::testing {
 

@@ -10,16 +10,16 @@ add_test(NAME fuzz.parsers COMMAND fabscope-fuzz 2000)
 # The parsers under AddressSanitizer and UBSan, reporting what they reach. The linker takes these
 # before the ordinary libraries, which supply the rest.
 set(parsers
-  analysis/logs/identify.cpp analysis/logs/json_log.cpp analysis/logs/log.cpp
-  analysis/logs/table_lines.cpp analysis/logs/text_log.cpp analysis/switches/counter_names.cpp
-  analysis/switches/telemetry.cpp analysis/trace/spool_reader.cpp analysis/trace/trace_writer.cpp
+  analysis/importers/logs/identify.cpp analysis/importers/logs/json_log.cpp analysis/importers/logs/log.cpp
+  analysis/importers/logs/table_lines.cpp analysis/importers/logs/text_log.cpp analysis/importers/switches/counter_names.cpp
+  analysis/importers/switches/telemetry.cpp analysis/trace/spool_reader.cpp analysis/trace/trace_writer.cpp
   analysis/what_if/topology_file.cpp emulator/fault.cpp emulator/nccl_tests/command_line.cpp
-  launch/gather/parcel.cpp launch/hosts.cpp workloads/builtin/matrix.cpp
-  workloads/builtin/sweep.cpp workloads/csv.cpp workloads/job/job_file.cpp
+  launch/process/parcel.cpp launch/process/hosts.cpp workloads/collectives/matrix.cpp
+  workloads/collectives/sweep.cpp workloads/input/csv.cpp workloads/job/job_file.cpp
   workloads/model/config.cpp workloads/model/model.cpp workloads/model/parameters.cpp
   workloads/replay/pytorch_trace.cpp workloads/replay/timeline.cpp
-  workloads/serving/request_trace.cpp workloads/text_file.cpp workloads/timestamps.cpp
-  workloads/units.cpp)
+  workloads/serving/request_trace.cpp workloads/input/text_file.cpp workloads/input/timestamps.cpp
+  workloads/core/units.cpp)
 set(handshake plugin/error.cpp plugin/transport/rendezvous.cpp plugin/transport/socket.cpp)
 list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/")
 list(TRANSFORM handshake PREPEND "${PROJECT_SOURCE_DIR}/")

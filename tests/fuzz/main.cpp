@@ -11,11 +11,11 @@
 #include <typeinfo>
 #include <utility>
 
-#include "launch/scratch_folder.h"
+#include "launch/process/scratch_folder.h"
 #include "tests/fuzz/mutator.h"
 #include "tests/fuzz/targets.h"
-#include "workloads/input_error.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
+#include "workloads/input/input_error.h"
 
 namespace {
 

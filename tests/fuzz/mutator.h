@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::fuzz {
 

@@ -7,20 +7,20 @@
 #include <sstream>
 
 #include "analysis/analyze.h"
-#include "analysis/logs/log.h"
-#include "analysis/switches/telemetry.h"
+#include "analysis/importers/logs/log.h"
+#include "analysis/importers/switches/telemetry.h"
 #include "analysis/what_if/topology_file.h"
 #include "emulator/fault.h"
 #include "emulator/nccl_tests/command_line.h"
-#include "launch/gather/parcel.h"
-#include "launch/hosts.h"
+#include "launch/process/hosts.h"
+#include "launch/process/parcel.h"
 #include "plugin/transport/rendezvous.h"
-#include "workloads/builtin/split.h"
+#include "workloads/core/split.h"
+#include "workloads/input/timestamps.h"
 #include "workloads/job/job.h"
 #include "workloads/model/model.h"
 #include "workloads/replay/recorded_job.h"
 #include "workloads/serving/requests.h"
-#include "workloads/timestamps.h"
 
 namespace fabscope::fuzz {
 namespace {

@@ -3,13 +3,13 @@
 #include <set>
 #include <sstream>
 
-#include "launch/mpirun.h"
+#include "launch/process/mpirun.h"
 #include "tests/gpu/machine.h"
 #include "tests/support/expect.h"
 #include "tests/support/fabric_job.h"
 #include "tests/support/process.h"
 #include "tests/support/small_models.h"
-#include "workloads/builtin/registry.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope::gpu_test {
 namespace {

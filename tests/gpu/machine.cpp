@@ -1,6 +1,6 @@
 #include "tests/gpu/machine.h"
 
-#include "launch/mpirun.h"
+#include "launch/process/mpirun.h"
 #include "tests/support/process.h"
 #ifdef FABSCOPE_HAS_CUDA_DOUBLE
 #include "tests/cuda_double/launch.h"

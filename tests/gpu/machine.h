@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "launch/child.h"
+#include "launch/process/child.h"
 
 namespace fabscope::gpu_test {
 

@@ -1,8 +1,8 @@
 #include "tests/jobs/support.h"
 
-#include "analysis/output/json.h"
+#include "analysis/importers/replay/recorded_run.h"
 #include "analysis/plan.h"
-#include "analysis/replay/recorded_run.h"
+#include "analysis/render/json.h"
 #include "tests/support/small_models.h"
 
 namespace fabscope::testing {

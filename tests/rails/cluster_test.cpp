@@ -1,4 +1,4 @@
-#include "workloads/cluster.h"
+#include "workloads/core/cluster.h"
 
 #include <set>
 

@@ -5,7 +5,7 @@
 #include "launch/lab/lab.h"
 #include "tests/cuda_double/launch.h"
 #include "tests/system/fixture.h"
-#include "workloads/csv.h"
+#include "workloads/input/csv.h"
 
 namespace fabscope::testing {
 namespace {

@@ -1,5 +1,5 @@
 add_test_program(fabscope-report-tests large_run_test.cpp ../diagnosis/synthetic_run.cpp)
-target_link_libraries(fabscope-report-tests PRIVATE fabscope_html)
+target_link_libraries(fabscope-report-tests PRIVATE fabscope_reports)
 gtest_discover_tests(fabscope-report-tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 foreach(subject page.InBrowser page.Command exports package notebooks)

@@ -1,8 +1,8 @@
 // The report on runs that only a model of a cluster can make.
 #include <numeric>
 
-#include "analysis/html/sections.h"
-#include "analysis/html/trace_charts.h"
+#include "analysis/render/html/sections.h"
+#include "analysis/render/html/trace_charts.h"
 #include "tests/diagnosis/synthetic_run.h"
 #include "tests/support/expect.h"
 

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "plugin/record/recorder.h"
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::testing {
 namespace {

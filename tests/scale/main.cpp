@@ -8,7 +8,7 @@
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "tests/scale/generator.h"
-#include "workloads/job/options.h"
+#include "workloads/input/options.h"
 
 namespace fabscope::testing {
 namespace {

@@ -1,13 +1,13 @@
 // Runs as files: many of them, damaged ones, and those of two runs.
 #include <fmt/format.h>
 
-#include "analysis/output/json.h"
 #include "analysis/reading/remote.h"
+#include "analysis/render/json.h"
 #include "analysis/trace/hdf5_file.h"
 #include "analysis/trace/seal.h"
 #include "tests/scale/generator.h"
 #include "tests/system/fixture.h"
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::testing {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "launch/suite/conditions.h"
+#include "analysis/suite/conditions.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launch/scratch_folder.h"
+#include "launch/process/scratch_folder.h"
 
 namespace fabscope::testing {
 

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <optional>
 
-#include "launch/scratch_folder.h"
-#include "workloads/input_error.h"
+#include "launch/process/scratch_folder.h"
+#include "workloads/input/input_error.h"
 
 namespace fabscope::testing {
 

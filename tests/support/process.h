@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <functional>
 
-#include "launch/child.h"
-#include "launch/scratch_folder.h"
+#include "launch/process/child.h"
+#include "launch/process/scratch_folder.h"
 
 namespace fabscope::testing {
 

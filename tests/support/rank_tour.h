@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/rank.h"
+#include "workloads/core/rank.h"
 
 namespace fabscope::testing {
 

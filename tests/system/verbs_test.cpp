@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "plugin/descriptor.h"
+#include "plugin/os/descriptor.h"
 #include "tests/support/fabric_job.h"
 #include "tests/system/fixture.h"
 

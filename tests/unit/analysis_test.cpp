@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/output/json.h"
-#include "analysis/output/text.h"
+#include "analysis/render/json.h"
+#include "analysis/render/text.h"
 #include "emulator/stolen_time.h"
 #include "tests/support/expect.h"
 

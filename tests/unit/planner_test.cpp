@@ -1,4 +1,4 @@
-#include "workloads/planner.h"
+#include "workloads/core/planner.h"
 
 #include "tests/support/expect.h"
 #include "tests/support/rank_tour.h"

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "tests/support/expect.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 #include "workloads/fabric/pairs.h"
 
 namespace fabscope::testing {

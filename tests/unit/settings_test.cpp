@@ -1,8 +1,8 @@
 #include "plugin/settings.h"
 
 #include "emulator/placement.h"
-#include "plugin/clock.h"
-#include "plugin/transfer_clock.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/transfer_clock.h"
 #include "tests/support/expect.h"
 
 namespace fabscope::testing {

@@ -1,8 +1,8 @@
-#include "workloads/units.h"
+#include "workloads/core/units.h"
 
 #include "analysis/metrics/formulas.h"
 #include "tests/support/expect.h"
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 
 namespace fabscope::testing {
 namespace {

@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 #include "tests/verbs_double/nic.h"
 
 // verbs.h puts inline wrappers in their place.

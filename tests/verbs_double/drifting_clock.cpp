@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {

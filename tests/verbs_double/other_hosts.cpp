@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "plugin/clock.h"
-#include "plugin/descriptor.h"
+#include "plugin/os/clock.h"
+#include "plugin/os/descriptor.h"
 #include "tests/verbs_double/nic.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)

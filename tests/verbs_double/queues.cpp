@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 #include "tests/verbs_double/nic.h"
 
 namespace fabscope::verbs_double {

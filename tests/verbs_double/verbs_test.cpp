@@ -3,7 +3,7 @@
 #include <numeric>
 #include <thread>
 
-#include "analysis/output/text.h"
+#include "analysis/render/text.h"
 #include "plugin/transport/verbs/wire.h"
 #include "tests/verbs_double/two_nics.h"
 

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "workloads/collective.h"
+#include "workloads/core/collective.h"
 #include "workloads/fabric/fabric.h"
 #include "workloads/fabric/trials.h"
 

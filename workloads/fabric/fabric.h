@@ -1,7 +1,7 @@
 // The workloads that test the fabric by itself. docs/fabric-tests.md describes them.
 #pragma once
 
-#include "workloads/builtin/workload.h"
+#include "workloads/core/workload.h"
 
 namespace fabscope {
 

@@ -3,9 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "workloads/builtin/model_options.h"
 #include "workloads/fabric/fabric.h"
 #include "workloads/fabric/trials.h"
+#include "workloads/model/model_options.h"
 
 namespace fabscope {
 namespace fabric {

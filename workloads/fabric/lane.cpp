@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "workloads/builtin/sweep_steps.h"
+#include "workloads/core/sweep_steps.h"
 
 namespace fabscope::fabric {
 namespace {

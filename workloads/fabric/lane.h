@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "workloads/builtin/measurement.h"
+#include "workloads/core/measurement.h"
 #include "workloads/fabric/load.h"
 
 namespace fabscope::fabric {

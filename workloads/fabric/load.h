@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "workloads/operation.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::fabric {
 

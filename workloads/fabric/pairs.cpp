@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::fabric {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "workloads/cluster.h"
-#include "workloads/job/options.h"
+#include "workloads/core/cluster.h"
+#include "workloads/input/options.h"
 
 namespace fabscope::fabric {
 

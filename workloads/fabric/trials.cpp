@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/fabric/lane.h"
-#include "workloads/text.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::fabric {
 namespace {

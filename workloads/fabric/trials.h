@@ -3,7 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "workloads/builtin/workload.h"
+#include "workloads/core/workload.h"
 #include "workloads/fabric/load.h"
 #include "workloads/fabric/pairs.h"
 

@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "workloads/builtin/registry.h"
+#include "workloads/input/json_text.h"
+#include "workloads/input/text.h"
 #include "workloads/job/job_file.h"
-#include "workloads/json_text.h"
-#include "workloads/text.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope {
 namespace {

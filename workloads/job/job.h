@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "workloads/builtin/workload.h"
+#include "workloads/core/workload.h"
 
 namespace fabscope {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "workloads/toml_file.h"
+#include "workloads/input/toml_file.h"
 
 namespace fabscope {
 namespace {

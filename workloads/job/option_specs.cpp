@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "workloads/job/options.h"
+#include "workloads/input/options.h"
 
 namespace fabscope {
 namespace {

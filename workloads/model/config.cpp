@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "workloads/input_error.h"
-#include "workloads/text_file.h"
-#include "workloads/units.h"
+#include "workloads/core/units.h"
+#include "workloads/input/input_error.h"
+#include "workloads/input/text_file.h"
 
 namespace fabscope {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "workloads/input_error.h"
+#include "workloads/input/input_error.h"
+#include "workloads/input/text.h"
 #include "workloads/model/config.h"
 #include "workloads/model/parameters.h"
-#include "workloads/text.h"
 
 namespace fabscope {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "workloads/datatype.h"
-#include "workloads/units.h"
+#include "workloads/core/datatype.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
 

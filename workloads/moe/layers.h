@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/builtin/measurement.h"
+#include "workloads/core/measurement.h"
 #include "workloads/moe/load.h"
 
 namespace fabscope::moe {

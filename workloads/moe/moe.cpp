@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "workloads/core/stride.h"
 #include "workloads/moe/layers.h"
 #include "workloads/moe/settings.h"
-#include "workloads/stride.h"
 
 namespace fabscope {
 namespace moe {

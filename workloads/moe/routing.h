@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "workloads/moe/tokens.h"
-#include "workloads/random.h"
+#include "workloads/core/random.h"
+#include "workloads/core/tokens.h"
 
 namespace fabscope::moe {
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "workloads/stride.h"
-#include "workloads/text.h"
+#include "workloads/core/stride.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::moe {
 namespace {

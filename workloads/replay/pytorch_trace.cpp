@@ -5,11 +5,11 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "workloads/collective.h"
-#include "workloads/json_numbers.h"
+#include "workloads/core/collective.h"
+#include "workloads/input/json_numbers.h"
+#include "workloads/input/text.h"
+#include "workloads/input/text_file.h"
 #include "workloads/replay/recorded_job.h"
-#include "workloads/text.h"
-#include "workloads/text_file.h"
 
 namespace fabscope {
 namespace {

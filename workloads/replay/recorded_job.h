@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "workloads/builtin/script.h"
-#include "workloads/stride.h"
+#include "workloads/core/script.h"
+#include "workloads/core/stride.h"
 
 namespace fabscope {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "workloads/builtin/model_options.h"
+#include "workloads/model/model_options.h"
 #include "workloads/replay/recorded_job.h"
 
 namespace fabscope {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 #include "workloads/serving/marks.h"
 
 namespace fabscope::serving {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "workloads/random.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::serving {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "workloads/csv.h"
-#include "workloads/json_numbers.h"
+#include "workloads/input/csv.h"
+#include "workloads/input/json_numbers.h"
+#include "workloads/input/text.h"
+#include "workloads/input/text_file.h"
+#include "workloads/input/timestamps.h"
 #include "workloads/model/model.h"
 #include "workloads/serving/requests.h"
-#include "workloads/text.h"
-#include "workloads/text_file.h"
-#include "workloads/timestamps.h"
 
 namespace fabscope::serving {
 namespace {

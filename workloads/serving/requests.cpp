@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "workloads/builtin/model_options.h"
-#include "workloads/random.h"
+#include "workloads/core/random.h"
+#include "workloads/model/model_options.h"
 
 namespace fabscope::serving {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "workloads/job/options.h"
+#include "workloads/input/options.h"
 
 namespace fabscope::serving {
 

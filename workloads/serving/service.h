@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/rank.h"
+#include "workloads/core/rank.h"
 #include "workloads/serving/router.h"
 
 namespace fabscope::serving {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/builtin/model_options.h"
+#include "workloads/model/model_options.h"
 
 namespace fabscope::serving {
 

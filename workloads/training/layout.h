@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "workloads/job/options.h"
+#include "workloads/core/stride.h"
+#include "workloads/input/options.h"
 #include "workloads/model/model.h"
-#include "workloads/stride.h"
 
 namespace fabscope::training {
 

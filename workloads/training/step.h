@@ -1,7 +1,7 @@
 #pragma once
 
-#include "workloads/builtin/model_options.h"
-#include "workloads/builtin/script.h"
+#include "workloads/core/script.h"
+#include "workloads/model/model_options.h"
 #include "workloads/training/layout.h"
 
 namespace fabscope::training {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/builtin/workload.h"
+#include "workloads/core/workload.h"
 
 namespace fabscope {
 

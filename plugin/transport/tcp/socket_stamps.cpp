@@ -10,7 +10,7 @@
 #include <cstring>
 #include <limits>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::plugin {
 namespace {

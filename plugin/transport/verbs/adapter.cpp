@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::plugin {
 namespace {

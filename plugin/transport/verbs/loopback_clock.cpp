@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "plugin/clock.h"
+#include "plugin/os/clock.h"
 #include "plugin/transport/verbs/wire.h"
 
 namespace fabscope::plugin {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "plugin/health/rdma_ports.h"
-#include "plugin/sysfs.h"
+#include "plugin/os/sysfs.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "plugin/bytes.h"
+#include "plugin/os/bytes.h"
 #include "plugin/transport/fixed_queue.h"
 #include "plugin/transport/verbs/verbs_connection.h"
 #include "plugin/transport/verbs/watch.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "plugin/bytes.h"
+#include "plugin/os/bytes.h"
 #include "plugin/transport/verbs/verbs_connection.h"
 #include "plugin/transport/verbs/watch.h"
 

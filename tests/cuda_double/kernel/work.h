@@ -6,8 +6,8 @@
 #include <span>
 
 #include "tests/cuda_double/kernel/layout.h"
-#include "workloads/datatype.h"
-#include "workloads/operation.h"
+#include "workloads/core/datatype.h"
+#include "workloads/core/operation.h"
 
 namespace fabscope::cuda_double {
 

@@ -1,0 +1,109 @@
+// What a report says, before it is set as a page. All text is plain, and may be a user's.
+#pragma once
+
+#include <array>
+#include <variant>
+
+#include "analysis/diagnosis/diagnosis.h"
+#include "analysis/render/html/chart.h"
+#include "analysis/render/table.h"
+#include "analysis/render/text.h"
+#include "analysis/render/verdict.h"
+
+namespace fabscope::html {
+
+struct Heading {
+  std::string text;
+  std::string label{};  ///< Such as the backend, which holds for all below it.
+};
+
+struct Paragraph {
+  std::string text;
+};
+
+struct Bullets {
+  std::vector<std::string> items;
+};
+
+/// Text whose lines and spaces are kept.
+struct Verbatim {
+  std::string title, text;
+};
+
+/// An empty value is shown as unknown.
+struct FactList {
+  Facts facts;
+  std::string folded_under{};  ///< If not empty, it is shown only after a click on this.
+};
+
+/// The fabric's layers, from the top.
+struct Diagram {
+  struct Layer {
+    std::string name;
+    std::int64_t count;  ///< 0 if not known.
+    std::string links_below{};
+  };
+  std::vector<Layer> layers;
+};
+
+struct FindingCard {
+  Finding finding;
+  std::string seen_in;
+  std::int64_t times = 1;  ///< In how many of a suite's cases it was found. This is the costliest.
+};
+
+using Block = std::variant<Heading, Paragraph, Bullets, Verbatim, FactList, Diagram, FindingCard,
+                           TitledTable, Chart>;
+
+/// The BMWG drafts' sections, with their results in three tiers, after the findings.
+enum class Part {
+  findings,
+  device,
+  topology,
+  configuration,
+  hosts,
+  primary,
+  secondary,
+  health,
+  anomalies,
+  repeatability,
+};
+inline constexpr std::size_t part_count = 10;
+
+class Document {
+ public:
+  /// What is added from now on is of this run, log or suite. With a `heading`, each part gets that
+  /// before the first of it.
+  void turn_to(std::string source, std::string backend, const std::optional<Heading>& heading) {
+    source_ = std::move(source);
+    backend_ = std::move(backend);
+    pending_.fill(heading);
+  }
+
+  void add(Part part, Block block);
+  void add_all(Part part, auto blocks) {
+    for (auto& block : blocks) add(part, std::move(block));
+  }
+
+  [[nodiscard]] const std::vector<Block>& blocks(Part part) const {
+    return parts_[static_cast<std::size_t>(part)];
+  }
+
+  std::string title, subtitle;
+  Verdict verdict;
+
+ private:
+  std::array<std::vector<Block>, part_count> parts_;
+  std::array<std::optional<Heading>, part_count> pending_;
+  std::string source_, backend_;
+};
+
+/// A page starts with this.
+inline constexpr std::string_view page_signature = "<!DOCTYPE html>\n<!-- A fabscope report. -->\n";
+
+/// One file of HTML, with no script and nothing to fetch.
+std::string to_page(const Document& document);
+/// The verdict and the charts.
+std::string to_json(const Document& document);
+
+}  // namespace fabscope::html

@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+
+#include "analysis/render/html/result_charts.h"
+
+namespace fabscope::html {
+namespace {
+
+/// Ranks in as many blocks as can be told apart.
+class RankGrid {
+ public:
+  explicit RankGrid(int ranks) : ranks_{ranks}, block_{std::max(1, (ranks + most - 1) / most)} {}
+
+  /// Empty until it is given a value.
+  std::optional<double>& cell(int from, int to) {
+    return cells_[from / block_ * most + to / block_];
+  }
+  [[nodiscard]] bool has(int rank) const { return rank >= 0 && rank < ranks_; }
+
+  /// `rule` says what a block of several ranks shows.
+  [[nodiscard]] Chart chart(std::string title, Axis value, std::string caption,
+                            const char* rule) const {
+    Chart chart{"heat_map",
+                Chart::Kind::heat_map,
+                std::move(title),
+                {"Receiving rank"},
+                {"Sending rank"},
+                std::move(value),
+                {{}}};
+    chart.caption = std::move(caption);
+    if (block_ > 1) {
+      chart.caption += fmt::format(
+          " A cell has {} of {} senders and as many receivers, and is named "
+          "by the first.",
+          rule, block_);
+    }
+    for (int index = 0; index * block_ < ranks_; ++index)
+      chart.x.ticks.push_back({static_cast<double>(index), fmt::to_string(index * block_)});
+    chart.y.ticks = chart.x.ticks;
+    for (int row = 0; row < most; ++row) {
+      for (int column = 0; column < most; ++column) {
+        if (const auto& each = cells_[row * most + column]) chart.series[0].add(column, row, *each);
+      }
+    }
+    return chart;
+  }
+
+ private:
+  static constexpr int most = 64;
+
+  int ranks_, block_;
+  std::vector<std::optional<double>> cells_ = std::vector<std::optional<double>>(most * most);
+};
+
+}  // namespace
+
+Chart traffic_heat_map(const Report& report) {
+  RankGrid grid{report.setup.ranks};
+  // A part of the flows would pass for all.
+  if (std::ranges::all_of(report.traffic, &TrafficMatrix::has_flows)) {
+    for (const TrafficMatrix& matrix : report.traffic) {
+      for (const Flow& flow : matrix.flows) {
+        if (!grid.has(flow.from) || !grid.has(flow.to)) continue;
+        std::optional<double>& cell = grid.cell(flow.from, flow.to);
+        cell = cell.value_or(0) + static_cast<double>(flow.bytes);
+      }
+    }
+  }
+  return grid.chart("Bytes from rank to rank", {"Payload", "B"},
+                    "Payload across the fabric, in all measured iterations. Grey is none.",
+                    "the sum");
+}
+
+Chart goodput_heat_map(const FabricResult& result, int ranks) {
+  RankGrid grid{ranks};
+  for (const FabricResult::Flow& flow : result.flows) {
+    if (!grid.has(flow.from) || !grid.has(flow.to)) continue;
+    std::optional<double>& cell = grid.cell(flow.from, flow.to);
+    cell = std::min(cell.value_or(flow.goodput.bits_per_s), flow.goodput.bits_per_s);
+  }
+  return grid.chart(
+      fmt::format("{}, {}: goodput from rank to rank", result.phase, to_text(result.size)),
+      {"Goodput", "bit/s"},
+      fmt::format("The slowest {} flows. Grey is no flow, or a faster one.", result.flows.size()),
+      "the slowest flow");
+}
+
+}  // namespace fabscope::html

@@ -1,0 +1,214 @@
+// Sets a document as HTML.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analysis/render/format.h"
+#include "analysis/render/html/document.h"
+#include "analysis/render/html/markup.h"
+#include "analysis/render/html/quantity.h"
+#include "analysis/render/html/style_sheet.h"
+#include "analysis/render/html/svg.h"
+
+namespace fabscope::html {
+namespace {
+
+constexpr std::size_t most_unfolded_rows = 40;
+constexpr std::size_t most_table_rows = 1100;
+
+struct PartTitle {
+  const char* id;
+  const char* number;
+  const char* title;
+  const char* if_empty;
+};
+
+constexpr std::array<PartTitle, part_count> part_titles{{
+    {"findings", "", "Findings", "None."},
+    {"device", "1", "Device under test", ""},
+    {"topology", "2", "Topology", ""},
+    {"configuration", "3", "Configuration", ""},
+    {"hosts", "4", "Hosts", ""},
+    {"primary", "5.1", "Primary results", "None were measured."},
+    {"secondary", "5.2", "Secondary results", "None were measured."},
+    {"health", "5.3", "Fabric health", "No counter was read."},
+    {"anomalies", "6", "Anomalies", "None."},
+    {"repeatability", "7", "Repeatability", "Nothing was measured."},
+}};
+
+/// Nothing for no text.
+std::string element(std::string_view tag, std::string_view text, std::string_view style = "") {
+  if (text.empty()) return "";
+  return fmt::format("<{0}{1}>{2}</{0}>", tag,
+                     style.empty() ? "" : fmt::format(R"( class="{}")", style), escaped(text));
+}
+
+std::string items_of(const std::vector<std::string>& items) {
+  std::string html;
+  for (const std::string& item : items) html += element("li", item);
+  return html;
+}
+
+std::string under_a_fold(const std::string& title, const std::string& html) {
+  return "<details>" + element("summary", title) + html + "</details>";
+}
+
+std::string set(const Heading& heading) {
+  return "<h4>" + escaped(heading.text) + element("small", heading.label) + "</h4>";
+}
+
+std::string set(const Paragraph& paragraph) { return element("p", paragraph.text); }
+
+std::string set(const Bullets& list) { return "<ul>" + items_of(list.items) + "</ul>"; }
+
+std::string set(const Verbatim& block) {
+  std::string lines;
+  for (std::size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
+    end = block.text.find('\n', start);
+    lines += escaped(block.text.substr(start, end - start)) + "\n";
+  }
+  return "<figure>" + element("figcaption", block.title) + "<pre>" + lines + "</pre></figure>";
+}
+
+std::string set(const FactList& list) {
+  std::string html = "<dl>";
+  for (const auto& [name, value] : list.facts) {
+    html += "<dt>" + escaped(name) + "</dt>" +
+            (value.empty() ? element("dd", "unknown", "unknown") : element("dd", value));
+  }
+  html += "</dl>";
+  return list.folded_under.empty() ? html : under_a_fold(list.folded_under, html);
+}
+
+std::string set(const Diagram& diagram) {
+  constexpr std::int64_t most_drawn = 12;
+  std::string html = R"(<div class="diagram">)";
+  for (const Diagram::Layer& layer : diagram.layers) {
+    html += layer.count > 0 ? R"(<div class="layer">)" : R"(<div class="layer unknown">)";
+    for (std::int64_t i = 0; i < std::min(layer.count, most_drawn); ++i) html += "<i></i>";
+    html += (layer.count > most_drawn ? "…" : "") + element("div", layer.name) + "</div>" +
+            element("div", layer.links_below, "links note");
+  }
+  return html + "</div>";
+}
+
+std::string set(const FindingCard& card) {
+  const Finding& finding = card.finding;
+  Facts facts{
+      {"Where", place_of(finding)},
+      {"When",
+       card.seen_in + (finding.phases.empty() ? "" : ", during " + some_of(finding.phases, 6)) +
+           (card.times > 1 ? "; and at less cost in " + counted(card.times - 1, "more case") : "")},
+      {"Evidence",
+       fmt::format("{} (Observed at: {})", finding.evidence, finding.observation_point)}};
+  if (const auto& other = finding.alternative) {
+    facts.emplace_back("Or else", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
+                                              other->deciding_run));
+  }
+  facts.emplace_back("Next", finding.next_check);
+  const Heading heading{quantity(finding.lost.count(), "s") + " lost: " + finding.summary,
+                        std::string{name_of(finding.cause)}};
+  return R"(<article class="finding">)" + set(heading) + set(FactList{facts}) + "</article>";
+}
+
+std::string banner_row(const Table& table, std::size_t columns) {
+  std::string html;
+  std::size_t column = 0;
+  const auto span_to = [&](std::size_t end, const std::string& title) {
+    if (end > column)
+      html += fmt::format(R"(<th colspan="{}">{}</th>)", end - column, escaped(title));
+    column = end;
+  };
+  for (const Table::Banner& banner : table.banners()) {
+    span_to(banner.first, "");
+    span_to(banner.last + 1, banner.title);
+  }
+  if (html.empty()) return "";
+  span_to(columns, "");
+  return "<tr>" + html + "</tr>";
+}
+
+std::string set(const TitledTable& titled) {
+  const Table& table = titled.table;
+  if (table.rows() == 0) return element("p", titled.title);
+  const std::size_t shown = std::min(table.rows(), most_table_rows);
+  const std::size_t columns = table.row(0).size();
+  std::string html = R"(<div class="scroll"><table><thead>)" + banner_row(table, columns);
+  for (std::size_t row = 0; row < shown; ++row) {
+    html += row == titled.heading_rows ? "</thead><tbody><tr>" : "<tr>";
+    for (std::size_t i = 0; i < columns; ++i) {
+      html += fmt::format("<{0}{1}>{2}</{0}>", row < titled.heading_rows ? "th" : "td",
+                          i < table.left() ? R"( class="l")" : "",
+                          i < table.row(row).size() ? escaped(table.row(row)[i]) : "");
+    }
+    html += "</tr>\n";
+  }
+  html += "</table></div>" + element("p", titled.footnote, "note");
+  if (shown < table.rows())
+    html += element("p", fmt::format("{} more rows are left out.", table.rows() - shown), "note");
+  html = element("p", titled.preface, "note") + html;
+  if (shown <= most_unfolded_rows)
+    return "<figure>" + element("figcaption", titled.title) + html + "</figure>";
+  return under_a_fold(fmt::format("{} ({} rows)", titled.title, table.rows() - titled.heading_rows),
+                      html);
+}
+
+std::string set(const Chart& chart) {
+  const std::string labels = fmt::format(
+      "{}{}Observed at: {}.{}", chart.caption, chart.caption.empty() ? "" : " ",
+      chart.observation_point, chart.backend.empty() ? "" : " Backend: " + chart.backend + ".");
+  return fmt::format(R"(<figure data-chart="{}">{}{}{}</figure>)", chart.name,
+                     element("figcaption", chart.title), draw(chart), element("p", labels, "note"));
+}
+
+std::string set(const Verdict& verdict) {
+  std::string html = fmt::format(R"(<section id="verdict" class="verdict {}">{})",
+                                 verdict.tone_name(), element("h2", verdict.headline));
+  for (const std::string& sentence : verdict.sentences) html += element("p", sentence);
+  html += R"(<ul class="conditions">)" + items_of(verdict.conditions) +
+          R"(</ul></section><div class="figures">)";
+  for (const Verdict::Figure& figure : verdict.figures) {
+    html += "<div>" + element("span", figure.label) + element("b", figure.value) +
+            element("span", figure.note, "note") + "</div>";
+  }
+  return html + "</div>\n";
+}
+
+std::string set_part(const Document& document, Part part) {
+  const PartTitle& title = part_titles[static_cast<std::size_t>(part)];
+  const bool is_tier = part >= Part::primary && part <= Part::health;
+  std::string html = fmt::format(
+      R"(<section id="{}">{}{})", title.id, part == Part::primary ? "<h2>5 Results</h2>" : "",
+      element(is_tier ? "h3" : "h2", fmt::format("{} {}", title.number, title.title)));
+  for (const Block& block : document.blocks(part))
+    html += std::visit([](const auto& each) { return set(each); }, block) + "\n";
+  return html + (document.blocks(part).empty() ? element("p", title.if_empty) : "") +
+         "</section>\n";
+}
+
+}  // namespace
+
+std::string to_page(const Document& document) {
+  std::string links;
+  std::string parts;
+  for (std::size_t part = 0; part < part_count; ++part) {
+    links += fmt::format(R"(<a href="#{}">{}</a>)", part_titles[part].id, part_titles[part].title);
+    parts += set_part(document, static_cast<Part>(part));
+  }
+  return fmt::format(
+      R"({0}<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,"><title>{1}</title><style>{2}</style></head>
+<body><header><div><h1>{1}</h1>{3}<nav>{4}</nav></div></header>
+<main>{5}{6}</main>
+<footer>Made by fabscope {7}, with the quantities of the IETF BMWG drafts on AI fabric benchmarking.
+Each value is observed at the endpoint (software on a host), at the nic (a NIC or its port) or at the
+dut (a switch). Bandwidth is decimal. A dash is a value that is not known.</footer></body></html>
+)",
+      page_signature, escaped(document.title), style_sheet, element("p", document.subtitle), links,
+      set(document.verdict), parts, FABSCOPE_VERSION);
+}
+
+}  // namespace fabscope::html

@@ -1,0 +1,181 @@
+#include "analysis/render/json.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "analysis/render/json_values.h"
+#include "workloads/input/json_text.h"
+
+namespace fabscope {
+
+static Json json(const Utilization& use) {
+  return {{"mean", use.mean},
+          {"p95", use.p95 ? Json(*use.p95) : Json{}},
+          {"p99", use.p99 ? Json(*use.p99) : Json{}},
+          {"intervals", use.intervals}};
+}
+
+/// A mean of bytes that is whole is written as an integer.
+static Json byte_count(std::optional<double> bytes) {
+  return bytes && *bytes == std::floor(*bytes) ? Json(std::llround(*bytes)) : json(bytes);
+}
+
+static void add_bandwidth(Json& object, const std::optional<Bandwidth>& bandwidth) {
+  object["algbw_gbytes_per_s"] = bandwidth ? json(bandwidth->algbw_gbytes_per_s) : Json{};
+  object["busbw_gbytes_per_s"] = bandwidth ? json(bandwidth->busbw_gbytes_per_s) : Json{};
+}
+
+static Json json(const CollectiveRow& row) {
+  Json object{{"collective", row.collective},
+              {"phase", json(row.phase)},
+              {"group", row.group},
+              {"ranks", row.ranks},
+              {"datatype", json(row.datatype)},
+              {"op", json(row.reduction)},
+              {"root", json(row.root)},
+              {"algorithm", json(row.algorithm)},
+              {"protocol", json(row.protocol)},
+              {"size_bytes", json(row.size)},
+              {"algo_factor", row.algo_factor},
+              {"iterations", row.iterations},
+              {"wrong", json(row.wrong)},
+              {"observation_point", row.time ? Json("endpoint") : Json{}},
+              {"time_s", json(row.time)}};
+  add_bandwidth(object, row.bandwidth);
+  object["line_rate_fraction"] = json(row.line_rate_fraction());
+  object["roofline_time_s"] = json(row.roofline_time);
+  object["fabric_bytes_per_rank"] = byte_count(row.fabric_bytes_mean);
+  object["fabric_bytes_per_rank_max"] = json(row.fabric_bytes_max);
+  object["intra_node_time_s"] = row.split ? json(row.split->intra_node) : Json{};
+  object["fabric_time_s"] = row.split ? json(row.split->fabric) : Json{};
+  object["communicator"] =
+      row.communicator ? Json(fmt::format("{:016x}", *row.communicator)) : Json{};
+  object["timed_by"] = json(row.timed_by);
+  Json& fastest = object["fastest_rank"];
+  if (row.fastest_time) {
+    fastest["time_s"] = json(row.fastest_time);
+    add_bandwidth(fastest, row.fastest_bandwidth);
+  }
+  Json& average = object["nccl_tests"];
+  if (row.average_time) {
+    average["time_s"] = json(row.average_time);
+    add_bandwidth(average, row.average_bandwidth);
+  }
+  return object;
+}
+
+static Json json(const JobTimes& times) {
+  Json object = times.name.empty() ? Json::object() : Json{{"phase", times.name}};
+  object["jct_s"] = json(times.jct);
+  object["roofline_jct_s"] = json(times.roofline);
+  object["jct_ratio"] = json(times.ratio());
+  object["fabric_bound_jct_s"] = json(times.fabric_bound);
+  object["fabric_bound_ratio"] = json(times.fabric_bound_ratio());
+  object["compute_s"] = json(times.compute);
+  return object;
+}
+
+static Json json(const Nic& nic) {
+  return {{"host", nic.host},
+          {"device", nic.name},
+          {"port", nic.port < 0 ? Json{} : Json(nic.port)},
+          {"driver", json(nic.driver)},
+          {"firmware", json(nic.firmware)},
+          {"mtu_bytes", nic.mtu < 0 ? Json{} : Json(nic.mtu)},
+          {"port_rate_bits_per_s", json(nic.port_rate)},
+          {"model", json(nic.model)},
+          {"link", json(nic.link)},
+          {"bonded_ports", nic.bonded_ports > 0 ? Json(nic.bonded_ports) : Json{}},
+          {"ranks", nic.ranks}};
+}
+
+static Json json(const OneWayTimes& row) {
+  const bool by_nic = row.stamped_by == StampedBy::nic;
+  return {{"phase", json(row.phase)},
+          {"from_observation_point", "endpoint"},
+          {"to_observation_point", by_nic ? "nic" : "endpoint"},
+          {"arrival_timed_by", by_nic                                ? "nic"
+                               : row.stamped_by == StampedBy::kernel ? "kernel"
+                                                                     : "polling"},
+          {"samples", row.samples},
+          {"time_s", json(row.time)},
+          {"clock_error_s", json(row.clock_error)},
+          {"noticed_after_s", json(row.noticed_after)}};
+}
+
+static Json json(const ArrivalRates& row) {
+  return {{"phase", json(row.phase)},           {"observation_point", "nic"},
+          {"queue_pairs", row.queue_pairs},     {"min_bits_per_s", json(row.lowest)},
+          {"p50_bits_per_s", json(row.median)}, {"max_bits_per_s", json(row.highest)}};
+}
+
+static Json json(const PortHealth& port) {
+  return {{"phase", json(port.phase)},
+          {"host", port.host},
+          {"device", port.device},
+          {"port", port.port},
+          {"rank", port.rank},
+          {"observation_point", port.is_software ? "endpoint" : "nic"},
+          {"duration_s", json(port.duration)},
+          {"tx_utilization", json(port.sent)},
+          {"rx_utilization", json(port.received)},
+          {"ecn_marking_ratio", json(port.ecn_ratio)},
+          {"counters", port.counters}};
+}
+
+static Json json(const Setup& setup) {
+  return {{"ranks", setup.ranks},
+          {"hosts", setup.hosts},
+          {"backend", json(setup.backend)},
+          {"transport", json(setup.transport)},
+          {"wrapped_plugin", json(setup.wrapped_plugin)},
+          {"library", json(setup.library)},
+          {"library_version", json(setup.library_version)},
+          {"timestamp_source", json(setup.timestamp_source)},
+          {"line_rate_bits_per_s", json(setup.line_rate)},
+          {"line_rate_source", json(setup.line_rate_source)},
+          {"lab_burst_bytes", json(setup.lab_burst)},
+          {"stolen_s", json(setup.stolen)},
+          {"clock_error_s", json(setup.clock_error)},
+          {"clock_source", json(setup.clock_source)},
+          {"socket_timestamps", setup.socket_timestamps},
+          {"queue_pairs_per_connection", json(setup.queue_pairs)},
+          {"traffic_classes", setup.traffic_classes},
+          {"tcp_congestion", json(setup.tcp_congestion)},
+          {"gpu", json(setup.gpu)},
+          {"gpudirect", json(setup.gpudirect)},
+          {"connections", setup.connections > 0 ? Json(setup.connections) : Json{}},
+          {"gpu_memory_connections",
+           setup.connections > 0 ? Json(setup.gpu_memory_connections) : Json{}},
+          {"nics", json(setup.nics)},
+          {"binding", json(setup.binding)}};
+}
+
+std::string to_json(const Report& report) {
+  const Json workloads = Json::parse(report.workloads, nullptr, false);
+  Json document{{"complete", report.complete},
+                {"lost_records", report.lost_records},
+                {"capped_transfers", report.capped_transfers},
+                {"unattributed_bytes", report.unattributed_bytes},
+                {"running", report.running},
+                {"sample", report.sample},
+                {"warnings", json(report.warnings)},
+                {"setup", json(report.setup)},
+                {"workloads", workloads.is_array() ? workloads : Json::array()},
+                {"collectives", json(report.collectives)},
+                {"phases", json(report.phases)},
+                {"job", json(report.job)},
+                {"arrival_rates", json(report.arrival_rates)},
+                {"one_way", json(report.one_way)},
+                {"fabric_health", json(report.ports)},
+                {"notes", json(report.notes)}};
+  add_results_json(document, report);
+  add_diagnosis_json(document, report);
+  add_log_json(document, report);
+  add_switch_json(document, report);
+  add_what_if_json(document, report);
+  return json_document(document);
+}
+
+}  // namespace fabscope

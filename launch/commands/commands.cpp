@@ -1,0 +1,68 @@
+// What several commands share: flags, and how they are read.
+#include "launch/commands/commands.h"
+
+#include <fmt/format.h>
+
+#include "analysis/importers/switches/telemetry.h"
+#include "workloads/job/registry.h"
+
+namespace fabscope {
+
+Options job_options(const Arguments& arguments) {
+  const auto rate = arguments.own.get("lab", parse_rate);
+  if (!rate) return arguments.job;
+  const Options& flags = arguments.job;
+  if (flags.get("line-rate", parse_rate).value_or(*rate).bits_per_s != rate->bits_per_s) {
+    flags.reject("line-rate", "the lab's line rate is that of --lab. Leave this out.");
+  }
+  const std::string transport = flags.text("transport").value_or("auto");
+  if (transport == "verbs") {
+    flags.reject("transport", "the lab's links carry only TCP. Leave out this or --lab.");
+  }
+  Options lab;
+  lab.set("line-rate", fmt::to_string(rate->bits_per_s), "--lab");
+  if (transport == "auto") lab.set("transport", "tcp", "--lab");
+  return lab.over(flags);
+}
+
+Subject workload_subject() {
+  static const std::string help = "A TOML file, or one of: " + workload_names();
+  return {"WORKLOAD", help.c_str()};
+}
+
+std::vector<Flag> host_flags() {
+  return {{"hostfile", "FILE", "mpirun's host file"},
+          {"host", "LIST", "mpirun's list of hosts, such as a:8,b:8"}};
+}
+
+std::vector<Flag> lab_flags() {
+  return {
+      {"lab", "RATE", "Run on pretended hosts on this machine, with links of this rate"},
+      {"ranks-per-host", "N", "With --lab: hosts of N ranks, with a NIC on each of N rails [1]"},
+      {"fault", "SPEC", "With --lab: break it, as in slow-link:rank=2,rate=100M",
+       Given::repeatedly},
+      {"leaf-spine", "SPEC",
+       "With --lab: two tiers with ECMP, as in leaves=2,spines=2,oversubscription=1"}};
+}
+
+std::vector<Flag> analysis_flags() {
+  return {
+      {"line-rate", "RATE", "Bits per second per rank, such as 400G"},
+      {"collective", "NAME", "For a log that does not tell its own"},
+      {"switch-counters", "FILE",
+       "CSV of switch telemetry, to line up with the phases; may be repeated", Given::repeatedly},
+      {"switch-clock-offset", "TIME",
+       "How far its times are ahead of the hosts', such as 2s or -5h [0]"},
+      topology_flag};
+}
+
+std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {
+  const auto ahead = arguments.own.get("switch-clock-offset", parse_clock_offset);
+  if (!arguments.list("switch-counters").empty()) {
+    return read_switch_telemetry(arguments.list("switch-counters"), ahead.value_or(Seconds{0}));
+  }
+  if (ahead) arguments.own.reject("switch-clock-offset", "it needs --switch-counters FILE.");
+  return std::nullopt;
+}
+
+}  // namespace fabscope

@@ -1,0 +1,84 @@
+// The subcommands of `fabscope`. Each declares its flags beside its code.
+#pragma once
+
+#include <string>
+
+#include "analysis/analyze.h"
+#include "launch/process/child.h"
+#include "workloads/input/options.h"
+
+namespace fabscope {
+
+/// The command line. Values stay as text until a command parses them, so that errors name the flag.
+struct Arguments {
+  /// The values of a flag that may be repeated.
+  [[nodiscard]] std::vector<std::string> list(const std::string& key) const {
+    const auto found = lists.find(key);
+    return found == lists.end() ? std::vector<std::string>{} : found->second;
+  }
+
+  std::vector<std::string> subjects;  ///< The workload, folders or files.
+  Options job;
+  Options own;  ///< The command's other values.
+  std::map<std::string, std::vector<std::string>> lists;
+  Command after_dashes;  ///< For mpirun, or the program to trace.
+  bool json = false;
+};
+
+enum class Given { optionally, always, repeatedly };
+
+struct Subject {
+  const char* name;
+  const char* help;
+  Given given = Given::always;  ///< Only the last may be given otherwise.
+};
+
+struct Flag {
+  const char* key;
+  const char* placeholder;  ///< Empty for a flag that takes no value.
+  const char* help;
+  Given given = Given::optionally;
+  const char* other_names = "";  ///< Like "-d,--datatype,".
+};
+
+struct CommandSpec {
+  const char* name;
+  const char* help;
+  /// Returns the exit status, and throws InputError for bad input.
+  int (*body)(const Arguments&);
+  std::vector<Subject> subjects;
+  std::vector<std::vector<Flag>> flags;
+  bool takes_job_flags = false;
+  bool prints_json = true;
+  const char* after_dashes = nullptr;  ///< What follows `--`, for the help; null if nothing may.
+};
+
+inline constexpr const char* mpirun_follows = "Arguments after -- go to mpirun.";
+
+// Flags that several commands have.
+Subject workload_subject();
+std::vector<Flag> host_flags();
+std::vector<Flag> lab_flags();
+std::vector<Flag> analysis_flags();
+inline constexpr Flag topology_flag{
+    "topology", "FILE", "Model the traffic on the fabric that this TOML file describes"};
+
+CommandSpec run_command();
+CommandSpec trace_command();
+CommandSpec suite_command();
+CommandSpec doctor_command();
+std::vector<CommandSpec> report_commands();
+std::vector<CommandSpec> html_commands();
+std::vector<CommandSpec> cluster_commands();
+
+/// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
+Options job_options(const Arguments& arguments);
+
+std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments);
+/// Of the run or the log that is the first subject, by the `analysis_flags`.
+Report analyze_subject(const Arguments& arguments, reading::Workers* workers = nullptr);
+
+/// Prints a report, and returns 1 if it shows a failure, wrong data or damaged files, else 0.
+int print_report(const Report& report, bool json);
+
+}  // namespace fabscope

@@ -1,0 +1,102 @@
+// `fabscope doctor`: here, on the hosts that it is given, or as a rank of someone else's launcher.
+#include <fmt/format.h>
+
+#include <sstream>
+
+#include "analysis/hosts/doctor/output.h"
+#include "launch/commands/commands.h"
+#include "launch/probe/gather.h"
+#include "launch/probe/request.h"
+#include "launch/process/mpirun.h"
+#include "workloads/job/job.h"
+
+namespace fabscope {
+namespace {
+
+bool is_one_of_several_ranks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* size = std::getenv(name)) return doctor::leading_number<int>(size) > 1;
+  }
+  return false;
+}
+
+Command probe_command(const Arguments& arguments) {
+  Command probe = arguments.own.arguments();
+  probe.insert(probe.begin(), sibling_program("fabscope-probe"));
+  return probe;
+}
+
+/// Whatever else came out, such as a login's greeting, goes to standard error.
+std::vector<doctor::Host> hosts_in(const std::string& output) {
+  std::vector<doctor::Host> hosts;
+  std::istringstream lines{output};
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t mark = line.find(doctor::facts_mark);
+    if (mark == std::string::npos) {
+      fmt::print(stderr, "{}\n", line);
+      continue;
+    }
+    try {
+      hosts.push_back(doctor::deserialize(line.substr(mark + doctor::facts_mark.size())));
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+  return hosts;
+}
+
+int across_hosts(const Arguments& arguments, const doctor::Request& request) {
+  Mpirun mpirun{arguments.own.integer("np", 1, max_ranks),
+                mpirun_arguments(arguments.own, arguments.after_dashes)};
+  mpirun.spread_over_hosts();
+  Command probe = probe_command(arguments);
+  probe.emplace_back("--facts");
+  const Ending ending = mpirun.run(probe, Capture::output);
+  const std::vector<doctor::Host> hosts = hosts_in(ending.output);
+  if (ending.interrupted_by) return 128 + ending.interrupted_by;
+  if (ending.status == 2) return 2;
+  if (ending.status != 0) {
+    throw std::runtime_error{
+        "mpirun could not probe every host. Check that `mpirun hostname` works with these hosts, "
+        "and that fabscope has the same path on each."};
+  }
+  if (hosts.empty()) {
+    throw std::runtime_error{
+        "the probes' answers did not arrive whole. Leave out mpirun's options that tag or "
+        "redirect output, and use one version of fabscope on all hosts."};
+  }
+  return request.answer(hosts);
+}
+
+int examine(const Arguments& arguments) {
+  const Options& own = arguments.own;
+  const doctor::Request request{own, arguments.json};
+  const bool has_hosts =
+      own.has("np") || own.has("hostfile") || own.has("host") || !arguments.after_dashes.empty();
+  if (is_one_of_several_ranks()) {
+    if (has_hosts) {
+      throw InputError{"a launcher has already chosen the hosts. Leave out --np and the hosts."};
+    }
+    Command probe = probe_command(arguments);
+    if (arguments.json) probe.emplace_back("--json");
+    become(probe);
+  }
+  if (has_hosts) return across_hosts(arguments, request);
+  return request.answer({doctor::gather_here(request.root, request.watch)});
+}
+
+}  // namespace
+
+CommandSpec doctor_command() {
+  return {.name = "doctor",
+          .help = "Check the network's set-up, here or across hosts, changing nothing",
+          .body = examine,
+          .flags = {host_flags(),
+                    {{"np", "N", "How many ranks to deal out over the hosts [one on each]"},
+                     {"watch", "TIME", "How long to watch the error counters [1s]"},
+                     {"fail-on", "LEVEL", "Exit with 3 on a finding this grave: warning or error"},
+                     {"root", "DIR", "Read sys, proc and etc under this folder [/]"}}},
+          .after_dashes = mpirun_follows};
+}
+
+}  // namespace fabscope

@@ -1,0 +1,169 @@
+// The commands that only read: analyze, compare, plan and model.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "analysis/analyze.h"
+#include "analysis/compare/compare.h"
+#include "analysis/importers/logs/log.h"
+#include "analysis/importers/replay/recorded_run.h"
+#include "analysis/importers/switches/telemetry.h"
+#include "analysis/plan.h"
+#include "analysis/render/json.h"
+#include "analysis/render/table.h"
+#include "analysis/render/text.h"
+#include "analysis/trace/spool_folder.h"
+#include "launch/commands/commands.h"
+#include "launch/process/rank_workers.h"
+#include "launch/process/scratch_folder.h"
+#include "workloads/input/json_text.h"
+#include "workloads/model/model.h"
+
+namespace fabscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string describe(const KvCache& cache) {
+  const Model& model = cache.model;
+  const auto number = [](std::optional<std::int64_t> value, const char* otherwise) {
+    return value ? fmt::to_string(*value) : otherwise;
+  };
+  Table table{2};
+  table.add_row({"model type", model.type.empty() ? "not given" : model.type});
+  table.add_row({"layers", fmt::to_string(model.layers)});
+  table.add_row({"attention heads", fmt::to_string(model.attention_heads)});
+  table.add_row({"KV heads", fmt::to_string(model.kv_heads)});
+  table.add_row({"head_dim", number(model.head_dim, "none: the cache is latent")});
+  table.add_row({"hidden", fmt::to_string(model.hidden)});
+  if (model.experts) {
+    table.add_row({"experts", fmt::format("{}, top {}", *model.experts, number(model.top_k, "?"))});
+  }
+  table.add_row({"parameters", number(model.parameters, "unknown for this file")});
+  table.add_row(
+      {"S_KV", fmt::format("{} bytes ({}) for {} tokens of {}", cache.total.count,
+                           to_text(cache.total), cache.context, name_of(cache.datatype))});
+  table.add_row({"rule", cache.rule()});
+  return table.render();
+}
+
+/// Or a pipe.
+bool is_file(const fs::path& path) { return fs::exists(path) && !fs::is_directory(path); }
+
+Report report_of_log(const Arguments& arguments) {
+  const Options& own = arguments.own;
+  if (own.has("topology")) {
+    own.reject("topology", "a log has no traffic matrix. Use `fabscope plan`.");
+  }
+  if (!arguments.list("switch-counters").empty() || own.has("switch-clock-offset")) {
+    throw InputError{"--switch-counters: a log does not tell when its rows ran. Leave it out."};
+  }
+  return analyze_log(arguments.subjects[0], own.get("line-rate", parse_rate),
+                     own.get("collective", parse_logged_collective).value_or(""));
+}
+
+Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = {},
+                     const SwitchTelemetry* switches = nullptr,
+                     reading::Workers* workers = nullptr) {
+  std::optional<ScratchFolder> scratch;
+  if (!trace::find_spools(folder).empty()) scratch.emplace();
+  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers);
+}
+
+Report with_what_if(Report report, const Arguments& arguments) {
+  if (const auto topology = arguments.own.text("topology")) add_what_if(report, *topology);
+  return report;
+}
+
+int analyze_command(const Arguments& arguments) {
+  const std::optional<int> rank = rank_among_several();
+  const bool is_log = is_file(arguments.subjects[0]);
+  if (rank > 0) return is_log ? 0 : serve_first_rank();
+  std::optional<RankWorkers> workers;
+  if (rank && !is_log) workers.emplace();
+  const Report report = analyze_subject(arguments, workers ? &*workers : nullptr);
+  workers.reset();
+  return print_report(report, arguments.json);
+}
+
+int compare_command(const Arguments& arguments) {
+  const auto threshold = arguments.own.get("threshold", compare::parse_threshold);
+  const auto analyze = [](const fs::path& folder) { return report_of_run(folder); };
+  compare::Side a = compare::read_side(arguments.subjects[0], analyze);
+  compare::Side b = compare::read_side(arguments.subjects[1], analyze);
+  const compare::Comparison result = compare::compare(std::move(a), std::move(b), threshold);
+  fmt::print("{}", arguments.json ? to_json(result) : to_text(result));
+  if (result.a.has_failed || result.b.has_failed) return 1;
+  if (result.regressions() > 0) return 3;
+  // What B never got to has not been shown to be within the threshold.
+  return !result.b.complete && (threshold || result.rows.empty()) ? 1 : 0;
+}
+
+int plan_command(const Arguments& arguments) {
+  const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
+  const auto per_host =
+      static_cast<int>(arguments.own.integer("ranks-per-host", 1, ranks).value_or(1));
+  Job job{arguments.subjects[0], job_options(arguments), {ranks, per_host}, read_recorded_run};
+  const auto topology = arguments.own.text("topology");
+  if (topology && !job.line_rate) job.line_rate = topology_line_rate(*topology, ranks, per_host);
+  return print_report(with_what_if(plan_job(job), arguments), arguments.json);
+}
+
+int model_command(const Arguments& arguments) {
+  const Options& options = arguments.own;
+  const KvCache cache{read_model(arguments.subjects[0]),
+                      options.integer("context", 1, max_context).value_or(default_context),
+                      options.get("dtype", parse_datatype).value_or(default_kv_datatype)};
+  fmt::print("{}", arguments.json ? json_document(cache.to_json()) : describe(cache));
+  return 0;
+}
+
+}  // namespace
+
+Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
+  const Options& own = arguments.own;
+  if (is_file(arguments.subjects[0])) return report_of_log(arguments);
+  const auto line_rate = own.get("line-rate", parse_rate);
+  if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
+  const auto switches = switch_telemetry(arguments);
+  return with_what_if(
+      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr, workers),
+      arguments);
+}
+
+int print_report(const Report& report, bool json) {
+  fmt::print("{}", json ? to_json(report) : to_text(report));
+  return report.has_failed() ? 1 : 0;
+}
+
+std::vector<CommandSpec> report_commands() {
+  return {{"analyze",
+           "Analyze a run's traces, or an nccl-tests log",
+           analyze_command,
+           {{"DIR_OR_LOG", "The run's folder, or the log"}},
+           {analysis_flags()}},
+          {"compare",
+           "Set two runs or nccl-tests logs side by side",
+           compare_command,
+           {{"A", "The baseline: a run's folder, a log, or a folder of repeats"},
+            {"B", "What is judged against it"}},
+           {{{"threshold", "PERCENT", "Exit with 3 if B is slower by more, such as 5%"}}}},
+          {.name = "plan",
+           .help = "Give a workload's bytes and Roofline, sending nothing",
+           .body = plan_command,
+           .subjects = {workload_subject()},
+           .flags = {{{"np", "N", "How many ranks", Given::always},
+                      {"lab", "RATE", "Plan for the lab's links of this rate"},
+                      {"ranks-per-host", "N", "For --split rail [1]"},
+                      topology_flag}},
+           .takes_job_flags = true},
+          {"model",
+           "Show a model's shape and KV cache size",
+           model_command,
+           {{"CONFIG", "A Hugging Face config.json"}},
+           {{{"context", "N", "Tokens [4096]"},
+             {"dtype", "TYPE", "The cache's element type [bfloat16]", Given::optionally,
+              "-d,--datatype,"}}}}};
+}
+
+}  // namespace fabscope

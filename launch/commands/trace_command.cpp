@@ -1,0 +1,238 @@
+// `fabscope trace`: runs any NCCL program with the plugin in its environment.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstring>
+
+#include "analysis/trace/run_folder.h"
+#include "analysis/trace/seal.h"
+#include "launch/commands/commands.h"
+#include "launch/commands/plugin_loading.h"
+#include "launch/process/mpirun.h"
+#include "plugin/driver_api.h"
+#include "plugin/environment.h"
+#include "plugin/plugin_names.h"
+#include "plugin/protocols.h"
+#include "plugin/settings.h"
+
+namespace fabscope {
+namespace {
+
+namespace fs = std::filesystem;
+using plugin::Variables;
+
+bool is_named(const std::string& value, const char* name) {
+  return ::strcasecmp(value.c_str(), name) == 0;
+}
+
+fs::path plugin_folder(const Options& options) {
+  const auto given = options.text("plugin-dir");
+  if (!given) return (sibling_program("fabscope").parent_path() / "../lib").lexically_normal();
+  if (std::error_code error; !fs::exists(fs::path{*given} / plugin_file, error)) {
+    options.reject("plugin-dir", fmt::format("there is no {} in it.", plugin_file));
+  }
+  return fs::absolute(*given).lexically_normal();
+}
+
+/// Empty if the job uses our net plugin already, with its own settings.
+std::string choose_transport(const Options& options, Variables job, const std::string& net) {
+  const auto asked = options.choice("transport", {"native", "wrap", "verbs", "tcp", "auto"});
+  if (!asked) {
+    if (names_another_plugin(net)) return "wrap";
+    return net.empty() || is_named(net, "none") ? "native" : "";
+  }
+  if (const std::string& forced = job["NCCL_NET"];
+      asked != "native" && asked != "wrap" && !forced.empty() && !is_named(forced, "fabscope")) {
+    options.reject(
+        "transport",
+        fmt::format("NCCL_NET={} makes NCCL pass over our transport. Unset it, or leave this out.",
+                    forced));
+  }
+  if (const auto why = plugin::why_not_over_tcp(job["NCCL_PROTO"]); why && asked == "tcp") {
+    options.reject("transport", *why);
+  }
+  return *asked;
+}
+
+/// Our own variables, given those that the job has.
+Variables settings_for(const Options& options, Variables job, const fs::path& out) {
+  const std::string net = job["NCCL_NET_PLUGIN"].substr(0, job["NCCL_NET_PLUGIN"].find(','));
+  const std::string transport = choose_transport(options, job, net);
+  Variables set{{"FABSCOPE_OUT", fs::absolute(out)}};
+  if (const auto period = options.integer("sample", 1, INT32_MAX))
+    set["FABSCOPE_SAMPLE"] = fmt::to_string(*period);
+  if (const auto what = options.choice("record", {"all", "operations"}))
+    set["FABSCOPE_RECORD"] = *what;
+  if (!transport.empty()) set["FABSCOPE_TRANSPORT"] = transport;
+  if (transport == "wrap" && names_another_plugin(net)) set["FABSCOPE_WRAP"] = net;
+  return set;
+}
+
+void export_all(const Variables& set) {
+  for (const auto& [name, value] : set) ::setenv(name.c_str(), value.c_str(), 1);
+}
+
+bool is_one_of(const Command& command, std::initializer_list<std::string_view> programs) {
+  const std::string name = fs::path{command.front()}.stem();
+  return std::ranges::count(programs, name) > 0;
+}
+
+/// Open MPI gives other hosts only the variables that it is told to; srun and MPICH give them all.
+void pass_to_other_hosts(Command& command, const Variables& set, const PluginLoading& loading) {
+  if (!is_one_of(command, {"mpirun", "mpiexec", "orterun"}) ||
+      capture({command.front(), "--version"}).text.find("open-mpi.org") == std::string::npos) {
+    return;
+  }
+  constexpr std::string_view own_paths = "LD_LIBRARY_PATH=";
+  for (std::size_t i = 2; i < command.size(); ++i) {
+    if (command[i - 1] != "-x" || !command[i].starts_with(own_paths)) continue;
+    command[i] = std::string{own_paths} + loading.library_path(command[i].substr(own_paths.size()));
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : plugin::process_variables()) {
+    if (set.contains(entry.first) || entry.first.starts_with("FABSCOPE_"))
+      names.push_back(entry.first);
+  }
+  // It refuses -x beside a list of its own.
+  const auto list = std::ranges::find(command, "mca_base_env_list");
+  const char* const inherited = std::getenv("OMPI_MCA_mca_base_env_list");
+  if (command.end() - list > 1) {
+    *std::next(list) += fmt::format(";{}", fmt::join(names, ";"));
+  } else if (inherited) {
+    ::setenv("OMPI_MCA_mca_base_env_list",
+             fmt::format("{};{}", inherited, fmt::join(names, ";")).c_str(), 1);
+  } else {
+    for (const std::string& name : names) command.insert(command.begin() + 1, {"-x", name});
+  }
+}
+
+/// Under a launcher each rank has a `fabscope trace` of its own, and only the first one speaks.
+bool is_a_later_rank() {
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(name)) return std::string_view{rank} != "0";
+  }
+  return false;
+}
+
+/// Inside the job, these faults would show only with NCCL_DEBUG set.
+void require_that_recording_can_start(const fs::path& out) {
+  try {
+    plugin::RecordSettings::from_environment();
+  } catch (const std::runtime_error& error) {
+    throw InputError{error.what()};
+  }
+  if (std::error_code error; !fs::create_directories(out, error) && error) {
+    throw InputError{
+        fmt::format("cannot create {}: {}. Choose another --out.", out.string(), error.message())};
+  }
+}
+
+/// As it can be pasted into a shell.
+std::string as_argument(const fs::path& folder) {
+  std::string text = (folder.string().starts_with('-') ? "./" : "") + folder.string();
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::strchr("/._-+", letter) != nullptr;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string{letter};
+  return quoted + "'";
+}
+
+void seal_and_say(const fs::path& out, bool spans_hosts, const PluginLoading& loading) {
+  const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
+  const std::vector<std::string> problems =
+      is_a_later_rank() ? trace::seal_all(out, which) : trace::seal_when_released(out, which);
+  if (is_a_later_rank()) return;
+  for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
+  if (trace::holds_run(out)) {
+    fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", as_argument(out));
+  } else {
+    fmt::print(stderr,
+               "fabscope: nothing was recorded in {}. One of these is why:\n"
+               "  - NCCL could not load our plugin, and went on with the job's own. A container "
+               "needs {}. NCCL_DEBUG=INFO gives the loader's reason.\n"
+               "  - The launcher or the program dropped or replaced our variables.\n"
+               "  - No NCCL communicator was made on a host that shares this folder.\n"
+               "  - NCCL is older than 2.27, which takes --transport verbs or tcp.\n",
+               out.string(), loading.needs());
+  }
+}
+
+/// The job matters more than its trace.
+int run_untraced(const Command& command, const std::string& problem) {
+  const auto say = [&](const char* tense) {
+    fmt::print(stderr,
+               "fabscope: nothing {} recorded, since our plugin does not load: {}. Install the "
+               "programs and the plugin together, or give --plugin-dir.\n",
+               tense, problem);
+  };
+  say("will be");
+  const int wait_status = stand_in_for(command);
+  if (!is_a_later_rank()) say("was");
+  return wait_status;
+}
+
+/// Returns what `waitpid` gave.
+int run_traced(Command command, const Options& options) {
+  const fs::path out = options.text("out").value();
+  const Variables job = plugin::with_nccl_files(plugin::process_variables());
+  Variables set = settings_for(options, job, out);
+  PluginLoading loading{plugin_folder(options)};
+  trace::require_free_folder(out, true);
+  if (const auto problem = loading.problem()) return run_untraced(command, *problem);
+
+  export_all(set);
+  require_that_recording_can_start(out);
+  const auto transport = set.find("FABSCOPE_TRANSPORT");
+  set.merge(loading.variables(job, transport == set.end() ? "" : transport->second, out));
+  export_all(set);
+  pass_to_other_hosts(command, set, loading);
+
+  const int wait_status = stand_in_for(command);
+  try {
+    seal_and_say(out, is_one_of(command, {"mpirun", "mpiexec", "orterun", "srun"}), loading);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "fabscope: {}\n", error.what());
+  }
+  return wait_status;
+}
+
+int trace_program(const Arguments& arguments) {
+  const Command& command = arguments.after_dashes;
+  if (command.empty())
+    throw InputError{
+        "give the program after --, as in: fabscope trace --out DIR -- python train.py"};
+  if (command.front().find('/') == std::string::npos
+          ? !find_program(command.front())
+          : ::access(command.front().c_str(), X_OK) != 0) {
+    throw InputError{
+        fmt::format("there is no program '{}' to run. Check its name and PATH.", command.front())};
+  }
+  return end_like(run_traced(command, arguments.own));
+}
+
+}  // namespace
+
+CommandSpec trace_command() {
+  return {.name = "trace",
+          .help = "Record any NCCL program, which follows --",
+          .body = trace_program,
+          .flags = {{{"out", "DIR", "A new folder for the traces", Given::always},
+                     {"transport", "NAME",
+                      "native, wrap, verbs, tcp or auto [the job's own: wrap if it has a net "
+                      "plugin, else native]"},
+                     {"plugin-dir", "DIR",
+                      "The folder of another build of the plugin, such as the portable one"},
+                     {"sample", "N", "Record one operation in N [1]"},
+                     {"record", "WHAT", "all, or operations without their transfers [all]"}}},
+          .prints_json = false,
+          .after_dashes =
+              "As in: fabscope trace --out DIR -- torchrun --nproc-per-node 8 train.py\nSignals "
+              "and the exit status pass through."};
+}
+
+}  // namespace fabscope

@@ -1,0 +1,111 @@
+#include "launch/process/errands.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <list>
+#include <utility>
+
+#include "launch/process/scratch_folder.h"
+#include "workloads/input/text.h"
+
+namespace fabscope {
+namespace {
+
+namespace fs = std::filesystem;
+using Steady = std::chrono::steady_clock;
+
+/// How long a launcher gets to stop its ranks.
+constexpr std::chrono::seconds stopping_time{5};
+
+class RunningErrand {
+ public:
+  RunningErrand(const Errand& errand, std::size_t index, const sigset_t& mask)
+      : index{index}, errand_{errand} {
+    pid_ = spawn_launcher(errand.command, mask, [&] {
+      constexpr int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
+      ::dup2(::open(errand.output.c_str(), flags, 0644), STDOUT_FILENO);
+      ::dup2(::open(errand.errors.c_str(), flags, 0644), STDERR_FILENO);
+      // Two mpiruns that start together race for their session folder.
+      if (!std::getenv("SLURM_JOB_ID")) ::setenv("TMPDIR", temporary_.path().c_str(), 1);
+    });
+  }
+
+  void stop() {
+    if (stopped_) return;
+    stopped_ = Steady::now();
+    ::kill(pid_, SIGTERM);
+  }
+
+  std::optional<ErrandEnd> poll(Seconds patience) {
+    if (int status = 0; ::waitpid(pid_, &status, WNOHANG) != 0) {
+      return ErrandEnd{exit_status(status), stopped_.has_value()};
+    }
+    std::error_code absent;
+    const auto written =
+        fs::file_size(errand_.output, absent) + fs::file_size(errand_.errors, absent);
+    if (std::exchange(written_, written) != written) heard_ = Steady::now();
+    if (Steady::now() - heard_ > patience) stop();
+    if (stopped_ && Steady::now() - *stopped_ > stopping_time) ::kill(-pid_, SIGKILL);
+    return std::nullopt;
+  }
+
+  std::size_t index;
+
+ private:
+  const Errand& errand_;
+  ScratchFolder temporary_;
+  pid_t pid_;
+  std::uintmax_t written_ = 0;
+  Steady::time_point heard_ = Steady::now();
+  std::optional<Steady::time_point> stopped_;
+};
+
+}  // namespace
+
+void run_errands(const std::vector<Errand>& errands, std::size_t width, Seconds patience,
+                 const std::function<void(std::size_t, ErrandEnd)>& on_end) {
+  const BlockedSignals signals{SIGINT, SIGTERM, SIGCHLD};
+  std::list<RunningErrand> running;
+  int interrupted_by = 0;
+  for (std::size_t next = 0; !running.empty() || (next < errands.size() && !interrupted_by);) {
+    for (; next < errands.size() && running.size() < width && !interrupted_by; ++next) {
+      running.emplace_back(errands[next], next, signals.before);
+    }
+    constexpr timespec tick{0, 100'000'000};
+    const int signal = ::sigtimedwait(&signals.watched, nullptr, &tick);
+    if (signal == SIGINT || signal == SIGTERM) interrupted_by = signal;
+    running.remove_if([&](RunningErrand& one) {
+      if (interrupted_by) one.stop();
+      const auto end = one.poll(patience);
+      if (end && !interrupted_by) on_end(one.index, *end);
+      return end.has_value();
+    });
+  }
+  if (interrupted_by) throw Interrupted{interrupted_by};
+}
+
+std::string failure_of(const Errand& errand, ErrandEnd end, Seconds patience) {
+  if (end.fell_silent)
+    return fmt::format("timed out: nothing was heard for {}.", to_text(patience));
+  constexpr std::string_view ours = "fabscope: ";
+  std::string first_other;
+  std::ifstream errors{errand.errors};
+  for (std::string line; std::getline(errors, line);) {
+    line = trim(line);
+    const auto has = [&](const char* part) { return line.find(part) != line.npos; };
+    if (line.starts_with(ours)) {
+      const bool is_progress = line.ends_with(" iterations") || has(" backend, over ") ||
+                               has("fabscope: ports") || has("share one core");
+      if (!is_progress) return line.substr(ours.size());
+    } else if (first_other.empty() && !line.starts_with("---") && !line.starts_with("Warning: ")) {
+      first_other = line.substr(0, 200);
+    }
+  }
+  return first_other.empty() ? fmt::format("it ended with status {}.", end.status) : first_other;
+}
+
+}  // namespace fabscope

@@ -1,0 +1,174 @@
+#include "workloads/collectives/matrix.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "workloads/core/sweep_steps.h"
+#include "workloads/input/csv.h"
+#include "workloads/input/text_file.h"
+#include "workloads/model/model_options.h"
+
+namespace fabscope {
+namespace {
+
+using Sizes = std::vector<std::vector<std::uint64_t>>;
+
+bool is_size(std::string_view cell) {
+  try {
+    parse_size(cell);
+    return true;
+  } catch (const InputError&) {
+    return !cell.empty() && cell.find_first_not_of("0123456789+-.,' ") == cell.npos;
+  }
+}
+
+std::uint64_t read_size(const CsvReader& row, std::size_t column) {
+  const std::string_view cell = row.cell(column);
+  if (cell.empty() || cell == "-") return 0;
+  const double bytes = is_size(cell) && std::isalpha(static_cast<unsigned char>(cell.back()))
+                           ? static_cast<double>(parse_size(cell).count)
+                           : row.number(column, "the size", true);
+  if (bytes > 0x1p40) row.reject(fmt::format("'{:.60}' is over the limit of 1T.", cell));
+  return static_cast<std::uint64_t>(bytes);
+}
+
+/// Whether the row's cells after the first count the ranks, as a heading does.
+bool counts_ranks(const CsvReader& row, std::size_t ranks) {
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    if (row.cell(rank + 1) != fmt::to_string(rank)) return false;
+  }
+  return !is_size(row.cell(0));
+}
+
+/// Puts the columns in the order of the rows, if the heading has the rows' names in another.
+void sort_columns(Sizes& sizes, std::vector<std::string> heading,
+                  const std::vector<std::string>& names) {
+  if (heading.size() == names.size() + 1) heading.erase(heading.begin());
+  if (!std::ranges::is_permutation(heading, names) ||
+      std::set(names.begin(), names.end()).size() < names.size())
+    return;
+  std::map<std::string, std::size_t> columns;
+  for (const std::string& name : heading) columns.emplace(name, columns.size());
+  for (auto& line : sizes) {
+    const auto as_saved = line;
+    for (std::size_t to = 0; to < names.size(); ++to) line[to] = as_saved[columns[names[to]]];
+  }
+}
+
+/// It may have titles, a heading and a first column of names.
+Sizes read_sizes(const std::string& path, std::size_t ranks) {
+  CsvReader row{path, read_text_file(path, 256)};
+  Sizes sizes;
+  std::vector<std::string> heading, names;
+  while (row.next()) {
+    const std::vector<std::string>& cells = row.cells();
+    const bool has_names = heading.size() == ranks + 1;
+    if (sizes.empty() && (std::ranges::none_of(cells, is_size) ||
+                          (!has_names && cells.size() == ranks + 1 && counts_ranks(row, ranks)))) {
+      heading = cells;
+      continue;
+    }
+    const std::size_t first =
+        has_names || (!cells[0].empty() && cells[0] != "-" && !is_size(cells[0]));
+    if (cells.size() > first + ranks || sizes.size() == ranks) {
+      row.reject(fmt::format("the table has over {} {}. Give --np for as many ranks as it has.",
+                             ranks, sizes.size() == ranks ? "rows" : "columns"));
+    }
+    // Only the diagonal may be left empty at a row's end, so that a lost cell is noticed.
+    if (cells.size() + (sizes.size() + 1 == ranks) < first + ranks) {
+      row.reject(fmt::format(
+          "this row has {} sizes for {} ranks{}. Write 0 where nothing is sent, or change --np.",
+          cells.size() - first, ranks,
+          first ? fmt::format(", after its name '{:.40}'", cells[0]) : ""));
+    }
+    if (first) names.push_back(cells[0]);
+    auto& line = sizes.emplace_back(ranks);
+    for (std::size_t to = 0; to < ranks; ++to) line[to] = read_size(row, first + to);
+  }
+  if (sizes.size() < ranks) {
+    throw InputError{fmt::format("{} has {} rows of sizes for {} ranks. Give a row per sender.",
+                                 path, sizes.size(), ranks)};
+  }
+  if (names.size() == ranks) sort_columns(sizes, std::move(heading), names);
+  return sizes;
+}
+
+class Matrix final : public Workload {
+ public:
+  explicit Matrix(const WorkloadInput& input)
+      : name_{input.name},
+        repeats_{input.options},
+        scale_{input.options},
+        sizes_{*input.options.get(
+            "matrix", [&](const std::string& path) { return read_sizes(path, input.ranks); })},
+        sent_(input.ranks),
+        received_(input.ranks) {
+    repeats_.compute = scale_.factor * input.options.time("compute").value_or(Seconds{0});
+    repeats_.graph_launches = input.options.integer("cudagraph", 0, 1'000'000).value_or(0);
+    for (int from = 0; from < input.ranks; ++from) {
+      sizes_[from][from] = 0;
+      for (int to = 0; to < input.ranks; ++to) {
+        sizes_[from][to] = scale_.of(static_cast<double>(sizes_[from][to])).count;
+        sent_[from] += sizes_[from][to];
+        received_[to] += sizes_[from][to];
+      }
+    }
+    if (std::ranges::max(sent_) == 0)
+      input.options.reject("matrix", "no rank sends to another. Give a size above 0.");
+  }
+
+  Task run(Rank& rank) const override {
+    const Group world = rank.world();
+    const Allocation input = rank.allocate({sent_[world.index]});
+    const Allocation output = rank.allocate({received_[world.index]});
+    Exchange exchange{"matrix", Datatype::uint8};
+    const auto add = [](std::vector<Message>& messages, int peer, Buffer buffer,
+                        std::uint64_t bytes) {
+      const Buffer last = messages.empty() ? Buffer{} : messages.back().buffer;
+      if (bytes > 0) messages.push_back({peer, buffer.slice(last.offset + last.bytes, bytes)});
+    };
+    for (int distance = 1; distance < world.size; ++distance) {
+      const int to = (world.index + distance) % world.size;
+      const int from = (world.index + world.size - distance) % world.size;
+      add(exchange.sends, to, input.buffer(), sizes_[world.index][to]);
+      add(exchange.receives, from, output.buffer(), sizes_[from][world.index]);
+    }
+    const Stream stream = rank.stream("main");
+    const auto step =
+        make_exchange_step({rank, world, stream, {}, {}, repeats_.compute}, std::move(exchange));
+    co_await measure(rank, stream, *step, repeats_, name_, name_);
+  }
+
+  [[nodiscard]] Bytes memory_per_rank() const override {
+    return {std::ranges::max(sent_) + std::ranges::max(received_)};
+  }
+  [[nodiscard]] std::optional<double> scale() const override { return scale_.factor; }
+
+  [[nodiscard]] nlohmann::ordered_json describe() const override {
+    return {{"phase", name_},
+            {"workload", "alltoall"},
+            {"matrix", true},
+            {"scale", scale_.factor},
+            {"compute_s", repeats_.compute.count()},
+            {"warmup_iterations", repeats_.warmups},
+            {"graph_launches", repeats_.graph_launches}};
+  }
+
+ private:
+  std::string name_;
+  Repeats repeats_;
+  Scale scale_;
+  Sizes sizes_;
+  std::vector<std::uint64_t> sent_, received_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> make_matrix(const WorkloadInput& input) {
+  return std::make_unique<Matrix>(input);
+}
+
+}  // namespace fabscope

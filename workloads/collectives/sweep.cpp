@@ -1,0 +1,171 @@
+#include "workloads/collectives/sweep.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "workloads/collectives/matrix.h"
+#include "workloads/core/collective.h"
+#include "workloads/core/measurement.h"
+#include "workloads/core/split.h"
+#include "workloads/core/sweep_steps.h"
+
+namespace fabscope {
+namespace {
+
+constexpr Bytes default_size{32 << 20};
+
+/// One value, or with "all" every one up to `last`.
+template <typename Enum>
+std::vector<Enum> read_all(const Options& options, const std::string& key, Enum fallback, Enum last,
+                           Enum (*parse)(std::string_view)) {
+  const auto read = [&](const std::string& text) {
+    if (text != "all") return std::vector{parse(text)};
+    std::vector<Enum> all;
+    for (int i = 0; i <= static_cast<int>(last); ++i) all.push_back(static_cast<Enum>(i));
+    return all;
+  };
+  return options.get(key, read).value_or(std::vector{fallback});
+}
+
+/// How many ranks the smallest and the largest group have.
+std::pair<int, int> group_sizes(const std::vector<int>& colours) {
+  std::map<int, int> sizes;
+  for (const int colour : colours) ++sizes[colour];
+  const auto [least, most] =
+      std::ranges::minmax_element(sizes, {}, [](const auto& entry) { return entry.second; });
+  return {least->second, most->second};
+}
+
+Group own_group(Rank& rank, const char* name, const std::vector<int>& colours) {
+  std::vector<int> members;
+  for (int other = 0; other < std::ssize(colours); ++other) {
+    if (colours[other] == colours[rank.world().index]) members.push_back(other);
+  }
+  return rank.group(name, members);
+}
+
+class Sweep final : public Workload {
+ public:
+  Sweep(std::string workload, const WorkloadInput& input)
+      : workload_{std::move(workload)},
+        name_{input.name},
+        kind_{find_collective(workload_)},
+        repeats_{input.options},
+        sizes_{read_size_sweep(input.options, default_size)},
+        split_{Split::read(input.options)},
+        root_{static_cast<int>(input.options.integer("root", 0, input.ranks - 1).value_or(0))} {
+    const Options& options = input.options;
+    const bool reducing = kind_ && reduces(*kind_);
+    repeats_.compute = options.time("compute").value_or(Seconds{0});
+    repeats_.graph_launches = options.integer("cudagraph", 0, 1'000'000).value_or(0);
+    datatypes_ = read_all(options, "datatype", Datatype::float32,
+                          reducing ? Datatype::bfloat16 : Datatype::f8e5m2, parse_datatype);
+    reductions_ = read_all(options, "op", Reduction::sum, Reduction::avg, parse_reduction);
+    if (!reducing) reductions_.resize(1);
+    if (reducing && !is_reducible(datatypes_.front())) {
+      options.reject("datatype", "8-bit floats are moved but not reduced. Use int8 for that size.");
+    }
+    // A group's size is known only once the ranks are placed.
+    if (rounded(sizes_.back(), datatypes_.front(), split_ ? 1 : input.ranks).count == 0) {
+      options.reject(options.has("size") ? "size" : "maxbytes", too_small(input.ranks));
+    }
+  }
+
+  void require_placement(std::span<const int> hosts) const override {
+    if (!split_) return;
+    const auto [least, most] = group_sizes(split_->colours(hosts));
+    if (split_->is_by_rail() && (least != most || most != std::ranges::max(hosts) + 1)) {
+      throw InputError{"--split rail needs the same number of ranks on every host. Correct --np."};
+    }
+    if (root_ >= least) {
+      throw InputError{fmt::format("--root lies outside the {}. Choose a lower one.",
+                                   split_->is_by_rail() ? "rail" : "smallest group")};
+    }
+    if (rounded(sizes_.back(), datatypes_.front(), most).count == 0)
+      throw InputError{too_small(most)};
+  }
+
+  Task run(Rank& rank) const override {
+    Group group = rank.world();
+    int largest = group.size;
+    if (split_) {
+      const std::vector<int> colours = split_->colours(rank.hosts());
+      group = own_group(rank, split_->is_by_rail() ? "rail" : "split", colours);
+      largest = group_sizes(colours).second;
+    }
+    const Stream stream = rank.stream("main");
+    const Allocation input = rank.allocate(sizes_.back());
+    const Allocation output = rank.allocate(sizes_.back());
+    for (const SweepPoint& point : points(group.size, largest)) {
+      const auto step = make_sweep_step(
+          {rank, group, stream, input.buffer(), output.buffer(), repeats_.compute}, point);
+      const std::string label = fmt::format("{} {}", name_, to_text(point.size));
+      co_await measure(rank, stream, *step, repeats_, name_, label);
+    }
+  }
+
+  [[nodiscard]] Bytes memory_per_rank() const override { return {2 * sizes_.back().count}; }
+
+  [[nodiscard]] nlohmann::ordered_json describe() const override {
+    return {{"phase", name_},
+            {"workload", workload_},
+            {"compute_s", repeats_.compute.count()},
+            {"warmup_iterations", repeats_.warmups},
+            {"graph_launches", repeats_.graph_launches}};
+  }
+
+ private:
+  [[nodiscard]] bool is_shared_out() const { return kind_ && fabscope::is_shared_out(*kind_); }
+
+  /// As nccl-tests rounds: to whole elements, and a rank's share to 16 bytes if it has that many.
+  [[nodiscard]] Bytes rounded(Bytes size, Datatype datatype, int ranks) const {
+    const std::uint64_t shares = is_shared_out() ? static_cast<std::uint64_t>(ranks) : 1;
+    const std::uint64_t share = size.count / shares;
+    const std::uint64_t unit = is_shared_out() && share >= 16 ? 16 : size_of(datatype);
+    return {share / unit * unit * shares};
+  }
+
+  [[nodiscard]] std::string too_small(int ranks) const {
+    const std::uint64_t least = size_of(datatypes_.front()) * (is_shared_out() ? ranks : 1);
+    return fmt::format("{} of {} on {} ranks needs a size of at least {} bytes.", workload_,
+                       name_of(datatypes_.front()), ranks, least);
+  }
+
+  /// Without sizes that round to nothing, or to the one before. All groups share the barriers, so
+  /// the largest decides that for all.
+  [[nodiscard]] std::vector<SweepPoint> points(int ranks, int largest) const {
+    std::vector<SweepPoint> points;
+    for (const Datatype datatype : datatypes_) {
+      for (const Reduction reduction : reductions_) {
+        std::uint64_t previous = 0;
+        for (const Bytes wanted : sizes_) {
+          const Bytes size = rounded(wanted, datatype, largest);
+          if (std::exchange(previous, size.count) == size.count) continue;
+          points.push_back({kind_, rounded(wanted, datatype, ranks), datatype, reduction, root_});
+        }
+      }
+    }
+    return points;
+  }
+
+  std::string workload_;
+  std::string name_;
+  std::optional<Collective> kind_;
+  Repeats repeats_;
+  std::vector<Bytes> sizes_;
+  std::optional<Split> split_;
+  int root_;
+  std::vector<Datatype> datatypes_;
+  std::vector<Reduction> reductions_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> make_sweep(const std::string& workload, const WorkloadInput& input) {
+  if (workload == "alltoall" && input.options.has("matrix")) return make_matrix(input);
+  return std::make_unique<Sweep>(workload, input);
+}
+
+}  // namespace fabscope

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+
+#include "workloads/core/cluster.h"
+#include "workloads/core/rank.h"
+#include "workloads/input/options.h"
+
+namespace fabscope {
+
+struct RecordedJob;
+/// Reads a fabscope run's folder, which takes HDF5. Throws InputError.
+using RunReader = RecordedJob (*)(const std::filesystem::path& folder);
+
+/// What a workload is made from. Its constructor reads every option that it takes, and refuses
+/// those that cannot work.
+struct WorkloadInput {
+  std::string name;  ///< For its phases.
+  const Options& options;
+  const Cluster& cluster;  ///< It outlives the workload.
+  RunReader read_run = nullptr;
+  int ranks = cluster.ranks();
+};
+
+/// Ranks that do the same as others, each in its own groups. A plan runs one of each kind, and
+/// each kind has equally many.
+struct Symmetry {
+  std::vector<int> stand_ins;  ///< By rank.
+  /// The rank that is `distance` places further on than `rank`, in its group of that name.
+  std::function<int(int rank, std::string_view group, int distance)> neighbour;
+  /// An outline runs one iteration for this many, which are all alike.
+  std::int64_t repeats = 1;
+};
+
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  /// Throws InputError if it cannot run with the ranks on these hosts, which only a launch shows.
+  virtual void require_placement(std::span<const int> /*hosts*/) const {}
+  /// Whether it measures messages between ranks, which NCCL would send one at a time over a few
+  /// channels. It then drives the net plugin itself.
+  [[nodiscard]] virtual bool is_point_to_point() const { return false; }
+  virtual Task run(Rank& rank) const = 0;
+  /// The most that any rank allocates at once.
+  [[nodiscard]] virtual Bytes memory_per_rank() const = 0;
+  /// For a workload that takes --scale.
+  [[nodiscard]] virtual std::optional<double> scale() const { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<Symmetry> symmetry(std::span<const int> /*hosts*/) const {
+    return std::nullopt;
+  }
+  /// An object with `phase`, `workload`, and a `summary` for people if the table does not say all.
+  [[nodiscard]] virtual nlohmann::ordered_json describe() const = 0;
+};
+
+}  // namespace fabscope

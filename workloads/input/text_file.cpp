@@ -1,0 +1,127 @@
+#include "workloads/input/text_file.h"
+
+#include <fmt/format.h>
+#include <iconv.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "workloads/input/input_error.h"
+
+namespace fabscope {
+namespace {
+
+std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
+  iconv_t converter = ::iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::nullopt;
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  char* in = bytes.data();
+  std::size_t in_left = bytes.size();
+  for (bool moved = true; moved && in_left > 0;) {
+    char* out = block.data();
+    std::size_t out_left = block.size();
+    ::iconv(converter, &in, &in_left, &out, &out_left);
+    text.append(block.data(), out);
+    moved = out != block.data();
+  }
+  ::iconv_close(converter);
+  if (in_left > 0) return std::nullopt;
+  return text;
+}
+
+std::optional<std::string> decode(std::string bytes) {
+  // Without a mark, UTF-16 shows in the zero half of its first ASCII character.
+  const bool has_half = bytes.size() >= 2 && bytes[0] != bytes[1];
+  if (bytes.starts_with("\xFF\xFE") || (has_half && bytes[1] == 0))
+    return to_utf8(bytes, "UTF-16LE");
+  if (bytes.starts_with("\xFE\xFF") || (has_half && bytes[0] == 0))
+    return to_utf8(bytes, "UTF-16BE");
+  if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return bytes;
+  if (auto text = to_utf8(bytes, "UTF-8")) return text;
+  return to_utf8(bytes, "WINDOWS-1252");
+}
+
+/// zlib passes a file that is not compressed through.
+std::string read_bytes(const std::filesystem::path& path, std::size_t most_mib) {
+  const std::unique_ptr<gzFile_s, decltype(&::gzclose)> file{::gzopen(path.c_str(), "rb"),
+                                                             ::gzclose};
+  std::string bytes;
+  std::array<char, 1 << 16> block{};
+  int status = Z_ERRNO;
+  for (int count = 0; file && (count = ::gzread(file.get(), block.data(), block.size())) > 0;) {
+    bytes.append(block.data(), static_cast<std::size_t>(count));
+    if (bytes.size() <= most_mib << 20) continue;
+    throw InputError{fmt::format("{} is over {} MiB. Is it the right file? If so, cut it down.",
+                                 path.string(), most_mib)};
+  }
+  if (file) ::gzerror(file.get(), &status);
+  if (status == Z_OK) return bytes;
+  throw InputError{fmt::format("cannot read {}: {}", path.string(),
+                               status == Z_ERRNO
+                                   ? std::generic_category().message(errno) + ". Check the path."
+                                   : "its gzip data is damaged or cut short. Copy it again.")};
+}
+
+}  // namespace
+
+std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib, Nuls nuls) {
+  std::optional<std::string> text = decode(read_bytes(path, most_mib));
+  if (text && nuls == Nuls::line_breaks) std::ranges::replace(*text, '\0', '\n');
+  if (!text || text->find('\0') != std::string::npos) {
+    throw InputError{fmt::format("{} is not text. Save it as UTF-8.", path.string())};
+  }
+  std::size_t start = 0;
+  while (text->compare(start, 3, "\xEF\xBB\xBF") == 0) start += 3;
+  std::size_t kept = 0;
+  for (std::size_t i = start; i < text->size(); ++i) {
+    const char letter = (*text)[i];
+    if (letter != '\r' || (*text)[i + 1] != '\n') (*text)[kept++] = letter == '\r' ? '\n' : letter;
+  }
+  text->resize(kept);
+  return std::move(*text);
+}
+
+void limit_json_nesting(std::string_view text, const std::filesystem::path& path) {
+  constexpr int most = 64;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (quoted) {
+      at += letter == '\\';
+      quoted = letter != '"' && letter != '\n';
+    } else if (letter == '/' && text.substr(at).starts_with("/*")) {
+      at = std::min(text.find("*/", at + 2), text.size()) + 1;
+    } else if (letter == '/') {
+      at = std::min(text.find('\n', at), text.size());
+    } else {
+      quoted = letter == '"';
+      depth += (letter == '[' || letter == '{') - (depth > 0 && (letter == ']' || letter == '}'));
+      if (depth <= most) continue;
+      throw InputError{
+          fmt::format("{} nests over {} levels deep. Is it the right file?", path.string(), most)};
+    }
+  }
+}
+
+std::string with_plain_spaces(std::string_view text) {
+  constexpr std::string_view no_break = "\u00a0";
+  std::string plain;
+  for (std::size_t at = 0; (at = text.find(no_break)) != text.npos;) {
+    plain.append(text.substr(0, at)).push_back(' ');
+    text.remove_prefix(at + no_break.size());
+  }
+  return plain.append(text);
+}
+
+std::size_t line_at(std::string_view text, std::size_t offset) {
+  return 1 + static_cast<std::size_t>(std::ranges::count(text.substr(0, offset), '\n'));
+}
+
+}  // namespace fabscope

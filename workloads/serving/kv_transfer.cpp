@@ -1,0 +1,178 @@
+#include "workloads/serving/kv_transfer.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "workloads/core/measurement.h"
+#include "workloads/model/model_options.h"
+
+namespace fabscope {
+namespace {
+
+struct Pools {
+  int prefill;
+  int decode;
+
+  [[nodiscard]] int requests() const { return std::max(prefill, decode); }
+
+  /// The other end of each of this rank's requests.
+  [[nodiscard]] std::vector<int> partners(int rank) const {
+    const bool prefills = rank < prefill;
+    std::vector<int> partners;
+    for (int request = prefills ? rank : rank - prefill; request < requests();
+         request += prefills ? prefill : decode) {
+      partners.push_back(prefills ? prefill + request % decode : request % prefill);
+    }
+    return partners;
+  }
+};
+
+class KvStep final : public Step {
+ public:
+  KvStep(Rank& rank, const KvCache& cache, Pools pools, Seconds compute)
+      : rank_{rank},
+        cache_{cache},
+        self_{rank.world().index},
+        prefills_{self_ < pools.prefill},
+        partners_{pools.partners(self_)},
+        layer_time_{compute / cache.layers.size()},
+        compute_{rank.stream("compute")},
+        network_{rank.stream("network")},
+        memory_{rank.allocate({partners_.size() * cache.total.count})} {}
+
+  void connect() override { exchange(network_, messages(0, {0})); }
+
+  Ticket enqueue() override {
+    Ticket last;
+    std::vector<Message> receives;
+    std::uint64_t offset = 0;
+    for (const Bytes layer : cache_.layers) {
+      std::vector<Message> batch = messages(offset, layer);
+      offset += layer.count;
+      if (!prefills_) {
+        receives.insert(receives.end(), batch.begin(), batch.end());
+      } else if (layer_time_ > Seconds{0}) {
+        last = exchange({network_, rank_.compute(compute_, layer_time_)}, std::move(batch));
+      } else {
+        last = exchange(network_, std::move(batch));
+      }
+    }
+    // A decode rank has its pages ready before the first layer comes.
+    return prefills_ ? last : exchange(network_, std::move(receives));
+  }
+
+  [[nodiscard]] std::vector<Content> inputs(std::uint64_t round) const override {
+    return prefills_ ? contents(round) : std::vector<Content>{};
+  }
+  [[nodiscard]] std::vector<Content> outputs(std::uint64_t round) const override {
+    return prefills_ ? std::vector<Content>{} : contents(round);
+  }
+
+ private:
+  /// The same part of each request's cache.
+  [[nodiscard]] std::vector<Message> messages(std::uint64_t offset, Bytes size) const {
+    std::vector<Message> batch;
+    batch.reserve(partners_.size());
+    for (std::size_t i = 0; i < partners_.size(); ++i) {
+      batch.push_back(
+          {partners_[i], memory_.buffer().slice(i * cache_.total.count + offset, size.count)});
+    }
+    return batch;
+  }
+
+  Ticket exchange(On on, std::vector<Message> batch) {
+    Exchange exchange{"kv-transfer", cache_.datatype};
+    (prefills_ ? exchange.sends : exchange.receives) = std::move(batch);
+    return rank_.exchange(rank_.world(), on, std::move(exchange));
+  }
+
+  [[nodiscard]] std::vector<Content> contents(std::uint64_t round) const {
+    std::vector<Content> caches;
+    for (const auto& [partner, buffer] : messages(0, cache_.total)) {
+      caches.push_back({buffer, Pattern::message(cache_.datatype, round, std::min(self_, partner),
+                                                 std::max(self_, partner))});
+    }
+    return caches;
+  }
+
+  Rank& rank_;
+  const KvCache& cache_;
+  int self_;
+  bool prefills_;
+  std::vector<int> partners_;
+  Seconds layer_time_;
+  Stream compute_;
+  Stream network_;
+  Allocation memory_;
+};
+
+KvCache read_cache(const Options& options) {
+  return {read_model(options, "kv-transfer"),
+          options.integer("context", 1, max_context).value_or(default_context),
+          options.get("datatype", parse_datatype).value_or(default_kv_datatype)};
+}
+
+Pools read_pools(const WorkloadInput& input) {
+  if (input.ranks < 2) {
+    throw InputError{"kv-transfer needs a prefill rank and a decode rank. Use --np 2 or more."};
+  }
+  const auto prefill = static_cast<int>(
+      input.options.integer("prefill", 1, input.ranks - 1).value_or(input.ranks / 2));
+  return {prefill, input.ranks - prefill};
+}
+
+class KvTransfer final : public Workload {
+ public:
+  explicit KvTransfer(const WorkloadInput& input)
+      : name_{input.name},
+        repeats_{input.options},
+        cache_{read_cache(input.options)},
+        pools_{read_pools(input)} {
+    repeats_.compute = input.options.time("compute").value_or(Seconds{0});
+  }
+
+  [[nodiscard]] bool is_point_to_point() const override { return true; }
+
+  Task run(Rank& rank) const override {
+    KvStep step{rank, cache_, pools_, repeats_.compute};
+    const std::string label = fmt::format("{} {}", name_, to_text(cache_.total));
+    co_await measure(rank, rank.stream("compute"), step, repeats_, name_, label);
+  }
+
+  [[nodiscard]] Bytes memory_per_rank() const override {
+    return {cache_.total.count *
+            std::max(pools_.partners(0).size(), pools_.partners(pools_.prefill).size())};
+  }
+
+  [[nodiscard]] nlohmann::ordered_json describe() const override {
+    return {
+        {"phase", name_},
+        {"workload", "kv-transfer"},
+        {"compute_s", repeats_.compute.count()},
+        {"warmup_iterations", repeats_.warmups},
+        {"prefill_ranks", pools_.prefill},
+        {"decode_ranks", pools_.decode},
+        {"requests_per_iteration", pools_.requests()},
+        {"model", cache_.to_json()},
+        {"summary", fmt::format("Ranks: {} prefill, {} decode. Requests per iteration: {}, each of "
+                                "S_KV = {} bytes, by the rule {}.",
+                                pools_.prefill, pools_.decode, pools_.requests(),
+                                cache_.total.count, cache_.rule())}};
+  }
+
+ private:
+  std::string name_;
+  Repeats repeats_;
+  KvCache cache_;
+  Pools pools_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> make_kv_transfer(const std::string& /*workload*/,
+                                           const WorkloadInput& input) {
+  return std::make_unique<KvTransfer>(input);
+}
+
+}  // namespace fabscope
