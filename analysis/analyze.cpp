@@ -30,12 +30,12 @@ using reading::Reading;
 using trace::RankTrace;
 
 /// Of files or ranks that a warning lists.
-constexpr std::size_t most_named = 8;
+constexpr std::size_t max_named = 8;
 
 std::string name_ranks(const std::vector<int>& ranks) {
   std::vector<std::string> names(ranks.size());
   std::ranges::transform(ranks, names.begin(), [](int rank) { return std::to_string(rank); });
-  return (ranks.size() > 1 ? "ranks " : "rank ") + some_of(names, most_named);
+  return (ranks.size() > 1 ? "ranks " : "rank ") + some_of(names, max_named);
 }
 
 class Analysis {
@@ -143,16 +143,16 @@ class Analysis {
   }
 
   void note_damage(int rank, const Reading& reading) {
-    if (damaged_.size() < most_named) report_.warnings.push_back(reading.damage);
+    if (damaged_.size() < max_named) report_.warnings.push_back(reading.damage);
     damaged_.push_back(rank);
     report_.has_bad_files = true;
   }
 
   void name_other_damage() {
-    if (damaged_.size() <= most_named) return;
+    if (damaged_.size() <= max_named) return;
     report_.warnings.push_back(
         fmt::format("Nor can all of the trace of {} be read.",
-                    name_ranks({damaged_.begin() + most_named, damaged_.end()})));
+                    name_ranks({damaged_.begin() + max_named, damaged_.end()})));
   }
 
   void name_strangers(const reading::Runs& runs) {

@@ -120,12 +120,12 @@ std::optional<std::int64_t> EmulatedRank::losses() const {
     static_cast<causes::Signals*>(sums)->add(name, static_cast<double>(value));
   });
   if (signals.packets_sent == 0) return std::nullopt;
-  return static_cast<std::int64_t>(signals.resends + signals.damaged);
+  return static_cast<std::int64_t>(signals.retransmissions + signals.receive_errors);
 }
 
 Seconds EmulatedRank::take_stolen_time() {
   const StolenTime before = std::exchange(stolen_, StolenTime::now());
-  return from_ns(stolen_.most_ns_since(before));
+  return from_ns(stolen_.max_ns_since(before));
 }
 
 void EmulatedRank::post_note(int world_rank, std::vector<std::int64_t> values) {

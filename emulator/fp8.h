@@ -20,8 +20,8 @@ FABSCOPE_ANYWHERE float fp8_scale(float largest) {
 FABSCOPE_ANYWHERE std::uint8_t to_fp8(float value) {
   const auto bits = same_bits<std::uint32_t>(value);
   if ((bits & 0x7fff'ffffU) > 0x7f80'0000U) return fp8_nan;
-  const std::uint32_t most = same_bits<std::uint32_t>(float{largest_fp8});
-  const std::uint32_t rest = (bits & 0x7fff'ffffU) < most ? bits & 0x7fff'ffffU : most;
+  const std::uint32_t maximum = same_bits<std::uint32_t>(float{largest_fp8});
+  const std::uint32_t rest = (bits & 0x7fff'ffffU) < maximum ? bits & 0x7fff'ffffU : maximum;
   const std::uint32_t normal = (rest - (120U << 23) + 0x7'ffff + (rest >> 20 & 1)) >> 20;
   // Beside 2^14 a float's last place is a subnormal's, so the addition does the rounding.
   const std::uint32_t small =

@@ -48,12 +48,12 @@ std::vector<Core> allowed_cores() {
   return cores;
 }
 
-std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int least) {
+std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int minimum) {
   const std::size_t each = cores.size() / static_cast<std::size_t>(ranks);
   const auto count = static_cast<int>(cores.size());
-  if (least == 1 && count > 0 && each == 0 && ranks % count == 0)
+  if (minimum == 1 && count > 0 && each == 0 && ranks % count == 0)
     return cores[index * count / ranks];
-  if (each < static_cast<std::size_t>(least)) return cpus_of(cores);
+  if (each < static_cast<std::size_t>(minimum)) return cpus_of(cores);
   // Spare cores are spread out, so that the later ranks stay on the later sockets.
   return cpus_of(cores.subspan(index * cores.size() / static_cast<std::size_t>(ranks), each));
 }

@@ -14,9 +14,9 @@ using Core = std::vector<int>;
 std::vector<Core> allowed_cores();
 
 /// The CPUs of the `index`th of `ranks` that share `cores`: an equal run of whole cores. If that
-/// would be under `least` cores, all of them, so that the scheduler can still part its threads.
+/// would be under `minimum` cores, all of them, so that the scheduler can still part its threads.
 /// Single-threaded ranks that fill the cores evenly still get one core each, for its cache.
-std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int least);
+std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int minimum);
 
 /// Binds this thread, and those that it starts.
 void bind_to(std::span<const int> cpus);

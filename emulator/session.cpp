@@ -74,7 +74,7 @@ class Session {
                                   settings_.needs_only_means});
       const StolenTime before = StolenTime::now();
       rank->run(job_.run(*rank));
-      plugin_->attribute("stolen_ns", fmt::to_string(StolenTime::now().most_ns_since(before)));
+      plugin_->attribute("stolen_ns", fmt::to_string(StolenTime::now().max_ns_since(before)));
       wrong = world_.sum(rank->wrong());
       rank.reset();
       clock.finish();
@@ -131,12 +131,12 @@ class Session {
       shared_cpus_ = cpus;
     }
     // NCCL's proxy spins, as does the rank that waits for it. The host backend is its own proxy.
-    const int least = backend_->uses_nccl() ? 2 : 1;
+    const int minimum = backend_->uses_nccl() ? 2 : 1;
     world_.together([&] {
       if (!settings_.bind || !is_unbound) return;
-      bind_to(share_of(cores, local_ranks_, world_.local_index(), least));
+      bind_to(share_of(cores, local_ranks_, world_.local_index(), minimum));
     });
-    if (std::ssize(allowed_cores()) < least && world_.rank() == 0) {
+    if (std::ssize(allowed_cores()) < minimum && world_.rank() == 0) {
       fmt::print(stderr,
                  "fabscope: a rank and NCCL's proxy thread share one core, which slows both. Use "
                  "`fabscope run`, or mpirun's --bind-to none.\n");

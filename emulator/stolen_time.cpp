@@ -31,12 +31,12 @@ StolenTime::StolenTime(std::istream& statistics) {
   }
 }
 
-std::int64_t StolenTime::most_ns_since(const StolenTime& before) const {
-  std::int64_t most = 0;
+std::int64_t StolenTime::max_ns_since(const StolenTime& before) const {
+  std::int64_t maximum = 0;
   for (const auto& [cpu, ticks] : before.ticks_) {
-    if (ticks_.contains(cpu)) most = std::max(most, ticks_.at(cpu) - ticks);
+    if (ticks_.contains(cpu)) maximum = std::max(maximum, ticks_.at(cpu) - ticks);
   }
-  return most * (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
+  return maximum * (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
 }
 
 }  // namespace fabscope

@@ -15,7 +15,7 @@ class StolenTime {
   explicit StolenTime(std::istream& statistics);
 
   /// Of the CPU that lost most.
-  [[nodiscard]] std::int64_t most_ns_since(const StolenTime& before) const;
+  [[nodiscard]] std::int64_t max_ns_since(const StolenTime& before) const;
 
  private:
   std::map<int, std::int64_t> ticks_;

@@ -70,7 +70,7 @@ void Comm::describe(spool::Direction direction) {
                   .opened_ns = clock_.now_ns(),
                   .peer = facts.peer,
                   .device = facts.device,
-                  .lanes = facts.lanes,
+                  .flows = facts.flows,
                   .direction = direction,
                   .local = facts.local,
                   .stamps = static_cast<spool::Stamps>(facts.stamps),

@@ -13,8 +13,8 @@ namespace {
 constexpr std::int64_t margin_ns = 50'000;
 /// NTP slews a clock by up to 500 ppm, and two may go opposite ways.
 constexpr std::int64_t ns_per_ns_of_slew = 1000;
-constexpr std::size_t least_paradoxes = 3;
-constexpr std::int64_t least_early_returns = 6;
+constexpr std::size_t min_causality_violations = 3;
+constexpr std::int64_t min_early_returns = 6;
 
 std::string ahead_or_behind(std::int64_t ns) {
   return to_text(from_ns(std::abs(ns))) + (ns > 0 ? " ahead" : " behind");
@@ -31,7 +31,7 @@ std::vector<std::int64_t> steadily_early(const std::vector<std::int64_t>& return
   const std::int64_t usual_ns = median(early);
   std::erase_if(early,
                 [&](std::int64_t time_ns) { return std::abs(time_ns - usual_ns) > margin_ns; });
-  if (std::ssize(early) < std::max(least_early_returns, std::ssize(returns_ns) / 3)) early.clear();
+  if (std::ssize(early) < std::max(min_early_returns, std::ssize(returns_ns) / 3)) early.clear();
   return early;
 }
 
@@ -49,7 +49,7 @@ void Clocks::add_rank(int rank, const trace::RankTrace& trace) {
     check_alignments(rank, trace);
   }
   const std::string transport = trace.text("transport");
-  sends_wait_for_offers_ &= transport == "tcp" || transport == "verbs";
+  sends_wait_for_cts_ &= transport == "tcp" || transport == "verbs";
   ptp_was_disproved_ |= !trace.text("clock_fallback").empty();
 }
 
@@ -95,16 +95,16 @@ std::int64_t Clocks::tolerance_ns(int rank, int other) const {
 }
 
 void Clocks::add(const Sighting& sighting) {
-  // Another plugin need not wait for offers, and may give two connections one identity.
-  if (!sends_wait_for_offers_ || !are_comparable(sighting.sender, sighting.receiver)) return;
+  // Another plugin need not wait for CTS messages, and may give two connections one identity.
+  if (!sends_wait_for_cts_ || !are_comparable(sighting.sender, sighting.receiver)) return;
   Flow& flow = flows_[{sighting.sender, sighting.receiver}];
   if (sighting.return_ns) flow.returns_ns.push_back(*sighting.return_ns);
   // A receive ends after its send was posted, and a send after its receive was.
   const std::int64_t tolerance = tolerance_ns(sighting.sender, sighting.receiver);
   if (sighting.sent_from_ns - sighting.received_by_ns > tolerance)
-    flow.paradoxes_ns.push_back(sighting.sent_from_ns - sighting.received_by_ns);
+    flow.causality_violations_ns.push_back(sighting.sent_from_ns - sighting.received_by_ns);
   if (sighting.received_from_ns - sighting.sent_by_ns > tolerance)
-    flow.paradoxes_ns.push_back(sighting.sent_by_ns - sighting.received_from_ns);
+    flow.causality_violations_ns.push_back(sighting.sent_by_ns - sighting.received_from_ns);
 }
 
 std::map<int, Clocks::Suspicion> Clocks::suspicions() const {
@@ -113,8 +113,9 @@ std::map<int, Clocks::Suspicion> Clocks::suspicions() const {
     const auto [sender, receiver] = ends;
     std::vector<std::int64_t> signs =
         steadily_early(flow.returns_ns, tolerance_ns(sender, receiver));
-    signs.insert(signs.end(), flow.paradoxes_ns.begin(), flow.paradoxes_ns.end());
-    if (signs.size() < least_paradoxes) continue;
+    signs.insert(signs.end(), flow.causality_violations_ns.begin(),
+                 flow.causality_violations_ns.end());
+    if (signs.size() < min_causality_violations) continue;
     const std::int64_t ahead_ns =
         std::ranges::max(signs, {}, [](std::int64_t time_ns) { return std::abs(time_ns); });
     for (const auto& [rank, peer, by_ns] :

@@ -47,7 +47,8 @@ class Clocks {
   };
   struct Flow {
     std::vector<std::int64_t> returns_ns;
-    std::vector<std::int64_t> paradoxes_ns;  ///< By how much the sender seems to be ahead.
+    std::vector<std::int64_t>
+        causality_violations_ns;  ///< By how much the sender seems to be ahead.
   };
   struct Suspicion {
     std::set<int> peers;
@@ -65,7 +66,7 @@ class Clocks {
   std::map<std::string, int> hosts_;
   std::optional<std::int64_t> zero_unix_ns_;
   std::int64_t worst_skew_ns_ = 0;
-  bool sends_wait_for_offers_ = true;
+  bool sends_wait_for_cts_ = true;
   bool ptp_was_disproved_ = false;
   std::map<std::pair<int, int>, Flow> flows_;
 };

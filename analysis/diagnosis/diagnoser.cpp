@@ -4,89 +4,91 @@
 
 #include <algorithm>
 
-#include "analysis/diagnosis/inquiry.h"
+#include "analysis/diagnosis/context.h"
 
 namespace fabscope {
 namespace {
 
-using causes::Inquiry;
-using causes::Passage;
-using causes::Replay;
+using causes::Context;
+using causes::CriticalPathModel;
+using causes::MatchedTransfer;
 
 /// A finding costs at least this much of its phase, and of the job.
-constexpr double least_share_of_phase = 0.04;
-constexpr double least_share_of_job = 0.01;
+constexpr double min_share_of_phase = 0.04;
+constexpr double min_share_of_job = 0.01;
 /// A scheduler can take this much from any run, and from more if the ranks share CPUs.
-constexpr Seconds least_time{1e-3};
-constexpr Seconds least_time_on_shared_cpus{30e-3};
+constexpr Seconds min_time{1e-3};
+constexpr Seconds min_time_on_shared_cpus{30e-3};
 
 /// Of a collective with several ranks on a host: the time in which even its busiest flow had
 /// nothing to send, since the data was on its way between that host's GPUs.
-Replay::Times waits_for_nvlink(const Inquiry& inquiry) {
-  const causes::Phase& phase = inquiry.phase;
-  Replay::Times waits =
-      inquiry.replay.claims(inquiry.passages, Replay::Spread::most, [](const Passage& passage) {
-        return static_cast<double>(passage.busy_ns + passage.held_ns + passage.offered_ns);
+CriticalPathModel::Times waits_for_nvlink(const Context& context) {
+  const causes::Phase& phase = context.phase;
+  CriticalPathModel::Times waits = context.model.claims(
+      context.matches, CriticalPathModel::Spread::maximum, [](const MatchedTransfer& matched) {
+        return static_cast<double>(matched.busy_ns + matched.held_ns + matched.cts_in_flight_ns);
       });
   std::vector<bool> shares_host;
-  shares_host.reserve(phase.meetings.size());
-  for (const std::vector<std::int32_t>& members : phase.meetings) {
+  shares_host.reserve(phase.instances.size());
+  for (const std::vector<std::int32_t>& members : phase.instances) {
     std::set<std::string> hosts;
     shares_host.push_back(std::ranges::any_of(members, [&](std::int32_t member) {
-      return !hosts.insert(inquiry.places.host_of(phase.steps[member].rank)).second;
+      return !hosts.insert(context.places.host_of(phase.steps[member].rank)).second;
     }));
   }
   for (std::size_t i = 0; i < waits.size(); ++i) {
     const causes::Step& step = phase.steps[i];
-    const bool counts = waits[i] > 0 && step.meeting != causes::none && shares_host[step.meeting];
+    const bool counts = waits[i] > 0 && step.instance != causes::none && shares_host[step.instance];
     waits[i] =
-        counts && inquiry.places.has_links() ? static_cast<double>(step.work_ns) - waits[i] : 0;
+        counts && context.places.has_links() ? static_cast<double>(step.work_ns) - waits[i] : 0;
   }
   return waits;
 }
 
 /// Takes out what no finding has claimed, from the surest to the least sure.
-void split_the_rest(const Inquiry& inquiry, Gap& gap) {
-  Replay& replay = inquiry.replay;
-  const std::vector<causes::Step>& steps = inquiry.phase.steps;
+void split_the_rest(const Context& context, Gap& gap) {
+  CriticalPathModel& model = context.model;
+  const std::vector<causes::Step>& steps = context.phase.steps;
   const auto each = [&](const auto& time_of) {
-    Replay::Times times(steps.size());
+    CriticalPathModel::Times times(steps.size());
     for (std::size_t i = 0; i < steps.size(); ++i)
       times[i] = static_cast<double>(time_of(steps[i]));
     return times;
   };
-  const auto claims = [&](Replay::Spread spread, const auto& claim_of) {
-    return replay.claims(inquiry.passages, spread, claim_of);
+  const auto claims = [&](CriticalPathModel::Spread spread, const auto& claim_of) {
+    return model.claims(context.matches, spread, claim_of);
   };
-  gap.late_arrival += replay.shorten(
+  gap.late_arrival += model.shorten(
       each([](const causes::Step& step) {
         return step.previous == causes::none && step.after == causes::none ? step.gap_ns : 0;
       }),
       {});
-  gap.compute_overrun += replay.shorten(
+  gap.compute_overrun += model.shorten(
       {}, each([](const causes::Step& step) { return step.communicates ? 0 : step.work_ns; }));
-  gap.latency += replay.shorten({}, each([&](const causes::Step& step) {
-                                  return step.communicates ? step.hops * inquiry.latency_ns : 0;
-                                }));
+  gap.latency += model.shorten({}, each([&](const causes::Step& step) {
+                                 return step.communicates ? step.hops * context.latency_ns : 0;
+                               }));
   gap.intra_node +=
-      replay.shorten({}, each([](const causes::Step& step) { return step.inside_ns; }));
-  gap.host_stalls += replay.shorten(each([](const causes::Step& step) { return step.gap_ns; }), {});
+      model.shorten({}, each([](const causes::Step& step) { return step.inside_ns; }));
+  gap.host_stalls += model.shorten(each([](const causes::Step& step) { return step.gap_ns; }), {});
   // A collective passes each piece on, so any wait can hold up all. A message has only its own.
   for (const bool passes_on : {true, false}) {
-    const auto spread = passes_on ? Replay::Spread::sum : Replay::Spread::most;
-    gap.host_stalls += replay.shorten(
-        {}, claims(spread, [&](const Passage& passage) {
-          if (passage.receive_step == causes::none ||
-              (steps[passage.receive_step].meeting != causes::none) != passes_on)
+    const auto spread =
+        passes_on ? CriticalPathModel::Spread::sum : CriticalPathModel::Spread::maximum;
+    gap.host_stalls += model.shorten(
+        {}, claims(spread, [&](const MatchedTransfer& matched) {
+          if (matched.receive_step == causes::none ||
+              (steps[matched.receive_step].instance != causes::none) != passes_on)
             return 0.0;
-          return static_cast<double>(passage.held_ns +
-                                     (passes_on ? passage.unread_ns : passage.last_unread_ns));
+          return static_cast<double>(matched.held_ns +
+                                     (passes_on ? matched.unread_ns : matched.last_unread_ns));
         }));
   }
-  gap.slow_transfer += replay.shorten({}, claims(Replay::Spread::most, [&](const Passage& passage) {
-                                        return causes::deficit_ns(passage, inquiry);
-                                      }));
-  gap.intra_node += replay.shorten({}, waits_for_nvlink(inquiry));
+  gap.slow_transfer += model.shorten(
+      {}, claims(CriticalPathModel::Spread::maximum, [&](const MatchedTransfer& matched) {
+        return causes::deficit_ns(matched, context);
+      }));
+  gap.intra_node += model.shorten({}, waits_for_nvlink(context));
 }
 
 void add_to(Gap& total, const Gap& part, double scale = 1) {
@@ -136,7 +138,7 @@ JobTimes times_of(const Report& report, const std::string& name) {
 void Diagnoser::survey(int rank, const trace::RankTrace& trace) {
   is_complete_ &= trace.integer("complete") != 0;
   clocks_.add_rank(rank, trace);
-  passages_.survey(rank, trace);
+  matches_.survey(rank, trace);
 }
 
 void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked,
@@ -145,7 +147,7 @@ void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::
   const std::vector<int> ports = places_.add_rank(rank, trace);
   const std::vector<causes::StepId> steps = timeline_->add_rank(rank, trace);
   if (!picked) return;
-  passages_.add_rank(rank, trace, picked->ends, steps, ports);
+  matches_.add_rank(rank, trace, picked->ends, steps, ports);
   if (!is_complete_) stoppage_.add_rank(rank, trace, picked->last_transfers);
 }
 
@@ -153,10 +155,10 @@ void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::
 void Diagnoser::assume_rate() {
   std::map<std::pair<int, int>, std::pair<double, double>> flows;
   for (std::size_t phase = 0; phase < timeline_->phases().size(); ++phase) {
-    for (const Passage& passage : passages_.of(phase)) {
-      auto& [bytes, busy_ns] = flows[{passage.tx, passage.rx}];
-      bytes += std::max(passage.tx_bytes, passage.rx_bytes);
-      busy_ns += static_cast<double>(passage.busy_ns);
+    for (const MatchedTransfer& matched : matches_.of(phase)) {
+      auto& [bytes, busy_ns] = flows[{matched.tx, matched.rx}];
+      bytes += std::max(matched.tx_bytes, matched.rx_bytes);
+      busy_ns += static_cast<double>(matched.busy_ns);
     }
   }
   std::vector<double> rates;
@@ -175,29 +177,29 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   // From the operations that were kept to all.
   double scale = 1 / timeline_->share_kept();
   if (scale > 1 && times.jct) scale = *times.jct / length;
-  Replay replay{phase, places_, passages_,
-                times.fabric_bound ? std::optional{*times.fabric_bound / scale} : std::nullopt};
+  CriticalPathModel model{
+      phase, places_, matches_,
+      times.fabric_bound ? std::optional{*times.fabric_bound / scale} : std::nullopt};
   scale *= static_cast<double>(report.sample);
-  const Seconds least =
-      std::max(least_share_of_phase * length / report.sample,
-               places_.ranks_share_cpus() ? least_time_on_shared_cpus : least_time);
-  const auto inquiry_on = [&](Replay& model) {
-    return Inquiry{report,
+  const Seconds minimum = std::max(min_share_of_phase * length / report.sample,
+                                   places_.ranks_share_cpus() ? min_time_on_shared_cpus : min_time);
+  const auto context_on = [&](CriticalPathModel& model) {
+    return Context{report,
                    places_,
                    phase,
-                   passages_.of(index),
-                   passages_.lanes_of(index),
-                   passages_.latency_ns(),
-                   passages_.share_kept(),
-                   least,
+                   matches_.of(index),
+                   matches_.queue_pairs_of(index),
+                   matches_.latency_ns(),
+                   matches_.share_kept(),
+                   minimum,
                    model};
   };
   // What timed flows lose is not in the JCT, and so is no part of the gap.
-  std::optional<Replay> of_flows;
-  if (report.results.has_timed_flows(phase.name)) of_flows.emplace(replay.for_timed_flows());
-  const Inquiry inquiry = inquiry_on(of_flows ? *of_flows : replay);
+  std::optional<CriticalPathModel> of_flows;
+  if (report.results.has_timed_flows(phase.name)) of_flows.emplace(model.for_timed_flows());
+  const Context context = context_on(of_flows ? *of_flows : model);
 
-  Gap gap{phase.name, Seconds{0}, replay.header_overhead()};
+  Gap gap{phase.name, Seconds{0}, model.header_overhead()};
   const auto add = [&](std::vector<Finding> found) {
     for (Finding& finding : found) {
       Seconds& part = finding.cause == Cause::straggler       ? gap.late_arrival
@@ -210,14 +212,14 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
     }
     return !found.empty();
   };
-  add(causes::find_link_downs(inquiry));
-  const bool has_stragglers = add(causes::find_stragglers(inquiry));
-  add(causes::find_slow_receivers(inquiry));
+  add(causes::find_link_downs(context));
+  const bool has_stragglers = add(causes::find_stragglers(context));
+  add(causes::find_slow_receivers(context));
   // A rank that waits behind a slow link has slack, so its delays cost only once that is gone.
-  if (add(causes::find_slow_flows(inquiry)) && !has_stragglers)
-    add(causes::find_stragglers(inquiry));
+  if (add(causes::find_slow_flows(context)) && !has_stragglers)
+    add(causes::find_stragglers(context));
   if (!times.jct || !times.fabric_bound) return;
-  split_the_rest(inquiry_on(replay), gap);
+  split_the_rest(context_on(model), gap);
   gap.total = *times.jct - *times.fabric_bound;
   add_to(diagnosis.phase_gaps.emplace_back(Gap{phase.name}), gap, scale);
 }
@@ -226,10 +228,10 @@ Diagnosis Diagnoser::finish(const Report& report) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
   timeline_->finish(report.results.open_loops());
-  passages_.finish(*timeline_, places_);
+  matches_.finish(*timeline_, places_);
   if (!places_.has_line_rate() && places_.has_links()) assume_rate();
   diagnosis.operations_examined = timeline_->share_kept();
-  diagnosis.transfers_examined = passages_.share_kept();
+  diagnosis.transfers_examined = matches_.share_kept();
   diagnosis.judged_links =
       places_.has_rates() && places_.has_links() && diagnosis.transfers_examined > 0;
 
@@ -240,7 +242,7 @@ Diagnosis Diagnoser::finish(const Report& report) {
   }
   std::vector<Finding>& findings = diagnosis.findings = merge_phases(std::move(diagnosis.findings));
   std::erase_if(findings, [&](const Finding& finding) {
-    return finding.cause != Cause::link_down && finding.lost < least_share_of_job * length;
+    return finding.cause != Cause::link_down && finding.lost < min_share_of_job * length;
   });
   std::ranges::move(clocks_.findings(places_), std::back_inserter(findings));
   if (const auto stop = stoppage_.finish(report, places_)) {

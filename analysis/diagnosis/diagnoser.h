@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/diagnosis/passages.h"
+#include "analysis/diagnosis/matched_transfers.h"
 #include "analysis/diagnosis/picked.h"
 #include "analysis/diagnosis/stoppage.h"
 
@@ -13,12 +13,12 @@ class Diagnoser {
       : survey_{survey},
         limits_{limits},
         places_{survey.network},
-        passages_{clocks_, limits.transfers} {}
+        matches_{clocks_, limits.transfers} {}
 
   /// Call for every rank before `add_rank`.
   void survey(int rank, const trace::RankTrace& trace);
   /// Call once, after the survey.
-  void choose_scope() { scope_ = passages_.choose_scope(); }
+  void choose_scope() { scope_ = matches_.choose_scope(); }
   /// What `add_rank` needs of that rank's single transfers.
   [[nodiscard]] causes::Wants wants(int rank) const {
     return {scope_, clocks_.shift_ns(rank), !is_complete_};
@@ -42,7 +42,7 @@ class Diagnoser {
   causes::Scope scope_;
   causes::Places places_;
   causes::Clocks clocks_;
-  causes::Passages passages_;
+  causes::MatchedTransfers matches_;
   causes::Stoppage stoppage_;
   std::optional<causes::Timeline> timeline_;
 };

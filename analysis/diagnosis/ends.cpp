@@ -12,7 +12,7 @@ namespace {
 using trace::unknown;
 
 /// Of a port's load in all windows.
-constexpr double most_load_error = 1e-3 / Windows::count;
+constexpr double max_load_error = 1e-3 / Windows::count;
 
 }  // namespace
 
@@ -69,7 +69,7 @@ EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope
 PickedEnds EndPicker::finish() {
   for (auto& [connection, load] : other_loads_) {
     load.finish();
-    for (const Load::Stretch& stretch : load.outline(most_load_error))
+    for (const Load::Stretch& stretch : load.outline(max_load_error))
       picked_.other_loads.push_back({connection, stretch});
   }
   return std::move(picked_);
@@ -112,7 +112,7 @@ void EndPicker::add(const trace::TransferRow& row) {
 
 void EndPicker::add(const trace::ShareRow& row) {
   // The shares come after all transfers, and begin again at the start of the run.
-  if (!std::exchange(has_shares_, true)) previous_on_lane_ns_.clear();
+  if (!std::exchange(has_shares_, true)) previous_on_qp_ns_.clear();
   if (row.completed_ns == unknown || histories_[row.connection].other_load) return;
   add_share(
       row, (row.nic_completed_ns != unknown ? row.nic_completed_ns : row.completed_ns) + shift_ns_);
@@ -121,9 +121,9 @@ void EndPicker::add(const trace::ShareRow& row) {
 template <typename Row>
 void EndPicker::add_share(const Row& row, std::int64_t done_ns) {
   const trace::ConnectionRow& connection = trace_.connections[row.connection];
-  if (connection.direction == trace::sending || connection.lanes < 2) return;
+  if (connection.direction == trace::sending || connection.flows < 2) return;
   const std::int64_t previous_ns =
-      std::exchange(previous_on_lane_ns_[trace::lane_of(row)], done_ns);
+      std::exchange(previous_on_qp_ns_[trace::queue_pair_key(row)], done_ns);
   if (!windows_.hold(done_ns)) return;
   picked_.shares.push_back({connection.pair, row.sequence, done_ns, previous_ns, row.tag,
                             row.queue_pair, static_cast<std::uint32_t>(row.bytes)});

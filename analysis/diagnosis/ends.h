@@ -75,7 +75,7 @@ struct PickedEnd {
   bool sends;
 };
 
-/// What one lane brought of a receive.
+/// What one queue pair brought of a receive.
 struct Share {
   std::uint64_t pair;
   std::int64_t sequence, done_ns, previous_ns;
@@ -130,7 +130,7 @@ class EndPicker {
   std::int64_t shift_ns_;
   std::vector<History> histories_;
   std::map<std::int32_t, Load> other_loads_;  ///< By the first connection that adds to it.
-  std::unordered_map<std::uint64_t, std::int64_t> previous_on_lane_ns_;
+  std::unordered_map<std::uint64_t, std::int64_t> previous_on_qp_ns_;
   bool has_shares_ = false;
   PickedEnds picked_;
 };

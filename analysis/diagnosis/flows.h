@@ -1,14 +1,14 @@
 // A phase's traffic by pair of ports, and which of it was slow.
 #pragma once
 
-#include "analysis/diagnosis/inquiry.h"
+#include "analysis/diagnosis/context.h"
 #include "analysis/diagnosis/signals.h"
 
 namespace fabscope::causes {
 
 struct Flow {
   int from, to, tx, rx;
-  std::vector<const Passage*> passages{};
+  std::vector<const MatchedTransfer*> matches{};
   double bytes = 0, busy_ns = 0, deficit_ns = 0, unread_ns = 0;
   bool is_slow = false;
   bool is_explained = false;
@@ -20,15 +20,14 @@ struct Flow {
 using Flows = std::vector<const Flow*>;
 
 /// A finding, and the flows whose slowness it explains.
-struct Suspect {
+struct Candidate {
   Finding finding;
   Flows flows;
   /// Whether it stalls them now and then, each at its own time, rather than slows them together.
   bool stalls = false;
 };
 
-struct Scene {
-  const Inquiry& inquiry;
+struct FlowContext : Context {
   Flows all;
   Flows slow;  ///< Those that are not yet explained.
   std::vector<Signals> signals;
@@ -41,10 +40,10 @@ struct Scene {
 };
 
 /// Each of these explains some of the slow flows, or none.
-std::optional<Suspect> suspect_pauses(const Scene& scene);
-std::optional<Suspect> suspect_lanes(const Scene& scene);
-std::optional<Suspect> suspect_port(const Scene& scene);
-std::optional<Suspect> suspect_fabric(const Scene& scene);
+std::optional<Candidate> pause_candidate(const FlowContext& context);
+std::optional<Candidate> queue_pair_candidate(const FlowContext& context);
+std::optional<Candidate> port_candidate(const FlowContext& context);
+std::optional<Candidate> fabric_candidate(const FlowContext& context);
 
 double sum_of(const Flows& flows, double Flow::*what);
 inline double idle_share(const Flows& flows) {
@@ -55,8 +54,8 @@ std::string name_flows(const Flows& flows);
 /// Whether the receivers read the data as it came, so that they and their CPUs were not the limit.
 bool hosts_kept_up(const Flows& flows);
 /// Whether the flows' senders sent again often enough for that to be what slowed them.
-bool resends_matter(const Scene& scene, const Flows& flows);
+bool retransmissions_matter(const FlowContext& context, const Flows& flows);
 /// Like "Their senders retransmitted 12 times, for 0.5% of their packets."
-std::string describe_resends(const Scene& scene, const Flows& flows);
+std::string describe_retransmissions(const FlowContext& context, const Flows& flows);
 
 }  // namespace fabscope::causes

@@ -41,15 +41,16 @@ class Load {
     for (std::size_t from = 0, to = 0; from + 1 < points_.size(); from = to) {
       const double slack = error * points_.back().bytes;
       const Point& start = points_[from];
-      double least = -HUGE_VAL, most = HUGE_VAL;  // The rates that pass close to each point so far.
+      double minimum = -HUGE_VAL,
+             maximum = HUGE_VAL;  // The rates that pass close to each point so far.
       for (; to + 1 < points_.size(); ++to) {
         const Point& next = points_[to + 1];
         if (next.time_ns == start.time_ns) continue;
         const auto span_ns = static_cast<double>(next.time_ns - start.time_ns);
         const double rate = (next.bytes - start.bytes) / span_ns;
-        if (rate < least || rate > most) break;
-        least = std::max(least, rate - slack / span_ns);
-        most = std::min(most, rate + slack / span_ns);
+        if (rate < minimum || rate > maximum) break;
+        minimum = std::max(minimum, rate - slack / span_ns);
+        maximum = std::min(maximum, rate + slack / span_ns);
       }
       if (const Point& end = points_[to]; end.time_ns > start.time_ns)
         stretches.push_back({start.time_ns, end.time_ns, end.bytes - start.bytes});

@@ -53,8 +53,8 @@ static Json json(const Gap& gap) {
 
 namespace {
 
-constexpr std::size_t most_shown = 8;
-constexpr std::size_t most_in_headline = 3;
+constexpr std::size_t max_shown = 8;
+constexpr std::size_t max_in_headline = 3;
 
 /// Two significant digits or more.
 std::string briefly(Seconds time) {
@@ -93,7 +93,7 @@ std::string headline(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   std::vector<std::string> clauses;
   for (const Finding& finding : diagnosis.findings) {
-    if (finding.lost <= Seconds{0} || clauses.size() == most_in_headline) break;
+    if (finding.lost <= Seconds{0} || clauses.size() == max_in_headline) break;
     const std::string of = !clauses.empty() ? ""
                            : diagnosis.gap && diagnosis.gap->total >= finding.lost
                                ? fmt::format(" of the {} gap", briefly(diagnosis.gap->total))
@@ -165,10 +165,10 @@ std::string describe_diagnosis(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   const std::vector<Finding>& findings = diagnosis.findings;
   std::string text;
-  for (std::size_t i = 0; i < std::min(findings.size(), most_shown); ++i)
+  for (std::size_t i = 0; i < std::min(findings.size(), max_shown); ++i)
     text += describe(findings[i], i + 1);
-  if (findings.size() > most_shown)
-    text += fmt::format("--json has {} more.\n", findings.size() - most_shown);
+  if (findings.size() > max_shown)
+    text += fmt::format("--json has {} more.\n", findings.size() - max_shown);
   if (const std::string limits = limits_of(diagnosis);
       diagnosis.operations_examined > 0 && !limits.empty()) {
     text += wrapped("", limits);

@@ -12,10 +12,10 @@ struct Signals {
   bool are_known = false;
   bool is_software = true;
   double packets_sent = 0;
-  double resends = 0;   ///< Times that this end sent something again that was really lost.
-  double timeouts = 0;  ///< Those of them that nothing but a timer set off.
-  double damaged = 0;   ///< Packets that arrived, and were dropped or unreadable.
-  double marks = 0;     ///< ECN marks that arrived.
+  double retransmissions = 0;  ///< Times that this end sent something again that was really lost.
+  double timeouts = 0;         ///< Those of them that nothing but a timer set off.
+  double receive_errors = 0;   ///< Packets that arrived, and were dropped or unreadable.
+  double marks = 0;            ///< ECN marks that arrived.
   double pauses_sent = 0, pauses_received = 0;
   double pause_sent_us = 0, pause_received_us = 0;
   double storms = 0;

@@ -5,9 +5,9 @@
 namespace fabscope {
 
 void allow_for_stolen_time(Report& report) {
-  constexpr Seconds least{0.02};  // The kernel counts it in hundredths of a second.
+  constexpr Seconds minimum{0.02};  // The kernel counts it in hundredths of a second.
   const Seconds stolen = report.setup.stolen.value_or(Seconds{0});
-  if (stolen < least) return;
+  if (stolen < minimum) return;
   const std::string fact = fmt::format("A hypervisor stopped a CPU for {} in all", to_text(stolen));
   if (report.job.jct && stolen > 0.02 * *report.job.jct)
     report.notes.push_back(fact + ", so the times include stalls that are not the fabric's.");

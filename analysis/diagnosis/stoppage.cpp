@@ -15,8 +15,8 @@ using trace::unknown;
 
 /// A job has stopped if it is silent for this long, and for longer than it has been before. Another
 /// program than the emulator may do anything between its collectives.
-constexpr std::int64_t least_silence_ns = 400'000'000;
-constexpr std::int64_t least_traced_silence_ns = 2'000'000'000;
+constexpr std::int64_t min_silence_ns = 400'000'000;
+constexpr std::int64_t min_traced_silence_ns = 2'000'000'000;
 
 std::string describe(const OperationRow& operation, const trace::RankTrace& trace) {
   std::string text{operation.kind};
@@ -124,7 +124,7 @@ class Stoppage::RankPass {
       const trace::CounterSeries series{trace_, device};
       if (series.times().empty()) continue;
       const std::int64_t lately_ns =
-          std::max(progress_ns_ - least_silence_ns, series.times().front());
+          std::max(progress_ns_ - min_silence_ns, series.times().front());
       standing_.lost_its_link |= series.delta("link_downs", lately_ns, seen_ns) > 0U;
       for (const trace::Text name : series.names()) {
         if (const auto rise = series.delta(name, seen_ns - *standing_.silence_ns / 2, seen_ns))
@@ -147,7 +147,7 @@ void Stoppage::add_rank(int rank, const trace::RankTrace& trace,
   RankPass{*this, rank, trace}.run(last);
 }
 
-/// Whether the peer did its part, so that the data or the offer is lost on the way.
+/// Whether the peer did its part, so that the data or the CTS is lost on the way.
 bool Stoppage::is_undelivered(const Wait& wait) const {
   const auto peer = ranks_.find(wait.peer);
   if (peer == ranks_.end()) return false;
@@ -257,11 +257,11 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
   if (!is_counted) {
     if (auto deadlock = find_deadlock(places)) return deadlock;
   }
-  const auto most =
+  const auto maximum =
       std::ranges::max_element(cut_off, {}, [](const auto& entry) { return entry.second.size(); });
   const int port =
-      is_counted ? static_cast<int>(down - signals.begin()) : places.port_of(most->first);
-  const int rank = is_counted ? places.ports()[port].ranks.front() : most->first;
+      is_counted ? static_cast<int>(down - signals.begin()) : places.port_of(maximum->first);
+  const int rank = is_counted ? places.ports()[port].ranks.front() : maximum->first;
   Finding finding = places.finding_at(Cause::link_down, rank, port);
   finding.direction = "both";
   finding.summary = fmt::format("rank {}'s link, which went down and stopped the job", rank);
@@ -273,7 +273,7 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
   if (is_counted && !down->is_software) finding.observation_point = "endpoint and nic";
   if (is_counted) return finding;
   finding.summary = fmt::format("the path to rank {}, which stopped delivering", rank);
-  if (most->second.size() == 1) finding.peer = *most->second.begin();
+  if (maximum->second.size() == 1) finding.peer = *maximum->second.begin();
   finding.alternative = {Cause::hang, rank,
                          "a process that was frozen in the middle of an operation",
                          "Run `sendrecv` on these ranks: a dead path fails again."};
@@ -289,14 +289,13 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
     ++waiting;
     silence_ns = std::max(silence_ns, standing.silence_ns);
   }
-  const std::int64_t least_ns = std::max(report.traced ? least_traced_silence_ns : least_silence_ns,
-                                         longest_rest_ns_ * 3 / 2);
+  const std::int64_t min_ns =
+      std::max(report.traced ? min_traced_silence_ns : min_silence_ns, longest_rest_ns_ * 3 / 2);
   const auto still_moves = [&](const auto& entry) {
     const Standing& standing = entry.second;
-    return !standing.has_exited && standing.silence_ns && *standing.silence_ns < least_ns / 2;
+    return !standing.has_exited && standing.silence_ns && *standing.silence_ns < min_ns / 2;
   };
-  const bool has_stopped =
-      silence_ns >= least_ns && std::ranges::count_if(ranks_, still_moves) <= 1;
+  const bool has_stopped = silence_ns >= min_ns && std::ranges::count_if(ranks_, still_moves) <= 1;
 
   std::optional<Finding> finding = find_dead_link(report, places);
   // A port that went down fails a queue pair at once, with no silence.

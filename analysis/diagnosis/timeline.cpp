@@ -21,7 +21,7 @@ bool needs_all(Text kind) {
   return collective && collective != Collective::broadcast;
 }
 
-/// The transfers that follow each other, the receiver's first offer included.
+/// The transfers that follow each other, the receiver's first CTS included.
 std::uint16_t hops_of(const OperationRow& operation) {
   const auto ranks = static_cast<unsigned>(operation.ranks);
   unsigned hops = 1;
@@ -82,8 +82,8 @@ void time_emulated(Phase& phase) {
   }
   for (const auto& [number, span] : sections) phase.length_ns += span.second - span.first;
   std::vector<std::int64_t> met_ns;
-  met_ns.reserve(phase.meetings.size());
-  for (const auto& members : phase.meetings) met_ns.push_back(last_start_ns(phase, members));
+  met_ns.reserve(phase.instances.size());
+  for (const auto& members : phase.instances) met_ns.push_back(last_start_ns(phase, members));
 
   for (Step& step : phase.steps) {
     step.gap_ns = step.start_ns - ready_ns(phase, step, sections[step.section].first);
@@ -91,8 +91,8 @@ void time_emulated(Phase& phase) {
     if (!phase.is_closed)
       step.gap_ns = std::clamp<std::int64_t>(step.start_ns - step.enqueued_ns, 0, step.gap_ns);
     std::int64_t from_ns = step.start_ns;
-    step.waits_for_meeting = step.waits_for_meeting && met_ns[step.meeting] < step.end_ns;
-    if (step.waits_for_meeting) from_ns = met_ns[step.meeting];
+    step.waits_for_members = step.waits_for_members && met_ns[step.instance] < step.end_ns;
+    if (step.waits_for_members) from_ns = met_ns[step.instance];
     if (step.late_peer != none) from_ns = std::max(from_ns, phase.steps[step.late_peer].start_ns);
     step.work_ns = step.end_ns - from_ns;
   }
@@ -109,10 +109,10 @@ void time_traced(Phase& phase) {
     end = std::max(end, step.end_ns);
     phase.length_ns = std::max(phase.length_ns, end - start);
   }
-  for (const std::vector<std::int32_t>& members : phase.meetings) {
+  for (const std::vector<std::int32_t>& members : phase.instances) {
     std::vector<std::int64_t> times;
     for (const std::int32_t member : members) {
-      if (phase.steps[member].waits_for_meeting) times.push_back(phase.steps[member].work_ns);
+      if (phase.steps[member].waits_for_members) times.push_back(phase.steps[member].work_ns);
     }
     if (times.size() < members.size()) continue;
     std::ranges::sort(times);
@@ -174,8 +174,8 @@ class Timeline::RankPass {
       step.hops = hops_of(operation);
       const auto [parts, whole] = payload_share(operation.protocol);
       step.flags = static_cast<float>(whole) / static_cast<float>(parts);
-      step.meeting = meet(operation, ids_[id]);
-      step.waits_for_meeting = step.meeting != none && needs_all(operation.kind);
+      step.instance = instance_of(operation, ids_[id]);
+      step.waits_for_members = step.instance != none && needs_all(operation.kind);
     }
     return phase.steps.emplace_back(step);
   }
@@ -187,20 +187,20 @@ class Timeline::RankPass {
     step.bytes = std::max(moved_[0], moved_[1]);
   }
 
-  std::int32_t meet(const OperationRow& operation, StepId id) {
+  std::int32_t instance_of(const OperationRow& operation, StepId id) {
     if (operation.sequence == unknown || operation.is_message()) return none;
     // Without kernel times, a graph's replays all have one sequence number.
     auto& [sequence, repeats] =
         latest_.try_emplace({operation.communicator, operation.member, operation.kind}, unknown, 0)
             .first->second;
     repeats = std::exchange(sequence, operation.sequence) == operation.sequence ? repeats + 1 : 0;
-    auto& meetings = owner_.phases_[id.phase].meetings;
-    const auto [entry, is_new] = owner_.meetings_.try_emplace(
+    auto& instances = owner_.phases_[id.phase].instances;
+    const auto [entry, is_new] = owner_.instances_.try_emplace(
         {operation.communicator, std::string{operation.kind}, sequence, repeats},
-        StepId{id.phase, static_cast<std::int32_t>(meetings.size())});
-    if (is_new) meetings.emplace_back();
+        StepId{id.phase, static_cast<std::int32_t>(instances.size())});
+    if (is_new) instances.emplace_back();
     if (entry->second.phase != id.phase) return none;
-    meetings[entry->second.step].push_back(id.step);
+    instances[entry->second.step].push_back(id.step);
     return entry->second.step;
   }
 
@@ -237,7 +237,7 @@ class Timeline::RankPass {
     }
     add(id, section_names_.try_emplace(phase.section, phase.name).first->second, step, parts);
     on_stream = ids_[id];
-    if (operation.ranks > 2 && step_of(ids_[id]).meeting == none &&
+    if (operation.ranks > 2 && step_of(ids_[id]).instance == none &&
         !owner_.survey_.forwarded.empty()) {
       ExchangeKey key{operation.communicator, operation.kind, phase.section, phase.iteration, 0};
       const int earlier = exchanges_[key]++;
@@ -268,7 +268,7 @@ class Timeline::RankPass {
       return;
     }
     const Text phase = operation.phase == unknown ? "" : trace_.phases[operation.phase].name;
-    add(id, phase, step, parts).waits_for_meeting &= has_start;
+    add(id, phase, step, parts).waits_for_members &= has_start;
     batch_ = {is_batched ? operation.batch : unknown, ids_[id]};
   }
 
@@ -366,15 +366,14 @@ void Timeline::join_exchange(std::vector<StepId>& members) {
 std::vector<StepId> Timeline::add_rank(int rank, const trace::RankTrace& trace) {
   if (!share_) {
     const auto expected = std::ssize(trace.operations) * trace.integer("ranks", 1);
-    share_ =
-        static_cast<double>(most_steps_) / static_cast<double>(std::max(expected, most_steps_));
+    share_ = static_cast<double>(max_steps_) / static_cast<double>(std::max(expected, max_steps_));
   }
   return RankPass{*this, rank, trace}.run();
 }
 
 void Timeline::finish(const std::set<std::string>& open_loops) {
   half_joined_.clear();
-  meetings_.clear();
+  instances_.clear();
   for (auto& entry : exchanges_) join_exchange(entry.second);
   exchanges_.clear();
   for (Phase& phase : phases_) {

@@ -22,12 +22,12 @@ struct Step {
   std::int32_t previous = none, after = none;
   std::int32_t woken_by = none;   ///< What its host seems to have waited for before enqueuing it.
   std::int32_t late_peer = none;  ///< The last to start of those that it has transfers with.
-  std::int32_t meeting = none;
+  std::int32_t instance = none;
   float flags = 1;  ///< Bytes that NCCL's protocol sends for one of payload.
   std::uint16_t hops = 1;
   bool communicates = false;
   bool is_kernel = false;  ///< It has no configured time, and goes with the rank's load.
-  bool waits_for_meeting = false;
+  bool waits_for_members = false;
 };
 
 /// All sections of one name.
@@ -35,7 +35,7 @@ struct Phase {
   std::string name;
   std::vector<Step> steps;
   /// The members of each collective.
-  std::vector<std::vector<std::int32_t>> meetings;
+  std::vector<std::vector<std::int32_t>> instances;
   /// Twice a step's index for its start, and one more for its end, in the order of time.
   std::vector<std::uint32_t> events;
   std::int64_t length_ns = 0;
@@ -52,9 +52,9 @@ struct StepId {
 
 class Timeline {
  public:
-  /// Past `most_steps`, it keeps the first iterations of each section.
-  Timeline(const Survey& survey, bool traced, std::int64_t most_steps)
-      : survey_{survey}, traced_{traced}, most_steps_{most_steps} {}
+  /// Past `max_steps`, it keeps the first iterations of each section.
+  Timeline(const Survey& survey, bool traced, std::int64_t max_steps)
+      : survey_{survey}, traced_{traced}, max_steps_{max_steps} {}
 
   /// Returns the step of each operation that has one.
   std::vector<StepId> add_rank(int rank, const trace::RankTrace& trace);
@@ -75,7 +75,7 @@ class Timeline {
     StepId id;
   };
   /// Communicator, kind, sequence number, and how often that number has come before.
-  using MeetingKey = std::tuple<std::uint64_t, std::string, std::int64_t, int>;
+  using InstanceKey = std::tuple<std::uint64_t, std::string, std::int64_t, int>;
 
   /// Communicator, kind, section, iteration, and which of the iteration's it is.
   using ExchangeKey = std::tuple<std::uint64_t, std::string, std::int32_t, std::int64_t, int>;
@@ -86,13 +86,13 @@ class Timeline {
 
   const Survey& survey_;
   bool traced_;
-  std::int64_t most_steps_;
+  std::int64_t max_steps_;
   std::optional<double> share_;
   std::int64_t offered_ = 0;
   std::int64_t kept_ = 0;
   std::deque<Phase> phases_;
   std::map<std::string, std::int32_t, std::less<>> phase_by_name_;
-  std::map<MeetingKey, StepId> meetings_;
+  std::map<InstanceKey, StepId> instances_;
   std::map<ExchangeKey, std::vector<StepId>> exchanges_;
   std::unordered_map<std::uint64_t, std::vector<Turn>> half_joined_;  ///< By the connection's pair.
 };

@@ -67,10 +67,10 @@ class FabricSums final : public PhaseSums {
   void add_rank(int rank, const trace::RankTrace& trace,
                 std::span<const std::int64_t> operations) override {
     bytes_ = port_bytes(rank, trace, survey_);
-    std::map<std::pair<std::int32_t, trace::Text>, Operations> lanes;
+    std::map<std::pair<std::int32_t, trace::Text>, Operations> streams;
     for (const std::int64_t id : operations) {
       const OperationRow& operation = trace.operations[id];
-      lanes[{trace.phases[operation.phase].section, operation.stream}].push_back(&operation);
+      streams[{trace.phases[operation.phase].section, operation.stream}].push_back(&operation);
     }
     for (const trace::MarkRow& mark : trace.marks) {
       if (mark.name == mark::sustained && mark.phase != trace::unknown &&
@@ -82,7 +82,7 @@ class FabricSums final : public PhaseSums {
       const trace::PhaseRow& phase = trace.phases[first.phase];
       RecordedTrial& trial = trials_[phase.section];
       trial.phase = phase.name;
-      add_mark(trial, mark, lanes.at({phase.section, first.stream}), rank, trace);
+      add_mark(trial, mark, streams.at({phase.section, first.stream}), rank, trace);
     }
     add_counter_rises(trace);
     ++ranks_seen_;
@@ -112,27 +112,27 @@ class FabricSums final : public PhaseSums {
   }
 
  private:
-  void add_mark(RecordedTrial& trial, const trace::MarkRow& mark, const Operations& lane, int rank,
-                const trace::RankTrace& trace) const {
+  void add_mark(RecordedTrial& trial, const trace::MarkRow& mark, const Operations& on_stream,
+                int rank, const trace::RankTrace& trace) const {
     RecordedLoad& load = trial.loads[mark.subject];
     if (mark.name == mark::size) {
       load.size = {static_cast<std::uint64_t>(mark.value)};
     } else if (mark.name == mark::offered) {
       load.offered = BitRate{static_cast<double>(mark.value)};
-    } else if (load.label = mark.name; lane.front()->kind == mark.name) {
-      add_messages(load, lane, rank, mark.value == 0);
-      add_nics(load, lane, trace, mark.value == 0 ? 0 : 1);
+    } else if (load.label = mark.name; on_stream.front()->kind == mark.name) {
+      add_messages(load, on_stream, rank, mark.value == 0);
+      add_nics(load, on_stream, trace, mark.value == 0 ? 0 : 1);
     } else {
-      add_collectives(load, lane, trace);
+      add_collectives(load, on_stream, trace);
       if (workload_ != "soak") return;
-      trial.watch.add_rank(trace, lane.front()->start_ns, lane.back()->end_ns,
+      trial.watch.add_rank(trace, on_stream.front()->start_ns, on_stream.back()->end_ns,
                            Seconds{settings_.value("interval_s", 60.0)});
     }
   }
 
-  void add_nics(RecordedLoad& load, const Operations& lane, const trace::RankTrace& trace,
+  void add_nics(RecordedLoad& load, const Operations& on_stream, const trace::RankTrace& trace,
                 int member) const {
-    for (const OperationRow* operation : lane) {
+    for (const OperationRow* operation : on_stream) {
       const std::int64_t id = operation - trace.operations.data();
       for (const PortBytes& part :
            std::ranges::equal_range(bytes_, id, {}, &PortBytes::operation)) {

@@ -53,13 +53,13 @@ void add_counters(FabricResult& result, const RecordedTrial& trial) {
     return std::ranges::any_of(trial.counter_names, names_it) ? std::optional{value} : std::nullopt;
   };
   const std::string point = sums.is_software ? "endpoint" : "nic";
-  // A needless resend of one trial can be acknowledged in the next.
+  // A needless retransmission of one trial can be acknowledged in the next.
   const auto losses = sums.packets_sent > 0
-                          ? std::optional{std::max(sums.resends, 0.0) + sums.damaged}
+                          ? std::optional{std::max(sums.retransmissions, 0.0) + sums.receive_errors}
                           : std::nullopt;
   result.figures.insert(
       result.figures.end(),
-      {{"losses", "Resends and damaged packets", "", losses, point},
+      {{"losses", "Retransmissions and receive errors", "", losses, point},
        {"pause_frames", "Pause frames", "",
         if_counted("_pauses", sums.pauses_sent + sums.pauses_received), point},
        {"ecn_marks", "ECN marks", "", if_counted("ecn_marked", sums.marks), point}});

@@ -22,7 +22,7 @@ std::vector<Seconds> times_of_all(const Flows& flows) {
 
 /// What holds of each flow, whether or not they ran together.
 void add_each_flow(FabricResult& result, const Flows& flows) {
-  constexpr std::size_t most_listed = 1024;
+  constexpr std::size_t max_listed = 1024;
   result.flows.reserve(flows.size());
   for (const RecordedLoad* flow : flows)
     result.flows.push_back({flow->from, flow->to, {flow->bytes}, flow->goodput()});
@@ -30,7 +30,7 @@ void add_each_flow(FabricResult& result, const Flows& flows) {
   std::ranges::stable_sort(result.flows, {}, rate_of);
   std::vector<double> rates(flows.size());
   std::ranges::transform(result.flows, rates.begin(), rate_of);
-  result.flows.resize(std::min(flows.size(), most_listed));
+  result.flows.resize(std::min(flows.size(), max_listed));
   result.figures.insert(
       result.figures.end(),
       {{"flow_count", "Flows", "", static_cast<double>(flows.size())},
@@ -276,9 +276,10 @@ Results search_results(const Context& context) {
     if (!carried)
       summary.notes.emplace_back("No load that was tried went through without backlog or loss.");
     if (is_uet || !counts_losses) {
-      summary.notes.push_back(fmt::format(
-          "{}, so loss is as the application sees it: data that came late or wrong.",
-          is_uet ? "UET resends as a matter of course" : "The ports' resends are not known"));
+      summary.notes.push_back(
+          fmt::format("{}, so loss is as the application sees it: data that came late or wrong.",
+                      is_uet ? "UET retransmits as a matter of course"
+                             : "The ports' retransmissions are not known"));
     }
     results.push_back(std::move(summary));
   }
@@ -313,11 +314,11 @@ Results convergence_results(const Context& context) {
   int held = 0;
   for (std::int64_t to = onset_ns + interval_ns; to <= end_ns; to += interval_ns) {
     measure(to - interval_ns, to);
-    const auto [least, most] = std::ranges::minmax(rates);
+    const auto [minimum, maximum] = std::ranges::minmax(rates);
     slowest.x.push_back(from_ns(to - onset_ns).count());
-    slowest.y.push_back(least);
-    fastest.y.push_back(most);
-    held = std::max(fair - least, most - fair) <= tolerance * fair ? held + 1 : 0;
+    slowest.y.push_back(minimum);
+    fastest.y.push_back(maximum);
+    held = std::max(fair - minimum, maximum - fair) <= tolerance * fair ? held + 1 : 0;
     if (held == intervals_held && !settled) settled = slowest.x.end()[-intervals_held];
   }
   fastest.x = slowest.x;

@@ -74,7 +74,7 @@ Series over_intervals(const char* label, const char* unit, const std::vector<dou
 void add_leaks(FabricResult& result, const Watch& watch, Seconds interval) {
   // The training draft's mark of a leak. In a short run, a few pages would reach it.
   constexpr double leak_bytes_per_hour = 1e6;
-  constexpr double least_run_s = 1800;
+  constexpr double min_run_s = 1800;
   const auto gauge = [&](const char* name, double Watch::Gauge::*which) {
     const auto found = watch.gauges.find(name);
     return found == watch.gauges.end() ? std::nullopt : std::optional{found->second.*which};
@@ -82,7 +82,7 @@ void add_leaks(FabricResult& result, const Watch& watch, Seconds interval) {
   const auto memory = gauge("process_private_bytes", &Watch::Gauge::per_hour);
   const auto descriptors = gauge("process_descriptors", &Watch::Gauge::rise);
   const auto registrations = gauge("process_registrations", &Watch::Gauge::rise);
-  const bool is_long = result.figure("duration_s") >= least_run_s;
+  const bool is_long = result.figure("duration_s") >= min_run_s;
   result.figures.insert(result.figures.end(),
                         {{"memory_growth_bytes", "A rank's memory, growth", "B",
                           gauge("process_private_bytes", &Watch::Gauge::rise)},
@@ -92,7 +92,7 @@ void add_leaks(FabricResult& result, const Watch& watch, Seconds interval) {
                          {"registration_growth", "Registrations, growth", "", registrations}});
   if (memory) {
     result.series.push_back(over_intervals(
-        "Private memory", "B", watch.gauges.at("process_private_bytes").most, interval));
+        "Private memory", "B", watch.gauges.at("process_private_bytes").maximum, interval));
   }
   if (!is_long) result.notes.emplace_back("A trend in memory takes a run of 30 minutes.");
   if ((is_long && memory > leak_bytes_per_hour) || descriptors > 0 || registrations > 0) {
@@ -169,8 +169,9 @@ void Watch::add_rank(const trace::RankTrace& trace, std::int64_t start_ns, std::
     Gauge& gauge = gauges[std::string{name}];
     gauge.rise = std::max(gauge.rise, settled.back() - settled.front());
     gauge.per_hour = std::max(gauge.per_hour, slope(hours, settled).value_or(0));
-    gauge.most.resize(std::max(gauge.most.size(), count));
-    for (std::size_t i = 0; i < count; ++i) gauge.most[i] = std::max(gauge.most[i], series[i + 1]);
+    gauge.maximum.resize(std::max(gauge.maximum.size(), count));
+    for (std::size_t i = 0; i < count; ++i)
+      gauge.maximum[i] = std::max(gauge.maximum[i], series[i + 1]);
   }
 }
 

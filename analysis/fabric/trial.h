@@ -47,7 +47,7 @@ struct Watch {
   struct Gauge {
     double rise = 0;      ///< After the first quarter, in the rank where it is most.
     double per_hour = 0;  ///< The same, of a least-squares line.
-    std::vector<double> most{};
+    std::vector<double> maximum{};
   };
 
   void add_rank(const trace::RankTrace& trace, std::int64_t start_ns, std::int64_t end_ns,

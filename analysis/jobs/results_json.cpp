@@ -71,12 +71,12 @@ static Json json(const ServingResult& result) {
           {"slo_share", of(&Measured::slo_share)}};
 }
 
-constexpr std::size_t most_ranks_in_matrix = 128;
+constexpr std::size_t max_ranks_in_matrix = 128;
 
 static Json json(const TrafficMatrix& traffic) {
   const std::size_t ranks = traffic.sent.size();
   Json matrix;
-  if (traffic.has_flows && ranks <= most_ranks_in_matrix) {
+  if (traffic.has_flows && ranks <= max_ranks_in_matrix) {
     std::vector rows(ranks, std::vector<std::uint64_t>(ranks));
     for (const Flow& flow : traffic.flows) rows[flow.from][flow.to] += flow.bytes;
     matrix = rows;
@@ -95,10 +95,10 @@ void add_results_json(Json& document, const Report& report) {
   document["moe"] = json(report.results.moe);
   document["serving"] = json(report.results.serving);
   // A traced job has a matrix for each communicator, so their size goes with the square of its own.
-  constexpr std::size_t most_values = 1 << 21;
+  constexpr std::size_t max_values = 1 << 21;
   const auto ranks = static_cast<std::size_t>(report.setup.ranks);
-  const std::size_t per_rank = report.traced && ranks <= most_ranks_in_matrix ? ranks : 1;
-  const bool fits = report.traffic.size() * ranks * per_rank <= most_values;
+  const std::size_t per_rank = report.traced && ranks <= max_ranks_in_matrix ? ranks : 1;
+  const bool fits = report.traffic.size() * ranks * per_rank <= max_values;
   document["traffic"] = fits ? json(report.traffic) : Json{};
 }
 

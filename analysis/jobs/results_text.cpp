@@ -53,9 +53,9 @@ std::string describe(const TrainingResult& result) {
 }
 
 std::string describe(const TrafficMatrix& traffic) {
-  constexpr std::size_t most_ranks = 12;
+  constexpr std::size_t max_shown_ranks = 12;
   const std::size_t ranks = traffic.sent.size();
-  if (ranks > most_ranks || !traffic.has_flows) return "";
+  if (ranks > max_shown_ranks || !traffic.has_flows) return "";
   const auto megabytes = [](std::uint64_t bytes) {
     return figure(static_cast<double>(bytes) / 1e6);
   };

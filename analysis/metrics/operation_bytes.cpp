@@ -14,7 +14,7 @@ std::uint64_t payload(std::int64_t wire_bytes, trace::Text protocol) {
 }
 
 /// An LL line holds 8 bytes, and LL128 sends 1,920 at a time.
-std::uint64_t most_padding(trace::Text protocol) { return protocol == "LL" ? 7 : 1919; }
+std::uint64_t max_padding(trace::Text protocol) { return protocol == "LL" ? 7 : 1919; }
 
 /// What all channels together put on one edge of the ring or the tree; 0 if that is not known.
 double bytes_per_edge(const trace::OperationRow& operation) {
@@ -58,26 +58,27 @@ Payload Payload::sent(const trace::OperationRow& operation, std::span<const Port
   if (const auto asked = bytes_asked_for(operation); asked >= 0) {
     bytes = std::min<std::uint64_t>(bytes, *asked);
   } else if (operation.protocol.starts_with("LL")) {
-    return {bytes - std::min(bytes, transfers * most_padding(operation.protocol)), bytes,
+    return {bytes - std::min(bytes, transfers * max_padding(operation.protocol)), bytes,
             bytes_per_edge(operation) * edges / std::max(operation.channels, 1)};
   }
   return {bytes, bytes, static_cast<double>(bytes)};
 }
 
 Payload& Payload::operator+=(const Payload& other) {
-  least += other.least;
-  most += other.most;
+  minimum += other.minimum;
+  maximum += other.maximum;
   by_algorithm += other.by_algorithm;
   return *this;
 }
 
 bool Payload::is_padded() const {
-  return least < most && (by_algorithm + 1 < static_cast<double>(least) ||
-                          by_algorithm - 1 > static_cast<double>(most) || by_algorithm == 0);
+  return minimum < maximum &&
+         (by_algorithm + 1 < static_cast<double>(minimum) ||
+          by_algorithm - 1 > static_cast<double>(maximum) || by_algorithm == 0);
 }
 
 std::uint64_t Payload::nearest() const {
-  return std::clamp<std::uint64_t>(std::llround(by_algorithm), least, most);
+  return std::clamp<std::uint64_t>(std::llround(by_algorithm), minimum, maximum);
 }
 
 std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const Survey& survey) {

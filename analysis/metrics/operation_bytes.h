@@ -54,14 +54,14 @@ struct Payload {
   Payload& operator+=(const Payload& other);
   /// For a sum over all ranks, which is exact even where NCCL's channels are uneven.
   [[nodiscard]] double total() const {
-    return is_padded() ? static_cast<double>(most) : std::round(by_algorithm);
+    return is_padded() ? static_cast<double>(maximum) : std::round(by_algorithm);
   }
   [[nodiscard]] bool is_padded() const;
   /// For one rank, to within a line for each transfer.
   [[nodiscard]] std::uint64_t nearest() const;
 
-  std::uint64_t least = 0;
-  std::uint64_t most = 0;
+  std::uint64_t minimum = 0;
+  std::uint64_t maximum = 0;
   double by_algorithm = 0;
 };
 

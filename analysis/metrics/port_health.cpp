@@ -18,7 +18,7 @@ const char* byte_counter(const PortHealth& health, std::size_t way) {
 /// A driver's stale reading is then at most 5% of an interval.
 constexpr std::int64_t refreshes_per_interval = 20;
 /// Readings that a barrier brought closer together than this say nothing of a rate.
-constexpr std::int64_t least_interval_ns = 1'000'000;
+constexpr std::int64_t min_interval_ns = 1'000'000;
 
 /// What a port can carry in one direction. A rate that was given is a rank's, so it is the port's
 /// only in the lab, where each rank has a link.
@@ -39,11 +39,11 @@ std::int64_t half_the_usual_interval_ns(const std::vector<std::int64_t>& times) 
 
 /// Of the intervals between readings that lie wholly inside the stretch.
 void add_loads(std::vector<double>& loads, const trace::CounterSeries& series, const char* counter,
-               const trace::Stretch& stretch, BitRate rate, std::int64_t least_ns) {
+               const trace::Stretch& stretch, BitRate rate, std::int64_t min_ns) {
   const auto end = std::ranges::upper_bound(series.times(), stretch.end_ns);
   auto from = std::ranges::lower_bound(series.times(), stretch.start_ns);
   for (auto to = from; to < end; ++to) {
-    if (*to - *from < least_ns) continue;
+    if (*to - *from < min_ns) continue;
     if (const auto bytes = series.delta(counter, *from, *to)) {
       loads.push_back(link_utilization(Bytes{*bytes}, rate, from_ns(*to - *from)));
     }
@@ -76,8 +76,8 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
     stretches.push_back({unknown, series.times().front(), series.times().back()});
   }
 
-  const std::int64_t least_ns =
-      std::max({least_interval_ns, refreshes_per_interval * row.counter_refresh_ns,
+  const std::int64_t min_ns =
+      std::max({min_interval_ns, refreshes_per_interval * row.counter_refresh_ns,
                 half_the_usual_interval_ns(series.times())});
 
   std::map<trace::Text, std::size_t> by_name;
@@ -104,7 +104,7 @@ void PortHealths::add_device(int rank, const trace::RankTrace& trace, std::int32
     }
     for (std::size_t way = 0; sums.rate && way < sums.loads.size(); ++way) {
       add_loads(sums.loads[way], series, byte_counter(sums.health, way), stretch, *sums.rate,
-                least_ns);
+                min_ns);
     }
   }
 }

@@ -15,10 +15,10 @@ std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time) {
                    busbw_gbytes_per_s(row.size, row.algo_factor, time)};
 }
 
-void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t most,
+void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t maximum,
                       std::int64_t count, std::uint64_t offered) {
   row.fabric_bytes_mean = sum.total() / static_cast<double>(count);
-  row.fabric_bytes_max = Bytes{most};
+  row.fabric_bytes_max = Bytes{maximum};
   row.has_padding = sum.is_padded();
   // A broadcast's algo_factor is 1, but the last rank of its chain sends nothing.
   const bool is_chain = row.collective == "broadcast" || row.collective == "reduce";
@@ -87,20 +87,20 @@ void RowSums::end_rank() {
     sample.size = std::max({sample.size, own.sent, own.received});
     offered_bytes_ += own.sent;
     fabric_bytes_ += own.fabric_bytes;
-    most_fabric_bytes_ = std::max(most_fabric_bytes_, own.fabric_bytes.nearest());
+    max_fabric_bytes_ = std::max(max_fabric_bytes_, own.fabric_bytes.nearest());
   }
   const std::int64_t span_ns = own_.rbegin()->second.end_ns - own_.begin()->second.start_ns;
   sum_of_averages_ += from_ns(span_ns - (last_compute_ns_ - first_compute_ns_)) / own_.size();
   ++ranks_seen_;
   parts_ += is_pipeline_ ? sends : std::ssize(own_);
-  most_sends_ = std::max(most_sends_, sends);
+  max_sends_ = std::max(max_sends_, sends);
   own_.clear();
   own_counts_.clear();
 }
 
 CollectiveRow RowSums::finish(const Conditions& conditions) const {
   CollectiveRow row = row_;
-  row.iterations = is_pipeline_ ? most_sends_ : std::ssize(samples_);
+  row.iterations = is_pipeline_ ? max_sends_ : std::ssize(samples_);
   std::vector<Seconds> times;
   std::uint64_t bytes = 0;
   for (const auto& [key, sample] : samples_) {
@@ -114,7 +114,7 @@ CollectiveRow RowSums::finish(const Conditions& conditions) const {
       conditions.bytes_known &&
       (conditions.messages_known || !(point_to_point_ || row.collective == "alltoall"));
   if (bytes_known) {
-    set_fabric_bytes(row, fabric_bytes_, most_fabric_bytes_, std::max<std::int64_t>(parts_, 1),
+    set_fabric_bytes(row, fabric_bytes_, max_fabric_bytes_, std::max<std::int64_t>(parts_, 1),
                      offered_bytes_);
     if (const auto time = nic_bytes_.busiest_time(conditions.network); time && row.iterations > 0)
       row.busiest_nic_time = *time / row.iterations;

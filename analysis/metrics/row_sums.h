@@ -10,7 +10,7 @@ namespace fabscope {
 
 /// Fills in a row's S_fabric from the sum over `count` ranks and iterations, of which `offered` is
 /// S or the messages sent.
-void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t most,
+void set_fabric_bytes(CollectiveRow& row, const Payload& sum, std::uint64_t maximum,
                       std::int64_t count, std::uint64_t offered);
 /// Empty for no time at all.
 std::optional<Bandwidth> bandwidth(const CollectiveRow& row, Seconds time);
@@ -66,10 +66,10 @@ class RowSums {
   std::uint64_t offered_bytes_ = 0;  ///< S, or the messages sent, summed over ranks.
   Payload fabric_bytes_;
   NicBytes nic_bytes_;
-  std::uint64_t most_fabric_bytes_ = 0;
+  std::uint64_t max_fabric_bytes_ = 0;
   int ranks_seen_ = 0;
-  std::int64_t parts_ = 0;       ///< Of ranks in samples.
-  std::int64_t most_sends_ = 0;  ///< Of a pipeline stage.
+  std::int64_t parts_ = 0;      ///< Of ranks in samples.
+  std::int64_t max_sends_ = 0;  ///< Of a pipeline stage.
   Seconds sum_of_averages_{0};
   std::optional<TimeSplit> split_ = TimeSplit{};  ///< Summed over operations and ranks.
 

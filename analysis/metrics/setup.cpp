@@ -18,13 +18,13 @@ void SetupSums::add_rank(int rank, const trace::RankTrace& trace) {
     setup_.stolen = std::max(setup_.stolen, std::optional{from_ns(trace.integer("stolen_ns"))});
   stamps_.add(trace.connections);
   for (const trace::ConnectionRow& connection : trace.connections) {
-    if (connection.lanes > 0 && trace.text("transport") == "tcp")
-      setup_.sockets.insert(connection.lanes);
+    if (connection.flows > 0 && trace.text("transport") == "tcp")
+      setup_.sockets.insert(connection.flows);
     if (connection.bytes <= 0 || trace.text("transport") == "native") continue;
     ++setup_.connections;
     setup_.gpu_memory_connections += connection.gpu_bytes > 0;
     if (trace.text("transport") != "verbs") continue;
-    setup_.queue_pairs = std::max(setup_.queue_pairs.value_or(0), connection.lanes);
+    setup_.queue_pairs = std::max(setup_.queue_pairs.value_or(0), connection.flows);
     if (connection.direction == trace::sending && connection.traffic_class != trace::unknown) {
       setup_.traffic_classes.insert(connection.traffic_class);
     }

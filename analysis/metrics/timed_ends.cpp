@@ -55,19 +55,19 @@ TimedEndPicker::PhaseState* TimedEndPicker::state_of(const Row& row) const {
 }
 
 template <typename Row>
-void TimedEndPicker::follow_lane(PhaseState& state, const Row& row) {
+void TimedEndPicker::follow_queue_pair(PhaseState& state, const Row& row) {
   Connection& own = connections_[row.connection];
   if (!own.receives || row.nic_completed_ns == unknown || row.queue_pair == unknown) return;
   if (own.state != &state || own.queue_pair != row.queue_pair)
-    own = {own.pair, true, &state, row.queue_pair, &state.lanes[trace::lane_of(row)]};
-  Lane& lane = *own.lane;
-  if (row.operation != unknown && row.operation == lane.operation) {
-    if (row.nic_completed_ns < lane.last_ns) return;
-    lane.bytes += row.bytes;
-    lane.busy_ns += row.nic_completed_ns - lane.last_ns;
+    own = {own.pair, true, &state, row.queue_pair, &state.queue_pairs[trace::queue_pair_key(row)]};
+  Arrivals& arrivals = *own.arrivals;
+  if (row.operation != unknown && row.operation == arrivals.operation) {
+    if (row.nic_completed_ns < arrivals.last_ns) return;
+    arrivals.bytes += row.bytes;
+    arrivals.busy_ns += row.nic_completed_ns - arrivals.last_ns;
   }
-  lane.operation = row.operation;
-  lane.last_ns = row.nic_completed_ns;
+  arrivals.operation = row.operation;
+  arrivals.last_ns = row.nic_completed_ns;
 }
 
 TimedEnd TimedEndPicker::end_of(const trace::TransferRow& row, std::uint64_t identity) const {
@@ -87,7 +87,7 @@ TimedEnd TimedEndPicker::end_of(const trace::TransferRow& row, std::uint64_t ide
 void TimedEndPicker::add(const trace::TransferRow& row) {
   PhaseState* state = state_of(row);
   if (!state) return;
-  follow_lane(*state, row);
+  follow_queue_pair(*state, row);
   if (row.sequence == unknown) return;
   // `pair` is random, and multiples of the golden ratio spread evenly.
   const std::uint64_t identity = connections_[row.connection].pair +
@@ -102,17 +102,17 @@ void TimedEndPicker::add(const trace::TransferRow& row) {
 }
 
 void TimedEndPicker::add(const trace::ShareRow& row) {
-  if (PhaseState* state = state_of(row)) follow_lane(*state, row);
+  if (PhaseState* state = state_of(row)) follow_queue_pair(*state, row);
 }
 
 std::vector<TimedPhase> TimedEndPicker::finish() {
   std::vector<TimedPhase> phases;
   phases.reserve(in_order_.size());
   for (PhaseState* state : in_order_) {
-    for (const auto& [key, lane] : state->lanes) {
-      if (lane.busy_ns <= 0) continue;
-      state->timed.lane_bits_per_s.push_back(8 * static_cast<double>(lane.bytes) /
-                                             from_ns(lane.busy_ns).count());
+    for (const auto& [key, arrivals] : state->queue_pairs) {
+      if (arrivals.busy_ns <= 0) continue;
+      state->timed.queue_pair_bits_per_s.push_back(8 * static_cast<double>(arrivals.bytes) /
+                                                   from_ns(arrivals.busy_ns).count());
     }
     phases.push_back(std::move(state->timed));
   }

@@ -34,9 +34,9 @@ struct SampleLimits {
 struct TimedPhase {
   std::string name;                           ///< Empty for transfers outside any.
   std::array<std::vector<TimedEnd>, 2> ends;  ///< By direction.
-  std::vector<double> lane_bits_per_s;
+  std::vector<double> queue_pair_bits_per_s;
 
-  void fields(auto&& visit) { visit(name, ends[0], ends[1], lane_bits_per_s); }
+  void fields(auto&& visit) { visit(name, ends[0], ends[1], queue_pair_bits_per_s); }
 };
 
 /// Takes rows whose connections and phases are in the trace.
@@ -51,7 +51,7 @@ class TimedEndPicker {
 
  private:
   /// Arrivals on one queue pair, which come strictly one after the other.
-  struct Lane {
+  struct Arrivals {
     std::int64_t operation = trace::unknown;
     std::int64_t last_ns = 0;
     std::int64_t bytes = 0;
@@ -60,24 +60,24 @@ class TimedEndPicker {
   struct PhaseState {
     TimedPhase timed;
     SampleLimits limits;
-    std::unordered_map<std::uint64_t, Lane> lanes;
+    std::unordered_map<std::uint64_t, Arrivals> queue_pairs;
   };
 
   /// All that most rows need of their connection, in little of the cache.
   struct Connection {
     std::uint64_t pair;
     bool receives;
-    /// The lane of its latest row.
+    /// The queue pair of its latest row.
     const PhaseState* state = nullptr;
     std::int32_t queue_pair = 0;
-    Lane* lane = nullptr;
+    Arrivals* arrivals = nullptr;
   };
 
   /// Null for a row that no figure counts.
   template <typename Row>
   PhaseState* state_of(const Row& row) const;
   template <typename Row>
-  void follow_lane(PhaseState& state, const Row& row);
+  void follow_queue_pair(PhaseState& state, const Row& row);
   [[nodiscard]] TimedEnd end_of(const trace::TransferRow& row, std::uint64_t identity) const;
 
   const trace::RankTrace& trace_;

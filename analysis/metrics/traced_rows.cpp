@@ -246,7 +246,7 @@ void TracedRows::add(int rank, const Part& part, Text phase, int repeat) {
   sample.nics->bus_bytes[{rank, first.member}] += part.bus_bytes();
   sample.offered += static_cast<std::uint64_t>(part.sent);
   sample.fabric_bytes += part.fabric_bytes;
-  sample.most_fabric_bytes = std::max(sample.most_fabric_bytes, part.fabric_bytes.nearest());
+  sample.max_fabric_bytes = std::max(sample.max_fabric_bytes, part.fabric_bytes.nearest());
   if (part.has_kernel) sample.kernel.add(part.own_ns(part.kernel));
   if (part.transfers.is_known()) sample.transfers.add(part.own_ns(part.transfers));
 }
@@ -287,8 +287,7 @@ CollectiveRow TracedRows::row_of(const Communicator& communicator,
     sum.size += sample->size;
     sum.offered += sample->offered;
     sum.fabric_bytes += sample->fabric_bytes;
-    sum.most_fabric_bytes =
-        std::max(sum.most_fabric_bytes, sample->most_fabric_bytes / sample->count);
+    sum.max_fabric_bytes = std::max(sum.max_fabric_bytes, sample->max_fabric_bytes / sample->count);
     if (sample->sets_up && !all_set_up) continue;
     const Times& times = timed_by == "kernel" ? sample->kernel : sample->transfers;
     slowest.insert(slowest.end(), sample->count, from_ns(times.slowest_ns) / sample->count);
@@ -304,7 +303,7 @@ CollectiveRow TracedRows::row_of(const Communicator& communicator,
   // CollNet's bytes pass no net plugin.
   if (bytes_known && !sum.has_only_its_call && !kind.algorithm.starts_with("COLLNET") &&
       !((is_message || known == Collective::alltoall) && survey_.may_lack_messages)) {
-    set_fabric_bytes(row, sum.fabric_bytes, sum.most_fabric_bytes, sum.members, sum.offered);
+    set_fabric_bytes(row, sum.fabric_bytes, sum.max_fabric_bytes, sum.members, sum.offered);
   }
   if (timed_by.empty()) return row;
   row.time = time_statistics(std::move(slowest));

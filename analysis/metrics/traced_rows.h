@@ -54,7 +54,7 @@ class TracedRows {
     std::uint64_t offered = 0;
     Times kernel{}, transfers{};
     Payload fabric_bytes{};
-    std::uint64_t most_fabric_bytes = 0;
+    std::uint64_t max_fabric_bytes = 0;
     int count = 1;  ///< Of AllToAlls in one launch. The sizes and times are of all together.
     /// It is the first of its sort, for which NCCL connects and CUDA loads a kernel.
     bool sets_up = false;

@@ -40,7 +40,7 @@ void TransferTimes::add_rank(const trace::RankTrace& trace, const std::vector<Ti
     PhaseSums& sums = phase_named(phase.name);
     for (const TimedEnd& end : phase.ends[trace::sending]) sums.sends.offer({end, host});
     for (const TimedEnd& end : phase.ends[trace::receiving]) sums.receives.offer({end, host});
-    std::ranges::copy(phase.lane_bits_per_s, std::back_inserter(sums.lane_bits_per_s));
+    std::ranges::copy(phase.queue_pair_bits_per_s, std::back_inserter(sums.queue_pair_bits_per_s));
   }
 }
 
@@ -77,7 +77,7 @@ void TransferTimes::finish(Report& report) const {
       if (source != StampedBy::polling)
         row.noticed_after = time_statistics(std::move(times.noticed));
     }
-    if (std::vector<double> rates = phase.lane_bits_per_s; !rates.empty()) {
+    if (std::vector<double> rates = phase.queue_pair_bits_per_s; !rates.empty()) {
       std::ranges::sort(rates);
       report.arrival_rates.push_back({phase.name,
                                       std::ssize(rates),

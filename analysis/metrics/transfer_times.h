@@ -34,7 +34,7 @@ class TransferTimes {
   struct PhaseSums {
     std::string name;
     Sample sends, receives;
-    std::vector<double> lane_bits_per_s;
+    std::vector<double> queue_pair_bits_per_s;
   };
 
   PhaseSums& phase_named(trace::Text name);

@@ -100,12 +100,13 @@ void Workers::spread(
 }
 
 std::size_t LocalWorkers::enough_for_this_host() {
-  constexpr std::size_t most = 32;  // More would wait for the one process that takes the answers.
+  constexpr std::size_t maximum =
+      32;  // More would wait for the one process that takes the answers.
   cpu_set_t allowed;
   const std::size_t cpus = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                                ? CPU_COUNT(&allowed)
                                : std::thread::hardware_concurrency();
-  return std::min(cpus + 1, most);
+  return std::min(cpus + 1, maximum);
 }
 
 void LocalWorkers::ask(std::size_t worker, std::string_view question) {

@@ -63,10 +63,10 @@ TitledTable arrival_rate_table(const Report& report) {
 }
 
 std::optional<double> highest(const Ports& ports, auto&& value_of) {
-  std::optional<double> most;
+  std::optional<double> maximum;
   for (const PortHealth* port : ports)
-    most = std::max<std::optional<double>>(most, value_of(*port));
-  return most;
+    maximum = std::max<std::optional<double>>(maximum, value_of(*port));
+  return maximum;
 }
 
 std::vector<std::string> utilization_cells(const Ports& ports) {

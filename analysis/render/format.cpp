@@ -54,8 +54,8 @@ std::string counted(std::int64_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string some_of(const std::vector<std::string>& names, std::size_t most) {
-  const std::size_t shown = std::min(most, names.size());
+std::string some_of(const std::vector<std::string>& names, std::size_t maximum) {
+  const std::size_t shown = std::min(maximum, names.size());
   return fmt::format("{}{}", fmt::join(names.data(), names.data() + shown, ", "),
                      shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
 }

@@ -28,7 +28,7 @@ inline std::string or_absent(const std::string& text) { return text.empty() ? ab
 std::string counted(std::int64_t count, const char* noun);
 
 /// Like "a, b and 3 more".
-std::string some_of(const std::vector<std::string>& names, std::size_t most = 4);
+std::string some_of(const std::vector<std::string>& names, std::size_t maximum = 4);
 
 std::string fabric_bytes(const CollectiveRow& row);
 /// Like "RING/LL"; empty if not known.

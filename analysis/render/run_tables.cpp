@@ -14,7 +14,7 @@ namespace {
 
 using Rows = std::span<const CollectiveRow>;
 
-std::string most_fabric_bytes(const CollectiveRow& row) {
+std::string max_fabric_bytes(const CollectiveRow& row) {
   return row.fabric_bytes_max ? fmt::to_string(row.fabric_bytes_max->count) : absent;
 }
 
@@ -24,7 +24,7 @@ Table planned_table(Rows rows) {
   table.add_row({"(B)", "", "", "", "mean (B)", "max (B)", "(us)"});
   for (const CollectiveRow& row : rows) {
     table.add_row({fmt::to_string(row.size.count), row.datatype, or_absent(row.reduction),
-                   fmt::to_string(row.iterations), fabric_bytes(row), most_fabric_bytes(row),
+                   fmt::to_string(row.iterations), fabric_bytes(row), max_fabric_bytes(row),
                    microseconds(row.roofline_time)});
   }
   return table;
@@ -64,9 +64,9 @@ Table measured_table(Rows rows) {
     return row.fabric_bytes_max &&
            static_cast<double>(row.fabric_bytes_max->count) > 1.1 * *row.fabric_bytes_mean;
   });
-  const auto add = [&](std::vector<std::string> cells, const std::string& most,
+  const auto add = [&](std::vector<std::string> cells, const std::string& maximum,
                        const std::string& method) {
-    if (is_uneven) cells.push_back(most);
+    if (is_uneven) cells.push_back(maximum);
     if (has_methods) cells.push_back(method);
     table.add_row(std::move(cells));
   };
@@ -79,7 +79,7 @@ Table measured_table(Rows rows) {
        "of line rate", "mean (B)"},
       "max (B)", "");
   for (const CollectiveRow& row : rows) {
-    add(measured_cells(row), most_fabric_bytes(row), method_of(row));
+    add(measured_cells(row), max_fabric_bytes(row), method_of(row));
   }
   return table;
 }

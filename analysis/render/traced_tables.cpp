@@ -10,7 +10,7 @@
 namespace fabscope {
 namespace {
 
-constexpr std::size_t most_rows = 60;
+constexpr std::size_t max_rows = 60;
 
 using RowPointers = std::vector<const CollectiveRow*>;
 
@@ -45,7 +45,7 @@ Tables traced_tables(const Report& report) {
   std::ranges::stable_sort(rows, std::greater{}, [](const CollectiveRow* row) {
     return row->time ? row->time->mean * row->iterations : Seconds{0};
   });
-  rows.resize(std::min(rows.size(), most_rows));
+  rows.resize(std::min(rows.size(), max_rows));
   std::ranges::sort(rows);  // Back into the report's order.
 
   Tables tables;

@@ -8,7 +8,7 @@
 namespace fabscope {
 namespace {
 
-constexpr std::size_t most_sentences = 12;
+constexpr std::size_t max_sentences = 12;
 
 /// The row that took most time, of those on the fabric: the highest BusBW may be a burst's.
 const CollectiveRow* main_row(const Report& report) {
@@ -158,10 +158,10 @@ Verdict Judge::finish() {
   }
   verdict_.headline = fmt::to_string(fmt::join(parts, ". "));
   std::ranges::move(results_, std::back_inserter(verdict_.sentences));
-  if (const std::size_t all = verdict_.sentences.size(); all > most_sentences) {
-    verdict_.sentences.resize(most_sentences);
+  if (const std::size_t all = verdict_.sentences.size(); all > max_sentences) {
+    verdict_.sentences.resize(max_sentences);
     verdict_.sentences.push_back(
-        fmt::format("The sections below have {} more.", all - most_sentences));
+        fmt::format("The sections below have {} more.", all - max_sentences));
   }
   if (marks_ == 0)
     verdict_.sentences.emplace_back("The drafts set no pass marks, and none were given.");

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 using Names = std::initializer_list<std::string_view>;
 using Entry = std::pair<std::string, const toml::node*>;
 
-constexpr std::size_t most_rows = 10'000;
+constexpr std::size_t max_rows = 10'000;
 
 /// In the file's order, which the library does not keep.
 std::vector<Entry> entries_of(const toml::table& table) {
@@ -136,9 +136,8 @@ class SuiteReader {
   }
 
   void vary(std::vector<Row>& rows, const std::string& key, const toml::array& values) const {
-    if (values.empty() || rows.size() * values.size() > most_rows) {
-      reject(values, key,
-             fmt::format("a test has from 1 to {} rows. Change its lists.", most_rows));
+    if (values.empty() || rows.size() * values.size() > max_rows) {
+      reject(values, key, fmt::format("a test has from 1 to {} rows. Change its lists.", max_rows));
     }
     std::vector<Row> varied;
     for (const Row& before : rows) {
@@ -200,7 +199,8 @@ class SuiteReader {
     Search search{text(own, "option"), own["from"].value_or(1.0), own["most"].value_or(4096.0),
                   own["halvings"].value_exact<std::int64_t>().value_or(4), texts(own, "while")};
     const OptionSpec* spec = find_option(search.option);
-    const bool has_range = search.from > 0 && search.most >= search.from && search.most < 1e18;
+    const bool has_range =
+        search.from > 0 && search.maximum >= search.from && search.maximum < 1e18;
     if (!spec || !has_range || search.conditions.empty()) {
       reject(own, "search",
              "it needs an `option`, `while` conditions, and `from` above 0 and up to `most`.");

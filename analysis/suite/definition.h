@@ -39,7 +39,7 @@ struct Row {
 /// Finds the highest value of an option at which conditions hold: by doubling, and then halving.
 struct Search {
   std::string option;
-  double from, most;
+  double from, maximum;
   std::int64_t halvings;
   std::vector<std::string> conditions;
   bool is_whole = false;  ///< The option takes no fractions.

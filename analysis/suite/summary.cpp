@@ -107,15 +107,15 @@ Json judge(const Condition& mark, const Results& results) {
                {"worst", nullptr},
                {"unit", ""},
                {"where", "no row has run"}};
-  double least_margin = INFINITY;
+  double min_margin = INFINITY;
   for (const TestResult& test : results.tests) {
     for (const RowResult& row : test.rows) {
       if (!mark.covers(test.test, row.row) || !row.refusal.empty()) continue;
       const auto value =
           row.failure.empty() ? number_in(statistics(row, mark.metric)["mean"]) : std::nullopt;
       const double margin = value ? mark.margin(*value) : -INFINITY;
-      if (margin >= least_margin) continue;
-      least_margin = margin;
+      if (margin >= min_margin) continue;
+      min_margin = margin;
       verdict["met"] = mark.admits(value);
       verdict["worst"] = value ? Json(*value) : Json{};
       verdict["unit"] = std::ranges::find(test.test.metrics, mark.metric, &Metric::key)->unit;

@@ -8,7 +8,7 @@ namespace fabscope::trace {
 namespace {
 
 /// A stretch must last this many times as long as what its readings take in beyond it.
-constexpr std::int64_t least_length_per_slack = 5;
+constexpr std::int64_t min_length_per_slack = 5;
 
 }  // namespace
 
@@ -87,7 +87,7 @@ std::vector<CounterDeltaRow> counter_deltas(const RankTrace& trace,
       const bool is_settled = has_barriers && trace.attributes.contains("counters_settled");
       const std::int64_t slack_ns = (is_settled ? 0 : trace.devices[device].counter_refresh_ns) +
                                     (has_barriers ? 0 : *after - *std::prev(next) - length_ns);
-      if (length_ns >= least_length_per_slack * slack_ns)
+      if (length_ns >= min_length_per_slack * slack_ns)
         add(stretch.phase, *std::prev(next), *after);
     }
   }

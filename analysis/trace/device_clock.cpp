@@ -7,9 +7,9 @@ namespace fabscope::trace {
 namespace {
 
 /// More than NTP's largest slew and a crystal's tolerance together.
-constexpr double most_drift = 1e-3;
+constexpr double max_drift = 1e-3;
 /// A rate from a shorter stretch is worse than the nominal one.
-constexpr std::int64_t least_baseline_ns = 20'000'000;
+constexpr std::int64_t min_baseline_ns = 20'000'000;
 constexpr std::int64_t enough_baseline_ns = 500'000'000;
 
 }  // namespace
@@ -24,7 +24,7 @@ void DeviceClock::add(const spool::DeviceClock& reading) {
     next.ticks = unwrap(reading.ticks, last, next.local_ns);
     const auto ours_ns = static_cast<double>(next.local_ns - last.local_ns);
     const double theirs_ns = static_cast<double>(next.ticks - last.ticks) / nominal_ticks_per_ns_;
-    const double slack_ns = most_drift * ours_ns + 2 / nominal_ticks_per_ns_ +
+    const double slack_ns = max_drift * ours_ns + 2 / nominal_ticks_per_ns_ +
                             static_cast<double>(reading.error_ns + last_error_ns_);
     next.follows_on = next.ticks > last.ticks && std::abs(theirs_ns - ours_ns) <= slack_ns;
   }
@@ -50,7 +50,7 @@ double DeviceClock::ticks_per_ns_near(std::size_t point) const {
          points_[last + 1].follows_on) {
     ++last;
   }
-  if (span_ns() < least_baseline_ns) return nominal_ticks_per_ns_;
+  if (span_ns() < min_baseline_ns) return nominal_ticks_per_ns_;
   return static_cast<double>(points_[last].ticks - points_[first].ticks) /
          static_cast<double>(span_ns());
 }

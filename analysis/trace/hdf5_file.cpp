@@ -8,9 +8,9 @@ namespace fabscope::trace {
 namespace {
 
 /// Up to this a column is stored plain in its header, which has a checksum of its own.
-constexpr std::size_t most_plain_bytes = 256;
+constexpr std::size_t max_plain_bytes = 256;
 /// Deflate packs no tighter, so a longer table is damage and must not become an allocation.
-constexpr std::size_t most_rows_per_byte = 1032;
+constexpr std::size_t max_rows_per_byte = 1032;
 
 /// HDF5 keeps text attributes in a heap with no checksum, and can crash or hang on damage there.
 /// So they are read from this copy, which holds each name and each value with a NUL after it.
@@ -65,14 +65,14 @@ Hdf5Id text_type(std::size_t bytes) {
 }
 
 Hdf5Id create_column(hid_t file, const std::string& path, hid_t type, hsize_t first_rows) {
-  const hsize_t most_rows = first_rows < Hdf5File::batch_rows ? first_rows : H5S_UNLIMITED;
-  const Hdf5Id space{H5Screate_simple(1, &first_rows, &most_rows)};
+  const hsize_t max_rows = first_rows < Hdf5File::batch_rows ? first_rows : H5S_UNLIMITED;
+  const Hdf5Id space{H5Screate_simple(1, &first_rows, &max_rows)};
   const Hdf5Id link{H5Pcreate(H5P_LINK_CREATE)};
   const Hdf5Id layout{H5Pcreate(H5P_DATASET_CREATE)};
   check(H5Pset_create_intermediate_group(link, 1));
   check(H5Pset_dset_no_attrs_hint(layout, true));
   check(H5Pset_obj_track_times(layout, false));
-  if (first_rows * H5Tget_size(type) > most_plain_bytes) {
+  if (first_rows * H5Tget_size(type) > max_plain_bytes) {
     const hsize_t chunk = std::min<hsize_t>(first_rows, Hdf5File::batch_rows);
     check(H5Pset_chunk(layout, 1, &chunk));
     check(H5Pset_shuffle(layout));
@@ -229,7 +229,7 @@ Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* con
   table.length = length.value_or(0);
   hsize_t file_bytes = 0;
   check(H5Fget_filesize(file_, &file_bytes));
-  if (table.length / most_rows_per_byte > file_bytes)
+  if (table.length / max_rows_per_byte > file_bytes)
     throw std::runtime_error{std::string{name} + " has more rows than the file can hold"};
   return table;
 }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view file_prefix = "rank-";
 /// As many as a transfer's attribution can name.
-constexpr std::int64_t most_ranks = 1 << 20;
+constexpr std::int64_t max_traced_ranks = 1 << 20;
 
 /// The analysis follows these indices, so a damaged file must not get past here.
 void check_references(const RankTrace& trace) {
@@ -22,7 +22,7 @@ void check_references(const RankTrace& trace) {
     if (index >= unknown && index < size) return;
     throw std::runtime_error{fmt::format("{} holds {}, which is out of range", column, index)};
   };
-  check(trace.integer("ranks"), most_ranks + 1, "ranks");
+  check(trace.integer("ranks"), max_traced_ranks + 1, "ranks");
   for (std::int64_t row = 0; const OperationRow& operation : trace.operations) {
     check(operation.phase, std::ssize(trace.phases), "operations/phase");
     check(operation.after, row++, "operations/after");
@@ -36,7 +36,7 @@ void check_references(const RankTrace& trace) {
   }
   for (const ConnectionRow& connection : trace.connections) {
     check(connection.device, std::ssize(trace.devices), "connections/device");
-    check(connection.peer, most_ranks, "connections/peer");
+    check(connection.peer, max_traced_ranks, "connections/peer");
   }
   for (const CounterDeltaRow& delta : trace.counter_deltas) {
     check(delta.phase, std::ssize(trace.phases), "counter_deltas/phase");

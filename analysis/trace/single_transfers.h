@@ -16,7 +16,7 @@ ReadTransfers single_transfers_of(const std::filesystem::path& path, const RankT
 
 /// A key for the connection and queue pair of a transfer or a share.
 template <typename Row>
-std::uint64_t lane_of(const Row& row) {
+std::uint64_t queue_pair_key(const Row& row) {
   return static_cast<std::uint64_t>(row.connection) << 32 |
          static_cast<std::uint32_t>(row.queue_pair);
 }

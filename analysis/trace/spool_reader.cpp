@@ -152,7 +152,7 @@ void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& lin
       .direction = static_cast<std::uint8_t>(link.direction),
       .peer = link.peer,
       .device = link.device,
-      .lanes = link.lanes,
+      .flows = link.flows,
       .local = link.local != 0,
       .pair = link.pair,
       .opened_ns = link.opened_ns,

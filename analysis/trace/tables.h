@@ -229,7 +229,7 @@ struct ConnectionRow {
   std::uint8_t direction = sending;
   std::int32_t peer = unknown;
   std::int32_t device = unknown;
-  std::int32_t lanes = unknown;
+  std::int32_t flows = unknown;
   std::uint8_t local = 0;
   std::uint64_t pair = 0;
   std::int64_t opened_ns = unknown;
@@ -243,7 +243,7 @@ struct ConnectionRow {
     visit("direction", &ConnectionRow::direction);
     visit("peer", &ConnectionRow::peer);
     visit("device", &ConnectionRow::device);
-    visit("lanes", &ConnectionRow::lanes);
+    visit("lanes", &ConnectionRow::flows);
     visit("local", &ConnectionRow::local);
     visit("pair", &ConnectionRow::pair);
     visit("opened_ns", &ConnectionRow::opened_ns);

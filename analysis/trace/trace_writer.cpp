@@ -195,7 +195,7 @@ class Writer {
                             static_cast<std::int64_t>(bucket.transfers)});
     }
     file_.append(histograms);
-    add_lane_totals();
+    add_queue_pair_totals();
   }
 
   /// No event names them, but LL takes twice the bytes.
@@ -216,15 +216,15 @@ class Writer {
     }
   }
 
-  void add_lane_totals() {
+  void add_queue_pair_totals() {
     std::map<std::pair<std::int32_t, std::int32_t>, QueuePairRow*> pairs;
     for (QueuePairRow& pair : trace_.queue_pairs) pairs[{pair.connection, pair.number}] = &pair;
-    for (const spool::LaneTotal& lane : spool_.sums.lanes()) {
-      trace_.connections.at(lane.connection).gpu_bytes += static_cast<std::int64_t>(lane.gpu_bytes);
-      const auto pair = pairs.find({lane.connection, lane.queue_pair});
+    for (const spool::QueuePairTotal& qp : spool_.sums.queue_pairs()) {
+      trace_.connections.at(qp.connection).gpu_bytes += static_cast<std::int64_t>(qp.gpu_bytes);
+      const auto pair = pairs.find({qp.connection, qp.queue_pair});
       if (pair == pairs.end()) continue;
-      pair->second->messages = static_cast<std::int64_t>(lane.messages);
-      pair->second->bytes = static_cast<std::int64_t>(lane.bytes);
+      pair->second->messages = static_cast<std::int64_t>(qp.messages);
+      pair->second->bytes = static_cast<std::int64_t>(qp.bytes);
     }
   }
 

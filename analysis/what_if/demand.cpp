@@ -7,7 +7,7 @@ namespace fabscope::what_if {
 namespace {
 
 /// Up to here each flow is a bundle of its own.
-constexpr std::size_t most_single_flows = 1 << 17;
+constexpr std::size_t max_single_flows = 1 << 17;
 
 /// Of the bytes of some flows.
 struct Moments {
@@ -29,7 +29,7 @@ class Builder {
     leaf_of_.reserve(topology.ranks);
     for (int rank = 0; rank < topology.ranks; ++rank) leaf_of_.push_back(topology.leaf_of(rank));
     if (!matrix.has_flows ||
-        (matrix.flows.size() > most_single_flows && can_sum_by_leaves(topology))) {
+        (matrix.flows.size() > max_single_flows && can_sum_by_leaves(topology))) {
       between_leaves_.resize(leaves_ * leaves_);
     }
   }

@@ -22,7 +22,7 @@ int one_of(int count, std::uint32_t random) {
 }
 
 /// The most pieces of a bundle that are drawn one by one.
-double most_lumps(const Demand& demand) {
+double max_lumps(const Demand& demand) {
   const std::size_t each = (1 << 21) / (demand.bundles.size() + 1);
   return static_cast<double>(std::clamp<std::size_t>(each, 4, 4096));
 }
@@ -91,14 +91,14 @@ double Cutting::pieces_of(const Bundle& bundle) const {
 LinkLoads hashed_loads(const Topology& topology, const Demand& demand, const Cutting& cutting,
                        std::uint64_t draw) {
   Loader loader{topology, demand};
-  const double most = most_lumps(demand);
+  const double maximum = max_lumps(demand);
   const std::uint64_t salt = mixed(draw + 1);
   for (const Bundle& bundle : demand.bundles) {
     loader.set_leaves(bundle.from, bundle.to);
     // Too many pieces to draw become fewer lumps and an even rest, which give each link the same
     // mean and variance.
     const double pieces = cutting.pieces_of(bundle);
-    const double lumps = std::min(std::floor(pieces), most);
+    const double lumps = std::min(std::floor(pieces), maximum);
     const double lump_bytes = lumps > 0 ? bundle.bytes / std::sqrt(pieces * lumps) : 0;
     if (lumps < pieces || lumps == 0) loader.add_evenly(bundle.bytes - lumps * lump_bytes);
     std::uint64_t state = mixed(bundle.key ^ salt);
@@ -113,9 +113,10 @@ LinkLoads hashed_loads(const Topology& topology, const Demand& demand, const Cut
 }
 
 double work_of(const Topology& topology, const Demand& demand, const Cutting& cutting) {
-  const double most = most_lumps(demand);
+  const double maximum = max_lumps(demand);
   auto work = static_cast<double>(topology.links());
-  for (const Bundle& bundle : demand.bundles) work += 2 + std::min(cutting.pieces_of(bundle), most);
+  for (const Bundle& bundle : demand.bundles)
+    work += 2 + std::min(cutting.pieces_of(bundle), maximum);
   return work;
 }
 

@@ -96,7 +96,7 @@ bool replicate_collective(Replication& replication, const Scenario& scenario, co
 
 double replicate_dispatch(Replication& replication, const Scenario& scenario,
                           const nlohmann::json& workload) {
-  constexpr std::int64_t most_tokens = 1 << 20;
+  constexpr std::int64_t max_tokens = 1 << 20;
   const moe::Routing routing{moe::RoutingSettings::from_json(workload.at("routing"))};
   const moe::RoutingSettings& settings = routing.settings();
   const auto layers = workload.at("layers").get<std::int64_t>();
@@ -107,7 +107,7 @@ double replicate_dispatch(Replication& replication, const Scenario& scenario,
   constexpr std::int64_t step = 1'000'000'007;
   const std::int64_t batches = std::int64_t{scenario.topology.ranks} * settings.routings;
   const std::int64_t counted =
-      std::min(batches, std::max<std::int64_t>(most_tokens / settings.tokens, 16));
+      std::min(batches, std::max<std::int64_t>(max_tokens / settings.tokens, 16));
   const double share = static_cast<double>(counted) / static_cast<double>(batches);
   Receivers receivers{scenario.topology};
   std::vector<int> ranks;

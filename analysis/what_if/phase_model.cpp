@@ -9,11 +9,11 @@
 namespace fabscope::what_if {
 namespace {
 
-constexpr std::size_t most_listed_links = 512;
+constexpr std::size_t max_listed_links = 512;
 /// Draws are as many as this much work allows.
 constexpr double work_for_draws = 1 << 24;
-constexpr int least_draws = 3;
-constexpr int most_draws = 200;
+constexpr int min_draws = 3;
+constexpr int max_draws = 200;
 
 using LoadsOf = std::function<LinkLoads(const Load&, std::uint64_t draw)>;
 
@@ -35,14 +35,14 @@ class PhaseModeller {
     }
     if (is_random) {
       balancing.draws =
-          static_cast<int>(std::clamp<double>(work_for_draws / work, least_draws, most_draws));
+          static_cast<int>(std::clamp<double>(work_for_draws / work, min_draws, max_draws));
     }
     return average(std::move(balancing), [&](const Load& load, std::uint64_t draw) {
       // A queue pair keeps its path from one collective to the next, and a flowlet does not.
       const auto own =
           static_cast<std::uint64_t>(how.flowlet_bytes > 0 ? &load - loads_.data() : 0);
       return hashed_loads(topology_, load.demand, cutting_of(load),
-                          scenario_.seed * most_draws + draw + (own << 32));
+                          scenario_.seed * max_draws + draw + (own << 32));
     });
   }
 
@@ -94,9 +94,9 @@ class PhaseModeller {
   [[nodiscard]] std::pair<std::size_t, double> busiest(const LinkLoads& links) const {
     std::pair<std::size_t, double> worst{0, 0};
     for (int tier = 0; tier < topology_.tiers(); ++tier) {
-      const double& most = *std::ranges::max_element(of_tier(links, tier));
-      const double time = most / topology_.capacity[tier];
-      if (time > worst.second * (1 + 1e-12)) worst = {&most - links.data(), time};
+      const double& maximum = *std::ranges::max_element(of_tier(links, tier));
+      const double time = maximum / topology_.capacity[tier];
+      if (time > worst.second * (1 + 1e-12)) worst = {&maximum - links.data(), time};
     }
     return worst;
   }
@@ -144,7 +144,7 @@ class PhaseModeller {
     std::ranges::sort(traffic_times);
     Draw median = draw(loads_of, percentile<std::pair<double, int>>(traffic_times, 50).second);
     balancing.busiest_link = busiest(median.links).first;
-    if (median.links.size() <= most_listed_links) balancing.links = std::move(median.links);
+    if (median.links.size() <= max_listed_links) balancing.links = std::move(median.links);
 
     balancing.link_time = time_of(link_time);
     if (!balancing.link_time || !timing_.compute) return balancing;

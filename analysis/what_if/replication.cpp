@@ -8,8 +8,8 @@ namespace {
 
 // RFC 8296: three words come before the BitString, and a BFR-id has 16 bits and is not 0.
 constexpr int fixed_header_bytes = 12;
-constexpr int most_identifiers = 65535;
-constexpr int most_sets = 256;
+constexpr int max_identifiers = 65535;
+constexpr int max_sets = 256;
 
 /// Counts the switches, other than the sender's own, that rising runs of them cover.
 class Others {
@@ -57,10 +57,10 @@ Replication::Replication(const Topology& topology, const Packets& packets)
   int ports = 0;
   for (int rank = 0; rank < topology.ranks; ++rank)
     ports = std::max(ports, topology.port_of(rank) + 1);
-  identifier_bytes_ = ports <= most_identifiers ? 2 : 4;
+  identifier_bytes_ = ports <= max_identifiers ? 2 : 4;
   for (const int length : packets.bitstring_lengths) {
     const int sets = (ports + length - 1) / length;
-    if (sets <= most_sets && ports <= most_identifiers) encodings_.push_back({length, sets});
+    if (sets <= max_sets && ports <= max_identifiers) encodings_.push_back({length, sets});
     if (sets == 1) break;
   }
   encodings_.emplace_back();

@@ -20,8 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int most = 1 << 20;
-constexpr std::int64_t most_links = 1 << 22;
+constexpr int maximum = 1 << 20;
+constexpr std::int64_t max_links = 1 << 22;
 
 constexpr std::array keys{"kind",
                           "tiers",
@@ -157,7 +157,7 @@ class Reader {
 
  private:
   [[nodiscard]] std::optional<int> count(const char* key) const {
-    const auto value = options_.integer(key, 1, most);
+    const auto value = options_.integer(key, 1, maximum);
     return value ? std::optional{static_cast<int>(*value)} : std::nullopt;
   }
 
@@ -188,11 +188,11 @@ class Reader {
     shape_.ranks_per_leaf = leaves && !options_.has("ranks-per-leaf")
                                 ? divide_up(on_a_rail, *leaves / rails)
                                 : needed("ranks-per-leaf");
-    const int least = divide_up(on_a_rail, shape_.ranks_per_leaf) * rails;
-    shape_.leaves = leaves.value_or(least);
-    if (shape_.leaves < least) {
+    const int minimum = divide_up(on_a_rail, shape_.ranks_per_leaf) * rails;
+    shape_.leaves = leaves.value_or(minimum);
+    if (shape_.leaves < minimum) {
       options_.reject("leaves", fmt::format("{} ranks need {}. Give more, or leave this out.",
-                                            job_.ranks, least));
+                                            job_.ranks, minimum));
     }
   }
 
@@ -212,10 +212,10 @@ class Reader {
     const std::int64_t leaves = shape_.leaves;
     const std::int64_t links = leaves * (shape_.ranks_per_leaf + shape_.spines) +
                                std::int64_t{shape_.pods()} * shape_.spines * shape_.cores_per_spine;
-    if (links <= most_links) return;
+    if (links <= max_links) return;
     throw InputError{
         fmt::format("{}: this fabric has {} links, and the most is {}. Check its counts.",
-                    path_.string(), links, most_links)};
+                    path_.string(), links, max_links)};
   }
 
   /// Of an uplink, in line rates. With `non_blocking` a switch has as much upward as downward.

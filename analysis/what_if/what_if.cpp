@@ -111,8 +111,9 @@ class Modeller {
     bool is_rerouted = false;
     for (const Load& load : loads) {
       const TrafficMatrix& matrix = *load.matrix;
-      const Bytes most{std::max(std::ranges::max(matrix.sent), std::ranges::max(matrix.received))};
-      if (rate) in_turn += most / *rate;
+      const Bytes maximum{
+          std::max(std::ranges::max(matrix.sent), std::ranges::max(matrix.received))};
+      if (rate) in_turn += maximum / *rate;
       is_one_group &= matrix.group == loads.front().matrix->group;
       is_rerouted |= load.demand.is_rerouted;
     }

@@ -11,8 +11,8 @@ namespace fabscope::host {
 void copy(std::span<std::byte> to, const std::byte* from) {
   std::size_t done = 0;
 #ifdef __x86_64__
-  constexpr std::size_t least_streamed = 64 << 10;
-  if (to.size() >= least_streamed) {
+  constexpr std::size_t min_streamed = 64 << 10;
+  if (to.size() >= min_streamed) {
     done = -reinterpret_cast<std::uintptr_t>(to.data()) % sizeof(__m128i);
     std::memcpy(to.data(), from, done);
     for (; done + sizeof(__m128i) <= to.size(); done += sizeof(__m128i)) {

@@ -50,8 +50,8 @@ class NetLink final : public Link {
   }
 
   [[nodiscard]] std::size_t max_group() const override {
-    const auto most = static_cast<std::size_t>(context_.net.port().max_recvs);
-    return sends_ ? 1 : std::min(group_limit, most);
+    const auto maximum = static_cast<std::size_t>(context_.net.port().max_recvs);
+    return sends_ ? 1 : std::min(group_limit, maximum);
   }
 
   bool post(std::span<const Buffer> buffers, const FlowEvents& events, int first_step) override {

@@ -53,7 +53,7 @@ Table::Table(const World& world, std::string workload, const Options& options, A
         "--table is for a sweep of one collective or of sendrecv. Leave it out, and use `fabscope "
         "analyze`."};
   }
-  least_busbw_ = variables().real("NCCL_TESTS_MIN_BW", 0, 1e9);
+  min_busbw_ = variables().real("NCCL_TESTS_MIN_BW", 0, 1e9);
   if (world_.rank() != 0) return;
   fmt::print("# Collective test starting: {}\n", program_of(workload_));
   std::fflush(stdout);
@@ -121,10 +121,10 @@ bool Table::finish(const SweepResults& results) const {
     mean_busbw += print_row(row) / static_cast<double>(results.rows.size());
     wrong_rows += row.wrong > 0;
   }
-  const bool passes = mean_busbw >= 0.9 * least_busbw_.value_or(0);  // nccl-tests' own allowance.
+  const bool passes = mean_busbw >= 0.9 * min_busbw_.value_or(0);  // nccl-tests' own allowance.
   const auto verdict = [](bool is_good) { return is_good ? "OK" : "FAILED"; };
   fmt::print("# Out of bounds values : {} {}\n", wrong_rows, verdict(wrong_rows == 0));
-  fmt::print("# Avg bus bandwidth    : {:g} {}\n", mean_busbw, least_busbw_ ? verdict(passes) : "");
+  fmt::print("# Avg bus bandwidth    : {:g} {}\n", mean_busbw, min_busbw_ ? verdict(passes) : "");
   fmt::print("#\n# Collective test concluded: {}\n#\n", program_of(workload_));
   std::fflush(stdout);
   return passes;

@@ -30,7 +30,7 @@ class Table {
   std::string workload_;
   const Options& options_;
   Average average_;
-  std::optional<double> least_busbw_;
+  std::optional<double> min_busbw_;
 };
 
 }  // namespace fabscope::nccl_tests

@@ -5,8 +5,8 @@
 #include "analysis/render/json_values.h"
 #include "analysis/render/table.h"
 #include "launch/commands/commands.h"
-#include "launch/process/errands.h"
 #include "launch/process/gather.h"
+#include "launch/process/subprocesses.h"
 #include "workloads/input/json_text.h"
 
 namespace fabscope {

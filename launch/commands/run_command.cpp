@@ -9,9 +9,9 @@
 #include "analysis/trace/seal.h"
 #include "launch/commands/commands.h"
 #include "launch/lab/experiment.h"
-#include "launch/process/errands.h"
 #include "launch/process/gather.h"
 #include "launch/process/mpirun.h"
+#include "launch/process/subprocesses.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {

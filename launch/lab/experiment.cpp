@@ -70,7 +70,7 @@ Experiment::Experiment(Design design)
     : design_{std::move(design)},
       lab_{design_.ranks, design_.rate, design_.shape, has(design_.faults, Kind::loss),
            design_.ranks_per_host},
-      breaker_{lab_, design_.faults} {
+      injector_{lab_, design_.faults} {
   if (design_.shape || design_.ranks_per_host > 1) telemetry_.emplace(lab_);
   // As a site whose rails are not joined must tell NCCL.
   if (!design_.shape && design_.ranks_per_host > 1) ::setenv("NCCL_CROSS_NIC", "0", 0);
@@ -80,14 +80,14 @@ Command Experiment::arguments() const {
   Command words{fmt::format("--lab-namespaces={}", fmt::join(lab_.namespaces(), ",")),
                 fmt::format("--lab-burst={}", Lab::burst.count)};
   for (const std::string& spec : design_.specs) words.push_back("--lab-fault=" + spec);
-  if (const std::string pipe = breaker_.start_pipe(); !pipe.empty()) {
+  if (const std::string pipe = injector_.start_pipe(); !pipe.empty()) {
     words.push_back("--lab-start=" + pipe);
   }
   return words;
 }
 
 void Experiment::finish(const std::filesystem::path& out) {
-  breaker_.finish();
+  injector_.finish();
   if (!telemetry_) return;
   telemetry_->finish(out / "switch-counters.csv");
   if (design_.shape) write_paths(lab_, out, out / "paths.csv");
@@ -105,7 +105,7 @@ std::vector<std::string> Experiment::idle_faults() const {
   std::vector<std::string> idle;
   for (std::size_t i = 0; i < design_.faults.size(); ++i) {
     const Fault& fault = design_.faults[i];
-    if (stops_the_job(fault) || (fault.from && !breaker_.has_reached(*fault.from))) {
+    if (stops_the_job(fault) || (fault.from && !injector_.has_reached(*fault.from))) {
       idle.push_back(design_.specs[i]);
     }
   }

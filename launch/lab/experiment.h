@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "launch/lab/breaker.h"
+#include "launch/lab/fault_injector.h"
 #include "launch/lab/telemetry.h"
 #include "launch/process/child.h"
 
@@ -42,7 +42,7 @@ class Experiment {
  private:
   Design design_;
   Lab lab_;
-  Breaker breaker_;
+  FaultInjector injector_;
   std::optional<Telemetry> telemetry_;
 };
 

@@ -11,11 +11,11 @@
 namespace fabscope::lab {
 
 LeafSpine LeafSpine::parse(const std::string& spec, int ranks, int rails) {
-  constexpr int most_switches = 16;
+  constexpr int max_switches = 16;
   const std::string origin = "--leaf-spine " + spec;
   const Options settings = parse_settings(spec, origin);
-  const auto count = [&](const char* key, int least, int usual) {
-    return static_cast<int>(settings.integer(key, least, most_switches).value_or(usual));
+  const auto count = [&](const char* key, int minimum, int usual) {
+    return static_cast<int>(settings.integer(key, minimum, max_switches).value_or(usual));
   };
   const int leaves = count("leaves", 2, std::max(2, rails));
   const LeafSpine shape{leaves,

@@ -8,10 +8,10 @@
 #include "analysis/trace/rank_trace.h"
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
-#include "launch/process/errands.h"
+#include "launch/process/archive.h"
 #include "launch/process/mpirun.h"
-#include "launch/process/parcel.h"
 #include "launch/process/scratch_folder.h"
+#include "launch/process/subprocesses.h"
 #include "plugin/os/host_name.h"
 #include "workloads/job/job.h"
 
@@ -51,26 +51,27 @@ std::vector<Delivery> fetch_traces(const Request& request) {
                                  request.out.string(), error.message())};
   }
   const ScratchFolder streams{request.out};
-  std::vector<Errand> errands;
+  std::vector<Subprocess> subprocesses;
   std::vector<Delivery> deliveries;
   for (const ListedHost& host : request.hosts) {
-    const fs::path stream = streams.path() / fmt::to_string(errands.size());
-    errands.push_back({sender_on(host.name, request), stream, stream.string() + ".errors"});
+    const fs::path stream = streams.path() / fmt::to_string(subprocesses.size());
+    subprocesses.push_back({sender_on(host.name, request), stream, stream.string() + ".errors"});
     deliveries.push_back({host.name});
   }
-  run_errands(errands, hosts_at_once, request.patience, [&](std::size_t index, ErrandEnd end) {
-    Delivery& delivery = deliveries[index];
-    try {
-      std::ifstream stream{errands[index].output, std::ios::binary};
-      delivery.traces = unpack_parcel(stream, request.out);
-    } catch (const std::runtime_error& error) {
-      delivery.problem = error.what();
-    }
-    if (end.status != 0 || end.fell_silent) {
-      delivery.problem = failure_of(errands[index], end, request.patience);
-    }
-    fs::remove(errands[index].output);
-  });
+  run_subprocesses(subprocesses, hosts_at_once, request.patience,
+                   [&](std::size_t index, SubprocessEnd end) {
+                     Delivery& delivery = deliveries[index];
+                     try {
+                       std::ifstream stream{subprocesses[index].output, std::ios::binary};
+                       delivery.traces = unpack_archive(stream, request.out);
+                     } catch (const std::runtime_error& error) {
+                       delivery.problem = error.what();
+                     }
+                     if (end.status != 0 || end.fell_silent) {
+                       delivery.problem = failure_of(subprocesses[index], end, request.patience);
+                     }
+                     fs::remove(subprocesses[index].output);
+                   });
   return deliveries;
 }
 
@@ -86,7 +87,7 @@ int send_traces(const fs::path& folder) {
     const auto heading = heading_of(entry.second);
     return heading && heading->text("host") != host_name();
   });
-  write_parcel(traces, std::cout);
+  write_archive(traces, std::cout);
   for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
   return problems.empty() && std::cout ? 0 : 1;
 }

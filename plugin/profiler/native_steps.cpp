@@ -127,7 +127,7 @@ class Proxy {
           {.opened_ns = transfer_clock_ns(),
            .peer = unknown,
            .device = 0,
-           .lanes = unknown,
+           .flows = unknown,
            .direction = event.is_send ? spool::Direction::send : spool::Direction::receive,
            .peer_member = event.peer,
            .short_communicator = context.short_id()});

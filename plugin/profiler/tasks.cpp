@@ -40,7 +40,7 @@ struct Communicators {
   std::mutex mutex;
   std::map<void*, Communicator> by_context;
   std::uint16_t made = 0;
-  std::ptrdiff_t most_gpus = 1;  ///< Members of one communicator in this process.
+  std::ptrdiff_t max_gpus = 1;  ///< Members of one communicator in this process.
 };
 
 Communicators& communicators() {
@@ -204,7 +204,7 @@ void* open_communicator(Recording& active, std::uint64_t id, const char* name, i
                              decltype(Communicator::messages)(std::max(ranks, 0)));
   const auto gpus = std::ranges::count_if(all.by_context,
                                           [&](const auto& entry) { return entry.second.id == id; });
-  if (gpus > all.most_gpus) active.recorder.attribute("gpus", fmt::to_string(all.most_gpus = gpus));
+  if (gpus > all.max_gpus) active.recorder.attribute("gpus", fmt::to_string(all.max_gpus = gpus));
   return context;
 }
 

@@ -45,10 +45,10 @@ class Ring {
     return std::atomic_ref{header_.head}.load(std::memory_order_acquire);
   }
 
-  /// For the drain: the oldest records, up to `most` and the end of the buffer.
-  [[nodiscard]] std::span<const std::byte> oldest(std::uint64_t most) const {
+  /// For the drain: the oldest records, up to `maximum` and the end of the buffer.
+  [[nodiscard]] std::span<const std::byte> oldest(std::uint64_t maximum) const {
     const std::uint64_t count =
-        std::min({most, accepted() - tail(), capacity_ - tail() % capacity_});
+        std::min({maximum, accepted() - tail(), capacity_ - tail() % capacity_});
     return {slot(tail()), count * spool::record_bytes};
   }
   void release(std::uint64_t records) {

@@ -152,7 +152,7 @@ struct Connection {
   std::int64_t opened_ns;
   std::int32_t peer;
   std::int32_t device;
-  std::int32_t lanes;  ///< Sockets or queue pairs.
+  std::int32_t flows;  ///< Sockets or queue pairs.
   Direction direction;
   std::uint8_t local;  ///< TCP within a host, or verbs within a port: no byte crosses a port.
   Stamps stamps = Stamps::none;
@@ -321,7 +321,7 @@ struct Bucket {
 };
 
 /// All that one queue pair carried, or with `unknown` the transfers that took none or several.
-struct LaneTotal {
+struct QueuePairTotal {
   std::uint32_t connection;
   std::int32_t queue_pair;
   std::uint64_t messages;  ///< Transfers and shares of transfers.

@@ -21,8 +21,8 @@ class Sums {
     shares_ += is_share;
     if (transfer.completed_ns == unknown) return;
     // A transfer that was shared out has no queue pair, so no queue pair's bytes count twice.
-    add(LaneTotal{transfer.connection, transfer.queue_pair, 1, transfer.bytes,
-                  !is_share && (transfer.flags & Transfer::on_gpu) ? transfer.bytes : 0});
+    add(QueuePairTotal{transfer.connection, transfer.queue_pair, 1, transfer.bytes,
+                       !is_share && (transfer.flags & Transfer::on_gpu) ? transfer.bytes : 0});
     if (is_share) return;
     const Attribution whose{transfer.attribution};
     add(OperationTotal{{Attribution{whose.rank(), whose.operation()}.bits(), transfer.connection, 1,
@@ -45,7 +45,7 @@ class Sums {
     for (const auto& entry : buckets_) put(entry.second);
     put(shares_);
     for (const auto& entry : totals_) put(static_cast<const Beginning&>(entry.second));
-    for (const auto& entry : lanes_) put(entry.second);
+    for (const auto& entry : queue_pairs_) put(entry.second);
     return payload;
   }
 
@@ -58,7 +58,7 @@ class Sums {
       auto firsts = take<Beginning>(payload, totals.size());
       firsts.resize(totals.size(), {unknown, unknown});
       for (std::size_t i = 0; i < totals.size(); ++i) add(OperationTotal{totals[i], firsts[i]});
-      for (const LaneTotal& lane : take<LaneTotal>(payload)) add(lane);
+      for (const QueuePairTotal& qp : take<QueuePairTotal>(payload)) add(qp);
     }
   }
 
@@ -67,7 +67,7 @@ class Sums {
   [[nodiscard]] std::uint64_t shares() const { return shares_; }
   [[nodiscard]] std::vector<OperationTotal> totals() const { return values(totals_); }
   [[nodiscard]] std::vector<Bucket> buckets() const { return values(buckets_); }
-  [[nodiscard]] std::vector<LaneTotal> lanes() const { return values(lanes_); }
+  [[nodiscard]] std::vector<QueuePairTotal> queue_pairs() const { return values(queue_pairs_); }
 
  private:
   /// A map that finds the rows of the last transfers without a search.
@@ -123,8 +123,9 @@ class Sums {
     if (known) known->transfers += part.transfers;
   }
 
-  void add(const LaneTotal& part) {
-    LaneTotal* const known = lanes_.find_or_add({part.connection, part.queue_pair}, part);
+  void add(const QueuePairTotal& part) {
+    QueuePairTotal* const known =
+        queue_pairs_.find_or_add({part.connection, part.queue_pair}, part);
     if (!known) return;
     known->messages += part.messages;
     known->bytes += part.bytes;
@@ -143,7 +144,7 @@ class Sums {
   std::uint64_t shares_ = 0;
   Table<OperationTotal> totals_;
   Table<Bucket> buckets_;
-  Table<LaneTotal> lanes_;
+  Table<QueuePairTotal> queue_pairs_;
 };
 
 }  // namespace fabscope::spool

@@ -13,9 +13,9 @@ namespace {
 constexpr int tries_per_reading = 8;
 
 template <typename T>
-void remember(std::deque<T>& newest, const T& value, std::size_t most) {
+void remember(std::deque<T>& newest, const T& value, std::size_t maximum) {
   newest.push_back(value);
-  if (newest.size() > most) newest.pop_front();
+  if (newest.size() > maximum) newest.pop_front();
 }
 
 }  // namespace

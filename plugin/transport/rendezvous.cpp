@@ -39,15 +39,15 @@ Invitation Invitation::from(const Handle& handle, Protocol protocol) {
               "and set FABSCOPE_TRANSPORT alike on every host."};
 }
 
-Door::Door(Protocol protocol, const Address& local, int rank, const std::string& congestion,
-           Handle& handle)
+Acceptor::Acceptor(Protocol protocol, const Address& local, int rank, const std::string& congestion,
+                   Handle& handle)
     : socket_{Socket::listen(local, congestion)},
       invitation_{protocol, random_number(), random_number(), socket_.local_address(), rank} {
   handle = {};
   std::memcpy(handle.data(), &invitation_, sizeof invitation_);
 }
 
-std::optional<Caller> Door::poll() {
+std::optional<Caller> Acceptor::poll() {
   // One at a time, so that each is heard before a crowd can push it out.
   if (std::optional<Socket> socket = socket_.accept()) {
     if (strangers_.size() == max_strangers) strangers_.pop_front();
@@ -60,7 +60,7 @@ std::optional<Caller> Door::poll() {
     Caller caller{std::move(stranger->socket), stranger->greeting};
     strangers_.erase(stranger);
     if (greeted && caller.greeting.token == invitation_.token &&
-        caller.greeting.lane < caller.greeting.lanes) {
+        caller.greeting.flow < caller.greeting.flows) {
       caller.socket.set_peer_name(peer_name(caller.greeting.rank, caller.greeting.address));
       return caller;
     }
@@ -68,18 +68,18 @@ std::optional<Caller> Door::poll() {
   return std::nullopt;
 }
 
-bool Door::hear(Stranger& stranger) try {
+bool Acceptor::hear(Stranger& stranger) try {
   return stranger.socket.read_part(writable_bytes_of(stranger.greeting), stranger.bytes_read) ||
          stranger.socket.closed();
 } catch (const Error&) {
   return true;  // A stranger's trouble is not the job's.
 }
 
-Call::Call(const Invitation& invitation, const Address& local, int rank, int lane, int lanes,
+Call::Call(const Invitation& invitation, const Address& local, int rank, int flow, int flows,
            const std::string& congestion)
     : socket_{Socket::connect(local, invitation.address, congestion)},
-      greeting_{invitation.token, rank, static_cast<std::uint16_t>(lane),
-                static_cast<std::uint16_t>(lanes), local} {
+      greeting_{invitation.token, rank, static_cast<std::uint16_t>(flow),
+                static_cast<std::uint16_t>(flows), local} {
   socket_.set_peer_name(peer_name(invitation.rank, invitation.address));
 }
 

@@ -31,8 +31,8 @@ struct Invitation {
 struct Greeting {
   std::uint64_t token;
   std::int32_t rank;
-  std::uint16_t lane;   ///< Which of the connection's sockets this is,
-  std::uint16_t lanes;  ///< and how many it has.
+  std::uint16_t flow;   ///< Which of the connection's sockets this is,
+  std::uint16_t flows;  ///< and how many it has.
   Address address;
 };
 
@@ -42,11 +42,11 @@ struct Caller {
 };
 
 /// The listening side.
-class Door {
+class Acceptor {
  public:
   /// Fills `handle`.
-  Door(Protocol protocol, const Address& local, int rank, const std::string& congestion,
-       Handle& handle);
+  Acceptor(Protocol protocol, const Address& local, int rank, const std::string& congestion,
+           Handle& handle);
 
   /// The next caller that has shown the token.
   std::optional<Caller> poll();
@@ -70,7 +70,7 @@ class Door {
 /// The calling side, for one socket.
 class Call {
  public:
-  Call(const Invitation& invitation, const Address& local, int rank, int lane, int lanes,
+  Call(const Invitation& invitation, const Address& local, int rank, int flow, int flows,
        const std::string& congestion);
 
   /// Whether the socket is connected and the greeting sent.

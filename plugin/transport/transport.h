@@ -132,7 +132,7 @@ struct ConnectionFacts {
   std::uint64_t pair = 0;  ///< The same at both ends.
   int peer = -1;           ///< World rank.
   int device = 0;
-  int lanes = 1;
+  int flows = 1;       ///< Sockets or queue pairs.
   bool local = false;  ///< Its bytes never cross a port.
   Stamps stamps = Stamps::none;
   std::string stamps_refusal;  ///< Why an RDMA device gives none.

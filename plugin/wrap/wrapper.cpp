@@ -181,7 +181,7 @@ class Wrapper {
       lock.unlock();
       const ConnectionFacts facts{.pair = earlier ? earlier.mapped() : pair_of(handle),
                                   .device = std::get<int>(all),
-                                  .lanes = spool::unknown};
+                                  .flows = spool::unknown};
       pass_on(state().inner->connect(arguments...));
       if (comm) {
         auto sender = wrap_sender(facts, state().calls, std::exchange(comm, nullptr));
@@ -200,7 +200,7 @@ class Wrapper {
       pass_on(state().calls.setup.accept(listening.inner, comm, offload));
       if (!*comm) return;
       const ConnectionFacts facts{
-          .pair = listening.pair, .device = listening.device, .lanes = spool::unknown};
+          .pair = listening.pair, .device = listening.device, .flows = spool::unknown};
       auto receiver = wrap_receiver(facts, state().calls, std::exchange(*comm, nullptr));
       *comm = static_cast<Comm*>(
           new ReceiveComm{std::move(receiver), recorder_for(facts, spool::Direction::receive)});

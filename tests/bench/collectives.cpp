@@ -110,14 +110,14 @@ Tunings best_tunings(const Case& test) {
     return tunings;
   };
   Choices best{};
-  Times least = open_mpi(test, tunings_of(best));
+  Times minimum = open_mpi(test, tunings_of(best));
   for (std::size_t setting = 0; setting < settings.size(); ++setting) {
     for (std::size_t choice = 1; choice < settings[setting].size(); ++choice) {
       Choices tried = best;
       for (auto& each : tried) each[setting] = choice;
       const Times times = open_mpi(test, tunings_of(tried));
       for (std::size_t i = 0; i < points.size(); ++i) {
-        if (times[i] < least[i]) std::tie(least[i], best[i]) = std::tie(times[i], tried[i]);
+        if (times[i] < minimum[i]) std::tie(minimum[i], best[i]) = std::tie(times[i], tried[i]);
       }
     }
   }

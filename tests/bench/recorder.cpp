@@ -197,7 +197,7 @@ void bench_sustained(int rounds, Results& results) {
     lost.push_back(run.lost);
     grown.push_back(run.grown_mib);
     fmt::print(stderr, "{} lost, with a CPU stopped for {}\n", run.lost,
-               to_text(from_ns(StolenTime::now().most_ns_since(before))));
+               to_text(from_ns(StolenTime::now().max_ns_since(before))));
   }
   results.add("sustained recording, million transfers a second", rate, 2, 5);
   results.add("  transfers lost in the worst round", {std::ranges::max(lost)}, 0, std::nullopt, 0);

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "launch/lab/lab.h"
-#include "launch/process/parcel.h"
+#include "launch/process/archive.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
@@ -24,14 +24,14 @@ TEST(HostFile, IsReadAsMpirunReadsIt) {
   }
 }
 
-TEST(Parcel, ArrivesWholeOrNotAtAllAndOverwritesNothing) {
+TEST(Archive, ArrivesWholeOrNotAtAllAndOverwritesNothing) {
   const ScratchFolder from, to;
   const std::string content("a\0\r\nend\n", 8);
   std::ostringstream sent{"Welcome to node1", std::ios::ate};
-  gather::write_parcel({{7, write_file(from, "trace", content)}}, sent);
+  gather::write_archive({{7, write_file(from, "trace", content)}}, sent);
   const auto unpack = [&](const std::string& bytes) {
     std::istringstream stream{bytes};
-    return gather::unpack_parcel(stream, to.path());
+    return gather::unpack_archive(stream, to.path());
   };
   std::string changed = sent.str();
   changed[changed.find('\r')] = ' ';

@@ -306,7 +306,8 @@ TEST_P(Net, FailsRatherThanHangsWhenThePeerHasGone) {
   EXPECT_THAT([&] { waiting_sender.send(waiting_sender.out(0, 8)); },
               ThrowsMessage<std::exception>(HasSubstr("closed the connection")));
 
-  // Its offers are there, so the sender finds out while it writes, which must raise no SIGPIPE.
+  // Its CTS messages are there, so the sender finds out while it writes, which must raise no
+  // SIGPIPE.
   Pair writing_sender{net};
   writing_sender.receive({writing_sender.in(0, Pair::buffer_bytes)});
   writing_sender.close_receiver();

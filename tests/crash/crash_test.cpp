@@ -66,8 +66,8 @@ class Crash : public Programs {
     const Testimony seen = testimony(rank);
     const RawTrace trace{out, rank};
     constexpr std::int64_t group = 4, piece_bytes = 512 << 10;
-    const auto from = [](std::int64_t least, std::int64_t more) {
-      return AllOf(Ge(least), Le(least + more));
+    const auto from = [](std::int64_t minimum, std::int64_t more) {
+      return AllOf(Ge(minimum), Le(minimum + more));
     };
     EXPECT_EQ(trace.attribute("lost_records"), 0);
     EXPECT_THAT(sum_of(trace.numbers("totals/transfers")), from(seen.completed, group));

@@ -167,9 +167,9 @@ TEST(SlowLink, IsHeldToItsPeersWithoutALineRate) {
   EXPECT_FALSE(report.diagnosis.gap);
 }
 
-TEST(SlowReceiver, IsToldFromASlowLinkByItsLateOffers) {
+TEST(SlowReceiver, IsToldFromASlowLinkByItsLateCts) {
   Synthetic run = Synthetic::ring(4);
-  run.flow(0, 1).offer_speed = 0.5;
+  run.flow(0, 1).cts_speed = 0.5;
   // Each of the seven later pieces waits for as long as it then takes.
   expect_to_cost(only_finding(run.report(), Cause::slow_receiver, 1), healthy_s * 7 / 8);
 }
@@ -192,8 +192,8 @@ TEST(Incast, TakesSignsOfCongestionAtAHotReceiver) {
 
 TEST(PathImbalance, ShowsInTheQueuePairsOfOneConnection) {
   Synthetic run = Synthetic::ring(4);
-  run.lanes = 2;
-  run.flow(0, 1).second_lane_speed = run.flow(2, 3).second_lane_speed = 0.5;
+  run.queue_pairs = 2;
+  run.flow(0, 1).second_qp_speed = run.flow(2, 3).second_qp_speed = 0.5;
   const Finding finding = only_finding(run.report(), Cause::path_imbalance, std::nullopt);
   expect_to_cost(finding, healthy_s);
   // Six queue pairs at 1 and two at 1/2, which take twice the time for a byte.
@@ -203,10 +203,10 @@ TEST(PathImbalance, ShowsInTheQueuePairsOfOneConnection) {
 
 TEST(PathImbalance, HasOversubscriptionBesideItIfEvenTheBestPathsAreSlow) {
   Synthetic run = Synthetic::ring(4);
-  run.lanes = 2;
+  run.queue_pairs = 2;
   for (Synthetic::Flow* flow : {&run.flow(0, 1), &run.flow(2, 3)}) {
     flow->speed = 0.25;
-    flow->second_lane_speed = 0.5;
+    flow->second_qp_speed = 0.5;
   }
   const Finding finding = only_finding(run.report(), Cause::path_imbalance, std::nullopt);
   EXPECT_EQ(finding.alternative.value().cause, Cause::oversubscription);

@@ -49,7 +49,7 @@ struct RailCluster {
       trace.connections.push_back({.direction = sends ? trace::sending : trace::receiving,
                                    .peer = peer,
                                    .device = 0,
-                                   .lanes = 1,
+                                   .flows = 1,
                                    .pair = native ? 0 : pair});
     }
     return trace;
@@ -71,10 +71,10 @@ struct RailCluster {
       const double ready_ns =
           start_ns + 8000 + (static_cast<double>(turn) + 0.3 * random.fraction()) * period_ns;
       // The receiver has so many buffers for each channel.
-      const double offered_ns = i < channels * window ? start_ns
-                                                      : completed[i - channels * window] +
-                                                            (to == slow_receiver ? 400e3 : 0);
-      posted_ns = std::max({posted_ns, ready_ns, offered_ns + flight_ns});
+      const double cts_in_flight_ns = i < channels * window ? start_ns
+                                                            : completed[i - channels * window] +
+                                                                  (to == slow_receiver ? 400e3 : 0);
+      posted_ns = std::max({posted_ns, ready_ns, cts_in_flight_ns + flight_ns});
       free_ns = std::max(posted_ns + 1500, free_ns) + wire_ns;
       completed.push_back(free_ns + flight_ns + polling_ns());
       for (const int rank : {from, to}) {
@@ -89,8 +89,8 @@ struct RailCluster {
              .phase = traced ? trace::unknown : iteration,
              .connection = static_cast<std::int32_t>(i % channels) + (sends ? 0 : channels),
              .queue_pair = trace::unknown,
-             .ready_ns = on_clock_of(rank, sends ? ready_ns : offered_ns),
-             .posted_ns = on_clock_of(rank, sends ? posted_ns : offered_ns),
+             .ready_ns = on_clock_of(rank, sends ? ready_ns : cts_in_flight_ns),
+             .posted_ns = on_clock_of(rank, sends ? posted_ns : cts_in_flight_ns),
              .completed_ns = on_clock_of(rank, sends ? stamp_ns + polling_ns() : completed.back()),
              .nic_completed_ns = stamps && !native ? on_clock_of(rank, stamp_ns) : trace::unknown,
              .sequence = iteration * count + i});

@@ -26,7 +26,7 @@ class Tracer {
     for (std::size_t i = 0; i < run.flows.size(); ++i) {
       const Flow& flow = run.flows[i];
       if (flow.from == rank || flow.to == rank) own_.push_back(i);
-      const auto pace = std::tuple{flow.speed, flow.second_lane_speed, flow.offer_speed};
+      const auto pace = std::tuple{flow.speed, flow.second_qp_speed, flow.cts_speed};
       if (i == 0 || pace != previous_pace)
         faulty_ns_ = std::max(faulty_ns_, arrival_ns(flow, run.pieces - 1, true));
       previous_pace = pace;
@@ -49,8 +49,8 @@ class Tracer {
           for (int own = 0; own < std::ssize(own_); ++own) {
             const trace::TransferRow row = transfer(own, i, piece);
             on_transfer(row);
-            for (int lane = 0; run_.lanes > 1 && lane < run_.lanes; ++lane)
-              on_share(share(row, i, piece, lane));
+            for (int qp = 0; run_.queue_pairs > 1 && qp < run_.queue_pairs; ++qp)
+              on_share(share(row, i, piece, qp));
           }
         }
       }
@@ -75,18 +75,18 @@ class Tracer {
   }
   [[nodiscard]] std::int64_t operation_of(int i) const { return run_.traced ? i : 2 * i + 1; }
 
-  /// These two count from the meeting.
-  [[nodiscard]] std::int64_t offer_ns(const Flow& flow, int piece, bool faulty) const {
-    return faulty && flow.offer_speed > 0
-               ? std::llround(piece * wire_ns / run_.pieces / flow.offer_speed)
+  /// These two count from the last member's start.
+  [[nodiscard]] std::int64_t cts_ns(const Flow& flow, int piece, bool faulty) const {
+    return faulty && flow.cts_speed > 0
+               ? std::llround(piece * wire_ns / run_.pieces / flow.cts_speed)
                : 0;
   }
   [[nodiscard]] std::int64_t arrival_ns(const Flow& flow, int piece, bool faulty,
-                                        bool on_first_lane = false) const {
-    const double speed = !faulty ? 1 : flow.speed * (on_first_lane ? 1 : flow.second_lane_speed);
+                                        bool on_first_qp = false) const {
+    const double speed = !faulty ? 1 : flow.speed * (on_first_qp ? 1 : flow.second_qp_speed);
     const double each_ns = wire_ns / run_.pieces / speed;
     return std::max(std::llround((piece + 1) * each_ns),
-                    offer_ns(flow, piece, faulty) + std::llround(each_ns));
+                    cts_ns(flow, piece, faulty) + std::llround(each_ns));
   }
 
   [[nodiscard]] trace::TransferRow transfer(int own, int i, int piece) const {
@@ -95,17 +95,17 @@ class Tracer {
     const bool waits_for_room = run_.depth > 0 && piece >= run_.depth;
     const std::int64_t posted_ns =
         met_ns(i) +
-        std::max(offer_ns(flow, piece, is_faulty(i)),
+        std::max(cts_ns(flow, piece, is_faulty(i)),
                  waits_for_room ? arrival_ns(flow, piece - run_.depth, is_faulty(i)) : 0);
     Random random{static_cast<std::int64_t>(own_[own]), i, piece};
     std::array<std::int64_t, 7> late_ns{};
     for (std::int64_t& draw : late_ns)
       draw = static_cast<std::int64_t>(random.below(run_.jitter_ns));
-    const auto [offering, readying, posting, arriving, returning, polling, far_polling] = late_ns;
+    const auto [clearing, readying, posting, arriving, returning, polling, far_polling] = late_ns;
     const std::int64_t done_ns = met_ns(i) + arrival_ns(flow, piece, is_faulty(i)) + arriving +
                                  (sends ? flow.return_ns + returning : 0);
     const std::int64_t ready_ns =
-        (sends && !waits_for_room ? met_ns(i) : posted_ns) + (sends ? readying : offering);
+        (sends && !waits_for_room ? met_ns(i) : posted_ns) + (sends ? readying : clearing);
     return {.bytes = std::llround(port_bytes * flow.share / run_.pieces),
             .direction = sends ? trace::sending : trace::receiving,
             .peer = sends ? flow.to : flow.from,
@@ -113,10 +113,10 @@ class Tracer {
             .operation = operation_of(i),
             .phase = i,
             .connection = own,
-            .queue_pair = run_.lanes > 1 ? unknown : 100,
+            .queue_pair = run_.queue_pairs > 1 ? unknown : 100,
             .ready_ns = ready_ns,
-            .posted_ns = sends ? posted_ns + std::max(offering, readying) + posting
-                         : posted_ns == met_ns(i) ? come_ns(i) + offering
+            .posted_ns = sends ? posted_ns + std::max(clearing, readying) + posting
+                         : posted_ns == met_ns(i) ? come_ns(i) + clearing
                                                   : ready_ns,
             .completed_ns = done_ns + (sends ? polling : far_polling),
             .nic_completed_ns = done_ns,
@@ -124,11 +124,18 @@ class Tracer {
   }
 
   [[nodiscard]] trace::ShareRow share(const trace::TransferRow& row, int i, int piece,
-                                      int lane) const {
+                                      int qp) const {
     const std::int64_t done_ns =
-        met_ns(i) + arrival_ns(run_.flows[own_[row.connection]], piece, is_faulty(i), lane == 0);
-    return {row.connection,         0,       row.sequence, row.operation, i, 100 + lane,
-            row.bytes / run_.lanes, done_ns, done_ns};
+        met_ns(i) + arrival_ns(run_.flows[own_[row.connection]], piece, is_faulty(i), qp == 0);
+    return {row.connection,
+            0,
+            row.sequence,
+            row.operation,
+            i,
+            100 + qp,
+            row.bytes / run_.queue_pairs,
+            done_ns,
+            done_ns};
   }
 
   void add_open(int own, const std::function<void(const trace::TransferRow&)>& visit) const {
@@ -167,7 +174,7 @@ class Tracer {
       trace.connections.push_back({.direction = sends ? trace::sending : trace::receiving,
                                    .peer = sends ? flow.to : flow.from,
                                    .device = 0,
-                                   .lanes = run_.lanes,
+                                   .flows = run_.queue_pairs,
                                    .pair = (index + 1) * 0x9E37'79B9'7F4A'7C17,
                                    .timestamps = "hardware"});
     }

@@ -15,11 +15,11 @@ struct SyntheticRun {
 
   struct Flow {
     int from, to;
-    double share;                  ///< Of the busiest port's bytes, and so of its rate.
-    double speed = 1;              ///< 0.5 takes twice as long.
-    double second_lane_speed = 1;  ///< If there are two queue pairs.
+    double share;                ///< Of the busiest port's bytes, and so of its rate.
+    double speed = 1;            ///< 0.5 takes twice as long.
+    double second_qp_speed = 1;  ///< If there are two queue pairs.
     std::int64_t return_ns = 2000;
-    double offer_speed = 0;  ///< If not 0, the receiver offers buffers at this pace.
+    double cts_speed = 0;  ///< If not 0, the receiver posts buffers at this pace.
   };
   enum class Stop { none, one_rank_absent, nothing_arrives, killed };
 
@@ -40,7 +40,7 @@ struct SyntheticRun {
   std::vector<Flow> flows{};
   int iterations = 10;
   int pieces = 8;  ///< Transfers of a flow in an iteration.
-  int lanes = 1;
+  int queue_pairs = 1;
   int depth = 0;  ///< If not 0, a flow has no more of them posted at a time.
   /// Each time of a transfer is late by a draw of its own, of up to this. It is less than a piece
   /// takes.

@@ -19,7 +19,7 @@
 
 namespace {
 
-constexpr std::size_t most_allocation = 128 << 20;
+constexpr std::size_t max_allocation = 128 << 20;
 bool has_overreached = false;
 
 constexpr std::size_t places = 1 << 20;
@@ -37,8 +37,8 @@ extern "C" __attribute__((no_sanitize("address", "undefined"))) void __sanitizer
 }
 
 void* operator new(std::size_t size) {
-  has_overreached |= size > most_allocation;
-  if (void* memory = size > most_allocation ? nullptr : std::malloc(size)) return memory;
+  has_overreached |= size > max_allocation;
+  if (void* memory = size > max_allocation ? nullptr : std::malloc(size)) return memory;
   throw std::bad_alloc{};
 }
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {

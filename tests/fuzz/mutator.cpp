@@ -6,7 +6,7 @@
 namespace fabscope::fuzz {
 namespace {
 
-constexpr std::size_t most_bytes = 1 << 18;
+constexpr std::size_t max_input_bytes = 1 << 18;
 
 constexpr std::array numbers{"0",
                              "1",
@@ -106,7 +106,7 @@ void change(std::string& text, const std::string& other, Random& random) {
     // Deep nesting, and whatever takes quadratic time.
     const std::string part = random.below(2) == 0 ? one_of(marks, random) : text.substr(at, length);
     std::string flood;
-    while (!part.empty() && flood.size() < most_bytes / 2) flood += part;
+    while (!part.empty() && flood.size() < max_input_bytes / 2) flood += part;
     text.insert(at, flood);
   } else {
     text.insert(at, one_of(marks, random));
@@ -120,7 +120,7 @@ std::string mutate(const std::vector<std::string>& inputs, Random& random) {
   do {
     change(text, one_of(inputs, random), random);
   } while (random.below(2) == 0);
-  return text.substr(0, most_bytes);
+  return text.substr(0, max_input_bytes);
 }
 
 }  // namespace fabscope::fuzz

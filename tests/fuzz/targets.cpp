@@ -12,8 +12,8 @@
 #include "analysis/what_if/topology_file.h"
 #include "emulator/fault.h"
 #include "emulator/nccl_tests/command_line.h"
+#include "launch/process/archive.h"
 #include "launch/process/hosts.h"
-#include "launch/process/parcel.h"
 #include "plugin/transport/rendezvous.h"
 #include "workloads/core/split.h"
 #include "workloads/input/timestamps.h"
@@ -69,25 +69,25 @@ void greet(const std::string& input, const fs::path& /*file*/) {
   Address loopback{};
   loopback.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   Handle handle{};
-  Door door{Protocol::tcp, loopback, 0, "", handle};
+  Acceptor acceptor{Protocol::tcp, loopback, 0, "", handle};
   std::string bytes = input.substr(0, 1024);
   const bool has_token = bytes.starts_with(std::string(sizeof Greeting::token, '\0'));
-  if (has_token) std::memcpy(bytes.data(), &door.invitation().token, sizeof Greeting::token);
-  Socket caller = Socket::connect(loopback, door.invitation().address, "");
+  if (has_token) std::memcpy(bytes.data(), &acceptor.invitation().token, sizeof Greeting::token);
+  Socket caller = Socket::connect(loopback, acceptor.invitation().address, "");
   while (!caller.connected()) continue;
   for (std::size_t done = 0; !caller.write_part(std::as_bytes(std::span{bytes}), done);) continue;
   const linger reset{1, 0};  // Or the ports would run out.
   ::setsockopt(caller.descriptor(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
   std::optional<Caller> admitted;
-  for (int attempt = 0; attempt < 3 && !admitted; ++attempt) admitted = door.poll();
-  if (admitted && (!has_token || admitted->greeting.lane >= admitted->greeting.lanes)) {
-    throw std::logic_error{"the door let a stranger in"};
+  for (int attempt = 0; attempt < 3 && !admitted; ++attempt) admitted = acceptor.poll();
+  if (admitted && (!has_token || admitted->greeting.flow >= admitted->greeting.flows)) {
+    throw std::logic_error{"the acceptor let a stranger in"};
   }
-  if (!admitted) throw InputError{"the door stayed shut"};
+  if (!admitted) throw InputError{"the acceptor stayed shut"};
 }
 
 std::string good_greeting() {
-  plugin::Greeting greeting{.token = 0, .rank = 1, .lane = 0, .lanes = 2};
+  plugin::Greeting greeting{.token = 0, .rank = 1, .flow = 0, .flows = 2};
   greeting.address.v4.sin_family = AF_INET;
   return {reinterpret_cast<const char*>(&greeting), sizeof greeting};
 }
@@ -123,7 +123,7 @@ void unpack(const std::string& input, const fs::path& file) try {
   fs::remove_all(folder);
   fs::create_directory(folder);
   std::istringstream stream{input};
-  gather::unpack_parcel(stream, folder);
+  gather::unpack_archive(stream, folder);
 } catch (const fs::filesystem_error&) {
   throw;
 } catch (const std::runtime_error& error) {
@@ -178,7 +178,7 @@ std::vector<Target> all_targets() {
          what_if::read_scenario(file, {1024, 8, BitRate{400e9}});
        }},
       {"hosts", {seed("hosts")}, [](Input, File file) { read_hosts(option("hostfile", file)); }},
-      {"parcel", {"hello\nfabscope-traces 1\n0 3 891568578\nabcend\n"}, unpack, 4}};
+      {"archive", {"hello\nfabscope-traces 1\n0 3 891568578\nabcend\n"}, unpack, 4}};
 }
 
 }  // namespace fabscope::fuzz

@@ -53,9 +53,9 @@ std::int64_t size_factor() { return machine().shares_gpus() ? 101 : 243; }
 
 /// Sizes that divide among the ranks, but fill no whole line of LL128.
 std::vector<std::int64_t> sizes() {
-  const std::int64_t least = 16 * 17 * machine().ranks;
-  if (machine().on_double) return {least, least * size_factor()};
-  return {least, least * size_factor(), least * size_factor() * size_factor()};
+  const std::int64_t minimum = 16 * 17 * machine().ranks;
+  if (machine().on_double) return {minimum, minimum * size_factor()};
+  return {minimum, minimum * size_factor(), minimum * size_factor() * size_factor()};
 }
 
 /// A workload file with all that is built in, and the rows that it must give.

@@ -42,7 +42,7 @@ class OwnKernels : public ::testing::Test {
       require(cudaEventCreateWithFlags(&event, cudaEventDefault), "create an event");
       handle.reset(event);
     }
-    float least_ms = INFINITY;
+    float min_ms = INFINITY;
     for (int run = 0; run < (on_double ? 1 : 20); ++run) {
       require(cudaEventRecord(events[0].get(), stream_.get()), "record an event");
       enqueue();
@@ -50,9 +50,9 @@ class OwnKernels : public ::testing::Test {
       wait();
       float ms = 0;
       require(cudaEventElapsedTime(&ms, events[0].get(), events[1].get()), "time a kernel");
-      least_ms = std::min(least_ms, ms);
+      min_ms = std::min(min_ms, ms);
     }
-    return least_ms / 1e3;
+    return min_ms / 1e3;
   }
 
   /// `bytes` are those read and written together. A copy of half as many moves the same.

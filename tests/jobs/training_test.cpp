@@ -174,14 +174,14 @@ TEST_F(Training, NoLayoutDeadlocksAndOnePipelineStandsForAll) {
     }
     // The planner lets collectives overlap freely on a port, so only the bound knows of its bytes.
     std::map<std::pair<std::string, std::size_t>, double> port_s;
-    double most_s = run["job"]["jct_s"];
+    double max_s = run["job"]["jct_s"];
     for (const Json& entry : run["traffic"]) {
       for (const char* way : {"sent_bytes", "received_bytes"}) {
         for (std::size_t rank = 0; const double bytes : entry[way])
-          most_s = std::max(most_s, port_s[{way, rank++}] += 8 * bytes / 1e9);
+          max_s = std::max(max_s, port_s[{way, rank++}] += 8 * bytes / 1e9);
       }
     }
-    EXPECT_LE(run["job"]["fabric_bound_jct_s"], most_s + 1e-7) << line;
+    EXPECT_LE(run["job"]["fabric_bound_jct_s"], max_s + 1e-7) << line;
   }
 }
 

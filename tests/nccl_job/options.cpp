@@ -43,12 +43,13 @@ Options:
 
 namespace {
 
-int number(std::string_view text, int least, int most = std::numeric_limits<int>::max()) {
+int number(std::string_view text, int minimum, int maximum = std::numeric_limits<int>::max()) {
   int value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc{} && end == text.end() && value >= least && value <= most) return value;
+  if (error == std::errc{} && end == text.end() && value >= minimum && value <= maximum)
+    return value;
   throw std::invalid_argument{"'" + std::string{text} + "' is not a number from " +
-                              std::to_string(least) + " to " + std::to_string(most)};
+                              std::to_string(minimum) + " to " + std::to_string(maximum)};
 }
 
 std::vector<std::size_t> sizes(const std::string& list) {

@@ -48,11 +48,11 @@ class Dictation {
       recorder_.device_clock(0, {local(time_ns), static_cast<std::uint64_t>(time_ns), 100});
     }
     for (const trace::ConnectionRow& row : trace_.connections) {
-      const spool::QueuePair lane{100, 100, spool::unknown, spool::unknown};
+      const spool::QueuePair qp{100, 100, spool::unknown, spool::unknown};
       recorder_.connection(
           {row.pair, local(trace_.phases.front().start_ns), row.peer, 0, 1,
            static_cast<spool::Direction>(row.direction), false, spool::Stamps::nic},
-          {&lane, 1});
+          {&qp, 1});
     }
   }
 

@@ -10,8 +10,8 @@ namespace fabscope::testing {
 SyntheticRun lifelike_run(bool all_to_all, int ranks, int iterations, int pieces,
                           std::optional<int> slow_rank);
 
-/// Records one rank of a run that ends and has one lane, on a clock of the rank's own. Returns its
-/// spool, which is yet to be sealed.
+/// Records one rank of a run that ends and has one queue pair, on a clock of the rank's own.
+/// Returns its spool, which is yet to be sealed.
 std::filesystem::path record_rank(const SyntheticRun& run, int rank, const std::string& name,
                                   const std::filesystem::path& folder);
 

@@ -141,10 +141,10 @@ void* NetDriver::try_send(void* comm, const Part& part) const {
 }
 
 void* NetDriver::try_receive(void* comm, std::span<const Part> parts) const {
-  constexpr std::size_t most = 16;
-  std::array<void*, most> data{}, memories{}, steps{};
-  std::array<std::size_t, most> sizes{};
-  std::array<int, most> tags{};
+  constexpr std::size_t maximum = 16;
+  std::array<void*, maximum> data{}, memories{}, steps{};
+  std::array<std::size_t, maximum> sizes{};
+  std::array<int, maximum> tags{};
   int count = 0;
   for (const Part& part : parts) {
     data.at(count) = part.bytes.data();

@@ -32,12 +32,11 @@ std::optional<std::string> without_lab() {
 }
 
 #ifdef FABSCOPE_HAS_CUDA_DOUBLE
-std::optional<std::string> without_nccl(int least_version) {
+std::optional<std::string> without_nccl(int min_version) {
   const cuda_double::Nccl& nccl = cuda_double::chosen_nccl();
   if (const auto why = nccl.why_no_kernel()) return lacking("nccl", *why);
-  if (nccl.version >= least_version) return std::nullopt;
-  return "this takes NCCL " + std::to_string(least_version) + ", not " +
-         std::to_string(nccl.version);
+  if (nccl.version >= min_version) return std::nullopt;
+  return "this takes NCCL " + std::to_string(min_version) + ", not " + std::to_string(nccl.version);
 }
 
 Command on_cuda_double() { return cuda_double::mpirun_exports({}); }

@@ -21,7 +21,7 @@ std::string every_workload(const ScratchFolder& folder, const std::string& large
 
 /// Why this machine cannot run the lab, or real NCCL; empty if it can.
 std::optional<std::string> without_lab();
-std::optional<std::string> without_nccl(int least_version = 22700);
+std::optional<std::string> without_nccl(int min_version = 22700);
 /// mpirun's arguments that put ranks on the CUDA test double.
 Command on_cuda_double();
 

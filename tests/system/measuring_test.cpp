@@ -81,14 +81,14 @@ TEST_F(Measuring, AProcesssGaugesAreLevelsOfNoPort) {
   const Json report = run_job(words("sendrecv --np 2 --size 16M -w 0 -n 3 -c 0 --compute 500ms"));
   const RawTrace trace{out, 0};
   const auto devices = trace.numbers("counters/device"), values = trace.numbers("counters/value");
-  std::map<std::string, std::int64_t> most;
+  std::map<std::string, std::int64_t> maximum;
   for (std::size_t i = 0; const std::string& name : trace.texts("counters/name")) {
     EXPECT_EQ(name.starts_with("process_"), devices[i] == -1) << name;
-    most[name] = std::max(most[name], values[i++]);
+    maximum[name] = std::max(maximum[name], values[i++]);
   }
-  EXPECT_GT(most["process_private_bytes"], 2 * (16 << 20));
-  EXPECT_GT(most["process_descriptors"], 3 + 2);  // The standard ones, and two sockets.
-  EXPECT_THAT(most["process_registrations"], AllOf(::testing::Ge(2), ::testing::Le(3)));
+  EXPECT_GT(maximum["process_private_bytes"], 2 * (16 << 20));
+  EXPECT_GT(maximum["process_descriptors"], 3 + 2);  // The standard ones, and two sockets.
+  EXPECT_THAT(maximum["process_registrations"], AllOf(::testing::Ge(2), ::testing::Le(3)));
   EXPECT_THAT(trace.texts("counter_deltas/name"), Each(Not(HasSubstr("process_"))));
   EXPECT_THAT(report["fabric_health"].dump(), Not(HasSubstr("process_")));
 }

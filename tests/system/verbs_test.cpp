@@ -193,7 +193,7 @@ TEST_F(Verbs, CarriesTheFabricTests) {
                                "2", "--transport", "verbs", "--queue-pairs", "3"});
   EXPECT_EQ(report["setup"]["queue_pairs_per_connection"], 3);
   for (const Json& row : report["collectives"]) EXPECT_EQ(row["wrong"], 0) << row["phase"];
-  EXPECT_TRUE(report["fabric"][0]["losses"].is_number()) << "the port counts resends";
+  EXPECT_TRUE(report["fabric"][0]["losses"].is_number()) << "the port counts retransmissions";
   EXPECT_EQ(report["fabric"].back()["workload"], "soak");
   expect_traces_to_balance(2);
 }

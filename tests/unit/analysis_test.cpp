@@ -210,7 +210,7 @@ TEST(StolenTime, IsOfTheCpuThatLostMost) {
       "cpu  9 9 9 9 9 9 9 12 0 0\ncpu0 1 2 3 4 5 6 7 10 0 0\ncpu1 1 2 3 4 5 6 7 2 0 0\n"};
   std::istringstream after{
       "cpu  9 9 9 9 9 9 9 20 0 0\ncpu0 9 9 9 9 9 9 9 13 0 0\ncpu1 9 9 9 9 9 9 9 7 9 9\nintr 5\n"};
-  EXPECT_EQ(StolenTime{after}.most_ns_since(StolenTime{before}), 50 * ms);
+  EXPECT_EQ(StolenTime{after}.max_ns_since(StolenTime{before}), 50 * ms);
 }
 
 TEST(Analysis, SaysFirstThatNoBytesCrossedTheFabric) {

@@ -78,7 +78,7 @@ T* refuse(int error) {
 
 int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** refused);
 int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** refused);
-int poll_cq(ibv_cq* verbs, int most, ibv_wc* completions);
+int poll_cq(ibv_cq* verbs, int maximum, ibv_wc* completions);
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wish);
 
 }  // namespace fabscope::verbs_double

@@ -178,9 +178,9 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** refused) {
   return 0;
 }
 
-int poll_cq(ibv_cq* verbs, int most, ibv_wc* completions) {
+int poll_cq(ibv_cq* verbs, int maximum, ibv_wc* completions) {
   int count = 0;
-  while (count < most && take_next(queue_of(verbs))) {
+  while (count < maximum && take_next(queue_of(verbs))) {
     completions[count++] = queue_of(verbs).current.completion;
   }
   return count;

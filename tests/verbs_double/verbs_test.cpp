@@ -254,14 +254,15 @@ TEST_F(TwoNics, GrantsRemoteAccessToReceiveBuffersAndTheCtsRingAloneAndRelaxesOn
   }
 }
 
-class Lanes : public TwoNics, public ::testing::WithParamInterface<std::tuple<int, bool, bool>> {};
+class QueuePairs : public TwoNics,
+                   public ::testing::WithParamInterface<std::tuple<int, bool, bool>> {};
 
-INSTANTIATE_TEST_SUITE_P(CountSplitInfiniBand, Lanes,
+INSTANTIATE_TEST_SUITE_P(CountSplitInfiniBand, QueuePairs,
                          ::testing::Values(std::tuple{1, false, true}, std::tuple{3, false, false},
                                            std::tuple{3, true, true}, std::tuple{256, false, false},
                                            std::tuple{256, true, false}));
 
-TEST_P(Lanes, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
+TEST_P(QueuePairs, EachQueuePairsShareIsRecordedAsTheNicCarriedIt) {
   std::tie(settings.verbs.queue_pairs, settings.verbs.split, infiniband) = GetParam();
   connect();
   for (const std::uint32_t bytes : {0, 1, 64, 129, 8193, 614'400, 1'000'003, 1 << 20}) carry(bytes);
@@ -340,7 +341,7 @@ TEST(Notice, HoldsAnyTargetAndNearlyAllOfAnySize) {
     const plugin::Notice sent{
         {static_cast<std::uint16_t>(random() % 32), static_cast<std::uint16_t>(i % 8)},
         static_cast<std::uint32_t>(1 + random() % 256),
-        plugin::Notice::most_ahead(bytes)};
+        plugin::Notice::max_ahead(bytes)};
     const auto read = plugin::Notice::from(sent.bits());
     ASSERT_EQ(std::tie(read.target.receive, read.target.buffer, read.shares, read.bytes_ahead),
               std::tie(sent.target.receive, sent.target.buffer, sent.shares, sent.bytes_ahead));

@@ -33,9 +33,9 @@ std::vector<Enum> read_all(const Options& options, const std::string& key, Enum 
 std::pair<int, int> group_sizes(const std::vector<int>& colours) {
   std::map<int, int> sizes;
   for (const int colour : colours) ++sizes[colour];
-  const auto [least, most] =
+  const auto [minimum, maximum] =
       std::ranges::minmax_element(sizes, {}, [](const auto& entry) { return entry.second; });
-  return {least->second, most->second};
+  return {minimum->second, maximum->second};
 }
 
 Group own_group(Rank& rank, const char* name, const std::vector<int>& colours) {
@@ -75,16 +75,16 @@ class Sweep final : public Workload {
 
   void require_placement(std::span<const int> hosts) const override {
     if (!split_) return;
-    const auto [least, most] = group_sizes(split_->colours(hosts));
-    if (split_->is_by_rail() && (least != most || most != std::ranges::max(hosts) + 1)) {
+    const auto [minimum, maximum] = group_sizes(split_->colours(hosts));
+    if (split_->is_by_rail() && (minimum != maximum || maximum != std::ranges::max(hosts) + 1)) {
       throw InputError{"--split rail needs the same number of ranks on every host. Correct --np."};
     }
-    if (root_ >= least) {
+    if (root_ >= minimum) {
       throw InputError{fmt::format("--root lies outside the {}. Choose a lower one.",
                                    split_->is_by_rail() ? "rail" : "smallest group")};
     }
-    if (rounded(sizes_.back(), datatypes_.front(), most).count == 0)
-      throw InputError{too_small(most)};
+    if (rounded(sizes_.back(), datatypes_.front(), maximum).count == 0)
+      throw InputError{too_small(maximum)};
   }
 
   Task run(Rank& rank) const override {
@@ -128,9 +128,9 @@ class Sweep final : public Workload {
   }
 
   [[nodiscard]] std::string too_small(int ranks) const {
-    const std::uint64_t least = size_of(datatypes_.front()) * (is_shared_out() ? ranks : 1);
+    const std::uint64_t minimum = size_of(datatypes_.front()) * (is_shared_out() ? ranks : 1);
     return fmt::format("{} of {} on {} ranks needs a size of at least {} bytes.", workload_,
-                       name_of(datatypes_.front()), ranks, least);
+                       name_of(datatypes_.front()), ranks, minimum);
   }
 
   /// Without sizes that round to nothing, or to the one before. All groups share the barriers, so

@@ -99,7 +99,8 @@ class Rank {
   /// Comparable between ranks, to within the clocks' error bound.
   [[nodiscard]] virtual Seconds now() const = 0;
 
-  /// The packets that this rank's ports had lost or resent at the last barrier, if they count them.
+  /// The packets that this rank's ports had lost or retransmitted at the last barrier, if they
+  /// count them.
   [[nodiscard]] virtual std::optional<std::int64_t> losses() const { return std::nullopt; }
   /// The longest that a hypervisor has stopped one of this host's CPUs since the last call.
   virtual Seconds take_stolen_time() { return Seconds{0}; }

@@ -58,13 +58,13 @@ class Performance final : public Trial {
       groups_.push_back(members.empty() ? rank.world() : rank.group(name, members));
     }
     for (std::size_t stream = 0; const auto& [input, output] : buffer_sizes(script)) {
-      lanes_.push_back(
+      buffers_.push_back(
           {rank.stream(script.streams[stream++]), rank.allocate({input}), rank.allocate({output})});
     }
   }
 
  private:
-  struct Lane {
+  struct StreamBuffers {
     Stream stream;
     Allocation input, output;
   };
@@ -88,19 +88,21 @@ class Performance final : public Trial {
     }
     const Stream stream = rank_.stream(script_.streams.front());
     for (std::size_t group = 0; group < uses.size(); ++group) {
-      const auto input = [&](int lane) { return lanes_[lane].input.buffer().slice(0, 0); };
-      const auto output = [&](int lane) { return lanes_[lane].output.buffer().slice(0, 0); };
+      const auto input = [&](int buffers) { return buffers_[buffers].input.buffer().slice(0, 0); };
+      const auto output = [&](int buffers) {
+        return buffers_[buffers].output.buffer().slice(0, 0);
+      };
       std::optional<Collective> last;
-      for (const auto& [kind, lane] : uses[group].calls) {
+      for (const auto& [kind, buffers] : uses[group].calls) {
         if (std::exchange(last, kind) == kind) continue;
         rank_.collective(groups_[group], stream,
-                         {kind, Datatype::uint8, input(lane), output(lane)});
+                         {kind, Datatype::uint8, input(buffers), output(buffers)});
       }
       Exchange exchange{"connect", Datatype::uint8};
-      for (const auto& [peer, lane] : uses[group].sends)
-        exchange.sends.push_back({peer, input(lane)});
-      for (const auto& [peer, lane] : uses[group].receives)
-        exchange.receives.push_back({peer, output(lane)});
+      for (const auto& [peer, buffers] : uses[group].sends)
+        exchange.sends.push_back({peer, input(buffers)});
+      for (const auto& [peer, buffers] : uses[group].receives)
+        exchange.receives.push_back({peer, output(buffers)});
       if (exchange.sends.empty() && exchange.receives.empty()) continue;
       rank_.exchange(groups_[group], stream, std::move(exchange));
     }
@@ -143,14 +145,16 @@ class Performance final : public Trial {
   }
 
   Ticket enqueue(const Action& action) {
-    const Lane& lane = lanes_[action.stream];
-    const On on = action.after < 0 ? On{lane.stream} : On{lane.stream, tickets_[action.after]};
+    const StreamBuffers& buffers = buffers_[action.stream];
+    const On on =
+        action.after < 0 ? On{buffers.stream} : On{buffers.stream, tickets_[action.after]};
     if (const auto* compute = std::get_if<Compute>(&action.work))
       return rank_.compute(on, compute->duration);
     const Group group = groups_[action.group];
     if (const auto* call = std::get_if<Action::Call>(&action.work)) {
       return rank_.collective(
-          group, on, call_at(point_of(*call), group, lane.input.buffer(), lane.output.buffer()));
+          group, on,
+          call_at(point_of(*call), group, buffers.input.buffer(), buffers.output.buffer()));
     }
     return rank_.exchange(group, on, exchange_of(action));
   }
@@ -161,9 +165,9 @@ class Performance final : public Trial {
 
   [[nodiscard]] Exchange exchange_of(const Action& action) const {
     const auto& messages = std::get<Action::Messages>(action.work);
-    const Lane& lane = lanes_[action.stream];
-    return {messages.label, messages.datatype, lay_out(messages.sends, lane.input.buffer()),
-            lay_out(messages.receives, lane.output.buffer())};
+    const StreamBuffers& buffers = buffers_[action.stream];
+    return {messages.label, messages.datatype, lay_out(messages.sends, buffers.input.buffer()),
+            lay_out(messages.receives, buffers.output.buffer())};
   }
 
   Task check(std::uint64_t round) override {
@@ -177,17 +181,20 @@ class Performance final : public Trial {
                .second) {
         continue;
       }
-      const Lane& lane = lanes_[action.stream];
-      const SweepPlace place{
-          rank_,     groups_[action.group], lane.stream, lane.input.buffer(), lane.output.buffer(),
-          Seconds{0}};
+      const StreamBuffers& buffers = buffers_[action.stream];
+      const SweepPlace place{rank_,
+                             groups_[action.group],
+                             buffers.stream,
+                             buffers.input.buffer(),
+                             buffers.output.buffer(),
+                             Seconds{0}};
       const auto step = call ? make_sweep_step(place, point_of(*call))
                              : make_exchange_step(place, exchange_of(action));
-      fill(rank_, lane.stream, step->inputs(round));
-      spoil(rank_, lane.stream, step->outputs(round));
+      fill(rank_, buffers.stream, step->inputs(round));
+      spoil(rank_, buffers.stream, step->outputs(round));
       const Ticket ticket = step->enqueue();
       for (const Content& output : step->outputs(round)) {
-        rank_.check(lane.stream, tickets_[i], output.buffer, output.pattern);
+        rank_.check(buffers.stream, tickets_[i], output.buffer, output.pattern);
       }
       if (const auto oldest = hold_back(action, ticket)) co_await rank_.wait(*oldest);
     }
@@ -197,7 +204,7 @@ class Performance final : public Trial {
   const Script& script_;
   const std::string& phase_;
   std::vector<Group> groups_;
-  std::vector<Lane> lanes_;
+  std::vector<StreamBuffers> buffers_;
   std::vector<Ticket> tickets_;  ///< Of the latest pass.
   std::deque<Ticket> in_flight_;
   std::int64_t awaited_per_pass_ = std::ranges::count_if(script_.actions, may_be_awaited);

@@ -29,7 +29,7 @@ class LoadSearch final : public FabricWorkload {
         pairs_{input.options.has("senders") ? read_incast(input.options, cluster_)
                                             : read_directed_pairs(input.options, cluster_)},
         trials_{input.options.integer("search-trials", 1, 30).value_or(10)},
-        counts_resends_{!input.options.text("uet-service")} {
+        counts_retransmissions_{!input.options.text("uet-service")} {
     require_duration(input.options, "a backlog shows only over time.");
     window_ = read_window(input.options);
     if (!line_rate_) {
@@ -48,15 +48,15 @@ class LoadSearch final : public FabricWorkload {
         Verdict verdict;
         rank.take_stolen_time();
         co_await run_trial(rank, name_, loads, &verdict);
-        bool was_undisturbed = rank.take_stolen_time() < least_disturbance;
+        bool was_undisturbed = rank.take_stolen_time() < min_disturbance;
         bool sustained = verdict.backlog <= backlog_allowed * *length_.duration &&
-                         (verdict.losses <= 0 || !counts_resends_);
+                         (verdict.losses <= 0 || !counts_retransmissions_);
         co_await agree(rank, sustained);
         co_await agree(rank, was_undisturbed);
         const Phase phase = rank.phase(name_, trial, PhaseKind::check);
         if (rank.world().index == 0) rank.mark({mark::sustained, trial, sustained, {}, rank.now()});
         // A backlog from a stopped CPU says nothing of the fabric, and the search never goes back.
-        if (!sustained && !was_undisturbed && repeats++ < most_repeats) continue;
+        if (!sustained && !was_undisturbed && repeats++ < max_repeats) continue;
         (sustained ? carried : too_much) = offered.bits_per_s;
         repeats = 0;
         rank.show_progress(fmt::format("{} {}", name_, to_text(size)), ++halvings, trials_,
@@ -70,13 +70,13 @@ class LoadSearch final : public FabricWorkload {
 
   /// Of a trial's time: as fine as ten halvings.
   static constexpr double backlog_allowed = 0.001;
-  static constexpr Seconds least_disturbance{0.02};
-  static constexpr int most_repeats = 2;
+  static constexpr Seconds min_disturbance{0.02};
+  static constexpr int max_repeats = 2;
 
   std::vector<Bytes> sizes_;
   Pairs pairs_;
   std::int64_t trials_;
-  bool counts_resends_;
+  bool counts_retransmissions_;
 };
 
 }  // namespace

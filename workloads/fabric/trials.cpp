@@ -5,7 +5,7 @@
 #include <list>
 #include <nlohmann/json.hpp>
 
-#include "workloads/fabric/lane.h"
+#include "workloads/fabric/load_member.h"
 #include "workloads/input/text.h"
 
 namespace fabscope::fabric {
@@ -17,16 +17,16 @@ using namespace std::chrono_literals;
 constexpr Seconds window_time = 5ms;
 constexpr Bytes largest_window{64 << 20};
 constexpr Bytes window_at_unknown_rate{16 << 20};
-constexpr std::int64_t most_messages = 256;
+constexpr std::int64_t max_messages = 256;
 
 /// Loads that share a rank need communicators of their own to overlap.
-std::list<Lane> open_lanes(Rank& rank, const Loads& loads) {
+std::list<LoadMember> open_parts(Rank& rank, const Loads& loads) {
   std::vector<int> loads_on(rank.world().size);
   for (const Load& load : loads) {
     for (const int member : load.members) ++loads_on[member];
   }
   const bool are_apart = std::ranges::max(loads_on) == 1;
-  std::list<Lane> lanes;
+  std::list<LoadMember> parts;
   std::map<std::pair<std::string_view, std::vector<int>>, int> copies;
   for (int number = 0; number < std::ssize(loads); ++number) {
     const Load& load = loads[number];
@@ -37,23 +37,23 @@ std::list<Lane> open_lanes(Rank& rank, const Loads& loads) {
     const bool takes_world = are_apart && (load.kind != Load::Kind::collectives ||
                                            std::ssize(load.members) == rank.world().size);
     const Group group = takes_world ? rank.world() : rank.group(name, load.members);
-    lanes.emplace_back(rank, load, number, group,
-                       rank.stream(fmt::format("lane {}", lanes.size())));
+    parts.emplace_back(rank, load, number, group,
+                       rank.stream(fmt::format("lane {}", parts.size())));
   }
-  return lanes;
+  return parts;
 }
 
-Task drive(Rank& rank, std::list<Lane>& lanes, const std::string& phase, PhaseKind kind,
+Task drive(Rank& rank, std::list<LoadMember>& parts, const std::string& phase, PhaseKind kind,
            const Length& length) {
   const Seconds start = rank.now();
-  for (Lane& lane : lanes) lane.begin(phase, kind, start, length);
+  for (LoadMember& part : parts) part.begin(phase, kind, start, length);
   for (bool is_done = false; !is_done;) {
     while (const auto note = rank.take_note()) {
-      std::ranges::find(lanes, note->values.at(0), &Lane::number)->take(*note);
+      std::ranges::find(parts, note->values.at(0), &LoadMember::number)->take(*note);
     }
     Wake wake{.on_note = true};
     is_done = true;
-    for (Lane& lane : lanes) is_done &= lane.advance(wake);
+    for (LoadMember& part : parts) is_done &= part.advance(wake);
     if (is_done) break;
     const auto done = static_cast<std::int64_t>((rank.now() - start).count());
     const auto total = static_cast<std::int64_t>(length.duration.value_or(0s).count());
@@ -132,7 +132,7 @@ Loads FabricWorkload::flows(const Pairs& pairs, Bytes size, std::optional<BitRat
   }
   Load flow{Load::Kind::flow, label, {}, size};
   flow.window = window_.value_or(std::clamp<std::int64_t>(
-      static_cast<std::int64_t>(bytes / static_cast<double>(size.count)), 1, most_messages));
+      static_cast<std::int64_t>(bytes / static_cast<double>(size.count)), 1, max_messages));
   if (offered) flow.period = flow.bytes() / *offered;
   Loads loads(pairs.size(), flow);
   for (std::size_t i = 0; i < pairs.size(); ++i)
@@ -160,25 +160,26 @@ Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads
                     workload_)};
   }
   const bool checks = checks_ && rank.has_data();
-  std::list<Lane> lanes = open_lanes(rank, loads);
+  std::list<LoadMember> parts = open_parts(rank, loads);
   const auto each = [&](const char* name, PhaseKind kind, const auto& act) {
     const Phase scope = rank.phase(name, 0, kind);
-    std::ranges::for_each(lanes, act);
+    std::ranges::for_each(parts, act);
   };
-  each("setup", PhaseKind::setup, [&](Lane& lane) { lane.set_up(checks); });
+  each("setup", PhaseKind::setup, [&](LoadMember& part) { part.set_up(checks); });
   co_await rank.wait_for_all();
-  if (rank.has_data()) co_await drive(rank, lanes, phase, PhaseKind::warmup, warmup_);
-  if (checks) each("setup", PhaseKind::setup, [](Lane& lane) { lane.spoil_outputs(); });
+  if (rank.has_data()) co_await drive(rank, parts, phase, PhaseKind::warmup, warmup_);
+  if (checks) each("setup", PhaseKind::setup, [](LoadMember& part) { part.spoil_outputs(); });
 
   co_await rank.barrier();
   const std::int64_t losses = rank.losses().value_or(0);
-  co_await drive(rank, lanes, phase, PhaseKind::measured, length_);
+  co_await drive(rank, parts, phase, PhaseKind::measured, length_);
   co_await rank.barrier();
   if (verdict) {
     *verdict = {.losses = rank.losses().value_or(losses) - losses};
-    for (const Lane& lane : lanes) verdict->backlog = std::max(verdict->backlog, lane.backlog());
+    for (const LoadMember& part : parts)
+      verdict->backlog = std::max(verdict->backlog, part.backlog());
   }
-  if (checks) each("check", PhaseKind::check, [](Lane& lane) { lane.check(); });
+  if (checks) each("check", PhaseKind::check, [](LoadMember& part) { part.check(); });
   co_await rank.wait_for_all();
 }
 
@@ -191,7 +192,7 @@ nlohmann::ordered_json FabricWorkload::describe() const {
   if (warmup_.repeats) settings["warmup_iterations"] = *warmup_.repeats;
   // Roughly. A timed load goes on for the repeats that it has enqueued.
   const Seconds measured = length_.duration
-                               ? *length_.duration + Lane::repeats_ahead * longest_repeat_
+                               ? *length_.duration + LoadMember::repeats_ahead * longest_repeat_
                                : *length_.repeats * longest_repeat_;
   const Seconds warmup = warmup_.duration ? *warmup_.duration : *warmup_.repeats * longest_repeat_;
   settings["timetable_s"] = (trials() * (warmup + measured)).count();

@@ -14,7 +14,7 @@
 namespace fabscope {
 namespace {
 
-constexpr std::size_t most_columns = 1 << 16;
+constexpr std::size_t max_columns = 1 << 16;
 
 /// The first that most of the leading rows hold equally often. A comma is tried late, since it may
 /// be a decimal one.
@@ -22,7 +22,7 @@ char find_separator(std::string_view text) {
   constexpr std::size_t sample_bytes = 1 << 16;
   text = text.substr(0, sample_bytes);
   char best = ' ';
-  int most_rows = 0;
+  int max_rows = 0;
   for (const char separator : {'\t', ';', '|', ','}) {
     std::map<int, int> rows_by_count;
     int count = 0;
@@ -32,8 +32,8 @@ char find_separator(std::string_view text) {
       quoted ^= letter == '"';
       count += !quoted && letter == separator;
       if (letter != '\n' || quoted || count == 0) continue;
-      if (const int rows = ++rows_by_count[std::exchange(count, 0)]; rows > most_rows) {
-        std::tie(best, most_rows) = std::pair{separator, rows};
+      if (const int rows = ++rows_by_count[std::exchange(count, 0)]; rows > max_rows) {
+        std::tie(best, max_rows) = std::pair{separator, rows};
       }
     }
   }
@@ -100,8 +100,8 @@ void CsvReader::read_row() {
     } else if (letter != separator_ || quoted) {
       cell += letter;
     } else if (separator_ != ' ' || !cell.empty()) {
-      if (cells_.size() == most_columns) {
-        reject(fmt::format("this row has over {} cells. Is it the right file?", most_columns));
+      if (cells_.size() == max_columns) {
+        reject(fmt::format("this row has over {} cells. Is it the right file?", max_columns));
       }
       cells_.emplace_back();
     }

@@ -48,7 +48,7 @@ std::optional<std::string> decode(std::string bytes) {
 }
 
 /// zlib passes a file that is not compressed through.
-std::string read_bytes(const std::filesystem::path& path, std::size_t most_mib) {
+std::string read_bytes(const std::filesystem::path& path, std::size_t max_mib) {
   const std::unique_ptr<gzFile_s, decltype(&::gzclose)> file{::gzopen(path.c_str(), "rb"),
                                                              ::gzclose};
   std::string bytes;
@@ -56,9 +56,9 @@ std::string read_bytes(const std::filesystem::path& path, std::size_t most_mib) 
   int status = Z_ERRNO;
   for (int count = 0; file && (count = ::gzread(file.get(), block.data(), block.size())) > 0;) {
     bytes.append(block.data(), static_cast<std::size_t>(count));
-    if (bytes.size() <= most_mib << 20) continue;
+    if (bytes.size() <= max_mib << 20) continue;
     throw InputError{fmt::format("{} is over {} MiB. Is it the right file? If so, cut it down.",
-                                 path.string(), most_mib)};
+                                 path.string(), max_mib)};
   }
   if (file) ::gzerror(file.get(), &status);
   if (status == Z_OK) return bytes;
@@ -70,8 +70,8 @@ std::string read_bytes(const std::filesystem::path& path, std::size_t most_mib) 
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib, Nuls nuls) {
-  std::optional<std::string> text = decode(read_bytes(path, most_mib));
+std::string read_text_file(const std::filesystem::path& path, std::size_t max_mib, Nuls nuls) {
+  std::optional<std::string> text = decode(read_bytes(path, max_mib));
   if (text && nuls == Nuls::line_breaks) std::ranges::replace(*text, '\0', '\n');
   if (!text || text->find('\0') != std::string::npos) {
     throw InputError{fmt::format("{} is not text. Save it as UTF-8.", path.string())};
@@ -88,7 +88,7 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t most_m
 }
 
 void limit_json_nesting(std::string_view text, const std::filesystem::path& path) {
-  constexpr int most = 64;
+  constexpr int maximum = 64;
   int depth = 0;
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -103,9 +103,9 @@ void limit_json_nesting(std::string_view text, const std::filesystem::path& path
     } else {
       quoted = letter == '"';
       depth += (letter == '[' || letter == '{') - (depth > 0 && (letter == ']' || letter == '}'));
-      if (depth <= most) continue;
-      throw InputError{
-          fmt::format("{} nests over {} levels deep. Is it the right file?", path.string(), most)};
+      if (depth <= maximum) continue;
+      throw InputError{fmt::format("{} nests over {} levels deep. Is it the right file?",
+                                   path.string(), maximum)};
     }
   }
 }

@@ -12,8 +12,8 @@ enum class Nuls { not_text, line_breaks };
 
 /// A user's file as UTF-8 with LF line ends, whether it was saved with a byte-order mark, as
 /// UTF-16 or Windows-1252, with CRLF, or by gzip. Throws InputError if it cannot be read or holds
-/// over `most_mib`.
-std::string read_text_file(const std::filesystem::path& path, std::size_t most_mib = 16,
+/// over `max_mib`.
+std::string read_text_file(const std::filesystem::path& path, std::size_t max_mib = 16,
                            Nuls nuls = Nuls::not_text);
 
 /// Throws InputError if JSON nests deeper than any of our inputs do. To copy or print such a value

@@ -33,10 +33,10 @@ class Scanner {
  public:
   explicit Scanner(std::string_view text) : rest_{text} {}
 
-  /// Of up to `most` digits; -1 if there is none.
-  int number(int most) {
+  /// Of up to `maximum` digits; -1 if there is none.
+  int number(int maximum) {
     int value = -1;
-    for (; most > 0 && !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9'; --most) {
+    for (; maximum > 0 && !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9'; --maximum) {
       value = std::max(value, 0) * 10 + (rest_[0] - '0');
       rest_.remove_prefix(1);
     }

@@ -10,7 +10,7 @@ namespace {
 
 /// The library limits the nesting of values, but not that of dotted keys, and recurses through it.
 void limit_key_parts(std::string_view text, const std::filesystem::path& path) {
-  constexpr int most = 64;
+  constexpr int maximum = 64;
   int dots = 0;
   char closer = 0;  // Of the string or the comment that we are in.
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -21,9 +21,9 @@ void limit_key_parts(std::string_view text, const std::filesystem::path& path) {
       if (letter == closer || letter == '\n') closer = 0;
     } else if (letter == '"' || letter == '\'' || letter == '#') {
       closer = letter == '#' ? '\n' : letter;
-    } else if (letter == '.' && ++dots == most) {
+    } else if (letter == '.' && ++dots == maximum) {
       throw InputError{fmt::format("{}, line {}: a key has over {} parts. Is it the right file?",
-                                   path.string(), line_at(text, at), most)};
+                                   path.string(), line_at(text, at), maximum)};
     }
   }
 }

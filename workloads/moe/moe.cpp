@@ -15,11 +15,11 @@ namespace {
 
 /// Every rank draws the whole group's routings before it starts, so there are only a few.
 int count_routings(const RoutingSettings& routing, std::int64_t layers) {
-  constexpr std::int64_t most = 16;
-  constexpr std::int64_t most_choices = 1 << 23;
+  constexpr std::int64_t maximum = 16;
+  constexpr std::int64_t max_choices = 1 << 23;
   const std::int64_t choices = std::int64_t{routing.ranks} * routing.tokens * routing.top_k;
   return static_cast<int>(
-      std::clamp<std::int64_t>(most_choices / choices, 1, std::min(most, layers)));
+      std::clamp<std::int64_t>(max_choices / choices, 1, std::min(maximum, layers)));
 }
 
 /// The most copies that a rank could ever send another, which a fixed shape must hold.
@@ -67,10 +67,10 @@ class Moe final : public Workload {
   }
 
   [[nodiscard]] Bytes memory_per_rank() const override {
-    Bytes most{0};
+    Bytes maximum{0};
     for (int own = 0; own < groups_.size; ++own)
-      most.count = std::max(most.count, layers_.memory(own).count);
-    return most;
+      maximum.count = std::max(maximum.count, layers_.memory(own).count);
+    return maximum;
   }
   [[nodiscard]] std::optional<double> scale() const override { return settings_.scale.factor; }
 
@@ -93,8 +93,8 @@ class Moe final : public Workload {
     const double t_dispatch = choices * shape.hidden * (shape.fp8 ? 1 : 2) / routing.ranks;
     const double copies = over_layers(
         [&](const Load& load) { return static_cast<double>(load.to_others) / routing.ranks; });
-    const auto over_mean = [](std::int64_t most, int among, const Load& load) {
-      return static_cast<double>(most * among) / static_cast<double>(load.choices);
+    const auto over_mean = [](std::int64_t maximum, int among, const Load& load) {
+      return static_cast<double>(maximum * among) / static_cast<double>(load.choices);
     };
     std::vector<double> work(routing.ranks);
     for (int own = 0; own < routing.ranks; ++own)

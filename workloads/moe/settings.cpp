@@ -18,9 +18,10 @@ constexpr double max_choices = 1 << 28;
 
 /// The flag, or else the model's value.
 int dimension(const Options& options, const char* key, std::optional<std::int64_t> of_model,
-              std::int64_t most) {
-  const std::int64_t value = options.integer(key, 1, most).value_or(of_model.value_or(0));
-  if (value > most) options.reject("model", fmt::format("the limit for {} is {}.", key, most));
+              std::int64_t maximum) {
+  const std::int64_t value = options.integer(key, 1, maximum).value_or(of_model.value_or(0));
+  if (value > maximum)
+    options.reject("model", fmt::format("the limit for {} is {}.", key, maximum));
   if (value > 0) return static_cast<int>(value);
   options.reject(key,
                  "moe needs this. Give --experts, --top-k and --hidden, or the --model of a "
@@ -29,19 +30,20 @@ int dimension(const Options& options, const char* key, std::optional<std::int64_
 
 /// The option, which must divide `whole`.
 int divisor(const Options& options, const char* key, int fallback, int whole, const char* what,
-            int most) {
-  const auto wanted = static_cast<int>(options.integer(key, 1, most).value_or(fallback));
+            int maximum) {
+  const auto wanted = static_cast<int>(options.integer(key, 1, maximum).value_or(fallback));
   if (whole % wanted == 0) return wanted;
   const std::vector<int> all = divisors(whole);
   const auto above = std::ranges::upper_bound(all, wanted);
   options.reject(
-      key, fmt::format("{} does not divide the {} {}. Use {}{}.", wanted, whole, what, *(above - 1),
-                       above == all.end() || *above > most ? "" : fmt::format(" or {}", *above)));
+      key,
+      fmt::format("{} does not divide the {} {}. Use {}{}.", wanted, whole, what, *(above - 1),
+                  above == all.end() || *above > maximum ? "" : fmt::format(" or {}", *above)));
 }
 
-int largest_divisor(int number, int most) {
+int largest_divisor(int number, int maximum) {
   const std::vector<int> all = divisors(number);
-  return *(std::ranges::upper_bound(all, most) - 1);
+  return *(std::ranges::upper_bound(all, maximum) - 1);
 }
 
 void read_policy(const Options& options, const std::optional<Model>& model,
@@ -67,11 +69,11 @@ void read_policy(const Options& options, const std::optional<Model>& model,
         is_models ? static_cast<int>(*model->expert_groups) : largest_divisor(routing.experts, 8),
         routing.experts, "experts", max_experts);
     const int size = routing.experts / routing.groups;
-    const int least = (routing.top_k + size - 1) / size;
+    const int minimum = (routing.top_k + size - 1) / size;
     routing.top_groups = static_cast<int>(
-        options.integer("top-groups", least, routing.groups)
+        options.integer("top-groups", minimum, routing.groups)
             .value_or(std::clamp<std::int64_t>(is_models ? *model->top_groups : routing.groups / 2,
-                                               least, routing.groups)));
+                                               minimum, routing.groups)));
   }
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::size_t most_mib = 4096;
+constexpr std::size_t max_mib = 4096;
 constexpr double max_bytes = 0x1p44;
 
 struct Event {
@@ -67,7 +67,7 @@ Events read_events(const std::filesystem::path& path) {
     take(value, events);
     return false;
   };
-  const std::string text = read_text_file(path, most_mib);
+  const std::string text = read_text_file(path, max_mib);
   limit_json_nesting(text, path);
   const json root = json::parse(text, filter);
   if (root.is_object())

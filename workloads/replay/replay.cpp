@@ -47,21 +47,21 @@ class Replay final : public Workload {
   }
 
   [[nodiscard]] Bytes memory_per_rank() const override {
-    Bytes most{0};
+    Bytes maximum{0};
     for (const Script& script : job_.scripts)
-      most.count = std::max(most.count, script.memory().count);
-    return most;
+      maximum.count = std::max(maximum.count, script.memory().count);
+    return maximum;
   }
   [[nodiscard]] std::optional<double> scale() const override { return scale_.factor; }
 
   /// Where all follow one script, rank 0 stands for all. That is not exact for a broadcast, or an
   /// AllReduce that does not divide, so a plan takes it only if it has to.
   [[nodiscard]] std::optional<Symmetry> symmetry(std::span<const int> hosts) const override {
-    constexpr std::size_t most_actions = 1 << 20;
+    constexpr std::size_t max_actions = 1 << 20;
     const Script& script = job_.scripts.front();
     if (job_.strides.empty() ||
         hosts.size() * (script.actions.size() * repeats_.iterations + hosts.size() / 16) <=
-            most_actions)
+            max_actions)
       return std::nullopt;
     return Symmetry{std::vector<int>(hosts.size()),
                     [this, &script](int rank, std::string_view name, int distance) {

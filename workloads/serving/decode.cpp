@@ -8,7 +8,7 @@ namespace fabscope::serving {
 namespace {
 
 /// For each prefill instance: the one under way, and the next.
-constexpr std::size_t most_posted = 2;
+constexpr std::size_t max_posted = 2;
 
 class Decoder {
  public:
@@ -75,7 +75,7 @@ class Decoder {
           rank_.post_note(rank_at(0), {static_cast<std::int64_t>(Says::cache_is_here), request});
         }
       }
-      for (; !inbox.announced.empty() && inbox.posted.size() < most_posted;
+      for (; !inbox.announced.empty() && inbox.posted.size() < max_posted;
            inbox.announced.pop_front()) {
         inbox.posted.emplace_back(inbox.announced.front(), post(inbox.announced.front()));
       }

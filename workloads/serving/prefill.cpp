@@ -7,7 +7,7 @@ namespace fabscope::serving {
 namespace {
 
 /// An instance holds a request's cache until it is sent, and has room for this many.
-constexpr std::size_t most_unsent = 8;
+constexpr std::size_t max_unsent = 8;
 
 void announce(Rank& rank, const Service& service, int request) {
   std::set<int> receivers;
@@ -29,7 +29,7 @@ Task prefill(Rank& rank, const Service& service, KvLinks& links) {
     const Request& request = service.requests.list[number];
     const Wake arrival{.at = start + request.arrival};
     co_await rank.wait(arrival);
-    if (any_sent.any_of.size() == most_unsent) co_await rank.wait(any_sent);
+    if (any_sent.any_of.size() == max_unsent) co_await rank.wait(any_sent);
     std::erase_if(any_sent.any_of, [&](Ticket ticket) { return rank.test(ticket); });
 
     const Phase phase = rank.phase(service.phase, number);

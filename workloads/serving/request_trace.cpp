@@ -14,7 +14,7 @@
 namespace fabscope::serving {
 namespace {
 
-constexpr std::size_t most_mib = 2048;
+constexpr std::size_t max_mib = 2048;
 constexpr std::int64_t mooncake_block_tokens = 512;
 
 /// Keeps times whole until the first is known, since a double has too few digits for a date.
@@ -146,7 +146,7 @@ Requests read_table(const std::filesystem::path& path, std::string text) {
 }  // namespace
 
 Requests read_request_trace(const std::filesystem::path& path) {
-  std::string text = read_text_file(path, most_mib);
+  std::string text = read_text_file(path, max_mib);
   return trim(text).starts_with('{') ? read_json_lines(path, text)
                                      : read_table(path, std::move(text));
 }

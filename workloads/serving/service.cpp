@@ -9,7 +9,7 @@ namespace fabscope::serving {
 namespace {
 
 /// Pages are reused. This is more than a GPU's or a CPU's cache holds.
-constexpr std::uint64_t most_pool_bytes = 256 << 20;
+constexpr std::uint64_t max_pool_bytes = 256 << 20;
 
 }  // namespace
 
@@ -21,10 +21,10 @@ Service::Service(std::string name, const Options& options, int ranks)
       by_prefill(settings.prefill.instances),
       by_decode(settings.decode.instances) {
   std::uint64_t largest = 0;
-  std::int64_t most_tokens = 0;
+  std::int64_t max_tokens = 0;
   for (int request = 0; request < std::ssize(routes); ++request) {
-    most_tokens = std::max(
-        most_tokens, requests.list[request].input_tokens + requests.list[request].output_tokens);
+    max_tokens = std::max(
+        max_tokens, requests.list[request].input_tokens + requests.list[request].output_tokens);
     by_prefill[routes[request].prefill].push_back(request);
     by_decode[routes[request].decode].push_back(request);
     for (const Share& share : shares(request)) {
@@ -33,12 +33,11 @@ Service::Service(std::string name, const Options& options, int ranks)
       kv_bytes += count_of(size);
     }
   }
-  if (most_tokens > settings.kv_capacity) {
-    options.reject(
-        "kv-capacity",
-        fmt::format("the largest request would never fit. Use {} or more.", most_tokens));
+  if (max_tokens > settings.kv_capacity) {
+    options.reject("kv-capacity",
+                   fmt::format("the largest request would never fit. Use {} or more.", max_tokens));
   }
-  pool_pages = std::bit_floor(std::clamp(4 * largest, settings.page.count, most_pool_bytes) /
+  pool_pages = std::bit_floor(std::clamp(4 * largest, settings.page.count, max_pool_bytes) /
                               settings.page.count);
 }
 

@@ -49,7 +49,7 @@ std::optional<std::string> misfit(const Layout& layout, const Shape& shape) {
 std::optional<Layout> nearest(const Layout& wanted, bool has_dp, int ranks, const Shape& shape) {
   const auto apart = [](int a, int b) { return std::abs(std::log(static_cast<double>(a) / b)); };
   std::optional<Layout> best;
-  double least = INFINITY;
+  double minimum = INFINITY;
   for (const int tp : divisors(ranks)) {
     for (const int pp : divisors(ranks / tp)) {
       for (const int cp : divisors(ranks / tp / pp)) {
@@ -60,8 +60,8 @@ std::optional<Layout> nearest(const Layout& wanted, bool has_dp, int ranks, cons
           const double distance = (has_dp ? 0.5 * apart(layout.dp, wanted.dp) : 0) +
                                   apart(tp, wanted.tp) + apart(pp, wanted.pp) +
                                   apart(cp, wanted.cp) + apart(ep, wanted.ep);
-          if (distance < least && !misfit(layout, shape))
-            std::tie(best, least) = std::pair{layout, distance};
+          if (distance < minimum && !misfit(layout, shape))
+            std::tie(best, minimum) = std::pair{layout, distance};
         }
       }
     }

@@ -66,13 +66,13 @@ Settings read_settings(const Options& options, int ranks) {
   const double gradients = weights * static_cast<double>(size_of(settings.gradient_type)) *
                            (settings.zero == 2 ? settings.micro_batches : 1) / settings.layout.tp /
                            settings.layout.ep;
-  if (const double least = gradients / max_passes;
-      static_cast<double>(settings.bucket.count) < least) {
+  if (const double minimum = gradients / max_passes;
+      static_cast<double>(settings.bucket.count) < minimum) {
     options.reject(
         "bucket-size",
         fmt::format(
             "a step would have over {} buckets. Use {:.0f}K or more; --scale shrinks them too.",
-            max_passes, least / 1024 + 1));
+            max_passes, minimum / 1024 + 1));
   }
   return settings;
 }
@@ -128,10 +128,10 @@ class Training final : public Workload {
 
   [[nodiscard]] Bytes memory_per_rank() const override {
     const Stride pipeline = settings_.layout.groups("pp");
-    Bytes most{0};
+    Bytes maximum{0};
     for (const int position : pipeline.members(0))
-      most.count = std::max(most.count, make_step(settings_, position).memory().count);
-    return most;
+      maximum.count = std::max(maximum.count, make_step(settings_, position).memory().count);
+    return maximum;
   }
   [[nodiscard]] std::optional<double> scale() const override { return settings_.scale.factor; }
 

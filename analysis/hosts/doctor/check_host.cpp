@@ -18,9 +18,10 @@ void check_values(const Host& host, const Notes& notes) {
       {"NCCL_IB_SL", -1, 15},
       {"NCCL_IB_GID_INDEX", -1, 255},
       {"NCCL_IB_ROCE_VERSION_NUM", 1, 2}};
-  for (const auto& [variable, least, most] : ranges) {
-    if (host.setting(variable).empty() || number_setting(host, variable, most, least)) continue;
-    reject(variable, fmt::format("a whole number from {} to {}", least, most));
+  for (const auto& [variable, minimum, maximum] : ranges) {
+    if (host.setting(variable).empty() || number_setting(host, variable, maximum, minimum))
+      continue;
+    reject(variable, fmt::format("a whole number from {} to {}", minimum, maximum));
   }
   for (const char* variable : {"NCCL_IB_ADDR_FAMILY", "NCCL_SOCKET_FAMILY"}) {
     const std::string family = host.setting(variable);

@@ -37,15 +37,15 @@ void check_pcie_link(const PciDevice& below, const PciDevice& above, const Port*
   const double speed = std::min(*below.max_gtransfers_per_s, *above.max_gtransfers_per_s);
   const std::string link = fmt::format("the PCIe link of {} runs at x{} and {:g} GT/s",
                                        below.address, *below.width, *below.gtransfers_per_s);
-  const BitRate most = capacity(*below.width, *below.gtransfers_per_s);
+  const BitRate maximum = capacity(*below.width, *below.gtransfers_per_s);
   if (*below.width < width || (port && *below.gtransfers_per_s < speed)) {
     notes.error("pcie_degraded",
                 fmt::format("{}, but both its ends can do x{} and {:g} GT/s", link, width, speed),
                 "Reseat the card and its riser, and check the slot's settings in the BIOS.");
-  } else if (port && carries_rdma && most.bits_per_s < port->rate_bits_per_s) {
+  } else if (port && carries_rdma && maximum.bits_per_s < port->rate_bits_per_s) {
     notes.warning("pcie_too_slow",
-                  fmt::format("{}, which carries at most {} of the port's {}", link, to_text(most),
-                              to_text(BitRate{*port->rate_bits_per_s})),
+                  fmt::format("{}, which carries at most {} of the port's {}", link,
+                              to_text(maximum), to_text(BitRate{*port->rate_bits_per_s})),
                   "Move the card to a wider or faster slot.");
   }
 }

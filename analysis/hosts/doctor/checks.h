@@ -47,8 +47,8 @@ inline bool is_roce(const Port& port) {
 inline bool is_active(const Port& port) { return port.state == "ACTIVE"; }
 
 /// Empty if it is unset or no whole number in the range. To NCCL, -1 means unset.
-std::optional<int> number_setting(const Host& host, const std::string& variable, int most,
-                                  int least = 0);
+std::optional<int> number_setting(const Host& host, const std::string& variable, int maximum,
+                                  int minimum = 0);
 inline bool disables_rdma(const Host& host) {
   return number_setting(host, "NCCL_IB_DISABLE", std::numeric_limits<int>::max()) > 0;
 }

@@ -76,14 +76,14 @@ std::string managed_interface(const Port& port) {
   return first.bond.empty() ? first.name : first.bond;
 }
 
-std::optional<int> number_setting(const Host& host, const std::string& variable, int most,
-                                  int least) {
+std::optional<int> number_setting(const Host& host, const std::string& variable, int maximum,
+                                  int minimum) {
   const std::string text = host.setting(variable);
   char* end = nullptr;
   const long long value = std::strtoll(text.c_str(), &end, 0);
   const std::string_view rest = trim(end);  // In a file, a comment may follow.
   const bool is_number = end != text.c_str() && (rest.empty() || rest.starts_with('#'));
-  if (!is_number || value < least || value > most) return std::nullopt;
+  if (!is_number || value < minimum || value > maximum) return std::nullopt;
   return value;
 }
 

@@ -7,7 +7,7 @@ namespace fabscope::screen {
 namespace {
 
 /// Enough for all pairs of as many hosts.
-constexpr int most_rounds = 8;
+constexpr int max_rounds = 8;
 /// Slow hosts can have a part in every pair, so the best pair takes several rounds to find. Among
 /// few hosts that is so likely that it takes all.
 constexpr int rounds_for_reference = 3;
@@ -61,13 +61,13 @@ class Screener {
   void survey() {
     std::set<std::pair<int, int>> met;
     int rounds = 0;
-    for (std::size_t round = 0; round <= reachable_.size() && rounds < most_rounds; ++round) {
+    for (std::size_t round = 0; round <= reachable_.size() && rounds < max_rounds; ++round) {
       std::vector<Pair> pairs = round_of(reachable_, round);
       std::erase_if(pairs, [&](Pair pair) { return !met.emplace(pair.first, pair.second).second; });
       if (pairs.empty()) continue;
       test(pairs);
       ++rounds;
-      const bool has_best = rounds >= rounds_for_reference && reachable_.size() > most_rounds;
+      const bool has_best = rounds >= rounds_for_reference && reachable_.size() > max_rounds;
       if (!healthy_.empty() && (standard_.line_rate || has_best)) return;
     }
   }

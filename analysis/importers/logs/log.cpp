@@ -20,7 +20,7 @@ using logs::PrintedResult;
 using logs::PrintedRow;
 using logs::PrintedRun;
 
-constexpr std::size_t most_mib = 2048;
+constexpr std::size_t max_mib = 2048;
 
 /// A printed bandwidth has two decimals, so for small sizes the time tells more. The result always
 /// rounds to what was printed.
@@ -200,7 +200,7 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
 }
 
 std::vector<PrintedRun> read_runs(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path, most_mib);
+  const std::string text = read_text_file(path, max_mib);
   try {
     std::vector<PrintedRun> runs = logs::read_json_log(text);
     if (runs.empty()) runs = logs::read_text_log(text);

@@ -11,7 +11,7 @@ namespace fabscope {
 namespace {
 
 /// Of each counter in each phase, a table has this many ports, and as many of other switches.
-constexpr std::size_t most_shown = 4;
+constexpr std::size_t max_shown = 4;
 
 bool is_whole(double value) { return value == std::floor(value) && std::abs(value) < 0x1p63; }
 
@@ -37,7 +37,7 @@ void keep_highest(std::vector<const SwitchCounter*>& ports) {
   std::size_t kept = 0;
   for (const SwitchCounter* port : ports) {
     const bool is_first = switches.insert(port->series.switch_name).second;
-    if (kept < most_shown || (is_first && kept < 2 * most_shown)) ports[kept++] = port;
+    if (kept < max_shown || (is_first && kept < 2 * max_shown)) ports[kept++] = port;
   }
   ports.resize(kept);
 }
@@ -47,13 +47,13 @@ std::string describe_value(const SwitchCounter& counter) {
     return fmt::format("mean {}, max {}", amount_text(level->mean), amount_text(level->max));
   }
   const SwitchRise& rise = counter.rise.value();
-  const std::string least = amount_text(rise.at_least);
+  const std::string minimum = amount_text(rise.at_least);
   if (!rise.at_most) {
-    return fmt::format("+{} or more ({})", least, rise.resets > 0 ? "reset" : "partly sampled");
+    return fmt::format("+{} or more ({})", minimum, rise.resets > 0 ? "reset" : "partly sampled");
   }
-  if (rise.at_most == rise.at_least) return "+" + least;
-  if (!rise.estimate) return fmt::format("+{} to {}", least, amount_text(*rise.at_most));
-  return fmt::format("about +{} ({} to {})", figure(rise.estimate), least,
+  if (rise.at_most == rise.at_least) return "+" + minimum;
+  if (!rise.estimate) return fmt::format("+{} to {}", minimum, amount_text(*rise.at_most));
+  return fmt::format("about +{} ({} to {})", figure(rise.estimate), minimum,
                      amount_text(*rise.at_most));
 }
 

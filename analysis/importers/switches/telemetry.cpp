@@ -18,7 +18,7 @@
 namespace fabscope {
 namespace {
 
-constexpr std::size_t most_mib = 1024;
+constexpr std::size_t max_mib = 1024;
 constexpr std::size_t no_column = SIZE_MAX;
 
 /// Without a header, they are in this order.
@@ -118,7 +118,7 @@ class Reader {
   explicit Reader(Seconds ahead) : ahead_ns_{to_ns(ahead)} {}
 
   void read(const std::string& path) {
-    CsvReader csv{path, read_text_file(path, most_mib)};
+    CsvReader csv{path, read_text_file(path, max_mib)};
     std::optional<Columns> columns;
     const std::int64_t before = samples_;
     while (csv.next()) {
@@ -202,7 +202,7 @@ class Reader {
   }
 
   struct Moves {
-    std::int64_t changes = 0, falls = 0, most_falls = 0;
+    std::int64_t changes = 0, falls = 0, max_falls = 0;
     bool has_negative = false;
   };
 
@@ -217,7 +217,7 @@ class Reader {
         moves.changes += sample.value != last;
         moves.falls += sample.value < std::exchange(last, sample.value);
       }
-      moves.most_falls = std::max(moves.most_falls, moves.falls - falls_before);
+      moves.max_falls = std::max(moves.max_falls, moves.falls - falls_before);
     }
     return all;
   }
@@ -232,7 +232,7 @@ class Reader {
       if (series.kind) continue;
       const Moves& seen = moves.at(key.counter);
       const bool is_gauge =
-          seen.has_negative || (name.kind ? seen.most_falls > 2 && 5 * seen.falls > seen.changes
+          seen.has_negative || (name.kind ? seen.max_falls > 2 && 5 * seen.falls > seen.changes
                                           : 10 * seen.falls >= seen.changes);
       series.kind = name.kind;
       if (name.kind && !(name.kind == CounterKind::cumulative && is_gauge)) continue;

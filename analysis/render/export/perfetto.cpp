@@ -68,23 +68,23 @@ class RankEvents {
   }
 
  private:
-  struct Lane {
+  struct Row {
     int thread;
     std::int64_t free_from_ns;
   };
 
   /// Slices on one thread must not cross, so a track has as many as it needs.
   int thread_for(const std::string& track, std::int64_t start_ns, std::int64_t end_ns) {
-    std::vector<Lane>& lanes = tracks_[track];
-    auto lane = std::ranges::find_if(
-        lanes, [&](const Lane& each) { return each.free_from_ns <= start_ns; });
-    if (lane == lanes.end()) {
-      lane = lanes.insert(lane, {(*next_thread_)++, 0});
+    std::vector<Row>& rows = tracks_[track];
+    auto row =
+        std::ranges::find_if(rows, [&](const Row& each) { return each.free_from_ns <= start_ns; });
+    if (row == rows.end()) {
+      row = rows.insert(row, {(*next_thread_)++, 0});
       event(fmt::format(R"("ph":"M","name":"thread_name","tid":{},"args":{{"name":{}}})",
-                        lane->thread, json_string(track)));
+                        row->thread, json_string(track)));
     }
-    lane->free_from_ns = end_ns;
-    return lane->thread;
+    row->free_from_ns = end_ns;
+    return row->thread;
   }
 
   void event(const std::string& members) {
@@ -152,7 +152,7 @@ class RankEvents {
   const trace::RankTrace& trace_;
   std::int64_t offset_ns_;
   int* next_thread_ = nullptr;
-  std::map<std::string, std::vector<Lane>> tracks_;
+  std::map<std::string, std::vector<Row>> tracks_;
   std::map<std::pair<int, trace::Text>, std::uint64_t> first_values_;
 };
 

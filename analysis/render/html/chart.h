@@ -8,7 +8,7 @@
 namespace fabscope::html {
 
 /// No chart has more series, or their colours could not be told apart.
-inline constexpr std::size_t most_series = 8;
+inline constexpr std::size_t max_series = 8;
 
 struct Tick {
   double value;

@@ -12,8 +12,8 @@
 namespace fabscope::html {
 namespace {
 
-constexpr std::int64_t most_intervals = 200;
-constexpr std::size_t most_event_charts = 4;
+constexpr std::int64_t max_intervals = 200;
+constexpr std::size_t max_event_charts = 4;
 
 bool counts_bytes(std::string_view counter) {
   return counter == "tx_bytes" || counter == "rx_bytes";
@@ -22,12 +22,11 @@ bool counts_bytes(std::string_view counter) {
 /// Over a short interval a reading's own time, or its age, would decide the rate.
 std::vector<std::int64_t> spaced_readings(const std::vector<std::int64_t>& times,
                                           const trace::DeviceRow& device) {
-  const std::int64_t least_ns =
-      std::max({(times.back() - times.front()) / most_intervals, 20 * device.counter_refresh_ns,
-                std::int64_t{20'000'000}});
+  const std::int64_t min_ns = std::max({(times.back() - times.front()) / max_intervals,
+                                        20 * device.counter_refresh_ns, std::int64_t{20'000'000}});
   std::vector<std::int64_t> spaced{times.front()};
   for (const std::int64_t time : times) {
-    if (time - spaced.back() >= least_ns && times.back() - time >= least_ns) spaced.push_back(time);
+    if (time - spaced.back() >= min_ns && times.back() - time >= min_ns) spaced.push_back(time);
   }
   if (times.back() > spaced.back()) spaced.push_back(times.back());
   return spaced;
@@ -47,10 +46,10 @@ std::vector<Series> spread_of(const std::vector<const Series*>& ports) {
     last = std::max(last, port->x.back());
   }
   std::vector<Series> spread{{"highest port"}, {"median port"}, {"lowest port"}};
-  const double step = (last - first) / most_intervals;
-  for (std::int64_t i = 0; i <= most_intervals; ++i) {
+  const double step = (last - first) / max_intervals;
+  for (std::int64_t i = 0; i <= max_intervals; ++i) {
     const double middle =
-        first + (static_cast<double>(std::min(i, most_intervals - 1)) + 0.5) * step;
+        first + (static_cast<double>(std::min(i, max_intervals - 1)) + 0.5) * step;
     std::vector<double> rates;
     for (const Series* port : ports) {
       if (const auto rate = rate_at(*port, middle)) rates.push_back(*rate);
@@ -122,17 +121,17 @@ Chart CounterCharts::chart_of(const std::string& counter) const {
     ports.push_back(&port);
     rates.push_back(&port.rates);
   }
-  if (ports.size() > most_series && is_traffic) {
+  if (ports.size() > max_series && is_traffic) {
     chart.series = spread_of(rates);
     chart.caption += fmt::format(" Over {} ports, and those that findings name.", ports.size());
     std::erase_if(ports, [](const PortRates* port) { return !port->is_suspect; });
   } else if (!is_traffic) {
     std::ranges::stable_sort(ports, std::greater{}, &PortRates::rise);
     chart.caption += fmt::format(" It rose on {} of {} ports{}.", ports.size(), ports_.size(),
-                                 ports.size() > most_series ? ", and most on these" : "");
+                                 ports.size() > max_series ? ", and most on these" : "");
   }
   for (const PortRates* port : ports) {
-    if (chart.series.size() < most_series) chart.series.push_back(port->rates);
+    if (chart.series.size() < max_series) chart.series.push_back(port->rates);
   }
   return chart;
 }
@@ -153,7 +152,7 @@ std::vector<Chart> CounterCharts::finish(const Setup& setup) const {
            : name.starts_with("fec_corrected")                        ? 2
                                                                       : 1;
   });
-  events.resize(std::min(events.size(), most_event_charts));
+  events.resize(std::min(events.size(), max_event_charts));
   for (const std::string& counter : events) charts.push_back(chart_of(counter));
   return charts;
 }

@@ -8,11 +8,12 @@ namespace {
 /// Ranks in as many blocks as can be told apart.
 class RankGrid {
  public:
-  explicit RankGrid(int ranks) : ranks_{ranks}, block_{std::max(1, (ranks + most - 1) / most)} {}
+  explicit RankGrid(int ranks)
+      : ranks_{ranks}, block_{std::max(1, (ranks + maximum - 1) / maximum)} {}
 
   /// Empty until it is given a value.
   std::optional<double>& cell(int from, int to) {
-    return cells_[from / block_ * most + to / block_];
+    return cells_[from / block_ * maximum + to / block_];
   }
   [[nodiscard]] bool has(int rank) const { return rank >= 0 && rank < ranks_; }
 
@@ -36,19 +37,20 @@ class RankGrid {
     for (int index = 0; index * block_ < ranks_; ++index)
       chart.x.ticks.push_back({static_cast<double>(index), fmt::to_string(index * block_)});
     chart.y.ticks = chart.x.ticks;
-    for (int row = 0; row < most; ++row) {
-      for (int column = 0; column < most; ++column) {
-        if (const auto& each = cells_[row * most + column]) chart.series[0].add(column, row, *each);
+    for (int row = 0; row < maximum; ++row) {
+      for (int column = 0; column < maximum; ++column) {
+        if (const auto& each = cells_[row * maximum + column])
+          chart.series[0].add(column, row, *each);
       }
     }
     return chart;
   }
 
  private:
-  static constexpr int most = 64;
+  static constexpr int maximum = 64;
 
   int ranks_, block_;
-  std::vector<std::optional<double>> cells_ = std::vector<std::optional<double>>(most * most);
+  std::vector<std::optional<double>> cells_ = std::vector<std::optional<double>>(maximum * maximum);
 };
 
 }  // namespace

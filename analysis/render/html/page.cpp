@@ -14,8 +14,8 @@
 namespace fabscope::html {
 namespace {
 
-constexpr std::size_t most_unfolded_rows = 40;
-constexpr std::size_t most_table_rows = 1100;
+constexpr std::size_t max_unfolded_rows = 40;
+constexpr std::size_t max_table_rows = 1100;
 
 struct PartTitle {
   const char* id;
@@ -82,12 +82,12 @@ std::string set(const FactList& list) {
 }
 
 std::string set(const Diagram& diagram) {
-  constexpr std::int64_t most_drawn = 12;
+  constexpr std::int64_t max_drawn = 12;
   std::string html = R"(<div class="diagram">)";
   for (const Diagram::Layer& layer : diagram.layers) {
     html += layer.count > 0 ? R"(<div class="layer">)" : R"(<div class="layer unknown">)";
-    for (std::int64_t i = 0; i < std::min(layer.count, most_drawn); ++i) html += "<i></i>";
-    html += (layer.count > most_drawn ? "…" : "") + element("div", layer.name) + "</div>" +
+    for (std::int64_t i = 0; i < std::min(layer.count, max_drawn); ++i) html += "<i></i>";
+    html += (layer.count > max_drawn ? "…" : "") + element("div", layer.name) + "</div>" +
             element("div", layer.links_below, "links note");
   }
   return html + "</div>";
@@ -132,7 +132,7 @@ std::string banner_row(const Table& table, std::size_t columns) {
 std::string set(const TitledTable& titled) {
   const Table& table = titled.table;
   if (table.rows() == 0) return element("p", titled.title);
-  const std::size_t shown = std::min(table.rows(), most_table_rows);
+  const std::size_t shown = std::min(table.rows(), max_table_rows);
   const std::size_t columns = table.row(0).size();
   std::string html = R"(<div class="scroll"><table><thead>)" + banner_row(table, columns);
   for (std::size_t row = 0; row < shown; ++row) {
@@ -148,7 +148,7 @@ std::string set(const TitledTable& titled) {
   if (shown < table.rows())
     html += element("p", fmt::format("{} more rows are left out.", table.rows() - shown), "note");
   html = element("p", titled.preface, "note") + html;
-  if (shown <= most_unfolded_rows)
+  if (shown <= max_unfolded_rows)
     return "<figure>" + element("figcaption", titled.title) + html + "</figure>";
   return under_a_fold(fmt::format("{} ({} rows)", titled.title, table.rows() - titled.heading_rows),
                       html);

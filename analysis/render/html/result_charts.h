@@ -19,14 +19,14 @@ Chart goodput_heat_map(const FabricResult& result, int ranks);
 /// Keeps as many as the chart has colours for, in their order, and says so in its caption.
 template <typename T>
 void keep_heaviest(std::vector<T>& all, Chart& chart, auto time_of) {
-  if (all.size() <= most_series) return;
-  chart.caption += " The " + std::to_string(most_series) + " of " + std::to_string(all.size()) +
+  if (all.size() <= max_series) return;
+  chart.caption += " The " + std::to_string(max_series) + " of " + std::to_string(all.size()) +
                    " that took most time are drawn.";
   std::vector<double> times(all.size());
   std::ranges::transform(all, times.begin(), time_of);
   std::ranges::sort(times, std::greater{});
-  std::erase_if(all, [&](const T& each) { return time_of(each) < times[most_series - 1]; });
-  all.resize(most_series);
+  std::erase_if(all, [&](const T& each) { return time_of(each) < times[max_series - 1]; });
+  all.resize(max_series);
 }
 
 }  // namespace fabscope::html

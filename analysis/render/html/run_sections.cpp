@@ -13,16 +13,16 @@
 namespace fabscope::html {
 namespace {
 
-constexpr std::size_t most_tables = 40;
+constexpr std::size_t max_tables = 40;
 
 void add_findings(Document& document, const Run& run) {
   const Diagnosis& diagnosis = run.report.diagnosis;
   const std::vector<Finding>& findings = diagnosis.findings;
-  for (std::size_t i = 0; i < std::min(findings.size(), most_findings); ++i)
+  for (std::size_t i = 0; i < std::min(findings.size(), max_findings); ++i)
     document.add(Part::findings, FindingCard{findings[i], run.name});
   std::string remark;
-  if (findings.size() > most_findings) {
-    remark = fmt::format("`fabscope analyze --json` has {} more.", findings.size() - most_findings);
+  if (findings.size() > max_findings) {
+    remark = fmt::format("`fabscope analyze --json` has {} more.", findings.size() - max_findings);
   } else if (findings.empty()) {
     remark = diagnosis.operations_examined > 0 ? "None." : "None could be looked for.";
   }
@@ -44,9 +44,9 @@ void add_configuration(Document& document, const Report& report) {
 }
 
 void add_tables(Document& document, Part part, Tables tables) {
-  if (const std::size_t all = tables.size(); all > most_tables) {
-    tables.resize(most_tables);
-    tables.push_back({fmt::format("`fabscope analyze` has {} more tables.", all - most_tables)});
+  if (const std::size_t all = tables.size(); all > max_tables) {
+    tables.resize(max_tables);
+    tables.push_back({fmt::format("`fabscope analyze` has {} more tables.", all - max_tables)});
   }
   document.add_all(part, std::move(tables));
 }

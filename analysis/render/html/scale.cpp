@@ -10,12 +10,12 @@ namespace {
 
 constexpr double rounding = 1e-9;
 
-/// The least of 1, 2 or 5 times a power of ten that reaches `least`; for bytes, a power of two.
-double round_step(double least, const Axis& axis) {
-  if (axis.unit == "B") return std::max(1.0, std::exp2(std::ceil(std::log2(least))));
-  const double power = std::pow(10, std::floor(std::log10(least)));
+/// The least of 1, 2 or 5 times a power of ten that reaches `minimum`; for bytes, a power of two.
+double round_step(double minimum, const Axis& axis) {
+  if (axis.unit == "B") return std::max(1.0, std::exp2(std::ceil(std::log2(minimum))));
+  const double power = std::pow(10, std::floor(std::log10(minimum)));
   for (const double factor : {1, 2, 5}) {
-    if (factor * power >= least * (1 - rounding)) return factor * power;
+    if (factor * power >= minimum * (1 - rounding)) return factor * power;
   }
   return 10 * power;
 }

@@ -7,7 +7,7 @@
 
 namespace fabscope::html {
 
-inline constexpr std::size_t most_findings = 12;
+inline constexpr std::size_t max_findings = 12;
 
 /// The whole of it, by the functions below.
 Document compose(const Subjects& subjects);

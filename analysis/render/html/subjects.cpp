@@ -18,8 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 /// These keep a page of many runs small.
-constexpr std::size_t most_drawn_runs = 6;
-constexpr std::size_t most_closer_looks = 3;
+constexpr std::size_t max_drawn_runs = 6;
+constexpr std::size_t max_closer_looks = 3;
 
 bool is_suite(const fs::path& path) { return fs::exists(path / suite_file_name); }
 
@@ -83,7 +83,7 @@ void look_closer(Suite& suite, const fs::path& folder, const AnalysisOptions& op
   if (worst != trials.end()) std::rotate(trials.begin(), worst, worst + 1);
   std::set<std::size_t> tests;
   for (const Suite::Trial& trial : trials) {
-    if (suite.closer_looks.size() == most_closer_looks) return;
+    if (suite.closer_looks.size() == max_closer_looks) return;
     if (!trace::holds_run(folder / trial.folder) || !tests.insert(trial.test).second) continue;
     Run run{trial.name};
     try {
@@ -135,7 +135,7 @@ Subjects read_subjects(const std::vector<fs::path>& inputs, const AnalysisOption
   std::ranges::stable_partition(with_traces, [&](std::size_t index) {
     return !subjects.runs[index].report.diagnosis.findings.empty();
   });
-  with_traces.resize(std::min(with_traces.size(), most_drawn_runs));
+  with_traces.resize(std::min(with_traces.size(), max_drawn_runs));
   for (const std::size_t index : with_traces) draw_traces(subjects.runs[index], folders[index]);
   return subjects;
 }

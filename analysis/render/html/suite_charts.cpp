@@ -7,7 +7,7 @@
 namespace fabscope::html {
 namespace {
 
-constexpr std::size_t most_charts_of_a_test = 4;
+constexpr std::size_t max_charts_of_a_test = 4;
 
 class TestPlot {
  public:
@@ -88,10 +88,10 @@ std::vector<Chart> test_charts(const Suite::Test& test, const Setup& setup) {
   if (test.plot->has_line_rate) chart.line_rate = rate_in(setup.line_rate, chart.y.unit);
   const std::vector<Series> all = std::move(chart.series);
   chart.series.clear();
-  if (all.size() > most_series * most_charts_of_a_test) chart.caption += " The table has more.";
+  if (all.size() > max_series * max_charts_of_a_test) chart.caption += " The table has more.";
   std::vector<Chart> charts;
-  for (std::size_t i = 0; i < std::min(all.size(), most_series * most_charts_of_a_test); ++i) {
-    if (i % most_series == 0) charts.push_back(chart);
+  for (std::size_t i = 0; i < std::min(all.size(), max_series * max_charts_of_a_test); ++i) {
+    if (i % max_series == 0) charts.push_back(chart);
     charts.back().series.push_back(all[i]);
   }
   return charts;

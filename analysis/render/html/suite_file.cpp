@@ -15,7 +15,7 @@ namespace {
 using Stored = nlohmann::json;
 using Words = std::vector<std::string>;
 
-constexpr std::size_t most_stored_mib = 256;
+constexpr std::size_t max_stored_mib = 256;
 
 /// Null if it is absent, which a loop takes for an empty list.
 const Stored& member(const Stored& object, const std::string& key) {
@@ -172,7 +172,7 @@ class TrialReader {
       throw InputError{fmt::format("its run '{}' is outside its folder", run)};
     if (!seen_.insert(run).second || (each.status != "done" && !exists(folder_ / file))) return;
     try {
-      const Stored stored = Stored::parse(read_text_file(folder_ / file, most_stored_mib));
+      const Stored stored = Stored::parse(read_text_file(folder_ / file, max_stored_mib));
       const std::string name = suite_.tests[test].name_of(each);
       const Stored& findings = member(stored, "findings");
       const Stored& gap = member(stored, "gap");
@@ -268,7 +268,7 @@ std::string Suite::Test::name_of(const Case& each, std::string_view without) con
 
 Suite read_suite(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / suite_file_name;
-  const std::string text = read_text_file(path, most_stored_mib);
+  const std::string text = read_text_file(path, max_stored_mib);
   const auto refusal = [&](std::string_view reason) {
     return InputError{
         fmt::format("{} is not as `fabscope suite` wrote it: {}. Run the suite again "

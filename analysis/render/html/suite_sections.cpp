@@ -10,7 +10,7 @@
 namespace fabscope::html {
 namespace {
 
-constexpr std::size_t most_anomalies = 60;
+constexpr std::size_t max_anomalies = 60;
 
 std::string title_of(const Suite::Test& test) {
   return test.section.empty() ? test.title : fmt::format("Test {}: {}", test.section, test.title);
@@ -116,10 +116,10 @@ void add_suite_anomalies(Document& document, const Suite& suite) {
     items.push_back(fmt::format("{}: {}", fmt::join(ids, ", "), status));
   for (const auto& [warning, runs] : suite.run_warnings)
     items.push_back(fmt::format("{}: {}", some_of(runs, 2), warning));
-  if (const std::size_t all = items.size(); all > most_anomalies) {
-    items.resize(most_anomalies);
+  if (const std::size_t all = items.size(); all > max_anomalies) {
+    items.resize(max_anomalies);
     items.push_back(
-        fmt::format("suite.json and the runs' analysis.json have {} more.", all - most_anomalies));
+        fmt::format("suite.json and the runs' analysis.json have {} more.", all - max_anomalies));
   }
   document.add(Part::anomalies, Bullets{items});
   Table table{4};
@@ -189,12 +189,12 @@ std::vector<FindingCard> finding_cards(const Suite& suite) {
 void add_suite(Document& document, const Suite& suite) {
   std::vector<FindingCard> cards = finding_cards(suite);
   const std::size_t all = cards.size();
-  cards.resize(std::min(all, most_findings));
+  cards.resize(std::min(all, max_findings));
   document.add_all(Part::findings, cards);
-  if (all == 0 || all > most_findings) {
-    document.add(Part::findings,
-                 Paragraph{all == 0 ? "None."
-                                    : fmt::format("suite.json has {} more.", all - most_findings)});
+  if (all == 0 || all > max_findings) {
+    document.add(
+        Part::findings,
+        Paragraph{all == 0 ? "None." : fmt::format("suite.json has {} more.", all - max_findings)});
   }
   add_expectations(document, suite);
   add_suite_configuration(document, suite);

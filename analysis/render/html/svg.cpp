@@ -97,7 +97,7 @@ class Picture {
       const std::string colour = series.style == Series::Style::muted ? "muted"
                                  : series.style == Series::Style::thin
                                      ? "dark"
-                                     : fmt::format("c{}", colours++ % most_series);
+                                     : fmt::format("c{}", colours++ % max_series);
       svg_ += fmt::format(R"(<g class="{}">)", colour);
       draw(series, index++);
       svg_ += "</g>";
@@ -235,13 +235,13 @@ class Picture {
   }
 
   void draw_cells(const Series& series) {
-    const double most = std::max(*std::ranges::max_element(series.z), 1e-300);
+    const double maximum = std::max(*std::ranges::max_element(series.z), 1e-300);
     const double side = x_of(1) - x_of(0);
     const double gap = side > 12 ? 1 : 0;
     svg_ += fmt::format(R"(<path class="blank" d="{}"/>)", box(left_, top, width_, height_));
     std::array<std::string, shades> paths;
     for (std::size_t i = 0; i < series.x.size(); ++i) {
-      paths[std::lround(std::max(series.z[i], 0.0) / most * (shades - 1))] +=
+      paths[std::lround(std::max(series.z[i], 0.0) / maximum * (shades - 1))] +=
           box(x_of(series.x[i] - 0.5), y_of(series.y[i] - 0.5), side - gap, side - gap);
     }
     const double key_x = left_ + width_ + 28;
@@ -253,7 +253,7 @@ class Picture {
     }
     for (const double share : {0.0, 0.5, 1.0}) {
       label("start", key_x + 20, top + (height_ - 8) * (1 - share) + 8,
-            quantity(share * most, chart_.z.unit));
+            quantity(share * maximum, chart_.z.unit));
     }
   }
 

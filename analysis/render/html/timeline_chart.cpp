@@ -20,7 +20,7 @@ void TimelineChart::add_rank(const RankView& view, bool is_traced) {
   const auto end_of = [&](std::int64_t end_ns) {
     return end_ns == trace::unknown ? HUGE_VAL : view.seconds(end_ns);
   };
-  Lane phases{row}, work{row};
+  Track phases{row}, work{row};
   for (const trace::PhaseRow& phase : view.trace.phases) {
     if (phase.start_ns == trace::unknown) continue;
     add(phases,
@@ -42,11 +42,11 @@ void TimelineChart::add_rank(const RankView& view, bool is_traced) {
   }
   if (!view.trace.counters.empty())
     last_ = std::max(last_, view.seconds(view.trace.counters.back().time_ns));
-  lanes_.push_back(std::move(phases));
-  lanes_.push_back(std::move(work));
+  tracks_.push_back(std::move(phases));
+  tracks_.push_back(std::move(work));
 }
 
-void TimelineChart::add(Lane& lane, std::string_view label, Series::Style style, double from,
+void TimelineChart::add(Track& track, std::string_view label, Series::Style style, double from,
                         double to) {
   const auto index_of = [&](std::string_view name) -> std::size_t {
     const auto is_it = [&](const Series& each) {
@@ -55,12 +55,12 @@ void TimelineChart::add(Lane& lane, std::string_view label, Series::Style style,
     return std::ranges::find_if(chart_.series, is_it) - chart_.series.begin();
   };
   std::size_t series = index_of(label);
-  if (series == chart_.series.size() && style == Series::Style::plain && ++colours_ >= most_series)
+  if (series == chart_.series.size() && style == Series::Style::plain && ++colours_ >= max_series)
     series = index_of(label = "others");
   if (series == chart_.series.size()) chart_.series.push_back({std::string{label}, style});
   first_ = std::min(first_, from);
   last_ = std::max(last_, std::isinf(to) ? from : to);
-  if (to > from) lane.spans.push_back({series, from, to});
+  if (to > from) track.spans.push_back({series, from, to});
 }
 
 /// Each column goes to what filled most of it, unless it was idle for longer.
@@ -78,12 +78,13 @@ std::vector<TimelineChart::Span> TimelineChart::coarsened(const std::vector<Span
   bool goes_on = false;
   for (std::size_t column = 0; column < timeline_columns; ++column) {
     const std::vector<double>& times = filled[column];
-    const std::size_t most = std::ranges::max_element(times) - times.begin();
+    const std::size_t maximum = std::ranges::max_element(times) - times.begin();
     double idle = width;
     for (const double time : times) idle -= time;
-    const bool is_filled = times[most] > idle;
+    const bool is_filled = times[maximum] > idle;
     const double left = first_ + column * width;
-    if (is_filled && (!goes_on || coarse.back().series != most)) coarse.push_back({most, left, 0});
+    if (is_filled && (!goes_on || coarse.back().series != maximum))
+      coarse.push_back({maximum, left, 0});
     if (is_filled) coarse.back().to = left + width;
     goes_on = is_filled;
   }
@@ -92,13 +93,13 @@ std::vector<TimelineChart::Span> TimelineChart::coarsened(const std::vector<Span
 
 Chart TimelineChart::finish(int of_ranks) {
   bool is_coarse = false;
-  for (Lane& lane : lanes_) {
-    if (lane.spans.size() > timeline_columns && last_ > first_) {
-      lane.spans = coarsened(lane.spans);
+  for (Track& track : tracks_) {
+    if (track.spans.size() > timeline_columns && last_ > first_) {
+      track.spans = coarsened(track.spans);
       is_coarse = true;
     }
-    for (const Span& span : lane.spans)
-      chart_.series[span.series].add(span.from, lane.row, std::min(span.to, last_));
+    for (const Span& span : track.spans)
+      chart_.series[span.series].add(span.from, track.row, std::min(span.to, last_));
   }
   std::ranges::stable_sort(chart_.series, {}, &Series::style);
   const auto& ranks = chart_.y.ticks;

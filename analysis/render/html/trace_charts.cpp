@@ -7,7 +7,7 @@
 namespace fabscope::html {
 namespace {
 
-constexpr std::size_t most_suspects = 4;
+constexpr std::size_t max_suspects = 4;
 
 std::int64_t first_time_ns(const trace::RankTrace& trace) {
   std::int64_t first = INT64_MAX;
@@ -26,11 +26,11 @@ TraceCharts chart_traces(const Report& report, const std::vector<int>& ranks,
                          const std::function<trace::RankTrace(int rank)>& load) {
   std::set<int> suspects;
   for (const Finding& finding : report.diagnosis.findings) {
-    if (finding.rank && suspects.size() < most_suspects) suspects.insert(*finding.rank);
+    if (finding.rank && suspects.size() < max_suspects) suspects.insert(*finding.rank);
   }
-  const std::size_t others = ranks.size() <= TimelineChart::most_ranks
+  const std::size_t others = ranks.size() <= TimelineChart::max_shown_ranks
                                  ? ranks.size()
-                                 : TimelineChart::most_ranks - suspects.size();
+                                 : TimelineChart::max_shown_ranks - suspects.size();
   std::set<int> in_timeline = suspects;
   for (std::size_t i = 0; i < others; ++i) in_timeline.insert(ranks[i * ranks.size() / others]);
 

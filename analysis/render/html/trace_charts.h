@@ -26,7 +26,7 @@ inline Axis run_time_axis() { return {"Time since the run began", "s"}; }
 
 class TimelineChart {
  public:
-  static constexpr std::size_t most_ranks = 16;
+  static constexpr std::size_t max_shown_ranks = 16;
 
   void add_rank(const RankView& view, bool is_traced);
   Chart finish(int of_ranks);
@@ -36,16 +36,16 @@ class TimelineChart {
     std::size_t series;
     double from, to;
   };
-  struct Lane {
+  struct Track {
     double row;
     std::vector<Span> spans{};
   };
 
-  void add(Lane& lane, std::string_view label, Series::Style style, double from, double to);
+  void add(Track& track, std::string_view label, Series::Style style, double from, double to);
   [[nodiscard]] std::vector<Span> coarsened(const std::vector<Span>& spans) const;
 
   Chart chart_{"timeline", Chart::Kind::timeline, "Phase timeline", run_time_axis(), {"Rank"}};
-  std::vector<Lane> lanes_;
+  std::vector<Track> tracks_;
   std::size_t colours_ = 0;
   double first_ = 0, last_ = 0;
 };

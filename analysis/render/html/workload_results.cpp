@@ -20,7 +20,7 @@ constexpr std::array<std::pair<const char*, Seconds TimeStatistics::*>, 4> quant
      {"P99", &TimeStatistics::p99},
      {"max", &TimeStatistics::max}}};
 
-constexpr std::size_t most_drawn_trials = 6;
+constexpr std::size_t max_drawn_trials = 6;
 
 std::string seconds_text(Seconds time) { return quantity(time.count(), "s"); }
 
@@ -134,7 +134,7 @@ std::vector<Chart> series_charts(const FabricResult& result, const std::string& 
   std::vector<Chart> charts;
   for (const FabricResult::Series& each : result.series) {
     if (charts.empty() || charts.back().x.label != each.x_label ||
-        charts.back().y.unit != each.y_unit || charts.back().series.size() == most_series) {
+        charts.back().y.unit != each.y_unit || charts.back().series.size() == max_series) {
       charts.push_back({"series",
                         Chart::Kind::line,
                         title,
@@ -186,7 +186,7 @@ void add_workload_results(Document& document, const Report& report) {
   for (const FabricResult& result : results.fabric)
     (result.is_step ? steps : others).push_back(result);
   for (std::size_t left = others.size(); const FabricResult& result : others)
-    add_result(document, result, report.setup.ranks, left-- <= most_drawn_trials);
+    add_result(document, result, report.setup.ranks, left-- <= max_drawn_trials);
   add_search_steps(document, steps);
 }
 

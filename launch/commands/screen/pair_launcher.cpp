@@ -48,18 +48,18 @@ std::vector<std::string> PairLauncher::reach() {
   std::vector<std::string> reasons(site_.hosts.size());
   if (site_.is_local) return reasons;
   fmt::print(stderr, "fabscope: starting a process on each of {} hosts\n", reasons.size());
-  std::vector<Errand> errands;
-  errands.reserve(reasons.size());
+  std::vector<Subprocess> subprocesses;
+  subprocesses.reserve(reasons.size());
   for (int host = 0; host < std::ssize(reasons); ++host) {
     const fs::path log = site_.out / "hosts" / (site_.hosts[host].name + ".log");
     fs::create_directories(log.parent_path());
-    errands.push_back(
+    subprocesses.push_back(
         {on_hosts({host}, 1, {sibling_program("fabscope-emulator"), "--version"}), log, log});
   }
   const std::size_t width = std::max<std::size_t>(2 * site_.pairs_at_once, 16);
-  run_errands(errands, width, site_.patience, [&](std::size_t host, ErrandEnd end) {
+  run_subprocesses(subprocesses, width, site_.patience, [&](std::size_t host, SubprocessEnd end) {
     if (end.status == 0 && !end.fell_silent) return;
-    reasons[host] = failure_of(errands[host], end, site_.patience);
+    reasons[host] = failure_of(subprocesses[host], end, site_.patience);
     fmt::print(stderr, "fabscope: {}: unreachable: {}\n", site_.hosts[host].name,
                printable(reasons[host]));
   });
@@ -87,29 +87,30 @@ Command PairLauncher::emulator_for(Pair pair, Layer layer, const fs::path& out) 
 }
 
 std::vector<Trial> PairLauncher::test(const std::vector<Pair>& pairs, Layer layer) {
-  std::vector<Errand> errands;
+  std::vector<Subprocess> subprocesses;
   std::vector<Trial> trials;
   fs::create_directories(site_.out / "pairs");
   for (const Pair pair : pairs) {
     const std::string name = fmt::format("pairs/{:04}", ++started_);
     const fs::path log = site_.out / (name + ".log");
-    errands.push_back({on_hosts({pair.first, pair.second}, site_.ranks_per_host,
-                                emulator_for(pair, layer, site_.out / name)),
-                       log, log});
+    subprocesses.push_back({on_hosts({pair.first, pair.second}, site_.ranks_per_host,
+                                     emulator_for(pair, layer, site_.out / name)),
+                            log, log});
     trials.push_back({.pair = pair,
                       .layer = layer,
                       .ran_alone = std::min(pairs.size(), site_.pairs_at_once) == 1,
                       .log = name + ".log"});
   }
-  run_errands(errands, site_.pairs_at_once, site_.patience, [&](std::size_t index, ErrandEnd end) {
-    read_result(errands[index], end, trials[index]);
-    fmt::print(stderr, "fabscope: {}\n", progress_line(trials[index], site_));
-  });
+  run_subprocesses(subprocesses, site_.pairs_at_once, site_.patience,
+                   [&](std::size_t index, SubprocessEnd end) {
+                     read_result(subprocesses[index], end, trials[index]);
+                     fmt::print(stderr, "fabscope: {}\n", progress_line(trials[index], site_));
+                   });
   return trials;
 }
 
-void PairLauncher::read_result(const Errand& errand, ErrandEnd end, Trial& trial) {
-  std::ifstream log{errand.output};
+void PairLauncher::read_result(const Subprocess& subprocess, SubprocessEnd end, Trial& trial) {
+  std::ifstream log{subprocess.output};
   const std::string text{std::istreambuf_iterator{log}, {}};
   for (std::size_t at = 0; (at = text.find("fabscope: ports", at)) != text.npos; ++at) {
     const std::string line = printable(text.substr(at, text.find('\n', at) - at));
@@ -118,7 +119,7 @@ void PairLauncher::read_result(const Errand& errand, ErrandEnd end, Trial& trial
   }
   if (end.status == 0) trial.summary = PairSummary::find_in(text);
   if (trial.summary) return;
-  trial.reason = failure_of(errand, end, site_.patience);
+  trial.reason = failure_of(subprocess, end, site_.patience);
   const auto says = [&](const char* words) {
     return trial.reason.find(words) != std::string::npos;
   };

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "analysis/hosts/screen/output.h"
-#include "launch/process/errands.h"
 #include "launch/process/hosts.h"
+#include "launch/process/subprocesses.h"
 
 namespace fabscope::screen {
 
@@ -30,7 +30,7 @@ class PairLauncher final : public Tester {
                                  const Command& program) const;
   [[nodiscard]] Command emulator_for(Pair pair, Layer layer,
                                      const std::filesystem::path& out) const;
-  void read_result(const Errand& errand, ErrandEnd end, Trial& trial);
+  void read_result(const Subprocess& subprocess, SubprocessEnd end, Trial& trial);
 
   const LaunchSite& site_;
   int started_ = 0;

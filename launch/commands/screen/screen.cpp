@@ -91,7 +91,7 @@ int run(const Arguments& arguments) {
   site.patience = own.time("patience").value_or(Seconds{50} + job.timeout.value_or(Seconds{10}));
   if (site.patience < Seconds{1}) own.reject("patience", "no job starts so soon. Give 1s or more.");
   const Standard standard{job.line_rate, own.real("slow-below", 0, 1).value_or(0.8)};
-  const auto least =
+  const auto minimum =
       own.text("min-healthy") == "all" ? hosts : own.integer("min-healthy", 1, hosts).value_or(0);
   require_new_folder(site.out);
 
@@ -106,7 +106,7 @@ int run(const Arguments& arguments) {
   if (!arguments.json) fmt::print(stderr, "\n");
   fmt::print("{}", arguments.json ? json : text_report(screening, site, standard));
   const auto healthy = std::ranges::count(screening.verdicts, Health::healthy, &Verdict::health);
-  return healthy < least ? 3 : healthy == 0 ? 1 : 0;
+  return healthy < minimum ? 3 : healthy == 0 ? 1 : 0;
 }
 
 }  // namespace

@@ -67,10 +67,10 @@ std::optional<Figures> search(const Test& test, Row row, const Attempt& attempt)
   const Search& search = *test.search;
   Figures best;
   double held = 0, broke = INFINITY;
-  for (std::int64_t halvings = 0; held < search.most;) {
+  for (std::int64_t halvings = 0; held < search.maximum;) {
     if (std::isfinite(broke) && (held == 0 || halvings++ == search.halvings)) break;
-    double value =
-        std::isfinite(broke) ? (held + broke) / 2 : std::clamp(2 * held, search.from, search.most);
+    double value = std::isfinite(broke) ? (held + broke) / 2
+                                        : std::clamp(2 * held, search.from, search.maximum);
     if (search.is_whole) value = std::floor(value);
     if (value == held) break;
     row.options[search.option] = fmt::to_string(value);

@@ -102,7 +102,7 @@ AcknowledgementStamps::AcknowledgementStamps(Socket& socket) : socket_{&socket} 
 
 std::size_t AcknowledgementStamps::write(std::span<const iovec> parts, Completion& completion) {
   if (asked_ >= batch) collect();
-  const bool asks = completion.late_stamps > 0 && awaited_.size() < most_awaited;
+  const bool asks = completion.late_stamps > 0 && awaited_.size() < max_awaited;
   if (completion.late_stamps > 0 && !asks) ++asked_;
 
   Control control{};

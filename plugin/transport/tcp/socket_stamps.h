@@ -42,15 +42,16 @@ class AcknowledgementStamps {
     Completion* completion;
   };
 
-  /// Waiting stamps count against the socket's receive buffer, and must leave room for offers.
-  static constexpr std::size_t most_awaited = 48;
+  /// Waiting stamps count against the socket's receive buffer, and must leave room for CTS
+  /// messages.
+  static constexpr std::size_t max_awaited = 48;
 
   void enter(std::uint32_t last_byte, std::int64_t unix_ns);
 
   Socket* socket_;
   std::uint32_t written_ = 0;  ///< As the kernel counts, so it wraps.
   std::size_t asked_ = 0;      ///< Since the last collection.
-  FixedQueue<Awaited, most_awaited> awaited_;
+  FixedQueue<Awaited, max_awaited> awaited_;
 };
 
 }  // namespace fabscope::plugin

@@ -10,8 +10,8 @@
 namespace fabscope::plugin {
 
 /// A send completes when the kernel has taken its last byte, which may be before it has left.
-std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes);
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> flows);
 std::unique_ptr<Receiver> make_tcp_receiver(const ConnectionFacts& facts,
-                                            std::vector<Socket> lanes);
+                                            std::vector<Socket> flows);
 
 }  // namespace fabscope::plugin

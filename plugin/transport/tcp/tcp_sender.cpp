@@ -16,22 +16,22 @@ constexpr std::uint32_t piece_unit = 64 << 10;
 class TcpSender final : public Sender {
  public:
   TcpSender(const ConnectionFacts& facts, std::vector<Socket> sockets) : Sender{facts} {
-    lanes_.reserve(sockets.size());
+    flows_.reserve(sockets.size());
     for (Socket& socket : sockets) {
-      Lane& lane =
-          lanes_.emplace_back(Lane{std::move(socket), facts.queue_pairs[lanes_.size()].number});
-      if (facts.stamps == Stamps::kernel) lane.stamps.emplace(lane.socket);
+      Flow& flow =
+          flows_.emplace_back(Flow{std::move(socket), facts.queue_pairs[flows_.size()].number});
+      if (facts.stamps == Stamps::kernel) flow.stamps.emplace(flow.socket);
     }
   }
 
-  /// Closing with unread offers would reset the connection and discard data still on its way.
+  /// Closing with unread CTS messages would reset the connection and discard data still on its way.
   ~TcpSender() override {
     guarded("closeSend", [&] {
-      for (Lane& lane : lanes_) {
-        if (lane.stamps) lane.stamps->collect();
+      for (Flow& flow : flows_) {
+        if (flow.stamps) flow.stamps->collect();
       }
       const iovec all{incoming_.data(), sizeof incoming_};
-      while (lanes_.front().socket.read({&all, 1}) > 0) continue;
+      while (flows_.front().socket.read({&all, 1}) > 0) continue;
     });
   }
 
@@ -40,12 +40,12 @@ class TcpSender final : public Sender {
   }
 
   bool try_send(const Message& message, Completion& completion) override {
-    if (offers_.empty()) read_offers();
-    if (const Socket& first = lanes_.front().socket; offers_.empty() && first.closed())
+    if (cts_queue_.empty()) read_cts();
+    if (const Socket& first = flows_.front().socket; cts_queue_.empty() && first.closed())
       first.throw_closed();
-    if (!offers_.has(message.tag)) return false;
-    const Target target = offers_.take(message);
-    const auto share = static_cast<std::uint32_t>(message.bytes / lanes_.size());
+    if (!cts_queue_.has(message.tag)) return false;
+    const Target target = cts_queue_.take(message);
+    const auto share = static_cast<std::uint32_t>(message.bytes / flows_.size());
     const std::uint32_t piece_bytes = (share / piece_unit + 1) * piece_unit;
     // The count of unsent pieces lives in the completion until the message's size replaces it.
     std::uint32_t& unsent = completion.parts[0].delivery.bytes = 0;
@@ -54,7 +54,7 @@ class TcpSender final : public Sender {
     do {
       const std::uint32_t bytes = std::min(piece_bytes, message.bytes - offset);
       const PieceHeader header{target, message.bytes, offset, bytes};
-      lanes_[next_lane_++ % lanes_.size()].pieces.push(
+      flows_[next_flow_++ % flows_.size()].pieces.push(
           {header, message.data + offset, &completion});
       offset += bytes;
       ++unsent;
@@ -75,7 +75,7 @@ class TcpSender final : public Sender {
     Completion* completion;
   };
 
-  struct Lane {
+  struct Flow {
     Socket socket;
     std::int32_t number;
     FixedQueue<Piece, max_sends> pieces{};
@@ -84,56 +84,56 @@ class TcpSender final : public Sender {
   };
 
   void write_pieces() {
-    for (Lane& lane : lanes_) {
-      while (!lane.pieces.empty() && write_piece(lane)) continue;
+    for (Flow& flow : flows_) {
+      while (!flow.pieces.empty() && write_piece(flow)) continue;
     }
   }
 
-  /// Returns whether the lane's first piece has gone.
-  bool write_piece(Lane& lane) {
-    Piece& piece = lane.pieces.front();
-    const std::size_t of_header = std::min(lane.written, sizeof piece.header);
-    const std::size_t of_data = lane.written - of_header;
+  /// Returns whether the socket's first piece has gone.
+  bool write_piece(Flow& flow) {
+    Piece& piece = flow.pieces.front();
+    const std::size_t of_header = std::min(flow.written, sizeof piece.header);
+    const std::size_t of_data = flow.written - of_header;
     const std::array<iovec, 2> parts{
         {{reinterpret_cast<std::byte*>(&piece.header) + of_header, sizeof piece.header - of_header},
          {piece.data + of_data, piece.header.bytes - of_data}}};
-    lane.written +=
-        lane.stamps ? lane.stamps->write(parts, *piece.completion) : lane.socket.write(parts);
-    if (lane.written < sizeof piece.header + piece.header.bytes) return false;
-    finish(lane, piece.header, *piece.completion);
-    lane.written = 0;
-    lane.pieces.pop();
+    flow.written +=
+        flow.stamps ? flow.stamps->write(parts, *piece.completion) : flow.socket.write(parts);
+    if (flow.written < sizeof piece.header + piece.header.bytes) return false;
+    finish(flow, piece.header, *piece.completion);
+    flow.written = 0;
+    flow.pieces.pop();
     return true;
   }
 
-  void finish(const Lane& lane, const PieceHeader& piece, Completion& completion) {
+  void finish(const Flow& flow, const PieceHeader& piece, Completion& completion) {
     const bool is_share = piece.bytes < piece.message_bytes;
-    if (is_share && shares_) shares_->on_share(completion, 0, {piece.bytes, lane.number});
+    if (is_share && shares_) shares_->on_share(completion, 0, {piece.bytes, flow.number});
     if (Delivery& so_far = completion.parts[0].delivery; --so_far.bytes == 0) {
-      completion.finish(0, {piece.message_bytes, is_share ? -1 : lane.number, so_far.stamp});
+      completion.finish(0, {piece.message_bytes, is_share ? -1 : flow.number, so_far.stamp});
     }
   }
 
-  void read_offers() {
-    lanes_.front().socket.read_part(writable_bytes_of(incoming_), incoming_bytes_);
-    const std::size_t whole = incoming_bytes_ / sizeof(Offer);
-    for (const Offer& offer : std::span{incoming_}.first(whole)) offers_.add(offer);
-    incoming_bytes_ %= sizeof(Offer);
+  void read_cts() {
+    flows_.front().socket.read_part(writable_bytes_of(incoming_), incoming_bytes_);
+    const std::size_t whole = incoming_bytes_ / sizeof(CtsMessage);
+    for (const CtsMessage& cts : std::span{incoming_}.first(whole)) cts_queue_.add(cts);
+    incoming_bytes_ %= sizeof(CtsMessage);
     if (incoming_bytes_ > 0) std::memmove(incoming_.data(), &incoming_[whole], incoming_bytes_);
   }
 
-  std::vector<Lane> lanes_;
-  std::size_t next_lane_ = 0;
-  OfferQueue offers_;
-  std::array<Offer, max_receives> incoming_{};
+  std::vector<Flow> flows_;
+  std::size_t next_flow_ = 0;
+  CtsQueue cts_queue_;
+  std::array<CtsMessage, max_receives> incoming_{};
   std::size_t incoming_bytes_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> lanes) {
-  const ConnectionFacts all = with_ports(facts, lanes, true);
-  return std::make_unique<TcpSender>(all, std::move(lanes));
+std::unique_ptr<Sender> make_tcp_sender(const ConnectionFacts& facts, std::vector<Socket> flows) {
+  const ConnectionFacts all = with_ports(facts, flows, true);
+  return std::make_unique<TcpSender>(all, std::move(flows));
 }
 
 }  // namespace fabscope::plugin

@@ -37,30 +37,30 @@ int sockets_for(const Device& device) {
 
 class TcpListener final : public Listener {
  public:
-  TcpListener(Door door, int device, Stamps stamps)
-      : door_{std::move(door)}, device_{device}, stamps_{stamps} {}
+  TcpListener(Acceptor acceptor, int device, Stamps stamps)
+      : acceptor_{std::move(acceptor)}, device_{device}, stamps_{stamps} {}
 
   std::unique_ptr<Receiver> poll() override {
-    while (std::optional<Caller> caller = door_.poll()) callers_.push_back(std::move(*caller));
-    if (callers_.empty() || callers_.size() < callers_.front().greeting.lanes) return nullptr;
+    while (std::optional<Caller> caller = acceptor_.poll()) callers_.push_back(std::move(*caller));
+    if (callers_.empty() || callers_.size() < callers_.front().greeting.flows) return nullptr;
 
-    std::ranges::sort(callers_, {}, [](const Caller& caller) { return caller.greeting.lane; });
+    std::ranges::sort(callers_, {}, [](const Caller& caller) { return caller.greeting.flow; });
     const Greeting& greeting = callers_.front().greeting;
-    const ConnectionFacts facts{.pair = door_.invitation().pair,
+    const ConnectionFacts facts{.pair = acceptor_.invitation().pair,
                                 .peer = greeting.rank,
                                 .device = device_,
-                                .lanes = greeting.lanes,
+                                .flows = greeting.flows,
                                 .local = is_own_address(greeting.address),
                                 .stamps = stamps_};
-    std::vector<Socket> lanes;
-    lanes.reserve(callers_.size());
-    for (Caller& caller : callers_) lanes.push_back(std::move(caller.socket));
+    std::vector<Socket> flows;
+    flows.reserve(callers_.size());
+    for (Caller& caller : callers_) flows.push_back(std::move(caller.socket));
     callers_.clear();
-    return make_tcp_receiver(facts, std::move(lanes));
+    return make_tcp_receiver(facts, std::move(flows));
   }
 
  private:
-  Door door_;
+  Acceptor acceptor_;
   int device_;
   Stamps stamps_;
   std::vector<Caller> callers_;
@@ -73,10 +73,10 @@ class TcpDialer final : public Dialer {
 
   std::unique_ptr<Sender> poll() override {
     if (std::ranges::count_if(calls_, &Call::poll) < std::ssize(calls_)) return nullptr;
-    std::vector<Socket> lanes;
-    lanes.reserve(calls_.size());
-    for (Call& call : calls_) lanes.push_back(std::move(call.socket()));
-    return make_tcp_sender(facts_, std::move(lanes));
+    std::vector<Socket> flows;
+    flows.reserve(calls_.size());
+    for (Call& call : calls_) flows.push_back(std::move(call.socket()));
+    return make_tcp_sender(facts_, std::move(flows));
   }
 
  private:
@@ -109,8 +109,8 @@ class TcpTransport final : public Transport {
 
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
     return std::make_unique<TcpListener>(
-        Door{Protocol::tcp, interfaces_.chosen[device].address, rank, congestion_, handle}, device,
-        stamps_);
+        Acceptor{Protocol::tcp, interfaces_.chosen[device].address, rank, congestion_, handle},
+        device, stamps_);
   }
 
   std::unique_ptr<Dialer> dial(int device, int rank, const Handle& handle,
@@ -120,13 +120,13 @@ class TcpTransport final : public Transport {
     const ConnectionFacts facts{.pair = invitation.pair,
                                 .peer = invitation.rank,
                                 .device = device,
-                                .lanes = sockets_ ? sockets_ : sockets_for(devices_[device]),
+                                .flows = sockets_ ? sockets_ : sockets_for(devices_[device]),
                                 .local = is_own_address(invitation.address),
                                 .stamps = stamps_};
     std::vector<Call> calls;
-    calls.reserve(facts.lanes);
-    for (int lane = 0; lane < facts.lanes; ++lane) {
-      calls.emplace_back(invitation, local, rank, lane, facts.lanes, congestion_);
+    calls.reserve(facts.flows);
+    for (int flow = 0; flow < facts.flows; ++flow) {
+      calls.emplace_back(invitation, local, rank, flow, facts.flows, congestion_);
     }
     return std::make_unique<TcpDialer>(facts, std::move(calls));
   }

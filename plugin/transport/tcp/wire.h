@@ -4,12 +4,12 @@
 #include <sys/socket.h>
 
 #include "plugin/error.h"
-#include "plugin/transport/offers.h"
+#include "plugin/transport/clear_to_send.h"
 #include "plugin/transport/socket.h"
 
 namespace fabscope::plugin {
 
-/// A whole cache line, as an offer is whole lines. The kernel packs what a thread sends into the
+/// A whole cache line, as a CTS is whole lines. The kernel packs what a thread sends into the
 /// same pages, and copies several percent faster while the data stays aligned in them.
 struct alignas(64) PieceHeader {
   Target target;

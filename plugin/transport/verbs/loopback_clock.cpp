@@ -11,28 +11,28 @@ namespace {
 class LoopbackClock {
  public:
   explicit LoopbackClock(Port& port)
-      : lanes_{port,
-               {.count = 1,
-                .first = {1, 1},
-                .completions = 1,
-                .remote_access = IBV_ACCESS_REMOTE_WRITE,
-                .stamped = true}} {
-    lanes_.connect(lanes_.address(), {}, "its own port");
+      : qps_{port,
+             {.count = 1,
+              .first = {1, 1},
+              .completions = 1,
+              .remote_access = IBV_ACCESS_REMOTE_WRITE,
+              .stamped = true}} {
+    qps_.connect(qps_.address(), {}, "its own port");
   }
 
-  [[nodiscard]] bool is_stamped() const { return lanes_.stamps_refusal().empty(); }
+  [[nodiscard]] bool is_stamped() const { return qps_.stamps_refusal().empty(); }
 
   std::optional<std::uint64_t> read() try {
     const std::scoped_lock lock{mutex_};
     // The stamp of a write that an earlier call gave up on is from before this call.
-    if (is_open_ && lanes_.poll([](const Done&) {}) == 0) return std::nullopt;
+    if (is_open_ && qps_.poll([](const Done&) {}) == 0) return std::nullopt;
     WorkRequest empty{IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED};
     is_open_ = true;
-    lanes_.post(0, empty.request);
+    qps_.post(0, empty.request);
     std::optional<std::uint64_t> stamp;
     for (const std::int64_t end_ns = monotonic_ns() + patience_ns;
          !stamp && monotonic_ns() < end_ns;) {
-      lanes_.poll([&](const Done& done) { stamp = done.stamp; });
+      qps_.poll([&](const Done& done) { stamp = done.stamp; });
     }
     is_open_ = !stamp;
     return stamp;
@@ -44,7 +44,7 @@ class LoopbackClock {
   static constexpr std::int64_t patience_ns = 200'000;
 
   std::mutex mutex_;
-  Lanes lanes_;
+  QueuePairs qps_;
   bool is_open_ = false;
 };
 

@@ -14,26 +14,26 @@ class Flusher {
  public:
   explicit Flusher(Port& port)
       : region_{port.regions().for_control(writable_bytes_of(sink_), IBV_ACCESS_LOCAL_WRITE)},
-        lanes_{port,
-               {.count = 1,
-                .first = {max_receives, 1},
-                .completions = max_receives,
-                .remote_access = IBV_ACCESS_REMOTE_READ}} {
-    lanes_.connect(lanes_.address(), {}, "its own port");
+        qps_{port,
+             {.count = 1,
+              .first = {max_receives, 1},
+              .completions = max_receives,
+              .remote_access = IBV_ACCESS_REMOTE_READ}} {
+    qps_.connect(qps_.address(), {}, "its own port");
   }
 
   void read_back(const Message& buffer, Completion& completion) {
     WorkRequest read{IBV_WR_RDMA_READ, IBV_SEND_SIGNALED};
     read.aim(segment(&sink_, 1, *region_), reinterpret_cast<std::uintptr_t>(buffer.data),
              VerbsMemory::of(buffer).region->rkey);
-    lanes_.post(0, read.request);
+    qps_.post(0, read.request);
     in_flight_.push(&completion);
   }
 
   /// Returns whether a read is still open.
   bool progress() {
     if (in_flight_.empty()) return false;
-    lanes_.poll([this](const Done&) {
+    qps_.poll([this](const Done&) {
       in_flight_.front()->finish(0, {});
       in_flight_.pop();
     });
@@ -43,26 +43,26 @@ class Flusher {
  private:
   alignas(4096) std::array<std::byte, 4096> sink_{};
   Region region_;
-  Lanes lanes_;
+  QueuePairs qps_;
   FixedQueue<Completion*, max_receives> in_flight_;
 };
 
 class VerbsReceiver final : public Receiver {
  public:
-  VerbsReceiver(const ConnectionFacts& facts, Lanes lanes, std::uint32_t depth, Confirmation ring,
-                Socket socket)
+  VerbsReceiver(const ConnectionFacts& facts, QueuePairs qps, std::uint32_t depth,
+                Confirmation ring, Socket socket)
       : Receiver{facts},
-        region_{lanes.port().regions().for_control(writable_bytes_of(outgoing_), 0)},
-        lanes_{std::move(lanes)},
+        region_{qps.port().regions().for_control(writable_bytes_of(outgoing_), 0)},
+        qps_{std::move(qps)},
         watch_{std::move(socket)},
         peers_ring_{ring} {
-    for (std::uint32_t lane = 0; lane < lanes_.size(); ++lane) {
-      for (std::uint32_t i = 0; i < depth; ++i) lanes_.post_receive(lane);
+    for (std::uint32_t qp = 0; qp < qps_.size(); ++qp) {
+      for (std::uint32_t i = 0; i < depth; ++i) qps_.post_receive(qp);
     }
   }
 
   std::unique_ptr<Memory> register_memory(const MemoryRange& range) override {
-    Port& port = lanes_.port();
+    Port& port = qps_.port();
     const bool flushed =
         (range.on_gpu && port.settings().verbs.flushes) || port.settings().force_flush;
     if (flushed && !flusher_owner_) {
@@ -113,11 +113,11 @@ class VerbsReceiver final : public Receiver {
       if (done.is_receive()) return arrive(done);
       acknowledged_ = done.id;
     };
-    if (lanes_.poll(take) > 0) return watch_.moved();
+    if (qps_.poll(take) > 0) return watch_.moved();
     if (open_.empty() && !is_flushing && !is_outgoing_full()) return;
     const bool has_posted = is_flushing || acknowledged_ < signalled_;
     const bool has_looked =
-        watch_.waiting(lanes_, has_posted ? std::optional<std::uint64_t>{0} : std::nullopt);
+        watch_.waiting(qps_, has_posted ? std::optional<std::uint64_t>{0} : std::nullopt);
     // Only a completion shows that the path takes them, so a wait sends an empty one that asks.
     if (has_looked && signalled_ < posted_) write_cts(0, 0, true);
   }
@@ -133,17 +133,17 @@ class VerbsReceiver final : public Receiver {
              static_cast<std::uint32_t>(peers_ring_.key));
     cts_.request.wr_id = ++posted_;
     cts_.request.send_flags = (signalled ? IBV_SEND_SIGNALED : 0) |
-                              (cts_.data.length <= lanes_.inline_bytes() ? IBV_SEND_INLINE : 0);
+                              (cts_.data.length <= qps_.inline_bytes() ? IBV_SEND_INLINE : 0);
     if (signalled) signalled_ = posted_;
-    lanes_.post(0, cts_.request);
+    qps_.post(0, cts_.request);
   }
 
-  /// The lanes share a completion queue, so a message's last completion has its latest stamp.
+  /// The queue pairs share a completion queue, so a message's last completion has its latest stamp.
   void arrive(const Done& done) {
-    const auto lane = static_cast<std::uint32_t>(done.id);
-    lanes_.post_receive(lane);
+    const auto qp = static_cast<std::uint32_t>(done.id);
+    qps_.post_receive(qp);
     const Notice notice = Notice::from(done.immediate);
-    const Delivery share{notice.bytes_ahead + done.bytes, lanes_.number(lane), done.stamp};
+    const Delivery share{notice.bytes_ahead + done.bytes, qps_.number(qp), done.stamp};
     if (notice.shares == 1) return open_.finish(notice.target, share);
 
     OpenReceives::Buffer& buffer = open_.at(notice.target, share.bytes);
@@ -155,7 +155,7 @@ class VerbsReceiver final : public Receiver {
 
   CtsRing outgoing_{};
   Region region_;
-  Lanes lanes_;
+  QueuePairs qps_;
   Watch watch_;
   OpenReceives open_;
   Confirmation peers_ring_;
@@ -172,19 +172,19 @@ class VerbsReceiver final : public Receiver {
 
 }  // namespace
 
-Lanes::Shape receiving_shape(std::uint32_t lanes, std::uint32_t depth) {
-  return {.count = lanes,
+QueuePairs::Shape receiving_shape(std::uint32_t qps, std::uint32_t depth) {
+  return {.count = qps,
           .first = {max_open_cts, depth},
           .others = {1, depth},
-          .completions = lanes * depth + max_open_cts,
+          .completions = qps * depth + max_open_cts,
           .remote_access = IBV_ACCESS_REMOTE_WRITE,
           .stamped = true};
 }
 
-std::unique_ptr<Receiver> make_verbs_receiver(const ConnectionFacts& facts, Lanes lanes,
+std::unique_ptr<Receiver> make_verbs_receiver(const ConnectionFacts& facts, QueuePairs qps,
                                               std::uint32_t depth, Confirmation ring,
                                               Socket socket) {
-  return std::make_unique<VerbsReceiver>(facts, std::move(lanes), depth, ring, std::move(socket));
+  return std::make_unique<VerbsReceiver>(facts, std::move(qps), depth, ring, std::move(socket));
 }
 
 }  // namespace fabscope::plugin

@@ -17,7 +17,7 @@ constexpr std::uint32_t share_unit = 128;
 struct WriteId {
   std::uint32_t bytes;
   std::uint16_t send;
-  std::uint16_t lane;
+  std::uint16_t qp;
 };
 
 /// Adaptive routing may reorder a plain write's packets, but not those of one with immediate.
@@ -30,16 +30,16 @@ std::int64_t plain_write_threshold(const Port& port) {
 
 class VerbsSender final : public Sender {
  public:
-  VerbsSender(const ConnectionFacts& facts, Lanes lanes, std::uint32_t depth, Socket socket)
+  VerbsSender(const ConnectionFacts& facts, QueuePairs qps, std::uint32_t depth, Socket socket)
       : Sender{facts},
-        region_{lanes.port().regions().for_control(
-            writable_bytes_of(ring_), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)},
-        lanes_{std::move(lanes)},
+        region_{qps.port().regions().for_control(writable_bytes_of(ring_),
+                                                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)},
+        qps_{std::move(qps)},
         watch_{std::move(socket)},
-        splits_{lanes_.port().settings().verbs.split},
-        inline_bytes_{lanes_.port().settings().verbs.inline_data ? lanes_.inline_bytes() : 0},
-        plain_write_threshold_{plain_write_threshold(lanes_.port())},
-        room_(lanes_.size(), depth) {
+        splits_{qps_.port().settings().verbs.split},
+        inline_bytes_{qps_.port().settings().verbs.inline_data ? qps_.inline_bytes() : 0},
+        plain_write_threshold_{plain_write_threshold(qps_.port())},
+        room_(qps_.size(), depth) {
     for (std::size_t send = 0; send < sends_.size(); ++send) free_sends_.push_back(send);
     ahead_.request.next = &last_.request;
     // It fits, since the peer has read all that went before.
@@ -51,7 +51,7 @@ class VerbsSender final : public Sender {
 
   std::unique_ptr<Memory> register_memory(const MemoryRange& range) override {
     return std::make_unique<VerbsMemory>(
-        lanes_.port().regions().for_data(range, IBV_ACCESS_LOCAL_WRITE), range.on_gpu, false);
+        qps_.port().regions().for_data(range, IBV_ACCESS_LOCAL_WRITE), range.on_gpu, false);
   }
 
   bool try_send(const Message& message, Completion& completion) override {
@@ -71,9 +71,9 @@ class VerbsSender final : public Sender {
     const auto take = [this](const Done& done) {
       acknowledge(std::bit_cast<WriteId>(done.id), done.stamp);
     };
-    if (lanes_.poll(take) > 0) return watch_.moved();
+    if (qps_.poll(take) > 0) return watch_.moved();
     const bool is_sending = free_sends_.size() < sends_.size();
-    watch_.waiting(lanes_, is_sending ? std::optional{unacknowledged_bytes_} : std::nullopt);
+    watch_.waiting(qps_, is_sending ? std::optional{unacknowledged_bytes_} : std::nullopt);
   }
 
  private:
@@ -120,29 +120,29 @@ class VerbsSender final : public Sender {
   }
 
   bool send_whole(const Message& message, const ClearToSend& buffer, Completion& completion) {
-    if (room_[next_lane_] == 0) return false;
-    write({message.bytes, open_send(completion, message.bytes, 1), next_lane_}, message, 0, buffer,
+    if (room_[next_qp_] == 0) return false;
+    write({message.bytes, open_send(completion, message.bytes, 1), next_qp_}, message, 0, buffer,
           {take(buffer), 1, 0});
     return true;
   }
 
   [[gnu::noinline]] bool send_split(const Message& message, const ClearToSend& buffer,
                                     Completion& completion) {
-    const std::uint32_t share = ((message.bytes - 1) / lanes_.size() / share_unit + 1) * share_unit;
+    const std::uint32_t share = ((message.bytes - 1) / qps_.size() / share_unit + 1) * share_unit;
     const std::uint32_t shares = (message.bytes - 1) / share + 1;
     for (std::uint32_t i = 0; i < shares; ++i) {
-      if (room_[(next_lane_ + i) % lanes_.size()] == 0) return false;
+      if (room_[(next_qp_ + i) % qps_.size()] == 0) return false;
     }
     const Target target = take(buffer);
     const std::uint16_t send = open_send(completion, message.bytes, shares);
     for (std::uint32_t offset = 0; offset < message.bytes; offset += share) {
-      write({std::min(share, message.bytes - offset), send, next_lane_}, message, offset, buffer,
+      write({std::min(share, message.bytes - offset), send, next_qp_}, message, offset, buffer,
             {target, shares, 0});
     }
     return true;
   }
 
-  /// On the next lane.
+  /// On the next queue pair.
   [[gnu::always_inline]] void write(WriteId id, const Message& message, std::uint32_t offset,
                                     const ClearToSend& buffer, Notice notice) {
     const std::uint32_t key = id.bytes > 0 ? VerbsMemory::of(message).region->lkey : 0;
@@ -151,7 +151,7 @@ class VerbsSender final : public Sender {
                 buffer.address + from, buffer.key);
     };
     WorkRequest* first = &last_;
-    if (id.bytes > plain_write_threshold_) notice.bytes_ahead = Notice::most_ahead(id.bytes);
+    if (id.bytes > plain_write_threshold_) notice.bytes_ahead = Notice::max_ahead(id.bytes);
     if (notice.bytes_ahead > 0) aim(*(first = &ahead_), offset, notice.bytes_ahead);
     const std::uint32_t rest = id.bytes - notice.bytes_ahead;
     aim(last_, offset + notice.bytes_ahead, rest);
@@ -160,17 +160,18 @@ class VerbsSender final : public Sender {
     // The CPU copies what goes inline, so that cannot be on the GPU.
     const bool is_inline = rest > 0 && rest <= inline_bytes_ && !message.memory->on_gpu;
     last_.request.send_flags = IBV_SEND_SIGNALED | (is_inline ? IBV_SEND_INLINE : 0);
-    lanes_.post(id.lane, first->request);
-    --room_[id.lane];
-    if (++next_lane_ == lanes_.size()) next_lane_ = 0;
+    qps_.post(id.qp, first->request);
+    --room_[id.qp];
+    if (++next_qp_ == qps_.size()) next_qp_ = 0;
   }
 
-  /// The lanes share a completion queue, so a send's last completion also has its latest stamp.
+  /// The queue pairs share a completion queue, so a send's last completion also has its latest
+  /// stamp.
   void acknowledge(WriteId id, std::int64_t stamp) {
     Send& send = sends_[id.send];
-    ++room_[id.lane];
+    ++room_[id.qp];
     unacknowledged_bytes_ -= id.bytes;
-    const Delivery share{id.bytes, lanes_.number(id.lane), stamp};
+    const Delivery share{id.bytes, qps_.number(id.qp), stamp};
     if (send.shares > 1 && shares_) shares_->on_share(*send.completion, 0, share);
     if (--send.open_shares > 0) return;
     send.completion->finish(0, send.shares > 1 ? Delivery{send.bytes, -1, stamp} : share);
@@ -179,7 +180,7 @@ class VerbsSender final : public Sender {
 
   CtsRing ring_{};
   Region region_;
-  Lanes lanes_;
+  QueuePairs qps_;
   Watch watch_;
   bool splits_;
   std::uint32_t inline_bytes_;
@@ -190,14 +191,14 @@ class VerbsSender final : public Sender {
   unsigned taken_ = 0;         ///< A bit for each buffer of the next.
   std::array<Send, max_sends> sends_{};
   std::vector<std::uint16_t> free_sends_;
-  std::vector<std::uint32_t> room_;  ///< On each lane.
-  std::uint16_t next_lane_ = 0;
+  std::vector<std::uint32_t> room_;  ///< On each queue pair.
+  std::uint16_t next_qp_ = 0;
   std::uint64_t unacknowledged_bytes_ = 0;
 };
 
 }  // namespace
 
-std::uint32_t lane_depth(const Port& port) {
+std::uint32_t qp_depth(const Port& port) {
   const VerbsSettings& settings = port.settings().verbs;
   // Sends taken in turn spread evenly. Twice that leaves room for acknowledgements that lag.
   const int needed = settings.split ? max_sends : 2 * (max_sends / settings.queue_pairs + 1);
@@ -205,19 +206,19 @@ std::uint32_t lane_depth(const Port& port) {
   return std::clamp<int>(std::min(needed, fits), 1, max_sends);
 }
 
-Lanes::Shape sending_shape(std::uint32_t lanes, std::uint32_t depth) {
+QueuePairs::Shape sending_shape(std::uint32_t qps, std::uint32_t depth) {
   // A plain write may go ahead of each one with immediate.
-  return {.count = lanes,
+  return {.count = qps,
           .first = {2 * depth, 1},
           .others = {2 * depth, 1},
-          .completions = lanes * depth,
+          .completions = qps * depth,
           .remote_access = IBV_ACCESS_REMOTE_WRITE,
           .stamped = true};
 }
 
-std::unique_ptr<Sender> make_verbs_sender(const ConnectionFacts& facts, Lanes lanes,
+std::unique_ptr<Sender> make_verbs_sender(const ConnectionFacts& facts, QueuePairs qps,
                                           std::uint32_t depth, Socket socket) {
-  return std::make_unique<VerbsSender>(facts, std::move(lanes), depth, std::move(socket));
+  return std::make_unique<VerbsSender>(facts, std::move(qps), depth, std::move(socket));
 }
 
 }  // namespace fabscope::plugin

@@ -28,7 +28,7 @@ struct Exchanged {
   }
 };
 
-void check(const LanesAddress& address, std::uint32_t depth, const Socket& from) {
+void check(const QueuePairsAddress& address, std::uint32_t depth, const Socket& from) {
   if (address.count >= 1 && address.count <= max_queue_pairs && depth >= 1 && depth <= max_sends &&
       address.mtu >= IBV_MTU_256 && address.mtu <= IBV_MTU_4096) {
     return;
@@ -46,12 +46,12 @@ Error unmet(const char* requirement, const std::string& why) {
           requirement, why)};
 }
 
-Lanes make_lanes(Port& port, const Lanes::Shape& shape) {
-  Lanes lanes{port, shape};
-  if (port.settings().required.hardware_timestamps && !lanes.stamps_refusal().empty()) {
-    throw unmet("hardware-timestamps", lanes.stamps_refusal());
+QueuePairs make_qps(Port& port, const QueuePairs::Shape& shape) {
+  QueuePairs qps{port, shape};
+  if (port.settings().required.hardware_timestamps && !qps.stamps_refusal().empty()) {
+    throw unmet("hardware-timestamps", qps.stamps_refusal());
   }
-  return lanes;
+  return qps;
 }
 
 /// Before a job starts, as far as that can be known.
@@ -61,37 +61,38 @@ void check_requirements(Port& port) {
     throw unmet("gpudirect",
                 port.name() + " takes no DMA-BUF, and nvidia-peermem does not serve it.");
   }
-  if (required.hardware_timestamps) make_lanes(port, sending_shape(1, 1));
+  if (required.hardware_timestamps) make_qps(port, sending_shape(1, 1));
 }
 
 class VerbsListener final : public Listener {
  public:
-  VerbsListener(Door door, Port& port, int device)
-      : door_{std::move(door)}, port_{port}, device_{device} {}
+  VerbsListener(Acceptor acceptor, Port& port, int device)
+      : acceptor_{std::move(acceptor)}, port_{port}, device_{device} {}
 
   std::unique_ptr<Receiver> poll() override {
     if (!talk_) {
-      std::optional<Caller> caller = door_.poll();
+      std::optional<Caller> caller = acceptor_.poll();
       if (!caller) return nullptr;
       talk_.emplace(Talk{std::move(*caller)});
     }
     Socket& socket = talk_->caller.socket;
     if (!talk_->proposal.read(socket)) return nullptr;
     const Proposal& proposal = talk_->proposal.value;
-    if (!talk_->lanes) {
+    if (!talk_->qps) {
       check(proposal.address, proposal.depth, socket);
-      Lanes::Service service = proposal.service;
+      QueuePairs::Service service = proposal.service;
       if (const int own = port_.settings().verbs.offer_traffic_class; own >= 0) {
         service.traffic_class = static_cast<std::uint8_t>(own);
       }
-      talk_->lanes = make_lanes(port_, receiving_shape(proposal.address.count, proposal.depth));
-      talk_->lanes->connect(proposal.address, service, socket.peer_name());
-      talk_->answer.value = talk_->lanes->address();
+      talk_->qps = make_qps(port_, receiving_shape(proposal.address.count, proposal.depth));
+      talk_->qps->connect(proposal.address, service, socket.peer_name());
+      talk_->answer.value = talk_->qps->address();
     }
     if (!talk_->answer.write(socket) || !talk_->confirmation.read(socket)) return nullptr;
-    const ConnectionFacts facts = talk_->lanes->facts(
-        {.pair = door_.invitation().pair, .peer = talk_->caller.greeting.rank, .device = device_});
-    auto receiver = make_verbs_receiver(facts, std::move(*talk_->lanes), proposal.depth,
+    const ConnectionFacts facts = talk_->qps->facts({.pair = acceptor_.invitation().pair,
+                                                     .peer = talk_->caller.greeting.rank,
+                                                     .device = device_});
+    auto receiver = make_verbs_receiver(facts, std::move(*talk_->qps), proposal.depth,
                                         talk_->confirmation.value, std::move(socket));
     talk_.reset();
     return receiver;
@@ -101,12 +102,12 @@ class VerbsListener final : public Listener {
   struct Talk {
     Caller caller;
     Exchanged<Proposal> proposal{};
-    std::optional<Lanes> lanes{};
-    Exchanged<LanesAddress> answer{};
+    std::optional<QueuePairs> qps{};
+    Exchanged<QueuePairsAddress> answer{};
     Exchanged<Confirmation> confirmation{};
   };
 
-  Door door_;
+  Acceptor acceptor_;
   Port& port_;
   int device_;
   std::optional<Talk> talk_;
@@ -115,29 +116,28 @@ class VerbsListener final : public Listener {
 class VerbsDialer final : public Dialer {
  public:
   VerbsDialer(const Invitation& invitation, Call call, Port& port, int device,
-              Lanes::Service service)
+              QueuePairs::Service service)
       : known_{.pair = invitation.pair, .peer = invitation.rank, .device = device},
         call_{std::move(call)},
-        lanes_{
-            make_lanes(port, sending_shape(port.settings().verbs.queue_pairs, lane_depth(port)))},
-        proposal_{{lanes_.address(), service, lane_depth(port)}} {}
+        qps_{make_qps(port, sending_shape(port.settings().verbs.queue_pairs, qp_depth(port)))},
+        proposal_{{qps_.address(), service, qp_depth(port)}} {}
 
   std::unique_ptr<Sender> poll() override {
     Socket& socket = call_.socket();
     if (!call_.poll() || !proposal_.write(socket) || !answer_.read(socket)) return nullptr;
     const std::uint32_t depth = proposal_.value.depth;
     check(answer_.value, depth, socket);
-    lanes_.connect(answer_.value, proposal_.value.service, socket.peer_name());
-    const ConnectionFacts facts = lanes_.facts(known_);
-    return make_verbs_sender(facts, std::move(lanes_), depth, std::move(socket));
+    qps_.connect(answer_.value, proposal_.value.service, socket.peer_name());
+    const ConnectionFacts facts = qps_.facts(known_);
+    return make_verbs_sender(facts, std::move(qps_), depth, std::move(socket));
   }
 
  private:
   ConnectionFacts known_;
   Call call_;
-  Lanes lanes_;
+  QueuePairs qps_;
   Exchanged<Proposal> proposal_;
-  Exchanged<LanesAddress> answer_;
+  Exchanged<QueuePairsAddress> answer_;
 };
 
 class VerbsTransport final : public Transport {
@@ -170,7 +170,7 @@ class VerbsTransport final : public Transport {
   }
 
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
-    return std::make_unique<VerbsListener>(Door{Protocol::verbs, address_, rank, "", handle},
+    return std::make_unique<VerbsListener>(Acceptor{Protocol::verbs, address_, rank, "", handle},
                                            *ports_[device], device);
   }
 
@@ -182,8 +182,8 @@ class VerbsTransport final : public Transport {
     const auto choose = [&](int own, bool takes_wish) {
       return static_cast<std::uint8_t>(std::max(0, own < 0 && takes_wish ? traffic_class : own));
     };
-    const Lanes::Service service{choose(settings_.verbs.traffic_class, port.is_roce()),
-                                 choose(settings_.verbs.service_level, !port.is_roce())};
+    const QueuePairs::Service service{choose(settings_.verbs.traffic_class, port.is_roce()),
+                                      choose(settings_.verbs.service_level, !port.is_roce())};
     return std::make_unique<VerbsDialer>(invitation, Call{invitation, address_, rank, 0, 1, ""},
                                          port, device, service);
   }

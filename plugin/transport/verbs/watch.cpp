@@ -31,16 +31,16 @@ double stall_limit_s(const VerbsSettings& settings, std::uint64_t bytes) {
 
 }  // namespace
 
-void Watch::look(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged_bytes) {
-  const VerbsSettings& settings = lanes.port().settings().verbs;
+void Watch::look(const QueuePairs& qps, std::optional<std::uint64_t> unacknowledged_bytes) {
+  const VerbsSettings& settings = qps.port().settings().verbs;
   const std::int64_t now_ns = transfer_clock_ns();
   next_look_ns_ = now_ns + period_ns;
 
-  const Adapter::Trouble trouble = lanes.trouble();
-  if (!trouble.failure.empty()) lanes.fail("an asynchronous error", "See `dmesg` on both hosts.");
+  const Adapter::Trouble trouble = qps.trouble();
+  if (!trouble.failure.empty()) qps.fail("an asynchronous error", "See `dmesg` on both hosts.");
   const double down_s = static_cast<double>(now_ns - trouble.down_since_ns.value_or(now_ns)) / 1e9;
   if (trouble.down_since_ns && down_s >= link_limit_s(settings)) {
-    lanes.fail(fmt::format("no link for {:.1f} s (FABSCOPE_LINK_TIMEOUT_MS)", down_s), "");
+    qps.fail(fmt::format("no link for {:.1f} s (FABSCOPE_LINK_TIMEOUT_MS)", down_s), "");
   }
 
   if (!unacknowledged_bytes || !stalled_since_ns_) {
@@ -48,7 +48,7 @@ void Watch::look(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged
   }
   const double stalled_s = static_cast<double>(now_ns - stalled_since_ns_.value_or(now_ns)) / 1e9;
   if (stalled_s > stall_limit_s(settings, unacknowledged_bytes.value_or(0))) {
-    lanes.fail(
+    qps.fail(
         fmt::format("no acknowledgement for {:.1f} s, and the device still retries", stalled_s),
         "The path drops everything or is paused; check the switches, and the peer's port.");
   }
@@ -60,7 +60,7 @@ void Watch::look(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged
     std::size_t count = 0;
     socket_.read_part({&unused, 1}, count);
   } catch (const Error& error) {
-    lanes.fail("its set-up socket has ended", error.what());
+    qps.fail("its set-up socket has ended", error.what());
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plugin/transport/socket.h"
-#include "plugin/transport/verbs/lanes.h"
+#include "plugin/transport/verbs/queue_pairs.h"
 
 namespace fabscope::plugin {
 
@@ -17,16 +17,16 @@ class Watch {
   /// Call when it found nothing although something is awaited. `unacknowledged_bytes` is what we
   /// have posted to the peer and the device has not finished; empty if nothing. Returns whether it
   /// has looked, which it does every 100 ms.
-  bool waiting(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged_bytes) {
+  bool waiting(const QueuePairs& qps, std::optional<std::uint64_t> unacknowledged_bytes) {
     if (++polls_ % 8 != 0 || transfer_clock_ns() < next_look_ns_) return false;
-    look(lanes, unacknowledged_bytes);
+    look(qps, unacknowledged_bytes);
     return true;
   }
 
   [[nodiscard]] Socket& socket() { return socket_; }
 
  private:
-  void look(const Lanes& lanes, std::optional<std::uint64_t> unacknowledged_bytes);
+  void look(const QueuePairs& qps, std::optional<std::uint64_t> unacknowledged_bytes);
 
   Socket socket_;
   std::uint64_t polls_ = 0;

@@ -1,15 +1,16 @@
 // The verbs transport's protocol. For each receive, the receiver writes a clear-to-send (CTS) with
-// its buffers' addresses and keys into a ring in the sender's memory, on the first lane. A message
-// is then one RDMA WRITE on the next lane in turn, or one on each of several, whose immediate names
-// the buffer. So a peer can write to receive buffers and that ring, and can read nothing.
+// its buffers' addresses and keys into a ring in the sender's memory, on the first queue pair. A
+// message is then one RDMA WRITE on the next queue pair in turn, or one on each of several, whose
+// immediate names the buffer. So a peer can write to receive buffers and that ring, and can read
+// nothing.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 
 #include "plugin/error.h"
-#include "plugin/transport/offers.h"
-#include "plugin/transport/verbs/lanes.h"
+#include "plugin/transport/clear_to_send.h"
+#include "plugin/transport/verbs/queue_pairs.h"
 
 namespace fabscope::plugin {
 
@@ -17,7 +18,7 @@ namespace fabscope::plugin {
 struct Notice {
   /// The most of `bytes` that a notice can say went ahead of it: all but a 2,048th, in whole lines
   /// of NCCL's LL128.
-  static std::uint32_t most_ahead(std::uint32_t bytes) {
+  static std::uint32_t max_ahead(std::uint32_t bytes) {
     const int dropped = 7 + scale_of(bytes);
     return bytes >> dropped << dropped;
   }
@@ -34,7 +35,7 @@ struct Notice {
   }
 
   Target target;
-  std::uint32_t shares;       ///< How many lanes carry a part of the message.
+  std::uint32_t shares;       ///< How many queue pairs carry a part of the message.
   std::uint32_t bytes_ahead;  ///< Of this part, in a plain write before this one.
 
  private:
@@ -45,9 +46,9 @@ static_assert(max_receives == 32 && max_group == 8 && max_queue_pairs == 256);
 
 /// The sender's first words, after the greeting. It chooses, and the receiver follows.
 struct Proposal {
-  LanesAddress address;
-  Lanes::Service service;
-  std::uint32_t depth;  ///< The most writes with immediate that are open on one lane.
+  QueuePairsAddress address;
+  QueuePairs::Service service;
+  std::uint32_t depth;  ///< The most writes with immediate that are open on one queue pair.
 };
 
 /// One buffer of a receive. A NIC writes in order, and none of these straddles a cache line, so the

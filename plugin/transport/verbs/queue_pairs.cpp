@@ -1,4 +1,4 @@
-#include "plugin/transport/verbs/lanes.h"
+#include "plugin/transport/verbs/queue_pairs.h"
 
 #include <fmt/format.h>
 
@@ -43,7 +43,7 @@ std::int32_t udp_source_port(const Device& device, std::uint32_t label) {
 
 }  // namespace
 
-Lanes::Lanes(Port& port, const Shape& shape) : port_{&port} {
+QueuePairs::QueuePairs(Port& port, const Shape& shape) : port_{&port} {
   if (shape.stamped && !port.device().clock) {
     stamps_refusal_ = port.settings().timestamps ? port.name() + " has no completion timestamps."
                                                  : "FABSCOPE_TIMESTAMPS is 0.";
@@ -70,7 +70,7 @@ Lanes::Lanes(Port& port, const Shape& shape) : port_{&port} {
   }
 }
 
-const char* Lanes::create(const Shape& shape, bool stamped) {
+const char* QueuePairs::create(const Shape& shape, bool stamped) {
   pairs_.clear();
   completions_.reset();
   completions_ = CompletionQueue::create(*port_, shape.completions, stamped);
@@ -91,16 +91,16 @@ const char* Lanes::create(const Shape& shape, bool stamped) {
   return nullptr;
 }
 
-LanesAddress Lanes::address() const {
+QueuePairsAddress QueuePairs::address() const {
   const ibv_port_attr& port = port_->attributes();
-  LanesAddress ours{port_->gid().bytes(), port.active_mtu, port.lid, port.link_layer};
+  QueuePairsAddress ours{port_->gid().bytes(), port.active_mtu, port.lid, port.link_layer};
   ours.has_options = port_->settings().verbs.negotiates_options && verbs().query_ece &&
                      verbs().query_ece(pairs_.front().get(), &ours.options) == 0;
   for (const auto& pair : pairs_) ours.numbers[ours.count++] = pair->qp_num;
   return ours;
 }
 
-ibv_ah_attr Lanes::path_to(const LanesAddress& peer, Service service) const {
+ibv_ah_attr QueuePairs::path_to(const QueuePairsAddress& peer, Service service) const {
   if ((peer.link_layer == IBV_LINK_LAYER_ETHERNET) != port_->is_roce()) {
     throw Error{abi::Result::invalid_usage,
                 fmt::format("{} and the port of {} are not both RoCE or both InfiniBand. Choose "
@@ -124,14 +124,14 @@ ibv_ah_attr Lanes::path_to(const LanesAddress& peer, Service service) const {
   return path;
 }
 
-void Lanes::connect(const LanesAddress& peer, Service service, std::string peer_name) {
+void QueuePairs::connect(const QueuePairsAddress& peer, Service service, std::string peer_name) {
   const VerbsSettings& settings = port_->settings().verbs;
   peer_name_ = std::move(peer_name);
   local_ = peer.gid == port_->gid().bytes();
   const ibv_ah_attr path = path_to(peer, service);
   if (path.is_global) traffic_class_ = service.traffic_class;
-  for (std::uint32_t lane = 0; lane < size(); ++lane) {
-    ibv_qp& pair = *pairs_[lane];
+  for (std::uint32_t qp = 0; qp < size(); ++qp) {
+    ibv_qp& pair = *pairs_[qp];
     // The vendor's options, such as its congestion control. A refusal leaves the defaults.
     if (ibv_ece options = peer.options;
         peer.has_options && settings.negotiates_options && verbs().set_ece) {
@@ -140,14 +140,14 @@ void Lanes::connect(const LanesAddress& peer, Service service, std::string peer_
     ibv_qp_attr attributes{};
     attributes.qp_state = IBV_QPS_RTR;
     attributes.path_mtu = std::min(port_->attributes().active_mtu, static_cast<ibv_mtu>(peer.mtu));
-    attributes.dest_qp_num = peer.numbers[lane];
+    attributes.dest_qp_num = peer.numbers[qp];
     attributes.max_dest_rd_atomic = outstanding_reads;
     attributes.min_rnr_timer = wait_640_us;
     attributes.ah_attr = path;
     QueuePairFacts& facts = facts_.emplace_back(
-        QueuePairFacts{number(lane), static_cast<std::int32_t>(peer.numbers[lane])});
+        QueuePairFacts{number(qp), static_cast<std::int32_t>(peer.numbers[qp])});
     if (path.is_global) {
-      const std::uint32_t label = flow_label(pair.qp_num, peer.numbers[lane]);
+      const std::uint32_t label = flow_label(pair.qp_num, peer.numbers[qp]);
       facts.flow_label = static_cast<std::int32_t>(attributes.ah_attr.grh.flow_label = label);
       facts.udp_source_port = udp_source_port(port_->device(), label);
     }
@@ -169,8 +169,8 @@ void Lanes::connect(const LanesAddress& peer, Service service, std::string peer_
   }
 }
 
-ConnectionFacts Lanes::facts(ConnectionFacts known) const {
-  known.lanes = static_cast<int>(size());
+ConnectionFacts QueuePairs::facts(ConnectionFacts known) const {
+  known.flows = static_cast<int>(size());
   known.local = local_;
   known.stamps = completions_->is_stamped() ? Stamps::nic : Stamps::none;
   known.stamps_refusal = stamps_refusal_;
@@ -179,7 +179,7 @@ ConnectionFacts Lanes::facts(ConnectionFacts known) const {
   return known;
 }
 
-void Lanes::modify(ibv_qp& pair, ibv_qp_attr& attributes, int mask, const char* state) const {
+void QueuePairs::modify(ibv_qp& pair, ibv_qp_attr& attributes, int mask, const char* state) const {
   if (const int error = verbs().modify_qp(&pair, &attributes, IBV_QP_STATE | mask)) {
     throw system_error(
         error,
@@ -189,12 +189,12 @@ void Lanes::modify(ibv_qp& pair, ibv_qp_attr& attributes, int mask, const char* 
   }
 }
 
-void Lanes::fail_to_post(const char* what, int error) const {
+void QueuePairs::fail_to_post(const char* what, int error) const {
   fail(fmt::format("cannot post a {}: {}", what, std::generic_category().message(error)),
        "See `dmesg`.");
 }
 
-void Lanes::fail_to_poll(const CompletionQueue::Failure& failure) const {
+void QueuePairs::fail_to_poll(const CompletionQueue::Failure& failure) const {
   if (failure.status == IBV_WC_SUCCESS) fail("the completion queue cannot be read", "See `dmesg`.");
   // A port that is being shut fails its work before it reports its new state.
   for (int waits = 0; failure.status == IBV_WC_LOC_QP_OP_ERR && waits < 100; ++waits) {
@@ -206,11 +206,11 @@ void Lanes::fail_to_poll(const CompletionQueue::Failure& failure) const {
        advice(failure.status));
 }
 
-Adapter::Trouble Lanes::trouble() const {
+Adapter::Trouble QueuePairs::trouble() const {
   return port_->adapter().trouble(port_->number(), completions_->get());
 }
 
-void Lanes::fail(const std::string& what, const std::string& advice) const {
+void QueuePairs::fail(const std::string& what, const std::string& advice) const {
   const Adapter::Trouble known = trouble();
   throw Error{
       abi::Result::remote_error,

@@ -1,4 +1,4 @@
-#include "launch/lab/breaker.h"
+#include "launch/lab/fault_injector.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -59,7 +59,7 @@ void require_place(const Fault& fault, const std::string& spec, BitRate rate,
   }
 }
 
-Breaker::Breaker(const Lab& lab, std::vector<Fault> faults)
+FaultInjector::FaultInjector(const Lab& lab, std::vector<Fault> faults)
     : lab_{lab}, faults_{std::move(faults)} {
   std::set<Seconds> times;
   for (const Fault& fault : faults_) {
@@ -82,13 +82,13 @@ Breaker::Breaker(const Lab& lab, std::vector<Fault> faults)
   });
 }
 
-std::string Breaker::start_pipe() const { return write_end_ ? path_of(write_end_) : ""; }
+std::string FaultInjector::start_pipe() const { return write_end_ ? path_of(write_end_) : ""; }
 
-void Breaker::finish() {
+void FaultInjector::finish() {
   if (watcher_) watcher_->finish();
 }
 
-void Breaker::follow(const Watcher& watcher, const std::vector<Seconds>& times) {
+void FaultInjector::follow(const Watcher& watcher, const std::vector<Seconds>& times) {
   std::int64_t start_ns = 0;
   if (!watcher.wait(std::nullopt, read_end_.get()) ||
       ::read(read_end_.get(), &start_ns, sizeof start_ns) != sizeof start_ns) {
@@ -101,18 +101,18 @@ void Breaker::follow(const Watcher& watcher, const std::vector<Seconds>& times) 
   }
 }
 
-const Lab::Link& Breaker::link_of(const Fault& fault) const {
+const Lab::Link& FaultInjector::link_of(const Fault& fault) const {
   return fault.rank ? lab_.links().at(*fault.rank) : lab_.uplink(*fault.leaf, *fault.spine);
 }
 
-void Breaker::apply(std::optional<Seconds> time) {
+void FaultInjector::apply(std::optional<Seconds> time) {
   for (const Lab::Link& link : lab_.links()) {
     for (const bool is_tx : {true, false}) apply_to(link, is_tx, time);
   }
   for (int leaf = 0; lab_.shape() && leaf < lab_.shape()->leaves; ++leaf) apply_weights(leaf, time);
 }
 
-void Breaker::apply_to(const Lab::Link& link, bool is_tx, std::optional<Seconds> time) {
+void FaultInjector::apply_to(const Lab::Link& link, bool is_tx, std::optional<Seconds> time) {
   Health wanted{link.rate};
   for (const Fault& fault : faults_) {
     if (fault.kind == Kind::path_imbalance || &link_of(fault) != &link ||
@@ -136,7 +136,7 @@ void Breaker::apply_to(const Lab::Link& link, bool is_tx, std::optional<Seconds>
   health = wanted;
 }
 
-void Breaker::apply_weights(int leaf, std::optional<Seconds> time) {
+void FaultInjector::apply_weights(int leaf, std::optional<Seconds> time) {
   const std::vector<int> even(lab_.shape()->spines, 1);
   std::vector<int> wanted = even;
   for (const Fault& fault : faults_) {

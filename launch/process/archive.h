@@ -8,11 +8,11 @@
 namespace fabscope::gather {
 
 /// `traces` are by rank.
-void write_parcel(const std::map<int, std::filesystem::path>& traces, std::ostream& stream);
+void write_archive(const std::map<int, std::filesystem::path>& traces, std::ostream& stream);
 
 /// Puts the traces into `folder`, each whole or not at all, and returns how many the stream has.
 /// What comes before them, such as a login's greeting, is passed over. Throws std::runtime_error if
 /// the stream is damaged, or if `folder` has another file by one of the names.
-int unpack_parcel(std::istream& stream, const std::filesystem::path& folder);
+int unpack_archive(std::istream& stream, const std::filesystem::path& folder);
 
 }  // namespace fabscope::gather

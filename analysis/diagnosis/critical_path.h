@@ -2,35 +2,35 @@
 
 #include <functional>
 
-#include "analysis/diagnosis/passages.h"
+#include "analysis/diagnosis/matched_transfers.h"
 
 namespace fabscope::causes {
 
 /// A phase as it would have gone with some of its delays taken out. What a delay cost is how much
 /// shorter the critical path is without it, so one that the job had slack for costs nothing.
-class Replay {
+class CriticalPathModel {
  public:
   /// `bound` is the fabric bound of the steps that the phase holds. In a phase that is not closed,
   /// a delay costs what it cost the rank that had most of it.
-  Replay(const Phase& phase, const Places& places, const Passages& passages,
-         std::optional<Seconds> bound);
+  CriticalPathModel(const Phase& phase, const Places& places, const MatchedTransfers& matches,
+                    std::optional<Seconds> bound);
 
   /// A copy for flows that send for a set time. One that is held up sends less and ends no later,
   /// so there a delay costs what it cost the flow that had most of it.
-  [[nodiscard]] Replay for_timed_flows() const;
+  [[nodiscard]] CriticalPathModel for_timed_flows() const;
 
   /// By step, in nanoseconds.
   using Times = std::vector<double>;
 
   /// Takes out of each step its claim, or what it took beyond its ideal if that is less. Returns
-  /// what that gains, and does nothing unless it is `least` or more.
-  Seconds shorten(const Times& gaps, const Times& works, Seconds least = Seconds{0});
+  /// what that gains, and does nothing unless it is `minimum` or more.
+  Seconds shorten(const Times& gaps, const Times& works, Seconds minimum = Seconds{0});
 
-  enum class Spread { most, sum };
-  /// What passages claim of the steps that they held up: their own two, or all of a collective.
-  /// Steps whose transfers were not examined are taken to be like those that were.
-  [[nodiscard]] Times claims(const std::vector<Passage>& passages, Spread spread,
-                             const std::function<double(const Passage&)>& claim_of) const;
+  enum class Spread { maximum, sum };
+  /// What matched transfers claim of the steps that they held up: their own two, or all of a
+  /// collective. Steps whose transfers were not examined are taken to be like those that were.
+  [[nodiscard]] Times claims(const std::vector<MatchedTransfer>& matches, Spread spread,
+                             const std::function<double(const MatchedTransfer&)>& claim_of) const;
 
   [[nodiscard]] double gap_ns(std::size_t step) const { return gaps_[step]; }
   [[nodiscard]] double ideal_ns(std::size_t step) const { return ideals_[step]; }
@@ -50,10 +50,10 @@ class Replay {
   void spread_to_unexamined(Times& claims) const;
 
   const Phase& phase_;
-  const Passages& passages_;
+  const MatchedTransfers& matches_;
   Times gaps_, works_, ideals_, bursts_;
   double length_ns_;
-  double least_ns_ = 0;  ///< What a perfect run would take.
+  double min_ns_ = 0;  ///< What a perfect run would take.
   bool has_timed_flows_ = false;
   std::optional<Seconds> header_overhead_;
 };

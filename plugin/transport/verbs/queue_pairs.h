@@ -4,8 +4,8 @@
 
 namespace fabscope::plugin {
 
-/// What the other end needs to connect to a set of lanes.
-struct LanesAddress {
+/// What the other end needs to connect to a set of queue pairs.
+struct QueuePairsAddress {
   GidBytes gid;
   std::uint32_t mtu;  ///< An `ibv_mtu`.
   std::uint16_t lid;
@@ -17,7 +17,7 @@ struct LanesAddress {
 };
 
 /// The reliable queue pairs to one peer, and their completion queue.
-class Lanes {
+class QueuePairs {
  public:
   struct Depth {
     std::uint32_t sends;
@@ -36,24 +36,24 @@ class Lanes {
     std::uint8_t level;
   };
 
-  Lanes(Port& port, const Shape& shape);
+  QueuePairs(Port& port, const Shape& shape);
 
-  [[nodiscard]] LanesAddress address() const;
-  void connect(const LanesAddress& peer, Service service, std::string peer_name);
-  /// Only once connected. Fills in all that the lanes know.
+  [[nodiscard]] QueuePairsAddress address() const;
+  void connect(const QueuePairsAddress& peer, Service service, std::string peer_name);
+  /// Only once connected. Fills in all that the queue pairs know.
   [[nodiscard]] ConnectionFacts facts(ConnectionFacts known) const;
 
-  void post(std::uint32_t lane, ibv_send_wr& request) {
+  void post(std::uint32_t qp, ibv_send_wr& request) {
     ibv_send_wr* refused = nullptr;
-    if (const int error = ibv_post_send(pairs_[lane].get(), &request, &refused))
+    if (const int error = ibv_post_send(pairs_[qp].get(), &request, &refused))
       fail_to_post("send", error);
   }
   /// Each write with immediate uses up one receive request, which needs no buffer. Its id is the
-  /// lane, with `Done::receive_bit`.
-  void post_receive(std::uint32_t lane) {
-    ibv_recv_wr request{lane | Done::receive_bit, nullptr, nullptr, 0};
+  /// queue pair, with `Done::receive_bit`.
+  void post_receive(std::uint32_t qp) {
+    ibv_recv_wr request{qp | Done::receive_bit, nullptr, nullptr, 0};
     ibv_recv_wr* refused = nullptr;
-    if (const int error = ibv_post_recv(pairs_[lane].get(), &request, &refused))
+    if (const int error = ibv_post_recv(pairs_[qp].get(), &request, &refused))
       fail_to_post("receive", error);
   }
   /// Gives the next completions to `take`, and returns how many. Throws on one that failed.
@@ -69,7 +69,7 @@ class Lanes {
   [[nodiscard]] Adapter::Trouble trouble() const;
 
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(pairs_.size()); }
-  [[nodiscard]] std::int32_t number(std::uint32_t lane) const { return pairs_[lane]->qp_num; }
+  [[nodiscard]] std::int32_t number(std::uint32_t qp) const { return pairs_[qp]->qp_num; }
   /// The most bytes that a send may carry inline.
   [[nodiscard]] std::uint32_t inline_bytes() const { return inline_bytes_; }
   /// Why there are no stamps, although they were wished for.
@@ -81,7 +81,7 @@ class Lanes {
   const char* create(const Shape& shape, bool stamped);
   [[noreturn]] void fail_to_post(const char* what, int error) const;
   [[noreturn]] void fail_to_poll(const CompletionQueue::Failure& failure) const;
-  [[nodiscard]] ibv_ah_attr path_to(const LanesAddress& peer, Service service) const;
+  [[nodiscard]] ibv_ah_attr path_to(const QueuePairsAddress& peer, Service service) const;
   void modify(ibv_qp& pair, ibv_qp_attr& attributes, int mask, const char* state) const;
 
   Port* port_;

@@ -1,4 +1,4 @@
-#include "analysis/diagnosis/passages.h"
+#include "analysis/diagnosis/matched_transfers.h"
 
 #include <span>
 #include <utility>
@@ -14,7 +14,7 @@ using trace::unknown;
 /// What a busy connection's end adds to a window, however narrow: those under way and in its queue.
 constexpr double ends_at_edge = 4;
 /// Of a rank's, in both directions. With fewer, a slow port cannot be told from its flows' others.
-constexpr double least_connections = 32;
+constexpr double min_connections = 32;
 /// More than this is a queue or a slow link. So is more than so many times the median flow's.
 constexpr double max_latency_ns = 200e3;
 constexpr std::int64_t max_times_median_latency = 3;
@@ -24,18 +24,19 @@ constexpr double min_times_clock_error = 16;
 }  // namespace
 
 /// Both ends of one, on the common clock.
-struct Passages::Transfer {
+struct MatchedTransfers::Transfer {
   const End* send;  ///< Until the ends are dropped.
   std::int32_t phase;
-  Passage ends;
+  MatchedTransfer ends;
   /// From when it could first have arrived, or the arrival before it, to its own.
   Interval served;
   /// What to add for the receiver's clock, where it is timed by the sender's.
   std::int64_t rx_shift_ns = 0;
-  Interval held{}, offered{}, unread{};
+  Interval held{}, cleared{}, unread{};
   std::int64_t return_ns = unknown;
 
-  /// What a rank forwards for others (PXN) is one passage with what it sends the same step itself.
+  /// What a rank forwards for others (PXN) is one matched transfer with what it sends the same step
+  /// itself.
   [[nodiscard]] std::array<std::int32_t, 7> key() const {
     return {phase,
             ends.to,
@@ -50,7 +51,7 @@ struct Passages::Transfer {
   }
 };
 
-void Passages::survey(int rank, const trace::RankTrace& trace) {
+void MatchedTransfers::survey(int rank, const trace::RankTrace& trace) {
   const std::int64_t shift_ns = clocks_.shift_ns(rank);
   std::int64_t transfers = 0;
   std::int64_t start_ns = INT64_MAX;
@@ -77,25 +78,25 @@ void Passages::survey(int rank, const trace::RankTrace& trace) {
                start_ns + static_cast<std::int64_t>(gone * static_cast<double>(end_ns - start_ns)));
 }
 
-Scope Passages::choose_scope() {
+Scope MatchedTransfers::choose_scope() {
   const auto ends = static_cast<double>(recorded_ - capped_);
-  auto room = static_cast<double>(most_ends_);
+  auto room = static_cast<double>(max_ends_);
   if (ends <= room) return {};
   const double at_edges =
       Windows::count * ends_at_edge * open_ns_ / static_cast<double>(end_ns_ - start_ns_ + 1);
   if (at_edges > room / 2) {
     room /= 2;
-    const double least =
-        least_connections * static_cast<double>(ranks_) / static_cast<double>(connections_);
-    share_of_connections_ = std::min(std::max({room / at_edges, room / ends, least}), 1.0);
+    const double minimum =
+        min_connections * static_cast<double>(ranks_) / static_cast<double>(connections_);
+    share_of_connections_ = std::min(std::max({room / at_edges, room / ends, minimum}), 1.0);
   }
   if (const double share = room / (share_of_connections_ * ends); share < 0.99)
     windows_ = {std::max(start_ns_, uncapped_ns_), end_ns_, share};
   return {windows_, share_of_connections_};
 }
 
-void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
-                        const std::vector<StepId>& steps, const std::vector<int>& ports) {
+void MatchedTransfers::add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
+                                const std::vector<StepId>& steps, const std::vector<int>& ports) {
   // An earlier rank's cap may have narrowed the windows since these were picked.
   for (const PickedEnd& end : picked.ends) {
     const int port = ports[end.connection];
@@ -125,9 +126,9 @@ void Passages::add_rank(int rank, const trace::RankTrace& trace, const PickedEnd
 }
 
 /// Windows that fell on busy times hold more than was meant.
-void Passages::narrow_windows() {
+void MatchedTransfers::narrow_windows() {
   const auto ends = static_cast<double>(sends_.size() + receives_.size());
-  const double share = static_cast<double>(most_ends_) / ends;
+  const double share = static_cast<double>(max_ends_) / ends;
   // Where most lie at the edges, that would cost much and save little.
   if (share >= 1 || share < 0.5 || !windows_.narrow(share)) return;
   for (auto* kept : {&sends_, &receives_}) {
@@ -139,7 +140,7 @@ void Passages::narrow_windows() {
 
 /// With its receive, or null. Both lists are sorted.
 template <typename Visit>
-void Passages::for_each_send(Visit&& visit) const {
+void MatchedTransfers::for_each_send(Visit&& visit) const {
   auto receive = receives_.begin();
   for (const End& send : sends_) {
     while (receive != receives_.end() && receive->identity() < send.identity()) ++receive;
@@ -149,7 +150,7 @@ void Passages::for_each_send(Visit&& visit) const {
   }
 }
 
-void Passages::check_clocks() {
+void MatchedTransfers::check_clocks() {
   for_each_send([&](const End& send, const End* receive) {
     if (!receive) return;
     clocks_.add({send.rank, receive->rank, send.posted_ns, send.completed_ns, receive->posted_ns,
@@ -160,30 +161,30 @@ void Passages::check_clocks() {
   clocks_.finish();
 }
 
-void Passages::find_lanes(const std::vector<Transfer>& transfers) {
+void MatchedTransfers::find_queue_pairs(const std::vector<Transfer>& transfers) {
   if (shares_.empty()) return;
   std::ranges::sort(shares_, {}, &Share::identity);
-  std::map<std::tuple<std::int32_t, std::uint64_t, std::int32_t>, Lane> lanes;
+  std::map<std::tuple<std::int32_t, std::uint64_t, std::int32_t>, QueuePair> queue_pairs;
   for (const Transfer& transfer : transfers) {
     const std::int64_t posted_ns = transfer.send->posted_ns + transfer.rx_shift_ns;
     for (const Share& share :
          std::ranges::equal_range(shares_, transfer.send->identity(), {}, &Share::identity)) {
-      Lane& lane =
-          lanes
-              .try_emplace({transfer.phase, share.pair, share.number},
-                           Lane{transfer.ends.from, transfer.ends.to, share.pair, share.number})
-              .first->second;
-      lane.bytes += share.bytes;
-      lane.busy_ns +=
+      QueuePair& qp = queue_pairs
+                          .try_emplace({transfer.phase, share.pair, share.number},
+                                       QueuePair{transfer.ends.from, transfer.ends.to, share.pair,
+                                                 share.number})
+                          .first->second;
+      qp.bytes += share.bytes;
+      qp.busy_ns +=
           std::max<std::int64_t>(share.done_ns - std::max(posted_ns, share.previous_ns), 1);
     }
   }
-  for (const auto& [key, lane] : lanes) lanes_[std::get<0>(key)].push_back(lane);
+  for (const auto& [key, qp] : queue_pairs) queue_pairs_[std::get<0>(key)].push_back(qp);
 }
 
 /// The arrival is the better end of a transfer, unless the clocks' error could pass for a delay.
-bool Passages::is_timed_at_receiver(const End& send, const End* receive,
-                                    const Places& places) const {
+bool MatchedTransfers::is_timed_at_receiver(const End& send, const End* receive,
+                                            const Places& places) const {
   if (!receive || !clocks_.are_comparable(send.rank, receive->rank)) return false;
   const double takes_ns = places.has_line_rate()
                               ? places.ports()[send.port].wire_ns(send.bytes)
@@ -194,7 +195,7 @@ bool Passages::is_timed_at_receiver(const End& send, const End* receive,
 
 /// From the transfers that had none ahead of them on their connection. The upper quartile allows
 /// for the jitter of polling.
-void Passages::find_latencies(const Places& places) {
+void MatchedTransfers::find_latencies(const Places& places) {
   using Samples = std::array<std::vector<std::int64_t>, 2>;
   std::map<std::pair<int, int>, Samples> flows;
   for_each_send([&](const End& send, const End* receive) {
@@ -229,9 +230,8 @@ void Passages::find_latencies(const Places& places) {
   }
 }
 
-std::optional<Passages::Transfer> Passages::transfer_of(const End& send, const End* receive,
-                                                        const Timeline& timeline,
-                                                        const Places& places) const {
+std::optional<MatchedTransfers::Transfer> MatchedTransfers::transfer_of(
+    const End& send, const End* receive, const Timeline& timeline, const Places& places) const {
   const StepId step = receive ? receive->step : send.step;
   const int to = receive ? receive->rank : send.peer;
   Transfer transfer{
@@ -268,9 +268,9 @@ std::optional<Passages::Transfer> Passages::transfer_of(const End& send, const E
   }
   const std::int64_t started_ns = timeline.phases()[step.phase].steps[step.step].start_ns +
                                   clocks_.shift_ns(to) - transfer.rx_shift_ns;
-  const std::int64_t offered_ns = receive->posted_ns - transfer.rx_shift_ns;
-  transfer.held = {std::max(idle_ns, started_ns), std::min(offered_ns, send.posted_ns)};
-  transfer.offered = {std::max(idle_ns, offered_ns), send.posted_ns};
+  const std::int64_t cts_in_flight_ns = receive->posted_ns - transfer.rx_shift_ns;
+  transfer.held = {std::max(idle_ns, started_ns), std::min(cts_in_flight_ns, send.posted_ns)};
+  transfer.cleared = {std::max(idle_ns, cts_in_flight_ns), send.posted_ns};
   transfer.unread = {(at_receiver ? arrived_ns : receive->done_ns) + latency.round_trip_ns,
                      receive->completed_ns};
   return transfer;
@@ -282,49 +282,49 @@ namespace {
 using Loads = std::vector<std::array<Load, 2>>;
 
 template <typename Transfer>
-Passage passage_of(std::span<Transfer> transfers, const Loads& loads, const Windows& windows) {
-  Passage passage = transfers.front().ends;
-  passage.bytes = passage.in_flight_ns = 0;
+MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const Windows& windows) {
+  MatchedTransfer matched = transfers.front().ends;
+  matched.bytes = matched.in_flight_ns = 0;
   double all_bytes = 0;
-  std::vector<Interval> served, held, offered, unread;
+  std::vector<Interval> served, held, cleared, unread;
   std::vector<std::int64_t> returns;
   for (const Transfer& transfer : transfers) {
     const auto [from_ns, to_ns] = transfer.served;
     served.push_back(windows.clip(from_ns, to_ns));
-    passage.bytes +=
+    matched.bytes +=
         transfer.ends.bytes *
         static_cast<double>(std::max<std::int64_t>(served.back().second - served.back().first, 0)) /
         static_cast<double>(to_ns - from_ns);
-    passage.send_step = std::max(passage.send_step, transfer.ends.send_step);
+    matched.send_step = std::max(matched.send_step, transfer.ends.send_step);
     all_bytes += transfer.ends.bytes;
-    passage.in_flight_ns += transfer.ends.bytes * transfer.ends.in_flight_ns;
+    matched.in_flight_ns += transfer.ends.bytes * transfer.ends.in_flight_ns;
     held.push_back(transfer.held);
-    offered.push_back(transfer.offered);
+    cleared.push_back(transfer.cleared);
     unread.push_back(transfer.unread);
     if (transfer.return_ns != unknown) returns.push_back(transfer.return_ns);
   }
-  passage.in_flight_ns /= std::max(all_bytes, 1.0);
+  matched.in_flight_ns /= std::max(all_bytes, 1.0);
   for (const Interval& stretch : merged(std::move(served))) {
-    ++passage.stretches;
-    passage.busy_ns += stretch.second - stretch.first;
-    passage.tx_bytes += loads[passage.tx][0].bytes_in(stretch);
-    passage.rx_bytes += loads[passage.rx][1].bytes_in(transfers.front().at_receiver(stretch));
+    ++matched.stretches;
+    matched.busy_ns += stretch.second - stretch.first;
+    matched.tx_bytes += loads[matched.tx][0].bytes_in(stretch);
+    matched.rx_bytes += loads[matched.rx][1].bytes_in(transfers.front().at_receiver(stretch));
   }
-  passage.held_ns = length_ns(std::move(held));
-  passage.offered_ns = length_ns(std::move(offered));
+  matched.held_ns = length_ns(std::move(held));
+  matched.cts_in_flight_ns = length_ns(std::move(cleared));
   const Interval last = std::ranges::max(unread);
-  passage.last_unread_ns = std::max<std::int64_t>(last.second - last.first, 0);
-  passage.unread_ns = length_ns(std::move(unread));
-  if (returns.empty()) return passage;
+  matched.last_unread_ns = std::max<std::int64_t>(last.second - last.first, 0);
+  matched.unread_ns = length_ns(std::move(unread));
+  if (returns.empty()) return matched;
   std::ranges::sort(returns);
-  passage.return_p90_ns = percentile<std::int64_t>(returns, 90);
-  passage.return_ns = median(std::move(returns));
-  return passage;
+  matched.return_p90_ns = percentile<std::int64_t>(returns, 90);
+  matched.return_ns = median(std::move(returns));
+  return matched;
 }
 
 }  // namespace
 
-void Passages::finish(const Timeline& timeline, const Places& places) {
+void MatchedTransfers::finish(const Timeline& timeline, const Places& places) {
   narrow_windows();
   // They come in long rising runs, which suit a merge sort and defeat a quicksort.
   for (auto* ends : {&sends_, &receives_})
@@ -346,13 +346,13 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
   });
   for (auto& directions : loads) std::ranges::for_each(directions, &Load::finish);
 
-  passages_.resize(timeline.phases().size());
-  lanes_.resize(timeline.phases().size());
-  find_lanes(transfers);
+  matches_.resize(timeline.phases().size());
+  queue_pairs_.resize(timeline.phases().size());
+  find_queue_pairs(transfers);
   sends_ = receives_ = {};
   shares_ = {};
 
-  // Those of a passage mostly follow each other, so it is their runs that are sorted.
+  // Those of a matched transfer mostly follow each other, so it is their runs that are sorted.
   std::vector<std::span<const Transfer>> runs;
   for (auto first = transfers.begin(), last = first; first != transfers.end(); first = last) {
     while (last != transfers.end() && last->key() == first->key()) ++last;
@@ -363,19 +363,19 @@ void Passages::finish(const Timeline& timeline, const Places& places) {
   for (auto run = runs.begin(); run != runs.end(); own.clear()) {
     for (const auto key = run->front().key(); run != runs.end() && run->front().key() == key; ++run)
       own.insert(own.end(), run->begin(), run->end());
-    const Passage passage = passage_of(std::span{own}, loads, windows_);
-    if (passage.busy_ns > 0) passages_[own.front().phase].push_back(passage);
+    const MatchedTransfer matched = match(std::span{own}, loads, windows_);
+    if (matched.busy_ns > 0) matches_[own.front().phase].push_back(matched);
   }
 }
 
-double Passages::coverage(const Step& step) const {
+double MatchedTransfers::coverage(const Step& step) const {
   if (step.work_ns <= 0) return 0;
   const std::int64_t end_ns = step.end_ns + clocks_.shift_ns(step.rank);
   return static_cast<double>(windows_.covered_ns(end_ns - step.work_ns, end_ns)) /
          static_cast<double>(step.work_ns);
 }
 
-double Passages::share_kept() const {
+double MatchedTransfers::share_kept() const {
   if (examined_ == 0 || (windows_.is_everything() && share_of_connections_ == 1))
     return examined_ > 0;
   return std::min(static_cast<double>(examined_) / static_cast<double>(recorded_), 1.0);

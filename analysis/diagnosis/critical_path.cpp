@@ -1,4 +1,4 @@
-#include "analysis/diagnosis/replay.h"
+#include "analysis/diagnosis/critical_path.h"
 
 #include <algorithm>
 
@@ -8,20 +8,20 @@ namespace {
 Seconds seconds(double ns) { return Seconds{ns / 1e9}; }
 
 /// A collective takes as long as its busiest member.
-void share_in_meetings(const Phase& phase, Replay::Times& times) {
-  for (const std::vector<std::int32_t>& members : phase.meetings) {
-    double most = 0;
-    for (const std::int32_t member : members) most = std::max(most, times[member]);
-    for (const std::int32_t member : members) times[member] = most;
+void share_in_instances(const Phase& phase, CriticalPathModel::Times& times) {
+  for (const std::vector<std::int32_t>& members : phase.instances) {
+    double maximum = 0;
+    for (const std::int32_t member : members) maximum = std::max(maximum, times[member]);
+    for (const std::int32_t member : members) times[member] = maximum;
   }
 }
 
 }  // namespace
 
-Replay::Replay(const Phase& phase, const Places& places, const Passages& passages,
-               std::optional<Seconds> bound)
+CriticalPathModel::CriticalPathModel(const Phase& phase, const Places& places,
+                                     const MatchedTransfers& matches, std::optional<Seconds> bound)
     : phase_{phase},
-      passages_{passages},
+      matches_{matches},
       ideals_{ideal_times(places, true)},
       bursts_(phase.steps.size()),
       length_ns_{static_cast<double>(phase.length_ns)} {
@@ -52,11 +52,12 @@ Replay::Replay(const Phase& phase, const Places& places, const Passages& passage
     bursts_[i] = std::min(burst_ns, static_cast<double>(phase.steps[before].compute_ns));
     ideals_[i] -= bursts_[i];
   }
-  least_ns_ =
+  min_ns_ =
       std::max(bound_ns, bare_ns) + headers_ns - (dressed_ns - critical_path_ns(no_gaps, ideals_));
 }
 
-Replay::Times Replay::ideal_times(const Places& places, bool with_headers) const {
+CriticalPathModel::Times CriticalPathModel::ideal_times(const Places& places,
+                                                        bool with_headers) const {
   Times times;
   times.reserve(phase_.steps.size());
   std::pair<int, Port> known{none, {}};
@@ -68,14 +69,14 @@ Replay::Times Replay::ideal_times(const Places& places, bool with_headers) const
                     : with_headers                       ? port.wire_ns(bytes * step.flags)
                                                          : bytes / port.bytes_per_ns);
   }
-  share_in_meetings(phase_, times);
+  share_in_instances(phase_, times);
   return times;
 }
 
-double Replay::critical_path_ns(const Times& gaps, const Times& works) const {
+double CriticalPathModel::critical_path_ns(const Times& gaps, const Times& works) const {
   Times starts(gaps.size());
   Times ends(gaps.size());
-  Times met(phase_.meetings.size());
+  Times met(phase_.instances.size());
   std::map<std::int32_t, double> sections;
   for (const std::uint32_t event : phase_.events) {
     const std::size_t index = event / 2;
@@ -86,10 +87,10 @@ double Replay::critical_path_ns(const Times& gaps, const Times& works) const {
         if (before != none) start = std::max(start, ends[before]);
       }
       start += gaps[index];
-      if (step.meeting != none) met[step.meeting] = std::max(met[step.meeting], start);
+      if (step.instance != none) met[step.instance] = std::max(met[step.instance], start);
       continue;
     }
-    ends[index] = works[index] + std::max({start, step.waits_for_meeting ? met[step.meeting] : 0,
+    ends[index] = works[index] + std::max({start, step.waits_for_members ? met[step.instance] : 0,
                                            step.late_peer != none ? starts[step.late_peer] : 0});
     double& last = sections[step.section];
     last = std::max(last, ends[index]);
@@ -99,14 +100,14 @@ double Replay::critical_path_ns(const Times& gaps, const Times& works) const {
   return sum;
 }
 
-Replay Replay::for_timed_flows() const {
-  Replay copy = *this;
+CriticalPathModel CriticalPathModel::for_timed_flows() const {
+  CriticalPathModel copy = *this;
   copy.has_timed_flows_ = true;
   return copy;
 }
 
 /// Each end of a flow has a stream to itself.
-double Replay::saved_by_flows_ns(const Times& gaps, const Times& works) const {
+double CriticalPathModel::saved_by_flows_ns(const Times& gaps, const Times& works) const {
   Times saved(gaps.size());
   std::map<std::int32_t, double> sections;
   for (std::size_t i = 0; i < saved.size(); ++i) {
@@ -120,28 +121,29 @@ double Replay::saved_by_flows_ns(const Times& gaps, const Times& works) const {
   return sum;
 }
 
-double Replay::length_ns(const Times& gaps, const Times& works) const {
+double CriticalPathModel::length_ns(const Times& gaps, const Times& works) const {
   if (has_timed_flows_)
     return static_cast<double>(phase_.length_ns) - saved_by_flows_ns(gaps, works);
-  if (phase_.is_closed) return std::max(critical_path_ns(gaps, works), least_ns_);
+  if (phase_.is_closed) return std::max(critical_path_ns(gaps, works), min_ns_);
   std::map<int, double> saved;
-  double most = 0;
+  double maximum = 0;
   for (std::size_t i = 0; i < gaps.size(); ++i) {
     const Step& step = phase_.steps[i];
-    most = std::max(most, saved[step.rank] +=
+    maximum =
+        std::max(maximum, saved[step.rank] +=
                           static_cast<double>(step.gap_ns + step.work_ns) - gaps[i] - works[i]);
   }
-  return std::max(static_cast<double>(phase_.length_ns) - most, 0.0);
+  return std::max(static_cast<double>(phase_.length_ns) - maximum, 0.0);
 }
 
-Seconds Replay::shorten(const Times& gaps, const Times& works, Seconds least) {
+Seconds CriticalPathModel::shorten(const Times& gaps, const Times& works, Seconds minimum) {
   Times new_gaps = gaps_;
   Times new_works = works_;
   for (std::size_t i = 0; i < gaps.size(); ++i) new_gaps[i] -= std::clamp(gaps[i], 0.0, gaps_[i]);
   for (std::size_t i = 0; i < works.size(); ++i)
     new_works[i] -= std::clamp(works[i], 0.0, excess_ns(i));
   const double gain_ns = std::max(length_ns_ - length_ns(new_gaps, new_works), 0.0);
-  if (seconds(gain_ns) >= least) {
+  if (seconds(gain_ns) >= minimum) {
     gaps_ = std::move(new_gaps);
     works_ = std::move(new_works);
     length_ns_ -= gain_ns;
@@ -149,44 +151,45 @@ Seconds Replay::shorten(const Times& gaps, const Times& works, Seconds least) {
   return seconds(gain_ns);
 }
 
-Replay::Times Replay::claims(const std::vector<Passage>& passages, Spread spread,
-                             const std::function<double(const Passage&)>& claim_of) const {
+CriticalPathModel::Times CriticalPathModel::claims(
+    const std::vector<MatchedTransfer>& matches, Spread spread,
+    const std::function<double(const MatchedTransfer&)>& claim_of) const {
   const auto add = [&](double& total, double claim) {
     total = spread == Spread::sum ? total + claim : std::max(total, claim);
   };
   Times by_step(phase_.steps.size());
-  Times by_meeting(phase_.meetings.size());
-  for (const Passage& passage : passages) {
-    const double claim = claim_of(passage);
+  Times by_instance(phase_.instances.size());
+  for (const MatchedTransfer& matched : matches) {
+    const double claim = claim_of(matched);
     if (claim <= 0) continue;
-    std::int32_t meeting = none;
-    for (const std::int32_t step : {passage.send_step, passage.receive_step}) {
+    std::int32_t instance = none;
+    for (const std::int32_t step : {matched.send_step, matched.receive_step}) {
       if (step == none) continue;
       add(by_step[step], claim);
-      meeting = std::max(meeting, phase_.steps[step].meeting);
+      instance = std::max(instance, phase_.steps[step].instance);
     }
-    if (meeting != none) add(by_meeting[meeting], claim);
+    if (instance != none) add(by_instance[instance], claim);
   }
-  for (std::size_t meeting = 0; meeting < by_meeting.size(); ++meeting) {
-    for (const std::int32_t member : phase_.meetings[meeting])
-      by_step[member] = by_meeting[meeting];
+  for (std::size_t instance = 0; instance < by_instance.size(); ++instance) {
+    for (const std::int32_t member : phase_.instances[instance])
+      by_step[member] = by_instance[instance];
   }
-  if (!passages_.covers_everything()) spread_to_unexamined(by_step);
+  if (!matches_.covers_everything()) spread_to_unexamined(by_step);
   return by_step;
 }
 
-void Replay::spread_to_unexamined(Times& claims) const {
+void CriticalPathModel::spread_to_unexamined(Times& claims) const {
   double claimed = 0;
   double examined = 0;
   for (std::size_t i = 0; i < claims.size(); ++i) {
     if (!phase_.steps[i].communicates) continue;
-    const double excess = excess_ns(i) * passages_.coverage(phase_.steps[i]);
+    const double excess = excess_ns(i) * matches_.coverage(phase_.steps[i]);
     claimed += std::min(claims[i], excess);
     examined += excess;
   }
   for (std::size_t i = 0; i < claims.size() && examined > 0; ++i) {
     if (!phase_.steps[i].communicates) continue;
-    const double unseen = 1 - passages_.coverage(phase_.steps[i]);
+    const double unseen = 1 - matches_.coverage(phase_.steps[i]);
     claims[i] += excess_ns(i) * unseen * claimed / examined;
   }
 }

@@ -1,4 +1,4 @@
-#include "workloads/fabric/lane.h"
+#include "workloads/fabric/load_member.h"
 
 #include <cmath>
 
@@ -20,7 +20,7 @@ std::unique_ptr<Step> messages(const SweepPlace& place, const Load& load, bool s
 
 }  // namespace
 
-Lane::Lane(Rank& rank, const Load& load, int number, Group group, Stream stream)
+LoadMember::LoadMember(Rank& rank, const Load& load, int number, Group group, Stream stream)
     : rank_{rank},
       load_{load},
       number_{number},
@@ -49,18 +49,18 @@ Lane::Lane(Rank& rank, const Load& load, int number, Group group, Stream stream)
   last_.resize(steps_.size());
 }
 
-void Lane::set_up(bool checks) {
+void LoadMember::set_up(bool checks) {
   for (const auto& step : steps_) {
     step->connect();
     if (checks) fill(rank_, stream_, step->inputs(0));
   }
 }
 
-void Lane::spoil_outputs() {
+void LoadMember::spoil_outputs() {
   for (const auto& step : steps_) spoil(rank_, stream_, step->outputs(0));
 }
 
-void Lane::check() {
+void LoadMember::check() {
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     for (const Content& output : steps_[i]->outputs(0)) {
       rank_.check(stream_, last_[i], output.buffer, output.pattern);
@@ -68,7 +68,8 @@ void Lane::check() {
   }
 }
 
-void Lane::begin(const std::string& phase, PhaseKind kind, Seconds start, const Length& length) {
+void LoadMember::begin(const std::string& phase, PhaseKind kind, Seconds start,
+                       const Length& length) {
   const bool is_measured = kind == PhaseKind::measured;
   phase_ = phase;
   kind_ = kind;
@@ -85,12 +86,12 @@ void Lane::begin(const std::string& phase, PhaseKind kind, Seconds start, const 
                                       limit_);
   }
   state_ = deadline_ ? State::open : State::agreed;
-  enqueued_ = most_ = 0;
+  enqueued_ = maximum_ = 0;
   members_heard_ = 0;
   backlog_ = Seconds::max();
 }
 
-bool Lane::advance(Wake& wake) {
+bool LoadMember::advance(Wake& wake) {
   const Seconds now = rank_.now();
   const auto wake_at = [&](Seconds time) { wake.at = std::min(wake.at.value_or(time), time); };
   while (!in_flight_.empty() && rank_.test(in_flight_.front())) {
@@ -117,7 +118,7 @@ bool Lane::advance(Wake& wake) {
   return state_ == State::agreed && enqueued_ == limit_ && in_flight_.empty();
 }
 
-void Lane::enqueue() {
+void LoadMember::enqueue() {
   // Flows need not keep pace with each other, so a trial of them is one iteration.
   const Phase phase = rank_.phase(phase_, load_.kind == Load::Kind::flow ? 0 : enqueued_, kind_);
   for (std::size_t i = 0; i < steps_.size(); ++i) last_[i] = steps_[i]->enqueue();
@@ -132,25 +133,25 @@ void Lane::enqueue() {
   }
 }
 
-void Lane::close() {
+void LoadMember::close() {
   state_ = State::closing;
   if (place_ == 0) return count_member(enqueued_);
   rank_.post_note(load_.members.front(), {number_, enqueued_});
 }
 
-void Lane::take(const Note& note) {
+void LoadMember::take(const Note& note) {
   if (place_ == 0) return count_member(note.values.at(1));
   limit_ = note.values.at(1);
   senders_delay_ = from_ns(note.values.at(2)) - start_;
   state_ = State::agreed;
 }
 
-void Lane::count_member(std::int64_t repeats) {
-  most_ = std::max(most_, repeats);
+void LoadMember::count_member(std::int64_t repeats) {
+  maximum_ = std::max(maximum_, repeats);
   if (++members_heard_ < load_.members.size()) return;
   for (const int member : std::span{load_.members}.subspan(1))
-    rank_.post_note(member, {number_, most_, to_ns(start_)});
-  limit_ = most_;
+    rank_.post_note(member, {number_, maximum_, to_ns(start_)});
+  limit_ = maximum_;
   state_ = State::agreed;
 }
 

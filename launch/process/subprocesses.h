@@ -9,22 +9,23 @@
 
 namespace fabscope {
 
-struct Errand {
+struct Subprocess {
   Command command;
   std::filesystem::path output, errors;  ///< May be one file.
 };
 
-struct ErrandEnd {
+struct SubprocessEnd {
   int status;
   bool fell_silent;  ///< It was stopped for that.
 };
 
 /// Runs `width` of them at a time, and stops one that writes nothing for `patience`. `on_end` gets
 /// each one's index. Ctrl-C and SIGTERM throw Interrupted.
-void run_errands(const std::vector<Errand>& errands, std::size_t width, Seconds patience,
-                 const std::function<void(std::size_t, ErrandEnd)>& on_end);
+void run_subprocesses(const std::vector<Subprocess>& subprocesses, std::size_t width,
+                      Seconds patience,
+                      const std::function<void(std::size_t, SubprocessEnd)>& on_end);
 
 /// Why one failed: its silence, or the line of its errors that says the most.
-std::string failure_of(const Errand& errand, ErrandEnd end, Seconds patience);
+std::string failure_of(const Subprocess& subprocess, SubprocessEnd end, Seconds patience);
 
 }  // namespace fabscope

@@ -8,7 +8,7 @@
 namespace fabscope::causes {
 
 /// What one rank sent to one step of another, between two ports.
-struct Passage {
+struct MatchedTransfer {
   std::int32_t from, to;
   std::int32_t tx, rx;  ///< Ports.
   std::int32_t send_step = none, receive_step = none;
@@ -21,9 +21,9 @@ struct Passage {
   std::int64_t round_trip_ns = 0;  ///< Of its flow, with no queue.
   /// All that each port carried in that time, for any peer.
   double tx_bytes = 0, rx_bytes = 0;
-  /// With nothing under way, a send was ready and the receiver had started but offered no buffer;
+  /// With nothing under way, a send was ready and the receiver had started but posted no buffer;
   /// or it had, and the send was still not posted.
-  std::int64_t held_ns = 0, offered_ns = 0;
+  std::int64_t held_ns = 0, cts_in_flight_ns = 0;
   std::int64_t unread_ns = 0;       ///< Data had lain unnoticed for more than a round trip.
   std::int64_t last_unread_ns = 0;  ///< The part of that after the last arrival.
   /// From an arrival until its acknowledgement reached the sender: the median, and the P90.
@@ -32,7 +32,7 @@ struct Passage {
 };
 
 /// One queue pair or socket of a connection that has several.
-struct Lane {
+struct QueuePair {
   std::int32_t from, to;
   std::uint64_t pair;
   std::int32_t number;  ///< At the receiver.
@@ -40,11 +40,11 @@ struct Lane {
   std::int64_t busy_ns = 0;
 };
 
-class Passages {
+class MatchedTransfers {
  public:
-  /// Past `most_ends` sends and receives, it examines windows of time; and if too many are under
+  /// Past `max_ends` sends and receives, it examines windows of time; and if too many are under
   /// way at once even for that, some of the connections.
-  Passages(Clocks& clocks, std::int64_t most_ends) : clocks_{clocks}, most_ends_{most_ends} {}
+  MatchedTransfers(Clocks& clocks, std::int64_t max_ends) : clocks_{clocks}, max_ends_{max_ends} {}
 
   /// Call for every rank before `add_rank`, once the clocks know it.
   void survey(int rank, const trace::RankTrace& trace);
@@ -55,8 +55,12 @@ class Passages {
                 const std::vector<StepId>& steps, const std::vector<int>& ports);
   void finish(const Timeline& timeline, const Places& places);
 
-  [[nodiscard]] const std::vector<Passage>& of(std::size_t phase) const { return passages_[phase]; }
-  [[nodiscard]] const std::vector<Lane>& lanes_of(std::size_t phase) const { return lanes_[phase]; }
+  [[nodiscard]] const std::vector<MatchedTransfer>& of(std::size_t phase) const {
+    return matches_[phase];
+  }
+  [[nodiscard]] const std::vector<QueuePair>& queue_pairs_of(std::size_t phase) const {
+    return queue_pairs_[phase];
+  }
   /// The median flow's, one way.
   [[nodiscard]] std::int64_t latency_ns() const { return median_latency_.one_way_ns; }
   /// How much of a step's time was examined.
@@ -81,7 +85,7 @@ class Passages {
   void for_each_send(Visit&& visit) const;
   void narrow_windows();
   void check_clocks();
-  void find_lanes(const std::vector<Transfer>& transfers);
+  void find_queue_pairs(const std::vector<Transfer>& transfers);
   void find_latencies(const Places& places);
   [[nodiscard]] bool is_timed_at_receiver(const End& send, const End* receive,
                                           const Places& places) const;
@@ -90,7 +94,7 @@ class Passages {
                                                     const Places& places) const;
 
   Clocks& clocks_;
-  std::int64_t most_ends_;
+  std::int64_t max_ends_;
   std::int64_t recorded_ = 0;
   std::int64_t capped_ = 0;
   std::int64_t examined_ = 0;
@@ -103,8 +107,8 @@ class Passages {
   std::deque<End> sends_, receives_;
   std::deque<Share> shares_;
 
-  std::vector<std::vector<Passage>> passages_;
-  std::vector<std::vector<Lane>> lanes_;
+  std::vector<std::vector<MatchedTransfer>> matches_;
+  std::vector<std::vector<QueuePair>> queue_pairs_;
   std::map<std::pair<int, int>, Latency> latencies_;  ///< By sender and receiver, where known.
   Latency median_latency_;
 };

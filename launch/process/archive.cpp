@@ -1,4 +1,4 @@
-#include "launch/process/parcel.h"
+#include "launch/process/archive.h"
 
 #include <fmt/format.h>
 #include <zlib.h>
@@ -38,7 +38,7 @@ std::uint64_t crc_of(const fs::path& path, std::ostream* copy = nullptr) {
   return crc;
 }
 
-std::runtime_error damaged_parcel() {
+std::runtime_error damaged_archive() {
   return std::runtime_error{
       "its traces did not arrive whole. Leave out mpirun's options that tag or redirect output, "
       "use one version of fabscope on all hosts, and gather again."};
@@ -48,7 +48,7 @@ void unpack_trace(const std::string& heading, std::istream& stream, const fs::pa
   int rank = -1;
   std::uintmax_t size = 0;
   std::uint64_t crc = 0;
-  if (!(std::istringstream{heading} >> rank >> size >> crc) || rank < 0) throw damaged_parcel();
+  if (!(std::istringstream{heading} >> rank >> size >> crc) || rank < 0) throw damaged_archive();
   const fs::path path = folder / trace::rank_file_name(rank);
   const fs::path partial = path.string() + ".part";
   std::ofstream file{partial, std::ios::binary};
@@ -58,7 +58,7 @@ void unpack_trace(const std::string& heading, std::istream& stream, const fs::pa
   fs::remove(partial);
   if (!file)
     throw std::runtime_error{fmt::format("cannot write {}. Is the disk full?", path.string())};
-  if (!is_whole) throw damaged_parcel();
+  if (!is_whole) throw damaged_archive();
   if (fs::file_size(path) == size && crc_of(path) == crc) return;
   throw std::runtime_error{
       fmt::format("{} is already there and is another trace, so it was kept. Choose another --out.",
@@ -67,7 +67,7 @@ void unpack_trace(const std::string& heading, std::istream& stream, const fs::pa
 
 }  // namespace
 
-void write_parcel(const std::map<int, fs::path>& traces, std::ostream& stream) {
+void write_archive(const std::map<int, fs::path>& traces, std::ostream& stream) {
   stream << '\n' << first_line << '\n';
   for (const auto& [rank, path] : traces) {
     stream << rank << ' ' << fs::file_size(path) << ' ' << crc_of(path) << '\n';
@@ -76,14 +76,14 @@ void write_parcel(const std::map<int, fs::path>& traces, std::ostream& stream) {
   stream << last_line << '\n' << std::flush;
 }
 
-int unpack_parcel(std::istream& stream, const fs::path& folder) {
+int unpack_archive(std::istream& stream, const fs::path& folder) {
   std::string line;
   while (std::getline(stream, line) && line != first_line) continue;
   for (int traces = 0; std::getline(stream, line); ++traces) {
     if (line == last_line) return traces;
     unpack_trace(line, stream, folder);
   }
-  throw damaged_parcel();
+  throw damaged_archive();
 }
 
 }  // namespace fabscope::gather

@@ -1,4 +1,4 @@
-#include "plugin/transport/offers.h"
+#include "plugin/transport/clear_to_send.h"
 
 #include <fmt/format.h>
 
@@ -18,36 +18,36 @@ void refuse_overflow(std::uint32_t bytes, std::uint32_t capacity) {
                           bytes, capacity)};
 }
 
-Offer Offer::of(std::span<const Message> buffers) {
-  Offer offer{};
-  for (const Message& buffer : buffers) offer.buffers[offer.count++] = {buffer.bytes, buffer.tag};
-  return offer;
+CtsMessage CtsMessage::of(std::span<const Message> buffers) {
+  CtsMessage cts{};
+  for (const Message& buffer : buffers) cts.buffers[cts.count++] = {buffer.bytes, buffer.tag};
+  return cts;
 }
 
-void OfferQueue::add(const Offer& offer) {
-  if (offer.count < 1 || offer.count > max_group || next_ - oldest_ == max_receives) {
-    refuse_from_peer("a malformed offer");
+void CtsQueue::add(const CtsMessage& cts) {
+  if (cts.count < 1 || cts.count > max_group || next_ - oldest_ == max_receives) {
+    refuse_from_peer("a malformed clear-to-send");
   }
-  offers_[next_++ % max_receives] = offer;
+  messages_[next_++ % max_receives] = cts;
 }
 
-std::optional<std::uint16_t> OfferQueue::find(int tag) const {
+std::optional<std::uint16_t> CtsQueue::find(int tag) const {
   if (empty()) return std::nullopt;
-  const Offer& offer = offers_[oldest_ % max_receives];
-  for (std::uint16_t i = 0; i < static_cast<std::uint16_t>(offer.count); ++i) {
-    if (offer.buffers[i].tag == tag && !(taken_ >> i & 1)) return i;
+  const CtsMessage& cts = messages_[oldest_ % max_receives];
+  for (std::uint16_t i = 0; i < static_cast<std::uint16_t>(cts.count); ++i) {
+    if (cts.buffers[i].tag == tag && !(taken_ >> i & 1)) return i;
   }
   return std::nullopt;
 }
 
-Target OfferQueue::take(const Message& message) {
+Target CtsQueue::take(const Message& message) {
   const Target target{static_cast<std::uint16_t>(oldest_ % max_receives),
                       find(message.tag).value()};
-  const Offer& offer = offers_[target.receive];
-  const Offer::Buffer& buffer = offer.buffers[target.buffer];
+  const CtsMessage& cts = messages_[target.receive];
+  const CtsMessage::Buffer& buffer = cts.buffers[target.buffer];
   if (message.bytes > buffer.capacity) refuse_overflow(message.bytes, buffer.capacity);
   taken_ |= 1U << target.buffer;
-  if (taken_ + 1 == 1U << offer.count) {
+  if (taken_ + 1 == 1U << cts.count) {
     taken_ = 0;
     ++oldest_;
   }

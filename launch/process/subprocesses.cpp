@@ -1,4 +1,4 @@
-#include "launch/process/errands.h"
+#include "launch/process/subprocesses.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -21,14 +21,14 @@ using Steady = std::chrono::steady_clock;
 /// How long a launcher gets to stop its ranks.
 constexpr std::chrono::seconds stopping_time{5};
 
-class RunningErrand {
+class RunningSubprocess {
  public:
-  RunningErrand(const Errand& errand, std::size_t index, const sigset_t& mask)
-      : index{index}, errand_{errand} {
-    pid_ = spawn_launcher(errand.command, mask, [&] {
+  RunningSubprocess(const Subprocess& subprocess, std::size_t index, const sigset_t& mask)
+      : index{index}, subprocess_{subprocess} {
+    pid_ = spawn_launcher(subprocess.command, mask, [&] {
       constexpr int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
-      ::dup2(::open(errand.output.c_str(), flags, 0644), STDOUT_FILENO);
-      ::dup2(::open(errand.errors.c_str(), flags, 0644), STDERR_FILENO);
+      ::dup2(::open(subprocess.output.c_str(), flags, 0644), STDOUT_FILENO);
+      ::dup2(::open(subprocess.errors.c_str(), flags, 0644), STDERR_FILENO);
       // Two mpiruns that start together race for their session folder.
       if (!std::getenv("SLURM_JOB_ID")) ::setenv("TMPDIR", temporary_.path().c_str(), 1);
     });
@@ -40,13 +40,13 @@ class RunningErrand {
     ::kill(pid_, SIGTERM);
   }
 
-  std::optional<ErrandEnd> poll(Seconds patience) {
+  std::optional<SubprocessEnd> poll(Seconds patience) {
     if (int status = 0; ::waitpid(pid_, &status, WNOHANG) != 0) {
-      return ErrandEnd{exit_status(status), stopped_.has_value()};
+      return SubprocessEnd{exit_status(status), stopped_.has_value()};
     }
     std::error_code absent;
     const auto written =
-        fs::file_size(errand_.output, absent) + fs::file_size(errand_.errors, absent);
+        fs::file_size(subprocess_.output, absent) + fs::file_size(subprocess_.errors, absent);
     if (std::exchange(written_, written) != written) heard_ = Steady::now();
     if (Steady::now() - heard_ > patience) stop();
     if (stopped_ && Steady::now() - *stopped_ > stopping_time) ::kill(-pid_, SIGKILL);
@@ -56,7 +56,7 @@ class RunningErrand {
   std::size_t index;
 
  private:
-  const Errand& errand_;
+  const Subprocess& subprocess_;
   ScratchFolder temporary_;
   pid_t pid_;
   std::uintmax_t written_ = 0;
@@ -66,19 +66,20 @@ class RunningErrand {
 
 }  // namespace
 
-void run_errands(const std::vector<Errand>& errands, std::size_t width, Seconds patience,
-                 const std::function<void(std::size_t, ErrandEnd)>& on_end) {
+void run_subprocesses(const std::vector<Subprocess>& subprocesses, std::size_t width,
+                      Seconds patience,
+                      const std::function<void(std::size_t, SubprocessEnd)>& on_end) {
   const BlockedSignals signals{SIGINT, SIGTERM, SIGCHLD};
-  std::list<RunningErrand> running;
+  std::list<RunningSubprocess> running;
   int interrupted_by = 0;
-  for (std::size_t next = 0; !running.empty() || (next < errands.size() && !interrupted_by);) {
-    for (; next < errands.size() && running.size() < width && !interrupted_by; ++next) {
-      running.emplace_back(errands[next], next, signals.before);
+  for (std::size_t next = 0; !running.empty() || (next < subprocesses.size() && !interrupted_by);) {
+    for (; next < subprocesses.size() && running.size() < width && !interrupted_by; ++next) {
+      running.emplace_back(subprocesses[next], next, signals.before);
     }
     constexpr timespec tick{0, 100'000'000};
     const int signal = ::sigtimedwait(&signals.watched, nullptr, &tick);
     if (signal == SIGINT || signal == SIGTERM) interrupted_by = signal;
-    running.remove_if([&](RunningErrand& one) {
+    running.remove_if([&](RunningSubprocess& one) {
       if (interrupted_by) one.stop();
       const auto end = one.poll(patience);
       if (end && !interrupted_by) on_end(one.index, *end);
@@ -88,12 +89,12 @@ void run_errands(const std::vector<Errand>& errands, std::size_t width, Seconds 
   if (interrupted_by) throw Interrupted{interrupted_by};
 }
 
-std::string failure_of(const Errand& errand, ErrandEnd end, Seconds patience) {
+std::string failure_of(const Subprocess& subprocess, SubprocessEnd end, Seconds patience) {
   if (end.fell_silent)
     return fmt::format("timed out: nothing was heard for {}.", to_text(patience));
   constexpr std::string_view ours = "fabscope: ";
   std::string first_other;
-  std::ifstream errors{errand.errors};
+  std::ifstream errors{subprocess.errors};
   for (std::string line; std::getline(errors, line);) {
     line = trim(line);
     const auto has = [&](const char* part) { return line.find(part) != line.npos; };

@@ -1,5 +1,6 @@
-// Both transports are driven by the receiver: it offers buffers, and a send waits for its offer.
-// That is what lets several ranks share a comm, and what tells a slow receiver from a slow link.
+// Both transports are driven by the receiver: a send waits for the clear-to-send (CTS) of its
+// buffer. That is what lets several ranks share a comm, and what tells a slow receiver from a slow
+// link.
 #pragma once
 
 #include <optional>
@@ -13,33 +14,33 @@ namespace fabscope::plugin {
 [[noreturn]] void refuse_overflow(std::uint32_t bytes, std::uint32_t capacity);
 
 /// One receive, as it travels to the sender over TCP.
-struct alignas(64) Offer {
+struct alignas(64) CtsMessage {
   struct Buffer {
     std::uint32_t capacity;
     std::int32_t tag;
   };
 
-  static Offer of(std::span<const Message> buffers);
+  static CtsMessage of(std::span<const Message> buffers);
 
   std::uint64_t count;
   std::array<Buffer, max_group> buffers;
 };
 
-/// Names an offered buffer.
+/// Names a buffer that is clear to send to.
 struct Target {
   std::uint16_t receive;  ///< Its number on the connection, modulo `max_receives`.
   std::uint16_t buffer;
 };
 
-/// The TCP sender's side: offers in the order that they were made.
-class OfferQueue {
+/// The TCP sender's side: CTS messages in the order that they were made.
+class CtsQueue {
  public:
   [[nodiscard]] bool empty() const { return oldest_ == next_; }
 
-  /// Throws if the offer is malformed or there are too many.
-  void add(const Offer& offer);
+  /// Throws if the CTS is malformed or there are too many.
+  void add(const CtsMessage& cts);
 
-  /// Whether the oldest offer has a free buffer with this tag.
+  /// Whether the oldest CTS has a free buffer with this tag.
   [[nodiscard]] bool has(int tag) const { return find(tag).has_value(); }
 
   /// Takes that buffer. Throws if the message does not fit in it.
@@ -48,10 +49,10 @@ class OfferQueue {
  private:
   [[nodiscard]] std::optional<std::uint16_t> find(int tag) const;
 
-  std::array<Offer, max_receives> offers_{};
+  std::array<CtsMessage, max_receives> messages_{};
   std::uint64_t oldest_ = 0;
   std::uint64_t next_ = 0;
-  unsigned taken_ = 0;  ///< A bit per buffer of the oldest offer.
+  unsigned taken_ = 0;  ///< A bit per buffer of the oldest CTS.
 };
 
 /// The receiver's side: receives that are not complete.
@@ -77,10 +78,11 @@ class OpenReceives {
     Buffer* next = receive.buffers.data();
     for (const Message& buffer : buffers) *next++ = {buffer.data, buffer.bytes, true};
   }
-  /// Whether offers may wait for more, to travel together. That is so while the sender has enough
-  /// to go on with, and the caller is testing as it goes, so that there will be another chance.
-  [[nodiscard]] bool may_hold(std::size_t offers) const {
-    return is_streaming_ && open_ >= least_lead + offers;
+  /// Whether CTS messages may wait for more, to travel together. That is so while the sender has
+  /// enough to go on with, and the caller is testing as it goes, so that there will be another
+  /// chance.
+  [[nodiscard]] bool may_hold(std::size_t messages) const {
+    return is_streaming_ && open_ >= min_lead + messages;
   }
 
   /// Throws if the peer names a buffer that is not open, or too small for `bytes`.
@@ -109,8 +111,9 @@ class OpenReceives {
     std::array<Buffer, max_group> buffers;
   };
 
-  /// As many steps as NCCL keeps open on a connection of its own, whose offers thus never wait.
-  static constexpr std::size_t least_lead = 8;
+  /// As many steps as NCCL keeps open on a connection of its own, whose CTS messages thus never
+  /// wait.
+  static constexpr std::size_t min_lead = 8;
 
   std::array<Receive, max_receives> receives_{};
   std::uint64_t next_ = 0;

@@ -12,14 +12,14 @@ namespace fabscope::fabric {
 ///
 /// Receives are posted ahead and must all be met, so a timed load ends by agreement: each member
 /// tells the first how many repeats it has enqueued, and all make up the most.
-class Lane {
+class LoadMember {
  public:
   /// Enough that a stream never waits for the host, and few enough that a load ends soon after its
   /// time.
   static constexpr std::size_t repeats_ahead = 3;
 
-  /// `number` is the load's in its trial, and `load` must outlive the lane.
-  Lane(Rank& rank, const Load& load, int number, Group group, Stream stream);
+  /// `number` is the load's in its trial, and `load` must outlive this.
+  LoadMember(Rank& rank, const Load& load, int number, Group group, Stream stream);
 
   /// These three enqueue. The check is of what the last repeat left.
   void set_up(bool checks);
@@ -60,7 +60,7 @@ class Lane {
   Seconds senders_delay_{0};  ///< How much later the first member left the barrier.
   std::optional<Seconds> deadline_;
   std::int64_t limit_ = 0, enqueued_ = 0;
-  std::int64_t most_ = 0;
+  std::int64_t maximum_ = 0;
   std::size_t members_heard_ = 0;
   std::deque<Ticket> in_flight_;
 };

@@ -14,10 +14,10 @@ void require_place(const Fault& fault, const std::string& spec, BitRate rate,
                    const std::optional<LeafSpine>& shape);
 
 /// Breaks and mends the lab's links, each at its time.
-class Breaker {
+class FaultInjector {
  public:
   /// Those that hold from the beginning do so on return. `lab` must outlive it.
-  Breaker(const Lab& lab, std::vector<Fault> faults);
+  FaultInjector(const Lab& lab, std::vector<Fault> faults);
 
   /// Where the ranks say when the first measured phase starts; empty if no fault waits for that.
   [[nodiscard]] std::string start_pipe() const;
