@@ -1,6 +1,6 @@
 #include "emulator/arguments.h"
 
-#include "workloads/input/flags.h"
+#include "workloads/job/flags.h"
 #include "workloads/job/registry.h"
 
 namespace fabscope {
@@ -27,10 +27,11 @@ bool RankArguments::parse(const nccl_tests::CommandLine& line) {
   app.add_option("--lab-start", launch.lab.start_pipe)->group("");
   app.add_flag("--launched", launch.is_launched)->group("");
   app.add_flag("--pair-summary", prints_pair_summary)->group("");
-  app.add_option("WORKLOAD", workload, "A TOML file, or one of: " + workload_names())
+  app.add_option("WORKLOAD", workload,
+                 "A TOML file, or one of: " + workload_names() + ". With --help, shows its options")
       ->required()
       ->type_name("");
-  add_job_flags(app, options);
+  add_job_flags(app, options, line.arguments);
   std::vector<const char*> words;
   words.reserve(line.arguments.size());
   for (const std::string& word : line.arguments) words.push_back(word.c_str());

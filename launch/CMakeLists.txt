@@ -31,6 +31,14 @@ add_executable(fabscope main.cpp)
 target_link_libraries(fabscope PRIVATE fabscope_commands)
 add_dependencies(fabscope fabscope-emulator fabscope-probe fabscope-relay)
 
+add_executable(fabscope-manual manual_main.cpp)
+target_link_libraries(fabscope-manual PRIVATE fabscope_commands)
+target_compile_options(fabscope-manual PRIVATE -O0)
+add_custom_command(TARGET fabscope-manual POST_BUILD
+  COMMAND fabscope-manual "${PROJECT_BINARY_DIR}/share/man/man1")
+add_dependencies(fabscope fabscope-manual)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/share/man" DESTINATION share)
+
 install(TARGETS fabscope fabscope-probe fabscope-relay RUNTIME DESTINATION bin)
 
 # The program finds the suites and their models in ../share, both here and where it is installed.

@@ -5,29 +5,18 @@
 #include <algorithm>
 
 #include "launch/commands/commands.h"
-#include "workloads/input/flags.h"
+#include "workloads/job/flags.h"
 
 namespace fabscope {
 namespace {
 
-std::vector<CommandSpec> all_commands() {
-  std::vector<CommandSpec> all{run_command(), suite_command(), trace_command()};
-  for (const auto& more : {report_commands(), html_commands(), cluster_commands()}) {
-    all.insert(all.end(), more.begin(), more.end());
-  }
-  all.push_back(doctor_command());
-  return all;
-}
-
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(const Command& words) {
     app_.set_version_flag("--version", "fabscope " FABSCOPE_VERSION);
     app_.require_subcommand(1);
-    for (const CommandSpec& spec : commands_) add(spec);
-    app_.footer(
-        "Exit status: 0 done; 1 the run failed or data was wrong; 2 bad usage or input; 3 a "
-        "threshold that you gave was missed.");
+    for (const CommandSpec& spec : commands_) add(spec, words);
+    app_.footer(std::string{"Exit status: "} + exit_statuses);
   }
 
   int run(int argc, char** argv) {
@@ -55,7 +44,7 @@ class CommandLine {
         fmt::format("'{}' is no command. Use one of: {}.", name, fmt::join(names, ", "))};
   }
 
-  void add(const CommandSpec& spec) {
+  void add(const CommandSpec& spec, const Command& words) {
     CLI::App& command = *app_.add_subcommand(spec.name, spec.help);
     if (spec.after_dashes) command.footer(spec.after_dashes);
     if (spec.prints_json) {
@@ -71,7 +60,7 @@ class CommandLine {
     for (const std::vector<Flag>& flags : spec.flags) {
       for (const Flag& flag : flags) add(command, flag);
     }
-    if (spec.takes_job_flags) add_job_flags(command, arguments_.job);
+    if (spec.takes_job_flags) add_job_flags(command, arguments_.job, words);
   }
 
   void add(CLI::App& command, const Flag& flag) {
@@ -102,8 +91,7 @@ class CommandLine {
     return command.add_option_function<std::vector<std::string>>(names, store, help);
   }
 
-  CLI::App app_{"How close a GPU cluster's network runs to its limit under AI traffic.",
-                "fabscope"};
+  CLI::App app_{program_summary, "fabscope"};
   Arguments arguments_;
   const std::vector<CommandSpec> commands_ = all_commands();
 };
@@ -112,7 +100,7 @@ class CommandLine {
 }  // namespace fabscope
 
 int main(int argc, char** argv) try {
-  const int status = fabscope::CommandLine{}.run(argc, argv);
+  const int status = fabscope::CommandLine{{argv, argv + argc}}.run(argc, argv);
   if (std::fflush(stdout) == 0) return status;
   std::perror("fabscope: cannot write the output");
   return 1;

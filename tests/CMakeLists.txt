@@ -107,3 +107,6 @@ add_subdirectory(bench EXCLUDE_FROM_ALL)  # tests/bench/run builds it.
 add_subdirectory(loading)
 
 include(conformance/sanitized.cmake)
+
+add_test(NAME docs.reference_is_current COMMAND sh -c
+  "'$<TARGET_FILE:fabscope-manual>' | diff '${PROJECT_SOURCE_DIR}/docs/reference.md' -")

@@ -80,7 +80,7 @@ class SuiteReader {
         test.id.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
       reject(own, "id", "a test needs one, of small letters, digits and dashes.");
     }
-    if (!is_workload(test.workload))
+    if (!find_workload(test.workload))
       reject(own, "workload", "a test needs one of: " + workload_names() + ".");
     if (test.tier != "primary" && test.tier != "secondary" && test.tier != "health") {
       reject(own, "tier", "use primary, secondary or health.");
@@ -159,7 +159,7 @@ class SuiteReader {
     for (const auto& [key, value] : entries_of(*options)) {
       if (key == "name") continue;
       set(row, key, *value);
-      if (const OptionSpec* spec = find_option(key)) row.case_options.insert(spec->key);
+      if (const OptionSpec* spec = find_option(key)) row.case_options.insert(spec->name);
     }
     return text(*options, "name");
   }
@@ -188,8 +188,8 @@ class SuiteReader {
       reject(node, key,
              "unknown key. Use np, case, trials, longest, requests-for, lab-fault, or an option of "
              "`fabscope run`.");
-    const bool is_path = spec->placeholder == "FILE" || spec->placeholder == "PATH";
-    row.options[spec->key] =
+    const bool is_path = spec->is_path();
+    row.options[spec->name] =
         is_path ? (file_.parent_path() / value).lexically_normal().string() : value;
     return node.is_boolean() ? (value == "1" ? "yes" : "no") : value;
   }
@@ -206,7 +206,7 @@ class SuiteReader {
              "it needs an `option`, `while` conditions, and `from` above 0 and up to `most`.");
     }
     if (search.halvings < 0 || search.halvings > 30) reject(own, "halvings", "give 0 to 30.");
-    search.option = spec->key;
+    search.option = spec->name;
     search.is_whole = spec->placeholder == "N";
     for (const std::string& text : search.conditions) {
       try {
@@ -294,7 +294,7 @@ void Row::replace(const std::string& key, const std::string& value) {
   if (std::exchange(options[key], value) == value) return;
   for (auto& [varied, shown] : parameters) {
     const OptionSpec* spec = find_option(varied);
-    if (spec && spec->key == key) shown = value;
+    if (spec && spec->name == key) shown = value;
     if (varied == "case" && case_options.contains(key))
       shown += fmt::format(" but {}={}", key, value);
   }

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "workloads/input/text.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope::nccl_tests {
 namespace {
@@ -100,7 +101,7 @@ std::string as_binary(const std::string& size) {
 
 bool take_size(std::span<const std::string>& words, std::vector<std::string>& arguments) {
   for (const char* key : {"minbytes", "maxbytes", "stepbytes"}) {
-    if (const auto size = take_value(words, find_option(key)->short_flag.front(), key)) {
+    if (const auto size = take_value(words, find_option(key)->short_flag, key)) {
       arguments.push_back(fmt::format("--{}={}", key, as_binary(*size)));
       return true;
     }

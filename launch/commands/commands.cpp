@@ -8,6 +8,15 @@
 
 namespace fabscope {
 
+std::vector<CommandSpec> all_commands() {
+  std::vector<CommandSpec> all{run_command(), suite_command(), trace_command()};
+  for (const auto& more : {report_commands(), html_commands(), cluster_commands()}) {
+    all.insert(all.end(), more.begin(), more.end());
+  }
+  all.push_back(doctor_command());
+  return all;
+}
+
 Options job_options(const Arguments& arguments) {
   const auto rate = arguments.own.get("lab", parse_rate);
   if (!rate) return arguments.job;
@@ -26,7 +35,8 @@ Options job_options(const Arguments& arguments) {
 }
 
 Subject workload_subject() {
-  static const std::string help = "A TOML file, or one of: " + workload_names();
+  static const std::string help =
+      "A TOML file, or one of: " + workload_names() + ". With --help, shows its options";
   return {"WORKLOAD", help.c_str()};
 }
 

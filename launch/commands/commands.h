@@ -53,6 +53,11 @@ struct CommandSpec {
   const char* after_dashes = nullptr;  ///< What follows `--`, for the help; null if nothing may.
 };
 
+inline constexpr const char* program_summary =
+    "How close a GPU cluster's network runs to its limit under AI traffic.";
+inline constexpr const char* exit_statuses =
+    "0 done; 1 the run failed or data was wrong; 2 bad usage or input; 3 a threshold that you gave "
+    "was missed.";
 inline constexpr const char* mpirun_follows = "Arguments after -- go to mpirun.";
 
 // Flags that several commands have.
@@ -70,6 +75,7 @@ CommandSpec doctor_command();
 std::vector<CommandSpec> report_commands();
 std::vector<CommandSpec> html_commands();
 std::vector<CommandSpec> cluster_commands();
+std::vector<CommandSpec> all_commands();
 
 /// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
 Options job_options(const Arguments& arguments);

@@ -18,6 +18,7 @@
 #include "launch/process/scratch_folder.h"
 #include "workloads/input/json_text.h"
 #include "workloads/model/model.h"
+#include "workloads/model/model_options.h"
 
 namespace fabscope {
 namespace {
@@ -111,9 +112,9 @@ int plan_command(const Arguments& arguments) {
 
 int model_command(const Arguments& arguments) {
   const Options& options = arguments.own;
-  const KvCache cache{read_model(arguments.subjects[0]),
-                      options.integer("context", 1, max_context).value_or(default_context),
-                      options.get("dtype", parse_datatype).value_or(default_kv_datatype)};
+  const KvCache cache{
+      read_model(arguments.subjects[0]), options[option::context],
+      options.get("dtype", parse_datatype).value_or(option::kv_datatype.default_value())};
   fmt::print("{}", arguments.json ? json_document(cache.to_json()) : describe(cache));
   return 0;
 }

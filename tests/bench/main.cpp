@@ -5,7 +5,7 @@
 
 #include "launch/lab/lab.h"
 #include "tests/bench/bench.h"
-#include "workloads/input/flags.h"
+#include "workloads/job/flags.h"
 
 namespace fabscope::bench {
 

@@ -4,6 +4,7 @@
 #include "analysis/plan.h"
 #include "analysis/render/json.h"
 #include "tests/support/small_models.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope::testing {
 namespace {
@@ -37,7 +38,8 @@ Job Jobs::job(const std::string& line) const {
     if (!spec) {
       ++i;
     } else {
-      options.set(spec->key, spec->placeholder.empty() ? "1" : all.at(++i), "--" + spec->key);
+      const std::string& flag = all[i];
+      options.set(spec->name, spec->is_flag() ? "1" : all.at(++i), flag);
     }
   }
   return {all.front(), options,

@@ -103,11 +103,12 @@ class Matrix final : public Workload {
         repeats_{input.options},
         scale_{input.options},
         sizes_{*input.options.get(
-            "matrix", [&](const std::string& path) { return read_sizes(path, input.ranks); })},
+            option::matrix.name,
+            [&](const std::string& path) { return read_sizes(path, input.ranks); })},
         sent_(input.ranks),
         received_(input.ranks) {
-    repeats_.compute = scale_.factor * input.options.time("compute").value_or(Seconds{0});
-    repeats_.graph_launches = input.options.integer("cudagraph", 0, 1'000'000).value_or(0);
+    repeats_.compute = scale_.factor * input.options[option::compute];
+    repeats_.graph_launches = input.options[option::cudagraph];
     for (int from = 0; from < input.ranks; ++from) {
       sizes_[from][from] = 0;
       for (int to = 0; to < input.ranks; ++to) {
@@ -117,7 +118,7 @@ class Matrix final : public Workload {
       }
     }
     if (std::ranges::max(sent_) == 0)
-      input.options.reject("matrix", "no rank sends to another. Give a size above 0.");
+      input.options.reject(option::matrix, "no rank sends to another. Give a size above 0.");
   }
 
   Task run(Rank& rank) const override {

@@ -2,6 +2,15 @@
 
 #include "workloads/core/workload.h"
 
+namespace fabscope::option {
+
+constexpr Option<std::string> matrix{
+    {.name = "matrix",
+     .help = "A table of bytes, with a row for each sender and a column for each receiver",
+     .placeholder = "FILE"}};
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 
 /// `alltoall --matrix`: each rank sends each other what a table says.

@@ -10,23 +10,37 @@
 #include "workloads/core/measurement.h"
 #include "workloads/core/split.h"
 #include "workloads/core/sweep_steps.h"
+#include "workloads/model/model_options.h"
+
+namespace fabscope::option {
+
+constexpr auto swept_datatype =
+    datatype
+        .meaning_here(
+            "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, "
+            "f8e5m2 or all. The last two types are not reduced")
+        .by_default("float");
+constexpr Option<Reduction> op{{.name = "op",
+                                .help = "The reduction: sum, prod, max, min, avg or all",
+                                .fallback = "sum",
+                                .short_flag = 'o'},
+                               parse_reduction};
+
+}  // namespace fabscope::option
 
 namespace fabscope {
 namespace {
 
-constexpr Bytes default_size{32 << 20};
-
 /// One value, or with "all" every one up to `last`.
 template <typename Enum>
-std::vector<Enum> read_all(const Options& options, const std::string& key, Enum fallback, Enum last,
-                           Enum (*parse)(std::string_view)) {
+std::vector<Enum> read_all(const Options& options, const Option<Enum>& option, Enum last) {
   const auto read = [&](const std::string& text) {
-    if (text != "all") return std::vector{parse(text)};
+    if (text != "all") return std::vector{option.parse(text)};
     std::vector<Enum> all;
     for (int i = 0; i <= static_cast<int>(last); ++i) all.push_back(static_cast<Enum>(i));
     return all;
   };
-  return options.get(key, read).value_or(std::vector{fallback});
+  return options.get(option.name, read).value_or(std::vector{option.default_value()});
 }
 
 /// How many ranks the smallest and the largest group have.
@@ -48,28 +62,30 @@ Group own_group(Rank& rank, const char* name, const std::vector<int>& colours) {
 
 class Sweep final : public Workload {
  public:
-  Sweep(std::string workload, const WorkloadInput& input)
-      : workload_{std::move(workload)},
+  explicit Sweep(const WorkloadInput& input)
+      : workload_{input.workload},
         name_{input.name},
         kind_{find_collective(workload_)},
         repeats_{input.options},
-        sizes_{read_size_sweep(input.options, default_size)},
+        sizes_{read_size_sweep(input.options, option::size)},
         split_{Split::read(input.options)},
-        root_{static_cast<int>(input.options.integer("root", 0, input.ranks - 1).value_or(0))} {
+        root_{input.options[option::root.within(0, input.ranks - 1)]} {
     const Options& options = input.options;
     const bool reducing = kind_ && reduces(*kind_);
-    repeats_.compute = options.time("compute").value_or(Seconds{0});
-    repeats_.graph_launches = options.integer("cudagraph", 0, 1'000'000).value_or(0);
-    datatypes_ = read_all(options, "datatype", Datatype::float32,
-                          reducing ? Datatype::bfloat16 : Datatype::f8e5m2, parse_datatype);
-    reductions_ = read_all(options, "op", Reduction::sum, Reduction::avg, parse_reduction);
+    repeats_.compute = options[option::compute];
+    repeats_.graph_launches = options[option::cudagraph];
+    datatypes_ =
+        read_all(options, option::swept_datatype, reducing ? Datatype::bfloat16 : Datatype::f8e5m2);
+    reductions_ = read_all(options, option::op, Reduction::avg);
     if (!reducing) reductions_.resize(1);
     if (reducing && !is_reducible(datatypes_.front())) {
-      options.reject("datatype", "8-bit floats are moved but not reduced. Use int8 for that size.");
+      options.reject(option::datatype,
+                     "8-bit floats are moved but not reduced. Use int8 for that size.");
     }
     // A group's size is known only once the ranks are placed.
     if (rounded(sizes_.back(), datatypes_.front(), split_ ? 1 : input.ranks).count == 0) {
-      options.reject(options.has("size") ? "size" : "maxbytes", too_small(input.ranks));
+      options.reject(options.has(option::size) ? option::size : option::maxbytes,
+                     too_small(input.ranks));
     }
   }
 
@@ -161,11 +177,24 @@ class Sweep final : public Workload {
   std::vector<Reduction> reductions_;
 };
 
+std::unique_ptr<Workload> make_alltoall(const WorkloadInput& input) {
+  return input.options.has(option::matrix) ? make_matrix(input) : make<Sweep>(input);
+}
+
 }  // namespace
 
-std::unique_ptr<Workload> make_sweep(const std::string& workload, const WorkloadInput& input) {
-  if (workload == "alltoall" && input.options.has("matrix")) return make_matrix(input);
-  return std::make_unique<Sweep>(workload, input);
+WorkloadSpecs sweep_workloads() {
+  const OptionSpecs options = size_sweep_options(option::size) + Repeats::specs() +
+                              OptionSpecs{option::swept_datatype, option::op,      option::root,
+                                          option::cudagraph,      option::compute, option::split};
+  return {{"allreduce", "AllReduce, as a ring or as NCCL chooses", options, make<Sweep>},
+          {"allgather", "AllGather", options, make<Sweep>},
+          {"reducescatter", "ReduceScatter", options, make<Sweep>},
+          {"alltoall", "AllToAll, of equal shares or by a table of sizes",
+           options + OptionSpecs{option::matrix, option::scale.needing("--matrix")}, make_alltoall},
+          {"broadcast", "Broadcast from one rank", options, make<Sweep>},
+          {"sendrecv", "Each rank sends to the next, and receives from the one before", options,
+           make<Sweep>}};
 }
 
 }  // namespace fabscope

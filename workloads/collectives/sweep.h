@@ -5,6 +5,6 @@
 namespace fabscope {
 
 /// A collective, or `sendrecv` round a ring, over nccl-tests' sweep of sizes, types and reductions.
-std::unique_ptr<Workload> make_sweep(const std::string& workload, const WorkloadInput& input);
+WorkloadSpecs sweep_workloads();
 
 }  // namespace fabscope

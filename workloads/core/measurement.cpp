@@ -8,8 +8,6 @@
 namespace fabscope {
 namespace {
 
-constexpr std::int64_t max_iterations = 1'000'000'000;
-
 /// Iterations in flight: enough that a stream never waits for the host, and few enough that a
 /// long run is not held in memory.
 constexpr std::size_t run_ahead = 16;
@@ -97,33 +95,34 @@ class Measurement final : public Trial {
 
 }  // namespace
 
-Repeats::Repeats(const Options& options, std::int64_t default_iterations)
-    : iterations{options.integer("iters", 1, max_iterations).value_or(default_iterations)},
-      warmups{options.integer("warmup_iters", 0, max_iterations).value_or(1)},
-      checks{options.integer("check", 0, 10'000).value_or(1)} {}
+Repeats::Repeats(const Options& options, const Option<std::int64_t>& iters)
+    : iterations{options[iters]},
+      warmups{options[option::warmup_iters]},
+      checks{options[option::check]} {}
 
-std::vector<Bytes> read_size_sweep(const Options& options, Bytes fallback) {
+std::vector<Bytes> read_size_sweep(const Options& options, const Option<Bytes>& size) {
   constexpr std::size_t max_sizes = 100'000;
-  const auto size = options.get("size", parse_size);
-  const auto low = size ? size : options.get("minbytes", parse_size);
-  const auto high = size ? size : options.get("maxbytes", parse_size);
+  const Bytes fallback = size.default_value();
+  const auto low = options.given(options.has(size) ? size : option::minbytes);
+  const auto high = options.given(options.has(size) ? size : option::maxbytes);
   const std::uint64_t first =
       low ? low->count : std::min(fallback.count, high.value_or(Bytes{~0ULL}).count);
   const std::uint64_t last = high ? high->count : std::max(fallback.count, first);
   if (first > last) {
-    options.reject("minbytes", fmt::format("{} is more than the last size, {}. Swap them.",
-                                           to_text(Bytes{first}), to_text(Bytes{last})));
+    options.reject(option::minbytes, fmt::format("{} is more than the last size, {}. Swap them.",
+                                                 to_text(Bytes{first}), to_text(Bytes{last})));
   }
-  const auto factor =
-      static_cast<std::uint64_t>(options.integer("stepfactor", 1, 4096).value_or(1));
-  const Bytes step = options.get("stepbytes", parse_size).value_or(Bytes{1 << 20});
-  if (factor == 1 && step.count == 0) options.reject("stepbytes", "the step must be above 0.");
+  const auto factor = static_cast<std::uint64_t>(options[option::stepfactor]);
+  const Bytes step = options[option::stepbytes];
+  if (factor == 1 && step.count == 0)
+    options.reject(option::stepbytes, "the step must be above 0.");
 
   std::vector<Bytes> sizes;
   for (std::uint64_t next = first; next <= last;
        next = factor > 1 ? std::max<std::uint64_t>(1, next * factor) : next + step.count) {
     if (sizes.size() == max_sizes) {
-      options.reject("maxbytes", fmt::format("the sweep has over {} sizes. Add -f 2.", max_sizes));
+      options.reject(option::maxbytes,
+                     fmt::format("the sweep has over {} sizes. Add -f 2.", max_sizes));
     }
     sizes.push_back({next});
   }

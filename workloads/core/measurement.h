@@ -1,14 +1,18 @@
 // The frame round a repeated step: connect, warm up, measure between two barriers, and check.
 #pragma once
 
+#include "workloads/core/common_options.h"
 #include "workloads/core/rank.h"
 #include "workloads/input/options.h"
 
 namespace fabscope {
 
 struct Repeats {
-  /// Reads iters, warmup_iters and check.
-  explicit Repeats(const Options& options, std::int64_t default_iterations = 20);
+  /// `iters` is the workload's own form of that option.
+  explicit Repeats(const Options& options, const Option<std::int64_t>& iters = option::iters);
+  static OptionSpecs specs(const Option<std::int64_t>& iters = option::iters) {
+    return {iters, option::warmup_iters, option::check};
+  }
 
   std::int64_t iterations;
   std::int64_t warmups;
@@ -17,8 +21,11 @@ struct Repeats {
   std::int64_t graph_launches = 0;
 };
 
-/// Reads size, or minbytes, maxbytes, stepfactor and stepbytes. The result is not empty.
-std::vector<Bytes> read_size_sweep(const Options& options, Bytes fallback);
+/// `size` is the workload's own form of that option. The result is not empty.
+std::vector<Bytes> read_size_sweep(const Options& options, const Option<Bytes>& size);
+inline OptionSpecs size_sweep_options(const Option<Bytes>& size) {
+  return {size, option::minbytes, option::maxbytes, option::stepfactor, option::stepbytes};
+}
 
 /// What the frame goes round.
 class Trial {

@@ -10,6 +10,16 @@
 #include "workloads/input/options.h"
 #include "workloads/input/text.h"
 
+namespace fabscope::option {
+
+constexpr Option<std::string> split{{.name = "split",
+                                     .help = "Run in groups: rail, for one rank of each host; "
+                                             "none; or a rule of nccl-tests, like 'MOD 8'",
+                                     .otherwise = "NCCL_TESTS_SPLIT, or none",
+                                     .placeholder = "RULE"}};
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 
 class Split {
@@ -60,15 +70,15 @@ inline std::string Split::variable() {
 
 inline std::optional<Split> Split::read(const Options& options) {
   const std::string setting = variable();
-  if (options.has("split") || setting.empty()) {
-    return options.get("split", parse).value_or(std::nullopt);
+  if (options.has(option::split) || setting.empty()) {
+    return options.get(option::split.name, parse).value_or(std::nullopt);
   }
   std::string rule = folded(setting.substr(setting.find('=') + 1));
   if (setting.starts_with(mask_variable))
     rule.insert(0, rule.starts_with("0x") ? "and " : "and 0x");
   Options variables;
-  variables.set("split", rule, setting);
-  return *variables.get("split", parse);
+  variables.set(option::split.name, rule, setting);
+  return *variables.get(option::split.name, parse);
 }
 
 inline std::optional<Split> Split::parse(const std::string& text) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "workloads/core/cluster.h"
+#include "workloads/core/common_options.h"
 #include "workloads/core/rank.h"
 #include "workloads/input/options.h"
 
@@ -17,6 +18,7 @@ using RunReader = RecordedJob (*)(const std::filesystem::path& folder);
 /// What a workload is made from. Its constructor reads every option that it takes, and refuses
 /// those that cannot work.
 struct WorkloadInput {
+  std::string workload;
   std::string name;  ///< For its phases.
   const Options& options;
   const Cluster& cluster;  ///< It outlives the workload.
@@ -54,5 +56,21 @@ class Workload {
   /// An object with `phase`, `workload`, and a `summary` for people if the table does not say all.
   [[nodiscard]] virtual nlohmann::ordered_json describe() const = 0;
 };
+
+/// A workload as the registry, `--help` and the reference page know it.
+struct WorkloadSpec {
+  std::string_view name;
+  std::string_view summary;
+  /// It sees these, and those of the whole job.
+  OptionSpecs options;
+  std::unique_ptr<Workload> (*make)(const WorkloadInput& input);
+};
+
+using WorkloadSpecs = std::vector<WorkloadSpec>;
+
+template <std::derived_from<Workload> Kind>
+std::unique_ptr<Workload> make(const WorkloadInput& input) {
+  return std::make_unique<Kind>(input);
+}
 
 }  // namespace fabscope

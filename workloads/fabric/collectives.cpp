@@ -7,19 +7,48 @@
 #include "workloads/fabric/fabric.h"
 #include "workloads/fabric/trials.h"
 
+namespace fabscope::option {
+
+constexpr auto collective_size = size.meaning_here("The size of a collective").within(1, 0);
+constexpr Option<std::string> tenants{{.name = "tenants",
+                                       .help = "Which ranks each tenant has",
+                                       .fallback = "interleaved",
+                                       .choices = "interleaved, halves, shared"}};
+constexpr Option<std::string> first{{.name = "first",
+                                     .help = "The first tenant's traffic",
+                                     .fallback = "allreduce",
+                                     .choices = "allreduce, allgather, alltoall"}};
+constexpr Option<std::string> second{{.name = "second",
+                                      .help = "The second tenant's traffic",
+                                      .otherwise = "as the first's",
+                                      .choices = "allreduce, allgather, alltoall, flows"}};
+constexpr Option<Bytes> second_size{
+    {.name = "second-size", .help = "Its size", .otherwise = "as --size; 1M for flows", .min = 1}};
+constexpr auto tenant_duration = duration.by_default("3s");
+constexpr auto failover_duration = duration.by_default("20s");
+constexpr auto soak_duration = duration.by_default("1min");
+constexpr Option<Seconds> fail_at{{.name = "fail-at",
+                                   .help = "The link is healthy until then",
+                                   .otherwise = "half time",
+                                   .min = 1e-6}};
+constexpr Option<Seconds> fail_window{{.name = "fail-window",
+                                       .help = "And fails within this time from then",
+                                       .otherwise = "the rest",
+                                       .min = 1e-6}};
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 namespace fabric {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Bytes usual_collective{32 << 20};
-
 /// The size is rounded down, so that each member's share is whole elements.
 Load collectives(std::string_view label, std::vector<int> members, std::vector<Collective> kinds,
-                 const Options& options, const std::string& size_key, Bytes usual) {
+                 const Options& options, const Option<Bytes>& size_key) {
   const std::uint64_t unit = size_of(Datatype::float32) * members.size();
-  const Bytes size{read_one_size(options, size_key, usual).count / unit * unit};
+  const Bytes size{options[size_key].count / unit * unit};
   if (size.count == 0) {
     options.reject(size_key, fmt::format("{} ranks need at least {} bytes.", members.size(), unit));
   }
@@ -28,37 +57,35 @@ Load collectives(std::string_view label, std::vector<int> members, std::vector<C
           .members = std::move(members),
           .size = size,
           .collectives = std::move(kinds),
-          .compute = options.time("compute").value_or(0s)};
+          .compute = options[option::compute]};
 }
 
 class Tenants final : public FabricWorkload {
  public:
-  Tenants(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input, {3s}},
-        layout_{input.options.choice("tenants", {"interleaved", "halves", "shared"})
-                    .value_or("interleaved")} {
+  explicit Tenants(const WorkloadInput& input)
+      : FabricWorkload{input, {option::tenant_duration.default_value()}},
+        layout_{input.options[option::tenants]} {
     const Options& options = input.options;
-    require_duration(options, "both tenants must run for the whole trial.");
     if (layout_ != "shared" && cluster_.ranks() < 4) {
-      options.reject("tenants", "two tenants need 4 ranks, or --tenants shared.");
+      options.reject(option::tenants, "two tenants need 4 ranks, or --tenants shared.");
     }
-    const std::string first =
-        options.choice("first", {"allreduce", "allgather", "alltoall"}).value_or("allreduce");
-    const std::string second =
-        options.choice("second", {"allreduce", "allgather", "alltoall", "flows"}).value_or(first);
+    const std::string first = options[option::first];
+    const std::string second = options.given(option::second).value_or(first);
     trials_[0] = {collectives(mark::first_tenant, members(0), {*find_collective(first)}, options,
-                              "size", usual_collective)};
+                              option::collective_size)};
     if (second == "flows") {
       const Pairs pairs = halves_of(cluster_, members(1));
       if (pairs.empty()) {
-        options.reject("second", "its ranks are all on one host. Give --tenants interleaved.");
+        options.reject(option::second,
+                       "its ranks are all on one host. Give --tenants interleaved.");
       }
-      trials_[1] = flows(pairs, read_one_size(options, "second-size", Bytes{1 << 20}),
-                         read_load(options, "load"), mark::second_tenant);
+      trials_[1] =
+          flows(pairs, options[option::second_size.by_default(option::message_size.fallback)],
+                read_load(options, option::load), mark::second_tenant);
     } else {
-      trials_[1] = {collectives(mark::second_tenant, members(1), {*find_collective(second)},
-                                options, "second-size",
-                                read_one_size(options, "size", usual_collective))};
+      trials_[1] = {collectives(
+          mark::second_tenant, members(1), {*find_collective(second)}, options,
+          options.has(option::second_size) ? option::second_size : option::collective_size)};
     }
     trials_[2] = trials_[0];
     trials_[2].insert(trials_[2].end(), trials_[1].begin(), trials_[1].end());
@@ -94,26 +121,28 @@ class Tenants final : public FabricWorkload {
 
 class Endurance final : public FabricWorkload {
  public:
-  Endurance(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input, {workload == "soak" ? Seconds{1min} : 20s}} {
+  explicit Endurance(const WorkloadInput& input)
+      : FabricWorkload{
+            input,
+            {(input.workload == "soak" ? option::soak_duration : option::failover_duration)
+                 .default_value()}} {
     const Options& options = input.options;
-    require_duration(options, workload + " runs for a time.");
     const Seconds duration = *length_.duration;
     std::vector kinds{Collective::allreduce};
-    if (workload == "soak") {
+    if (workload_ == "soak") {
       kinds.push_back(Collective::alltoall);
-      interval_ = read_span(options, "interval").value_or(std::min<Seconds>(duration / 20, 1min));
+      interval_ = options.given(option::interval).value_or(std::min<Seconds>(duration / 20, 1min));
       if (*interval_ > duration / 4 || *interval_ < duration / 100'000) {
-        options.reject("interval", "--duration must hold from 4 to 100,000 of these.");
+        options.reject(option::interval, "--duration must hold from 4 to 100,000 of these.");
       }
     } else {
-      fail_at_ = read_span(options, "fail-at").value_or(duration / 2);
+      fail_at_ = options.given(option::fail_at).value_or(duration / 2);
       if (*fail_at_ >= duration)
-        options.reject("fail-at", "the run has ended by then. Raise --duration.");
-      fail_window_ = read_span(options, "fail-window").value_or(duration - *fail_at_);
+        options.reject(option::fail_at, "the run has ended by then. Raise --duration.");
+      fail_window_ = options.given(option::fail_window).value_or(duration - *fail_at_);
     }
-    loads_ = {collectives(mark::job, first_ranks(cluster_.ranks()), kinds, options, "size",
-                          usual_collective)};
+    loads_ = {collectives(mark::job, first_ranks(cluster_.ranks()), kinds, options,
+                          option::collective_size)};
     size_up(loads_);
   }
 
@@ -134,12 +163,21 @@ class Endurance final : public FabricWorkload {
 }  // namespace
 }  // namespace fabric
 
-std::unique_ptr<Workload> make_tenants(const std::string& workload, const WorkloadInput& input) {
-  return std::make_unique<fabric::Tenants>(workload, input);
-}
-
-std::unique_ptr<Workload> make_endurance(const std::string& workload, const WorkloadInput& input) {
-  return std::make_unique<fabric::Endurance>(workload, input);
+WorkloadSpecs timed_collective_workloads() {
+  using namespace fabric;
+  using namespace option;
+  const OptionSpecs common = OptionSpecs{collective_size, compute} + FabricWorkload::specs();
+  return {{"tenants", "Two jobs, each alone and then together",
+           OptionSpecs{tenants, first, second, second_size, load.needing("--second flows"),
+                       tenant_duration} +
+               common,
+           make<Tenants>},
+          {"failover", "AllReduce, while you fail a link",
+           OptionSpecs{failover_duration, fail_at, fail_window} + common, make<Endurance>},
+          {"soak", "AllReduce and AllToAll in turn, for a long time",
+           OptionSpecs{soak_duration, interval.or_else("a 20th of the duration, at most 1min")} +
+               common,
+           make<Endurance>}};
 }
 
 }  // namespace fabscope

@@ -3,9 +3,28 @@
 
 #include <nlohmann/json.hpp>
 
+#include "workloads/core/measurement.h"
 #include "workloads/fabric/fabric.h"
 #include "workloads/fabric/trials.h"
-#include "workloads/model/model_options.h"
+
+namespace fabscope::option {
+
+constexpr auto round_duration = duration.meaning_here("Of each round").by_default("500ms");
+constexpr auto bursts = repeats.by_default("50");
+constexpr auto convergence_duration = duration.by_default("4s");
+constexpr Option<std::int64_t> flows{{.name = "flows",
+                                      .help = "How many there are before they double",
+                                      .otherwise = "half the senders",
+                                      .min = 1,
+                                      .max = 256}};
+constexpr auto ping_size = message_size.by_default("64");
+constexpr auto pings = repeats.by_default("1000");
+constexpr auto ping_pairs = pairs.by_default("1").or_else("");
+constexpr Option<BitRate> background{
+    {.name = "background",
+     .help = "Measure again beside this load on every rank: a rate, or a share of --line-rate"}};
+
+}  // namespace fabscope::option
 
 namespace fabscope {
 namespace fabric {
@@ -15,18 +34,20 @@ using namespace std::chrono_literals;
 
 class Flows final : public FabricWorkload {
  public:
-  Flows(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input, workload == "all-pairs" ? Length{500ms} : two_seconds},
-        sizes_{read_message_sizes(input.options,
-                                  Bytes{workload == "incast" ? small_message.count : 1 << 20})},
-        offered_{read_load(input.options, "load")} {
+  explicit Flows(const WorkloadInput& input)
+      : FabricWorkload{input,
+                       {(input.workload == "all-pairs" ? option::round_duration : option::duration)
+                            .default_value()}},
+        sizes_{read_message_sizes(input.options, workload_ == "incast" ? option::small_message_size
+                                                                       : option::message_size)},
+        offered_{read_load(input.options, option::load)} {
     const Options& options = input.options;
-    window_ = read_window(options);
-    if (workload == "throughput") pairs_ = read_directed_pairs(options, cluster_);
-    if (workload == "bisection") pairs_ = both_ways(halves_of(cluster_));
-    if (workload == "incast") pairs_ = read_incast(options, cluster_);
-    if (workload == "permutation") {
-      pairs_ = permutation(cluster_, read_seed(options));
+    window_ = options.given(option::window);
+    if (workload_ == "throughput") pairs_ = read_directed_pairs(options, cluster_);
+    if (workload_ == "bisection") pairs_ = both_ways(halves_of(cluster_));
+    if (workload_ == "incast") pairs_ = read_incast(options, cluster_);
+    if (workload_ == "permutation") {
+      pairs_ = permutation(cluster_, options[option::seed]);
     }
     for (const Bytes size : sizes_) size_up(flows(pairs_of(0), size, offered_));
   }
@@ -56,11 +77,11 @@ class Flows final : public FabricWorkload {
 
 class Burst final : public FabricWorkload {
  public:
-  Burst(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input, {.repeats = 50}},
-        sizes_{read_message_sizes(input.options, Bytes{1 << 20})},
+  explicit Burst(const WorkloadInput& input)
+      : FabricWorkload{input, {.repeats = option::bursts.default_value()}},
+        sizes_{read_message_sizes(input.options, option::message_size)},
         pairs_{read_incast(input.options, cluster_)},
-        interval_{read_span(input.options, "interval")} {
+        interval_{input.options.given(option::interval)} {
     window_ = 1;
     size_up(bursts(sizes_.back()));
   }
@@ -93,21 +114,20 @@ class Burst final : public FabricWorkload {
 
 class Convergence final : public FabricWorkload {
  public:
-  Convergence(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input, {4s}} {
+  explicit Convergence(const WorkloadInput& input)
+      : FabricWorkload{input, {option::convergence_duration.default_value()}} {
     const Options& options = input.options;
-    require_duration(options, "the flows double at half time.");
-    window_ = read_window(options);
-    interval_ = read_span(options, "interval").value_or(*length_.duration / 40);
+    window_ = options.given(option::window);
+    interval_ = options.given(option::interval).value_or(*length_.duration / 40);
     if (interval_ > *length_.duration / 8 || interval_ < *length_.duration / 100'000) {
-      options.reject("interval", "--duration must hold from 8 to 100,000 of these.");
+      options.reject(option::interval, "--duration must hold from 8 to 100,000 of these.");
     }
     const Pairs senders = read_incast(options, cluster_);
-    const auto first = options.integer("flows", 1, 256)
-                           .value_or(std::max<std::int64_t>(std::ssize(senders) / 2, 1));
+    const auto first =
+        options.given(option::flows).value_or(std::max<std::int64_t>(std::ssize(senders) / 2, 1));
     Pairs pairs(2 * first);
     for (std::size_t i = 0; i < pairs.size(); ++i) pairs[i] = senders[i % senders.size()];
-    loads_ = flows(pairs, read_one_size(options, "size", small_message), std::nullopt);
+    loads_ = flows(pairs, options[option::small_message_size], std::nullopt);
     for (Load& load : std::span{loads_}.subspan(first)) load.start = *length_.duration / 2;
     size_up(loads_);
   }
@@ -125,14 +145,18 @@ class Convergence final : public FabricWorkload {
 
 class Latency final : public FabricWorkload {
  public:
-  Latency(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input,
-                       input.options.has("background") ? two_seconds : Length{.repeats = 1000}},
-        sizes_{read_message_sizes(input.options, Bytes{64})},
-        pairs_{read_pairs(input.options, cluster_, 1)} {
-    if (const auto load = read_load(input.options, "background")) {
-      if (!length_.duration) require_duration(input.options, "the background runs for a time.");
-      background_ = flows(both_ways(halves_of(cluster_)), small_message, load, mark::background);
+  explicit Latency(const WorkloadInput& input)
+      : FabricWorkload{input, input.options.has(option::background)
+                                  ? Length{option::duration.default_value()}
+                                  : Length{.repeats = option::pings.default_value()}},
+        sizes_{read_message_sizes(input.options, option::ping_size)},
+        pairs_{read_pairs(input.options, cluster_, option::ping_pairs)} {
+    if (const auto load = read_load(input.options, option::background)) {
+      if (!length_.duration)
+        input.options.reject(option::pings,
+                             "the background runs for a time. Give --duration in its place.");
+      background_ = flows(both_ways(halves_of(cluster_)),
+                          option::small_message_size.default_value(), load, mark::background);
     }
     size_up(loads_of(sizes_.back(), true));
   }
@@ -166,21 +190,39 @@ class Latency final : public FabricWorkload {
 }  // namespace
 }  // namespace fabric
 
-std::unique_ptr<Workload> make_flows(const std::string& workload, const WorkloadInput& input) {
-  return std::make_unique<fabric::Flows>(workload, input);
-}
-
-std::unique_ptr<Workload> make_burst(const std::string& workload, const WorkloadInput& input) {
-  return std::make_unique<fabric::Burst>(workload, input);
-}
-
-std::unique_ptr<Workload> make_convergence(const std::string& workload,
-                                           const WorkloadInput& input) {
-  return std::make_unique<fabric::Convergence>(workload, input);
-}
-
-std::unique_ptr<Workload> make_latency(const std::string& workload, const WorkloadInput& input) {
-  return std::make_unique<fabric::Latency>(workload, input);
+WorkloadSpecs flow_workloads() {
+  using namespace fabric;
+  using namespace option;
+  const OptionSpecs common = FabricWorkload::specs();
+  const auto of_flows = [&](const Option<Bytes>& sized, const Option<Seconds>& lasting,
+                            const OptionSpecs& own) {
+    return own + size_sweep_options(sized) + OptionSpecs{window, load, lasting, repeats} + common;
+  };
+  return {
+      {"throughput", "Each rank of the first half of the hosts sends to its like in the second",
+       of_flows(message_size, duration, {pairs, bidirectional}), make<Flows>},
+      {"bisection", "The same pairs, both ways", of_flows(message_size, duration, {}), make<Flows>},
+      {"permutation", "Each rank sends to one other, in a random cycle",
+       of_flows(message_size, duration, {seed}), make<Flows>},
+      {"all-pairs", "Every ordered pair of hosts, in rounds in which no rank has two flows",
+       of_flows(message_size, round_duration, {}), make<Flows>},
+      {"incast", "Many ranks send to one",
+       of_flows(small_message_size, duration, {receiver, senders}), make<Flows>},
+      {"burst", "Many ranks start one message to one rank together, again and again",
+       OptionSpecs{
+           receiver, senders,
+           interval.meaning_here("Between bursts").or_else("so that the link is half idle")} +
+           size_sweep_options(message_size) + OptionSpecs{duration.by_default(""), bursts} + common,
+       make<Burst>},
+      {"convergence", "Flows to one rank, and as many more from half time",
+       OptionSpecs{receiver, senders, flows, small_message_size, window, convergence_duration,
+                   interval.or_else("a 40th of the duration")} +
+           common,
+       make<Convergence>},
+      {"latency", "Ping-pong, idle and beside a load",
+       OptionSpecs{ping_pairs, background} + size_sweep_options(ping_size) +
+           OptionSpecs{duration.by_default("").or_else("2s with --background"), pings} + common,
+       make<Latency>}};
 }
 
 }  // namespace fabscope

@@ -1,8 +1,19 @@
 // The search for the highest load that the fabric carries without backlog or loss.
 #include <fmt/format.h>
 
+#include "workloads/core/measurement.h"
 #include "workloads/fabric/fabric.h"
 #include "workloads/fabric/trials.h"
+
+namespace fabscope::option {
+
+constexpr Option<int> search_trials{{.name = "search-trials",
+                                     .help = "How often to halve the range",
+                                     .fallback = "10",
+                                     .min = 1,
+                                     .max = 30}};
+
+}  // namespace fabscope::option
 
 namespace fabscope {
 namespace fabric {
@@ -23,18 +34,18 @@ Task agree(Rank& rank, bool& yes) {
 
 class LoadSearch final : public FabricWorkload {
  public:
-  LoadSearch(const std::string& workload, const WorkloadInput& input)
-      : FabricWorkload{workload, input, two_seconds},
-        sizes_{read_message_sizes(input.options, small_message)},
-        pairs_{input.options.has("senders") ? read_incast(input.options, cluster_)
-                                            : read_directed_pairs(input.options, cluster_)},
-        trials_{input.options.integer("search-trials", 1, 30).value_or(10)},
-        counts_retransmissions_{!input.options.text("uet-service")} {
-    require_duration(input.options, "a backlog shows only over time.");
-    window_ = read_window(input.options);
+  explicit LoadSearch(const WorkloadInput& input)
+      : FabricWorkload{input, {option::duration.default_value()}},
+        sizes_{read_message_sizes(input.options, option::small_message_size)},
+        pairs_{input.options.has(option::senders) ? read_incast(input.options, cluster_)
+                                                  : read_directed_pairs(input.options, cluster_)},
+        trials_{input.options[option::search_trials]},
+        counts_retransmissions_{!input.options.given(option::uet_service)} {
+    window_ = input.options.given(option::window);
     if (!line_rate_) {
       input.options.reject(
-          "line-rate", "load-search needs this, to know where to search. Give the ports' rate.");
+          option::line_rate,
+          "load-search needs this, to know where to search. Give the ports' rate.");
     }
     for (const Bytes size : sizes_) size_up(flows(pairs_, size, line_rate_));
   }
@@ -82,9 +93,18 @@ class LoadSearch final : public FabricWorkload {
 }  // namespace
 }  // namespace fabric
 
-std::unique_ptr<Workload> make_load_search(const std::string& workload,
-                                           const WorkloadInput& input) {
-  return std::make_unique<fabric::LoadSearch>(workload, input);
+WorkloadSpecs load_search_workloads() {
+  using namespace option;
+  const OptionSpecs own{pairs.needing("no --senders"),
+                        bidirectional.needing("no --senders"),
+                        senders.or_else("pairs, as in throughput"),
+                        receiver.needing("--senders"),
+                        search_trials,
+                        window,
+                        duration};
+  return {{"load-search", "Finds the highest load that is carried without backlog or loss",
+           own + size_sweep_options(small_message_size) + fabric::FabricWorkload::specs(),
+           make<fabric::LoadSearch>}};
 }
 
 }  // namespace fabscope

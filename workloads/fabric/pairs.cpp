@@ -13,9 +13,10 @@ namespace {
 using Rails = std::vector<std::vector<int>>;
 
 /// Keeps as many pairs as the option asks for.
-Pairs take_count(Pairs pairs, const Options& options, const char* key, const Cluster& cluster,
-                 std::optional<int> usual = {}, const char* fix = "") {
-  const auto count = options.integer(key, 1, INT32_MAX);
+Pairs take_count(Pairs pairs, const Options& options, const Option<int>& key,
+                 const Cluster& cluster, const char* fix = "") {
+  if (!options.has(key) && key.fallback.empty()) return pairs;
+  const int count = options[key.within(1, INT32_MAX)];
   if (count > std::ssize(pairs)) {
     const bool has_rails = cluster.ranks_by_rail().size() > 1;
     options.reject(key,
@@ -23,7 +24,7 @@ Pairs take_count(Pairs pairs, const Options& options, const char* key, const Clu
                                has_rails ? fmt::format(" on {} hosts", cluster.host_count()) : "",
                                pairs.size(), has_rails && !cluster.joins_rails ? fix : ""));
   }
-  pairs.resize(count.value_or(usual.value_or(std::ssize(pairs))));
+  pairs.resize(count);
   return pairs;
 }
 
@@ -92,18 +93,18 @@ Pairs both_ways(Pairs pairs) {
   return pairs;
 }
 
-Pairs read_pairs(const Options& options, const Cluster& cluster, std::optional<int> usual) {
-  return take_count(halves_of(cluster), options, "pairs", cluster, usual);
+Pairs read_pairs(const Options& options, const Cluster& cluster, const Option<int>& count) {
+  return take_count(halves_of(cluster), options, count, cluster);
 }
 
 Pairs read_directed_pairs(const Options& options, const Cluster& cluster) {
   const Pairs pairs = read_pairs(options, cluster);
-  return options.flag("bidirectional") ? both_ways(pairs) : pairs;
+  return options[option::bidirectional] ? both_ways(pairs) : pairs;
 }
 
 Pairs read_incast(const Options& options, const Cluster& cluster) {
   const int ranks = cluster.ranks();
-  const auto receiver = static_cast<int>(options.integer("root", 0, ranks - 1).value_or(0));
+  const auto receiver = options[option::receiver.within(0, ranks - 1)];
   const auto shares_rail = [&](const std::pair<int, int>& pair) {
     return cluster.host_count() == 1 ||
            cluster.local_index(pair.first) == cluster.local_index(receiver);
@@ -114,9 +115,10 @@ Pairs read_incast(const Options& options, const Cluster& cluster) {
     if (cluster.is_within_host(pair.first, receiver)) continue;
     if (cluster.joins_rails || shares_rail(pair)) pairs.push_back(pair);
   }
-  if (pairs.empty()) options.reject("root", "no other host has a rank on its rail. Name another.");
+  if (pairs.empty())
+    options.reject(option::root, "no other host has a rank on its rail. Name another.");
   std::ranges::stable_partition(pairs, shares_rail);
-  return take_count(std::move(pairs), options, "senders", cluster, std::nullopt,
+  return take_count(std::move(pairs), options, option::senders, cluster,
                     " Only the receiver's rail reaches it; if spines join the rails, give "
                     "--cross-rails.");
 }

@@ -6,7 +6,20 @@
 #include <vector>
 
 #include "workloads/core/cluster.h"
+#include "workloads/core/common_options.h"
 #include "workloads/input/options.h"
+
+namespace fabscope::option {
+
+constexpr Option<int> pairs{
+    {.name = "pairs", .help = "How many pairs of ranks", .otherwise = "all"}};
+constexpr Option<bool> bidirectional{{.name = "bidirectional", .help = "Send both ways at once"}};
+constexpr Option<int> senders{{.name = "senders",
+                               .help = "How many ranks send to --root, counted from the last",
+                               .otherwise = "all that reach it"}};
+constexpr auto receiver = root.meaning_here("The receiver");
+
+}  // namespace fabscope::option
 
 namespace fabscope::fabric {
 
@@ -19,8 +32,9 @@ Pairs halves_of(const Cluster& cluster, std::span<const int> members);
 Pairs halves_of(const Cluster& cluster);
 Pairs both_ways(Pairs pairs);
 
-/// The first `--pairs` of the halves, or else the `usual` number, or else all.
-Pairs read_pairs(const Options& options, const Cluster& cluster, std::optional<int> usual = {});
+/// The first `--pairs` of the halves, or else all.
+Pairs read_pairs(const Options& options, const Cluster& cluster,
+                 const Option<int>& count = option::pairs);
 /// All by default, and both ways with `--bidirectional`.
 Pairs read_directed_pairs(const Options& options, const Cluster& cluster);
 /// The senders are on the receiver's rail, from the last host on. With --cross-rails the other

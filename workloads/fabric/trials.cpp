@@ -66,52 +66,29 @@ Task drive(Rank& rank, std::list<LoadMember>& parts, const std::string& phase, P
 
 }  // namespace
 
-std::optional<std::int64_t> read_window(const Options& options) {
-  return options.integer("window", 1, 1024);
-}
-
-std::vector<Bytes> read_message_sizes(const Options& options, Bytes fallback) {
-  std::vector<Bytes> sizes = read_size_sweep(options, fallback);
+std::vector<Bytes> read_message_sizes(const Options& options, const Option<Bytes>& size) {
+  std::vector<Bytes> sizes = read_size_sweep(options, size);
   if (sizes.front().count > 0) return sizes;
-  options.reject(options.has("size") ? "size" : "minbytes", "a message has at least 1 byte.");
+  options.reject(option::minbytes, "a message has at least 1 byte.");
 }
 
-Bytes read_one_size(const Options& options, const std::string& key, Bytes fallback) {
-  const Bytes size = options.get(key, parse_size).value_or(fallback);
-  if (size.count == 0) options.reject(key, "a message has at least 1 byte.");
-  return size;
-}
-
-std::optional<Seconds> read_span(const Options& options, const std::string& key) {
-  const auto time = options.time(key);
-  if (time && *time < 1us) options.reject(key, "give a time of at least 1us.");
-  return time;
-}
-
-FabricWorkload::FabricWorkload(std::string workload, const WorkloadInput& input,
-                               const Length& usual)
-    : workload_{std::move(workload)},
+FabricWorkload::FabricWorkload(const WorkloadInput& input, const Length& usual)
+    : workload_{input.workload},
       name_{input.name},
       cluster_{input.cluster},
-      length_{read_span(input.options, "duration"),
-              input.options.integer("iters", 1, 1'000'000'000)},
-      line_rate_{input.options.get("line-rate", parse_rate)},
-      warmup_{read_span(input.options, "warmup-time")},
-      checks_{input.options.integer("check", 0, 1).value_or(1) == 1} {
+      length_{input.options.given(option::duration), input.options.given(option::repeats)},
+      line_rate_{input.options.given(option::line_rate)},
+      warmup_{input.options.given(option::warmup_time)},
+      checks_{input.options[option::check_once] == 1} {
   if (input.ranks < 2) throw InputError{workload_ + " needs at least 2 ranks. Raise --np."};
   if (!length_.duration && !length_.repeats) length_ = usual;
-  if (!warmup_.duration)
-    warmup_.repeats = input.options.integer("warmup_iters", 0, 1'000'000'000).value_or(1);
-}
-
-void FabricWorkload::require_duration(const Options& options, const std::string& why) const {
-  if (options.has("iters")) options.reject("iters", why + " Give --duration in its place.");
+  if (!warmup_.duration) warmup_.repeats = input.options[option::warmup_iters];
 }
 
 std::optional<BitRate> FabricWorkload::read_load(const Options& options,
-                                                 const std::string& key) const {
-  return options.get(key, [&](const std::string& text) {
-    if (!trim(text).ends_with('%')) return parse_rate(text);
+                                                 const Option<BitRate>& key) const {
+  return options.get(key.name, [&](const std::string& text) {
+    if (!trim(text).ends_with('%')) return key.parse(text);
     const double share = parse_real(text, 0, 10);
     if (share == 0) throw InputError{"a load is above 0%. Leave this out for none."};
     if (line_rate_) return BitRate{share * line_rate_->bits_per_s};

@@ -7,12 +7,34 @@
 #include "workloads/fabric/load.h"
 #include "workloads/fabric/pairs.h"
 
+namespace fabscope::option {
+
+constexpr auto message_size =
+    size.meaning_here("The size of a message").by_default("1M").within(1, 0);
+constexpr auto small_message_size = message_size.by_default("64K");
+constexpr Option<Seconds> duration{
+    {.name = "duration", .help = "Of each trial", .fallback = "2s", .min = 1e-6}};
+constexpr auto repeats =
+    iters.meaning_here("Repeats in each trial. With --duration, whichever ends first")
+        .by_default("");
+constexpr Option<Seconds> warmup_time{
+    {.name = "warmup-time", .help = "Before each trial, in place of -w", .min = 1e-6}};
+constexpr Option<std::int64_t> window{{.name = "window",
+                                       .help = "Messages that a flow has in flight",
+                                       .otherwise = "5 ms of them, at most 256 or 64 MiB",
+                                       .min = 1,
+                                       .max = 1024}};
+constexpr Option<BitRate> load{
+    {.name = "load",
+     .help = "Pace each flow at this rate, or at a share of --line-rate such as 50%"}};
+constexpr Option<Seconds> interval{
+    {.name = "interval", .help = "What the rates are averaged over", .min = 1e-6}};
+
+}  // namespace fabscope::option
+
 namespace fabscope::fabric {
 
 using Loads = std::vector<Load>;
-
-inline constexpr Length two_seconds{Seconds{2}};
-inline constexpr Bytes small_message{64 << 10};
 
 /// What one rank saw of a trial.
 struct Verdict {
@@ -22,12 +44,17 @@ struct Verdict {
 
 class FabricWorkload : public Workload {
  public:
+  /// Those that all fabric workloads have, beside their length.
+  static OptionSpecs specs() {
+    return {option::warmup_time, option::warmup_iters, option::check_once};
+  }
+
   [[nodiscard]] nlohmann::ordered_json describe() const final;
   [[nodiscard]] bool is_point_to_point() const final { return !has_collectives_; }
 
  protected:
   /// `usual` holds if the options give no length.
-  FabricWorkload(std::string workload, const WorkloadInput& input, const Length& usual);
+  FabricWorkload(const WorkloadInput& input, const Length& usual);
 
   /// Connects, warms up, measures between two barriers, and checks.
   Task run_trial(Rank& rank, const std::string& phase, const Loads& loads,
@@ -35,12 +62,10 @@ class FabricWorkload : public Workload {
 
   /// A rate, or a share of the line rate.
   [[nodiscard]] std::optional<BitRate> read_load(const Options& options,
-                                                 const std::string& key) const;
+                                                 const Option<BitRate>& key) const;
   /// A flow for each pair, in windows of `--window` or of a few milliseconds.
   [[nodiscard]] Loads flows(const Pairs& pairs, Bytes size, std::optional<BitRate> offered,
                             std::string_view label = mark::flow) const;
-  /// For a workload that a number of repeats does not suit.
-  void require_duration(const Options& options, const std::string& why) const;
   /// Keeps what the hungriest rank needs for these, and how long their slowest repeat takes.
   void size_up(const Loads& loads);
   [[nodiscard]] Bytes memory_per_rank() const final { return memory_; }
@@ -63,10 +88,6 @@ class FabricWorkload : public Workload {
 };
 
 /// Sizes of messages, which are above 0.
-std::vector<Bytes> read_message_sizes(const Options& options, Bytes fallback);
-Bytes read_one_size(const Options& options, const std::string& key, Bytes fallback);
-std::optional<std::int64_t> read_window(const Options& options);
-/// A time above 0.
-std::optional<Seconds> read_span(const Options& options, const std::string& key);
+std::vector<Bytes> read_message_sizes(const Options& options, const Option<Bytes>& size);
 
 }  // namespace fabscope::fabric

@@ -4,35 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 namespace fabscope {
 namespace {
-
-struct Need {
-  std::string_view key, what;
-};
-
-/// Options that a workload reads only beside others.
-constexpr std::array<Need, 17> needs{{
-    {"flops", "training, moe or serving with a --model, and no --compute or --token-time"},
-    {"ep", "training, moe, or serving a model with experts"},
-    {"bucket-size", "training with --zero 0 to 2"},
-    {"skew", "moe with --routing zipf, group-limited, aux-loss or token-drop"},
-    {"aux-weight", "moe with --routing aux-loss"},
-    {"capacity-factor", "moe with --routing token-drop or expert-choice"},
-    {"expert-groups", "moe with --routing group-limited"},
-    {"top-groups", "moe with --routing group-limited"},
-    {"node-size", "moe with --dedup node"},
-    {"arrivals", "serving without --request-trace"},
-    {"output-tokens", "serving without --request-trace"},
-    {"prefixes", "serving without --request-trace"},
-    {"context", "training, kv-transfer, or serving without --request-trace"},
-    {"burstiness", "serving with --arrivals bursty"},
-    {"prefix-share", "serving with --prefixes"},
-    {"acceptance", "serving with --speculate"},
-    {"scale", "training, moe, serving, replay, or alltoall with --matrix"},
-}};
 
 /// One size replaces a range, and a range one size.
 bool replaces(const std::string& key, const std::string& other) {
@@ -43,17 +17,6 @@ bool replaces(const std::string& key, const std::string& other) {
 }
 
 }  // namespace
-
-const OptionSpec* find_option(std::string_view name) {
-  const auto matches = [&](std::string_view known) {
-    const auto fold = [](char letter) { return letter == '_' ? '-' : letter; };
-    return std::ranges::equal(name, known, {}, fold, fold);
-  };
-  for (const OptionSpec& spec : option_specs()) {
-    if (matches(spec.key) || std::ranges::any_of(spec.aliases, matches)) return &spec;
-  }
-  return nullptr;
-}
 
 void Options::set(const std::string& key, std::string text, std::string origin) {
   for (const auto& [other, value] : values_) {
@@ -75,6 +38,12 @@ Options Options::over(const Options& defaults) const {
     }
   }
   return merged;
+}
+
+Options Options::only(std::span<const OptionSpec> specs) const {
+  Options kept = *this;
+  std::erase_if(kept.values_, [&](const auto& entry) { return !find_named(specs, entry.first); });
+  return kept;
 }
 
 std::optional<std::int64_t> Options::integer(const std::string& key, std::int64_t low,
@@ -108,13 +77,13 @@ void Options::reject(const std::string& key, const std::string& problem) const {
       fmt::format("{}: {}", found == values_.end() ? "--" + key : found->second->origin, problem)};
 }
 
-void Options::reject_unused(const std::string& reader) const {
+void Options::reject_unused(const std::string& reader, std::span<const OptionSpec> specs) const {
   for (const auto& [key, value] : values_) {
     if (value->used) continue;
-    const auto* need = std::ranges::find(needs, key, &Need::key);
-    if (need != needs.end())
+    if (const OptionSpec* spec = find_named(specs, key); spec && !spec->needs.empty()) {
       reject(key,
-             fmt::format("this does not apply to {} as given. It needs {}.", reader, need->what));
+             fmt::format("this does not apply to {} as given. It needs {}.", reader, spec->needs));
+    }
     reject(key, fmt::format("this does not apply to {}. Remove it.", reader));
   }
 }

@@ -1,31 +1,15 @@
-// The options of a job, declared once. A flag and its TOML key have the same name.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "workloads/core/units.h"
 #include "workloads/input/input_error.h"
+#include "workloads/input/option.h"
 
 namespace fabscope {
-
-struct OptionSpec {
-  std::string key;
-  std::string short_flag;
-  std::vector<std::string> aliases;
-  std::string placeholder;  ///< Empty for a flag that takes no value.
-  std::string help;
-  bool whole_job = false;  ///< It cannot differ between phases.
-  std::string section = "Workload options";
-};
-
-std::span<const OptionSpec> option_specs();
-/// By key or alias, with `-` and `_` taken as the same.
-const OptionSpec* find_option(std::string_view name);
 
 /// Values as the user wrote them, each with where, so that an error can point there.
 class Options {
@@ -37,6 +21,22 @@ class Options {
   /// in its source too.
   [[nodiscard]] Options over(const Options& defaults) const;
 
+  /// Just the values of these options.
+  [[nodiscard]] Options only(std::span<const OptionSpec> specs) const;
+
+  /// The value that was given, if any.
+  template <typename T>
+  [[nodiscard]] std::optional<T> given(const Option<T>& option) const {
+    return get(option.name, [&](const std::string& text) { return option.parse(text); });
+  }
+  /// The value that was given, or else the option's `fallback`.
+  template <typename T>
+  T operator[](const Option<T>& option) const {
+    return has(option) ? *given(option) : option.default_value();
+  }
+  [[nodiscard]] bool operator[](const Option<bool>& flag) const { return given(flag) == true; }
+
+  [[nodiscard]] bool has(const OptionSpec& option) const { return has(option.name); }
   [[nodiscard]] bool has(const std::string& key) const { return values_.contains(key); }
 
   /// Parses the value, if there is one. An InputError from `parse` gets the origin put before it.
@@ -63,8 +63,11 @@ class Options {
                                                   const std::vector<std::string>& allowed) const;
 
   [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
-  /// Throws for a value that nothing has read. `reader` is like "allreduce".
-  void reject_unused(const std::string& reader) const;
+  [[noreturn]] void reject(const OptionSpec& option, const std::string& problem) const {
+    reject(option.name, problem);
+  }
+  /// Throws for a value that nothing has read. `reader` is like "allreduce", and has those options.
+  void reject_unused(const std::string& reader, std::span<const OptionSpec> specs = {}) const;
 
   /// As `--key=value` arguments.
   [[nodiscard]] std::vector<std::string> arguments() const;

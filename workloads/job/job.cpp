@@ -11,11 +11,62 @@
 #include "workloads/job/job_file.h"
 #include "workloads/job/registry.h"
 
+namespace fabscope::option {
+
+constexpr Option<std::string> backend{{.name = "backend",
+                                       .help = "What runs the collectives",
+                                       .fallback = "auto",
+                                       .choices = "auto, nccl, host"}};
+constexpr Option<std::string> memory{
+    {.name = "memory",
+     .help = "Use the host backend, with its buffers in this memory",
+     .choices = "auto, host, gpu"}};
+constexpr Option<std::string> transport{{.name = "transport",
+                                         .help = "What carries the data",
+                                         .fallback = "auto",
+                                         .choices = "auto, verbs, tcp, wrap, native"}};
+constexpr Option<bool> cross_rails{
+    {.name = "cross-rails", .help = "Spines join the rails: test across them, and relay nothing"}};
+constexpr Option<std::int64_t> queue_pairs{
+    {.name = "queue-pairs",
+     .help = "For each connection. On TCP they are sockets, at most 16",
+     .min = 1,
+     .max = 256}};
+constexpr Option<std::string> record{{.name = "record",
+                                      .help = "Record transfers too, or just operations",
+                                      .fallback = "all",
+                                      .choices = "all, operations"}};
+constexpr Option<bool> share_gpus{
+    {.name = "share-gpus", .help = "Let ranks share GPUs, each as if on a host of its own"}};
+constexpr Option<std::string> require{{.name = "require",
+                                       .help = "Fail without any of these",
+                                       .choices = "hardware-timestamps, gpudirect, verbs",
+                                       .placeholder = "LIST"}};
+constexpr Option<Seconds> ptp{
+    {.name = "ptp", .help = "PTP keeps the hosts' wall clocks this close, such as 1us"}};
+constexpr Option<Seconds> timeout{
+    {.name = "timeout",
+     .help = "Fail when no operation finishes for this long; 0 for never",
+     .otherwise = "over 10 minutes",
+     .placeholder = "SECONDS",
+     .short_flag = 'T'},
+    [](std::string_view text) { return parse_time(text, true); }};
+constexpr Option<int> ngpus{{.name = "ngpus",
+                             .help = "Accepted for nccl-tests' sake: a rank has one GPU",
+                             .fallback = "1",
+                             .short_flag = 'g'}};
+constexpr Option<int> nthreads{{.name = "nthreads",
+                                .help = "Likewise: a rank has one thread",
+                                .fallback = "1",
+                                .short_flag = 't'}};
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 namespace {
 
 JobFile resolve(const std::string& workload) {
-  if (is_workload(workload)) return {{}, {{workload, workload, workload, {}}}};
+  if (find_workload(workload)) return {{}, {{workload, workload, workload, {}}}};
   std::error_code ignored;
   if (std::filesystem::exists(workload, ignored) || workload.ends_with(".toml")) {
     return read_job_file(workload);
@@ -27,10 +78,10 @@ JobFile resolve(const std::string& workload) {
 
 /// nccl-tests can drive several GPUs from one process; here each has a rank.
 void refuse_several_gpus(const Options& options, int ranks) {
-  const std::int64_t gpus = options.integer("ngpus", 1, 1024).value_or(1);
-  const std::int64_t threads = options.integer("nthreads", 1, 1024).value_or(1);
+  const std::int64_t gpus = options[option::ngpus.within(1, 1024)];
+  const std::int64_t threads = options[option::nthreads.within(1, 1024)];
   if (gpus * threads == 1) return;
-  options.reject(gpus > 1 ? "ngpus" : "nthreads",
+  options.reject(gpus > 1 ? option::ngpus : option::nthreads,
                  fmt::format("a rank has one GPU. For the same run, leave out -g and -t and start "
                              "{0} ranks, {1} per host: fabscope run WORKLOAD --np {0} -- --map-by "
                              "ppr:{1}:node",
@@ -39,12 +90,7 @@ void refuse_several_gpus(const Options& options, int ranks) {
 
 std::set<std::string> parse_requirements(const std::string& list) {
   std::set<std::string> names;
-  for (const std::string& item : split(list)) names.insert(folded(item));
-  for (const std::string& name : names) {
-    if (name == "hardware-timestamps" || name == "gpudirect" || name == "verbs") continue;
-    throw InputError{
-        fmt::format("'{}' is not one of: hardware-timestamps, gpudirect, verbs.", name)};
-  }
+  for (const std::string& item : split(list)) names.insert(option::require.parse(item));
   return names;
 }
 
@@ -60,58 +106,70 @@ Seconds default_timeout(const Job& job) {
 
 }  // namespace
 
+const OptionSpecs& whole_job_options() {
+  using namespace option;
+  static const OptionSpecs specs{backend,     memory,      transport, line_rate, cross_rails,
+                                 queue_pairs, uet_service, require,   ptp,       record,
+                                 share_gpus,  timeout,     ngpus,     nthreads};
+  return specs;
+}
+
 Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunReader read_run)
     : cluster{std::move(hosts)} {
   const JobFile file = resolve(workload);
   const Options whole = flags.over(file.defaults);
   refuse_several_gpus(whole, cluster.ranks());
-  cluster.joins_rails = whole.flag("cross-rails");
-  transport =
-      whole.choice("transport", {"auto", "verbs", "tcp", "wrap", "native"}).value_or("auto");
-  record = whole.choice("record", {"all", "operations"}).value_or("all");
-  queue_pairs = whole.integer("queue-pairs", 1, 256);
-  uet_service = whole.choice("uet-service", {"rod", "rud", "rudi", "uud"});
+  cluster.joins_rails = whole[option::cross_rails];
+  transport = whole[option::transport];
+  record = whole[option::record];
+  queue_pairs = whole.given(option::queue_pairs);
+  uet_service = whole.given(option::uet_service);
   if (uet_service && transport != "wrap" && transport != "native") {
-    whole.reject("uet-service",
+    whole.reject(option::uet_service,
                  "UET takes its vendor's net plugin. Give --transport wrap, with NCCL_NET_PLUGIN.");
   }
   require_transport(transport);
-  shares_gpus = whole.flag("share-gpus");
-  required = whole.get("require", parse_requirements).value_or(required);
+  shares_gpus = whole[option::share_gpus];
+  required = whole.get(option::require.name, parse_requirements).value_or(required);
   if (!required.empty() && transport != "auto" && transport != "verbs") {
-    whole.reject("require", fmt::format("{} takes the verbs transport, but this run has {}. Leave "
-                                        "out this, or --transport and --lab.",
-                                        *required.begin(), transport));
+    whole.reject(option::require,
+                 fmt::format("{} takes the verbs transport, but this run has {}. Leave "
+                             "out this, or --transport and --lab.",
+                             *required.begin(), transport));
   }
-  ptp_error = whole.time("ptp");
+  ptp_error = whole.given(option::ptp);
   if (ptp_error && *ptp_error < std::chrono::nanoseconds{1}) {
-    whole.reject("ptp", "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
+    whole.reject(option::ptp, "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
   }
-  line_rate = whole.get("line-rate", parse_rate);
-  timeout = whole.get("timeout", [](const std::string& text) { return parse_time(text, true); });
+  line_rate = whole.given(option::line_rate);
+  timeout = whole.given(option::timeout);
   if (timeout == Seconds{0}) timeout.reset();
 
+  OptionSpecs of_phases;
   for (const JobFile::Phase& phase : file.phases) {
-    if (!is_workload(phase.workload)) {
+    const WorkloadSpec* spec = find_workload(phase.workload);
+    if (!spec) {
       throw InputError{fmt::format("{}: '{}' is not one of: {}.", phase.origin, phase.workload,
                                    workload_names())};
     }
-    const Options options = flags.over(phase.options.over(file.defaults));
-    workloads.push_back(make_workload(phase.workload, {phase.name, options, cluster, read_run}));
-    phase.options.reject_unused(phase.workload);
+    const Options options =
+        flags.over(phase.options.over(file.defaults)).only(spec->options + whole_job_options());
+    workloads.push_back(spec->make({phase.workload, phase.name, options, cluster, read_run}));
+    phase.options.reject_unused(phase.workload, spec->options);
+    of_phases = of_phases + spec->options;
   }
-  has_default_timeout = !whole.has("timeout");
+  has_default_timeout = !whole.has(option::timeout);
   if (has_default_timeout) timeout = default_timeout(*this);
   choose_backend(whole);
-  whole.reject_unused(is_workload(workload) ? workload : "any phase of " + workload);
+  whole.reject_unused(find_workload(workload) ? workload : "any phase of " + workload, of_phases);
 }
 
 void Job::choose_backend(const Options& options) {
-  backend = options.choice("backend", {"auto", "nccl", "host"}).value_or("auto");
-  const auto asked = options.choice("memory", {"auto", "host", "gpu"});
+  backend = options[option::backend];
+  const auto asked = options.given(option::memory);
   memory = asked.value_or(backend == "host" ? "host" : "auto");
   if (transport == "native" && backend == "host") {
-    options.reject("transport", "native takes GPUs and NCCL. Leave out --backend host.");
+    options.reject(option::transport, "native takes GPUs and NCCL. Leave out --backend host.");
   }
   const char* const wants_nccl = backend == "nccl"       ? "backend"
                                  : transport == "native" ? "transport"

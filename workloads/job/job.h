@@ -8,6 +8,12 @@ namespace fabscope {
 
 inline constexpr int max_tcp_sockets = 16;
 
+/// These cannot differ between phases.
+const OptionSpecs& whole_job_options();
+inline bool is_for_whole_job(std::string_view name) {
+  return find_named(whole_job_options(), name) != nullptr;
+}
+
 /// Workloads that run one after the other, and the settings that hold for all of them.
 struct Job {
   /// `workload` is a built-in name or a TOML file, whose values the flags override. Throws

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "workloads/input/toml_file.h"
+#include "workloads/job/job.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope {
 namespace {
@@ -61,7 +63,7 @@ class Reader {
         if (!names_.insert(phase.name).second) {
           reject(node, key.str(), "another phase has this name. Choose a different one.");
         }
-      } else if (spec && spec->whole_job) {
+      } else if (spec && is_for_whole_job(spec->name)) {
         if (!job_options) {
           reject(node, key.str(),
                  "this holds for the whole job. Move it above the first [[phase]].");
@@ -85,20 +87,18 @@ class Reader {
     }
     if (!spec) {
       reject(node, key,
-             "unknown key. Phases are [[phase]] tables, with `workload`, `name` and the workload "
-             "options of `fabscope run --help`.");
+             "unknown key. Phases are [[phase]] tables, with `workload`, `name` and the "
+             "options of `fabscope run WORKLOAD --help`.");
     }
     std::string text = text_of(key, node, spec);
-    if (spec->placeholder == "FILE" || spec->placeholder == "PATH")
-      text = path_.parent_path() / text;
-    options.set(spec->key, text, origin(node, key));
+    if (spec->is_path()) text = path_.parent_path() / text;
+    options.set(spec->name, text, origin(node, key));
   }
 
   [[nodiscard]] std::string text_of(std::string_view key, const toml::node& node,
                                     const OptionSpec* spec = nullptr) const {
     if (const auto text = plain_text(node)) return *text;
-    if (const auto* flag = node.as_boolean();
-        flag && spec && (key == "check" || spec->placeholder.empty()))
+    if (const auto* flag = node.as_boolean(); flag && spec && (key == "check" || spec->is_flag()))
       return flag->get() ? "1" : "0";
     if (const auto* list = node.as_array(); list && spec && spec->placeholder == "LIST") {
       std::string names;

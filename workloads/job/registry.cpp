@@ -1,10 +1,11 @@
 #include "workloads/job/registry.h"
 
 #include <algorithm>
-#include <array>
 
 #include "workloads/collectives/sweep.h"
 #include "workloads/fabric/fabric.h"
+#include "workloads/input/text.h"
+#include "workloads/job/job.h"
 #include "workloads/moe/moe.h"
 #include "workloads/replay/replay.h"
 #include "workloads/serving/kv_transfer.h"
@@ -14,50 +15,57 @@
 namespace fabscope {
 namespace {
 
-struct Entry {
-  std::string_view name;
-  std::unique_ptr<Workload> (*make)(const std::string& name, const WorkloadInput& input);
+constexpr std::array families{
+    sweep_workloads, kv_transfer_workloads, training_workloads,
+    moe_workloads,   serving_workloads,     replay_workloads,
+    flow_workloads,  load_search_workloads, timed_collective_workloads,
 };
-
-constexpr auto entries = std::to_array<Entry>({{"allreduce", make_sweep},
-                                               {"allgather", make_sweep},
-                                               {"reducescatter", make_sweep},
-                                               {"alltoall", make_sweep},
-                                               {"broadcast", make_sweep},
-                                               {"sendrecv", make_sweep},
-                                               {"kv-transfer", make_kv_transfer},
-                                               {"training", make_training},
-                                               {"moe", make_moe},
-                                               {"serving", make_serving},
-                                               {"replay", make_replay},
-                                               {"throughput", make_flows},
-                                               {"bisection", make_flows},
-                                               {"permutation", make_flows},
-                                               {"all-pairs", make_flows},
-                                               {"incast", make_flows},
-                                               {"burst", make_burst},
-                                               {"load-search", make_load_search},
-                                               {"convergence", make_convergence},
-                                               {"latency", make_latency},
-                                               {"tenants", make_tenants},
-                                               {"failover", make_endurance},
-                                               {"soak", make_endurance}});
 
 }  // namespace
 
-bool is_workload(std::string_view name) {
-  return std::ranges::count(entries, name, &Entry::name) > 0;
+std::span<const WorkloadSpec> workload_specs() {
+  static const WorkloadSpecs specs = [] {
+    WorkloadSpecs all;
+    for (const auto family : families) std::ranges::move(family(), std::back_inserter(all));
+    return all;
+  }();
+  return specs;
+}
+
+const WorkloadSpec* find_workload(std::string_view name) {
+  const auto found = std::ranges::find(workload_specs(), name, &WorkloadSpec::name);
+  return found == workload_specs().end() ? nullptr : &*found;
 }
 
 std::string workload_names() {
   std::string names;
-  for (const Entry& entry : entries) names.append(names.empty() ? "" : ", ").append(entry.name);
+  for (const WorkloadSpec& spec : workload_specs())
+    names.append(names.empty() ? "" : ", ").append(spec.name);
   return names;
 }
 
-std::unique_ptr<Workload> make_workload(const std::string& name, const WorkloadInput& input) {
-  return entries.at(std::ranges::find(entries, name, &Entry::name) - entries.begin())
-      .make(name, input);
+std::span<const OptionSpec> option_specs() {
+  static const OptionSpecs specs = [] {
+    OptionSpecs all = whole_job_options();
+    for (const WorkloadSpec& workload : workload_specs()) {
+      for (const OptionSpec& spec : workload.options) {
+        if (!find_named(all, spec.name)) all.push_back(spec);
+      }
+    }
+    return all;
+  }();
+  return specs;
+}
+
+const OptionSpec* find_option(std::string_view name) {
+  const auto matches = [&](std::string_view known) {
+    const auto fold = [](char letter) { return letter == '_' ? '-' : letter; };
+    return std::ranges::equal(name, known, {}, fold, fold);
+  };
+  for (const OptionSpec& spec : option_specs()) {
+    if (matches(spec.name) || std::ranges::any_of(split(spec.aliases), matches)) return &spec;
+  }
+  return nullptr;
 }
 
 }  // namespace fabscope

@@ -1,12 +1,19 @@
+// The built-in workloads, and through them all options.
 #pragma once
 
 #include "workloads/core/workload.h"
 
 namespace fabscope {
 
-bool is_workload(std::string_view name);
+std::span<const WorkloadSpec> workload_specs();
+/// Null if there is none of that name.
+const WorkloadSpec* find_workload(std::string_view name);
 /// Separated by commas.
 std::string workload_names();
-std::unique_ptr<Workload> make_workload(const std::string& name, const WorkloadInput& input);
+
+/// Those of the whole job and of all workloads, each name once.
+std::span<const OptionSpec> option_specs();
+/// By name or alias, with `-` and `_` taken as the same.
+const OptionSpec* find_option(std::string_view name);
 
 }  // namespace fabscope

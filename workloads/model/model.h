@@ -61,9 +61,7 @@ struct Model {
 /// Throws InputError for a file that is malformed, or whose cache we could only guess.
 Model read_model(const std::filesystem::path& path);
 
-inline constexpr std::int64_t default_context = 4096;
 inline constexpr std::int64_t max_context = 1 << 27;
-inline constexpr Datatype default_kv_datatype = Datatype::bfloat16;
 
 /// One request's cache.
 struct KvCache {

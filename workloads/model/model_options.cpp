@@ -6,10 +6,10 @@
 
 namespace fabscope {
 
-Scale::Scale(const Options& options) : factor{options.real("scale", 0, 1e9).value_or(1)} {
+Scale::Scale(const Options& options) : factor{options[option::scale]} {
   if (factor >= 1e-9 && factor <= 1) return;
   options.reject(
-      "scale",
+      option::scale,
       fmt::format("this is the share that is kept, above 0 and up to 1. Write it like 1/{:g}.",
                   factor > 1 ? factor : 64));
 }
@@ -21,8 +21,9 @@ Bytes Scale::of(double bytes, std::uint64_t unit) const {
 }
 
 Model read_model(const Options& options, const std::string& workload) {
-  auto model = options.get("model", [](const std::string& path) { return read_model(path); });
-  if (!model) options.reject("model", workload + " needs a model. Give its config.json.");
+  auto model =
+      options.get(option::model.name, [](const std::string& path) { return read_model(path); });
+  if (!model) options.reject(option::model, workload + " needs a model. Give its config.json.");
   return std::move(*model);
 }
 
@@ -30,7 +31,7 @@ const Weights& require_weights(const Model& model, const Options& options,
                                const std::string& instead) {
   if (model.weights) return *model.weights;
   options.reject(
-      "model",
+      option::model,
       fmt::format("the size of {} cannot be derived: its layers are not known here, or "
                   "the file lacks a dimension. {}",
                   model.type.empty() ? "a model without model_type" : "'" + model.type + "'",
@@ -39,7 +40,7 @@ const Weights& require_weights(const Model& model, const Options& options,
 
 void require_top_k(const Model& model, const Options& options) {
   if (model.has_experts && !model.top_k)
-    options.reject("model", "it has experts but no num_experts_per_tok. Add that key.");
+    options.reject(option::model, "it has experts but no num_experts_per_tok. Add that key.");
 }
 
 }  // namespace fabscope

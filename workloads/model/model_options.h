@@ -1,8 +1,33 @@
 // Options that the workloads of real jobs share.
 #pragma once
 
+#include "workloads/core/common_options.h"
 #include "workloads/input/options.h"
 #include "workloads/model/model.h"
+
+namespace fabscope::option {
+
+constexpr Option<std::string> model{
+    {.name = "model", .help = "A Hugging Face config.json, or its folder", .placeholder = "FILE"}};
+constexpr Option<std::int64_t> context{{.name = "context",
+                                        .help = "Tokens in a request",
+                                        .fallback = "4096",
+                                        .min = 1,
+                                        .max = max_context}};
+constexpr auto kv_datatype = datatype.meaning_here("The element type of the KV cache");
+constexpr Option<double> scale{{.name = "scale",
+                                .help = "The share of bytes and compute to keep, such as 1/64",
+                                .fallback = "1",
+                                .placeholder = "SHARE"},
+                               [](std::string_view text) { return parse_real(text, 0, 1e9); }};
+constexpr Option<double> flops{{.name = "flops",
+                                .help = "The FLOP/s that a GPU achieves, to derive compute time",
+                                .fallback = "400T",
+                                .needs = "a --model, and no --compute",
+                                .placeholder = "RATE"},
+                               parse_flops};
+
+}  // namespace fabscope::option
 
 namespace fabscope {
 
@@ -15,12 +40,6 @@ struct Scale {
 
   double factor;
 };
-
-inline constexpr double default_flops = 400e12;
-
-inline std::int64_t read_seed(const Options& options) {
-  return options.integer("seed", 0, 1LL << 53).value_or(1);
-}
 
 /// --model. Throws InputError without it.
 Model read_model(const Options& options, const std::string& workload);

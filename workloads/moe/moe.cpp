@@ -57,7 +57,10 @@ class Moe final : public Workload {
   explicit Moe(const WorkloadInput& input)
       : name_{input.name},
         settings_{input.options, input.ranks},
-        repeats_{input.options, settings_.model_layers > 0 ? settings_.model_layers : 20},
+        repeats_{input.options,
+                 option::iters.by_default(settings_.model_layers > 0
+                                              ? std::to_string(settings_.model_layers)
+                                              : std::string{option::iters.fallback})},
         layers_{make_layers(settings_, repeats_.iterations)},
         groups_{1, settings_.routing.ranks} {}
 
@@ -159,8 +162,11 @@ class Moe final : public Workload {
 }  // namespace
 }  // namespace moe
 
-std::unique_ptr<Workload> make_moe(const std::string& /*workload*/, const WorkloadInput& input) {
-  return std::make_unique<moe::Moe>(input);
+WorkloadSpecs moe_workloads() {
+  const auto layers = option::iters.meaning_here("Measured layers")
+                          .or_else("with a model, its layers with experts");
+  return {{"moe", "A layer of experts: dispatch, compute and combine",
+           moe::Settings::specs() + Repeats::specs(layers), make<moe::Moe>}};
 }
 
 }  // namespace fabscope

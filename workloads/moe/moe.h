@@ -5,6 +5,6 @@
 namespace fabscope {
 
 /// docs/moe.md gives its traffic.
-std::unique_ptr<Workload> make_moe(const std::string& workload, const WorkloadInput& input);
+WorkloadSpecs moe_workloads();
 
 }  // namespace fabscope

@@ -8,6 +8,7 @@ namespace fabscope::moe {
 /// The options of `moe`. Throws InputError for those that cannot work.
 struct Settings {
   Settings(const Options& options, int ranks);
+  static OptionSpecs specs();
 
   std::optional<Model> model;
   Scale scale;

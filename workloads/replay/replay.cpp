@@ -9,11 +9,20 @@
 #include "workloads/model/model_options.h"
 #include "workloads/replay/recorded_job.h"
 
+namespace fabscope::option {
+
+constexpr Option<std::string> trace{{.name = "trace",
+                                     .help = "A run's folder, or a trace of PyTorch's profiler",
+                                     .placeholder = "PATH"}};
+constexpr auto passes = iters.meaning_here("Measured passes over the trace").by_default("1");
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 namespace {
 
 RecordedJob read_job(const WorkloadInput& input) {
-  auto job = input.options.get("trace", [&](const std::string& path) {
+  auto job = input.options.get(option::trace.name, [&](const std::string& path) {
     if (!std::filesystem::is_directory(path)) return read_pytorch_trace(path, input.ranks);
     RecordedJob run = input.read_run(path);
     if (run.ranks == input.ranks) return run;
@@ -21,7 +30,8 @@ RecordedJob read_job(const WorkloadInput& input) {
   });
   if (!job)
     input.options.reject(
-        "trace", "replay needs one. Give a fabscope run's folder, or a PyTorch profiler trace.");
+        option::trace,
+        "replay needs one. Give a fabscope run's folder, or a PyTorch profiler trace.");
   return std::move(*job);
 }
 
@@ -30,7 +40,7 @@ class Replay final : public Workload {
   explicit Replay(const WorkloadInput& input)
       : name_{input.name},
         ranks_{input.ranks},
-        repeats_{input.options, 1},
+        repeats_{input.options, option::passes},
         scale_{input.options},
         job_{read_job(input)} {
     for (Script& script : job_.scripts) {
@@ -128,8 +138,10 @@ class Replay final : public Workload {
 
 }  // namespace
 
-std::unique_ptr<Workload> make_replay(const std::string& /*workload*/, const WorkloadInput& input) {
-  return std::make_unique<Replay>(input);
+WorkloadSpecs replay_workloads() {
+  return {{"replay", "A recorded job's communication and gaps, again",
+           OptionSpecs{option::trace, option::scale} + Repeats::specs(option::passes),
+           make<Replay>}};
 }
 
 }  // namespace fabscope

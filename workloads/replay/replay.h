@@ -5,6 +5,6 @@
 namespace fabscope {
 
 /// docs/replay.md gives its traffic.
-std::unique_ptr<Workload> make_replay(const std::string& workload, const WorkloadInput& input);
+WorkloadSpecs replay_workloads();
 
 }  // namespace fabscope

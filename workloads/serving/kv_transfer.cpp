@@ -7,6 +7,14 @@
 #include "workloads/core/measurement.h"
 #include "workloads/model/model_options.h"
 
+namespace fabscope::option {
+
+constexpr Option<int> prefill_ranks{{.name = "prefill",
+                                     .help = "How many ranks prefill. The rest decode",
+                                     .otherwise = "half the ranks"}};
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 namespace {
 
@@ -108,17 +116,16 @@ class KvStep final : public Step {
 };
 
 KvCache read_cache(const Options& options) {
-  return {read_model(options, "kv-transfer"),
-          options.integer("context", 1, max_context).value_or(default_context),
-          options.get("datatype", parse_datatype).value_or(default_kv_datatype)};
+  return {read_model(options, "kv-transfer"), options[option::context],
+          options[option::kv_datatype]};
 }
 
 Pools read_pools(const WorkloadInput& input) {
   if (input.ranks < 2) {
     throw InputError{"kv-transfer needs a prefill rank and a decode rank. Use --np 2 or more."};
   }
-  const auto prefill = static_cast<int>(
-      input.options.integer("prefill", 1, input.ranks - 1).value_or(input.ranks / 2));
+  const auto prefill = input.options.given(option::prefill_ranks.within(1, input.ranks - 1))
+                           .value_or(input.ranks / 2);
   return {prefill, input.ranks - prefill};
 }
 
@@ -129,7 +136,7 @@ class KvTransfer final : public Workload {
         repeats_{input.options},
         cache_{read_cache(input.options)},
         pools_{read_pools(input)} {
-    repeats_.compute = input.options.time("compute").value_or(Seconds{0});
+    repeats_.compute = input.options[option::compute];
   }
 
   [[nodiscard]] bool is_point_to_point() const override { return true; }
@@ -170,9 +177,12 @@ class KvTransfer final : public Workload {
 
 }  // namespace
 
-std::unique_ptr<Workload> make_kv_transfer(const std::string& /*workload*/,
-                                           const WorkloadInput& input) {
-  return std::make_unique<KvTransfer>(input);
+WorkloadSpecs kv_transfer_workloads() {
+  const OptionSpecs own{
+      option::model, option::context, option::kv_datatype, option::prefill_ranks,
+      option::compute.meaning_here("Prefill time in an iteration, spread over the layers")};
+  return {{"kv-transfer", "Prefill ranks send KV caches to decode ranks, layer by layer",
+           own + Repeats::specs(), make<KvTransfer>}};
 }
 
 }  // namespace fabscope

@@ -7,30 +7,69 @@
 #include "workloads/core/random.h"
 #include "workloads/model/model_options.h"
 
+namespace fabscope::option {
+
+constexpr Option<std::string> request_trace{
+    {.name = "request-trace",
+     .help = "Requests in the Azure, Mooncake or BurstGPT format",
+     .placeholder = "FILE"}};
+constexpr Option<std::int64_t> requests{{.name = "requests",
+                                         .help = "How many requests",
+                                         .fallback = "100",
+                                         .otherwise = "all of a trace",
+                                         .min = 1,
+                                         .max = serving::max_requests}};
+constexpr Option<double> rate{{.name = "rate",
+                               .help = "Requests a second",
+                               .fallback = "10",
+                               .otherwise = "a trace's own",
+                               .min = 1e-3,
+                               .max = 1e9}};
+constexpr Option<std::string> arrivals{{.name = "arrivals",
+                                        .help = "The gaps between requests",
+                                        .fallback = "poisson",
+                                        .choices = "poisson, bursty",
+                                        .needs = prefixes.needs}};
+constexpr Option<double> burstiness{{.name = "burstiness",
+                                     .help = "The gaps' coefficient of variation",
+                                     .fallback = "4",
+                                     .min = 0.01,
+                                     .max = 100,
+                                     .needs = "--arrivals bursty"}};
+constexpr Option<std::int64_t> output_tokens{{.name = "output-tokens",
+                                              .help = "Tokens in an answer",
+                                              .fallback = "128",
+                                              .min = 1,
+                                              .max = serving::max_output_tokens,
+                                              .needs = prefixes.needs}};
+constexpr Option<double> prefix_share{{.name = "prefix-share",
+                                       .help = "How much of a prompt its prefix is",
+                                       .fallback = "0.5",
+                                       .min = 1e-6,
+                                       .max = 1,
+                                       .needs = "--prefixes"}};
+
+}  // namespace fabscope::option
+
 namespace fabscope::serving {
 namespace {
 
-std::optional<double> read_rate(const Options& options) { return options.real("rate", 1e-3, 1e9); }
-
 /// The gaps follow a gamma distribution, which is Poisson's at a coefficient of variation of 1.
 Requests draw_requests(const Options& options) {
-  Requests requests{.source =
-                        options.choice("arrivals", {"poisson", "bursty"}).value_or("poisson")};
-  const double variation =
-      requests.source == "bursty" ? options.real("burstiness", 0.01, 100).value_or(4) : 1;
+  Requests requests{.source = options[option::arrivals]};
+  const double variation = requests.source == "bursty" ? options[option::burstiness] : 1;
   std::gamma_distribution gap{1 / (variation * variation),
-                              variation * variation / read_rate(options).value_or(10)};
-  Request next{Seconds{0}, options.integer("context", 1, max_context).value_or(default_context),
-               options.integer("output-tokens", 1, max_output_tokens).value_or(128)};
-  const auto prefixes = options.integer("prefixes", 1, max_requests);
+                              variation * variation / options[option::rate]};
+  Request next{Seconds{0}, options[option::context], options[option::output_tokens]};
+  const auto prefixes = options.given(option::prefixes);
   if (prefixes) {
-    const double share = options.real("prefix-share", 1e-6, 1).value_or(0.5);
+    const double share = options[option::prefix_share];
     requests.block_tokens =
         std::max<std::int64_t>(1, std::llround(share * static_cast<double>(next.input_tokens)));
   }
-  Random for_gaps{read_seed(options), 0};
-  Random for_prefixes{read_seed(options), 1};
-  for (auto left = options.integer("requests", 1, max_requests).value_or(100); left > 0; --left) {
+  Random for_gaps{options[option::seed], 0};
+  Random for_prefixes{options[option::seed], 1};
+  for (auto left = options[option::requests]; left > 0; --left) {
     if (prefixes) next.blocks = {static_cast<std::int64_t>(for_prefixes.below(*prefixes))};
     requests.list.push_back(next);
     next.arrival += Seconds{gap(for_gaps)};
@@ -40,19 +79,26 @@ Requests draw_requests(const Options& options) {
 
 }  // namespace
 
+OptionSpecs request_options() {
+  using namespace option;
+  return {request_trace, requests,   rate,
+          arrivals,      burstiness, context.needing(prefixes.needs),
+          output_tokens, prefixes,   prefix_share};
+}
+
 Requests read_requests(const Options& options) {
-  auto requests = options.get("request-trace", read_request_trace);
+  auto requests = options.get(option::request_trace.name, read_request_trace);
   if (!requests) return draw_requests(options);
   std::vector<Request>& list = requests->list;
-  const auto count = options.integer("requests", 1, max_requests).value_or(std::ssize(list));
+  const auto count = options.given(option::requests).value_or(std::ssize(list));
   if (count > std::min(max_requests, std::ssize(list))) {
     options.reject(
-        "requests",
+        option::requests,
         fmt::format("the trace has {} requests, and a run takes up to {}. Choose how many.",
                     list.size(), max_requests));
   }
   list.resize(count);
-  if (const auto rate = read_rate(options); rate && list.back().arrival > Seconds{0}) {
+  if (const auto rate = options.given(option::rate); rate && list.back().arrival > Seconds{0}) {
     const double stretch = static_cast<double>(count - 1) / *rate / list.back().arrival.count();
     for (Request& request : list) request.arrival *= stretch;
   }

@@ -26,8 +26,19 @@ struct Requests {
   std::int64_t failed = 0;  ///< Rows without tokens, which are left out.
 };
 
+OptionSpecs request_options();
 /// These throw InputError.
 Requests read_requests(const Options& options);
 Requests read_request_trace(const std::filesystem::path& path);
 
 }  // namespace fabscope::serving
+
+namespace fabscope::option {
+
+constexpr Option<int> prefixes{{.name = "prefixes",
+                                .help = "How many prefixes the requests share",
+                                .min = 1,
+                                .max = serving::max_requests,
+                                .needs = "no --request-trace"}};
+
+}  // namespace fabscope::option

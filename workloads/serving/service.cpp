@@ -34,7 +34,7 @@ Service::Service(std::string name, const Options& options, int ranks)
     }
   }
   if (max_tokens > settings.kv_capacity) {
-    options.reject("kv-capacity",
+    options.reject(option::kv_capacity,
                    fmt::format("the largest request would never fit. Use {} or more.", max_tokens));
   }
   pool_pages = std::bit_floor(std::clamp(4 * largest, settings.page.count, max_pool_bytes) /

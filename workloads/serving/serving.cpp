@@ -141,9 +141,9 @@ class Serving final : public Workload {
 }  // namespace
 }  // namespace serving
 
-std::unique_ptr<Workload> make_serving(const std::string& /*workload*/,
-                                       const WorkloadInput& input) {
-  return std::make_unique<serving::Serving>(input);
+WorkloadSpecs serving_workloads() {
+  return {{"serving", "Disaggregated inference: requests arrive at prefill and decode pools",
+           serving::Settings::specs() + serving::request_options(), make<serving::Serving>}};
 }
 
 }  // namespace fabscope

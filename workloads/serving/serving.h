@@ -5,6 +5,6 @@
 namespace fabscope {
 
 /// docs/serving.md gives its traffic.
-std::unique_ptr<Workload> make_serving(const std::string& workload, const WorkloadInput& input);
+WorkloadSpecs serving_workloads();
 
 }  // namespace fabscope

@@ -5,35 +5,102 @@
 #include <algorithm>
 
 #include "workloads/serving/marks.h"
+#include "workloads/serving/requests.h"
+
+namespace fabscope::option {
+
+constexpr Option<std::int64_t> prefill{{.name = "prefill",
+                                        .help = "Prefill instances",
+                                        .otherwise = "what decode leaves, or half the ranks",
+                                        .min = 1,
+                                        .max = max_ranks}};
+constexpr Option<std::int64_t> decode{{.name = "decode",
+                                       .help = "Decode instances",
+                                       .otherwise = "what prefill leaves",
+                                       .min = 1,
+                                       .max = max_ranks}};
+constexpr Option<int> instance_tp{{.name = "tp",
+                                   .help = "Ranks in an instance of either pool",
+                                   .fallback = "1",
+                                   .min = 1,
+                                   .max = 1024}};
+constexpr Option<int> prefill_tp{{.name = "prefill-tp",
+                                  .help = "Ranks in a prefill instance",
+                                  .otherwise = "as --tp",
+                                  .min = 1,
+                                  .max = instance_tp.max}};
+constexpr Option<int> decode_tp{{.name = "decode-tp",
+                                 .help = "Ranks in a decode instance",
+                                 .otherwise = "as --tp",
+                                 .min = 1,
+                                 .max = instance_tp.max}};
+constexpr Option<int> decode_ep{
+    {.name = "ep",
+     .help = "Ranks that share the experts: a decode instance's, or 1 for no such traffic",
+     .otherwise = "as --decode-tp",
+     .min = 1,
+     .max = instance_tp.max,
+     .needs = "a model with experts"}};
+constexpr Option<bool> dp_attention{
+    {.name = "dp-attention", .help = "One decode rank holds a request's whole cache"}};
+constexpr Option<Bytes> prefix_cache{{.name = "prefix-cache",
+                                      .help = "Tokens of prefixes that an instance keeps",
+                                      .fallback = "0",
+                                      .otherwise = "1M with --prefixes",
+                                      .placeholder = "TOKENS"}};
+constexpr Option<std::string> router{{.name = "router",
+                                      .help = "How requests are placed",
+                                      .fallback = "kv-aware",
+                                      .choices = "kv-aware, round-robin"}};
+constexpr Option<Bytes> page_size{
+    {.name = "page-size", .help = "Of the KV pages, from 1K to 64M", .fallback = "32K"}};
+constexpr Option<Seconds> token_time{{.name = "token-time",
+                                      .help = "An instance's compute for a token",
+                                      .otherwise = "from the model and --flops"}};
+constexpr Option<Seconds> decode_time{{.name = "decode-time",
+                                       .help = "A decode step's time, before that of its tokens",
+                                       .fallback = "20ms"}};
+constexpr Option<int> max_batch{{.name = "max-batch",
+                                 .help = "Requests in a decode step",
+                                 .fallback = "256",
+                                 .min = 1,
+                                 .max = 1 << 14}};
+constexpr Option<int> speculate{{.name = "speculate",
+                                 .help = "Draft tokens in a step",
+                                 .fallback = "0",
+                                 .max = serving::max_drafts}};
+constexpr Option<double> acceptance{{.name = "acceptance",
+                                     .help = "The chance that a draft is kept",
+                                     .fallback = "0.7",
+                                     .max = 1,
+                                     .needs = "--speculate"}};
+constexpr Option<Seconds> slo_ttft{
+    {.name = "slo-ttft", .help = "The objective for a request's time to first token"}};
+constexpr Option<Seconds> slo_itl{
+    {.name = "slo-itl", .help = "The objective for its mean inter-token latency"}};
+
+}  // namespace fabscope::option
 
 namespace fabscope::serving {
 namespace {
 
-constexpr int max_tp = 1024;
-
-/// Such as 128K.
-std::int64_t read_tokens(const Options& options, const char* key, std::int64_t fallback) {
-  const auto tokens = options.get(key, parse_size);
-  return tokens ? count_of(*tokens) : fallback;
-}
-
-int read_tp(const Options& options, const char* own_key, const Model* splits) {
-  const char* key = options.has(own_key) ? own_key : "tp";
-  const auto tp = static_cast<int>(options.integer(key, 1, max_tp).value_or(1));
+int read_tp(const Options& options, const Option<int>& own, const Model* splits) {
+  const Option<int>& key = options.has(own) ? own : option::instance_tp;
+  const int tp = options[key];
   const auto why = splits ? splits->why_not_split(tp) : std::nullopt;
   if (!why) return tp;
   int below = tp;
   int above = tp;
   while (splits->why_not_split(below)) --below;
-  while (above <= max_tp && splits->why_not_split(above)) ++above;
+  while (above <= key.max && splits->why_not_split(above)) ++above;
   options.reject(key, fmt::format("{} {}. Use {}{}.", tp, *why, below,
-                                  above > max_tp ? "" : fmt::format(" or {}", above)));
+                                  above > key.max ? "" : fmt::format(" or {}", above)));
 }
 
 /// Sets the numbers of instances. One that is not given takes what the other leaves.
 void share_ranks(const Options& options, int ranks, Pool& prefill, Pool& decode) {
-  const auto x = options.integer("prefill", 1, max_ranks);
-  const auto y = options.integer("decode", 1, max_ranks);
+  const auto x = options.given(option::prefill);
+  const auto y = options.given(option::decode);
   const std::int64_t wanted = x ? *x * prefill.tp : y ? ranks - *y * decode.tp : ranks / 2;
   std::optional<int> best;  // Prefill ranks.
   for (int first = prefill.tp; first < ranks; first += prefill.tp) {
@@ -62,10 +129,10 @@ void share_ranks(const Options& options, int ranks, Pool& prefill, Pool& decode)
 
 std::int64_t read_moe_layers(const Options& options, const Model& model, int decode_tp) {
   if (!model.has_experts) return 0;
-  const std::int64_t ep = options.integer("ep", 1, max_tp).value_or(decode_tp);
+  const std::int64_t ep = options.given(option::decode_ep).value_or(decode_tp);
   if (ep != 1 && ep != decode_tp) {
     options.reject(
-        "ep",
+        option::decode_ep,
         fmt::format("experts are spread over one decode instance. Use {}, or 1 for no MoE traffic.",
                     decode_tp));
   }
@@ -78,36 +145,53 @@ std::int64_t read_moe_layers(const Options& options, const Model& model, int dec
 
 }  // namespace
 
+OptionSpecs Settings::specs() {
+  return {option::model,       option::kv_datatype,
+          option::prefill,     option::decode,
+          option::instance_tp, option::prefill_tp,
+          option::decode_tp,   option::dp_attention,
+          option::decode_ep,   option::prefix_cache,
+          option::router,      option::page_size,
+          option::token_time,  option::flops.needing("no --token-time"),
+          option::decode_time, option::max_batch,
+          option::kv_capacity, option::speculate,
+          option::acceptance,  option::slo_ttft,
+          option::slo_itl,     option::seed,
+          option::check_once,  option::scale};
+}
+
 Settings::Settings(const Options& options, int ranks)
     : model{read_model(options, "serving")},
       scale{options},
-      datatype{options.get("datatype", parse_datatype).value_or(default_kv_datatype)},
-      dp_attention{options.flag("dp-attention")},
-      prefill{.tp = read_tp(options, "prefill-tp", &model)},
-      decode{.tp = read_tp(options, "decode-tp", dp_attention ? nullptr : &model)},
-      step_time{options.time("decode-time").value_or(Seconds{0.02}) * scale.factor},
-      page{options.get("page-size", parse_size).value_or(Bytes{32 << 10})},
-      prefix_cache{read_tokens(options, "prefix-cache", options.has("prefixes") ? 1 << 20 : 0)},
-      is_round_robin{options.choice("router", {"kv-aware", "round-robin"}) == "round-robin"},
-      max_batch{options.integer("max-batch", 1, 1 << 14).value_or(256)},
-      kv_capacity{read_tokens(options, "kv-capacity", 1LL << 50)},
-      drafts{options.integer("speculate", 0, max_drafts).value_or(0)},
-      acceptance{drafts > 0 ? options.real("acceptance", 0, 1).value_or(0.7) : 0},
+      datatype{options[option::kv_datatype]},
+      dp_attention{options[option::dp_attention]},
+      prefill{.tp = read_tp(options, option::prefill_tp, &model)},
+      decode{.tp = read_tp(options, option::decode_tp, dp_attention ? nullptr : &model)},
+      step_time{options[option::decode_time] * scale.factor},
+      page{options[option::page_size]},
+      prefix_cache{
+          count_of(options[options.has(option::prefixes) ? option::prefix_cache.by_default("1M")
+                                                         : option::prefix_cache])},
+      is_round_robin{options[option::router] == "round-robin"},
+      max_batch{options[option::max_batch]},
+      kv_capacity{count_of(options.given(option::kv_capacity).value_or(Bytes{1LL << 50}))},
+      drafts{options[option::speculate]},
+      acceptance{drafts > 0 ? options[option::acceptance] : 0},
       moe_layers{read_moe_layers(options, model, decode.tp)},
-      slo_ttft{options.time("slo-ttft")},
-      slo_itl{options.time("slo-itl")},
-      seed{read_seed(options)},
-      checks{options.integer("check", 0, 1).value_or(1) > 0} {
+      slo_ttft{options.given(option::slo_ttft)},
+      slo_itl{options.given(option::slo_itl)},
+      seed{options[option::seed]},
+      checks{options[option::check_once] > 0} {
   share_ranks(options, ranks, prefill, decode);
   if (page.count < 1 << 10 || page.count > 64 << 20)
-    options.reject("page-size", "a page has from 1K to 64M; 16K to 64K is usual.");
-  if (const auto given = options.time("token-time")) {
+    options.reject(option::page_size, "a page has from 1K to 64M; 16K to 64K is usual.");
+  if (const auto given = options.given(option::token_time)) {
     prefill.token_time = decode.token_time = *given * scale.factor;
     return;
   }
   const Weights& weights =
       require_weights(model, options, "Give an instance's compute per token with --token-time.");
-  flops = options.get("flops", parse_flops).value_or(default_flops);
+  flops = options[option::flops];
   const Seconds operation{scale.factor / *flops};
   for (Pool* pool : {&prefill, &decode})
     pool->token_time = 2 * weights.active * operation / pool->tp;

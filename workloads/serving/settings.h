@@ -2,6 +2,16 @@
 
 #include "workloads/model/model_options.h"
 
+namespace fabscope::option {
+
+constexpr Option<Bytes> kv_capacity{
+    {.name = "kv-capacity",
+     .help = "Tokens that a decode instance holds before it preempts",
+     .otherwise = "no limit",
+     .placeholder = "TOKENS"}};
+
+}  // namespace fabscope::option
+
 namespace fabscope::serving {
 
 /// Instances of `tp` neighbouring ranks.
@@ -19,6 +29,7 @@ struct Pool {
 /// that cannot work.
 struct Settings {
   Settings(const Options& options, int ranks);
+  static OptionSpecs specs();
 
   /// For the tokens from `cached` up to `tokens`.
   [[nodiscard]] Seconds prefill_time(std::int64_t tokens, std::int64_t cached) const;

@@ -81,12 +81,11 @@ Stride Layout::groups(std::string_view name) const {
 }
 
 Layout read_layout(const Options& options, int ranks, const Shape& shape) {
-  const auto size = [&](const char* key) {
-    return static_cast<int>(options.integer(key, 1, max_ranks).value_or(1));
-  };
-  Layout layout{size("dp"), size("tp"), size("pp"), size("cp"), size("ep")};
+  Layout layout{options.given(option::dp).value_or(1), options[option::tp], options[option::pp],
+                options[option::cp], options[option::ep]};
   const double replica = 1.0 * layout.tp * layout.pp * layout.cp;
-  if (!options.has("dp")) layout.dp = std::max(1, static_cast<int>(std::lround(ranks / replica)));
+  if (!options.has(option::dp))
+    layout.dp = std::max(1, static_cast<int>(std::lround(ranks / replica)));
   std::optional<std::string> problem = misfit(layout, shape);
   std::string other_ranks;
   if (replica * layout.dp != ranks) {
@@ -97,7 +96,7 @@ Layout read_layout(const Options& options, int ranks, const Shape& shape) {
                     layout.tp, layout.pp, layout.cp, ranks, problem ? ", and " + *problem : "");
   }
   if (!problem) return layout;
-  const auto near = nearest(layout, options.has("dp"), ranks, shape);
+  const auto near = nearest(layout, options.has(option::dp), ranks, shape);
   if (!near)
     throw InputError{fmt::format("training: {}. Use --schedule 1f1b and --virtual-stages 1{}.",
                                  *problem, other_ranks)};

@@ -7,6 +7,27 @@
 #include "workloads/input/options.h"
 #include "workloads/model/model.h"
 
+namespace fabscope::option {
+
+constexpr Option<int> dp{{.name = "dp",
+                          .help = "Data-parallel size",
+                          .otherwise = "what the others leave of --np",
+                          .min = 1,
+                          .max = max_ranks}};
+constexpr Option<int> tp{
+    {.name = "tp", .help = "Tensor-parallel size", .fallback = "1", .min = 1, .max = max_ranks}};
+constexpr Option<int> pp{
+    {.name = "pp", .help = "Pipeline stages", .fallback = "1", .min = 1, .max = max_ranks}};
+constexpr Option<int> cp{
+    {.name = "cp", .help = "Context-parallel size", .fallback = "1", .min = 1, .max = max_ranks}};
+constexpr Option<int> ep{{.name = "ep",
+                          .help = "Expert-parallel size. It divides the experts, and dp x cp",
+                          .fallback = "1",
+                          .min = 1,
+                          .max = max_ranks}};
+
+}  // namespace fabscope::option
+
 namespace fabscope::training {
 
 /// Positions are in Megatron's order: tp changes fastest, then cp, dp and pp. Expert parallelism

@@ -7,6 +7,47 @@
 
 #include "workloads/training/step.h"
 
+namespace fabscope::option {
+
+constexpr Option<int> zero{
+    {.name = "zero", .help = "The ZeRO stage", .fallback = "0", .max = 3, .placeholder = "STAGE"}};
+constexpr Option<bool> fsdp{{.name = "fsdp", .help = "Shard the parameters, as --zero 3 does"}};
+constexpr Option<bool> sequence_parallel{
+    {.name = "sequence-parallel", .help = "Split activations over the tensor-parallel ranks"}};
+constexpr Option<std::int64_t> micro_batches{
+    {.name = "micro-batches",
+     .help = "In a step, for each pipeline",
+     .otherwise = "4 for each stage, or 1 without a pipeline",
+     .min = 1,
+     .max = 1 << 16}};
+constexpr Option<int> micro_batch_size{{.name = "micro-batch-size",
+                                        .help = "Sequences in a micro-batch",
+                                        .fallback = "1",
+                                        .min = 1,
+                                        .max = 1 << 16}};
+constexpr Option<std::string> schedule{{.name = "schedule",
+                                        .help = "The pipeline's schedule",
+                                        .otherwise = "1f1b, unless there are virtual stages",
+                                        .choices = "1f1b, interleaved"}};
+constexpr Option<int> virtual_stages{{.name = "virtual-stages",
+                                      .help = "Model chunks on a rank",
+                                      .otherwise = "2 if interleaved, or else 1",
+                                      .min = 1,
+                                      .max = 1024}};
+constexpr Option<Bytes> bucket_size{{.name = "bucket-size",
+                                     .help = "Of the gradient buckets, before --scale",
+                                     .fallback = "128M",
+                                     .needs = "--zero 0 to 2"}};
+constexpr Option<Datatype> grad_dtype{
+    {.name = "grad-dtype", .help = "The gradients' type", .otherwise = "as --dtype"}};
+constexpr Option<std::string> placement{{.name = "placement",
+                                         .help = "The order of the ranks",
+                                         .fallback = "megatron",
+                                         .choices = "megatron, rail"}};
+constexpr auto steps = iters.meaning_here("Measured steps").by_default("5");
+
+}  // namespace fabscope::option
+
 namespace fabscope {
 namespace training {
 namespace {
@@ -14,8 +55,8 @@ namespace {
 /// A step's passes through layers, and its buckets, on all stages together.
 constexpr double max_passes = 1 << 20;
 
-Datatype read_float(const Options& options, const char* key, Datatype fallback) {
-  const Datatype type = options.get(key, parse_datatype).value_or(fallback);
+Datatype read_float(const Options& options, const Option<Datatype>& key, Datatype fallback) {
+  const Datatype type = options.given(key).value_or(fallback);
   if (!is_reducible(type))
     options.reject(
         key,
@@ -24,21 +65,21 @@ Datatype read_float(const Options& options, const char* key, Datatype fallback) 
 }
 
 void read_pipeline(const Options& options, int ranks, Settings& settings) {
-  const auto schedule = options.choice("schedule", {"1f1b", "1F1B", "interleaved"});
-  settings.virtual_stages = static_cast<int>(
-      options.integer("virtual-stages", 1, 1024).value_or(schedule == "interleaved" ? 2 : 1));
+  const auto schedule = options.given(option::schedule);
+  settings.virtual_stages =
+      options.given(option::virtual_stages).value_or(schedule == "interleaved" ? 2 : 1);
   if (schedule && (schedule == "interleaved") != (settings.virtual_stages > 1)) {
-    options.reject("virtual-stages",
+    options.reject(option::virtual_stages,
                    "1f1b has one, and interleaved has more. Leave out --schedule.");
   }
-  const auto micro_batches = options.integer("micro-batches", 1, 1 << 16);
+  const auto micro_batches = options.given(option::micro_batches);
   settings.layout = read_layout(options, ranks,
                                 {settings.model, settings.context, settings.virtual_stages,
                                  settings.sequence_parallel, micro_batches});
   settings.micro_batches =
       static_cast<int>(micro_batches.value_or(settings.layout.pp > 1 ? 4 * settings.layout.pp : 1));
   if (static_cast<double>(settings.micro_batches * settings.model.layers) > max_passes) {
-    options.reject("micro-batches",
+    options.reject(option::micro_batches,
                    fmt::format("the limit for this model is {}.",
                                static_cast<std::int64_t>(max_passes) / settings.model.layers));
   }
@@ -50,26 +91,25 @@ Settings read_settings(const Options& options, int ranks) {
       require_weights(settings.model, options, "Use `allreduce --size` with a size that you know.")
           .total();
   require_top_k(settings.model, options);
-  settings.context = options.integer("context", 1, max_context).value_or(default_context);
-  settings.sequence_parallel = options.flag("sequence-parallel");
+  settings.context = options[option::context];
+  settings.sequence_parallel = options[option::sequence_parallel];
   read_pipeline(options, ranks, settings);
-  settings.zero =
-      static_cast<int>(options.integer("zero", 0, 3).value_or(options.flag("fsdp") ? 3 : 0));
-  if (options.flag("fsdp") && settings.zero != 3)
-    options.reject("zero", "--fsdp is stage 3. Give one of the two.");
-  settings.micro_batch_size = options.integer("micro-batch-size", 1, 1 << 16).value_or(1);
-  settings.datatype = read_float(options, "datatype", Datatype::bfloat16);
-  settings.gradient_type = read_float(options, "grad-dtype", settings.datatype);
-  settings.bucket = {128 << 20};
+  settings.zero = options[options[option::fsdp] ? option::zero.by_default("3") : option::zero];
+  if (options[option::fsdp] && settings.zero != 3)
+    options.reject(option::zero, "--fsdp is stage 3. Give one of the two.");
+  settings.micro_batch_size = options[option::micro_batch_size];
+  settings.datatype = read_float(options, option::datatype, option::datatype.default_value());
+  settings.gradient_type = read_float(options, option::grad_dtype, settings.datatype);
+  settings.bucket = option::bucket_size.default_value();
   if (settings.zero == 3) return settings;
-  settings.bucket = options.get("bucket-size", parse_size).value_or(settings.bucket);
+  settings.bucket = options[option::bucket_size];
   const double gradients = weights * static_cast<double>(size_of(settings.gradient_type)) *
                            (settings.zero == 2 ? settings.micro_batches : 1) / settings.layout.tp /
                            settings.layout.ep;
   if (const double minimum = gradients / max_passes;
       static_cast<double>(settings.bucket.count) < minimum) {
     options.reject(
-        "bucket-size",
+        option::bucket_size,
         fmt::format(
             "a step would have over {} buckets. Use {:.0f}K or more; --scale shrinks them too.",
             max_passes, minimum / 1024 + 1));
@@ -89,15 +129,15 @@ class Training final : public Workload {
  public:
   explicit Training(const WorkloadInput& input)
       : name_{input.name},
-        repeats_{input.options, 5},
+        repeats_{input.options, option::steps},
         settings_{read_settings(input.options, input.ranks)},
-        by_rail_{input.options.choice("placement", {"megatron", "rail"}) == "rail"} {
+        by_rail_{input.options[option::placement] == "rail"} {
     const Layout& layout = settings_.layout;
-    if (const auto given = input.options.time("compute")) {
+    if (const auto given = input.options.given(option::compute)) {
       settings_.compute = *given;
       return;
     }
-    flops_ = input.options.get("flops", parse_flops).value_or(default_flops);
+    flops_ = input.options[option::flops];
     const double tokens = static_cast<double>(settings_.micro_batch_size * settings_.context) *
                           settings_.micro_batches;
     settings_.compute =
@@ -200,9 +240,34 @@ class Training final : public Workload {
 }  // namespace
 }  // namespace training
 
-std::unique_ptr<Workload> make_training(const std::string& /*workload*/,
-                                        const WorkloadInput& input) {
-  return std::make_unique<training::Training>(input);
+WorkloadSpecs training_workloads() {
+  using namespace option;
+  const OptionSpecs own{
+      model,
+      dp,
+      tp,
+      pp,
+      cp,
+      ep,
+      zero,
+      fsdp,
+      sequence_parallel,
+      context.meaning_here("Tokens in a sequence"),
+      micro_batch_size,
+      micro_batches,
+      schedule,
+      virtual_stages,
+      bucket_size,
+      datatype.meaning_here("The type of activations and weights"),
+      grad_dtype,
+      placement,
+      compute.meaning_here("A mean rank's forward and backward time in a step, before --scale")
+          .by_default("")
+          .or_else("from the model and --flops"),
+      flops,
+      scale};
+  return {{"training", "A training step, from a model and a parallel layout",
+           own + Repeats::specs(steps), make<training::Training>}};
 }
 
 }  // namespace fabscope

@@ -5,6 +5,6 @@
 namespace fabscope {
 
 /// docs/training.md gives its traffic.
-std::unique_ptr<Workload> make_training(const std::string& workload, const WorkloadInput& input);
+WorkloadSpecs training_workloads();
 
 }  // namespace fabscope

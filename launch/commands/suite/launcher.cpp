@@ -78,7 +78,7 @@ Launcher::Launcher(const Arguments& arguments) : arguments_{arguments} {
   mpirun_arguments(arguments.own, {});
   Arguments whole{.own = arguments.own};
   for (const auto& [key, value] : flags_) {
-    if (find_option(key)->whole_job) whole.job.set(key, value, "--" + key);
+    if (is_for_whole_job(key)) whole.job.set(key, value, "--" + key);
   }
   const Job job{"throughput", job_options(whole), ranks};
   speed_ = job.line_rate;
@@ -92,7 +92,7 @@ void Launcher::meet_fabric(int ranks, const fs::path& folder) {
   if (speed_ && transport_ != "auto" && knows_hosts) return;
   Values values{{"duration", "300ms"}, {"timeout", "60"}};
   for (const auto& [key, value] : flags_) {
-    if (find_option(key)->whole_job) values[key] = value;
+    if (is_for_whole_job(key)) values[key] = value;
   }
   std::optional<Outcome> probe = Outcome::recall(folder);
   if (!probe || probe->status != Outcome::Status::done)
@@ -115,11 +115,11 @@ void Launcher::meet_fabric(int ranks, const fs::path& folder) {
 
 void Launcher::apply_flags(Suite& suite) const {
   for (const auto& [key, value] : flags_) {
-    bool is_used = find_option(key)->whole_job;
+    bool is_used = is_for_whole_job(key);
     for (Test& test : suite.tests) {
       for (Row& row : test.rows) {
         const bool is_set = row.options.contains(key);
-        if (!find_option(key)->whole_job && !is_set) continue;
+        if (!is_for_whole_job(key) && !is_set) continue;
         is_used = true;
         suite.is_changed |= is_set && row.options[key] != value;
         row.replace(key, value);
