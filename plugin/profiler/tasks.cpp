@@ -34,6 +34,8 @@ struct Communicator {
   LaunchNumber of_calls{};
   std::atomic<bool> last_call_was_captured{false};
   std::atomic<bool> has_lost_count{false};  ///< See `has_stale_kernel_times`.
+  /// Of the latest task, once a graph has been replayed.
+  std::atomic<std::int64_t> latest_operation{spool::unknown};
 };
 
 struct Communicators {
@@ -160,12 +162,28 @@ bool has_stale_kernel_times(Communicator& communicator, Call call) {
   return communicator.has_lost_count;
 }
 
+/// Sealing takes the earliest start of an operation's records, so this one leaves it untimed.
+void drop_kernel_times(Recording& active, std::int64_t operation) {
+  active.journal.add(operation, spool::Kernel{spool::unknown, spool::unknown, spool::unknown, 0});
+}
+
+/// With graphs, a thread of CUDA's raises a task and counts it a little later. A call of the other
+/// kind can fall between the two, and then even that task is miscounted.
+void note_call(Recording& active, Communicator& communicator, bool is_captured) {
+  if (communicator.last_call_was_captured.exchange(is_captured) == is_captured) return;
+  const std::int64_t latest = communicator.latest_operation;
+  if (latest == spool::unknown || nccl_version() >= 23200 || !active.times_kernels()) return;
+  communicator.has_lost_count = true;
+  drop_kernel_times(active, latest);
+}
+
 /// `task` lacks only what the communicator knows. `number` decides whether it is sampled.
 template <typename Event>
 void* record(Recording& active, Communicator& communicator, void* parent, const Event& event,
              int peer, spool::Task task, std::int64_t number) {
-  Call call = Call::from(EventHandle{parent});
-  const bool is_stale = active.times_kernels() && has_stale_kernel_times(communicator, call);
+  const Call given = Call::from(EventHandle{parent});
+  const bool is_stale = active.times_kernels() && has_stale_kernel_times(communicator, given);
+  Call call = given;
   if (call.kind == Call::none) {
     // Before v5 there are no API events, and a task may be raised later on a thread of CUDA's.
     call = Call::now(active.journal, !Journal::is_marking_thread());
@@ -177,10 +195,11 @@ void* record(Recording& active, Communicator& communicator, void* parent, const 
   std::int64_t operation = call.value;
   if (call.kind == Call::declared_and_captured) operation = active.journal.replay_of(call.value);
   if (is_new) operation = add_operation(active, communicator, event, peer, call.value);
-  if (is_stale) {
-    // Sealing takes the earliest start of an operation's records, so this one leaves it untimed.
-    active.journal.add(operation, spool::Kernel{spool::unknown, spool::unknown, spool::unknown, 0});
-  }
+  if (call.kind == Call::in_graph || communicator.latest_operation != spool::unknown)
+    communicator.latest_operation = operation;
+  // Asked again, for a call that came before `latest_operation` was set.
+  if (is_stale || (active.times_kernels() && has_stale_kernel_times(communicator, given)))
+    drop_kernel_times(active, operation);
   task.method.communicator = communicator.id;
   task.batch = current_group;
   task.member = communicator.member;
@@ -229,7 +248,7 @@ void* start_call(Recording& active, void* context, const abi::CollectiveCallEven
   const Call call = Call::now(active.journal, event.captured);
   Communicator* communicator = find_communicator(context);
   if (!communicator) return call.handle();
-  communicator->last_call_was_captured = event.captured;
+  note_call(active, *communicator, event.captured);
   if (call.kind != Call::in_phase || active.settings.is_emulated) return call.handle();
   LaunchNumber& launch = communicator->of_calls;
   if (!is_sampled(launch.of(current_group_call, launch.number + 1), active.settings.sample)) {
@@ -246,7 +265,7 @@ void* start_call(Recording& active, void* context, const abi::CollectiveCallEven
 
 void* start_call(Recording& active, void* context, const abi::PointToPointCallEvent& event) {
   if (Communicator* communicator = find_communicator(context)) {
-    communicator->last_call_was_captured = event.captured;
+    note_call(active, *communicator, event.captured);
   }
   return Call::now(active.journal, event.captured).handle();
 }
