@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/analyzers/registry.h"
 #include "analysis/diagnosis/diagnoser.h"
 #include "analysis/importers/switches/line_up.h"
-#include "analysis/jobs/job_sums.h"
 #include "analysis/metrics/caveats.h"
+#include "analysis/metrics/phase_times.h"
 #include "analysis/metrics/port_health.h"
 #include "analysis/metrics/requirements.h"
-#include "analysis/metrics/sections.h"
 #include "analysis/metrics/traced_rows.h"
 #include "analysis/metrics/traffic_sums.h"
 #include "analysis/metrics/transfer_times.h"
@@ -73,13 +73,13 @@ class Analysis {
     survey_.network.finish();
     report_.traced = first_->attributes.contains("pid") && first_->text("workloads").empty();
 
-    Sections sections{survey_};
+    PhaseTimes times{survey_};
     PortHealths ports;
     SwitchLineUp switches{source_.switch_counters};
     TransferTimes transfers;
     TracedRows traced{survey_};
     TrafficSums traffic;
-    JobSums jobs{survey_, first_->text("workloads")};
+    Analyzers analyzers{survey_, first_->text("workloads")};
     const auto ask = [&](int rank) {
       return reading::Request{rank, true, diagnoser_.wants(rank), transfers.limits()};
     };
@@ -89,10 +89,10 @@ class Analysis {
       if (!reading.has_trace) return;
       const RankTrace& trace = reading.trace;
       present_.push_back(rank);
-      sections.add_rank(rank, trace);
+      times.add_rank(rank, trace);
       if (report_.traced) traced.add_rank(rank, trace);
       traffic.add_rank(rank, trace, survey_);
-      jobs.add_rank(rank, trace, reading.nic_stamps);
+      analyzers.add_rank(rank, trace, reading.nic_stamps);
       ports.add_rank(rank, trace);
       switches.add_rank(trace);
       transfers.add_rank(trace, reading.one_way);
@@ -108,17 +108,17 @@ class Analysis {
     report_.unattributed_bytes = survey_.unattributed_bytes;
     const bool bytes_known =
         report_.lost_records == 0 && survey_.unattributed_bytes == 0 && !survey_.lacks_transfers;
-    sections.finish({.timed = !source_.planned, .all_ranks = all_ranks, .bytes_known = bytes_known},
-                    report_);
+    times.finish({.timed = !source_.planned, .all_ranks = all_ranks, .bytes_known = bytes_known},
+                 report_);
     if (report_.traced) report_.collectives = traced.finish(bytes_known);
     if (bytes_known) report_.traffic = traffic.finish(report_.setup.ranks);
-    jobs.finish(sections, report_);
-    report_.ports = ports.finish(sections.durations());
+    analyzers.finish(times, report_);
+    report_.ports = ports.finish(times.durations());
     switches.finish(report_);
     transfers.finish(report_);
     report_.diagnosis = diagnoser_.finish(report_);
     diagnoser_.distrust_clocks(report_);
-    add_caveats(report_, {survey_, setup_, *first_, sections.has_overlap()});
+    add_caveats(report_, {survey_, setup_, *first_, times.has_overlap()});
     allow_for_stolen_time(report_);
     diagnoser_.note_scope(report_);
     return std::move(report_);

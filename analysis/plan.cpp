@@ -4,6 +4,7 @@
 
 #include "analysis/analyze.h"
 #include "analysis/metrics/traffic_sums.h"
+#include "workloads/training/schema.h"
 
 namespace fabscope {
 namespace {
@@ -88,7 +89,11 @@ void add_traffic(TrafficSums& sums, int rank, int ranks, const RankPlan& plan,
 /// Of one workload's report.
 void repeat(Report& report, std::int64_t times) {
   for (CollectiveRow& row : report.collectives) row.iterations *= times;
-  for (TrainingResult& result : report.results.training) result.steps *= times;
+  for (Section& section : report.sections) {
+    const auto steps = std::ranges::find(section.figures, training::key::steps, &Figure::key);
+    if (steps != section.figures.end())
+      steps->value = Value::count(std::llround(*steps->value.number()) * times);
+  }
   const auto stretch = [&](JobTimes& job) {
     job.compute *= static_cast<double>(times);
     for (auto* limit : {&job.roofline, &job.fabric_bound}) {
@@ -126,9 +131,7 @@ void append(std::vector<T>& all, std::vector<T>& more) {
 void add_to(Report& whole, Report part) {
   append(whole.collectives, part.collectives);
   append(whole.phases, part.phases);
-  append(whole.results.training, part.results.training);
-  append(whole.results.moe, part.results.moe);
-  append(whole.results.serving, part.results.serving);
+  append(whole.sections, part.sections);
   whole.job += part.job;
   for (const auto list : {&Report::warnings, &Report::notes}) {
     std::erase_if(part.*list,

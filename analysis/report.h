@@ -11,9 +11,9 @@
 #include "analysis/diagnosis/diagnosis.h"
 #include "analysis/importers/logs/logged_run.h"
 #include "analysis/importers/switches/switches.h"
-#include "analysis/jobs/results.h"
-#include "analysis/times.h"
-#include "analysis/traffic.h"
+#include "analysis/result/section.h"
+#include "analysis/result/times.h"
+#include "analysis/result/traffic.h"
 #include "analysis/what_if/what_if.h"
 #include "workloads/core/collective.h"
 
@@ -212,7 +212,7 @@ struct Report {
   std::vector<ArrivalRates> arrival_rates;
   std::vector<PortHealth> ports;
   std::vector<TrafficMatrix> traffic;
-  JobResults results;
+  std::vector<Section> sections;  ///< What the workloads' analyzers found.
   Diagnosis diagnosis;
   Switches switches;
   std::vector<LoggedRun> logged_runs;  ///< Empty unless it is of an nccl-tests log.
@@ -238,7 +238,26 @@ struct Report {
   /// Whether the row stands for a fabric test's messages, which have figures of their own.
   [[nodiscard]] bool is_trial(const CollectiveRow& row) const {
     return !find_collective(row.collective) &&
-           std::ranges::count(results.fabric, row.phase, &FabricResult::phase) > 0;
+           std::ranges::any_of(sections, [&](const Section& section) {
+             return section.phase == row.phase && section.key == "fabric";
+           });
+  }
+
+  /// The phases that have no Roofline, since arrivals or a timetable set their time.
+  [[nodiscard]] std::set<std::string> open_loops() const {
+    std::set<std::string> names;
+    for (const Section& section : sections) {
+      if (section.is_open_loop) names.insert(section.phase);
+    }
+    return names;
+  }
+
+  /// Whether the phase's flows sent all they could for a set time.
+  [[nodiscard]] bool has_timed_flows(const std::string& phase) const {
+    return std::ranges::any_of(sections, [&](const Section& section) {
+      return section.phase == phase && section.is_timed && !section.is_open_loop &&
+             !section.flows.empty();
+    });
   }
 
   /// A run that merely stops early has not.

@@ -4,13 +4,13 @@
 
 #include <cmath>
 
-#include "analysis/metrics/sections.h"
+#include "analysis/metrics/phase_times.h"
 #include "workloads/core/collective.h"
 
 namespace fabscope::compare {
 namespace {
 
-struct Section {
+struct Stretch {
   std::string name;
   std::int64_t iterations = 0;
 };
@@ -25,8 +25,8 @@ class Passes {
       survey_.add_rank(rank, trace);
       for (const trace::PhaseRow& phase : trace.phases) {
         if (!is_measured(phase)) continue;
-        Section& section =
-            sections_.try_emplace(phase.section, Section{std::string{phase.name}}).first->second;
+        Stretch& section =
+            sections_.try_emplace(phase.section, Stretch{std::string{phase.name}}).first->second;
         section.iterations = std::max(section.iterations, phase.iteration + 1);
       }
     }
@@ -62,7 +62,7 @@ class Passes {
     const auto parts = split_.durations();
     std::map<std::string, std::optional<Spread>> sums;
     for (const auto& [number, duration] : whole_.durations()) {
-      const Section& section = sections_.at(number);
+      const Stretch& section = sections_.at(number);
       std::vector<double> iterations(batches);
       for (std::int64_t i = 0; i < section.iterations; ++i) {
         ++iterations[batch_of(i, section.iterations)];
@@ -92,7 +92,7 @@ class Passes {
     return !phase.warmup && phase.section != trace::unknown;
   }
 
-  static std::vector<CollectiveRow> rows_of(const Sections& sections) {
+  static std::vector<CollectiveRow> rows_of(const PhaseTimes& sections) {
     Report report;
     sections.finish({.timed = true, .all_ranks = true, .bytes_known = false}, report);
     return std::move(report.collectives);
@@ -115,9 +115,9 @@ class Passes {
   }
 
   Survey survey_;
-  std::map<std::int32_t, Section> sections_;
-  Sections whole_{survey_};
-  Sections split_{survey_};
+  std::map<std::int32_t, Stretch> sections_;
+  PhaseTimes whole_{survey_};
+  PhaseTimes split_{survey_};
 };
 
 }  // namespace

@@ -76,7 +76,7 @@ std::string work_of(const Report& report, const JobTimes& job) {
 /// flow stand for it, with the time that a message takes at their rates.
 std::vector<CollectiveRow> rows_of_flows(const Report& report) {
   std::vector<CollectiveRow> rows;
-  for (const FabricResult& result : report.results.fabric) {
+  for (const Section& result : report.sections) {
     for (const auto& [name, key] : {std::pair{"flow", "flow_p50_bits_per_s"},
                                     std::pair{"slowest-flow", "flow_min_bits_per_s"}}) {
       const BitRate rate{result.figure(key).value_or(0)};

@@ -196,7 +196,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   };
   // What timed flows lose is not in the JCT, and so is no part of the gap.
   std::optional<CriticalPathModel> of_flows;
-  if (report.results.has_timed_flows(phase.name)) of_flows.emplace(model.for_timed_flows());
+  if (report.has_timed_flows(phase.name)) of_flows.emplace(model.for_timed_flows());
   const Context context = context_on(of_flows ? *of_flows : model);
 
   Gap gap{phase.name, Seconds{0}, model.header_overhead()};
@@ -227,7 +227,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
 Diagnosis Diagnoser::finish(const Report& report) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
-  timeline_->finish(report.results.open_loops());
+  timeline_->finish(report.open_loops());
   matches_.finish(*timeline_, places_);
   if (!places_.has_line_rate() && places_.has_links()) assume_rate();
   diagnosis.operations_examined = timeline_->share_kept();

@@ -59,7 +59,7 @@ void add_rate_notes(Report& report, const Network& network) {
   }
   const auto rates = network.line_rates();
   if (!rates) {
-    if (!report.results.open_loops().empty()) return;  // It would have no Roofline anyway.
+    if (!report.open_loops().empty()) return;  // It would have no Roofline anyway.
     notes.push_back(
         fmt::format("The line rate is unknown, so there is no Roofline. Give --line-rate{}.",
                     network.is_loopback() ? ", or run with --lab 1G for a true one on this host"

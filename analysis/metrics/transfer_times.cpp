@@ -20,14 +20,14 @@ std::uint64_t TransferTimes::Sample::limit() const {
   return ends.size() < TimedEnd::sample_size ? UINT64_MAX : ends.rbegin()->first;
 }
 
-TransferTimes::PhaseSums& TransferTimes::phase_named(trace::Text name) {
-  const auto found = std::ranges::find(phases_, name, &PhaseSums::name);
-  return found != phases_.end() ? *found : phases_.emplace_back(PhaseSums{std::string{name}});
+TransferTimes::Analyzer& TransferTimes::phase_named(trace::Text name) {
+  const auto found = std::ranges::find(phases_, name, &Analyzer::name);
+  return found != phases_.end() ? *found : phases_.emplace_back(Analyzer{std::string{name}});
 }
 
 std::vector<SampleLimits> TransferTimes::limits() const {
   std::vector<SampleLimits> all;
-  for (const PhaseSums& phase : phases_) {
+  for (const Analyzer& phase : phases_) {
     if (std::min(phase.sends.limit(), phase.receives.limit()) < UINT64_MAX)
       all.push_back({phase.name, {phase.sends.limit(), phase.receives.limit()}});
   }
@@ -37,7 +37,7 @@ std::vector<SampleLimits> TransferTimes::limits() const {
 void TransferTimes::add_rank(const trace::RankTrace& trace, const std::vector<TimedPhase>& phases) {
   const std::int32_t host = hosts_.try_emplace(trace.text("host"), hosts_.size()).first->second;
   for (const TimedPhase& phase : phases) {
-    PhaseSums& sums = phase_named(phase.name);
+    Analyzer& sums = phase_named(phase.name);
     for (const TimedEnd& end : phase.ends[trace::sending]) sums.sends.offer({end, host});
     for (const TimedEnd& end : phase.ends[trace::receiving]) sums.receives.offer({end, host});
     std::ranges::copy(phase.queue_pair_bits_per_s, std::back_inserter(sums.queue_pair_bits_per_s));
@@ -47,10 +47,10 @@ void TransferTimes::add_rank(const trace::RankTrace& trace, const std::vector<Ti
 void TransferTimes::finish(Report& report) const {
   // The two ends of a transfer need not be in phases of one name.
   std::map<std::uint64_t, End> sends;
-  for (const PhaseSums& phase : phases_)
+  for (const Analyzer& phase : phases_)
     sends.insert(phase.sends.ends.begin(), phase.sends.ends.end());
 
-  for (const PhaseSums& phase : phases_) {
+  for (const Analyzer& phase : phases_) {
     struct Times {
       std::vector<Seconds> one_way, noticed;
       std::int64_t error_ns = 0;

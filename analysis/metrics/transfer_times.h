@@ -31,16 +31,16 @@ class TransferTimes {
     std::map<std::uint64_t, End> ends;
   };
 
-  struct PhaseSums {
+  struct Analyzer {
     std::string name;
     Sample sends, receives;
     std::vector<double> queue_pair_bits_per_s;
   };
 
-  PhaseSums& phase_named(trace::Text name);
+  Analyzer& phase_named(trace::Text name);
 
   std::map<std::string, std::int32_t> hosts_;
-  std::deque<PhaseSums> phases_;
+  std::deque<Analyzer> phases_;
 };
 
 }  // namespace fabscope

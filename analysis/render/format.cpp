@@ -78,6 +78,7 @@ std::string quantity(std::optional<double> value, std::string_view unit) {
   const double size = std::abs(*value);  // Not -0.
   if (unit == "s") return to_text(Seconds{size});
   if (unit == "bit/s") return to_text(BitRate{size});
+  if (unit == "GB/s" && size > 0 && size < 1) return quantity(1e3 * size, "MB/s");
   if (unit == "B/h") return quantity(size, "B") + "/h";
   if (unit == "B" && size < 0x1p63)
     return to_text(Bytes{static_cast<std::uint64_t>(std::llround(size))});

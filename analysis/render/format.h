@@ -30,6 +30,23 @@ std::string counted(std::int64_t count, const char* noun);
 /// Like "a, b and 3 more".
 std::string some_of(const std::vector<std::string>& names, std::size_t maximum = 4);
 
+/// For the bandwidths of a table: GB/s, or MB/s if none reaches 1 GB/s.
+class BandwidthUnit {
+ public:
+  void fit(const CollectiveRow& row) {
+    for (const auto* each : {&row.bandwidth, &row.average_bandwidth})
+      is_large_ |= *each && std::max((*each)->algbw_gbytes_per_s, (*each)->busbw_gbytes_per_s) >= 1;
+  }
+  [[nodiscard]] const char* heading() const { return is_large_ ? "(GB/s)" : "(MB/s)"; }
+  [[nodiscard]] std::string cell(const std::optional<Bandwidth>& bandwidth,
+                                 double Bandwidth::*which = &Bandwidth::busbw_gbytes_per_s) const {
+    return bandwidth ? figure(*bandwidth.*which * (is_large_ ? 1 : 1e3)) : absent;
+  }
+
+ private:
+  bool is_large_ = false;
+};
+
 std::string fabric_bytes(const CollectiveRow& row);
 /// Like "RING/LL"; empty if not known.
 std::string method_of(const CollectiveRow& row);

@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include "analysis/analyzers/registry.h"
 #include "analysis/render/json_values.h"
+#include "analysis/render/section_json.h"
 #include "workloads/input/json_text.h"
 
 namespace fabscope {
@@ -152,6 +154,33 @@ static Json json(const Setup& setup) {
           {"binding", json(setup.binding)}};
 }
 
+constexpr std::size_t max_ranks_in_matrix = 128;
+
+static Json json(const TrafficMatrix& traffic) {
+  const std::size_t ranks = traffic.sent.size();
+  Json matrix;
+  if (traffic.has_flows && ranks <= max_ranks_in_matrix) {
+    std::vector rows(ranks, std::vector<std::uint64_t>(ranks));
+    for (const Flow& flow : traffic.flows) rows[flow.from][flow.to] += flow.bytes;
+    matrix = rows;
+  }
+  return {{"phase", json(traffic.phase)},
+          {"collective", traffic.collective},
+          {"group", traffic.group},
+          {"sent_bytes", traffic.sent},
+          {"received_bytes", traffic.received},
+          {"matrix_bytes", matrix}};
+}
+
+static Json traffic_json(const Report& report) {
+  // A traced job has a matrix for each communicator, so their size goes with the square of its own.
+  constexpr std::size_t max_values = 1 << 21;
+  const auto ranks = static_cast<std::size_t>(report.setup.ranks);
+  const std::size_t per_rank = report.traced && ranks <= max_ranks_in_matrix ? ranks : 1;
+  const bool fits = report.traffic.size() * ranks * per_rank <= max_values;
+  return fits ? json(report.traffic) : Json{};
+}
+
 std::string to_json(const Report& report) {
   const Json workloads = Json::parse(report.workloads, nullptr, false);
   Json document{{"complete", report.complete},
@@ -170,7 +199,9 @@ std::string to_json(const Report& report) {
                 {"one_way", json(report.one_way)},
                 {"fabric_health", json(report.ports)},
                 {"notes", json(report.notes)}};
-  add_results_json(document, report);
+  for (const AnalyzerSpec& spec : analyzer_specs()) document[std::string{spec.key}] = Json::array();
+  for (const Section& section : report.sections) document[section.key].push_back(json(section));
+  document["traffic"] = traffic_json(report);
   add_diagnosis_json(document, report);
   add_log_json(document, report);
   add_switch_json(document, report);

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/times.h"
+#include "analysis/result/times.h"
 
 namespace fabscope {
 

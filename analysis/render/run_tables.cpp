@@ -30,23 +30,20 @@ Table planned_table(Rows rows) {
   return table;
 }
 
-std::vector<std::string> measured_cells(const CollectiveRow& row) {
-  const auto part = [](const std::optional<Bandwidth>& bandwidth, double Bandwidth::*which) {
-    return bandwidth ? figure(*bandwidth.*which) : absent;
-  };
+std::vector<std::string> measured_cells(const CollectiveRow& row, const BandwidthUnit& unit) {
   const TimeStatistics& time = row.time.value();
   return {fmt::to_string(row.size.count),
           row.datatype,
           or_absent(row.reduction),
           fmt::to_string(row.iterations),
           microseconds(row.average_time),
-          part(row.average_bandwidth, &Bandwidth::algbw_gbytes_per_s),
-          part(row.average_bandwidth, &Bandwidth::busbw_gbytes_per_s),
+          unit.cell(row.average_bandwidth, &Bandwidth::algbw_gbytes_per_s),
+          unit.cell(row.average_bandwidth),
           row.wrong ? fmt::to_string(*row.wrong) : "N/A",
           microseconds(time.p50),
           microseconds(time.p95),
           microseconds(time.p99),
-          part(row.bandwidth, &Bandwidth::busbw_gbytes_per_s),
+          unit.cell(row.bandwidth),
           percent(row.line_rate_fraction()),
           fabric_bytes(row)};
 }
@@ -58,6 +55,8 @@ bool methods_differ(Rows rows) {
 }
 
 Table measured_table(Rows rows) {
+  BandwidthUnit unit;
+  for (const CollectiveRow& row : rows) unit.fit(row);
   const bool has_methods = methods_differ(rows);
   Table table;
   const bool is_uneven = std::ranges::any_of(rows, [](const CollectiveRow& row) {
@@ -75,11 +74,11 @@ Table measured_table(Rows rows) {
   add({"size", "type", "redop", "iters", "time", "algbw", "busbw", "#wrong", "P50", "P95", "P99",
        "BusBW", "busiest NIC", "S_fabric"},
       "S_fabric", "algorithm");
-  add({"(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(GB/s)",
-       "of line rate", "mean (B)"},
+  add({"(B)", "", "", "", "(us)", unit.heading(), unit.heading(), "", "(us)", "(us)", "(us)",
+       unit.heading(), "of line rate", "mean (B)"},
       "max (B)", "");
   for (const CollectiveRow& row : rows) {
-    add(measured_cells(row), max_fabric_bytes(row), method_of(row));
+    add(measured_cells(row, unit), max_fabric_bytes(row), method_of(row));
   }
   return table;
 }
@@ -112,7 +111,42 @@ std::vector<CollectiveRow> in_tables(std::vector<CollectiveRow> rows) {
   return rows;
 }
 
+Table matrix_table(const TrafficMatrix& traffic) {
+  const std::size_t ranks = traffic.sent.size();
+  const auto megabytes = [](std::uint64_t bytes) {
+    return figure(static_cast<double>(bytes) / 1e6);
+  };
+  std::vector rows(ranks + 2, std::vector<std::string>(ranks + 1, absent));
+  rows.front()[0] = "MB";
+  rows.back()[0] = "received";
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    rows.front()[rank + 1] = fmt::format("to {}", rank);
+    rows[rank + 1][0] = fmt::format("from {}", rank);
+    rows.back()[rank + 1] = megabytes(traffic.received[rank]);
+  }
+  for (const Flow& flow : traffic.flows) rows[flow.from + 1][flow.to + 1] = megabytes(flow.bytes);
+  Table table{1};
+  for (auto& row : rows) table.add_row(std::move(row));
+  return table;
+}
+
 }  // namespace
+
+Tables traffic_tables(const Report& report) {
+  constexpr std::size_t max_shown_ranks = 12;
+  Tables tables;
+  for (const TrafficMatrix& traffic : report.traffic) {
+    const auto shows_it = [&](const Section& section) {
+      return section.phase == traffic.phase && section.shown_traffic == traffic.collective;
+    };
+    if (traffic.sent.size() > max_shown_ranks || !traffic.has_flows ||
+        std::ranges::none_of(report.sections, shows_it))
+      continue;
+    tables.push_back({fmt::format("{}: {}, in all iterations", traffic.phase, traffic.collective),
+                      matrix_table(traffic)});
+  }
+  return tables;
+}
 
 Tables collective_tables(const Report& report) {
   if (report.traced) return traced_tables(report);

@@ -8,6 +8,7 @@
 #include "analysis/render/fabric_tables.h"
 #include "analysis/render/format.h"
 #include "analysis/render/run_tables.h"
+#include "analysis/render/section_tables.h"
 #include "analysis/render/verdict.h"
 
 namespace fabscope {
@@ -108,7 +109,7 @@ Facts setup_facts(const Report& report) {
   return facts;
 }
 
-std::string to_text(const Report& report) {
+std::string to_text(const Report& report, bool with_details) {
   std::string text = report.planned ? "" : describe_verdict(report);
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
   if (!report.warnings.empty()) text += '\n';
@@ -119,13 +120,19 @@ std::string to_text(const Report& report) {
   if (!report.logged_runs.empty()) {
     text += describe_log(report);
   } else {
-    text += to_text(collective_tables(report)) + describe_results(report) +
-            to_text(job_tables(report)) + describe_gap(report) + to_text(time_tables(report)) +
-            to_text(port_tables(report.ports)) + describe_switches(report) +
-            describe_what_if(report);
+    text += to_text(collective_tables(report)) +
+            to_text(section_tables(report.sections, with_details ? Shown::all : Shown::main)) +
+            to_text(job_tables(report));
+    if (with_details) {
+      text += describe_gap(report) + to_text(traffic_tables(report)) +
+              to_text(time_tables(report)) + to_text(port_tables(report.ports));
+    }
+    text += describe_switches(report) + describe_what_if(report);
   }
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);
+  if (!with_details && !report.ports.empty())
+    text += "\n`fabscope analyze --details` adds where the time went, and the ports' counters.\n";
   return text;
 }
 

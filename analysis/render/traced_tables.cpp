@@ -14,25 +14,23 @@ constexpr std::size_t max_rows = 60;
 
 using RowPointers = std::vector<const CollectiveRow*>;
 
-std::string busbw(const std::optional<Bandwidth>& bandwidth) {
-  return bandwidth ? figure(bandwidth->busbw_gbytes_per_s) : absent;
-}
-
 Table table_of(std::span<const CollectiveRow* const> rows) {
+  BandwidthUnit unit;
+  for (const CollectiveRow* row : rows) unit.fit(*row);
   Table table{2};
   table.add_banner(5, 8, "by the slowest rank");
   table.add_row({"phase", "collective", "size", "type", "count", "P50", "P99", "BusBW",
                  "busiest NIC", "average", "fastest", "S_fabric", "algorithm", "timed by"});
-  table.add_row({"", "", "(B)", "", "", "(us)", "(us)", "(GB/s)", "of line rate", "(GB/s)",
-                 "(GB/s)", "mean (B)", "", ""});
+  table.add_row({"", "", "(B)", "", "", "(us)", "(us)", unit.heading(), "of line rate",
+                 unit.heading(), unit.heading(), "mean (B)", "", ""});
   for (const CollectiveRow* row : rows) {
     table.add_row({or_absent(row->phase), row->collective, fmt::to_string(row->size.count),
                    or_absent(row->datatype), fmt::to_string(row->iterations),
                    row->time ? microseconds(row->time->p50) : absent,
-                   row->time ? microseconds(row->time->p99) : absent, busbw(row->bandwidth),
-                   percent(row->line_rate_fraction()), busbw(row->average_bandwidth),
-                   busbw(row->fastest_bandwidth), fabric_bytes(*row), or_absent(method_of(*row)),
-                   or_absent(row->timed_by)});
+                   row->time ? microseconds(row->time->p99) : absent, unit.cell(row->bandwidth),
+                   percent(row->line_rate_fraction()), unit.cell(row->average_bandwidth),
+                   unit.cell(row->fastest_bandwidth), fabric_bytes(*row),
+                   or_absent(method_of(*row)), or_absent(row->timed_by)});
   }
   return table;
 }

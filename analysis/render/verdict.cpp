@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "analysis/render/format.h"
+#include "analysis/render/section_tables.h"
 
 namespace fabscope {
 namespace {
@@ -36,22 +37,15 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
                                      fmt::format("JCT {} over a Roofline of {}", time(*job.jct),
                                                  time(*job.roofline))});
   }
-  for (const ServingResult& result : report.results.serving) {
-    const auto& measured = result.measured;
-    if (!measured) continue;
-    figures.push_back({"TTFT P99", time(measured->ttft.p99), result.phase});
-    if (measured->itl) figures.push_back({"ITL P99", time(measured->itl->p99), result.phase});
-    figures.push_back(
-        {"Output tokens per second", figure(measured->output_tokens_per_s), result.phase});
-    return figures;
-  }
-  if (!report.results.fabric.empty()) {
-    const FabricResult& last = report.results.fabric.back();
+  const auto last =
+      std::find_if(report.sections.rbegin(), report.sections.rend(),
+                   [](const Section& each) { return !headline_figures(each).empty(); });
+  if (last != report.sections.rend()) {
     // Flows that run for a time have a JCT near its bound as long as one of them is fast.
-    if (last.figure("line_rate_fraction") && report.phases.size() == 1) figures.clear();
-    for (const FabricResult::Figure& each : headline_figures(last)) {
+    if (last->figure("line_rate_fraction") && report.phases.size() == 1) figures.clear();
+    for (const Figure& each : headline_figures(*last)) {
       if (figures.size() < 4)
-        figures.push_back({each.label, quantity(each.value, each.unit), last.title()});
+        figures.push_back({each.label, quantity(each.value.number(), each.unit), last->title()});
     }
   } else if (const CollectiveRow* row = main_row(report)) {
     if (const auto share = row->line_rate_fraction()) {
@@ -78,35 +72,6 @@ std::string label_of(const CollectiveRow& row) {
                      row.group.empty() || row.group == "world" || row.group == row.collective
                          ? ""
                          : " (" + row.group + ")");
-}
-
-std::vector<FabricResult::Figure> headline_figures(const FabricResult& result) {
-  std::vector<FabricResult::Figure> figures;
-  for (const char* key : {"loss_free_bits_per_s",
-                          "loss_free_fraction",
-                          "failover_s",
-                          "zero_impact",
-                          "interference_factor",
-                          "p99_penalty",
-                          "convergence_s",
-                          "absorbed_bytes",
-                          "burst_p50_s",
-                          "burst_p99_s",
-                          "round_trip_p50_s",
-                          "round_trip_p99_s",
-                          "increase_p99",
-                          "drift",
-                          "memory_growth_bytes",
-                          "line_rate_fraction",
-                          "line_rate_fraction_p50",
-                          "goodput_bits_per_s",
-                          "jfi",
-                          "flow_min_bits_per_s",
-                          "losses"}) {
-    const auto found = std::ranges::find(result.figures, key, &FabricResult::Figure::key);
-    if (found != result.figures.end() && found->value) figures.push_back(*found);
-  }
-  return figures;
 }
 
 void Judge::add_run(const std::string& name, const Report& report) {

@@ -54,7 +54,5 @@ class Judge {
 
 /// Like "allreduce", or "step: allgather (dp)".
 std::string label_of(const CollectiveRow& row);
-/// Those of its known figures that say most, in that order.
-std::vector<FabricResult::Figure> headline_figures(const FabricResult& result);
 
 }  // namespace fabscope

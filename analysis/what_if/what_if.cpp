@@ -7,6 +7,7 @@
 
 #include "analysis/what_if/multicast.h"
 #include "workloads/core/collective.h"
+#include "workloads/training/schema.h"
 
 namespace fabscope::what_if {
 namespace {
@@ -102,7 +103,7 @@ class Modeller {
     const auto times = std::ranges::find(report_.phases, name, &JobTimes::name);
     const std::optional<BitRate> rate = report_.setup.line_rate;
     if (times == report_.phases.end() || report_.traced || !report_.complete ||
-        (rate && !times->fabric_bound) || report_.results.open_loops().contains(name)) {
+        (rate && !times->fabric_bound) || report_.open_loops().contains(name)) {
       return {};
     }
     Timing timing{times->compute};
@@ -122,12 +123,14 @@ class Modeller {
       timing.floor = *times->fabric_bound;
     }
     const nlohmann::json workload = workload_of(name);
-    for (const TrainingResult& training : report_.results.training) {
-      if (training.phase != name || !training.bubble) continue;
-      const Seconds mean{workload.value("compute_s", 0.0) * static_cast<double>(training.steps)};
-      timing.compute = std::max(*timing.compute, mean / (1 - *training.bubble));
+    for (const Section& section : report_.sections) {
+      const auto bubble = section.figure(training::key::bubble);
+      if (section.phase != name || !bubble) continue;
+      const Seconds mean{workload.value("compute_s", 0.0) * *section.figure(training::key::steps)};
+      timing.compute = std::max(*timing.compute, mean / (1 - *bubble));
       // In a pipeline one stage can use a link while another computes.
-      if (*training.bubble == 0) timing.blocking_groups = {"tp", "cp", "ep"};
+      if (*bubble == 0)
+        timing.blocking_groups = {training::group::tp, training::group::cp, training::group::ep};
     }
     const bool is_sweep = workload.contains("workload") && workload["workload"].is_string() &&
                           (find_collective(workload["workload"].get<std::string>()) ||

@@ -65,6 +65,8 @@ Subject workload_subject();
 std::vector<Flag> host_flags();
 std::vector<Flag> lab_flags();
 std::vector<Flag> analysis_flags();
+inline constexpr Flag details_flag{"details", "",
+                                   "Print all tables, such as the gap and the ports' counters"};
 inline constexpr Flag topology_flag{
     "topology", "FILE", "Model the traffic on the fabric that this TOML file describes"};
 
@@ -85,6 +87,6 @@ std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments);
 Report analyze_subject(const Arguments& arguments, reading::Workers* workers = nullptr);
 
 /// Prints a report, and returns 1 if it shows a failure, wrong data or damaged files, else 0.
-int print_report(const Report& report, bool json);
+int print_report(const Report& report, const Arguments& arguments);
 
 }  // namespace fabscope

@@ -84,7 +84,7 @@ int analyze_command(const Arguments& arguments) {
   if (rank && !is_log) workers.emplace();
   const Report report = analyze_subject(arguments, workers ? &*workers : nullptr);
   workers.reset();
-  return print_report(report, arguments.json);
+  return print_report(report, arguments);
 }
 
 int compare_command(const Arguments& arguments) {
@@ -107,7 +107,7 @@ int plan_command(const Arguments& arguments) {
   Job job{arguments.subjects[0], job_options(arguments), {ranks, per_host}, read_recorded_run};
   const auto topology = arguments.own.text("topology");
   if (topology && !job.line_rate) job.line_rate = topology_line_rate(*topology, ranks, per_host);
-  return print_report(with_what_if(plan_job(job), arguments), arguments.json);
+  return print_report(with_what_if(plan_job(job), arguments), arguments);
 }
 
 int model_command(const Arguments& arguments) {
@@ -132,8 +132,9 @@ Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
       arguments);
 }
 
-int print_report(const Report& report, bool json) {
-  fmt::print("{}", json ? to_json(report) : to_text(report));
+int print_report(const Report& report, const Arguments& arguments) {
+  fmt::print("{}", arguments.json ? to_json(report)
+                                  : to_text(report, arguments.own.has(details_flag.key)));
   return report.has_failed() ? 1 : 0;
 }
 
@@ -142,7 +143,7 @@ std::vector<CommandSpec> report_commands() {
            "Analyze a run's traces, or an nccl-tests log",
            analyze_command,
            {{"DIR_OR_LOG", "The run's folder, or the log"}},
-           {analysis_flags()}},
+           {analysis_flags(), {details_flag}}},
           {"compare",
            "Set two runs or nccl-tests logs side by side",
            compare_command,
@@ -156,7 +157,8 @@ std::vector<CommandSpec> report_commands() {
            .flags = {{{"np", "N", "How many ranks", Given::always},
                       {"lab", "RATE", "Plan for the lab's links of this rate"},
                       {"ranks-per-host", "N", "For --split rail [1]"},
-                      topology_flag}},
+                      topology_flag,
+                      details_flag}},
            .takes_job_flags = true},
           {"model",
            "Show a model's shape and KV cache size",

@@ -102,7 +102,7 @@ int run_job(const Arguments& arguments) {
     if (experiment) finish_experiment(*experiment, out, ending);
     const Report report = analyze_folder(out, std::nullopt);
     if (!arguments.json) fmt::print(stderr, "\n");
-    const int status = print_report(report, arguments.json);
+    const int status = print_report(report, arguments);
     return ending.status != 0 || ending.interrupted_by || !report.complete ? failure : status;
   } catch (const InputError& error) {
     throw std::runtime_error{error.what()};  // The run failed; its input was not at fault.
@@ -117,7 +117,8 @@ CommandSpec run_command() {
           .body = run_job,
           .subjects = {workload_subject()},
           .flags = {{{"np", "N", "How many ranks", Given::always},
-                     {"out", "DIR", "A new folder for the traces", Given::always}},
+                     {"out", "DIR", "A new folder for the traces", Given::always},
+                     details_flag},
                     host_flags(),
                     lab_flags()},
           .takes_job_flags = true,

@@ -91,13 +91,13 @@ TEST(LargeReport, DrawsAStragglersDelayAsAStepOfTheWaterfall) {
 TEST(LargeReport, PutsTheStepsOfASearchSideBySide) {
   Report report;
   for (int step = 1; step <= 7; ++step) {
-    FabricResult& result = report.results.fabric.emplace_back();
+    Section& result = report.sections.emplace_back();
     result.phase = result.workload = "load-search";
     result.is_step = true;
     result.figures.push_back({"offered_bits_per_s", "Offered", "bit/s", step * 100e6});
   }
   html::Document document;
-  html::add_workload_results(document, report);
+  html::add_sections(document, report);
   std::vector<std::vector<std::string>> rows;
   for (const html::Block& block : document.blocks(html::Part::secondary)) {
     if (const auto* titled = std::get_if<TitledTable>(&block)) rows.push_back(titled->table.row(0));

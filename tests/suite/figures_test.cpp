@@ -1,5 +1,5 @@
 // The fabric workloads' figures, from made-up trials whose values are known.
-#include "analysis/fabric/trial.h"
+#include "analysis/analyzers/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
 #include "tests/system/fixture.h"
 
@@ -42,8 +42,8 @@ RecordedTrial trial_of(const std::vector<RecordedLoad>& loads) {
   return trial;
 }
 
-FabricResult last_of(fabric::Results (*make)(const fabric::Context&), Json settings,
-                     const std::vector<RecordedTrial>& trials, bool complete = true) {
+Section last_of(fabric::Results (*make)(const fabric::Context&), Json settings,
+                const std::vector<RecordedTrial>& trials, bool complete = true) {
   Report report{.complete = complete};
   report.setup.line_rate = BitRate{1e9};
   settings["workload"] = "made-up";
@@ -52,7 +52,7 @@ FabricResult last_of(fabric::Results (*make)(const fabric::Context&), Json setti
 
 TEST(FabricFigures, GoodputAndFairnessFollowTheirDefinitions) {
   // 30, 10 and 10 MB into one rank in 600 ms. JFI is 5² / (3 x 11).
-  const FabricResult result =
+  const Section result =
       last_of(fabric::flow_results, {},
               {trial_of({flow_of(1, 0, 0, {{30, 20}}), flow_of(2, 0, 0, {{10, 60}}),
                          flow_of(3, 0, 0, {{10, 60}})})});
@@ -68,7 +68,7 @@ TEST(FabricFigures, ShareOfLineRateIsTheWorstFlowsBesideTheMedian) {
   // 1 MB takes 8 ms at line rate. The last flow stays inside a host.
   RecordedLoad inside = flow_of(6, 7, 0, {{10, 1}});
   inside.nics = {};
-  const FabricResult result =
+  const Section result =
       last_of(fabric::flow_results, {},
               {trial_of({flow_of(0, 1, 0, {{40, 8}}), flow_of(2, 3, 0, {{32, 10}}),
                          flow_of(4, 5, 0, {{10, 32}}), inside})});
@@ -79,7 +79,7 @@ TEST(FabricFigures, ShareOfLineRateIsTheWorstFlowsBesideTheMedian) {
 TEST(FabricFigures, PercentilesAreByNearestRank) {
   std::vector<Seconds> times(2000);
   for (std::size_t i = 0; i < times.size(); ++i) times[i] = Seconds{2000 - i};
-  FabricResult result;
+  Section result;
   fabric::add_times(result, "t", "T", times, true);
   EXPECT_EQ(result.figure("t_min_s"), 1);
   EXPECT_EQ(result.figure("t_p99_s"), 1980);
@@ -90,20 +90,19 @@ TEST(FabricFigures, FlowsHaveConvergedWhenAllStayNearTheFairShare) {
   // From 1 s on they share 3 to 1 for 600 ms, and then evenly.
   const Json settings{{"interval_s", 0.2}};
   const RecordedLoad first = flow_of(1, 0, 0, {{100, 10}, {30, 20}, {40, 30}});
-  const FabricResult result =
-      last_of(fabric::convergence_results, settings,
-              {trial_of({first, flow_of(2, 0, 1000, {{10, 60}, {40, 30}})})});
+  const Section result = last_of(fabric::convergence_results, settings,
+                                 {trial_of({first, flow_of(2, 0, 1000, {{10, 60}, {40, 30}})})});
   EXPECT_NEAR(*result.figure("convergence_s"), 0.8, 1e-9);  // The first even interval's end.
   EXPECT_NEAR(*result.figure("fair_share_bits_per_s"), 8e6 / 0.03, 1);
 
-  const FabricResult never = last_of(fabric::convergence_results, settings,
-                                     {trial_of({first, flow_of(2, 0, 1000, {{30, 60}})})});
+  const Section never = last_of(fabric::convergence_results, settings,
+                                {trial_of({first, flow_of(2, 0, 1000, {{30, 60}})})});
   EXPECT_EQ(never.figure("converged"), 0);
   EXPECT_FALSE(never.figure("convergence_s"));
 }
 
 TEST(FabricFigures, TheInterferenceFactorIsOverTheSameIterations) {
-  const FabricResult result = last_of(
+  const Section result = last_of(
       fabric::tenant_results, {},
       {trial_of({allreduces("first", {{100, 10}})}), trial_of({allreduces("second", {{50, 20}})}),
        trial_of({allreduces("first", {{66, 15}}), allreduces("second", {{50, 20}})})});
@@ -176,7 +175,7 @@ TEST(FabricFigures, ASoakFindsDriftALeakAndAPauseStorm) {
   RecordedTrial trial = trial_of({allreduces("job", iterations)});
   trial.counter_names = {"pfc_rx_pause_us_prio3"};
   trial.watch.add_rank(rank, 0, 3'600'000 * ms, Seconds{60});
-  const FabricResult result = last_of(fabric::soak_results, {{"interval_s", 60}}, {trial});
+  const Section result = last_of(fabric::soak_results, {{"interval_s", 60}}, {trial});
   EXPECT_NEAR(*result.figure("drift"), 0.1, 0.005);
   EXPECT_NEAR(*result.figure("memory_growth_bytes_per_h"), 3e6, 1);
   EXPECT_EQ(result.figure("descriptor_growth"), 0) << "they were opened at the start";

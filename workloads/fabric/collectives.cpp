@@ -150,10 +150,10 @@ class Endurance final : public FabricWorkload {
 
  private:
   void add_settings(nlohmann::ordered_json& settings) const override {
-    settings["compute_s"] = loads_.front().compute.count();
-    if (interval_) settings["interval_s"] = interval_->count();
-    if (fail_at_) settings["fail_at_s"] = fail_at_->count();
-    if (fail_window_) settings["fail_window_s"] = fail_window_->count();
+    settings[setting::compute_s] = loads_.front().compute.count();
+    if (interval_) settings[setting::interval_s] = interval_->count();
+    if (fail_at_) settings[setting::fail_at_s] = fail_at_->count();
+    if (fail_window_) settings[setting::fail_window_s] = fail_window_->count();
   }
 
   std::optional<Seconds> interval_, fail_at_, fail_window_;

@@ -136,7 +136,7 @@ class Convergence final : public FabricWorkload {
 
  private:
   void add_settings(nlohmann::ordered_json& settings) const override {
-    settings["interval_s"] = interval_.count();
+    settings[setting::interval_s] = interval_.count();
   }
 
   Seconds interval_;

@@ -162,8 +162,8 @@ Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads
 
 nlohmann::ordered_json FabricWorkload::describe() const {
   nlohmann::ordered_json settings{
-      {"phase", name_}, {"workload", workload_}, {"tests_fabric", true}};
-  if (length_.duration) settings["duration_s"] = length_.duration->count();
+      {"phase", name_}, {"workload", workload_}, {setting::tests_fabric, true}};
+  if (length_.duration) settings[setting::duration_s] = length_.duration->count();
   if (length_.repeats) settings["iterations"] = *length_.repeats;
   if (warmup_.duration) settings["warmup_s"] = warmup_.duration->count();
   if (warmup_.repeats) settings["warmup_iterations"] = *warmup_.repeats;

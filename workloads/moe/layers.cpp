@@ -4,6 +4,8 @@
 #include <array>
 #include <numeric>
 
+#include "workloads/moe/schema.h"
+
 namespace fabscope::moe {
 namespace {
 
@@ -176,7 +178,7 @@ class LayerTrial final : public Trial {
     const Load& load = layers_.loads[routing];
     const TokenShape shape = shape_of(routing);
     rank_.exchange(group_, stream_,
-                   {"dispatch", shape.fp8 ? Datatype::f8e4m3 : Datatype::bfloat16,
+                   {moe::dispatch, shape.fp8 ? Datatype::f8e4m3 : Datatype::bfloat16,
                     messages(load, true, packed, shape.record_bytes()),
                     messages(load, false, dispatched, shape.record_bytes())});
     if (shape.fp8) {
@@ -189,7 +191,7 @@ class LayerTrial final : public Trial {
       rank_.compute(stream_, layers_.expert_time * load.work[group_.index]);
     const Ticket combine = rank_.exchange(
         group_, stream_,
-        {"combine", Datatype::bfloat16,
+        {moe::combine, Datatype::bfloat16,
          messages(load, false, shape.fp8 ? computed : dispatched, shape.plain_bytes()),
          messages(load, true, returned, shape.plain_bytes())});
     rank_.move_tokens(

@@ -7,6 +7,7 @@
 
 #include "workloads/core/stride.h"
 #include "workloads/moe/layers.h"
+#include "workloads/moe/schema.h"
 #include "workloads/moe/settings.h"
 
 namespace fabscope {
@@ -103,43 +104,43 @@ class Moe final : public Workload {
     for (int own = 0; own < routing.ranks; ++own)
       work[own] =
           over_layers([&](const Load& load) { return static_cast<double>(load.work[own]); });
-    return {
-        {"phase", name_},
-        {"workload", "moe"},
-        {"scale", settings_.scale.factor},
-        {"ep", routing.ranks},
-        {"layers", repeats_.iterations},
-        {"mode", mode},
-        {"dedup", dedup},
-        {"node_size", shape.node_size},
-        {"hidden", shape.hidden},
-        {"datatype", shape.fp8 ? "f8e4m3" : "bfloat16"},
-        {"token_bytes", shape.record_bytes()},
-        {"slots_per_rank", shape.slots_per_rank},
-        {"routing", routing.to_json()},
-        {"compute_s", layers_.expert_time.count() * choices},
-        {"warmup_iterations", repeats_.warmups},
-        {"t_dispatch_bytes", t_dispatch},
-        {"t_egress_bytes", t_dispatch * (routing.ranks - 1)},
-        {"dispatch_payload_bytes", copies * static_cast<double>(shape.payload_bytes())},
-        {"combine_payload_bytes", copies * static_cast<double>(shape.plain_bytes())},
-        {"expert_imbalance", over_layers([&](const Load& load) {
-           return over_mean(load.busiest_expert, routing.experts, load);
-         })},
-        {"rank_imbalance", over_layers([&](const Load& load) {
-           return over_mean(std::ranges::max(load.work), routing.ranks, load);
-         })},
-        {"hot_rank", std::ranges::max_element(work) - work.begin()},
-        {"dropped_share", routing.policy != "token-drop" ? 0 : over_layers([&](const Load& load) {
-           return 1 - static_cast<double>(load.choices) / choices / routing.ranks;
-         })},
-        {"summary",
-         fmt::format("{} tokens per rank, of {} values, go to {} of {} experts: {} routing, {} "
-                     "mode, dedup {}. "
-                     "An iteration is a layer.{}",
-                     routing.tokens, shape.hidden, routing.top_k, routing.experts, routing.policy,
-                     mode, dedup,
-                     settings_.is_low_latency ? "" : " The first table is of the counts.")}};
+    return {{"phase", name_},
+            {"workload", workload},
+            {"scale", settings_.scale.factor},
+            {setting::ranks, routing.ranks},
+            {setting::layers, repeats_.iterations},
+            {"mode", mode},
+            {"dedup", dedup},
+            {"node_size", shape.node_size},
+            {"hidden", shape.hidden},
+            {"datatype", shape.fp8 ? "f8e4m3" : "bfloat16"},
+            {"token_bytes", shape.record_bytes()},
+            {"slots_per_rank", shape.slots_per_rank},
+            {"routing", routing.to_json()},
+            {"compute_s", layers_.expert_time.count() * choices},
+            {"warmup_iterations", repeats_.warmups},
+            {setting::t_dispatch_bytes, t_dispatch},
+            {setting::t_egress_bytes, t_dispatch * (routing.ranks - 1)},
+            {setting::dispatch_payload_bytes, copies * static_cast<double>(shape.payload_bytes())},
+            {setting::combine_payload_bytes, copies * static_cast<double>(shape.plain_bytes())},
+            {setting::expert_imbalance, over_layers([&](const Load& load) {
+               return over_mean(load.busiest_expert, routing.experts, load);
+             })},
+            {setting::rank_imbalance, over_layers([&](const Load& load) {
+               return over_mean(std::ranges::max(load.work), routing.ranks, load);
+             })},
+            {setting::hot_rank, std::ranges::max_element(work) - work.begin()},
+            {setting::dropped_share,
+             routing.policy != "token-drop" ? 0 : over_layers([&](const Load& load) {
+               return 1 - static_cast<double>(load.choices) / choices / routing.ranks;
+             })},
+            {"summary",
+             fmt::format("{} tokens per rank, of {} values, go to {} of {} experts: {} routing, {} "
+                         "mode, dedup {}. "
+                         "An iteration is a layer.{}",
+                         routing.tokens, shape.hidden, routing.top_k, routing.experts,
+                         routing.policy, mode, dedup,
+                         settings_.is_low_latency ? "" : " The first table is of the counts.")}};
   }
 
  private:
@@ -165,7 +166,7 @@ class Moe final : public Workload {
 WorkloadSpecs moe_workloads() {
   const auto layers = option::iters.meaning_here("Measured layers")
                           .or_else("with a model, its layers with experts");
-  return {{"moe", "A layer of experts: dispatch, compute and combine",
+  return {{moe::workload, "A layer of experts: dispatch, compute and combine",
            moe::Settings::specs() + Repeats::specs(layers), make<moe::Moe>}};
 }
 

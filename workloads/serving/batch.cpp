@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "workloads/core/random.h"
-#include "workloads/serving/marks.h"
+#include "workloads/serving/schema.h"
 
 namespace fabscope::serving {
 

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "workloads/serving/batch.h"
-#include "workloads/serving/marks.h"
+#include "workloads/serving/schema.h"
 #include "workloads/serving/workers.h"
 
 namespace fabscope::serving {

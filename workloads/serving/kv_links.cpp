@@ -6,6 +6,7 @@
 #include <set>
 
 #include "workloads/core/random.h"
+#include "workloads/serving/schema.h"
 
 namespace fabscope::serving {
 
@@ -83,7 +84,7 @@ void KvLinks::add_pages(std::vector<Message>& pages, int request, const Share& s
 
 Ticket KvLinks::transfer(int request, const std::vector<Share>& shares, int layer,
                          std::optional<Ticket> after) {
-  Exchange exchange{"kv-transfer", service_.settings.datatype};
+  Exchange exchange{kv_operation, service_.settings.datatype};
   for (const Share& share : shares)
     add_pages(sends_ ? exchange.sends : exchange.receives, request, share, layer);
   const Link& link = links_.at(other_instance(request));

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "workloads/serving/marks.h"
+#include "workloads/serving/schema.h"
 #include "workloads/serving/workers.h"
 
 namespace fabscope::serving {

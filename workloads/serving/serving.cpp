@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "workloads/serving/schema.h"
 #include "workloads/serving/workers.h"
 
 namespace fabscope {
@@ -74,7 +75,7 @@ class Serving final : public Workload {
       return time ? Json(time->count()) : Json{};
     };
     Json all{{"phase", service_.phase},
-             {"workload", "serving"},
+             {"workload", workload},
              {"scale", job.scale.factor},
              {"model_type", job.model.type},
              {"prefill_instances", job.prefill.instances},
@@ -84,16 +85,16 @@ class Serving final : public Workload {
              {"dp_attention", job.dp_attention},
              {"arrivals", requests.source},
              {"seed", job.seed},
-             {"requests", requests.list.size()},
+             {setting::requests, requests.list.size()},
              {"failed_rows", requests.failed},
              {"input_tokens", input},
              {"output_tokens", output},
              {"arrival_span_s", requests.list.back().arrival.count()},
-             {"kv_bytes", service_.kv_bytes},
+             {setting::kv_bytes, service_.kv_bytes},
              {"page_bytes", job.page.count},
              {"router", job.is_round_robin ? "round-robin" : "kv-aware"},
              {"prefix_cache_tokens", job.prefix_cache},
-             {"prefix_hit_rate",
+             {setting::prefix_hit_rate,
               job.prefix_cache > 0 ? Json(static_cast<double>(cached) / static_cast<double>(input))
                                    : Json{}},
              {"max_batch", job.max_batch},
@@ -102,8 +103,8 @@ class Serving final : public Workload {
              {"prefill_token_time_s", job.prefill.token_time.count()},
              {"decode_step_time_s", job.step_time.count()},
              {"flops_per_s", job.flops ? Json(*job.flops) : Json{}},
-             {"slo_ttft_s", seconds(job.slo_ttft)},
-             {"slo_itl_s", seconds(job.slo_itl)}};
+             {setting::slo_ttft_s, seconds(job.slo_ttft)},
+             {setting::slo_itl_s, seconds(job.slo_itl)}};
     all["summary"] = fmt::format(
         "{}P{}D with TP {} and {}{}. {} requests ({}) arrive over {}, with {} input and {} output "
         "tokens{}. Compute is {}. "
@@ -142,7 +143,8 @@ class Serving final : public Workload {
 }  // namespace serving
 
 WorkloadSpecs serving_workloads() {
-  return {{"serving", "Disaggregated inference: requests arrive at prefill and decode pools",
+  return {{serving::workload,
+           "Disaggregated inference: requests arrive at prefill and decode pools",
            serving::Settings::specs() + serving::request_options(), make<serving::Serving>}};
 }
 

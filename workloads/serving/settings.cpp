@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "workloads/serving/marks.h"
 #include "workloads/serving/requests.h"
+#include "workloads/serving/schema.h"
 
 namespace fabscope::option {
 

@@ -72,11 +72,11 @@ std::optional<Layout> nearest(const Layout& wanted, bool has_dp, int ranks, cons
 }  // namespace
 
 Stride Layout::groups(std::string_view name) const {
-  if (name == "tp") return {1, tp};
-  if (name == "cp") return {tp, cp};
-  if (name == "dp") return {tp, cp * dp};
-  if (name == "ep") return {tp, ep};
-  if (name == "edp") return {tp * ep, cp * dp / ep};
+  if (name == group::tp) return {1, tp};
+  if (name == group::cp) return {tp, cp};
+  if (name == group::dp) return {tp, cp * dp};
+  if (name == group::ep) return {tp, ep};
+  if (name == group::edp) return {tp * ep, cp * dp / ep};
   return {tp * cp * dp, pp};
 }
 
@@ -113,9 +113,9 @@ std::vector<int> place(const Layout& layout, std::span<const int> hosts, bool by
   std::ranges::stable_sort(by_host, {}, [&](int rank) { return hosts[rank]; });
   const auto per_host = static_cast<int>(std::ranges::count(hosts, hosts.front()));
   const int stages = per_host % layout.tp == 0 ? std::gcd(layout.pp, per_host / layout.tp) : 1;
-  const Stride replicas = layout.groups("dp");
+  const Stride replicas = layout.groups(group::dp);
   for (int position = 0; position < std::ssize(ranks); ++position) {
-    const auto [block, within] = std::div(layout.groups("pp").index(position), stages);
+    const auto [block, within] = std::div(layout.groups(group::pp).index(position), stages);
     // Every other host holds its stages backwards, so that the hop to it stays in place.
     const int stage = block % 2 == 0 ? within : stages - 1 - within;
     ranks[position] =

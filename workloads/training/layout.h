@@ -6,6 +6,7 @@
 #include "workloads/core/stride.h"
 #include "workloads/input/options.h"
 #include "workloads/model/model.h"
+#include "workloads/training/schema.h"
 
 namespace fabscope::option {
 

@@ -34,12 +34,12 @@ class Writer {
       : settings_{settings},
         layout_{settings.layout},
         position_{position},
-        stage_{layout_.groups("pp").index(position)},
+        stage_{layout_.groups(group::pp).index(position)},
         backward_passes_(settings.virtual_stages) {
-    script_.stream("compute");
-    for (const char* name : {"tp", "cp", "ep", "dp", "edp", "pp"}) {
+    script_.stream(compute_stream);
+    for (const char* name : {group::tp, group::cp, group::ep, group::dp, group::edp, group::pp}) {
       const Stride groups = layout_.groups(name);
-      if (groups.size > 1 && (name != std::string_view{"edp"} || layout_.ep > 1)) {
+      if (groups.size > 1 && (name != std::string_view{group::edp} || layout_.ep > 1)) {
         groups_[name] = add_group(name, groups.members(position));
       }
     }
@@ -62,7 +62,7 @@ class Writer {
     compute(Seconds{0});
     if (settings_.zero == 1 || settings_.zero == 2) gather_updated_weights();
     // As for the loss or the gradients' norm, which also keeps the stages in step.
-    if (layout_.pp > 1) blocking("pp", Collective::allreduce, Datatype::float32, 1);
+    if (layout_.pp > 1) blocking(group::pp, Collective::allreduce, Datatype::float32, 1);
     return std::move(script_);
   }
 
@@ -82,7 +82,7 @@ class Writer {
 
   /// A group for each hop and direction, with the sender first, so that they can all overlap.
   void add_links() {
-    const Stride pipeline = layout_.groups("pp");
+    const Stride pipeline = layout_.groups(group::pp);
     const int hops = layout_.pp - (settings_.virtual_stages == 1 ? 1 : 0);
     for (int hop = 0; hop < hops; ++hop) {
       const int early = pipeline.neighbour(position_, hop - stage_);
@@ -224,16 +224,18 @@ class Writer {
              ? model.weights->attention_width / layout_.tp
              : static_cast<double>(std::max<std::int64_t>(model.kv_heads / layout_.tp, 1) *
                                    model.kv_part_width()));
-    if (settings_.sequence_parallel) blocking("tp", Collective::allgather, type, activations());
-    if (is_attention) blocking("cp", Collective::allgather, type, keys);
-    if (has_experts) blocking("ep", Collective::alltoall, type, routed);
+    if (settings_.sequence_parallel)
+      blocking(group::tp, Collective::allgather, type, activations());
+    if (is_attention) blocking(group::cp, Collective::allgather, type, keys);
+    if (has_experts) blocking(group::ep, Collective::alltoall, type, routed);
     // The backward pass takes twice as long.
     compute(settings_.compute * settings_.scale.factor * layout_.pp * (is_forward ? 1 : 2) /
             (6.0 * static_cast<double>(model.layers) * settings_.micro_batches));
-    if (has_experts) blocking("ep", Collective::alltoall, type, routed);
-    if (is_attention && !is_forward) blocking("cp", Collective::reducescatter, type, keys);
-    blocking("tp", settings_.sequence_parallel ? Collective::reducescatter : Collective::allreduce,
-             type, activations());
+    if (has_experts) blocking(group::ep, Collective::alltoall, type, routed);
+    if (is_attention && !is_forward) blocking(group::cp, Collective::reducescatter, type, keys);
+    blocking(group::tp,
+             settings_.sequence_parallel ? Collective::reducescatter : Collective::allreduce, type,
+             activations());
   }
 
   [[nodiscard]] double per_bucket() const {
@@ -276,7 +278,7 @@ class Writer {
   Script script_;
   std::map<std::string_view, int> groups_;     ///< Those of more than one rank.
   std::array<std::array<int, 2>, 2> links_{};  ///< By whether it is forward, and whether we send.
-  std::array<Shards, 2> shards_{{{"dp"}, {"edp"}}};
+  std::array<Shards, 2> shards_{{{group::dp}, {group::edp}}};
   std::vector<int> backward_passes_;  ///< By chunk.
   std::vector<int> awaited_;          ///< By the next action on the compute stream.
   int last_ = -1;                     ///< On the compute stream.

@@ -167,7 +167,7 @@ class Training final : public Workload {
   }
 
   [[nodiscard]] Bytes memory_per_rank() const override {
-    const Stride pipeline = settings_.layout.groups("pp");
+    const Stride pipeline = settings_.layout.groups(group::pp);
     Bytes maximum{0};
     for (const int position : pipeline.members(0))
       maximum.count = std::max(maximum.count, make_step(settings_, position).memory().count);
@@ -183,7 +183,7 @@ class Training final : public Workload {
     std::vector<int> stand_ins(ranks.size());
     for (int position = 0; position < std::ssize(ranks); ++position) {
       positions[ranks[position]] = position;
-      stand_ins[ranks[position]] = ranks[position - position % layout.groups("pp").step];
+      stand_ins[ranks[position]] = ranks[position - position % layout.groups(group::pp).step];
     }
     return Symmetry{stand_ins,
                     [=](int rank, std::string_view group, int distance) {
@@ -198,13 +198,13 @@ class Training final : public Workload {
     const auto [dp, tp, pp, cp, ep] = job.layout;
     const char* schedule = job.virtual_stages > 1 ? "interleaved" : "1f1b";
     return {{"phase", name_},
-            {"workload", "training"},
+            {"workload", workload},
             {"scale", job.scale.factor},
             {"model_type", job.model.type},
             {"parameters", *job.model.parameters},
             {"dp", dp},
             {"tp", tp},
-            {"pp", pp},
+            {setting::stages, pp},
             {"cp", cp},
             {"ep", ep},
             {"zero", job.zero},
@@ -266,7 +266,7 @@ WorkloadSpecs training_workloads() {
           .or_else("from the model and --flops"),
       flops,
       scale};
-  return {{"training", "A training step, from a model and a parallel layout",
+  return {{training::workload, "A training step, from a model and a parallel layout",
            own + Repeats::specs(steps), make<training::Training>}};
 }
 

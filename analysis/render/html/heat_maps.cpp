@@ -72,9 +72,9 @@ Chart traffic_heat_map(const Report& report) {
                     "the sum");
 }
 
-Chart goodput_heat_map(const FabricResult& result, int ranks) {
+Chart goodput_heat_map(const Section& result, int ranks) {
   RankGrid grid{ranks};
-  for (const FabricResult::Flow& flow : result.flows) {
+  for (const Section::Flow& flow : result.flows) {
     if (!grid.has(flow.from) || !grid.has(flow.to)) continue;
     std::optional<double>& cell = grid.cell(flow.from, flow.to);
     cell = std::min(cell.value_or(flow.goodput.bits_per_s), flow.goodput.bits_per_s);

@@ -7,6 +7,7 @@
 #include "analysis/render/html/quantity.h"
 #include "analysis/render/html/result_charts.h"
 #include "analysis/render/html/sections.h"
+#include "analysis/render/section_tables.h"
 
 namespace fabscope::html {
 namespace {
@@ -34,11 +35,12 @@ class RepeatFinder {
     const Setup& setup = report.setup;
     const std::string conditions = report.workloads + key_of(compare::settings_of(report));
     std::string work;
-    for (const FabricResult& result : report.results.fabric) {
+    for (const Section& result : report.sections) {
       const auto figures = headline_figures(result);
       if (figures.empty() || result.is_step) continue;
       const std::string what = result.title() + ": " + figures[0].label;
-      add(conditions + what, {what, figures[0].unit, setup.backend}, run, *figures[0].value, 0);
+      add(conditions + what, {what, figures[0].unit, setup.backend}, run,
+          *figures[0].value.number(), 0);
     }
     for (const CollectiveRow& row : report.collectives) {
       if (report.is_trial(row)) continue;
@@ -56,11 +58,6 @@ class RepeatFinder {
     }
     if (const auto ratio = report.job.ratio())
       add(conditions + work, {"JCT ratio", "", setup.backend}, run, *ratio, 0);
-    for (const ServingResult& result : report.results.serving) {
-      if (!result.measured) continue;
-      add(conditions + result.phase, {result.phase + ": TTFT P99", "s", setup.backend}, run,
-          result.measured->ttft.p99.count(), result.measured->finished);
-    }
   }
 
   [[nodiscard]] const std::vector<Repeats>& all() const { return all_; }

@@ -77,7 +77,7 @@ void add_run(Document& document, const Run& run) {
     table.title = "Job completion time against the Roofline and the fabric bound (endpoint)";
     document.add(Part::primary, std::move(table));
   }
-  add_workload_results(document, report);
+  add_sections(document, report);
   document.add(Part::primary, busbw_chart(report));
   add_tables(document, Part::health, port_tables(report.ports));
   add_closer_look(document, run);

@@ -26,7 +26,7 @@ std::vector<Chart> test_charts(const Suite::Test& test, const Setup& setup);
 void add_repeatability(Document& document, const std::vector<Run>& runs);
 /// Of the measurements that were `repeated`, so many vary by more than is recommended.
 std::string variation_statement(std::int64_t varying, std::int64_t repeated);
-/// The results of training, mixture-of-experts, serving and fabric workloads.
-void add_workload_results(Document& document, const Report& report);
+/// What the workloads' analyzers found.
+void add_sections(Document& document, const Report& report);
 
 }  // namespace fabscope::html

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "analysis/fabric/trial.h"
+#include "analysis/analyzers/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
 #include "workloads/fabric/load.h"
 
@@ -21,12 +21,12 @@ std::vector<Seconds> times_of_all(const Flows& flows) {
 }
 
 /// What holds of each flow, whether or not they ran together.
-void add_each_flow(FabricResult& result, const Flows& flows) {
+void add_each_flow(Section& result, const Flows& flows) {
   constexpr std::size_t max_listed = 1024;
   result.flows.reserve(flows.size());
   for (const RecordedLoad* flow : flows)
     result.flows.push_back({flow->from, flow->to, {flow->bytes}, flow->goodput()});
-  const auto rate_of = [](const FabricResult::Flow& flow) { return flow.goodput.bits_per_s; };
+  const auto rate_of = [](const Section::Flow& flow) { return flow.goodput.bits_per_s; };
   std::ranges::stable_sort(result.flows, {}, rate_of);
   std::vector<double> rates(flows.size());
   std::ranges::transform(result.flows, rates.begin(), rate_of);
@@ -67,7 +67,7 @@ std::vector<double> line_rate_fractions(const Flows& flows) {
   return fractions;
 }
 
-void add_line_rate_fractions(FabricResult& result, std::vector<double> fractions) {
+void add_line_rate_fractions(Section& result, std::vector<double> fractions) {
   std::ranges::sort(fractions);
   const auto at = [&](unsigned percent) {
     return fractions.empty() ? std::nullopt : std::optional{percentile<double>(fractions, percent)};
@@ -77,7 +77,7 @@ void add_line_rate_fractions(FabricResult& result, std::vector<double> fractions
                          {"line_rate_fraction_p50", "Median flow, of line rate", "%", at(50)}});
 }
 
-void add_sum_of_flows(FabricResult& result, const Flows& flows) {
+void add_sum_of_flows(Section& result, const Flows& flows) {
   std::int64_t start_ns = INT64_MAX, end_ns = INT64_MIN;
   std::uint64_t bytes = 0;
   for (const RecordedLoad* flow : flows) {
@@ -92,10 +92,10 @@ void add_sum_of_flows(FabricResult& result, const Flows& flows) {
                          {"duration_s", "Time", "s", time.count()}});
 }
 
-FabricResult flow_result(const Context& context, const RecordedTrial& trial) {
+Section flow_result(const Context& context, const RecordedTrial& trial) {
   const Flows flows = trial.labelled(mark::flow);
   const RecordedLoad& first = trial.loads.begin()->second;
-  FabricResult result = begin_result(context, trial, first.size);
+  Section result = begin_result(context, trial, first.size);
   if (flows.empty()) return result;
   if (first.offered)
     result.figures.push_back(
@@ -143,7 +143,7 @@ double rate_between(const RecordedLoad& flow, std::int64_t from_ns, std::int64_t
 /// departure. So the times are the acknowledgements': the pong's goes the ping's way, and both
 /// together make a round trip in which the clocks' offset cancels. Returns false, and adds nothing,
 /// unless every pair has stamps.
-bool add_nic_latency(FabricResult& result, const Flows& pairs, Seconds clock_error) {
+bool add_nic_latency(Section& result, const Flows& pairs, Seconds clock_error) {
   std::vector<Seconds> round_trips, one_way;
   std::int64_t stamp_error_ns = 0;
   for (const RecordedLoad* pair : pairs) {
@@ -167,7 +167,7 @@ bool add_nic_latency(FabricResult& result, const Flows& pairs, Seconds clock_err
   add_times(result, "one_way", "One way", std::move(one_way), true);
   result.figures.push_back({"clock_error_s", "One way, error bound", "s",
                             (clock_error + from_ns(stamp_error_ns)).count()});
-  for (FabricResult::Figure& figure : result.figures) figure.observation_point = "nic";
+  for (Figure& figure : result.figures) figure.observation_point = "nic";
   result.notes.emplace_back(
       "The NICs' times are those of the acknowledgements, from a message's last byte at one NIC to "
       "the other NIC. They leave out the message's own time on the wire, which the endpoints' "
@@ -214,7 +214,7 @@ Results burst_results(const Context& context) {
       slowest.resize(std::max(slowest.size(), own.size()));
       for (std::size_t i = 0; i < own.size(); ++i) slowest[i] = std::max(slowest[i], own[i]);
     }
-    FabricResult& result =
+    Section& result =
         results.emplace_back(begin_result(context, trial, trial.loads.begin()->second.size));
     result.figures.push_back({"flow_count", "Senders", "", static_cast<double>(flows.size())});
     result.figures.push_back({"bursts", "Bursts", "", static_cast<double>(slowest.size())});
@@ -225,7 +225,7 @@ Results burst_results(const Context& context) {
     absorbed = *losses == 0 ? static_cast<double>(result.size.count) : absorbed.value_or(0);
   }
   if (context.trials.size() == 1) return results;
-  FabricResult summary = begin_result(context, context.trials.back(), Bytes{0});
+  Section summary = begin_result(context, context.trials.back(), Bytes{0});
   summary.figures = {{"absorbed_bytes", "Longest burst tried without loss, per sender", "B",
                       absorbed, results.front().figures.back().observation_point}};
   if (!is_decided)
@@ -244,7 +244,7 @@ Results search_results(const Context& context) {
     std::map<double, double> slowest_by_load;
     for (const RecordedTrial& trial : trials) {
       if (!trial.sustained) break;
-      FabricResult& result = results.emplace_back(flow_result(context, trial));
+      Section& result = results.emplace_back(flow_result(context, trial));
       result.figures.push_back({"sustained", "Without backlog or loss", "bool", *trial.sustained});
       result.is_step = true;
       const double offered = result.figure("offered_bits_per_s").value_or(0);
@@ -259,7 +259,7 @@ Results search_results(const Context& context) {
       if (!sustained && !too_much) too_much = offered;
     }
     const auto line_rate = context.report.setup.line_rate;
-    FabricResult summary =
+    Section summary =
         begin_result(context, trials.front(), trials.front().loads.begin()->second.size);
     summary.figures = {
         {"loss_free_bits_per_s", "Highest loss-free load of each flow", "bit/s", carried},
@@ -267,8 +267,8 @@ Results search_results(const Context& context) {
          line_rate ? quotient(carried, line_rate->bits_per_s) : std::nullopt},
         {"loss_free_goodput_bits_per_s", "Goodput of all flows at that load", "bit/s", goodput},
         {"refused_bits_per_s", "Lowest load that failed", "bit/s", too_much}};
-    FabricResult::Series& curve = summary.series.emplace_back(FabricResult::Series{
-        "Carried by the slowest flow", "Offered to each flow", "bit/s", "bit/s"});
+    Section::Series& curve = summary.series.emplace_back(
+        Section::Series{"Carried by the slowest flow", "Offered to each flow", "bit/s", "bit/s"});
     for (const auto& [offered, slowest] : slowest_by_load) {
       curve.x.push_back(offered);
       curve.y.push_back(slowest);
@@ -292,7 +292,7 @@ Results convergence_results(const Context& context) {
   const RecordedTrial& trial = context.trials.front();
   const Flows flows = trial.labelled(mark::flow);
   const std::int64_t interval_ns =
-      std::max<std::int64_t>(to_ns(Seconds{context.settings.at("interval_s")}), 1);
+      std::max<std::int64_t>(to_ns(Seconds{context.settings.at(setting::interval_s)}), 1);
   std::int64_t onset_ns = INT64_MAX, end_ns = INT64_MAX;
   for (const RecordedLoad* flow : std::span{flows}.subspan(flows.size() / 2))
     onset_ns = std::min(onset_ns, flow->start_ns.front());
@@ -308,8 +308,8 @@ Results convergence_results(const Context& context) {
   const double fair =
       std::accumulate(rates.begin(), rates.end(), 0.0) / static_cast<double>(rates.size());
   const double fairness = jain_fairness(rates);
-  FabricResult::Series slowest{"Slowest flow", "Time since the flows doubled", "s", "bit/s"};
-  FabricResult::Series fastest{"Fastest flow", slowest.x_label, "s", "bit/s"};
+  Section::Series slowest{"Slowest flow", "Time since the flows doubled", "s", "bit/s"};
+  Section::Series fastest{"Fastest flow", slowest.x_label, "s", "bit/s"};
   std::optional<double> settled;
   int held = 0;
   for (std::int64_t to = onset_ns + interval_ns; to <= end_ns; to += interval_ns) {
@@ -323,7 +323,7 @@ Results convergence_results(const Context& context) {
   }
   fastest.x = slowest.x;
 
-  FabricResult result = begin_result(context, trial, flows.front()->size);
+  Section result = begin_result(context, trial, flows.front()->size);
   result.is_open_loop = true;
   result.figures = {{"converged", "All within 10% of the fair share", "bool", settled.has_value()},
                     {"convergence_s", "After at most", "s", settled},
@@ -342,7 +342,7 @@ Results latency_results(const Context& context) {
     const Flows pairs = trial.labelled(mark::ping_pong),
                 background = trial.labelled(mark::background);
     if (pairs.empty()) continue;
-    FabricResult result = begin_result(context, trial, pairs.front()->size);
+    Section result = begin_result(context, trial, pairs.front()->size);
     result.is_open_loop = true;
     std::vector<Seconds> round_trips;
     for (const RecordedLoad* pair : pairs)

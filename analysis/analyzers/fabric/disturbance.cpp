@@ -3,14 +3,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/fabric/trial.h"
+#include "analysis/analyzers/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
 #include "workloads/fabric/load.h"
 
 namespace fabscope::fabric {
 namespace {
 
-using Series = FabricResult::Series;
+using Series = Section::Series;
 
 std::optional<double> p99_of(const RecordedTrial& trial, std::string_view tenant) {
   std::vector<Seconds> times;
@@ -52,7 +52,7 @@ Series longest_iterations(const RecordedLoad& load, std::span<const Seconds> tim
 Results tenant_results(const Context& context) {
   if (context.trials.size() != tenant_trials.size()) return {};
   const RecordedTrial& together = context.trials[2];
-  FabricResult result = begin_result(context, together, together.loads.begin()->second.size);
+  Section result = begin_result(context, together, together.loads.begin()->second.size);
   for (const std::size_t index : {0, 1}) {
     const std::string_view tenant = index == 0 ? mark::first_tenant : mark::second_tenant;
     const std::string key = index == 0 ? "" : "second_", who = index == 0 ? "First" : "Second";
@@ -72,8 +72,8 @@ Results tenant_results(const Context& context) {
 Results failover_results(const Context& context) {
   const RecordedTrial& trial = context.trials.front();
   const RecordedLoad& load = trial.loads.begin()->second;
-  const double fail_at = context.settings.at("fail_at_s"),
-               window = context.settings.at("fail_window_s");
+  const double fail_at = context.settings.at(setting::fail_at_s),
+               window = context.settings.at(setting::fail_window_s);
   const std::vector<Seconds> times = load.iteration_times();
   std::vector<Seconds> steady;
   std::optional<std::size_t> failure;
@@ -85,7 +85,7 @@ Results failover_results(const Context& context) {
     ++suspects;
     if (!failure || times[i] > times[*failure]) failure = i;
   }
-  FabricResult result = begin_result(context, trial, load.size);
+  Section result = begin_result(context, trial, load.size);
   result.series = {longest_iterations(load, times)};
   if (steady.empty() || !failure || !context.report.complete) {
     result.figures = {{"zero_impact", "Zero-impact", "bool", std::nullopt},

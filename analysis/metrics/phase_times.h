@@ -10,9 +10,9 @@
 namespace fabscope {
 
 /// Measures a run a rank at a time. A section is what lies between two barriers.
-class Sections {
+class PhaseTimes {
  public:
-  explicit Sections(const Survey& survey) : survey_{survey} {}
+  explicit PhaseTimes(const Survey& survey) : survey_{survey} {}
 
   void add_rank(int rank, const trace::RankTrace& trace);
 

@@ -1,4 +1,5 @@
-// What `serving` marks in the trace. The subject is always a request's number.
+// The names by which `serving` and its analyzer know each other's data. Traces store these, so they
+// never change.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +9,18 @@ namespace fabscope::serving {
 
 inline constexpr std::int64_t max_drafts = 64;
 
+inline constexpr const char* workload = "serving";
+inline constexpr const char* kv_operation = "kv-transfer";
+
+namespace setting {
+inline constexpr const char* requests = "requests";
+inline constexpr const char* kv_bytes = "kv_bytes";
+inline constexpr const char* prefix_hit_rate = "prefix_hit_rate";
+inline constexpr const char* slo_ttft_s = "slo_ttft_s";
+inline constexpr const char* slo_itl_s = "slo_itl_s";
+}  // namespace setting
+
+/// A mark's subject is always a request's number.
 namespace mark {
 
 inline constexpr std::string_view arrival = "arrival";  ///< The value is its input tokens.

@@ -1,10 +1,10 @@
 // Reads a fabric workload's trials from the traces.
+#include "analysis/analyzers/fabric/analyzer.h"
+
 #include <nlohmann/json.hpp>
 
-#include "analysis/fabric/trial.h"
-#include "analysis/jobs/job_sums.h"
+#include "analysis/analyzers/fabric/trial.h"
 #include "workloads/core/collective.h"
-#include "workloads/fabric/load.h"
 
 namespace fabscope {
 namespace fabric {
@@ -12,6 +12,28 @@ namespace {
 
 using trace::OperationRow;
 using Operations = std::vector<const OperationRow*>;
+
+constexpr std::array headline_keys{"loss_free_bits_per_s",
+                                   "loss_free_fraction",
+                                   "failover_s",
+                                   "zero_impact",
+                                   "interference_factor",
+                                   "p99_penalty",
+                                   "convergence_s",
+                                   "absorbed_bytes",
+                                   "burst_p50_s",
+                                   "burst_p99_s",
+                                   "round_trip_p50_s",
+                                   "round_trip_p99_s",
+                                   "increase_p99",
+                                   "drift",
+                                   "memory_growth_bytes",
+                                   "line_rate_fraction",
+                                   "line_rate_fraction_p50",
+                                   "goodput_bits_per_s",
+                                   "jfi",
+                                   "flow_min_bits_per_s",
+                                   "losses"};
 
 void add_collectives(RecordedLoad& load, const Operations& operations,
                      const trace::RankTrace& trace) {
@@ -44,9 +66,9 @@ void add_messages(RecordedLoad& load, const Operations& operations, int rank, bo
   }
 }
 
-class FabricSums final : public PhaseSums {
+class FabricAnalyzer final : public Analyzer {
  public:
-  FabricSums(nlohmann::json settings, const Survey& survey)
+  FabricAnalyzer(nlohmann::json settings, const Survey& survey)
       : survey_{survey},
         settings_(std::move(settings)),
         name_{settings_.at("phase")},
@@ -60,12 +82,9 @@ class FabricSums final : public PhaseSums {
                : workload_ == "tenants" && std::ranges::count(tenant_trials, phase) > 0;
   }
 
-  void take_nic_stamps(std::span<const std::int64_t> by_operation) override {
-    nic_stamps_ = by_operation;
-  }
-
-  void add_rank(int rank, const trace::RankTrace& trace,
-                std::span<const std::int64_t> operations) override {
+  void add_rank(const RankInput& input) override {
+    const auto& [rank, trace, operations, nic_stamps] = input;
+    nic_stamps_ = nic_stamps;
     bytes_ = port_bytes(rank, trace, survey_);
     std::map<std::pair<std::int32_t, trace::Text>, Operations> streams;
     for (const std::int64_t id : operations) {
@@ -88,27 +107,26 @@ class FabricSums final : public PhaseSums {
     ++ranks_seen_;
   }
 
-  void finish(const Sections& sections, Report& report) override {
+  Results finish(const PhaseTimes& times, Report& report) override {
     // These two have much to tell of a run that was cut short.
     const bool endures = workload_ == "soak" || workload_ == "failover";
-    const auto durations = sections.durations();
+    const auto durations = times.durations();
     std::vector<RecordedTrial> trials;
     // Without a rank's trace its flows are missing, and sums would pass for those of all.
-    if (!endures && ranks_seen_ < report.setup.ranks) return;
+    if (!endures && ranks_seen_ < report.setup.ranks) return {};
     for (auto& [section, trial] : trials_) {
       if (!endures && (!durations.contains(section) || !is_whole(trial))) break;
       if (trials.size() < verdicts_.size()) trial.sustained = verdicts_[trials.size()];
       trials.push_back(std::move(trial));
     }
-    if (report.planned || trials.empty() || !is_whole(trials.front())) return;
+    if (report.planned || trials.empty() || !is_whole(trials.front())) return {};
     for (const RecordedTrial& trial : trials) {
       if (begin_result({settings_, report, trials}, trial, {}).is_open_loop)
         drop_limits(report, trial.phase);
     }
-    for (FabricResult& result : results_of({settings_, report, trials})) {
-      if (result.is_open_loop) drop_limits(report, result.phase);
-      report.results.fabric.push_back(std::move(result));
-    }
+    Results results = results_of({settings_, report, trials});
+    for (Section& result : results) result.headline = {headline_keys.begin(), headline_keys.end()};
+    return results;
   }
 
  private:
@@ -126,7 +144,7 @@ class FabricSums final : public PhaseSums {
       add_collectives(load, on_stream, trace);
       if (workload_ != "soak") return;
       trial.watch.add_rank(trace, on_stream.front()->start_ns, on_stream.back()->end_ns,
-                           Seconds{settings_.value("interval_s", 60.0)});
+                           Seconds{settings_.value(setting::interval_s, 60.0)});
     }
   }
 
@@ -200,8 +218,13 @@ class FabricSums final : public PhaseSums {
 }  // namespace
 }  // namespace fabric
 
-std::unique_ptr<PhaseSums> make_fabric_sums(const nlohmann::json& settings, const Survey& survey) {
-  return std::make_unique<fabric::FabricSums>(settings, survey);
+AnalyzerSpec fabric_analyzer() {
+  return {"fabric",
+          [](const nlohmann::json& settings, const Survey& survey) -> std::unique_ptr<Analyzer> {
+            return settings.contains(fabric::setting::tests_fabric)
+                       ? std::make_unique<fabric::FabricAnalyzer>(settings, survey)
+                       : nullptr;
+          }};
 }
 
 }  // namespace fabscope

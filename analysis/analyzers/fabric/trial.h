@@ -6,6 +6,7 @@
 
 #include "analysis/diagnosis/signals.h"
 #include "analysis/report.h"
+#include "workloads/fabric/schema.h"
 
 namespace fabscope::fabric {
 
@@ -75,7 +76,7 @@ struct Context {
   std::span<const RecordedTrial> trials;
 };
 
-using Results = std::vector<FabricResult>;
+using Results = std::vector<Section>;
 
 Results flow_results(const Context& context);
 Results all_pairs_results(const Context& context);
@@ -88,11 +89,11 @@ Results failover_results(const Context& context);
 Results soak_results(const Context& context);
 
 // figures.cpp has what several of those use.
-FabricResult begin_result(const Context& context, const RecordedTrial& trial, Bytes size);
+Section begin_result(const Context& context, const RecordedTrial& trial, Bytes size);
 /// Lost packets, pause frames and ECN marks, where the ports count them.
-void add_counters(FabricResult& result, const RecordedTrial& trial);
+void add_counters(Section& result, const RecordedTrial& trial);
 /// P50 and P99 as `KEY_p50_s` and so on; with `in_full`, from the least to the most.
-void add_times(FabricResult& result, const std::string& key, const std::string& label,
+void add_times(Section& result, const std::string& key, const std::string& label,
                std::vector<Seconds> times, bool in_full = false);
 std::optional<double> quotient(std::optional<double> dividend, std::optional<double> divisor);
 /// Of the least-squares line. Empty unless x varies.

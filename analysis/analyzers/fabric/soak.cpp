@@ -4,14 +4,14 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "analysis/fabric/trial.h"
+#include "analysis/analyzers/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
 #include "workloads/core/collective.h"
 
 namespace fabscope::fabric {
 namespace {
 
-using Series = FabricResult::Series;
+using Series = Section::Series;
 
 /// The mean of `times` over the iterations that ended in each interval, as `value_of` turns it.
 template <typename ValueOf>
@@ -31,11 +31,11 @@ Series by_interval(Series series, const RecordedLoad& load, std::span<const Seco
   return series;
 }
 
-void add_steadiness(FabricResult& result, const RecordedLoad& load, const Context& context,
+void add_steadiness(Section& result, const RecordedLoad& load, const Context& context,
                     Seconds interval) {
   const auto line_rate = context.report.setup.line_rate;
   Seconds roofline =
-      std::ssize(load.collectives) * Seconds{context.settings.value("compute_s", 0.0)};
+      std::ssize(load.collectives) * Seconds{context.settings.value(setting::compute_s, 0.0)};
   for (const auto& [kind, times] : load.collectives) {
     const double factor = algo_factor(*find_collective(kind), load.ranks);
     roofline += roofline_jct(Seconds{0}, load.size, factor, line_rate).value_or(Seconds{0});
@@ -71,7 +71,7 @@ Series over_intervals(const char* label, const char* unit, const std::vector<dou
   return series;
 }
 
-void add_leaks(FabricResult& result, const Watch& watch, Seconds interval) {
+void add_leaks(Section& result, const Watch& watch, Seconds interval) {
   // The training draft's mark of a leak. In a short run, a few pages would reach it.
   constexpr double leak_bytes_per_hour = 1e6;
   constexpr double min_run_s = 1800;
@@ -102,7 +102,7 @@ void add_leaks(FabricResult& result, const Watch& watch, Seconds interval) {
   }
 }
 
-void add_storms(FabricResult& result, const RecordedTrial& trial, Seconds interval) {
+void add_storms(Section& result, const RecordedTrial& trial, Seconds interval) {
   const Watch& watch = trial.watch;
   add_counters(result, trial);
   const bool counts_pauses = result.figure("pause_frames").has_value();
@@ -178,8 +178,8 @@ void Watch::add_rank(const trace::RankTrace& trace, std::int64_t start_ns, std::
 Results soak_results(const Context& context) {
   const RecordedTrial& trial = context.trials.front();
   const RecordedLoad& load = trial.loads.begin()->second;
-  const Seconds interval{context.settings.at("interval_s")};
-  FabricResult result = begin_result(context, trial, load.size);
+  const Seconds interval{context.settings.at(setting::interval_s)};
+  Section result = begin_result(context, trial, load.size);
   add_steadiness(result, load, context, interval);
   add_leaks(result, trial.watch, interval);
   add_storms(result, trial, interval);

@@ -1,4 +1,4 @@
-#include "analysis/metrics/sections.h"
+#include "analysis/metrics/phase_times.h"
 
 #include <algorithm>
 #include <utility>
@@ -18,9 +18,9 @@ JobTimes nothing_yet(const std::string& name) {
 }  // namespace
 
 /// Walks one rank's operations, in the order that they were enqueued.
-class Sections::RankPass {
+class PhaseTimes::RankPass {
  public:
-  RankPass(Sections& owner, int rank, const trace::RankTrace& trace)
+  RankPass(PhaseTimes& owner, int rank, const trace::RankTrace& trace)
       : owner_{owner},
         network_{owner.survey_.network},
         rank_{rank},
@@ -143,7 +143,7 @@ class Sections::RankPass {
     streams_.clear();
   }
 
-  Sections& owner_;
+  PhaseTimes& owner_;
   const Network& network_;
   int rank_;
   const trace::RankTrace& trace_;
@@ -161,11 +161,11 @@ class Sections::RankPass {
   std::map<trace::Text, StreamState> streams_;
 };
 
-void Sections::add_rank(int rank, const trace::RankTrace& trace) {
+void PhaseTimes::add_rank(int rank, const trace::RankTrace& trace) {
   RankPass{*this, rank, trace}.run();
 }
 
-JobTimes Sections::times_of(const Section& section, std::span<const CollectiveRow> rows) const {
+JobTimes PhaseTimes::times_of(const Section& section, std::span<const CollectiveRow> rows) const {
   JobTimes times{section.name, section.compute, from_ns(section.end_ns - section.start_ns)};
   if (!survey_.network.line_rates()) return times;
   times.roofline = section.serial;
@@ -182,7 +182,7 @@ JobTimes Sections::times_of(const Section& section, std::span<const CollectiveRo
   return times;
 }
 
-std::optional<double> Sections::bubble(const std::string& phase) const {
+std::optional<double> PhaseTimes::bubble(const std::string& phase) const {
   for (const auto& [number, section] : sections_) {
     if (section.name != phase) continue;
     if (const auto step = section.pipeline.step()) return step->bubble;
@@ -190,7 +190,7 @@ std::optional<double> Sections::bubble(const std::string& phase) const {
   return std::nullopt;
 }
 
-std::map<std::int32_t, Seconds> Sections::durations() const {
+std::map<std::int32_t, Seconds> PhaseTimes::durations() const {
   std::map<std::int32_t, Seconds> all;
   for (const auto& [number, section] : sections_) {
     if (number < survey_.cutoff.section) all[number] = from_ns(section.end_ns - section.start_ns);
@@ -198,7 +198,7 @@ std::map<std::int32_t, Seconds> Sections::durations() const {
   return all;
 }
 
-void Sections::finish(const Conditions& conditions, Report& report) const {
+void PhaseTimes::finish(const Conditions& conditions, Report& report) const {
   report.job = sections_.empty() ? JobTimes{} : nothing_yet("");
   for (const auto& [number, section] : sections_) {
     const std::size_t first_row = report.collectives.size();

@@ -1,8 +1,13 @@
-#include "analysis/jobs/job_sums.h"
+#include "analysis/analyzers/registry.h"
 
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
+
+#include "analysis/analyzers/fabric/analyzer.h"
+#include "analysis/analyzers/moe.h"
+#include "analysis/analyzers/serving.h"
+#include "analysis/analyzers/training.h"
 
 namespace fabscope {
 namespace {
@@ -13,20 +18,14 @@ std::string damaged(const nlohmann::json::exception& error) {
 
 }  // namespace
 
-std::set<std::string> JobResults::open_loops() const {
-  std::set<std::string> phases;
-  for (const ServingResult& result : serving) phases.insert(result.phase);
-  for (const FabricResult& result : fabric) {
-    if (result.is_open_loop) phases.insert(result.phase);
-  }
-  return phases;
-}
-
-bool JobResults::has_timed_flows(const std::string& phase) const {
-  return std::ranges::any_of(fabric, [&](const FabricResult& result) {
-    return result.phase == phase && result.is_timed && !result.is_open_loop &&
-           !result.flows.empty();
-  });
+std::span<const AnalyzerSpec> analyzer_specs() {
+  static const std::array specs{
+      fabric_analyzer(),
+      training_analyzer(),
+      moe_analyzer(),
+      serving_analyzer(),
+  };
+  return specs;
 }
 
 void drop_limits(Report& report, const std::string& open_loop) {
@@ -42,17 +41,15 @@ void drop_limits(Report& report, const std::string& open_loop) {
   }
 }
 
-JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{survey} {
+Analyzers::Analyzers(const Survey& survey, const std::string& workloads) : survey_{survey} {
   if (workloads.empty()) return;
   try {
     for (const nlohmann::json& settings : nlohmann::json::parse(workloads)) {
       const std::string phase = settings.value("phase", "");
-      const std::string workload = settings.value("workload", "");
-      if (workload == "training") phases_.emplace_back(phase, make_training_sums(settings));
-      if (workload == "moe") phases_.emplace_back(phase, make_moe_sums(settings));
-      if (workload == "serving") phases_.emplace_back(phase, make_serving_sums(settings));
-      if (settings.contains("tests_fabric"))
-        phases_.emplace_back(phase, make_fabric_sums(settings, survey));
+      for (const AnalyzerSpec& spec : analyzer_specs()) {
+        if (auto analyzer = spec.make(settings, survey))
+          phases_.push_back({phase, spec.key, std::move(analyzer)});
+      }
       if (const double scale = settings.value("scale", 1.0); scale != 1) {
         warnings_.push_back(fmt::format(
             "SCALED: {} has {:.4g} of its true bytes and compute. Its sizes and times are not "
@@ -66,25 +63,28 @@ JobSums::JobSums(const Survey& survey, const std::string& workloads) : survey_{s
   }
 }
 
-void JobSums::add_rank(int rank, const trace::RankTrace& trace,
-                       std::span<const std::int64_t> nic_stamps) {
-  for (const auto& [name, sums] : phases_) {
+void Analyzers::add_rank(int rank, const trace::RankTrace& trace,
+                         std::span<const std::int64_t> nic_stamps) {
+  for (const auto& [name, key, analyzer] : phases_) {
     std::vector<std::int64_t> own;
     for (std::int64_t id = 0; id < std::ssize(trace.operations); ++id) {
       const trace::OperationRow& operation = trace.operations[id];
       if (!survey_.counts(trace, operation)) continue;
       const trace::Text phase = trace.phases[operation.phase].name;
-      if (phase == name || sums->has_part(phase)) own.push_back(id);
+      if (phase == name || analyzer->has_part(phase)) own.push_back(id);
     }
-    sums->take_nic_stamps(nic_stamps);
-    sums->add_rank(rank, trace, own);
+    analyzer->add_rank({rank, trace, own, nic_stamps});
   }
 }
 
-void JobSums::finish(const Sections& sections, Report& report) {
-  for (const auto& [name, sums] : phases_) {
+void Analyzers::finish(const PhaseTimes& times, Report& report) {
+  for (const auto& [name, key, analyzer] : phases_) {
     try {
-      sums->finish(sections, report);
+      for (Section& section : analyzer->finish(times, report)) {
+        if (section.is_open_loop) drop_limits(report, section.phase);
+        section.key = key;
+        report.sections.push_back(std::move(section));
+      }
     } catch (const nlohmann::json::exception& error) {
       warnings_.push_back(damaged(error));
     }

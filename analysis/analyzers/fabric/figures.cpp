@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "analysis/fabric/trial.h"
+#include "analysis/analyzers/fabric/trial.h"
 #include "analysis/metrics/formulas.h"
 
 namespace fabscope::fabric {
@@ -39,14 +39,14 @@ std::vector<const RecordedLoad*> RecordedTrial::labelled(std::string_view label)
   return found;
 }
 
-FabricResult begin_result(const Context& context, const RecordedTrial& trial, Bytes size) {
+Section begin_result(const Context& context, const RecordedTrial& trial, Bytes size) {
   const bool is_paced = std::ranges::any_of(
       trial.loads, [](const auto& entry) { return entry.second.offered.has_value(); });
   return {trial.phase, context.settings.at("workload"), size, is_paced,
-          context.settings.contains("duration_s")};
+          context.settings.contains(setting::duration_s)};
 }
 
-void add_counters(FabricResult& result, const RecordedTrial& trial) {
+void add_counters(Section& result, const RecordedTrial& trial) {
   const causes::Signals& sums = trial.counters;
   const auto if_counted = [&](std::string_view part, double value) {
     const auto names_it = [&](const std::string& name) { return name.find(part) != name.npos; };
@@ -65,7 +65,7 @@ void add_counters(FabricResult& result, const RecordedTrial& trial) {
        {"ecn_marks", "ECN marks", "", if_counted("ecn_marked", sums.marks), point}});
 }
 
-void add_times(FabricResult& result, const std::string& key, const std::string& label,
+void add_times(Section& result, const std::string& key, const std::string& label,
                std::vector<Seconds> times, bool in_full) {
   if (times.empty()) return;
   std::ranges::sort(times);
@@ -74,16 +74,16 @@ void add_times(FabricResult& result, const std::string& key, const std::string& 
     if (is_wanted)
       result.figures.push_back({key + "_" + suffix + "_s", label + ", " + name, "s", time.count()});
   };
-  add("min", "least", times.front(), in_full);
+  add("min", "min", times.front(), in_full);
   add("mean", "mean", statistics.mean, in_full);
   add("p50", "P50", statistics.p50, true);
   add("p95", "P95", statistics.p95, in_full);
   add("p99", "P99", statistics.p99, true);
   add("p999", "P99.9", percentile(times, 999, 1000), in_full);
-  add("max", "most", statistics.max, in_full);
+  add("max", "max", statistics.max, in_full);
   if (!in_full) return;
-  FabricResult::Series& distribution =
-      result.series.emplace_back(FabricResult::Series{label + ", cumulative", label, "s", "%"});
+  Section::Series& distribution =
+      result.series.emplace_back(Section::Series{label + ", cumulative", label, "s", "%"});
   for (unsigned percent = 0; percent <= 100; ++percent) {
     distribution.x.push_back(percentile(times, percent).count());
     distribution.y.push_back(percent / 100.0);

@@ -1,0 +1,111 @@
+#include "analysis/analyzers/training.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "analysis/metrics/formulas.h"
+#include "workloads/training/schema.h"
+
+namespace fabscope {
+namespace training {
+namespace {
+
+std::string_view dimension_of(std::string_view group) { return group.substr(0, group.find('-')); }
+
+class TrainingAnalyzer final : public Analyzer {
+ public:
+  explicit TrainingAnalyzer(const nlohmann::json& settings)
+      : phase_(settings.at("phase")), stages_(settings.at(setting::stages)) {}
+
+  void add_rank(const RankInput& input) override {
+    const auto& [rank, trace, operations, nic_stamps] = input;
+    if (operations.empty()) return;
+    ++ranks_;
+    std::int64_t free_ns = trace.operations[operations.front()].start_ns;
+    start_ns_ = std::min(start_ns_, free_ns);
+    for (const std::int64_t id : operations) {
+      const trace::OperationRow& operation = trace.operations[id];
+      std::int64_t& end_ns = step_ends_ns_[trace.phases[operation.phase].iteration];
+      end_ns = std::max(end_ns, operation.end_ns);
+      if (operation.stream != compute_stream) continue;
+      if (operation.after != trace::unknown) {
+        const trace::OperationRow& awaited = trace.operations[operation.after];
+        expose(awaited, std::min(awaited.end_ns, operation.start_ns) - free_ns);
+      }
+      expose(operation, operation.end_ns - operation.start_ns);
+      free_ns = operation.end_ns;
+    }
+  }
+
+  std::vector<Section> finish(const PhaseTimes& phase_times, Report& report) override {
+    if (step_ends_ns_.empty()) return {};
+    std::vector<Seconds> times;
+    times.reserve(step_ends_ns_.size());
+    for (std::int64_t last_ns = start_ns_; const auto& [step, end_ns] : step_ends_ns_) {
+      times.push_back(from_ns(end_ns - std::exchange(last_ns, end_ns)));
+    }
+    const auto step_time =
+        report.planned ? std::nullopt : std::optional{time_statistics(std::move(times))};
+    Section section{.phase = phase_, .workload = workload, .is_measured = !report.planned};
+    section.figures = {
+        {key::steps, "Steps", "", Value::count(std::ssize(step_ends_ns_))},
+        {"step_time_s", "Step time", "s", step_time},
+        {key::bubble, "Pipeline bubble", "%", stages_ == 1 ? 0 : phase_times.bubble(phase_)}};
+    Section::Table& dimensions = section.tables.emplace_back(Section::Table{"dimensions"});
+    for (const char* name : groups) add_dimension(dimensions, name, step_time, report);
+    return {section};
+  }
+
+ private:
+  void expose(const trace::OperationRow& cause, std::int64_t time_ns) {
+    if (cause.ranks > 0 && time_ns > 0)
+      exposed_ns_[std::string{dimension_of(cause.group)}] += time_ns;
+  }
+
+  void add_dimension(Section::Table& table, const std::string& name,
+                     const std::optional<TimeStatistics>& step_time, const Report& report) {
+    int size = 0;
+    double bytes = 0;
+    Seconds time{0};
+    for (const CollectiveRow& row : report.collectives) {
+      if (row.phase != phase_ || dimension_of(row.group) != name) continue;
+      size = std::max(size, row.ranks);
+      // The stages' AllReduce at the end of a step is all waiting.
+      if (!row.time || row.group == group::pp) continue;
+      bytes += static_cast<double>(row.size.count * row.iterations) * row.algo_factor;
+      time += row.time->mean * row.iterations;
+    }
+    if (size == 0) return;
+    const Seconds exposed = from_ns(exposed_ns_[name]) / (ranks_ * step_ends_ns_.size());
+    table.rows.push_back(
+        {name,
+         name == group::pp ? name + ", with its bubble" : name,
+         {{"ranks", "Ranks", "", Value::count(size)},
+          {"exposed_s", "Exposed in a step", "s", step_time ? exposed : Value{}},
+          {"exposed_share", "Of a step", "%", step_time ? exposed / step_time->mean : Value{}},
+          {"busbw_gbytes_per_s", "BusBW", "GB/s",
+           time > Seconds{0} ? busbw_gbytes_per_s(Bytes{1}, bytes, time) : Value{}}}});
+  }
+
+  std::string phase_;
+  int stages_;
+  int ranks_ = 0;
+  std::int64_t start_ns_ = INT64_MAX;
+  std::map<std::int64_t, std::int64_t> step_ends_ns_;
+  std::map<std::string, std::int64_t> exposed_ns_;
+};
+
+}  // namespace
+}  // namespace training
+
+AnalyzerSpec training_analyzer() {
+  return {
+      training::workload,
+      [](const nlohmann::json& settings, const Survey& /*survey*/) -> std::unique_ptr<Analyzer> {
+        return settings.value("workload", "") == training::workload
+                   ? std::make_unique<training::TrainingAnalyzer>(settings)
+                   : nullptr;
+      }};
+}
+
+}  // namespace fabscope

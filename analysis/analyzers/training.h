@@ -1,0 +1,9 @@
+#pragma once
+
+#include "analysis/analyzers/analyzer.h"
+
+namespace fabscope {
+
+AnalyzerSpec training_analyzer();
+
+}  // namespace fabscope

@@ -1,0 +1,34 @@
+// The names by which `training` and its analyzer know each other's data. Traces store these, so
+// they never change.
+#pragma once
+
+#include <array>
+
+namespace fabscope::training {
+
+inline constexpr const char* workload = "training";
+inline constexpr const char* compute_stream = "compute";
+
+/// A pipeline has further groups, whose names go on after a dash.
+namespace group {
+inline constexpr const char* tp = "tp";
+inline constexpr const char* cp = "cp";
+inline constexpr const char* ep = "ep";
+inline constexpr const char* pp = "pp";
+inline constexpr const char* dp = "dp";
+inline constexpr const char* edp = "edp";
+}  // namespace group
+inline constexpr std::array groups{group::tp, group::cp, group::ep,
+                                   group::pp, group::dp, group::edp};
+
+namespace setting {
+inline constexpr const char* stages = "pp";
+}  // namespace setting
+
+/// Figures that the planner and the what-if read.
+namespace key {
+inline constexpr const char* steps = "steps";
+inline constexpr const char* bubble = "pipeline_bubble";
+}  // namespace key
+
+}  // namespace fabscope::training
