@@ -10,6 +10,7 @@
 #include <list>
 #include <map>
 
+#include "plugin/os/launcher.h"
 #include "workloads/core/units.h"
 #include "workloads/input/input_error.h"
 
@@ -182,14 +183,9 @@ void World::abort(int status) {
 
 void require_same_world(const World& world, std::optional<int> expected) {
   std::string source = "--np";
-  // Under mpirun inside a Slurm job, Slurm's variables count hosts; so the first one set decides.
-  for (const char* name :
-       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}) {
-    const char* value = std::getenv(name);
-    if (expected || !value) continue;
-    expected = static_cast<int>(std::strtol(value, nullptr, 10));
-    source = name;
-  }
+  auto size = launcher::first_set(launcher::mpi_size);
+  if (!size) size = launcher::first_set(std::array{"SLURM_NTASKS"});
+  if (size && !expected) std::tie(source, expected) = std::pair{size->name, size->value};
   if (expected.value_or(world.size()) == world.size()) return;
   std::string library(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
   int length = 0;

@@ -11,6 +11,7 @@
 
 #include "plugin/environment.h"
 #include "plugin/error.h"
+#include "plugin/os/launcher.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -23,7 +24,7 @@ Error bad_value(const char* name, const std::string& value, std::string_view pro
 }
 
 /// The value of the first variable that a launcher has set.
-int from_launcher(Environment& env, std::initializer_list<const char*> names) {
+int from_launcher(Environment& env, std::span<const char* const> names) {
   for (const char* name : names) {
     if (!env.text(name).empty()) return env.number(name, -1, 0, largest);
   }
@@ -131,11 +132,10 @@ RecordSettings RecordSettings::from_environment() {
   s.kernel_times = env.number("FABSCOPE_KERNEL_TIMES", s.kernel_times, 0, 1);
   s.sample = env.number("FABSCOPE_SAMPLE", s.sample, 1, largest);
   s.rdma_ports = NameFilter{env.text("NCCL_IB_HCA")};
-  s.local_rank = from_launcher(
-      env, {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"});
+  s.local_rank = from_launcher(env, launcher::local_rank);
   // torchrun's RANK comes first: under srun, Slurm's variables count hosts, not its workers.
-  s.rank = from_launcher(env, {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"});
-  s.ranks = from_launcher(env, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"});
+  s.rank = from_launcher(env, launcher::rank);
+  s.ranks = from_launcher(env, launcher::size);
   return s;
 }
 

@@ -29,6 +29,13 @@ function(add_test_program name)
   precompile(${name} REUSE_FROM fabscope_test_headers)
 endfunction()
 
+# Those whose names begin with `Long` judge live timings, and run only with `tests/run --long`.
+function(discover_tests program)
+  set(how DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${program} TEST_FILTER -*.Long* ${how})
+  gtest_discover_tests(${program} TEST_FILTER *.Long* ${how} LABELS long)
+endfunction()
+
 add_test_program(fabscope-unit-tests
   unit/analysis_test.cpp
   unit/job_test.cpp

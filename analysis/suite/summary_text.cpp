@@ -25,7 +25,7 @@ std::string test_text(const Json& test) {
   Table table{test["parameters"].size()};
   std::vector<std::string> head = test["parameters"];
   for (const Json& metric : metrics) {
-    head.push_back(metric["key"]);
+    head.push_back(metric["label"]);
     if (&metric == metrics.data()) head.emplace_back("CV");
   }
   table.add_row(head);

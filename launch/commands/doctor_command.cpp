@@ -8,16 +8,15 @@
 #include "launch/probe/gather.h"
 #include "launch/probe/request.h"
 #include "launch/process/mpirun.h"
+#include "plugin/os/launcher.h"
 #include "workloads/job/job.h"
 
 namespace fabscope {
 namespace {
 
 bool is_one_of_several_ranks() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* size = std::getenv(name)) return doctor::leading_number<int>(size) > 1;
-  }
-  return false;
+  const auto size = launcher::first_set(launcher::mpi_size);
+  return size && size->value > 1;
 }
 
 Command probe_command(const Arguments& arguments) {

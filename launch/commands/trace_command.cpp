@@ -14,6 +14,7 @@
 #include "launch/process/mpirun.h"
 #include "plugin/driver_api.h"
 #include "plugin/environment.h"
+#include "plugin/os/launcher.h"
 #include "plugin/plugin_names.h"
 #include "plugin/protocols.h"
 #include "plugin/settings.h"
@@ -111,10 +112,8 @@ void pass_to_other_hosts(Command& command, const Variables& set, const PluginLoa
 
 /// Under a launcher each rank has a `fabscope trace` of its own, and only the first one speaks.
 bool is_a_later_rank() {
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const char* rank = std::getenv(name)) return std::string_view{rank} != "0";
-  }
-  return false;
+  const auto rank = launcher::first_set(launcher::rank);
+  return rank && rank->value != 0;
 }
 
 /// Inside the job, these faults would show only with NCCL_DEBUG set.

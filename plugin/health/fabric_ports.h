@@ -1,5 +1,5 @@
 // Which of a host's ports belong to the fabric, and in what order. The transports and
-// `fabscope doctor` all ask here. docs/ports.md has the rules.
+// `fabscope doctor` all ask here. docs/clusters.md has the rules.
 #pragma once
 
 #include <cstdint>

@@ -53,4 +53,8 @@ std::unique_ptr<NetDevices> kernel_net_devices();
 /// Makes an ethtool ioctl on any socket, and says whether it worked.
 bool ask_ethtool(int socket, const std::string& name, void* command);
 
+inline bool is_paravirtual(std::string_view driver) {
+  return driver == "virtio_net" || driver == "hv_netvsc" || driver == "vif" || driver == "vmxnet3";
+}
+
 }  // namespace fabscope::plugin

@@ -108,9 +108,9 @@ class LinkStatistics final : public Place {
 
   /// Software and paravirtual devices leave the hardware's fields at zero.
   [[nodiscard]] bool is_hardware(const std::string& driver) const {
-    constexpr std::array guests{"", "virtio_net", "hv_netvsc", "vif", "vmxnet3", "ena", "gve"};
-    return link_.kind.empty() && !(link_.flags & IFF_LOOPBACK) &&
-           std::ranges::count(guests, driver) == 0;
+    constexpr std::array others{"", "ena", "gve"};
+    return link_.kind.empty() && !(link_.flags & IFF_LOOPBACK) && !is_paravirtual(driver) &&
+           std::ranges::count(others, driver) == 0;
   }
 
  private:

@@ -33,9 +33,8 @@ bool query_ethtool(const std::string& name, void* command) {
 
 /// Veth pairs, taps and most paravirtual NICs claim a speed that means nothing.
 bool has_true_speed(const Device& device) {
-  constexpr std::array paravirtual{"virtio_net", "hv_netvsc", "vif", "vmxnet3"};
   if (device.driver == "bonding" || device.driver.starts_with("802.1Q")) return true;
-  return !device.pci_path.empty() && std::ranges::count(paravirtual, device.driver) == 0;
+  return !device.pci_path.empty() && !is_paravirtual(device.driver);
 }
 
 Device describe(const std::string& name, const std::string& sysfs) {

@@ -1,4 +1,4 @@
-// The limits on input that docs/running.md states, and the faults that fuzzing has found.
+// The limits on input that docs/limits.md states, and the faults that fuzzing has found.
 #include "analysis/importers/logs/log.h"
 #include "tests/support/expect.h"
 #include "workloads/input/csv.h"

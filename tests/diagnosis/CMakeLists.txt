@@ -4,4 +4,4 @@ target_compile_options(fabscope_synthetic PRIVATE -O1)
 
 add_test_program(fabscope-diagnosis-tests causes_test.cpp lab_test.cpp rails_test.cpp)
 target_link_libraries(fabscope-diagnosis-tests PRIVATE fabscope_synthetic fabscope_system_fixture)
-gtest_discover_tests(fabscope-diagnosis-tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+discover_tests(fabscope-diagnosis-tests)

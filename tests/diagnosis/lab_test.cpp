@@ -7,7 +7,7 @@ constexpr const char* trials = FABSCOPE_SOURCE_DIR "/tests/diagnosis/trials.py";
 
 using Diagnosing = Programs;
 
-TEST_F(Diagnosing, TheShortTrialsFindEachFault) {
+TEST_F(Diagnosing, LongTrialsFindEachGrossFault) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   if (!find_program("python3")) GTEST_SKIP() << "python3 is not installed";
   const Finished done = run({"python3", trials, "--short", "--fabscope", program("fabscope")});

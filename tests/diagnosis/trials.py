@@ -25,7 +25,6 @@ TOP = Path(__file__).resolve().parents[2]
 MODEL = TOP / "launch/examples/llama-3-8b.json"
 RATE_MBITS = 400
 ITERATIONS = 8
-SHORT_ATTEMPTS = 3
 # The targets.
 LEAST_LOSS = 0.10
 LEAST_RIGHT = 0.95
@@ -243,7 +242,7 @@ def run_trial(lab: Lab, seed: int, wanted: list[str]) -> Trial:
 
 
 def run_short(lab: Lab) -> bool:
-    """Gross faults, and no judgement of times, so that a busy machine passes too."""
+    """Gross faults, and no judgement of times."""
     job = Job("alltoall", 4, ["--size", "3M"], 0.4)
     faults = [
         None,
@@ -255,13 +254,9 @@ def run_short(lab: Lab) -> bool:
     ]
     for number, fault in enumerate(faults):
         expected = (fault.cause, fault.rank) if fault else (None, None)
-        # Another program that takes the CPUs is a real cause too, and may come first.
-        for attempt in range(SHORT_ATTEMPTS):
-            found = first_finding(lab.run(f"short-{number}-{attempt}", job, fault))
-            print(f"{fault.options[1] if fault else 'healthy'} -> {name(found)}", flush=True)
-            if (found.get("cause"), found.get("rank")) == expected:
-                break
-        else:
+        found = first_finding(lab.run(f"short-{number}", job, fault))
+        print(f"{fault.options[1] if fault else 'healthy'} -> {name(found)}", flush=True)
+        if (found.get("cause"), found.get("rank")) != expected:
             return False
     return True
 

@@ -2,5 +2,4 @@ add_test_program(fabscope-job-tests
   kernels_test.cpp moe_test.cpp replay_test.cpp runs_test.cpp serving_test.cpp support.cpp
   training_test.cpp)
 target_link_libraries(fabscope-job-tests PRIVATE fabscope_system_fixture fabscope_host_kernels)
-gtest_discover_tests(fabscope-job-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-  PROPERTIES TIMEOUT 300)
+discover_tests(fabscope-job-tests)

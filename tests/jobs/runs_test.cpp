@@ -119,7 +119,7 @@ TEST_F(JobRuns, AMatrixAndAKvTransferAndTheirReplays) {
 }
 
 // In both, the shaper sets the times, at rates that a busy machine keeps up with.
-TEST_F(JobRuns, InTheLabHalfTheRateDoublesTheTransferAndLeavesPrefill) {
+TEST_F(JobRuns, LongInTheLabHalfTheRateDoublesTheTransferAndLeavesPrefill) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   const auto at = [&](const std::string& rate) {
     return run_job(
@@ -127,15 +127,9 @@ TEST_F(JobRuns, InTheLabHalfTheRateDoublesTheTransferAndLeavesPrefill) {
                   "--token-time 2us --lab " +
                   rate))["serving"][0];
   };
-  // A stall of the machine only lengthens a time, so the least of a few tries counts.
-  double fast = 1e9, slow = 1e9, prefill = 1e9;
-  for (int tries = 0; tries < 3 && (std::abs(slow / fast - 2) > 0.2 || prefill >= 0.2); ++tries) {
-    fast = std::min(fast, at("150M")["ttft_transfer_s"]["mean"].get<double>());
-    const Json halved = at("75M");
-    slow = std::min(slow, halved["ttft_transfer_s"]["mean"].get<double>());
-    prefill = std::min(prefill, halved["ttft_prefill_s"]["mean"].get<double>());
-  }
-  EXPECT_NEAR(slow / fast, 2, 0.2);
+  const double fast = at("150M")["ttft_transfer_s"]["mean"];
+  const Json halved = at("75M");
+  EXPECT_NEAR(halved["ttft_transfer_s"]["mean"].get<double>() / fast, 2, 0.2);
   // Each layer begins as the one before ends, however busy the sending keeps the rank.
   const RawTrace trace{out, 0};
   const auto kinds = trace.texts("operations/kind");
@@ -149,7 +143,7 @@ TEST_F(JobRuns, InTheLabHalfTheRateDoublesTheTransferAndLeavesPrefill) {
   ASSERT_EQ(lengths.size(), 8);
   EXPECT_EQ(lengths.back(), 7 * 16'384 * 2'000 / 8);
   // Were prefill to wait for the link, it would take a second.
-  EXPECT_LT(prefill, 0.2);
+  EXPECT_LT(halved["ttft_prefill_s"]["mean"], 0.2);
 }
 
 TEST_F(JobRuns, InTheLabZipfShowsTheHotRank) {

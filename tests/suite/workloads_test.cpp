@@ -68,7 +68,7 @@ TEST_F(FabricRuns, IncastAgreesWithTheInterfacesCounters) {
   EXPECT_NEAR(result["goodput_bits_per_s"].get<double>() / received, 0.99, 0.02);  // Less headers.
 }
 
-TEST_F(FabricRuns, TheSearchHalvesTheRangeAndRefusesWhatTheLinkCannotCarry) {
+TEST_F(FabricRuns, LongTheSearchHalvesTheRangeAndRefusesWhatTheLinkCannotCarry) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   const Json report =
       run_job(words("load-search --np 2 --lab 400M --fault slow-link:rank=1,rate=60M --duration "
@@ -87,7 +87,8 @@ TEST_F(FabricRuns, TheSearchHalvesTheRangeAndRefusesWhatTheLinkCannotCarry) {
   }
   EXPECT_EQ(halvings, 4);
   EXPECT_NEAR(trials.back()["refused_bits_per_s"].get<double>(), refused, 1);
-  EXPECT_EQ(trials.back()["loss_free_bits_per_s"], carried > 0 ? Json(carried) : Json{});
+  // Of 200, 100, 50 and 75 Mbit/s, the link carries only the third.
+  EXPECT_EQ(trials.back()["loss_free_bits_per_s"], 50e6);
 }
 
 TEST_F(FabricRuns, ALossyLinkHasNoLossFreeRate) {

@@ -49,6 +49,8 @@ Pairs halves_among(int count) {
   return pairs;
 }
 
+}  // namespace
+
 int rounds_among(int count) { return 2 * (count - 1 + count % 2); }
 
 Pairs round_among(int count, int round) {
@@ -65,8 +67,6 @@ Pairs round_among(int count, int round) {
   }
   return pairs;
 }
-
-}  // namespace
 
 std::vector<int> first_ranks(int count) {
   std::vector<int> ranks(count);

@@ -44,6 +44,9 @@ Pairs read_incast(const Options& options, const Cluster& cluster);
 /// One random cycle on each rail.
 Pairs permutation(const Cluster& cluster, std::int64_t seed);
 /// A tournament by the circle method, first one way and then the other.
+int rounds_among(int count);
+Pairs round_among(int count, int round);
+/// The same on each rail.
 int tournament_rounds(const Cluster& cluster);
 Pairs tournament_round(const Cluster& cluster, int round);
 

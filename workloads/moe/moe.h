@@ -4,7 +4,7 @@
 
 namespace fabscope {
 
-/// docs/moe.md gives its traffic.
+/// docs/workloads.md gives its traffic.
 WorkloadSpecs moe_workloads();
 
 }  // namespace fabscope

@@ -4,7 +4,7 @@
 
 namespace fabscope {
 
-/// docs/replay.md gives its traffic.
+/// docs/workloads.md gives its traffic.
 WorkloadSpecs replay_workloads();
 
 }  // namespace fabscope

@@ -4,7 +4,7 @@
 
 namespace fabscope {
 
-/// docs/serving.md gives its traffic.
+/// docs/workloads.md gives its traffic.
 WorkloadSpecs serving_workloads();
 
 }  // namespace fabscope

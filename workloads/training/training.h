@@ -4,7 +4,7 @@
 
 namespace fabscope {
 
-/// docs/training.md gives its traffic.
+/// docs/workloads.md gives its traffic.
 WorkloadSpecs training_workloads();
 
 }  // namespace fabscope

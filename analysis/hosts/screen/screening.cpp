@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "workloads/fabric/pairs.h"
+
 namespace fabscope::screen {
 namespace {
 
@@ -15,17 +17,14 @@ constexpr std::size_t failures_to_condemn = 2;
 
 /// Neighbours first, and then the rounds of a tournament in which all meet all.
 std::vector<Pair> round_of(const std::vector<int>& hosts, std::size_t round) {
-  const std::size_t seats = hosts.size() + hosts.size() % 2;
-  const std::size_t circle = seats - 1;
+  const auto count = static_cast<int>(hosts.size());
   std::vector<Pair> pairs;
-  for (std::size_t table = 0; table < seats / 2; ++table) {
-    const std::size_t one = round == 0 ? 2 * table : (round + table) % circle;
-    const std::size_t other = round == 0   ? one + 1
-                              : table == 0 ? circle
-                                           : (round + circle - table) % circle;
-    if (other < hosts.size())
-      pairs.push_back({hosts[std::min(one, other)], hosts[std::max(one, other)]});
-  }
+  for (int first = 0; round == 0 && first + 1 < count; first += 2)
+    pairs.push_back({hosts[first], hosts[first + 1]});
+  if (round == 0 || count < 2) return pairs;
+  for (const auto& [one, other] :
+       fabric::round_among(count, static_cast<int>(round) % fabric::rounds_among(count)))
+    pairs.push_back({hosts[std::min(one, other)], hosts[std::max(one, other)]});
   return pairs;
 }
 
