@@ -72,7 +72,8 @@ TEST(Gap, IsSplitBetweenTwoCausesInTheJsonAndTheText) {
   run.overruns_ns[5] = 6 * ms;
   const Report report = run.report();
   // 3 x 0.102 s on the link, 10 x 6 ms late, and 0.002 s of headers.
-  EXPECT_THAT(to_text(report),
+  EXPECT_THAT(to_text(report), Not(HasSubstr("The gap between")));
+  EXPECT_THAT(to_text(report, true),
               AllOf(::testing::StartsWith("2 findings, of which the costliest is rank 2's link "
                                           "(mlx5_0 on host2), which ran at 25% of line"),
                     HasSubstr("0.31 s of the 0.37 s gap is rank 2's link"),

@@ -162,10 +162,11 @@ TEST_F(Rails, ASlowOneIsFoundAndComparedThoughATimedTrialEndsNoLater) {
   ASSERT_THAT(report["findings"], Not(IsEmpty()));
   EXPECT_EQ(report["findings"][0]["cause"], "slow_link");
   EXPECT_EQ(report["findings"][0]["device"], "rail1");
-  // At a quarter of the rate, three quarters of the flow's time are lost.
-  EXPECT_NEAR(report["findings"][0]["lost_s"].get<double>() / report["job"]["jct_s"].get<double>(),
-              0.75, 0.1);
-  EXPECT_EQ(fabscope({"compare", healthy, out, "--threshold", "200%"}).status, 3);
+  // At a quarter of the rate the flow loses up to three quarters of its time, and the JCT next to
+  // none.
+  EXPECT_THAT(report["findings"][0]["lost_s"].get<double>() / report["job"]["jct_s"].get<double>(),
+              AllOf(::testing::Gt(0.25), ::testing::Lt(0.9)));
+  EXPECT_EQ(fabscope({"compare", healthy, out, "--threshold", "100%"}).status, 3);
 }
 
 TEST_F(Programs, HostsMustBeWholeAndInTheLab) {

@@ -84,7 +84,11 @@ void Options::reject_unused(const std::string& reader, std::span<const OptionSpe
       reject(key,
              fmt::format("this does not apply to {} as given. It needs {}.", reader, spec->needs));
     }
-    reject(key, fmt::format("this does not apply to {}. Remove it.", reader));
+    const bool is_workload = !specs.empty() && reader.find(' ') == reader.npos;
+    reject(key, fmt::format("this does not apply to {}. Remove it{}.", reader,
+                            is_workload
+                                ? fmt::format("; `fabscope run {} --help` lists what does", reader)
+                                : ""));
   }
 }
 
