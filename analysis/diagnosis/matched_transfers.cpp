@@ -271,7 +271,9 @@ std::optional<MatchedTransfers::Transfer> MatchedTransfers::transfer_of(
   const std::int64_t cts_in_flight_ns = receive->posted_ns - transfer.rx_shift_ns;
   transfer.held = {std::max(idle_ns, started_ns), std::min(cts_in_flight_ns, send.posted_ns)};
   transfer.cleared = {std::max(idle_ns, cts_in_flight_ns), send.posted_ns};
-  transfer.unread = {(at_receiver ? arrived_ns : receive->done_ns) + latency.round_trip_ns,
+  // This much is polling's jitter. A flow's own few samples may by chance show none.
+  const std::int64_t polling_ns = std::max(latency.round_trip_ns, median_latency_.round_trip_ns);
+  transfer.unread = {(at_receiver ? arrived_ns : receive->done_ns) + polling_ns,
                      receive->completed_ns};
   return transfer;
 }
