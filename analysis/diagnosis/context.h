@@ -26,7 +26,7 @@ std::vector<Finding> find_slow_receivers(const Context& context);
 /// Ports whose link went down and came back.
 std::vector<Finding> find_link_downs(const Context& context);
 /// What made some flows slower than their ports allow.
-std::vector<Finding> find_slow_flows(const Context& context);
+std::vector<Finding> find_slow_flows(const Context& phase_context);
 
 /// How much longer a matched transfer was under way than its ports needed for all that they
 /// carried.

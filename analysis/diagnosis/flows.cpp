@@ -260,9 +260,10 @@ std::vector<Finding> find_link_downs(const Context& context) {
   return findings;
 }
 
-std::vector<Finding> find_slow_flows(const Context& base) {
-  std::vector<Flow> flows = flows_of(base);
-  FlowContext context{base, {}, {}, signals_of(base.report, base.places, base.phase.name)};
+std::vector<Finding> find_slow_flows(const Context& phase_context) {
+  std::vector<Flow> flows = flows_of(phase_context);
+  FlowContext context{phase_context, {}, {}, {}};
+  context.signals = signals_of(context.report, context.places, context.phase.name);
   for (Flow& flow : flows) {
     flow.is_explained =
         context.signals[flow.tx].link_downs + context.signals[flow.rx].link_downs > 0;
