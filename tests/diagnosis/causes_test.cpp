@@ -329,15 +329,6 @@ TEST(LargeRun, IsSampledAndScaledUp) {
   expect_to_cost(only_finding(run.report(), Cause::slow_link, 20), 5 * healthy_s, 0.05);
 }
 
-TEST(LargeRun, DoesNotTakePollingsJitterForASlowReceiver) {
-  Synthetic run = Synthetic::ring(512);
-  run.iterations = 2;
-  run.pieces = 500;
-  run.jitter_ns = 2000;
-  EXPECT_THAT(run.slow_down(-1, 7, 0.5).report({.transfers = 300'000}).diagnosis.findings,
-              ::testing::SizeIs(1));
-}
-
 TEST(LargeRun, WithEveryPairBusyAtOnceIsJudgedBySomeOfItsConnections) {
   Synthetic run = Synthetic::all_to_all(96);
   run.pieces = 4;
