@@ -6,16 +6,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/analyzers/common/caveats.h"
+#include "analysis/analyzers/common/phase_times.h"
+#include "analysis/analyzers/common/port_health.h"
+#include "analysis/analyzers/common/traced_rows.h"
+#include "analysis/analyzers/common/traffic_sums.h"
+#include "analysis/analyzers/common/transfer_times.h"
 #include "analysis/analyzers/registry.h"
 #include "analysis/diagnosis/diagnoser.h"
 #include "analysis/importers/switches/line_up.h"
-#include "analysis/metrics/caveats.h"
-#include "analysis/metrics/phase_times.h"
-#include "analysis/metrics/port_health.h"
-#include "analysis/metrics/requirements.h"
-#include "analysis/metrics/traced_rows.h"
-#include "analysis/metrics/traffic_sums.h"
-#include "analysis/metrics/transfer_times.h"
 #include "analysis/reading/one_run.h"
 #include "analysis/reading/remote.h"
 #include "analysis/render/format.h"
@@ -42,7 +41,6 @@ class Analysis {
  public:
   Analysis(const TraceSource& source, const reading::ReadRanks& read)
       : source_{source}, read_{read} {
-    report_.planned = source.planned;
     report_.warnings = source.problems;
   }
 
@@ -71,7 +69,7 @@ class Analysis {
     }
     diagnoser_.choose_scope();
     survey_.network.finish();
-    report_.traced = first_->attributes.contains("pid") && first_->text("workloads").empty();
+    report_.run = survey_.run = RunInfo::of(*first_);
 
     PhaseTimes times{survey_};
     PortHealths ports;
@@ -90,15 +88,14 @@ class Analysis {
       const RankTrace& trace = reading.trace;
       present_.push_back(rank);
       times.add_rank(rank, trace);
-      if (report_.traced) traced.add_rank(rank, trace);
+      if (report_.run.is_traced()) traced.add_rank(rank, trace);
       traffic.add_rank(rank, trace, survey_);
       analyzers.add_rank(rank, trace, reading.nic_stamps);
       ports.add_rank(rank, trace);
       switches.add_rank(trace);
       transfers.add_rank(trace, reading.one_way);
-      if (source_.planned) return;
-      diagnoser_.add_rank(rank, trace, reading.has_transfers ? &reading.diagnosis : nullptr,
-                          report_.traced);
+      if (!report_.run.is_measured()) return;
+      diagnoser_.add_rank(rank, trace, reading.has_transfers ? &reading.diagnosis : nullptr);
     });
     name_other_damage();
     report_.analyzed_ranks = present_;
@@ -108,9 +105,10 @@ class Analysis {
     report_.unattributed_bytes = survey_.unattributed_bytes;
     const bool bytes_known =
         report_.lost_records == 0 && survey_.unattributed_bytes == 0 && !survey_.lacks_transfers;
-    times.finish({.timed = !source_.planned, .all_ranks = all_ranks, .bytes_known = bytes_known},
-                 report_);
-    if (report_.traced) report_.collectives = traced.finish(bytes_known);
+    times.finish(
+        {.timed = report_.run.is_measured(), .all_ranks = all_ranks, .bytes_known = bytes_known},
+        report_);
+    if (report_.run.is_traced()) report_.collectives = traced.finish(bytes_known);
     if (bytes_known) report_.traffic = traffic.finish(report_.setup.ranks);
     analyzers.finish(times, report_);
     report_.ports = ports.finish(times.durations());

@@ -29,7 +29,6 @@ struct TraceSource {
   std::vector<int> ranks;
   /// May throw std::runtime_error for a trace that is damaged.
   std::function<trace::RankTrace(int rank, bool with_operations)> load;
-  bool planned = false;
   /// Why some ranks' traces are not there.
   std::vector<std::string> problems;
   const SwitchTelemetry* switch_counters = nullptr;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/analyze.h"
-#include "analysis/metrics/traffic_sums.h"
+#include "analysis/analyzers/common/traffic_sums.h"
 #include "workloads/training/schema.h"
 
 namespace fabscope {
@@ -144,24 +144,24 @@ void add_to(Report& whole, Report part) {
 
 Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
                      std::optional<BitRate> line_rate, bool is_outline) {
-  TraceSource source{.planned = is_outline};
+  TraceSource source;
   for (int rank = 0; rank < std::ssize(plans); ++rank) source.ranks.push_back(rank);
   source.load = [&](int rank, bool with_operations) {
     trace::RankTrace trace = as_trace(rank, plans[rank], with_operations);
     trace.attributes = {
         {"rank", std::int64_t{rank}}, {"complete", std::int64_t{1}}, {"line_rate_source", "flag"}};
     if (rank == 0 && !with_operations) trace.attributes["workloads"] = describe({&workload});
+    if (is_outline) trace.attributes["planned"] = std::int64_t{1};
     if (line_rate) trace.attributes["line_rate_bits_per_s"] = line_rate->bits_per_s;
     return trace;
   };
-  return analyze(source);
-}
-
-std::vector<TrafficMatrix> planned_traffic(std::span<const RankPlan> plans) {
+  Report report = analyze(source);
+  if (is_outline) return report;
   TrafficSums traffic;
-  const auto ranks = static_cast<int>(plans.size());
-  for (const RankPlan& plan : plans) add_traffic(traffic, plan.rank, ranks, plan, std::nullopt);
-  return traffic.finish(ranks);
+  for (const RankPlan& plan : plans)
+    add_traffic(traffic, plan.rank, report.setup.ranks, plan, std::nullopt);
+  report.traffic = traffic.finish(report.setup.ranks);
+  return report;
 }
 
 Report plan_job(const Job& job) {

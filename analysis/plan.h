@@ -14,7 +14,5 @@ Report plan_job(const Job& job);
 /// count as if they were measured.
 Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
                      std::optional<BitRate> line_rate, bool is_outline);
-/// Of plans in which every rank ran.
-std::vector<TrafficMatrix> planned_traffic(std::span<const RankPlan> plans);
 
 }  // namespace fabscope

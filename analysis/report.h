@@ -12,8 +12,7 @@
 #include "analysis/importers/logs/logged_run.h"
 #include "analysis/importers/switches/switches.h"
 #include "analysis/result/section.h"
-#include "analysis/result/times.h"
-#include "analysis/result/traffic.h"
+#include "analysis/trace/run_info.h"
 #include "analysis/what_if/what_if.h"
 #include "workloads/core/collective.h"
 
@@ -194,8 +193,7 @@ struct PortHealth {
 };
 
 struct Report {
-  bool planned = false;
-  bool traced = false;   ///< Of a program other than the emulator.
+  RunInfo run;
   bool running = false;  ///< Some of its processes still record.
   bool complete = true;
   std::int64_t sample = 1;  ///< One operation in this many was recorded.
@@ -223,6 +221,7 @@ struct Report {
   /// A trace could not be read, or belongs to another run.
   bool has_bad_files = false;
   bool misses_requirement = false;
+  std::string failure;  ///< Why the job ended badly, if it was launched from here.
 
   [[nodiscard]] std::int64_t wrong() const {
     std::int64_t sum = 0;
@@ -239,7 +238,7 @@ struct Report {
   [[nodiscard]] bool is_trial(const CollectiveRow& row) const {
     return !find_collective(row.collective) &&
            std::ranges::any_of(sections, [&](const Section& section) {
-             return section.phase == row.phase && section.key == "fabric";
+             return section.phase == row.phase && section.is_trial;
            });
   }
 

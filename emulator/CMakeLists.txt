@@ -1,5 +1,6 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
+find_library(HWLOC_LIBRARY hwloc REQUIRED)
 
 # Apart, because the launcher reads faults too, and has no MPI.
 add_library(fabscope_faults STATIC fault.cpp)
@@ -28,7 +29,8 @@ add_library(fabscope_emulator STATIC
   "$<FILTER:$<TARGET_OBJECTS:fabscope_plugin>,INCLUDE,/(environment|error)\\.cpp\\.o$>")
 add_subdirectory(host)
 target_link_libraries(fabscope_emulator
-  PUBLIC fabscope_analysis fabscope_faults fabscope_health fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS})
+  PUBLIC fabscope_analysis fabscope_faults fabscope_health fabscope_host_kernels MPI::MPI_CXX ${CMAKE_DL_LIBS}
+  PRIVATE "${HWLOC_LIBRARY}")
 add_dependencies(fabscope_emulator nccl-net-fabscope)
 
 if(FABSCOPE_HAS_CUDA)

@@ -1,11 +1,10 @@
-#include "emulator/clock_alignment.h"
-
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <set>
 #include <sstream>
 
+#include "emulator/clock_keeper.h"
 #include "plugin/os/bytes.h"
 #include "plugin/os/clock.h"
 

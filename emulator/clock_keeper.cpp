@@ -6,10 +6,8 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstring>
 #include <random>
 
-#include "emulator/clock_alignment.h"
 #include "plugin/os/bytes.h"
 #include "plugin/os/clock.h"
 #include "plugin/os/descriptor.h"

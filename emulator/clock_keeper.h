@@ -7,6 +7,7 @@
 #include "emulator/clock_links.h"
 #include "emulator/rank_faults.h"
 #include "emulator/world.h"
+#include "plugin/record/spool_format.h"
 #include "workloads/core/units.h"
 
 namespace fabscope {
@@ -51,5 +52,12 @@ class ClockKeeper {
   std::unique_ptr<ClockLinks> links_;
   std::jthread thread_;
 };
+
+/// Measures this rank's clock against rank 0's. All ranks call it together.
+///
+/// Ranks on one kernel and time namespace share a clock, so one of them measures for all, and
+/// those that share rank 0's have no error. Rank 0 read its clock somewhere within a round trip,
+/// so half of the shortest round trip bounds the error, however uneven the two directions are.
+spool::Clock align_clock(World& world);
 
 }  // namespace fabscope

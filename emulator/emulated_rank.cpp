@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <sched.h>
 
-#include <cstring>
 #include <thread>
 
 #include "analysis/diagnosis/signals.h"

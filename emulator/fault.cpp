@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "workloads/input/decimal.h"
 #include "workloads/input/text.h"
 
 namespace fabscope {
@@ -54,7 +53,9 @@ Seconds as_offset(const std::string& text) {
   return as_positive_time(text.substr(has_sign ? 1 : 0)) * (text.starts_with('-') ? -1 : 1);
 }
 
-double as_percent(const std::string& text) { return parse_decimal(text, 0.0001, 100, "%"); }
+double as_percent(const std::string& text) {
+  return parse_real(text.substr(0, text.size() - text.ends_with('%')), 0.0001, 100);
+}
 
 class Parser {
  public:

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "analysis/hosts/answers.h"
 #include "analysis/importers/replay/recorded_run.h"
 #include "emulator/arguments.h"
 #include "emulator/nccl_tests/table.h"
@@ -57,7 +58,7 @@ int run_rank(World& world, const Job& job, RankArguments& arguments) {
   if (table || arguments.prints_pair_summary) {
     const SweepResults results{world, out};
     if (table && !table->finish(results) && status == 0) status = 3;
-    if (!table && world.rank() == 0) fmt::print("{}", results.pair_summary().line());
+    if (!table && world.rank() == 0) print_answer("pair", results.pair_summary());
   }
   if (!arguments.keeps_traces && status != 1) {
     if (std::error_code ignored; world.local_index() == 0) fs::remove_all(out, ignored);
@@ -68,7 +69,7 @@ int run_rank(World& world, const Job& job, RankArguments& arguments) {
 }
 
 int run(int argc, char** argv) {
-  if (const auto status = seal_if_stopped({argv, argv + argc})) return *status;
+  if (const auto sealed = seal_if_stopped({argv, argv + argc})) return *sealed;
   RankArguments arguments;
   std::exception_ptr bad_usage;  // Kept until MPI is up, so that one rank reports it.
   try {
@@ -80,8 +81,9 @@ int run(int argc, char** argv) {
   // Streams that share a hardware queue wait for each other, and a pipeline's receives wait long.
   // Megatron's users have this at 1. A CUDA-aware MPI starts CUDA, which reads it only once.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  World::reads_answers = arguments.launch.is_launched;
   World world;
-  try {
+  const int status = world.run([&] {
     const Options& options = arguments.options;
     std::optional<Job> job;
     world.together([&] {
@@ -95,14 +97,10 @@ int run(int argc, char** argv) {
     if (job->timeout) world.set_timeout(*job->timeout + start_allowance);
     if (!options.has("split")) require_same_split(world);
     return run_rank(world, *job, arguments);
-  } catch (const World::Stop& stop) {
-    if (std::error_code full; !arguments.keeps_traces) fs::remove(arguments.launch.out, full);
-    return stop.status;
-  } catch (const std::exception& error) {
-    // The other ranks may be waiting for this one.
-    fmt::print(stderr, "fabscope: rank {}: {}\n", world.rank(), error.what());
-    World::abort(1);
-  }
+  });
+  // Only if it is empty.
+  if (std::error_code full; !arguments.keeps_traces) fs::remove(arguments.launch.out, full);
+  return status;
 }
 
 }  // namespace

@@ -1,25 +1,36 @@
 #include "emulator/placement.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <hwloc.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <fstream>
-#include <map>
+#include <memory>
 #include <system_error>
+#include <utility>
 
 #include "plugin/os/descriptor.h"
 
 namespace fabscope {
 namespace {
 
-int topology(int cpu, const char* file, int fallback) {
-  int value = 0;
-  std::ifstream stream{fmt::format("/sys/devices/system/cpu/cpu{}/topology/{}", cpu, file)};
-  return stream >> value ? value : fallback;
+using CpuSet = std::unique_ptr<hwloc_bitmap_s, decltype(&::hwloc_bitmap_free)>;
+
+hwloc_topology_t machine() {
+  static hwloc_topology* const loaded = [] {
+    hwloc_topology_t topology = nullptr;
+    if (::hwloc_topology_init(&topology) == 0 && ::hwloc_topology_load(topology) == 0)
+      return topology;
+    throw std::system_error{errno, std::generic_category(), "hwloc cannot find this host's cores"};
+  }();
+  return loaded;
+}
+
+CpuSet set_of(std::span<const int> cpus) {
+  CpuSet set{::hwloc_bitmap_alloc(), ::hwloc_bitmap_free};
+  for (const int cpu : cpus) ::hwloc_bitmap_set(set.get(), cpu);
+  return set;
 }
 
 std::vector<int> cpus_of(std::span<const Core> cores) {
@@ -32,19 +43,16 @@ std::vector<int> cpus_of(std::span<const Core> cores) {
 }  // namespace
 
 std::vector<Core> allowed_cores() {
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
-  ::sched_getaffinity(0, sizeof allowed, &allowed);
-  std::map<std::pair<int, int>, Core> by_place;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    // A core goes by the first of its threads.
-    by_place[{topology(cpu, "physical_package_id", 0), topology(cpu, "thread_siblings_list", cpu)}]
-        .push_back(cpu);
-  }
+  const CpuSet allowed = set_of({});
+  ::hwloc_get_cpubind(machine(), allowed.get(), HWLOC_CPUBIND_THREAD);
   std::vector<Core> cores;
-  cores.reserve(by_place.size());
-  for (auto& entry : by_place) cores.push_back(std::move(entry.second));
+  hwloc_obj_t cpu = nullptr, last = nullptr;
+  while ((cpu = ::hwloc_get_next_obj_inside_cpuset_by_type(machine(), allowed.get(), HWLOC_OBJ_PU,
+                                                           cpu))) {
+    hwloc_obj_t core = ::hwloc_get_ancestor_obj_by_type(machine(), HWLOC_OBJ_CORE, cpu);
+    if (!core || core != std::exchange(last, core)) cores.emplace_back();
+    cores.back().push_back(static_cast<int>(cpu->os_index));
+  }
   return cores;
 }
 
@@ -59,23 +67,17 @@ std::vector<int> share_of(std::span<const Core> cores, int ranks, int index, int
 }
 
 void bind_to(std::span<const int> cpus) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int cpu : cpus) CPU_SET(cpu, &set);
-  if (!cpus.empty() && ::sched_setaffinity(0, sizeof set, &set) != 0) {
+  if (!cpus.empty() &&
+      ::hwloc_set_cpubind(machine(), set_of(cpus).get(), HWLOC_CPUBIND_THREAD) != 0) {
     throw std::system_error{errno, std::generic_category(), "cannot bind this rank to its CPUs"};
   }
 }
 
 std::string cpu_list(std::span<const Core> cores) {
-  const std::vector<int> cpus = cpus_of(cores);
-  std::vector<std::string> runs;
-  for (std::size_t first = 0, last = 0; first < cpus.size(); first = ++last) {
-    while (last + 1 < cpus.size() && cpus[last + 1] == cpus[last] + 1) ++last;
-    runs.push_back(last > first ? fmt::format("{}-{}", cpus[first], cpus[last])
-                                : fmt::to_string(cpus[first]));
-  }
-  return fmt::to_string(fmt::join(runs, ","));
+  const CpuSet set = set_of(cpus_of(cores));
+  std::string list(::hwloc_bitmap_list_snprintf(nullptr, 0, set.get()), '\0');
+  ::hwloc_bitmap_list_snprintf(list.data(), list.size() + 1, set.get());
+  return list;
 }
 
 void enter_network_namespace(const std::string& path) {

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "analysis/metrics/requirements.h"
+#include "analysis/analyzers/common/caveats.h"
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "emulator/backend.h"
@@ -79,13 +79,14 @@ class Session {
       rank.reset();
       clock.finish();
     } catch (const std::exception& error) {
-      fmt::print(stderr, "fabscope: rank {}: {}\n", world_.rank(), error.what());
+      World::report_failure(fmt::format("rank {}: {}", world_.rank(), error.what()));
       seal_after_failure();
       World::abort(1);
     }
     world_.together([&] { trace::seal(driver.finish(true)); });
     if (wrong > 0 && world_.rank() == 0) {
-      fmt::print(stderr, "fabscope: WRONG DATA: {} elements differ from what was sent.\n", wrong);
+      World::report_failure(
+          fmt::format("WRONG DATA: {} elements differ from what was sent.", wrong));
     }
     if (!job_.required.empty()) world_.together([&] { check_requirements(); });
     return wrong > 0 ? 1 : 0;
@@ -100,7 +101,7 @@ class Session {
                  world_.rank(), settings_.out.string());
     }
   } catch (const std::exception& error) {
-    fmt::print(stderr, "fabscope: rank {}: {}\n", world_.rank(), error.what());
+    World::report_failure(fmt::format("rank {}: {}", world_.rank(), error.what()));
   }
 
   void check_requirements() const {

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <csignal>
-#include <cstring>
 #include <thread>
 
 #include "analysis/trace/run_folder.h"

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "analysis/analyze.h"
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/common/formulas.h"
 
 namespace fabscope {
 

@@ -70,10 +70,10 @@ Watchdog::Watchdog(int rank, Seconds limit)
           never.wait_for(lock, stop, limit / steps, [] { return false; });
           if (stop.stop_requested()) return;
         }
-        fmt::print(stderr,
-                   "fabscope: rank {}: timed out: a call to NCCL, CUDA or the transport has not "
-                   "returned for {}. A peer or a link has stopped.\n",
-                   rank, to_text(limit));
+        World::report_failure(
+            fmt::format("rank {}: timed out: a call to NCCL, CUDA or the transport has not "
+                        "returned for {}. A peer or a link has stopped.",
+                        rank, to_text(limit)));
         ::kill(::getpid(), SIGTERM);  // Which seals the trace.
       }} {}
 

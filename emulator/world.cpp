@@ -10,6 +10,7 @@
 #include <list>
 #include <map>
 
+#include "analysis/hosts/answers.h"
 #include "plugin/os/launcher.h"
 #include "workloads/core/units.h"
 #include "workloads/input/input_error.h"
@@ -98,9 +99,7 @@ void World::together(const std::function<void()>& step) const {
     MPI_Iallreduce(&own, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, request);
   });
   if (first == size()) return;
-  if (first == rank_) {
-    fmt::print(stderr, "fabscope: {}{}\n", rank_ ? fmt::format("rank {}: ", rank_) : "", cause);
-  }
+  if (first == rank_) report_failure(rank_ ? fmt::format("rank {}: {}", rank_, cause) : cause);
   complete([&](auto* request) { MPI_Ibcast(&status, 1, MPI_INT, first, MPI_COMM_WORLD, request); });
   throw Stop{status};
 }
@@ -173,6 +172,20 @@ World::Letter World::await(Tag tag, int from) {
   std::optional<Letter> letter;
   wait_until([&] { return (letter = take(tag, from)).has_value(); });
   return std::move(*letter);
+}
+
+int World::run(const std::function<int()>& program) const try {
+  return program();
+} catch (const Stop& stop) {
+  return stop.status;
+} catch (const std::exception& error) {
+  report_failure(fmt::format("rank {}: {}", rank_, error.what()));
+  abort(1);
+}
+
+void World::report_failure(const std::string& reason) {
+  fmt::print(stderr, "fabscope: {}\n", reason);
+  if (reads_answers) print_answer("failure", reason);
 }
 
 void World::abort(int status) {

@@ -68,6 +68,12 @@ class World {
 
   /// Ends the whole job.
   [[noreturn]] static void abort(int status);
+  /// Returns a program's exit status. A rank that fails alone ends them all, since they may be
+  /// waiting for it.
+  int run(const std::function<int()>& program) const;
+  /// Tells the user why the job fails, and also the launcher if it `reads_answers`.
+  static void report_failure(const std::string& reason);
+  static inline bool reads_answers = false;
 
  private:
   struct Requests;

@@ -1,9 +1,9 @@
-find_package(ZLIB REQUIRED)
+find_package(LibArchive REQUIRED)
 
 find_sources(sources lab process)
 add_library(fabscope_launch STATIC ${sources})
 target_link_libraries(fabscope_launch PUBLIC fabscope_analysis fabscope_faults fabscope_health
-  PRIVATE ZLIB::ZLIB)
+  PRIVATE LibArchive::LibArchive)
 set_source_files_properties(process/mpirun.cpp PROPERTIES
   COMPILE_DEFINITIONS FABSCOPE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 

@@ -64,26 +64,16 @@ class CommandLine {
   }
 
   void add(CLI::App& command, const Flag& flag) {
-    const std::string key = flag.key;
-    const std::string names = flag.other_names + ("--" + key);
-    const auto store = [this, key](const std::string& text) {
-      arguments_.own.set(key, text, "--" + key);
-    };
-    if (*flag.placeholder == '\0') {
-      command.add_flag_callback(
-          names, [store] { store("1"); }, flag.help);
-    } else if (flag.given == Given::repeatedly) {
-      add_list(command, names, flag.help, arguments_.lists[key])
-          ->type_name(flag.placeholder)
-          ->allow_extra_args(false);
-    } else {
-      command.add_option_function<std::string>(names, store, flag.help)
-          ->type_name(flag.placeholder)
-          ->required(flag.given == Given::always);
+    if (flag.given != Given::repeatedly) {
+      add_option(command, flag, arguments_.own)->required(flag.given == Given::always);
+      return;
     }
+    add_list(command, flags_of(flag, ","), help_of(flag), arguments_.lists[flag.name])
+        ->type_name(std::string{flag.placeholder})
+        ->allow_extra_args(false);
   }
 
-  static CLI::Option* add_list(CLI::App& command, const std::string& names, const char* help,
+  static CLI::Option* add_list(CLI::App& command, const std::string& names, const std::string& help,
                                std::vector<std::string>& list) {
     const auto store = [&list](const std::vector<std::string>& values) {
       list.insert(list.end(), values.begin(), values.end());

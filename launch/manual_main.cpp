@@ -25,17 +25,14 @@ struct Topic {
   std::string shared{};  ///< Names the options that an earlier topic describes.
 };
 
-std::string with_value(const std::string& names, std::string_view placeholder) {
-  return placeholder.empty() ? names : fmt::format("{} {}", names, placeholder);
+Entry entry_of(const OptionSpec& spec) {
+  return {fmt::format("{}{}{}", flags_of(spec, ", "), spec.is_flag() ? "" : " ", spec.placeholder),
+          spec.default_text(), spec.meaning()};
 }
 
 std::vector<Entry> entries_of(const OptionSpecs& specs) {
-  std::vector<Entry> entries;
-  entries.reserve(specs.size());
-  for (const OptionSpec& spec : specs) {
-    entries.push_back(
-        {with_value(flags_of(spec, ", "), spec.placeholder), spec.default_text(), spec.meaning()});
-  }
+  std::vector<Entry> entries(specs.size());
+  std::ranges::transform(specs, entries.begin(), entry_of);
   return entries;
 }
 
@@ -50,12 +47,8 @@ Topic topic_of(const CommandSpec& command) {
   }
   for (const std::vector<Flag>& flags : command.flags) {
     for (const Flag& flag : flags) {
-      std::cmatch help;
-      std::regex_match(flag.help, help, std::regex{R"((.*?)(?: \[(.*)\])?)"});
-      const std::string names =
-          with_value(fmt::format("{}--{}", flag.other_names, flag.key), flag.placeholder);
-      if (flag.given == Given::always) topic.usage += " " + names;
-      topic.entries.push_back({names, help[2], help[1]});
+      topic.entries.push_back(entry_of(flag));
+      if (flag.given == Given::always) topic.usage += " " + topic.entries.back().names;
     }
   }
   if (command.prints_json) topic.usage += " [--json]";

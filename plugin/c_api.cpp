@@ -10,7 +10,7 @@
 #include "plugin/transport/choice.h"
 #include "plugin/transport/clock_link.h"
 #include "plugin/transport/interfaces.h"
-#include "plugin/wrap/other_plugins.h"
+#include "plugin/wrap/wrap.h"
 
 namespace fabscope::plugin {
 namespace {

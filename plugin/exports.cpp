@@ -9,10 +9,8 @@
 #include "plugin/error.h"
 #include "plugin/net_calls.h"
 #include "plugin/process.h"
-#include "plugin/profiler/forwarding.h"
 #include "plugin/profiler/profiler.h"
-#include "plugin/wrap/other_plugins.h"
-#include "plugin/wrap/wrapper.h"
+#include "plugin/wrap/wrap.h"
 
 namespace fabscope::plugin {
 namespace {

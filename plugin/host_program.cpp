@@ -6,7 +6,6 @@
 #include <link.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <set>
 
 #include "plugin/abi/version.h"

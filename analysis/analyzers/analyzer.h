@@ -4,7 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
-#include "analysis/metrics/phase_times.h"
+#include "analysis/analyzers/common/phase_times.h"
 #include "analysis/result/section.h"
 
 namespace fabscope {
@@ -33,6 +33,16 @@ struct AnalyzerSpec {
   /// Takes what a phase's workload described. Null if the phase is not for it.
   std::unique_ptr<Analyzer> (*make)(const nlohmann::json& settings, const Survey& survey);
 };
+
+/// For the analyzer of one workload, which is made from that workload's description.
+template <typename Own, const char* const& workload, typename Json = nlohmann::json>
+AnalyzerSpec analyzer_of() {
+  return {workload, [](const Json& settings, const Survey& /*survey*/) {
+            return settings.value("workload", "") == workload
+                       ? std::unique_ptr<Analyzer>{std::make_unique<Own>(settings)}
+                       : nullptr;
+          }};
+}
 
 /// A timetable sets an open loop's time, so it has no Roofline and no iterations back to back.
 void drop_limits(Report& report, const std::string& open_loop);

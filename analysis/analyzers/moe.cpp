@@ -1,8 +1,7 @@
-#include "analysis/analyzers/moe.h"
-
 #include <nlohmann/json.hpp>
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/analyzer.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "workloads/moe/schema.h"
 
 namespace fabscope {
@@ -64,7 +63,7 @@ class MoeAnalyzer final : public Analyzer {
             name,
             {{"latency_s", "a layer", "s", latency},
              detail({"p99_by_rank_s", "P99 of a layer", "s",
-                     report.planned ? Value{} : p99_by_rank_s_[name]}),
+                     !report.run.is_measured() ? Value{} : p99_by_rank_s_[name]}),
              {"fabric_bytes_per_rank", "S_fabric", "B", fabric_bytes},
              {"payload_bytes_per_rank", "Payload", "B", payload_bytes},
              {"goodput_gbytes_per_s", "Goodput", "GB/s", goodput}}};
@@ -77,14 +76,6 @@ class MoeAnalyzer final : public Analyzer {
 }  // namespace
 }  // namespace moe
 
-AnalyzerSpec moe_analyzer() {
-  return {
-      moe::workload,
-      [](const nlohmann::json& settings, const Survey& /*survey*/) -> std::unique_ptr<Analyzer> {
-        return settings.value("workload", "") == moe::workload
-                   ? std::make_unique<moe::MoeAnalyzer>(settings)
-                   : nullptr;
-      }};
-}
+AnalyzerSpec moe_analyzer() { return analyzer_of<moe::MoeAnalyzer, moe::workload>(); }
 
 }  // namespace fabscope

@@ -4,11 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/analyzers/fabric/analyzer.h"
-#include "analysis/analyzers/moe.h"
-#include "analysis/analyzers/serving.h"
-#include "analysis/analyzers/training.h"
-
 namespace fabscope {
 namespace {
 
@@ -18,13 +13,14 @@ std::string damaged(const nlohmann::json::exception& error) {
 
 }  // namespace
 
+// Each names a function that is defined beside its analyzer.
+#define FABSCOPE_ANALYZERS fabric_analyzer, training_analyzer, moe_analyzer, serving_analyzer
+
+using Describe = AnalyzerSpec();
+Describe FABSCOPE_ANALYZERS;
+
 std::span<const AnalyzerSpec> analyzer_specs() {
-  static const std::array specs{
-      fabric_analyzer(),
-      training_analyzer(),
-      moe_analyzer(),
-      serving_analyzer(),
-  };
+  static const auto specs = [](auto... each) { return std::array{each()...}; }(FABSCOPE_ANALYZERS);
   return specs;
 }
 

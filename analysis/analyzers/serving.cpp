@@ -1,9 +1,8 @@
-#include "analysis/analyzers/serving.h"
-
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/analyzer.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "workloads/serving/schema.h"
 
 namespace fabscope {
@@ -54,7 +53,7 @@ class ServingAnalyzer final : public Analyzer {
              std::min({each.arrival_ns, each.prefill_start_ns, each.prefill_end_ns, each.kv_end_ns,
                        each.first_token_ns}) == unknown;
     });
-    if (report.planned) requests_.clear();
+    if (!report.run.is_measured()) requests_.clear();
     Section section{.phase = phase_,
                     .workload = workload,
                     .is_open_loop = true,
@@ -195,13 +194,7 @@ class ServingAnalyzer final : public Analyzer {
 }  // namespace serving
 
 AnalyzerSpec serving_analyzer() {
-  return {
-      serving::workload,
-      [](const nlohmann::json& settings, const Survey& /*survey*/) -> std::unique_ptr<Analyzer> {
-        return settings.value("workload", "") == serving::workload
-                   ? std::make_unique<serving::ServingAnalyzer>(settings)
-                   : nullptr;
-      }};
+  return analyzer_of<serving::ServingAnalyzer, serving::workload>();
 }
 
 }  // namespace fabscope

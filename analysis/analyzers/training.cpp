@@ -1,9 +1,8 @@
-#include "analysis/analyzers/training.h"
-
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/analyzer.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "workloads/training/schema.h"
 
 namespace fabscope {
@@ -45,8 +44,8 @@ class TrainingAnalyzer final : public Analyzer {
       times.push_back(from_ns(end_ns - std::exchange(last_ns, end_ns)));
     }
     const auto step_time =
-        report.planned ? std::nullopt : std::optional{time_statistics(std::move(times))};
-    Section section{.phase = phase_, .workload = workload, .is_measured = !report.planned};
+        !report.run.is_measured() ? std::nullopt : std::optional{time_statistics(std::move(times))};
+    Section section{.phase = phase_, .workload = workload, .is_measured = report.run.is_measured()};
     section.figures = {
         {key::steps, "Steps", "", Value::count(std::ssize(step_ends_ns_))},
         {"step_time_s", "Step time", "s", step_time},
@@ -99,13 +98,7 @@ class TrainingAnalyzer final : public Analyzer {
 }  // namespace training
 
 AnalyzerSpec training_analyzer() {
-  return {
-      training::workload,
-      [](const nlohmann::json& settings, const Survey& /*survey*/) -> std::unique_ptr<Analyzer> {
-        return settings.value("workload", "") == training::workload
-                   ? std::make_unique<training::TrainingAnalyzer>(settings)
-                   : nullptr;
-      }};
+  return analyzer_of<training::TrainingAnalyzer, training::workload>();
 }
 
 }  // namespace fabscope

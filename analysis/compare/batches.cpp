@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "analysis/metrics/phase_times.h"
+#include "analysis/analyzers/common/phase_times.h"
 #include "workloads/core/collective.h"
 
 namespace fabscope::compare {
@@ -123,7 +123,7 @@ class Passes {
 }  // namespace
 
 Batches measure_batches(const std::filesystem::path& folder, const Report& report) {
-  if (report.traced || !report.complete || report.has_bad_files) return {};
+  if (report.run.is_traced() || !report.complete || report.has_bad_files) return {};
   const Passes passes{folder};
   Batches result{passes.rows(), passes.jct()};
   if (result.rows.size() != report.collectives.size()) result.rows.clear();

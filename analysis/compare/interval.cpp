@@ -1,8 +1,8 @@
 #include "analysis/compare/interval.h"
 
 #include <array>
+#include <boost/math/distributions/students_t.hpp>
 #include <cmath>
-#include <numbers>
 
 namespace fabscope::compare {
 namespace {
@@ -35,17 +35,7 @@ std::optional<Spread> spread_by_batches(std::span<const double> values) {
 }
 
 double student_t(double degrees_of_freedom) {
-  // With t = sqrt(n) tan(angle), the density is a power of the angle's cosine.
-  const double n = degrees_of_freedom;
-  const double whole =
-      std::sqrt(std::numbers::pi) / 2 * std::exp(std::lgamma(n / 2) - std::lgamma((n + 1) / 2));
-  const double step = whole / 1000;
-  double left = confidence * whole;
-  for (int steps = 0;; ++steps) {
-    const double density = std::pow(std::cos((steps + 0.5) * step), n - 1);
-    if (!(density * step < left)) return std::sqrt(n) * std::tan(steps * step + left / density);
-    left -= density * step;
-  }
+  return quantile(boost::math::students_t{degrees_of_freedom}, (1 + confidence) / 2);
 }
 
 std::optional<Interval> ratio_interval(const Sample& a, const Sample& b) {
@@ -67,7 +57,7 @@ std::optional<Interval> ratio_interval(const Sample& a, const Sample& b) {
     return std::nullopt;
   }
   // Times that are all the same come from one run given twice, or have too few digits.
-  if (spread.variance < 1e-24) return std::nullopt;
+  if (!(spread.variance >= 1e-24 && spread.degrees_of_freedom > 0)) return std::nullopt;
   const double reach = std::exp(student_t(spread.degrees_of_freedom) * std::sqrt(spread.variance));
   return Interval{mean_b / mean_a / reach, mean_b / mean_a * reach, scope};
 }

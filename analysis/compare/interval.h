@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/common/formulas.h"
 
 namespace fabscope::compare {
 

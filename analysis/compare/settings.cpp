@@ -51,7 +51,7 @@ Settings settings_of(const Report& report) {
     add(settings, phase, workload);
   }
   for (const CollectiveRow& row :
-       report.traced ? std::vector<CollectiveRow>{} : report.collectives) {
+       report.run.is_traced() ? std::vector<CollectiveRow>{} : report.collectives) {
     add(settings, workloads.size() > 1 ? row.phase + ".iterations" : "iterations", row.iterations);
   }
   return settings;

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/diagnosis/intervals.h"
-#include "analysis/metrics/formulas.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {

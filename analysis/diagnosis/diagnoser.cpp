@@ -141,9 +141,8 @@ void Diagnoser::survey(int rank, const trace::RankTrace& trace) {
   matches_.survey(rank, trace);
 }
 
-void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked,
-                         bool traced) {
-  if (!timeline_) timeline_.emplace(survey_, traced, limits_.operations);
+void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked) {
+  if (!timeline_) timeline_.emplace(survey_, limits_.operations);
   const std::vector<int> ports = places_.add_rank(rank, trace);
   const std::vector<causes::StepId> steps = timeline_->add_rank(rank, trace);
   if (!picked) return;
@@ -171,7 +170,7 @@ void Diagnoser::assume_rate() {
 void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& diagnosis) const {
   const causes::Phase& phase = timeline_->phases()[index];
   const JobTimes times =
-      report.traced ? JobTimes{.name = phase.name} : times_of(report, phase.name);
+      report.run.is_traced() ? JobTimes{.name = phase.name} : times_of(report, phase.name);
   const Seconds length = from_ns(phase.length_ns);
   if (length <= Seconds{0}) return;
   // From the operations that were kept to all.

@@ -24,7 +24,7 @@ class Diagnoser {
     return {scope_, clocks_.shift_ns(rank), !is_complete_};
   }
   /// `picked` is null if they could not be read.
-  void add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked, bool traced);
+  void add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked);
   /// The report has everything else by now.
   [[nodiscard]] Diagnosis finish(const Report& report);
   /// Then: takes out of the report the times that a wrong clock has spoilt, and warns of it.

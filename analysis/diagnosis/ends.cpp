@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/trace/single_transfers.h"
+#include "analysis/trace/rank_trace.h"
 #include "workloads/core/random.h"
 
 namespace fabscope::causes {

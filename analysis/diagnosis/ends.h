@@ -97,7 +97,7 @@ struct PickedEnds {
   std::vector<OtherLoad> other_loads;
   std::vector<std::int64_t> first_ns;  ///< By connection: when its first transfer was done.
 
-  void fields(auto&& visit) { visit(ends, shares, other_loads, first_ns); }
+  void serialize(auto& archive) { archive(ends, shares, other_loads, first_ns); }
 };
 
 /// Takes rows whose connections are in the trace.

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/diagnosis/flows.h"
-#include "analysis/metrics/formulas.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {

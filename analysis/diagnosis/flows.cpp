@@ -1,7 +1,6 @@
 #include "analysis/diagnosis/flows.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/diagnosis/context.h"
 #include "analysis/diagnosis/intervals.h"
-#include "analysis/metrics/formulas.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {
@@ -124,13 +124,13 @@ Finding straggler(const Context& context, int rank, const Delays& delays) {
   const bool overruns = delays.overruns_ns > delays.gaps_ns;
   const std::vector<double> notable = delays.notable_ns();
   finding.summary = fmt::format("rank {} arriving late", rank);
-  finding.evidence =
-      fmt::format("{} {}, typically by {}: {} in all, against {} on the median rank.",
-                  overruns                ? "Its compute overran"
-                  : context.report.traced ? "It entered a collective after most of the members"
-                                          : "It started an operation late",
-                  counted(std::ssize(notable), "time"), in_words(median(notable)),
-                  in_words(delays.total_ns()), in_words(delays.usual_ns));
+  finding.evidence = fmt::format(
+      "{} {}, typically by {}: {} in all, against {} on the median rank.",
+      overruns                         ? "Its compute overran"
+      : context.report.run.is_traced() ? "It entered a collective after most of the members"
+                                       : "It started an operation late",
+      counted(std::ssize(notable), "time"), in_words(median(notable)), in_words(delays.total_ns()),
+      in_words(delays.usual_ns));
   finding.next_check =
       overruns ? "Check its GPU's clocks and throttling (`nvidia-smi -q -d PERFORMANCE`), and what "
                  "else runs on its GPU and CPUs."
@@ -183,7 +183,7 @@ std::vector<Finding> find_stragglers(const Context& context) {
     gaps[i] = unusual * context.model.gap_ns(i);
     works[i] = unusual * overrun_ns(context, i);
   }
-  if (!context.report.traced) pass_down_chains(context.phase, gaps, works);
+  if (!context.report.run.is_traced()) pass_down_chains(context.phase, gaps, works);
   const Seconds lost = context.model.shorten(gaps, works, context.minimum);
   if (lost < context.minimum) return {};
   double all_ns = 0;

@@ -3,8 +3,8 @@
 #include <span>
 #include <utility>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/diagnosis/intervals.h"
-#include "analysis/metrics/formulas.h"
 
 namespace fabscope::causes {
 namespace {

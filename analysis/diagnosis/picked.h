@@ -15,7 +15,7 @@ struct Picked {
   PickedEnds ends;
   std::vector<trace::TransferRow> last_transfers;
 
-  void fields(auto&& visit) { visit(ends, last_transfers); }
+  void serialize(auto& archive) { archive(ends, last_transfers); }
 };
 
 }  // namespace fabscope::causes

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/metrics/network.h"
+#include "analysis/analyzers/common/network.h"
 
 namespace fabscope::causes {
 

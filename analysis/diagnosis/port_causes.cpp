@@ -3,9 +3,9 @@
 
 #include <cmath>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/diagnosis/flows.h"
 #include "analysis/diagnosis/intervals.h"
-#include "analysis/metrics/formulas.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {

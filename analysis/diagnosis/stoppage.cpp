@@ -289,8 +289,8 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
     ++waiting;
     silence_ns = std::max(silence_ns, standing.silence_ns);
   }
-  const std::int64_t min_ns =
-      std::max(report.traced ? min_traced_silence_ns : min_silence_ns, longest_rest_ns_ * 3 / 2);
+  const std::int64_t min_ns = std::max(
+      report.run.is_traced() ? min_traced_silence_ns : min_silence_ns, longest_rest_ns_ * 3 / 2);
   const auto still_moves = [&](const auto& entry) {
     const Standing& standing = entry.second;
     return !standing.has_exited && standing.silence_ns && *standing.silence_ns < min_ns / 2;

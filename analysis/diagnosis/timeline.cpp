@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "analysis/metrics/operation_bytes.h"
+#include "analysis/analyzers/common/operation_bytes.h"
 #include "workloads/core/collective.h"
 
 namespace fabscope::causes {
@@ -144,9 +144,10 @@ class Timeline::RankPass {
       const OperationRow& operation = trace_.operations[id];
       const auto own = std::ranges::equal_range(bytes_, id, {}, &PortBytes::operation);
       const std::span<const PortBytes> parts{own.begin(), own.end()};
-      owner_.traced_ ? add_traced(id, operation, parts) : add_emulated(id, operation, parts);
+      owner_.survey_.run.is_traced() ? add_traced(id, operation, parts)
+                                     : add_emulated(id, operation, parts);
     }
-    if (!owner_.traced_) join_peers();
+    if (!owner_.survey_.run.is_traced()) join_peers();
     return std::move(ids_);
   }
 
@@ -377,8 +378,8 @@ void Timeline::finish(const std::set<std::string>& open_loops) {
   for (auto& entry : exchanges_) join_exchange(entry.second);
   exchanges_.clear();
   for (Phase& phase : phases_) {
-    phase.is_closed = !traced_ && !open_loops.contains(phase.name);
-    traced_ ? time_traced(phase) : time_emulated(phase);
+    phase.is_closed = !survey_.run.is_traced() && !open_loops.contains(phase.name);
+    survey_.run.is_traced() ? time_traced(phase) : time_emulated(phase);
   }
 }
 

@@ -4,8 +4,8 @@
 #include <deque>
 #include <unordered_map>
 
+#include "analysis/analyzers/common/survey.h"
 #include "analysis/diagnosis/places.h"
-#include "analysis/metrics/survey.h"
 
 namespace fabscope::causes {
 
@@ -53,8 +53,7 @@ struct StepId {
 class Timeline {
  public:
   /// Past `max_steps`, it keeps the first iterations of each section.
-  Timeline(const Survey& survey, bool traced, std::int64_t max_steps)
-      : survey_{survey}, traced_{traced}, max_steps_{max_steps} {}
+  Timeline(const Survey& survey, std::int64_t max_steps) : survey_{survey}, max_steps_{max_steps} {}
 
   /// Returns the step of each operation that has one.
   std::vector<StepId> add_rank(int rank, const trace::RankTrace& trace);
@@ -85,7 +84,6 @@ class Timeline {
   void join_exchange(std::vector<StepId>& members);
 
   const Survey& survey_;
-  bool traced_;
   std::int64_t max_steps_;
   std::optional<double> share_;
   std::int64_t offered_ = 0;

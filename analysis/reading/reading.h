@@ -2,8 +2,8 @@
 // bounded pick of them is kept, so a reading can be made in another process and sent back.
 #pragma once
 
+#include "analysis/analyzers/common/timed_ends.h"
 #include "analysis/diagnosis/picked.h"
-#include "analysis/metrics/timed_ends.h"
 
 namespace fabscope::reading {
 
@@ -16,7 +16,7 @@ struct Request {
   causes::Wants diagnosis;
   std::vector<SampleLimits> one_way;
 
-  void fields(auto&& visit) { visit(rank, with_operations, diagnosis, one_way); }
+  void serialize(auto& archive) { archive(rank, with_operations, diagnosis, one_way); }
 };
 
 struct Reading {
@@ -29,8 +29,8 @@ struct Reading {
   /// By operation, up to the last ping-pong that has one: the NIC's stamp of its last transfer.
   std::vector<std::int64_t> nic_stamps;
 
-  void fields(auto&& visit) {
-    visit(has_trace, has_transfers, damage, trace, diagnosis, one_way, nic_stamps);
+  void serialize(auto& archive) {
+    archive(has_trace, has_transfers, damage, trace, diagnosis, one_way, nic_stamps);
   }
 };
 

@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "analysis/reading/packing.h"
-#include "analysis/trace/single_transfers.h"
+#include "analysis/trace/rank_trace.h"
 
 namespace fabscope::reading {
 namespace {
@@ -20,7 +20,7 @@ void limit_cpu_time(const std::string& path) {
   ::setitimer(ITIMER_VIRTUAL, &limit, nullptr);
 }
 
-Reading reading_of(const std::optional<std::string>& answer, const std::filesystem::path& path) {
+Reading reading_of(std::optional<std::string> answer, const std::filesystem::path& path) {
   Reading reading;
   if (!answer) {
     reading.damage = fmt::format(
@@ -28,7 +28,7 @@ Reading reading_of(const std::optional<std::string>& answer, const std::filesyst
         path.string());
     return reading;
   }
-  Unpacker{*answer}(reading);
+  unpack(std::move(*answer), reading);
   return reading;
 }
 
@@ -37,9 +37,9 @@ Reading reading_of(const std::optional<std::string>& answer, const std::filesyst
 std::string read_as_asked(std::string_view question) {
   std::string path;
   Request request;
-  Unpacker{question}(path, request);
+  unpack(std::string{question}, path, request);
   limit_cpu_time(path);
-  Reading reading = read(request, [&] {
+  const Reading reading = read(request, [&] {
     trace::RankTrace trace = trace::read_rank_trace(path, request.with_operations);
     trace.read_transfers = trace::single_transfers_of(path, trace, unused_columns);
     return trace;
@@ -52,12 +52,10 @@ ReadRanks read_with(Workers& workers, const std::map<int, std::filesystem::path>
   return [&workers, &files, line_rate](const std::vector<int>& ranks, const auto& ask,
                                        const auto& take) {
     const auto question = [&](std::size_t i) {
-      std::string path = files.at(ranks[i]);
-      Request request = ask(ranks[i]);
-      return pack(path, request);
+      return pack(files.at(ranks[i]).string(), ask(ranks[i]));
     };
-    workers.spread(ranks.size(), question, [&](std::size_t i, const auto& answer) {
-      Reading reading = reading_of(answer, files.at(ranks[i]));
+    workers.spread(ranks.size(), question, [&](std::size_t i, std::optional<std::string> answer) {
+      Reading reading = reading_of(std::move(answer), files.at(ranks[i]));
       if (line_rate) {
         reading.trace.attributes["line_rate_bits_per_s"] = line_rate->bits_per_s;
         reading.trace.attributes["line_rate_source"] = "flag";

@@ -86,15 +86,14 @@ Fork::~Fork() {
   while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) continue;
 }
 
-void Workers::spread(
-    std::size_t questions, const std::function<std::string(std::size_t)>& question,
-    const std::function<void(std::size_t, const std::optional<std::string>&)>& take) {
+void Workers::spread(std::size_t questions, const std::function<std::string(std::size_t)>& question,
+                     const std::function<void(std::size_t, std::optional<std::string>)>& take) {
   const std::size_t workers = count();
   for (std::size_t i = 0; i < std::min(workers, questions); ++i) ask(i, question(i));
   for (std::size_t i = 0; i < questions; ++i) {
-    const std::optional<std::string> answered = answer(i % workers);
+    std::optional<std::string> answered = answer(i % workers);
     if (i + workers < questions) ask(i % workers, question(i + workers));
-    take(i, answered);
+    take(i, std::move(answered));
   }
   dismiss();
 }

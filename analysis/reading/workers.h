@@ -57,7 +57,7 @@ class Workers {
 
   /// Deals `questions` questions out in turn, and hands over their answers in order.
   void spread(std::size_t questions, const std::function<std::string(std::size_t)>& question,
-              const std::function<void(std::size_t, const std::optional<std::string>&)>& take);
+              const std::function<void(std::size_t, std::optional<std::string>)>& take);
 
  private:
   /// There are no more questions for now.

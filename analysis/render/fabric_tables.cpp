@@ -1,4 +1,4 @@
-#include "analysis/render/fabric_tables.h"
+#include "analysis/render/report_tables.h"
 
 #include <fmt/format.h>
 

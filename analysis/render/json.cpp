@@ -6,7 +6,6 @@
 
 #include "analysis/analyzers/registry.h"
 #include "analysis/render/json_values.h"
-#include "analysis/render/section_json.h"
 #include "workloads/input/json_text.h"
 
 namespace fabscope {
@@ -176,7 +175,7 @@ static Json traffic_json(const Report& report) {
   // A traced job has a matrix for each communicator, so their size goes with the square of its own.
   constexpr std::size_t max_values = 1 << 21;
   const auto ranks = static_cast<std::size_t>(report.setup.ranks);
-  const std::size_t per_rank = report.traced && ranks <= max_ranks_in_matrix ? ranks : 1;
+  const std::size_t per_rank = report.run.is_traced() && ranks <= max_ranks_in_matrix ? ranks : 1;
   const bool fits = report.traffic.size() * ranks * per_rank <= max_values;
   return fits ? json(report.traffic) : Json{};
 }
@@ -201,6 +200,7 @@ std::string to_json(const Report& report) {
                 {"notes", json(report.notes)}};
   for (const AnalyzerSpec& spec : analyzer_specs()) document[std::string{spec.key}] = Json::array();
   for (const Section& section : report.sections) document[section.key].push_back(json(section));
+  if (!report.failure.empty()) document["failure"] = report.failure;
   document["traffic"] = traffic_json(report);
   add_diagnosis_json(document, report);
   add_log_json(document, report);

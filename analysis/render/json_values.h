@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/result/times.h"
+#include "analysis/result/section.h"
 
 namespace fabscope {
 
@@ -37,5 +37,7 @@ Json json(const std::vector<T>& values) {
   for (const T& value : values) array.push_back(json(value));
   return array;
 }
+
+Json json(const Section& section);
 
 }  // namespace fabscope

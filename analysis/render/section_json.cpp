@@ -1,5 +1,4 @@
-#include "analysis/render/section_json.h"
-
+#include "analysis/render/json_values.h"
 #include "workloads/core/operation.h"
 
 namespace fabscope {

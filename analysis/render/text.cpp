@@ -5,9 +5,8 @@
 
 #include <set>
 
-#include "analysis/render/fabric_tables.h"
 #include "analysis/render/format.h"
-#include "analysis/render/run_tables.h"
+#include "analysis/render/report_tables.h"
 #include "analysis/render/section_tables.h"
 #include "analysis/render/verdict.h"
 
@@ -89,14 +88,14 @@ std::string describe_verdict(const Report& report) {
 Facts setup_facts(const Report& report) {
   const Setup& setup = report.setup;
   Facts facts;
-  if (!report.logged_runs.empty()) {
+  if (report.run.is_log()) {
     facts = {{"source", "an nccl-tests log of " + counted(std::ssize(report.logged_runs), "run") +
                             (setup.gpu.empty() ? "" : ", on " + setup.gpu)},
              {"times", "nccl-tests' own average, observed at the endpoint"}};
   } else {
     facts = {{"ranks", fmt::format("{} on {}", setup.ranks, counted(setup.hosts, "host"))}};
   }
-  if (report.logged_runs.empty() && !report.planned) {
+  if (!report.run.is_log() && report.run.is_measured()) {
     if (!setup.backend.empty()) {
       facts.emplace_back("backend",
                          fmt::format("{} ({}{})", setup.backend, setup.library_and_version(),
@@ -110,25 +109,21 @@ Facts setup_facts(const Report& report) {
 }
 
 std::string to_text(const Report& report, bool with_details) {
-  std::string text = report.planned ? "" : describe_verdict(report);
+  std::string text = !report.run.is_measured() ? "" : describe_verdict(report);
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
   if (!report.warnings.empty()) text += '\n';
   text += describe_diagnosis(report);
-  if (report.planned) text += "A plan: nothing was sent.\n";
+  if (!report.run.is_measured()) text += "A plan: nothing was sent.\n";
   for (const auto& [name, value] : setup_facts(report))
     text += wrapped(fmt::format("{:12}", name + ":"), value);
-  if (!report.logged_runs.empty()) {
-    text += describe_log(report);
-  } else {
-    text += to_text(collective_tables(report)) +
-            to_text(section_tables(report.sections, with_details ? Shown::all : Shown::main)) +
-            to_text(job_tables(report));
-    if (with_details) {
-      text += describe_gap(report) + to_text(traffic_tables(report)) +
-              to_text(time_tables(report)) + to_text(port_tables(report.ports));
-    }
-    text += describe_switches(report) + describe_what_if(report);
+  text += to_text(collective_tables(report)) +
+          to_text(section_tables(report.sections, with_details ? Shown::all : Shown::main)) +
+          to_text(job_tables(report));
+  if (with_details) {
+    text += describe_gap(report) + to_text(traffic_tables(report)) + to_text(time_tables(report)) +
+            to_text(port_tables(report.ports));
   }
+  text += to_text(switch_tables(report)) + describe_what_if(report);
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("* ", note);
   if (!with_details && !report.ports.empty())

@@ -89,13 +89,13 @@ void Judge::add_run(const std::string& name, const Report& report) {
   }
   for (const Finding& finding : report.diagnosis.findings) add_finding(finding);
   was_diagnosed_ |= report.diagnosis.operations_examined > 0;
-  lacks_links_ |= report.logged_runs.empty() && !report.diagnosis.judged_links;
+  lacks_links_ |= !report.run.is_log() && !report.diagnosis.judged_links;
   if (names_subjects_) {
     std::vector<std::string> parts;
     for (const Verdict::Figure& each : key_figures(report))
       parts.push_back(fmt::format("{} {} ({})", each.label, each.value, each.note));
     parts.resize(std::min<std::size_t>(parts.size(), 1));
-    if (report.logged_runs.empty())
+    if (!report.run.is_log())
       parts.push_back(counted(std::ssize(report.diagnosis.findings), "finding"));
     if (!parts.empty()) results_.push_back(fmt::format("{}: {}.", name, fmt::join(parts, "; ")));
   } else {

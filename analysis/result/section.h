@@ -7,9 +7,13 @@
 #include <variant>
 #include <vector>
 
-#include "analysis/result/times.h"
+#include "workloads/core/units.h"
 
 namespace fabscope {
+
+struct TimeStatistics {
+  Seconds mean, p50, p95, p99, max;
+};
 
 /// Unknown, a number, a count, the statistics of times, or a number for each rank.
 class Value {
@@ -105,8 +109,26 @@ struct Section {
   std::vector<std::string> headline{};
   std::string shown_traffic{};  ///< An operation whose bytes from rank to rank are a detail.
   bool is_step = false;         ///< Of a search, whose conclusion follows.
+  bool is_trial = false;  ///< It stands for its phase's messages, whose rows are then not shown.
   bool is_measured = true;
   std::string key{};  ///< Its analyzer's, and that of its list in the JSON.
+};
+
+struct Flow {
+  int from, to;  ///< World ranks.
+  std::uint64_t bytes;
+};
+
+/// Who sent how much to whom across the fabric, in all measured iterations of one phase,
+/// collective and group.
+struct TrafficMatrix {
+  /// All of a report's together have no more.
+  static constexpr std::size_t max_flows = 1 << 24;
+
+  std::string phase, collective, group;
+  std::vector<std::uint64_t> sent, received;  ///< By world rank.
+  std::vector<Flow> flows;                    ///< Ordered by sender and receiver.
+  bool has_flows = true;                      ///< False past `max_flows`.
 };
 
 }  // namespace fabscope

@@ -4,13 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "analysis/diagnosis/diagnosis.h"
 #include "analysis/suite/conditions.h"
 #include "workloads/input/toml_file.h"
-#include "workloads/job/job.h"
 #include "workloads/job/registry.h"
 
 namespace fabscope::suite {

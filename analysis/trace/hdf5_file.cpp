@@ -1,7 +1,5 @@
 #include "analysis/trace/hdf5_file.h"
 
-#include <algorithm>
-
 #include "workloads/core/operation.h"
 
 namespace fabscope::trace {

@@ -2,11 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
 
 #include "analysis/trace/hdf5_file.h"
-#include "analysis/trace/single_transfers.h"
 #include "plugin/record/spool_format.h"
 
 namespace fabscope::trace {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -72,5 +73,19 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
 std::string rank_file_name(int rank);
 /// The sealed traces in a folder, by rank.
 std::map<int, std::filesystem::path> find_rank_files(const std::filesystem::path& folder);
+
+using ReadTransfers = decltype(RankTrace::read_transfers);
+
+/// Those of the file that `trace` came from, which is opened anew at each call. The `skipped`
+/// columns of `transfers` are not read, and their names must outlive the result.
+ReadTransfers single_transfers_of(const std::filesystem::path& path, const RankTrace& trace,
+                                  std::span<const std::string_view> skipped = {});
+
+/// A key for the connection and queue pair of a transfer or a share.
+template <typename Row>
+std::uint64_t queue_pair_key(const Row& row) {
+  return static_cast<std::uint64_t>(row.connection) << 32 |
+         static_cast<std::uint32_t>(row.queue_pair);
+}
 
 }  // namespace fabscope::trace

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "analysis/trace/spool_folder.h"
-#include "analysis/trace/trace_writer.h"
+#include "analysis/trace/spool_reader.h"
 #include "plugin/os/clock.h"
 #include "plugin/os/descriptor.h"
 

@@ -58,4 +58,7 @@ class SpoolReader {
   std::set<std::tuple<std::uint32_t, std::int32_t, std::uint64_t>> newest_;
 };
 
+/// Writes all of a spool as the trace of `rank`, on rank 0's clock.
+void write_trace(SpoolReader& spool, int rank, const std::filesystem::path& path);
+
 }  // namespace fabscope::trace

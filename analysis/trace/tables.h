@@ -3,8 +3,18 @@
 // that an older version lacks reads as its member's default.
 #pragma once
 
+#include <boost/preprocessor/seq/for_each.hpp>
+#include <boost/preprocessor/stringize.hpp>
+#include <boost/preprocessor/variadic/to_seq.hpp>
 #include <cstdint>
 #include <string_view>
+
+// These members are stored under their own names, so those never change.
+#define FABSCOPE_COLUMN(r, Row, member) visit(BOOST_PP_STRINGIZE(member), &Row::member);
+#define FABSCOPE_COLUMNS(Row, ...)                                                     \
+  static void columns(auto&& visit) {                                                  \
+    BOOST_PP_SEQ_FOR_EACH(FABSCOPE_COLUMN, Row, BOOST_PP_VARIADIC_TO_SEQ(__VA_ARGS__)) \
+  }
 
 namespace fabscope::trace {
 
@@ -25,15 +35,7 @@ struct PhaseRow {
   std::int64_t start_ns = unknown;
   std::int64_t end_ns = unknown;
 
-  static void columns(auto&& visit) {
-    visit("name", &PhaseRow::name);
-    visit("kind", &PhaseRow::kind);
-    visit("iteration", &PhaseRow::iteration);
-    visit("warmup", &PhaseRow::warmup);
-    visit("section", &PhaseRow::section);
-    visit("start_ns", &PhaseRow::start_ns);
-    visit("end_ns", &PhaseRow::end_ns);
-  }
+  FABSCOPE_COLUMNS(PhaseRow, name, kind, iteration, warmup, section, start_ns, end_ns);
 };
 
 struct OperationRow {
@@ -66,32 +68,10 @@ struct OperationRow {
   /// Whether the emulator made it, and so times it.
   [[nodiscard]] bool is_emulated() const { return compute_ns != unknown; }
 
-  static void columns(auto&& visit) {
-    visit("kind", &OperationRow::kind);
-    visit("group", &OperationRow::group);
-    visit("stream", &OperationRow::stream);
-    visit("datatype", &OperationRow::datatype);
-    visit("reduction", &OperationRow::reduction);
-    visit("algorithm", &OperationRow::algorithm);
-    visit("protocol", &OperationRow::protocol);
-    visit("phase", &OperationRow::phase);
-    visit("ranks", &OperationRow::ranks);
-    visit("peer", &OperationRow::peer);
-    visit("communicator", &OperationRow::communicator);
-    visit("sequence", &OperationRow::sequence);
-    visit("after", &OperationRow::after);
-    visit("size_bytes", &OperationRow::size_bytes);
-    visit("sent_bytes", &OperationRow::sent_bytes);
-    visit("received_bytes", &OperationRow::received_bytes);
-    visit("compute_ns", &OperationRow::compute_ns);
-    visit("enqueued_ns", &OperationRow::enqueued_ns);
-    visit("start_ns", &OperationRow::start_ns);
-    visit("end_ns", &OperationRow::end_ns);
-    visit("wrong", &OperationRow::wrong);
-    visit("member", &OperationRow::member);
-    visit("channels", &OperationRow::channels);
-    visit("batch", &OperationRow::batch);
-  }
+  FABSCOPE_COLUMNS(OperationRow, kind, group, stream, datatype, reduction, algorithm, protocol,
+                   phase, ranks, peer, communicator, sequence, after, size_bytes, sent_bytes,
+                   received_bytes, compute_ns, enqueued_ns, start_ns, end_ns, wrong, member,
+                   channels, batch);
 };
 
 /// A fact that a workload noted, with a time or with the operation that times it.
@@ -102,14 +82,7 @@ struct MarkRow {
   std::int32_t phase;
   std::int64_t subject, value, operation, time_ns;
 
-  static void columns(auto&& visit) {
-    visit("name", &MarkRow::name);
-    visit("phase", &MarkRow::phase);
-    visit("subject", &MarkRow::subject);
-    visit("value", &MarkRow::value);
-    visit("operation", &MarkRow::operation);
-    visit("time_ns", &MarkRow::time_ns);
-  }
+  FABSCOPE_COLUMNS(MarkRow, name, phase, subject, value, operation, time_ns);
 };
 
 inline constexpr std::uint8_t sending = 0;
@@ -138,26 +111,9 @@ struct TransferRow {
       unknown;  ///< With `tag` and the connection's `pair`, the same at both ends.
   std::uint8_t gpu = 0;
 
-  static void columns(auto&& visit) {
-    visit("bytes", &TransferRow::bytes);
-    visit("direction", &TransferRow::direction);
-    visit("peer", &TransferRow::peer);
-    visit("origin", &TransferRow::origin);
-    visit("operation", &TransferRow::operation);
-    visit("phase", &TransferRow::phase);
-    visit("connection", &TransferRow::connection);
-    visit("device", &TransferRow::device);
-    visit("queue_pair", &TransferRow::queue_pair);
-    visit("channel", &TransferRow::channel);
-    visit("tag", &TransferRow::tag);
-    visit("ready_ns", &TransferRow::ready_ns);
-    visit("posted_ns", &TransferRow::posted_ns);
-    visit("completed_ns", &TransferRow::completed_ns);
-    visit("nic_completed_ns", &TransferRow::nic_completed_ns);
-    visit("kernel_completed_ns", &TransferRow::kernel_completed_ns);
-    visit("sequence", &TransferRow::sequence);
-    visit("gpu", &TransferRow::gpu);
-  }
+  FABSCOPE_COLUMNS(TransferRow, bytes, direction, peer, origin, operation, phase, connection,
+                   device, queue_pair, channel, tag, ready_ns, posted_ns, completed_ns,
+                   nic_completed_ns, kernel_completed_ns, sequence, gpu);
 };
 
 /// One queue pair's part of a transfer that took several.
@@ -169,17 +125,8 @@ struct ShareRow {
   std::int32_t phase, queue_pair;
   std::int64_t bytes, completed_ns, nic_completed_ns;
 
-  static void columns(auto&& visit) {
-    visit("connection", &ShareRow::connection);
-    visit("tag", &ShareRow::tag);
-    visit("sequence", &ShareRow::sequence);
-    visit("operation", &ShareRow::operation);
-    visit("phase", &ShareRow::phase);
-    visit("queue_pair", &ShareRow::queue_pair);
-    visit("bytes", &ShareRow::bytes);
-    visit("completed_ns", &ShareRow::completed_ns);
-    visit("nic_completed_ns", &ShareRow::nic_completed_ns);
-  }
+  FABSCOPE_COLUMNS(ShareRow, connection, tag, sequence, operation, phase, queue_pair, bytes,
+                   completed_ns, nic_completed_ns);
 };
 
 /// An operation's completed transfers on one connection. Exact even where `transfers` is capped.
@@ -196,17 +143,8 @@ struct TotalRow {
   std::int64_t first_ready_ns = unknown;
   std::int64_t first_completed_ns = unknown;
 
-  static void columns(auto&& visit) {
-    visit("origin", &TotalRow::origin);
-    visit("operation", &TotalRow::operation);
-    visit("connection", &TotalRow::connection);
-    visit("transfers", &TotalRow::transfers);
-    visit("bytes", &TotalRow::bytes);
-    visit("first_posted_ns", &TotalRow::first_posted_ns);
-    visit("last_completed_ns", &TotalRow::last_completed_ns);
-    visit("first_ready_ns", &TotalRow::first_ready_ns);
-    visit("first_completed_ns", &TotalRow::first_completed_ns);
-  }
+  FABSCOPE_COLUMNS(TotalRow, origin, operation, connection, transfers, bytes, first_posted_ns,
+                   last_completed_ns, first_ready_ns, first_completed_ns);
 };
 
 struct HistogramRow {
@@ -216,11 +154,7 @@ struct HistogramRow {
   std::int64_t below_ns;
   std::int64_t transfers;
 
-  static void columns(auto&& visit) {
-    visit("connection", &HistogramRow::connection);
-    visit("below_ns", &HistogramRow::below_ns);
-    visit("transfers", &HistogramRow::transfers);
-  }
+  FABSCOPE_COLUMNS(HistogramRow, connection, below_ns, transfers);
 };
 
 struct ConnectionRow {
@@ -262,15 +196,8 @@ struct QueuePairRow {
   std::int64_t messages = 0;
   std::int64_t bytes = 0;
 
-  static void columns(auto&& visit) {
-    visit("connection", &QueuePairRow::connection);
-    visit("number", &QueuePairRow::number);
-    visit("peer_number", &QueuePairRow::peer_number);
-    visit("flow_label", &QueuePairRow::flow_label);
-    visit("udp_source_port", &QueuePairRow::udp_source_port);
-    visit("messages", &QueuePairRow::messages);
-    visit("bytes", &QueuePairRow::bytes);
-  }
+  FABSCOPE_COLUMNS(QueuePairRow, connection, number, peer_number, flow_label, udp_source_port,
+                   messages, bytes);
 };
 
 struct DeviceRow {
@@ -289,20 +216,8 @@ struct DeviceRow {
   std::int64_t clock_error_ns = unknown;
   std::int64_t counter_refresh_ns = unknown;
 
-  static void columns(auto&& visit) {
-    visit("name", &DeviceRow::name);
-    visit("pci_path", &DeviceRow::pci_path);
-    visit("driver", &DeviceRow::driver);
-    visit("firmware", &DeviceRow::firmware);
-    visit("port", &DeviceRow::port);
-    visit("mtu", &DeviceRow::mtu);
-    visit("line_rate_bits_per_s", &DeviceRow::line_rate_bits_per_s);
-    visit("model", &DeviceRow::model);
-    visit("link", &DeviceRow::link);
-    visit("bonded_ports", &DeviceRow::bonded_ports);
-    visit("clock_error_ns", &DeviceRow::clock_error_ns);
-    visit("counter_refresh_ns", &DeviceRow::counter_refresh_ns);
-  }
+  FABSCOPE_COLUMNS(DeviceRow, name, pci_path, driver, firmware, port, mtu, line_rate_bits_per_s,
+                   model, link, bonded_ports, clock_error_ns, counter_refresh_ns);
 };
 
 struct CounterRow {
@@ -313,12 +228,7 @@ struct CounterRow {
   std::int64_t time_ns;
   std::uint64_t value;
 
-  static void columns(auto&& visit) {
-    visit("name", &CounterRow::name);
-    visit("device", &CounterRow::device);
-    visit("time_ns", &CounterRow::time_ns);
-    visit("value", &CounterRow::value);
-  }
+  FABSCOPE_COLUMNS(CounterRow, name, device, time_ns, value);
 };
 
 struct CounterDeltaRow {
@@ -330,14 +240,7 @@ struct CounterDeltaRow {
   std::int64_t from_ns, to_ns;
   std::uint64_t delta;
 
-  static void columns(auto&& visit) {
-    visit("name", &CounterDeltaRow::name);
-    visit("device", &CounterDeltaRow::device);
-    visit("phase", &CounterDeltaRow::phase);
-    visit("from_ns", &CounterDeltaRow::from_ns);
-    visit("to_ns", &CounterDeltaRow::to_ns);
-    visit("delta", &CounterDeltaRow::delta);
-  }
+  FABSCOPE_COLUMNS(CounterDeltaRow, name, device, phase, from_ns, to_ns, delta);
 };
 
 struct ClockRow {
@@ -347,11 +250,7 @@ struct ClockRow {
   std::int64_t offset_ns;
   std::int64_t error_ns;
 
-  static void columns(auto&& visit) {
-    visit("local_ns", &ClockRow::local_ns);
-    visit("offset_ns", &ClockRow::offset_ns);
-    visit("error_ns", &ClockRow::error_ns);
-  }
+  FABSCOPE_COLUMNS(ClockRow, local_ns, offset_ns, error_ns);
 };
 
 }  // namespace fabscope::trace

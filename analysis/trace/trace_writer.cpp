@@ -1,9 +1,8 @@
-#include "analysis/trace/trace_writer.h"
-
 #include "analysis/trace/alignment.h"
 #include "analysis/trace/counter_series.h"
 #include "analysis/trace/hdf5_file.h"
 #include "analysis/trace/kernel_times.h"
+#include "analysis/trace/spool_reader.h"
 
 namespace fabscope::trace {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "analysis/result/traffic.h"
+#include "analysis/result/section.h"
 #include "analysis/what_if/topology.h"
 
 namespace fabscope::what_if {

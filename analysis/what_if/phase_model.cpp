@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/common/formulas.h"
 
 namespace fabscope::what_if {
 namespace {

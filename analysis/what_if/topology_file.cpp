@@ -9,7 +9,6 @@
 #include <set>
 
 #include "workloads/input/csv.h"
-#include "workloads/input/decimal.h"
 #include "workloads/input/options.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"

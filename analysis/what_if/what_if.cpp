@@ -15,7 +15,9 @@ namespace {
 /// Ranks that ran on one machine stood in for as many hosts.
 int ranks_per_host(const Report& report) {
   const int hosts = std::max(1, report.setup.hosts);
-  return hosts > 1 || report.planned ? std::max(1, (report.setup.ranks + hosts - 1) / hosts) : 1;
+  return hosts > 1 || !report.run.is_measured()
+             ? std::max(1, (report.setup.ranks + hosts - 1) / hosts)
+             : 1;
 }
 
 class Modeller {
@@ -102,7 +104,7 @@ class Modeller {
   [[nodiscard]] Timing timing_of(const std::string& name, std::span<const Load> loads) const {
     const auto times = std::ranges::find(report_.phases, name, &JobTimes::name);
     const std::optional<BitRate> rate = report_.setup.line_rate;
-    if (times == report_.phases.end() || report_.traced || !report_.complete ||
+    if (times == report_.phases.end() || report_.run.is_traced() || !report_.complete ||
         (rate && !times->fabric_bound) || report_.open_loops().contains(name)) {
       return {};
     }

@@ -1,6 +1,5 @@
 # Apart, because the CUDA test double uses them too.
-add_library(fabscope_host_kernels STATIC copy.cpp patterns.cpp reduce.cpp
-  tokens.cpp)
+add_library(fabscope_host_kernels STATIC patterns.cpp reduce.cpp tokens.cpp)
 set_target_properties(fabscope_host_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 target_sources(fabscope_emulator PRIVATE

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
 #include <system_error>
 
@@ -45,7 +46,9 @@ class HostSpace final : public MemorySpace {
 
   Descriptor dma_buf(std::span<std::byte> /*whole*/, bool /*over_pcie*/) override { return {}; }
 
-  void copy(std::span<std::byte> to, const std::byte* from) override { host::copy(to, from); }
+  void copy(std::span<std::byte> to, const std::byte* from) override {
+    std::copy_n(from, to.size(), to.data());
+  }
   void reduce(std::span<std::byte> total, const std::byte* other, Datatype datatype,
               Reduction reduction) override {
     host::reduce(total, other, datatype, reduction);

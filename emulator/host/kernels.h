@@ -15,10 +15,6 @@ std::int64_t count_wrong(std::span<const std::byte> buffer, const Pattern& patte
 
 void move_tokens(TokenKernel kernel, const TokenShape& shape, const TokenBuffers<void*>& buffers);
 
-/// For a result that this rank will not read soon. It goes past the cache, which stays free for
-/// the transfers.
-void copy(std::span<std::byte> to, const std::byte* from);
-
 enum class Instructions { baseline, best };
 
 /// Combines `other` into `total`, element by element. An average is summed. `best` takes AVX2 and

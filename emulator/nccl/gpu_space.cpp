@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "emulator/nccl/cuda_handles.h"
 #include "emulator/nccl/kernels.h"

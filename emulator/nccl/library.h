@@ -5,24 +5,29 @@
 
 #include <string>
 
+#include "plugin/os/symbol.h"
+
 namespace fabscope::gpu {
 
 struct NcclLibrary {
-  int version;
-  decltype(&ncclGetErrorString) error_string;
-  decltype(&ncclGetLastError) last_error;
-  decltype(&ncclGetUniqueId) get_unique_id;
-  decltype(&ncclCommInitRank) init_rank;
-  decltype(&ncclCommGetAsyncError) async_error;
-  decltype(&ncclCommDestroy) destroy;
-  decltype(&ncclGroupStart) group_start;
-  decltype(&ncclGroupEnd) group_end;
-  decltype(&ncclAllReduce) all_reduce;
-  decltype(&ncclAllGather) all_gather;
-  decltype(&ncclReduceScatter) reduce_scatter;
-  decltype(&ncclBroadcast) broadcast;
-  decltype(&ncclSend) send;
-  decltype(&ncclRecv) receive;
+  static Symbol need(const char* name);
+  static int usable_version();
+
+  int version = usable_version();
+  decltype(&ncclGetErrorString) error_string = need("ncclGetErrorString");
+  decltype(&ncclGetLastError) last_error = need("ncclGetLastError");
+  decltype(&ncclGetUniqueId) get_unique_id = need("ncclGetUniqueId");
+  decltype(&ncclCommInitRank) init_rank = need("ncclCommInitRank");
+  decltype(&ncclCommGetAsyncError) async_error = need("ncclCommGetAsyncError");
+  decltype(&ncclCommDestroy) destroy = need("ncclCommDestroy");
+  decltype(&ncclGroupStart) group_start = need("ncclGroupStart");
+  decltype(&ncclGroupEnd) group_end = need("ncclGroupEnd");
+  decltype(&ncclAllReduce) all_reduce = need("ncclAllReduce");
+  decltype(&ncclAllGather) all_gather = need("ncclAllGather");
+  decltype(&ncclReduceScatter) reduce_scatter = need("ncclReduceScatter");
+  decltype(&ncclBroadcast) broadcast = need("ncclBroadcast");
+  decltype(&ncclSend) send = need("ncclSend");
+  decltype(&ncclRecv) receive = need("ncclRecv");
 
   [[nodiscard]] std::string version_text() const;
 };

@@ -1,6 +1,5 @@
 #include "emulator/nccl/nccl_rank.h"
 
-#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "plugin/os/host_name.h"
 #include "workloads/core/collective.h"
 #include "workloads/core/measurement.h"

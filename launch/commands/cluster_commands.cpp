@@ -6,7 +6,6 @@
 #include "analysis/render/table.h"
 #include "launch/commands/commands.h"
 #include "launch/process/gather.h"
-#include "launch/process/subprocesses.h"
 #include "workloads/input/json_text.h"
 
 namespace fabscope {
@@ -63,17 +62,17 @@ int gather_traces(const Arguments& arguments) try {
 }  // namespace
 
 std::vector<CommandSpec> cluster_commands() {
-  return {
-      {.name = "gather",
-       .help = "Seal the traces on the hosts' own disks, and copy them into one folder here",
-       .body = gather_traces,
-       .subjects = {{"DIR", "The run's --out folder on each host"}},
-       .flags = {{{"out", "DIR", "Where they go [the same path]"},
-                  {"patience", "TIME", "Give up on a host that sends nothing for this long [2min]"},
-                  {"send", "", "Do a host's part: write its traces to standard output"}},
-                 host_flags()},
-       .after_dashes = "Arguments after -- go to mpirun, or in a Slurm job with no hosts given "
-                       "to srun."}};
+  return {{.name = "gather",
+           .help = "Seal the traces on the hosts' own disks, and copy them into one folder here",
+           .body = gather_traces,
+           .subjects = {{"DIR", "The run's --out folder on each host"}},
+           .flags = {{{"out", "DIR", "Where they go", "the same path"},
+                      {"patience", "TIME", "Give up on a host that sends nothing for this long",
+                       "2min"},
+                      {"send", "", "Do a host's part: write its traces to standard output"}},
+                     host_flags()},
+           .after_dashes = "Arguments after -- go to mpirun, or in a Slurm job with no hosts given "
+                           "to srun."}};
 }
 
 }  // namespace fabscope

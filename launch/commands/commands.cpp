@@ -48,7 +48,7 @@ std::vector<Flag> host_flags() {
 std::vector<Flag> lab_flags() {
   return {
       {"lab", "RATE", "Run on pretended hosts on this machine, with links of this rate"},
-      {"ranks-per-host", "N", "With --lab: hosts of N ranks, with a NIC on each of N rails [1]"},
+      {"ranks-per-host", "N", "With --lab: hosts of N ranks, with a NIC on each of N rails", "1"},
       {"fault", "SPEC", "With --lab: break it, as in slow-link:rank=2,rate=100M",
        Given::repeatedly},
       {"leaf-spine", "SPEC",
@@ -62,7 +62,7 @@ std::vector<Flag> analysis_flags() {
       {"switch-counters", "FILE",
        "CSV of switch telemetry, to line up with the phases; may be repeated", Given::repeatedly},
       {"switch-clock-offset", "TIME",
-       "How far its times are ahead of the hosts', such as 2s or -5h [0]"},
+       "How far its times are ahead of the hosts', such as 2s or -5h", "0"},
       topology_flag};
 }
 

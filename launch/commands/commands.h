@@ -33,12 +33,17 @@ struct Subject {
   Given given = Given::always;  ///< Only the last may be given otherwise.
 };
 
-struct Flag {
-  const char* key;
-  const char* placeholder;  ///< Empty for a flag that takes no value.
-  const char* help;
+struct Flag : OptionSpec {
+  /// `value` is empty for a flag that takes none.
+  constexpr Flag(const char* key, const char* value, const char* meaning,
+                 const char* by_default = "", Given how = Given::optionally)
+      : OptionSpec{.name = key, .help = meaning, .fallback = by_default, .placeholder = value},
+        given{how} {}
+  constexpr Flag(const char* key, const char* value, const char* meaning, Given how)
+      : Flag{key, value, meaning, "", how} {}
+  explicit constexpr Flag(const OptionSpec& spec) : OptionSpec{spec} {}
+
   Given given = Given::optionally;
-  const char* other_names = "";  ///< Like "-d,--datatype,".
 };
 
 struct CommandSpec {
@@ -88,5 +93,10 @@ Report analyze_subject(const Arguments& arguments, reading::Workers* workers = n
 
 /// Prints a report, and returns 1 if it shows a failure, wrong data or damaged files, else 0.
 int print_report(const Report& report, const Arguments& arguments);
+
+/// `fabscope suite screen`.
+int screen_command(const Arguments& arguments);
+/// Those that it has beside `suite`'s.
+std::vector<Flag> screen_flags();
 
 }  // namespace fabscope

@@ -1,8 +1,8 @@
 // `fabscope doctor`: here, on the hosts that it is given, or as a rank of someone else's launcher.
-#include <fmt/format.h>
 
 #include <sstream>
 
+#include "analysis/hosts/answers.h"
 #include "analysis/hosts/doctor/output.h"
 #include "launch/commands/commands.h"
 #include "launch/probe/gather.h"
@@ -25,33 +25,14 @@ Command probe_command(const Arguments& arguments) {
   return probe;
 }
 
-/// Whatever else came out, such as a login's greeting, goes to standard error.
-std::vector<doctor::Host> hosts_in(const std::string& output) {
-  std::vector<doctor::Host> hosts;
-  std::istringstream lines{output};
-  for (std::string line; std::getline(lines, line);) {
-    const std::size_t mark = line.find(doctor::facts_mark);
-    if (mark == std::string::npos) {
-      fmt::print(stderr, "{}\n", line);
-      continue;
-    }
-    try {
-      hosts.push_back(doctor::deserialize(line.substr(mark + doctor::facts_mark.size())));
-    } catch (const std::exception&) {
-      return {};
-    }
-  }
-  return hosts;
-}
-
 int across_hosts(const Arguments& arguments, const doctor::Request& request) {
   Mpirun mpirun{arguments.own.integer("np", 1, max_ranks),
                 mpirun_arguments(arguments.own, arguments.after_dashes)};
   mpirun.spread_over_hosts();
   Command probe = probe_command(arguments);
   probe.emplace_back("--facts");
-  const Ending ending = mpirun.run(probe, Capture::output);
-  const std::vector<doctor::Host> hosts = hosts_in(ending.output);
+  const Ending ending = mpirun.run(probe);
+  const auto answers = read_answers(std::istringstream{ending.output}, "hosts");
   if (ending.interrupted_by) return 128 + ending.interrupted_by;
   if (ending.status == 2) return 2;
   if (ending.status != 0) {
@@ -59,11 +40,14 @@ int across_hosts(const Arguments& arguments, const doctor::Request& request) {
         "mpirun could not probe every host. Check that `mpirun hostname` works with these hosts, "
         "and that fabscope has the same path on each."};
   }
-  if (hosts.empty()) {
+  if (answers.empty()) {
     throw std::runtime_error{
         "the probes' answers did not arrive whole. Leave out mpirun's options that tag or "
         "redirect output, and use one version of fabscope on all hosts."};
   }
+  std::vector<doctor::Host> hosts;
+  for (const std::string facts : answers.front())
+    hosts.insert(hosts.end(), doctor::deserialize(facts));
   return request.answer(hosts);
 }
 
@@ -91,10 +75,10 @@ CommandSpec doctor_command() {
           .help = "Check the network's set-up, here or across hosts, changing nothing",
           .body = examine,
           .flags = {host_flags(),
-                    {{"np", "N", "How many ranks to deal out over the hosts [one on each]"},
-                     {"watch", "TIME", "How long to watch the error counters [1s]"},
+                    {{"np", "N", "How many ranks to deal out over the hosts", "one on each"},
+                     {"watch", "TIME", "How long to watch the error counters", "1s"},
                      {"fail-on", "LEVEL", "Exit with 3 on a finding this grave: warning or error"},
-                     {"root", "DIR", "Read sys, proc and etc under this folder [/]"}}},
+                     {"root", "DIR", "Read sys, proc and etc under this folder", "/"}}},
           .after_dashes = mpirun_follows};
 }
 

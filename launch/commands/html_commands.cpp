@@ -1,7 +1,6 @@
 // The commands that write a run out for others: report and export.
 #include <fmt/format.h>
 
-#include "analysis/analyze.h"
 #include "analysis/importers/logs/log.h"
 #include "analysis/importers/switches/telemetry.h"
 #include "analysis/render/export/export.h"
@@ -53,8 +52,8 @@ int write_export(const Arguments& arguments) {
         "a log has no times of single ranks. Give a run's folder, or --format csv alone."};
   }
   for (const Flag& flag : is_csv ? std::vector<Flag>{} : analysis_flags()) {
-    if (own.has(flag.key) || !arguments.list(flag.key).empty())
-      own.reject(flag.key, "Perfetto's file holds no analysis. Leave this out.");
+    if (own.has(flag.name) || !arguments.list(flag.name).empty())
+      own.reject(flag.name, "Perfetto's file holds no analysis. Leave this out.");
   }
   exports::Traces traces;
   if (!is_log) traces = {subject, own.text("ranks").value_or("")};
@@ -87,7 +86,7 @@ std::vector<CommandSpec> html_commands() {
        .subjects = {{"DIR_OR_LOG", "The run's folder; for CSV, also an nccl-tests log"}},
        .flags = {{{"format", "NAME", "perfetto or csv", Given::always},
                   {"out", "PATH", "A file for Perfetto, or a new folder for CSV", Given::always},
-                  {"ranks", "LIST", "Only the traces of these, such as 0,4-7 [all]"}},
+                  {"ranks", "LIST", "Only the traces of these, such as 0,4-7", "all"}},
                  analysis_flags()},
        .prints_json = false}};
 }

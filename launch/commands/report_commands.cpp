@@ -79,7 +79,8 @@ Report with_what_if(Report report, const Arguments& arguments) {
 int analyze_command(const Arguments& arguments) {
   const std::optional<int> rank = rank_among_several();
   const bool is_log = is_file(arguments.subjects[0]);
-  if (rank > 0) return is_log ? 0 : serve_first_rank();
+  if (rank > 0 && is_log) return 0;
+  if (rank > 0) become_relay();
   std::optional<RankWorkers> workers;
   if (rank && !is_log) workers.emplace();
   const Report report = analyze_subject(arguments, workers ? &*workers : nullptr);
@@ -110,11 +111,15 @@ int plan_command(const Arguments& arguments) {
   return print_report(with_what_if(plan_job(job), arguments), arguments);
 }
 
+constexpr Option<Datatype> cache_type{
+    "dtype",
+    "The cache's element type",
+    {.fallback = "bfloat16", .short_flag = 'd', .aliases = "datatype"}};
+
 int model_command(const Arguments& arguments) {
   const Options& options = arguments.own;
-  const KvCache cache{
-      read_model(arguments.subjects[0]), options[option::context],
-      options.get("dtype", parse_datatype).value_or(option::kv_datatype.default_value())};
+  const KvCache cache{read_model(arguments.subjects[0]), options[option::context],
+                      options[cache_type]};
   fmt::print("{}", arguments.json ? json_document(cache.to_json()) : describe(cache));
   return 0;
 }
@@ -134,7 +139,7 @@ Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
 
 int print_report(const Report& report, const Arguments& arguments) {
   fmt::print("{}", arguments.json ? to_json(report)
-                                  : to_text(report, arguments.own.has(details_flag.key)));
+                                  : to_text(report, arguments.own.has(details_flag.name)));
   return report.has_failed() ? 1 : 0;
 }
 
@@ -156,7 +161,7 @@ std::vector<CommandSpec> report_commands() {
            .subjects = {workload_subject()},
            .flags = {{{"np", "N", "How many ranks", Given::always},
                       {"lab", "RATE", "Plan for the lab's links of this rate"},
-                      {"ranks-per-host", "N", "For --split rail [1]"},
+                      {"ranks-per-host", "N", "For --split rail", "1"},
                       topology_flag,
                       details_flag}},
            .takes_job_flags = true},
@@ -164,9 +169,7 @@ std::vector<CommandSpec> report_commands() {
            "Show a model's shape and KV cache size",
            model_command,
            {{"CONFIG", "A Hugging Face config.json"}},
-           {{{"context", "N", "Tokens [4096]"},
-             {"dtype", "TYPE", "The cache's element type [bfloat16]", Given::optionally,
-              "-d,--datatype,"}}}}};
+           {{Flag{option::context}, Flag{cache_type}}}}};
 }
 
 }  // namespace fabscope

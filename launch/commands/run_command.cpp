@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "analysis/analyze.h"
+#include "analysis/hosts/answers.h"
 #include "analysis/importers/replay/recorded_run.h"
 #include "analysis/render/table.h"
 #include "analysis/trace/run_folder.h"
@@ -11,7 +13,6 @@
 #include "launch/lab/experiment.h"
 #include "launch/process/gather.h"
 #include "launch/process/mpirun.h"
-#include "launch/process/subprocesses.h"
 #include "workloads/job/memory_limit.h"
 
 namespace fabscope {
@@ -46,7 +47,12 @@ void finish_experiment(lab::Experiment& experiment, const fs::path& out, const E
   }
 }
 
-int run_job(const Arguments& arguments) {
+/// In place of a report, for the programs that read one.
+void print_failure(const Arguments& arguments, const std::string& reason) {
+  if (arguments.json) fmt::print("{}", json_document(nlohmann::json{{"failure", reason}}));
+}
+
+int run_job(const Arguments& arguments) try {
   const Options& own = arguments.own;
   const bool in_lab = own.has("lab");
   const auto ranks =
@@ -89,7 +95,14 @@ int run_job(const Arguments& arguments) {
   }
   const int failure = ending.interrupted_by ? 128 + ending.interrupted_by : 1;
   if (ending.interrupted_by) fmt::print(stderr, "fabscope: interrupted; the ranks have stopped.\n");
+  // The first rank to fail knows best; the others only lose their peer.
+  const auto reasons = read_answers(std::istringstream{ending.output}, "failure");
+  const std::string reason = !reasons.empty() ? reasons.front().get<std::string>()
+                             : ending.status != 0
+                                 ? fmt::format("mpirun ended with status {}.", ending.status)
+                                 : "";
   if (!trace::holds_run(out)) {
+    print_failure(arguments, reason.empty() ? "the run left no trace here." : reason);
     if (ending.status == 0) {
       fmt::print(stderr,
                  "fabscope: {} has no trace here. If the hosts share no folder, use "
@@ -100,13 +113,18 @@ int run_job(const Arguments& arguments) {
   }
   try {
     if (experiment) finish_experiment(*experiment, out, ending);
-    const Report report = analyze_folder(out, std::nullopt);
+    Report report = analyze_folder(out, std::nullopt);
+    report.failure = reason;
     if (!arguments.json) fmt::print(stderr, "\n");
     const int status = print_report(report, arguments);
     return ending.status != 0 || ending.interrupted_by || !report.complete ? failure : status;
   } catch (const InputError& error) {
-    throw std::runtime_error{error.what()};  // The run failed; its input was not at fault.
+    // The run failed; its input was not at fault.
+    throw std::runtime_error{reason.empty() ? error.what() : reason + " And " + error.what()};
   }
+} catch (const std::exception& error) {
+  print_failure(arguments, error.what());
+  throw;
 }
 
 }  // namespace

@@ -221,13 +221,13 @@ CommandSpec trace_command() {
           .help = "Record any NCCL program, which follows --",
           .body = trace_program,
           .flags = {{{"out", "DIR", "A new folder for the traces", Given::always},
-                     {"transport", "NAME",
-                      "native, wrap, verbs, tcp or auto [the job's own: wrap if it has a net "
-                      "plugin, else native]"},
+                     {"transport", "NAME", "native, wrap, verbs, tcp or auto",
+                      "the job's own: wrap if it has a net "
+                      "plugin, else native"},
                      {"plugin-dir", "DIR",
                       "The folder of another build of the plugin, such as the portable one"},
-                     {"sample", "N", "Record one operation in N [1]"},
-                     {"record", "WHAT", "all, or operations without their transfers [all]"}}},
+                     {"sample", "N", "Record one operation in N", "1"},
+                     {"record", "WHAT", "all, or operations without their transfers", "all"}}},
           .prints_json = false,
           .after_dashes =
               "As in: fabscope trace --out DIR -- torchrun --nproc-per-node 8 train.py\nSignals "

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "launch/lab/paths.h"
+#include "launch/lab/telemetry.h"
 
 namespace fabscope::lab {
 namespace {

@@ -5,7 +5,6 @@
 #include <linux/filter.h>
 #include <linux/pkt_cls.h>
 
-#include <algorithm>
 #include <array>
 #include <set>
 #include <system_error>

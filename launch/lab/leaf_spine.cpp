@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "emulator/fault.h"
-#include "workloads/input/decimal.h"
 
 namespace fabscope::lab {
 

@@ -1,11 +1,10 @@
-#include "launch/lab/paths.h"
-
 #include <fmt/format.h>
 
 #include <fstream>
 
 #include "analysis/trace/rank_trace.h"
 #include "launch/lab/namespaces.h"
+#include "launch/lab/telemetry.h"
 
 namespace fabscope::lab {
 namespace {

@@ -10,7 +10,6 @@
 #include "plugin/health/counters.h"
 #include "plugin/health/rdma_ports.h"
 #include "plugin/settings.h"
-#include "workloads/input/text.h"
 
 namespace fabscope::doctor {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "analysis/hosts/answers.h"
 #include "analysis/hosts/doctor/output.h"
 #include "emulator/world.h"
 #include "launch/probe/gather.h"
@@ -77,7 +78,7 @@ Options parse(std::span<char*> arguments) {
 int run(const Options& options) {
   const Request request{options, options.has("json")};
   World world;
-  try {
+  return world.run([&] {
     Host own;
     world.together([&] {
       require_same_world(world, options.integer("np", 1, std::numeric_limits<int>::max()));
@@ -89,15 +90,11 @@ int run(const Options& options) {
     }
     const std::vector<Host> hosts = collect(world, own);
     if (!options.has("facts")) return request.answer(hosts);
-    for (const Host& host : hosts) fmt::print("{}{}\n", facts_mark, serialize(host));
+    std::vector<std::string> facts(hosts.size());
+    std::ranges::transform(hosts, facts.begin(), serialize);
+    print_answer("hosts", facts);
     return 0;
-  } catch (const World::Stop& stop) {
-    return stop.status;
-  } catch (const std::exception& error) {
-    // The other ranks may be waiting for this one.
-    fmt::print(stderr, "fabscope: {}\n", error.what());
-    World::abort(1);
-  }
+  });
 }
 
 }  // namespace

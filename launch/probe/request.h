@@ -22,7 +22,4 @@ struct Request {
   bool json;
 };
 
-/// Starts each line of the probe's output that holds a host's facts.
-inline constexpr std::string_view facts_mark = "fabscope-facts ";
-
 }  // namespace fabscope::doctor

@@ -6,22 +6,23 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <functional>
 #include <sstream>
 #include <system_error>
 
+#include "analysis/hosts/answers.h"
 #include "plugin/os/descriptor.h"
 
 namespace fabscope {
 namespace {
 
+constexpr timespec tick{0, 50'000'000};
 /// How long a launcher gets to stop its ranks.
-constexpr timespec grace{10, 0};
+constexpr int grace_ticks = 200;
 
 /// `prepare` runs in the child. glibc's fork leaves malloc and stdio usable there.
 pid_t spawn(const Command& command, const std::function<void()>& prepare) {
@@ -111,21 +112,38 @@ pid_t spawn_launcher(const Command& command, const sigset_t& mask,
 }
 
 Ending supervise(const Command& command, Capture capture) {
-  const Descriptor out = capture == Capture::output ? memory_file("") : Descriptor{};
+  const Descriptor out = memory_file("");
   const BlockedSignals signals{SIGINT, SIGTERM, SIGCHLD};
-  const pid_t child = spawn_launcher(
-      command, signals.before, [&] { ::dup2(out ? out.get() : STDERR_FILENO, STDOUT_FILENO); });
-
-  int interrupted_by = 0;
+  const pid_t child =
+      spawn_launcher(command, signals.before, [&] { ::dup2(out.get(), STDOUT_FILENO); });
+  Ending ending{};
+  std::string line;
+  off_t taken = 0;
   int status = 0;
-  while (::waitpid(child, &status, WNOHANG) == 0) {
-    const int signal = ::sigtimedwait(&signals.watched, nullptr, interrupted_by ? &grace : nullptr);
-    if (signal < 0 && errno == EAGAIN) ::kill(child, SIGKILL);
-    if (interrupted_by || (signal != SIGINT && signal != SIGTERM)) continue;
-    interrupted_by = signal;
-    ::kill(child, SIGTERM);
+  for (int ticks = 0, has_ended = 0; !has_ended;) {
+    const int signal = ::sigtimedwait(&signals.watched, nullptr, &tick);
+    if (!ending.interrupted_by && (signal == SIGINT || signal == SIGTERM)) {
+      ending.interrupted_by = signal;
+      ::kill(child, SIGTERM);
+    }
+    if (ending.interrupted_by && ++ticks == grace_ticks) ::kill(child, SIGKILL);
+    has_ended = ::waitpid(child, &status, WNOHANG);
+    std::array<char, 1 << 16> block{};
+    for (ssize_t size = 0; (size = ::pread(out.get(), block.data(), block.size(), taken)) > 0;
+         taken += size) {
+      for (const char letter : std::string_view{block.data(), block.data() + size}) {
+        if (line += letter; letter != '\n') continue;
+        const bool is_kept = capture == Capture::output || line.find(answer_mark) != line.npos;
+        is_kept ? void(ending.output += line) : void(std::fputs(line.c_str(), stderr));
+        line.clear();
+      }
+    }
+    // NCCL's log may be endless.
+    ::fallocate(out.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, taken);
   }
-  return {exit_status(status), interrupted_by, out ? content_of(out) : ""};
+  ending.status = exit_status(status);
+  ending.output += line;
+  return ending;
 }
 
 int stand_in_for(const Command& command) {

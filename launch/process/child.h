@@ -48,7 +48,7 @@ pid_t spawn_launcher(const Command& command, const sigset_t& mask,
 struct Ending {
   int status;
   int interrupted_by;  ///< The signal that we were sent, or 0.
-  std::string output;  ///< Its standard output, if that was captured.
+  std::string output;  ///< What was captured of its standard output.
 };
 
 /// Thrown once the launchers have stopped.
@@ -56,11 +56,12 @@ struct Interrupted {
   int signal;
 };
 
-enum class Capture { nothing, output };
+/// All of standard output, or only the lines that are ranks' answers.
+enum class Capture { answers, output };
 
 /// Runs a launcher to its end, with its output on our standard error. Ctrl-C or SIGTERM reaches it
 /// as one SIGTERM, so that it stops its ranks in order; so does our own death.
-Ending supervise(const Command& command, Capture capture = Capture::nothing);
+Ending supervise(const Command& command, Capture capture = Capture::answers);
 
 /// Runs a command as if it were this process: it has our terminal and streams, and gets the signals
 /// that we are sent. Returns what `waitpid` gave. Those signals then stay blocked.

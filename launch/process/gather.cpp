@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "analysis/hosts/answers.h"
 #include "analysis/trace/rank_trace.h"
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
@@ -75,7 +76,7 @@ std::vector<Delivery> fetch_traces(const Request& request) {
   return deliveries;
 }
 
-int send_traces(const fs::path& folder) {
+int send_traces(const fs::path& folder) try {
   std::vector<std::string> problems;
   std::map<int, fs::path> traces;
   if (trace::holds_run(folder)) {
@@ -88,8 +89,11 @@ int send_traces(const fs::path& folder) {
     return heading && heading->text("host") != host_name();
   });
   write_archive(traces, std::cout);
-  for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
-  return problems.empty() && std::cout ? 0 : 1;
+  for (const std::string& problem : problems) print_answer("failure", problem);
+  return problems.empty() ? 0 : 1;
+} catch (const std::exception& error) {
+  print_answer("failure", error.what());
+  throw;
 }
 
 std::optional<std::vector<int>> missing_ranks(const fs::path& folder) {

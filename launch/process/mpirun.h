@@ -23,7 +23,7 @@ class Mpirun {
   [[nodiscard]] bool binds() const;
 
   /// Runs `program` on every rank. NCCL_* and FABSCOPE_* variables go along to other hosts.
-  [[nodiscard]] Ending run(const Command& program, Capture capture = Capture::nothing) const;
+  [[nodiscard]] Ending run(const Command& program, Capture capture = Capture::answers) const;
   /// What `run` runs, for a caller that gives it a TMPDIR of its own.
   [[nodiscard]] Command command(const Command& program) const;
 

@@ -5,11 +5,6 @@
 #include "launch/process/mpirun.h"
 
 namespace fabscope {
-namespace {
-
-[[noreturn]] void become_relay() { become({sibling_program("fabscope-relay"), "--for-analyze"}); }
-
-}  // namespace
 
 std::optional<int> rank_among_several() {
   if (std::getenv("SLURM_PTY_PORT")) return std::nullopt;  // A shell in a job's first task.
@@ -25,7 +20,7 @@ std::optional<int> rank_among_several() {
   return std::nullopt;
 }
 
-int serve_first_rank() { become_relay(); }
+void become_relay() { become({sibling_program("fabscope-relay"), "--for-analyze"}); }
 
 RankWorkers::RankWorkers()
     : relay_{[](const reading::Channel& channel) {

@@ -2,7 +2,6 @@
 // reads files. The first also passes on the questions of its parent, whose channel is its standard
 // input. It tells how many workers there are. It then gets pairs of messages: a worker's number,
 // and a question or, for that worker's answer, nothing. An empty answer is that of one that died.
-#include <algorithm>
 #include <thread>
 
 #include "analysis/reading/remote.h"
@@ -57,7 +56,7 @@ void relay(World& world, reading::Workers& own) {
 
 int run() {
   World world;
-  try {
+  return world.run([&] {
     const std::vector<std::string> versions = world.gather(FABSCOPE_VERSION);
     world.together([&] {
       require_same_world(world, std::nullopt);
@@ -68,13 +67,7 @@ int run() {
     world.rank() == 0 ? relay(world, own) : serve(world, own);
     world.flush();
     return 0;
-  } catch (const World::Stop& stop) {
-    return stop.status;
-  } catch (const std::exception& error) {
-    // The other ranks may be waiting for this one.
-    std::fprintf(stderr, "fabscope: %s\n", error.what());
-    World::abort(1);
-  }
+  });
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <list>
 #include <utility>
 
+#include "analysis/hosts/answers.h"
 #include "launch/process/scratch_folder.h"
 #include "workloads/input/text.h"
 
@@ -92,21 +93,16 @@ void run_subprocesses(const std::vector<Subprocess>& subprocesses, std::size_t w
 std::string failure_of(const Subprocess& subprocess, SubprocessEnd end, Seconds patience) {
   if (end.fell_silent)
     return fmt::format("timed out: nothing was heard for {}.", to_text(patience));
-  constexpr std::string_view ours = "fabscope: ";
-  std::string first_other;
+  const auto reasons = read_answers(std::ifstream{subprocess.output}, "failure");
+  if (!reasons.empty()) return reasons.front();
+  // No rank has spoken, so the launcher or ssh must.
   std::ifstream errors{subprocess.errors};
   for (std::string line; std::getline(errors, line);) {
-    line = trim(line);
-    const auto has = [&](const char* part) { return line.find(part) != line.npos; };
-    if (line.starts_with(ours)) {
-      const bool is_progress = line.ends_with(" iterations") || has(" backend, over ") ||
-                               has("fabscope: ports") || has("share one core");
-      if (!is_progress) return line.substr(ours.size());
-    } else if (first_other.empty() && !line.starts_with("---") && !line.starts_with("Warning: ")) {
-      first_other = line.substr(0, 200);
-    }
+    const auto starts = [&](const char* part) { return line.starts_with(part); };
+    if (!trim(line).empty() && !starts("fabscope") && !starts("---") && !starts("Warning: "))
+      return std::string{trim(line).substr(0, 200)};
   }
-  return first_other.empty() ? fmt::format("it ended with status {}.", end.status) : first_other;
+  return fmt::format("it ended with status {}.", end.status);
 }
 
 }  // namespace fabscope

@@ -1,11 +1,9 @@
 // NCCL keeps one handle for an event, so here it is the number of a link that holds both
 // profilers' own. Only a task keeps ours, since that must still make sense in another process.
-#include "plugin/profiler/forwarding.h"
 
 #include <unistd.h>
 
 #include <atomic>
-#include <cstring>
 #include <deque>
 #include <mutex>
 #include <vector>

@@ -1,8 +1,7 @@
-#include "plugin/profiler/kernel_times.h"
-
 #include <algorithm>
 
 #include "plugin/os/transfer_clock.h"
+#include "plugin/profiler/tasks.h"
 
 namespace fabscope::plugin {
 namespace {

@@ -5,7 +5,6 @@
 #include "plugin/attribution.h"
 #include "plugin/error.h"
 #include "plugin/host_program.h"
-#include "plugin/profiler/kernel_times.h"
 #include "plugin/profiler/native_steps.h"
 #include "plugin/profiler/tasks.h"
 

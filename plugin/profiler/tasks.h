@@ -3,6 +3,7 @@
 
 #include "plugin/abi/profiler.h"
 #include "plugin/process.h"
+#include "plugin/record/journal.h"
 
 namespace fabscope::plugin {
 
@@ -20,5 +21,8 @@ void* start_call(Recording& active, void* context, const abi::PointToPointCallEv
 void* start_task(Recording& active, void* context, void* parent, const abi::CollectiveEvent& task);
 void* start_task(Recording& active, void* context, void* parent,
                  const abi::PointToPointEvent& task);
+
+void start_kernel_channel(Journal& journal, std::int64_t operation, std::uint64_t gpu_ns);
+void stop_kernel_channel(Journal& journal, std::int64_t operation, std::uint64_t gpu_ns);
 
 }  // namespace fabscope::plugin

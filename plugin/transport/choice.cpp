@@ -3,9 +3,7 @@
 #include <fmt/format.h>
 
 #include "plugin/error.h"
-#include "plugin/transport/tcp/tcp_transport.h"
-#include "plugin/transport/verbs/verbs_transport.h"
-#include "plugin/wrap/other_plugins.h"
+#include "plugin/wrap/wrap.h"
 
 namespace fabscope::plugin {
 namespace {

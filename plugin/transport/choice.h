@@ -9,4 +9,11 @@ namespace fabscope::plugin {
 /// TCP on any other.
 std::unique_ptr<Transport> open_transport(const TransportSettings& settings);
 
+/// `fallback_reason` says why verbs was passed over, if it was, for the trace.
+std::unique_ptr<Transport> open_tcp(const TransportSettings& settings,
+                                    const std::string& fallback_reason);
+
+/// RoCEv2 and InfiniBand, on the chosen ports. Throws unless all of them can be used, saying why.
+std::unique_ptr<Transport> open_verbs(const TransportSettings& settings, PortChoice ports);
+
 }  // namespace fabscope::plugin

@@ -1,4 +1,4 @@
-#include "plugin/wrap/other_plugins.h"
+#include "plugin/wrap/wrap.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>

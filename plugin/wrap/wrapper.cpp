@@ -1,7 +1,3 @@
-#include "plugin/wrap/wrapper.h"
-
-#include <fmt/format.h>
-
 #include <cstring>
 
 #include "plugin/attribution.h"
@@ -11,6 +7,7 @@
 #include "plugin/net_calls.h"
 #include "plugin/process.h"
 #include "plugin/transport/sysfs_ports.h"
+#include "plugin/wrap/wrap.h"
 #include "plugin/wrap/wrapped_connection.h"
 
 namespace fabscope::plugin {

@@ -1,7 +1,13 @@
+find_package(benchmark QUIET)  # `launch/setup bench` installs it.
+if(NOT benchmark_FOUND)
+  return()
+endif()
+
 add_executable(fabscope-bench
   collectives.cpp lab.cpp main.cpp nccl_net.cpp recorder.cpp reductions.cpp stream.cpp
   verbs_cost.cpp ../cuda_double/symbols.cpp)
-target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin)
+target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin
+  benchmark::benchmark)
 add_executable(fabscope-bench-transfers
   nccl_net.cpp transfers_main.cpp ../cuda_double/symbols.cpp ../support/dgx_tree.cpp)
 target_include_directories(fabscope-bench-transfers SYSTEM PRIVATE "${VERBS_INCLUDE_DIR}")

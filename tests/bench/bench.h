@@ -35,6 +35,10 @@ class Results {
   bool all_met_ = true;
 };
 
+/// Runs the microbenchmarks that are registered with Google Benchmark in turn, and forgets them.
+/// Returns the nanoseconds of an iteration by name, and the counters by theirs.
+std::map<std::string, Samples> run_microbenchmarks(int rounds);
+
 /// Standard output of a command that must succeed.
 std::string output_of(const Command& command);
 /// The JSON of `fabscope run ARGUMENTS`, on the host backend over TCP.

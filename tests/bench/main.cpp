@@ -1,3 +1,4 @@
+#include <benchmark/benchmark.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -40,6 +41,22 @@ void Results::add(const std::string& what, const Samples& samples, int decimals,
                   : met          ? "met"
                                  : "MISSED"});
   fmt::print(stderr, "{}: {}\n", what, spread(samples, decimals));
+}
+
+std::map<std::string, Samples> run_microbenchmarks(int rounds) {
+  struct Collector : benchmark::BenchmarkReporter {
+    bool ReportContext(const Context& /*context*/) override { return true; }
+    void ReportRuns(const std::vector<Run>& runs) override {
+      for (const Run& run : runs) {
+        samples[run.run_name.function_name].push_back(run.GetAdjustedRealTime());
+        for (const auto& [name, counter] : run.counters) samples[name].push_back(counter);
+      }
+    }
+    std::map<std::string, Samples> samples;
+  } collector;
+  for (int round = 0; round < rounds; ++round) benchmark::RunSpecifiedBenchmarks(&collector);
+  benchmark::ClearRegisteredBenchmarks();
+  return collector.samples;
 }
 
 std::string output_of(const Command& command) {

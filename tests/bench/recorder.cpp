@@ -1,5 +1,6 @@
 // What recording adds to a transfer: the same posts and tests over a transport that does nothing,
 // with the recorder and without. It includes the clock, the profiler's events and attribution.
+#include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
 #include <deque>
@@ -14,7 +15,7 @@
 #include "plugin/os/clock.h"
 #include "plugin/process.h"
 #include "plugin/profiler/profiler.h"
-#include "plugin/wrap/wrapper.h"
+#include "plugin/wrap/wrap.h"
 #include "tests/bench/bench.h"
 
 namespace fabscope::bench {
@@ -59,44 +60,39 @@ abi::Result on_net_event(void** event, abi::NetEvent /*what*/, void* step, std::
   return abi::Result::success;
 }
 
-struct Cost {
-  double data_path_ns;
-  double drain_ns;
-};
+std::int64_t other_threads_ns() {
+  return read_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
 
 /// `transfer` posts one, with its step, and tests it.
 template <typename Transfer>
-Cost measure(bool is_recorded, Transfer&& transfer) {
+void measure(benchmark::State& state, bool is_recorded, Transfer&& transfer) {
   auto* const operation = std::bit_cast<void*>(spool::Attribution{0, 0}.bits());
-  const auto others_ns = [] {
-    return read_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-  };
-  const std::int64_t drain_before_ns = others_ns();
-  std::int64_t elapsed_ns = 0;
-  for (int i = 0; i < bursts; ++i) {
-    const std::int64_t start_ns = monotonic_ns();
+  while (state.KeepRunningBatch(burst)) {
     for (int j = 0; j < burst; ++j) {
       void* step = is_recorded ? raise(abi::event::proxy_step, operation) : nullptr;
       transfer(step);
       if (!is_recorded) continue;
       // NCCL reports three states of each step.
-      for (const int state : {8, 20, 9}) profiler.events.record_state(step, state, nullptr);
+      for (const int reached : {8, 20, 9}) profiler.events.record_state(step, reached, nullptr);
       profiler.events.stop(step);
     }
-    elapsed_ns += monotonic_ns() - start_ns;
     // The drain then sees the rate of a 400G link.
+    state.PauseTiming();
     if (is_recorded) std::this_thread::sleep_for(burst * link_ns_per_64_kib * 1ns);
+    state.ResumeTiming();
   }
-  constexpr double count = burst * bursts;
-  return {static_cast<double>(elapsed_ns) / count,
-          static_cast<double>(others_ns() - drain_before_ns) / count};
 }
 
-Cost measure_own(plugin::Recorder* recorder) {
+void measure_own(benchmark::State& state, plugin::Recorder* recorder) {
   plugin::SendComm comm{std::make_unique<InstantSender>(), recorder};
-  return measure(recorder != nullptr, [&](void* step) {
+  const std::int64_t before_ns = other_threads_ns();
+  measure(state, recorder != nullptr, [&](void* step) {
     comm.test(*comm.send({nullptr, 64 << 10, 0, nullptr, step}), nullptr);
   });
+  if (recorder)
+    state.counters["drain"] = {static_cast<double>(other_threads_ns() - before_ns),
+                               benchmark::Counter::kAvgIterations};
 }
 
 /// A net plugin that gives its own address for every comm and request, and is always done.
@@ -119,13 +115,14 @@ const abi::NetV12& instant_plugin() {
   return table;
 }
 
-double ns_through(const abi::NetV12& net, bool is_recorded, bool sends) {
+void measure_through(benchmark::State& state, const abi::NetV12& net, bool is_recorded,
+                     bool sends) {
   std::array<std::byte, abi::handle_bytes> handle{};
   void *listener = nullptr, *comm = nullptr, *none = nullptr;
   net.listen(nullptr, 0, handle.data(), &listener);
   sends ? net.connect(nullptr, 0, handle.data(), &comm, &none)
         : net.setup.accept(listener, &comm, &none);
-  const Cost cost = measure(is_recorded, [&](void* step) {
+  measure(state, is_recorded, [&](void* step) {
     std::size_t bytes = 64 << 10;
     int tag = 0, done = 0, size = 0;
     void* request = nullptr;
@@ -135,7 +132,6 @@ double ns_through(const abi::NetV12& net, bool is_recorded, bool sends) {
   });
   (sends ? net.finish.close_send : net.finish.close_recv)(comm);
   net.finish.close_listen(listener);
-  return cost.data_path_ns;
 }
 
 struct Sustained {
@@ -212,17 +208,22 @@ void bench_recorder(int rounds, Results& results) {
 
   const abi::NetV12& inner = instant_plugin();
   const auto& outer = *static_cast<abi::NetV12*>(plugin::wrapping_net_table(12, &inner));
-  Samples added, share, drain;
-  std::array<Samples, 2> wrapping;
-  for (int round = 0; round < rounds; ++round) {
-    const Cost with = measure_own(&recorder);
-    added.push_back(with.data_path_ns - measure_own(nullptr).data_path_ns);
-    share.push_back(100 * added.back() / link_ns_per_64_kib);
-    drain.push_back(with.drain_ns);
-    for (const bool sends : {false, true}) {
-      wrapping[sends].push_back(ns_through(outer, true, sends) - ns_through(inner, false, sends));
-    }
-  }
+  const auto add = [](const char* name, auto body, auto... arguments) {
+    benchmark::RegisterBenchmark(name, body, arguments...)
+        ->Iterations(std::int64_t{burst} * bursts);
+  };
+  add("recorded", measure_own, &recorder);
+  add("plain", measure_own, nullptr);
+  add("recorded send", measure_through, std::cref(outer), true, true);
+  add("plain send", measure_through, std::cref(inner), false, true);
+  add("recorded receive", measure_through, std::cref(outer), true, false);
+  add("plain receive", measure_through, std::cref(inner), false, false);
+  const auto times_ns = run_microbenchmarks(rounds);
+  const auto added = [&](const std::string& what) {
+    Samples samples = times_ns.at("recorded" + what);
+    std::ranges::transform(samples, times_ns.at("plain" + what), samples.begin(), std::minus{});
+    return samples;
+  };
   recorder.finish(true);
   trace::seal(recorder.folder());
   const auto trace = trace::read_rank_trace(folder.path() / trace::rank_file_name(0));
@@ -230,11 +231,10 @@ void bench_recorder(int rounds, Results& results) {
     throw std::runtime_error{"the disk stalled and records were lost. Try TMPDIR=/dev/shm."};
   }
 
-  results.add("recording, ns per transfer", added, 1, std::nullopt, 50);
-  results.add("  as % of a 64 KiB transfer's time at 400G", share, 1);
-  results.add("  the drain thread's CPU, ns per transfer", drain, 1);
-  results.add("wrap with recording, ns per send", wrapping[1], 1, std::nullopt, 150);
-  results.add("wrap with recording, ns per receive", wrapping[0], 1, std::nullopt, 150);
+  results.add("recording, ns per transfer", added(""), 1, std::nullopt, 50);
+  results.add("  the drain thread's CPU, ns per transfer", times_ns.at("drain"), 1);
+  results.add("wrap with recording, ns per send", added(" send"), 1, std::nullopt, 150);
+  results.add("wrap with recording, ns per receive", added(" receive"), 1, std::nullopt, 150);
 }
 
 }  // namespace fabscope::bench

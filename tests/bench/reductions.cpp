@@ -1,12 +1,12 @@
 // The host backend's reductions against the memory's bandwidth: a loop with the same two reads and
 // one write, and next to no arithmetic. The buffers are far larger than the caches.
+#include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
 #include <cstring>
 
 #include "emulator/host/kernels.h"
 #include "emulator/host/memory.h"
-#include "plugin/os/clock.h"
 #include "tests/bench/bench.h"
 
 namespace fabscope::bench {
@@ -21,12 +21,11 @@ void exclusive_or(std::uint64_t* __restrict total, const std::uint64_t* __restri
   for (std::size_t i = 0; i < reduced_size.count / sizeof *total; ++i) total[i] ^= other[i];
 }
 
-/// Of reads and writes together.
-template <typename Pass>
-double gbytes_per_s(Pass&& pass) {
-  const std::int64_t start_ns = monotonic_ns();
-  pass();
-  return 3.0 * reduced_size.count / static_cast<double>(monotonic_ns() - start_ns);
+/// Twice, since the peer's second pass undoes its first.
+void add(const std::string& name, const std::function<void()>& pass) {
+  benchmark::RegisterBenchmark(name.c_str(), [pass](benchmark::State& state) {
+    while (state.KeepRunning()) pass();
+  })->Iterations(2);
 }
 
 /// With small whole numbers.
@@ -54,20 +53,17 @@ void bench_reductions(int rounds, Results& results) {
     const auto datatype = static_cast<Datatype>(type);
     fill_quickly(total, datatype, 0);
     fill_quickly(other, datatype, 1);
-    std::map<Reduction, Samples> own;
-    Samples limit;
-    for (int round = 0; round < rounds; ++round) {
-      // The peer's second pass undoes its first.
-      limit.push_back((gbytes_per_s(peer) + gbytes_per_s(peer)) / 2);
-      for (const Reduction op : {Reduction::sum, Reduction::prod, Reduction::max, Reduction::min}) {
-        own[op].push_back(gbytes_per_s([&] { host::reduce(total, other.data(), datatype, op); }));
-      }
-    }
+    add("memory", peer);
+    for (const Reduction op : {Reduction::sum, Reduction::prod, Reduction::max, Reduction::min})
+      add(std::string{name_of(op)}, [&, op] { host::reduce(total, other.data(), datatype, op); });
+    auto times_ns = run_microbenchmarks(rounds);
+    const Samples limit = times_ns.extract("memory").mapped();
     const auto& [op, slowest] = *std::ranges::min_element(
-        own, {}, [&](const auto& entry) { return median(ratios(entry.second, limit)); });
+        times_ns, {}, [&](const auto& entry) { return median(ratios(limit, entry.second)); });
+    constexpr double moved = 3.0 * reduced_size.count;
     results.add(fmt::format("{}, at worst ({}): {:.1f} / memory's {:.1f} GB/s", name_of(datatype),
-                            name_of(op), median(slowest), median(limit)),
-                ratios(slowest, limit), 2, 0.8);
+                            op, moved / median(slowest), moved / median(limit)),
+                ratios(limit, slowest), 2, 0.8);
   }
 }
 

@@ -34,9 +34,9 @@ TEST(Archive, ArrivesWholeOrNotAtAllAndOverwritesNothing) {
     return gather::unpack_archive(stream, to.path());
   };
   std::string changed = sent.str();
-  changed[changed.find('\r')] = ' ';
+  changed[changed.find("\r\nend")] = ' ';
   EXPECT_THROW(unpack(changed), std::runtime_error);
-  EXPECT_THROW(unpack(sent.str().substr(0, sent.str().size() - 6)), std::runtime_error);
+  EXPECT_THROW(unpack(sent.str().substr(0, sent.str().find("\r\nend"))), std::runtime_error);
   EXPECT_TRUE(fs::is_empty(to.path()));
   for (int time = 0; time < 2; ++time) EXPECT_EQ(unpack(sent.str()), 1);
   EXPECT_EQ(read_file(to.path() / "rank-00007.h5"), content);

@@ -3,6 +3,8 @@
 
 #include "analysis/analyze.h"
 #include "analysis/importers/switches/telemetry.h"
+#include "analysis/render/format.h"
+#include "analysis/render/report_tables.h"
 #include "analysis/render/text.h"
 #include "tests/system/fixture.h"
 #include "workloads/input/timestamps.h"
@@ -162,7 +164,7 @@ TEST_F(SwitchCounters, ShowASpineWhoseLeafHasBusierPorts) {
     csv += fmt::format("{},spine1,Eth0,tx,,bytes,{}\n", noon + time, time);
   }
   take_in(csv);
-  EXPECT_THAT(describe_switches(report), AllOf(HasSubstr("spine1"), Not(HasSubstr("Eth5"))));
+  EXPECT_THAT(to_text(switch_tables(report)), AllOf(HasSubstr("spine1"), Not(HasSubstr("Eth5"))));
 }
 
 TEST_F(SwitchCounters, SayWhatTheyDoNotCover) {

@@ -118,6 +118,12 @@ std::vector<std::string> spool_seeds() {
   return seeds;
 }
 
+std::string good_archive() {
+  std::ostringstream stream{"hello", std::ios::ate};
+  gather::write_archive({{0, FABSCOPE_SOURCE_DIR "/tests/fuzz/seeds/hosts"}}, stream);
+  return stream.str();
+}
+
 void unpack(const std::string& input, const fs::path& file) try {
   const fs::path folder = file.parent_path() / "unpacked";
   fs::remove_all(folder);
@@ -142,8 +148,8 @@ std::vector<Target> all_targets() {
         "fclock-skew:rank=1,offset=-5ms", "nall_reduce_perf -b 8 -e1GB --blocking=0 -a 3",
         "gMOD 0x2"},
        parse_quantity},
-      {"handshake", {good_greeting()}, greet, 4},
-      {"spool", spool_seeds(), seal_and_analyze, 40, true},
+      {"handshake", {good_greeting()}, greet},
+      {"spool", spool_seeds(), seal_and_analyze, true},
       {"logs",
        {seed("nccl-tests.log"), seed("nccl-tests.json")},
        [](Input, File file) { analyze_log(file); }},
@@ -170,15 +176,14 @@ std::vector<Target> all_targets() {
        {seed("job.toml")},
        [](Input, File file) {
          Job{file, {}, 4};
-       },
-       4},
+       }},
       {"topology",
        {example("clos.toml"), example("rail.toml")},
        [](Input, File file) {
          what_if::read_scenario(file, {1024, 8, BitRate{400e9}});
        }},
       {"hosts", {seed("hosts")}, [](Input, File file) { read_hosts(option("hostfile", file)); }},
-      {"archive", {"hello\nfabscope-traces 1\n0 3 891568578\nabcend\n"}, unpack, 4}};
+      {"archive", {good_archive()}, unpack}};
 }
 
 }  // namespace fabscope::fuzz

@@ -12,7 +12,6 @@ struct Target {
   std::vector<std::string> seeds;  ///< Inputs that it accepts.
   /// `file` holds `input`, in a folder of its own. Refuses by throwing InputError.
   void (*parse)(const std::string& input, const std::filesystem::path& file);
-  int cost = 1;  ///< Of an input, against that of the cheap ones.
   /// A spool's ids may jump by millions after lost records, so a damaged one can ask for gigabytes.
   bool may_ask_much = false;
 };

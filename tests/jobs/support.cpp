@@ -61,9 +61,7 @@ Json Jobs::simulated(const std::string& line) const {
   for (int rank = 0; int& host : hosts)
     host = rank++ / number_after(words(line), "--ranks-per-host", 1);
   const auto plans = plan([&](Rank& rank) { return made.run(rank); }, hosts, made.line_rate);
-  Report report = analyze_plans(plans, *made.workloads.front(), made.line_rate, false);
-  report.traffic = planned_traffic(plans);
-  return Json::parse(to_json(report));
+  return Json::parse(to_json(analyze_plans(plans, *made.workloads.front(), made.line_rate, false)));
 }
 
 Json Jobs::traffic(const Json& report, const std::string& collective, const std::string& group) {

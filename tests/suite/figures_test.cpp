@@ -1,6 +1,6 @@
 // The fabric workloads' figures, from made-up trials whose values are known.
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/analyzers/fabric/trial.h"
-#include "analysis/metrics/formulas.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {

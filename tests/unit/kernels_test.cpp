@@ -82,15 +82,6 @@ TEST(Reduce, GivesTheSameBitsWithEitherInstructionSet) {
   }
 }
 
-TEST(Copy, TakesAnyAlignment) {
-  std::vector<std::byte> from(200'000), to(from.size());
-  host::fill(from, {});
-  host::copy(std::span{to}.subspan(3, 199'990), &from[3]);
-  EXPECT_EQ(host::count_wrong(std::span{to}.subspan(3, 199'990), {.first = 3}), 0);
-  EXPECT_EQ(to[2], std::byte{0});
-  EXPECT_EQ(to[199'993], std::byte{0});
-}
-
 constexpr std::size_t elements = 500;
 
 /// Reduces the ranks' contributions one by one, leaving out `absent`.

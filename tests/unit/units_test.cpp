@@ -1,6 +1,6 @@
 #include "workloads/core/units.h"
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "tests/support/expect.h"
 #include "workloads/core/collective.h"
 

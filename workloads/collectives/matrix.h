@@ -5,9 +5,9 @@
 namespace fabscope::option {
 
 constexpr Option<std::string> matrix{
-    {.name = "matrix",
-     .help = "A table of bytes, with a row for each sender and a column for each receiver",
-     .placeholder = "FILE"}};
+    "matrix",
+    "A table of bytes, with a row for each sender and a column for each receiver",
+    {.placeholder = "FILE"}};
 
 }  // namespace fabscope::option
 

@@ -1,5 +1,3 @@
-#include "workloads/collectives/sweep.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include "workloads/core/measurement.h"
 #include "workloads/core/split.h"
 #include "workloads/core/sweep_steps.h"
+#include "workloads/core/workload.h"
 #include "workloads/model/model_options.h"
 
 namespace fabscope::option {
@@ -20,10 +19,9 @@ constexpr auto swept_datatype =
             "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, "
             "f8e5m2 or all. The last two types are not reduced")
         .by_default("float");
-constexpr Option<Reduction> op{{.name = "op",
-                                .help = "The reduction: sum, prod, max, min, avg or all",
-                                .fallback = "sum",
-                                .short_flag = 'o'},
+constexpr Option<Reduction> op{"op",
+                               "The reduction: sum, prod, max, min, avg or all",
+                               {.fallback = "sum", .short_flag = 'o'},
                                parse_reduction};
 
 }  // namespace fabscope::option
@@ -183,6 +181,7 @@ std::unique_ptr<Workload> make_alltoall(const WorkloadInput& input) {
 
 }  // namespace
 
+/// A collective, or `sendrecv` round a ring, over nccl-tests' sweep of sizes, types and reductions.
 WorkloadSpecs sweep_workloads() {
   const OptionSpecs options = size_sweep_options(option::size) + Repeats::specs() +
                               OptionSpecs{option::swept_datatype, option::op,      option::root,

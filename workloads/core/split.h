@@ -12,11 +12,11 @@
 
 namespace fabscope::option {
 
-constexpr Option<std::string> split{{.name = "split",
-                                     .help = "Run in groups: rail, for one rank of each host; "
-                                             "none; or a rule of nccl-tests, like 'MOD 8'",
-                                     .otherwise = "NCCL_TESTS_SPLIT, or none",
-                                     .placeholder = "RULE"}};
+constexpr Option<std::string> split{
+    "split",
+    "Run in groups: rail, for one rank of each host; "
+    "none; or a rule of nccl-tests, like 'MOD 8'",
+    {.otherwise = "NCCL_TESTS_SPLIT, or none", .placeholder = "RULE"}};
 
 }  // namespace fabscope::option
 

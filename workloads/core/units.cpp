@@ -105,6 +105,10 @@ double parse_real(std::string_view text, double low, double high) {
   throw InputError{fmt::format("'{:.60}' is not a number from {} to {}.", text, low, high)};
 }
 
+double parse_oversubscription(std::string_view text) {
+  return parse_real(text.substr(0, text.size() - (text.ends_with(":1") ? 2 : 0)), 0.01, 100);
+}
+
 double parse_flops(std::string_view text) {
   if (auto rate = split_unit(text)) {
     if (rate->unit.starts_with('p')) *rate = {rate->value * 1000, "t" + rate->unit.substr(1)};

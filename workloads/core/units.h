@@ -45,6 +45,8 @@ BitRate parse_rate(std::string_view text);
 Seconds parse_time(std::string_view text, bool bare_seconds = false);
 /// A decimal number, a percentage such as 5%, or a fraction such as 1/64.
 double parse_real(std::string_view text, double low, double high);
+/// Like "2" or "2:1".
+double parse_oversubscription(std::string_view text);
 /// Operations per second, such as 400T or 400TFLOP/s.
 double parse_flops(std::string_view text);
 std::int64_t parse_integer(std::string_view text, std::int64_t low, std::int64_t high);

@@ -4,38 +4,28 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/core/collective.h"
-#include "workloads/fabric/fabric.h"
+#include "workloads/core/workload.h"
 #include "workloads/fabric/trials.h"
 
 namespace fabscope::option {
-
+// clang-format off
 constexpr auto collective_size = size.meaning_here("The size of a collective").within(1, 0);
-constexpr Option<std::string> tenants{{.name = "tenants",
-                                       .help = "Which ranks each tenant has",
-                                       .fallback = "interleaved",
-                                       .choices = "interleaved, halves, shared"}};
-constexpr Option<std::string> first{{.name = "first",
-                                     .help = "The first tenant's traffic",
-                                     .fallback = "allreduce",
-                                     .choices = "allreduce, allgather, alltoall"}};
-constexpr Option<std::string> second{{.name = "second",
-                                      .help = "The second tenant's traffic",
-                                      .otherwise = "as the first's",
-                                      .choices = "allreduce, allgather, alltoall, flows"}};
-constexpr Option<Bytes> second_size{
-    {.name = "second-size", .help = "Its size", .otherwise = "as --size; 1M for flows", .min = 1}};
+constexpr Option<std::string> tenants{"tenants", "Which ranks each tenant has",
+    {.fallback = "interleaved", .choices = "interleaved, halves, shared"}};
+constexpr Option<std::string> first{"first", "The first tenant's traffic", {.fallback = "allreduce",
+    .choices = "allreduce, allgather, alltoall"}};
+constexpr Option<std::string> second{"second", "The second tenant's traffic",
+    {.otherwise = "as the first's", .choices = "allreduce, allgather, alltoall, flows"}};
+constexpr Option<Bytes> second_size{"second-size", "Its size",
+    {.otherwise = "as --size; 1M for flows", .min = 1}};
 constexpr auto tenant_duration = duration.by_default("3s");
 constexpr auto failover_duration = duration.by_default("20s");
 constexpr auto soak_duration = duration.by_default("1min");
-constexpr Option<Seconds> fail_at{{.name = "fail-at",
-                                   .help = "The link is healthy until then",
-                                   .otherwise = "half time",
-                                   .min = 1e-6}};
-constexpr Option<Seconds> fail_window{{.name = "fail-window",
-                                       .help = "And fails within this time from then",
-                                       .otherwise = "the rest",
-                                       .min = 1e-6}};
-
+constexpr Option<Seconds> fail_at{"fail-at", "The link is healthy until then",
+    {.otherwise = "half time", .min = 1e-6}};
+constexpr Option<Seconds> fail_window{"fail-window", "And fails within this time from then",
+    {.otherwise = "the rest", .min = 1e-6}};
+// clang-format on
 }  // namespace fabscope::option
 
 namespace fabscope {

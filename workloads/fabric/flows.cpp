@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/core/measurement.h"
-#include "workloads/fabric/fabric.h"
+#include "workloads/core/workload.h"
 #include "workloads/fabric/trials.h"
 
 namespace fabscope::option {
@@ -12,17 +12,15 @@ namespace fabscope::option {
 constexpr auto round_duration = duration.meaning_here("Of each round").by_default("500ms");
 constexpr auto bursts = repeats.by_default("50");
 constexpr auto convergence_duration = duration.by_default("4s");
-constexpr Option<std::int64_t> flows{{.name = "flows",
-                                      .help = "How many there are before they double",
-                                      .otherwise = "half the senders",
-                                      .min = 1,
-                                      .max = 256}};
+constexpr Option<std::int64_t> flows{"flows",
+                                     "How many there are before they double",
+                                     {.otherwise = "half the senders", .min = 1, .max = 256}};
 constexpr auto ping_size = message_size.by_default("64");
 constexpr auto pings = repeats.by_default("1000");
 constexpr auto ping_pairs = pairs.by_default("1").or_else("");
 constexpr Option<BitRate> background{
-    {.name = "background",
-     .help = "Measure again beside this load on every rank: a rate, or a share of --line-rate"}};
+    "background",
+    "Measure again beside this load on every rank: a rate, or a share of --line-rate"};
 
 }  // namespace fabscope::option
 

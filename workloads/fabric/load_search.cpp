@@ -2,16 +2,13 @@
 #include <fmt/format.h>
 
 #include "workloads/core/measurement.h"
-#include "workloads/fabric/fabric.h"
+#include "workloads/core/workload.h"
 #include "workloads/fabric/trials.h"
 
 namespace fabscope::option {
 
-constexpr Option<int> search_trials{{.name = "search-trials",
-                                     .help = "How often to halve the range",
-                                     .fallback = "10",
-                                     .min = 1,
-                                     .max = 30}};
+constexpr Option<int> search_trials{
+    "search-trials", "How often to halve the range", {.fallback = "10", .min = 1, .max = 30}};
 
 }  // namespace fabscope::option
 

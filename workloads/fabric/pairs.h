@@ -11,12 +11,11 @@
 
 namespace fabscope::option {
 
-constexpr Option<int> pairs{
-    {.name = "pairs", .help = "How many pairs of ranks", .otherwise = "all"}};
-constexpr Option<bool> bidirectional{{.name = "bidirectional", .help = "Send both ways at once"}};
-constexpr Option<int> senders{{.name = "senders",
-                               .help = "How many ranks send to --root, counted from the last",
-                               .otherwise = "all that reach it"}};
+constexpr Option<int> pairs{"pairs", "How many pairs of ranks", {.otherwise = "all"}};
+constexpr Option<bool> bidirectional{"bidirectional", "Send both ways at once"};
+constexpr Option<int> senders{"senders",
+                              "How many ranks send to --root, counted from the last",
+                              {.otherwise = "all that reach it"}};
 constexpr auto receiver = root.meaning_here("The receiver");
 
 }  // namespace fabscope::option

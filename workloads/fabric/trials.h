@@ -12,23 +12,19 @@ namespace fabscope::option {
 constexpr auto message_size =
     size.meaning_here("The size of a message").by_default("1M").within(1, 0);
 constexpr auto small_message_size = message_size.by_default("64K");
-constexpr Option<Seconds> duration{
-    {.name = "duration", .help = "Of each trial", .fallback = "2s", .min = 1e-6}};
+constexpr Option<Seconds> duration{"duration", "Of each trial", {.fallback = "2s", .min = 1e-6}};
 constexpr auto repeats =
     iters.meaning_here("Repeats in each trial. With --duration, whichever ends first")
         .by_default("");
 constexpr Option<Seconds> warmup_time{
-    {.name = "warmup-time", .help = "Before each trial, in place of -w", .min = 1e-6}};
-constexpr Option<std::int64_t> window{{.name = "window",
-                                       .help = "Messages that a flow has in flight",
-                                       .otherwise = "5 ms of them, at most 256 or 64 MiB",
-                                       .min = 1,
-                                       .max = 1024}};
+    "warmup-time", "Before each trial, in place of -w", {.min = 1e-6}};
+constexpr Option<std::int64_t> window{
+    "window",
+    "Messages that a flow has in flight",
+    {.otherwise = "5 ms of them, at most 256 or 64 MiB", .min = 1, .max = 1024}};
 constexpr Option<BitRate> load{
-    {.name = "load",
-     .help = "Pace each flow at this rate, or at a share of --line-rate such as 50%"}};
-constexpr Option<Seconds> interval{
-    {.name = "interval", .help = "What the rates are averaged over", .min = 1e-6}};
+    "load", "Pace each flow at this rate, or at a share of --line-rate such as 50%"};
+constexpr Option<Seconds> interval{"interval", "What the rates are averaged over", {.min = 1e-6}};
 
 }  // namespace fabscope::option
 

@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
-#include <map>
 #include <utility>
 
+#include "workloads/input/decimal.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 
@@ -15,11 +14,11 @@ namespace fabscope {
 namespace {
 
 constexpr std::size_t max_columns = 1 << 16;
+constexpr std::size_t sample_bytes = 1 << 16;
 
 /// The first that most of the leading rows hold equally often. A comma is tried late, since it may
 /// be a decimal one.
 char find_separator(std::string_view text) {
-  constexpr std::size_t sample_bytes = 1 << 16;
   text = text.substr(0, sample_bytes);
   char best = ' ';
   int max_rows = 0;
@@ -56,24 +55,18 @@ bool is_comment(std::string_view cell) {
   return has_lower_case || !is_error;
 }
 
-/// Like 1,234,567, up to any other mark.
-bool groups_thousands(std::string_view text, char mark) {
-  text = text.substr(0, text.find(mark == ',' ? '.' : ','));
-  const std::size_t first = text.find(mark);
-  if (first == 0 || first > 3 || text.front() == '0') return false;
-  for (std::size_t i = first; i <= text.size(); ++i) {
-    if (((i - first) % 4 == 0) != (i == text.size() || text[i] == mark)) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 CsvReader::CsvReader(const std::filesystem::path& path, std::string text)
     : path_{path}, text_{std::move(text)}, separator_{find_separator(text_)} {
-  if (!text_.starts_with("sep=") || text_.size() < 6) return;  // Excel's own hint.
-  separator_ = text_[4];
-  position_ = 5;
+  if (text_.starts_with("sep=") && text_.size() > 5) {  // Excel's own hint.
+    separator_ = text_[4];
+    position_ = 5;
+  }
+  if (!text_.ends_with('\n')) text_ += '\n';
+  ::csv_init(&parser_, CSV_REPALL_NL);
+  ::csv_set_delim(&parser_, separator_);
+  ::csv_set_blk_size(&parser_, sample_bytes);
 }
 
 bool CsvReader::next() {
@@ -87,28 +80,26 @@ bool CsvReader::next() {
 }
 
 void CsvReader::read_row() {
+  const auto on_cell = [](void* data, std::size_t size, void* self) {
+    CsvReader& reader = *static_cast<CsvReader*>(self);
+    const std::string_view cell = trim({static_cast<const char*>(data), size});
+    if (reader.separator_ != ' ' || !cell.empty()) reader.cells_.emplace_back(cell);
+  };
+  const auto on_end = [](int /*letter*/, void* self) {
+    static_cast<CsvReader*>(self)->has_row_ = true;
+  };
   row_start_ = position_;
-  cells_.assign(1, "");
-  bool quoted = false;
-  for (; position_ < text_.size() && (quoted || text_[position_] != '\n'); ++position_) {
-    const char letter = text_[position_];
-    std::string& cell = cells_.back();
-    if (letter == '"' && quoted && text_[position_ + 1] == '"') {
-      cell += text_[++position_];
-    } else if (letter == '"' && (quoted || (cell.size() < 1000 && trim(cell).empty()))) {
-      quoted = !quoted;
-    } else if (letter != separator_ || quoted) {
-      cell += letter;
-    } else if (separator_ != ' ' || !cell.empty()) {
-      if (cells_.size() == max_columns) {
-        reject(fmt::format("this row has over {} cells. Is it the right file?", max_columns));
-      }
-      cells_.emplace_back();
-    }
+  cells_.clear();
+  for (has_row_ = false; !has_row_;) {
+    const auto ahead = std::string_view{text_}.substr(position_, sample_bytes);
+    if (ahead.empty()) reject("a quote is never closed. Close it, or remove it.");
+    const std::size_t size = std::min(ahead.find('\n'), ahead.size() - 1) + 1;
+    if (::csv_parse(&parser_, ahead.data(), size, on_cell, on_end, this) != size)
+      throw std::bad_alloc{};
+    position_ += size;
+    if (cells_.size() > max_columns)
+      reject(fmt::format("this row has over {} cells. Is it the right file?", max_columns));
   }
-  if (quoted) reject("a quote is never closed. Close it, or remove it.");
-  ++position_;
-  for (std::string& cell : cells_) cell = trim(with_plain_spaces(cell));
 }
 
 std::string_view CsvReader::cell(std::size_t column) const {
@@ -123,37 +114,43 @@ std::optional<std::size_t> CsvReader::find(std::initializer_list<std::string_vie
   return std::nullopt;
 }
 
-double CsvReader::number(std::size_t column, std::string_view name, bool whole) const {
-  std::string text{cell(column)};
-  std::erase_if(text, [](char letter) { return letter == ' ' || letter == '\''; });
-  if (text.starts_with('+')) text.erase(0, 1);
-  if (const std::size_t comma = text.find(','), point = text.find('.'); comma != text.npos) {
-    const bool may_group = comma < point && groups_thousands(text, ',');
-    const bool must_group = whole || point != text.npos || comma != text.rfind(',');
-    if (may_group && !must_group && separator_ != ';') {
+std::optional<char> CsvReader::decimal_mark_in(std::size_t column) const {
+  const auto [known, is_new] = marks_.try_emplace(column);
+  if (!is_new) return known->second;
+  try {
+    for (CsvReader rows{path_, text_.substr(0, text_.find('\n', sample_bytes))}; rows.next();) {
+      const auto mark = decimal_mark_of(rows.cell(column));
+      if (mark && read_number(rows.cell(column), *mark)) return known->second = mark;
+    }
+  } catch (const InputError&) {  // NOLINT(*-empty-catch): the sample may end inside quotes.
+  }
+  return std::nullopt;
+}
+
+long double CsvReader::real(std::size_t column, std::string_view name, bool is_count) const {
+  const std::string_view text = cell(column);
+  const std::size_t at = text.find_first_of(",.");
+  std::optional<char> mark = at == text.npos ? '.' : decimal_mark_of(text);
+  if (!mark) mark = decimal_mark_in(column);
+  if (!mark) {
+    const bool is_usual = text[at] == (separator_ == ';' ? ',' : '.');
+    if (is_count ? is_usual && text.ends_with("000") : !is_usual) {
       reject(
-          fmt::format("{} '{}' may have a decimal comma or grouped thousands. Write it with a "
-                      "point, or without a mark.",
-                      name, text));
+          fmt::format("{} '{}' may have a decimal mark or grouped thousands. Write it without "
+                      "grouping, and with a decimal {}.",
+                      name, text, separator_ == ';' ? "comma" : "point"));
     }
-    if (may_group && must_group) {
-      std::erase(text, ',');
-    } else {
-      if (groups_thousands(text, '.')) std::erase(text, '.');
-      std::ranges::replace(text, ',', '.');
-    }
-  } else if ((whole || point != text.rfind('.')) && groups_thousands(text, '.') &&
-             (separator_ == ';' || !text.ends_with(".000") || point != text.rfind('.'))) {
-    std::erase(text, '.');
+    mark = is_count ? other_mark(text[at]) : text[at];
   }
-  double value = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || *rest != 0 || !std::isfinite(value) || value < 0 ||
-      (whole && value != std::floor(value))) {
-    reject(fmt::format("{} '{:.60}' is not a {}number from 0 up. Correct the row, or remove it.",
-                       name, cell(column), whole ? "whole " : ""));
-  }
-  return value;
+  if (const auto value = read_number(text, *mark)) return *value;
+  reject(fmt::format("{} '{:.60}' is not a number. Correct the row, or remove it.", name, text));
+}
+
+double CsvReader::number(std::size_t column, std::string_view name, bool whole) const {
+  const auto value = static_cast<double>(real(column, name, whole));
+  if (value >= 0 && (!whole || value == std::floor(value))) return value;
+  reject(fmt::format("{} '{:.60}' is not a {}number from 0 up. Correct the row, or remove it.",
+                     name, cell(column), whole ? "whole " : ""));
 }
 
 void CsvReader::reject(const std::string& problem) const {

@@ -1,7 +1,10 @@
 // Tables of text as spreadsheets and scripts save them.
 #pragma once
 
+#include <csv.h>
+
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +19,9 @@ class CsvReader {
  public:
   /// `text` is what `read_text_file` gave for `path`.
   CsvReader(const std::filesystem::path& path, std::string text);
+  CsvReader(const CsvReader&) = delete;
+  CsvReader& operator=(const CsvReader&) = delete;
+  ~CsvReader() { ::csv_free(&parser_); }
 
   /// False at the end.
   bool next();
@@ -27,18 +33,19 @@ class CsvReader {
   [[nodiscard]] std::optional<std::size_t> find(
       std::initializer_list<std::string_view> names) const;
 
-  /// Also takes a decimal comma and grouped thousands. In a column that is `whole`, 1,234 and 1.234
-  /// are both 1234; elsewhere the first is refused as ambiguous, unless semicolons part the cells.
+  /// A mark that could be a decimal one or group thousands, as in 1,234, is read as the column's
+  /// other cells use theirs. Failing that it groups a count, and elsewhere is decimal if it is the
+  /// usual one: a comma between semicolons, else a point. What is still ambiguous is refused.
+  [[nodiscard]] long double real(std::size_t column, std::string_view name, bool is_count) const;
+  /// The same, from 0 up.
   [[nodiscard]] double number(std::size_t column, std::string_view name, bool whole = false) const;
-
-  /// As spreadsheets that write a decimal comma do.
-  [[nodiscard]] bool has_semicolons() const { return separator_ == ';'; }
 
   /// Throws InputError with the file and the row's line.
   [[noreturn]] void reject(const std::string& problem) const;
 
  private:
   void read_row();
+  [[nodiscard]] std::optional<char> decimal_mark_in(std::size_t column) const;
 
   std::string path_;
   std::string text_;
@@ -46,6 +53,9 @@ class CsvReader {
   std::size_t position_ = 0;
   std::size_t row_start_ = 0;
   std::vector<std::string> cells_;
+  csv_parser parser_{};
+  bool has_row_ = false;
+  mutable std::map<std::size_t, std::optional<char>> marks_;
 };
 
 }  // namespace fabscope

@@ -1,29 +1,19 @@
-// Fractions as people write them. The parsers throw InputError.
+// The one rule for decimal marks and grouped thousands in users' tables.
 #pragma once
 
-#include <fmt/format.h>
-
-#include <charconv>
-
-#include "workloads/input/input_error.h"
+#include <optional>
+#include <string_view>
 
 namespace fabscope {
 
-/// A number from `low` to `high`, with or without `suffix`.
-inline double parse_decimal(std::string_view text, double low, double high,
-                            std::string_view suffix) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  const std::string_view rest{end, text.end()};
-  if (error == std::errc{} && (rest.empty() || rest == suffix) && value >= low && value <= high) {
-    return value;
-  }
-  throw InputError{fmt::format("'{}' is not a number from {} to {}.", text, low, high)};
-}
+/// The decimal mark that a number's own marks imply. Empty if it has none, or one that could be
+/// either, as in 1,234.
+std::optional<char> decimal_mark_of(std::string_view text);
 
-/// Like "2" or "2:1".
-inline double parse_oversubscription(std::string_view text) {
-  return parse_decimal(text, 0.01, 100, ":1");
-}
+/// Spaces, apostrophes and the other mark may group thousands. Empty unless it is a finite number.
+/// A double could not hold a date's nanoseconds.
+std::optional<long double> read_number(std::string_view text, char decimal_mark);
+
+constexpr char other_mark(char mark) { return mark == ',' ? '.' : ','; }
 
 }  // namespace fabscope

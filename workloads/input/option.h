@@ -19,8 +19,8 @@ struct OptionSpec {
   /// Empty if there is none.
   [[nodiscard]] std::string default_text() const;
 
-  const char* name;
-  std::string_view help;
+  const char* name = nullptr;
+  std::string_view help{};
   std::string_view fallback{};   ///< The default, as a user would write it.
   std::string_view otherwise{};  ///< In words, a default that depends on other things.
   /// Of a number; or the fewest seconds or bytes.
@@ -52,8 +52,11 @@ template <typename T>
 struct Option : OptionSpec {
   using Parse = T (*)(std::string_view);
 
-  explicit constexpr Option(const OptionSpec& spec, Parse own_parser = nullptr)
-      : OptionSpec{spec}, own_parser_{own_parser} {
+  constexpr Option(const char* key, std::string_view meaning, const OptionSpec& details = {},
+                   Parse own_parser = nullptr)
+      : OptionSpec{details}, own_parser_{own_parser} {
+    name = key;
+    help = meaning;
     if (!placeholder.empty() || std::same_as<T, bool>) return;
     placeholder = std::integral<T>            ? "N"
                   : std::floating_point<T>    ? "X"

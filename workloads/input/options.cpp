@@ -77,18 +77,15 @@ void Options::reject(const std::string& key, const std::string& problem) const {
       fmt::format("{}: {}", found == values_.end() ? "--" + key : found->second->origin, problem)};
 }
 
-void Options::reject_unused(const std::string& reader, std::span<const OptionSpec> specs) const {
+void Options::reject_unused(const std::string& reader, std::span<const OptionSpec> specs,
+                            std::string_view advice) const {
   for (const auto& [key, value] : values_) {
     if (value->used) continue;
     if (const OptionSpec* spec = find_named(specs, key); spec && !spec->needs.empty()) {
       reject(key,
              fmt::format("this does not apply to {} as given. It needs {}.", reader, spec->needs));
     }
-    const bool is_workload = !specs.empty() && reader.find(' ') == reader.npos;
-    reject(key, fmt::format("this does not apply to {}. Remove it{}.", reader,
-                            is_workload
-                                ? fmt::format("; `fabscope run {} --help` lists what does", reader)
-                                : ""));
+    reject(key, fmt::format("this does not apply to {}. Remove it{}.", reader, advice));
   }
 }
 

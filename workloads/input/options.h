@@ -58,7 +58,6 @@ class Options {
   [[nodiscard]] std::optional<double> real(const std::string& key, double low, double high) const;
   [[nodiscard]] std::optional<std::string> text(const std::string& key) const;
   [[nodiscard]] std::optional<Seconds> time(const std::string& key) const;
-  [[nodiscard]] bool flag(const std::string& key) const { return integer(key, 0, 1) == 1; }
   [[nodiscard]] std::optional<std::string> choice(const std::string& key,
                                                   const std::vector<std::string>& allowed) const;
 
@@ -67,7 +66,8 @@ class Options {
     reject(option.name, problem);
   }
   /// Throws for a value that nothing has read. `reader` is like "allreduce", and has those options.
-  void reject_unused(const std::string& reader, std::span<const OptionSpec> specs = {}) const;
+  void reject_unused(const std::string& reader, std::span<const OptionSpec> specs = {},
+                     std::string_view advice = {}) const;
 
   /// As `--key=value` arguments.
   [[nodiscard]] std::vector<std::string> arguments() const;

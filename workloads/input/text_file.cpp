@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -16,35 +15,16 @@
 namespace fabscope {
 namespace {
 
-std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
-  iconv_t converter = ::iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::nullopt;
-  std::string text;
-  std::array<char, 1 << 16> block{};
-  char* in = bytes.data();
-  std::size_t in_left = bytes.size();
-  for (bool moved = true; moved && in_left > 0;) {
-    char* out = block.data();
-    std::size_t out_left = block.size();
-    ::iconv(converter, &in, &in_left, &out, &out_left);
-    text.append(block.data(), out);
-    moved = out != block.data();
-  }
-  ::iconv_close(converter);
-  if (in_left > 0) return std::nullopt;
+/// Empty if the bytes are no UTF-16.
+std::optional<std::string> from_utf16(std::string bytes) {
+  const std::unique_ptr<void, decltype(&::iconv_close)> converter{::iconv_open("UTF-8", "UTF-16"),
+                                                                  ::iconv_close};
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char *in = bytes.data(), *out = text.data();
+  std::size_t in_left = bytes.size(), out_left = text.size();
+  if (::iconv(converter.get(), &in, &in_left, &out, &out_left) != 0) return std::nullopt;
+  text.resize(text.size() - out_left);
   return text;
-}
-
-std::optional<std::string> decode(std::string bytes) {
-  // Without a mark, UTF-16 shows in the zero half of its first ASCII character.
-  const bool has_half = bytes.size() >= 2 && bytes[0] != bytes[1];
-  if (bytes.starts_with("\xFF\xFE") || (has_half && bytes[1] == 0))
-    return to_utf8(bytes, "UTF-16LE");
-  if (bytes.starts_with("\xFE\xFF") || (has_half && bytes[0] == 0))
-    return to_utf8(bytes, "UTF-16BE");
-  if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return bytes;
-  if (auto text = to_utf8(bytes, "UTF-8")) return text;
-  return to_utf8(bytes, "WINDOWS-1252");
 }
 
 /// zlib passes a file that is not compressed through.
@@ -71,7 +51,9 @@ std::string read_bytes(const std::filesystem::path& path, std::size_t max_mib) {
 }  // namespace
 
 std::string read_text_file(const std::filesystem::path& path, std::size_t max_mib, Nuls nuls) {
-  std::optional<std::string> text = decode(read_bytes(path, max_mib));
+  std::optional<std::string> text = read_bytes(path, max_mib);
+  if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF"))
+    text = from_utf16(std::move(*text));
   if (text && nuls == Nuls::line_breaks) std::ranges::replace(*text, '\0', '\n');
   if (!text || text->find('\0') != std::string::npos) {
     throw InputError{fmt::format("{} is not text. Save it as UTF-8.", path.string())};
@@ -108,16 +90,6 @@ void limit_json_nesting(std::string_view text, const std::filesystem::path& path
                                    path.string(), maximum)};
     }
   }
-}
-
-std::string with_plain_spaces(std::string_view text) {
-  constexpr std::string_view no_break = "\u00a0";
-  std::string plain;
-  for (std::size_t at = 0; (at = text.find(no_break)) != text.npos;) {
-    plain.append(text.substr(0, at)).push_back(' ');
-    text.remove_prefix(at + no_break.size());
-  }
-  return plain.append(text);
 }
 
 std::size_t line_at(std::string_view text, std::size_t offset) {

@@ -11,8 +11,8 @@ struct Timestamp {
   bool lacks_zone = false;  ///< It was taken as UTC.
 };
 
-/// Unix time from 2001 on, in the unit that its size shows: s, ms, us or ns. Or a date with the
-/// year first and a time, as in ISO 8601. Empty for anything else.
+/// Unix time from 2001 on, in the unit that its size shows: s, ms, us or ns. Or a date and a
+/// time: as in ISO 8601, with the month's name, or like 31.12.2025. Empty for anything else.
 std::optional<Timestamp> parse_timestamp(std::string_view text);
 
 }  // namespace fabscope

@@ -15,25 +15,24 @@ inline std::string help_of(const OptionSpec& spec) {
   return spec.meaning() + (fallback.empty() ? "" : " [" + fallback + "]");
 }
 
+/// `options` get its value when `app` parses.
+inline CLI::Option* add_option(CLI::App& app, const OptionSpec& spec, Options& options) {
+  const auto store = [&options, &spec](const std::string& text) {
+    options.set(spec.name, text, flags_of(spec, "/", false));
+  };
+  const auto count = [store](std::int64_t times) { store(times > 0 ? "1" : "0"); };
+  if (spec.is_flag()) return app.add_flag_function(flags_of(spec, ","), count, help_of(spec));
+  return app.add_option_function<std::string>(flags_of(spec, ","), store, help_of(spec))
+      ->type_name(std::string{spec.placeholder});
+}
+
 /// `options` are filled when `app` parses. It takes all options, but its help shows those of the
 /// whole job and of the first workload that `words` name.
 inline void add_job_flags(CLI::App& app, Options& options, std::span<const std::string> words) {
   const auto add = [&](const OptionSpec& spec, const std::string& group) {
-    const std::string flag = std::string{"--"} + spec.name;
-    if (app.get_option_no_throw(flag)) return;
-    const auto store = [&options, &spec, origin = flags_of(spec, "/", false)](
-                           const std::string& text) { options.set(spec.name, text, origin); };
-    const std::string names = flags_of(spec, ",");
-    if (spec.is_flag()) {
-      app.add_flag_function(
-             names, [store](std::int64_t count) { store(count > 0 ? "1" : "0"); }, help_of(spec))
-          ->group(group);
-      return;
-    }
-    app.add_option_function<std::string>(names, store, help_of(spec))
-        ->type_name(std::string{spec.placeholder})
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-        ->group(group);
+    if (app.get_option_no_throw(std::string{"--"} + spec.name)) return;
+    CLI::Option* const added = add_option(app, spec, options)->group(group);
+    if (!spec.is_flag()) added->take_last();
   };
   if (const auto word = std::ranges::find_if(words, find_workload); word != words.end()) {
     app.description(std::string{find_workload(*word)->summary});

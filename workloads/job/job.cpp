@@ -12,54 +12,34 @@
 #include "workloads/job/registry.h"
 
 namespace fabscope::option {
-
-constexpr Option<std::string> backend{{.name = "backend",
-                                       .help = "What runs the collectives",
-                                       .fallback = "auto",
-                                       .choices = "auto, nccl, host"}};
-constexpr Option<std::string> memory{
-    {.name = "memory",
-     .help = "Use the host backend, with its buffers in this memory",
-     .choices = "auto, host, gpu"}};
-constexpr Option<std::string> transport{{.name = "transport",
-                                         .help = "What carries the data",
-                                         .fallback = "auto",
-                                         .choices = "auto, verbs, tcp, wrap, native"}};
-constexpr Option<bool> cross_rails{
-    {.name = "cross-rails", .help = "Spines join the rails: test across them, and relay nothing"}};
-constexpr Option<std::int64_t> queue_pairs{
-    {.name = "queue-pairs",
-     .help = "For each connection. On TCP they are sockets, at most 16",
-     .min = 1,
-     .max = 256}};
-constexpr Option<std::string> record{{.name = "record",
-                                      .help = "Record transfers too, or just operations",
-                                      .fallback = "all",
-                                      .choices = "all, operations"}};
-constexpr Option<bool> share_gpus{
-    {.name = "share-gpus", .help = "Let ranks share GPUs, each as if on a host of its own"}};
-constexpr Option<std::string> require{{.name = "require",
-                                       .help = "Fail without any of these",
-                                       .choices = "hardware-timestamps, gpudirect, verbs",
-                                       .placeholder = "LIST"}};
-constexpr Option<Seconds> ptp{
-    {.name = "ptp", .help = "PTP keeps the hosts' wall clocks this close, such as 1us"}};
+// clang-format off
+constexpr Option<std::string> backend{"backend", "What runs the collectives", {.fallback = "auto",
+    .choices = "auto, nccl, host"}};
+constexpr Option<std::string> memory{"memory",
+    "Use the host backend, with its buffers in this memory", {.choices = "auto, host, gpu"}};
+constexpr Option<std::string> transport{"transport", "What carries the data", {.fallback = "auto",
+    .choices = "auto, verbs, tcp, wrap, native"}};
+constexpr Option<bool> cross_rails{"cross-rails",
+    "Spines join the rails: test across them, and relay nothing"};
+constexpr Option<std::int64_t> queue_pairs{"queue-pairs",
+    "For each connection. On TCP they are sockets, at most 16", {.min = 1, .max = 256}};
+constexpr Option<std::string> record{"record", "Record transfers too, or just operations",
+    {.fallback = "all", .choices = "all, operations"}};
+constexpr Option<bool> share_gpus{"share-gpus",
+    "Let ranks share GPUs, each as if on a host of its own"};
+constexpr Option<std::string> require{"require", "Fail without any of these",
+    {.choices = "hardware-timestamps, gpudirect, verbs", .placeholder = "LIST"}};
+constexpr Option<Seconds> ptp{"ptp", "PTP keeps the hosts' wall clocks this close, such as 1us"};
 constexpr Option<Seconds> timeout{
-    {.name = "timeout",
-     .help = "Fail when no operation finishes for this long; 0 for never",
-     .otherwise = "over 10 minutes",
-     .placeholder = "SECONDS",
-     .short_flag = 'T'},
+    "timeout",
+    "Fail when no operation finishes for this long; 0 for never",
+    {.otherwise = "over 10 minutes", .placeholder = "SECONDS", .short_flag = 'T'},
     [](std::string_view text) { return parse_time(text, true); }};
-constexpr Option<int> ngpus{{.name = "ngpus",
-                             .help = "Accepted for nccl-tests' sake: a rank has one GPU",
-                             .fallback = "1",
-                             .short_flag = 'g'}};
-constexpr Option<int> nthreads{{.name = "nthreads",
-                                .help = "Likewise: a rank has one thread",
-                                .fallback = "1",
-                                .short_flag = 't'}};
-
+constexpr Option<int> ngpus{"ngpus", "Accepted for nccl-tests' sake: a rank has one GPU",
+    {.fallback = "1", .short_flag = 'g'}};
+constexpr Option<int> nthreads{"nthreads", "Likewise: a rank has one thread", {.fallback = "1",
+    .short_flag = 't'}};
+// clang-format on
 }  // namespace fabscope::option
 
 namespace fabscope {
@@ -92,6 +72,10 @@ std::set<std::string> parse_requirements(const std::string& list) {
   std::set<std::string> names;
   for (const std::string& item : split(list)) names.insert(option::require.parse(item));
   return names;
+}
+
+std::string see_help(const std::string& workload) {
+  return fmt::format("; `fabscope run {} --help` lists what does", workload);
 }
 
 /// Ten minutes, and twice what the largest operation could take.
@@ -155,13 +139,14 @@ Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunRe
     const Options options =
         flags.over(phase.options.over(file.defaults)).only(spec->options + whole_job_options());
     workloads.push_back(spec->make({phase.workload, phase.name, options, cluster, read_run}));
-    phase.options.reject_unused(phase.workload, spec->options);
+    phase.options.reject_unused(phase.workload, spec->options, see_help(phase.workload));
     of_phases = of_phases + spec->options;
   }
   has_default_timeout = !whole.has(option::timeout);
   if (has_default_timeout) timeout = default_timeout(*this);
   choose_backend(whole);
-  whole.reject_unused(find_workload(workload) ? workload : "any phase of " + workload, of_phases);
+  if (find_workload(workload)) whole.reject_unused(workload, of_phases, see_help(workload));
+  whole.reject_unused("any phase of " + workload, of_phases);
 }
 
 void Job::choose_backend(const Options& options) {

@@ -2,31 +2,24 @@
 
 #include <algorithm>
 
-#include "workloads/collectives/sweep.h"
-#include "workloads/fabric/fabric.h"
 #include "workloads/input/text.h"
 #include "workloads/job/job.h"
-#include "workloads/moe/moe.h"
-#include "workloads/replay/replay.h"
-#include "workloads/serving/kv_transfer.h"
-#include "workloads/serving/serving.h"
-#include "workloads/training/training.h"
 
 namespace fabscope {
-namespace {
 
-constexpr std::array families{
-    sweep_workloads, kv_transfer_workloads, training_workloads,
-    moe_workloads,   serving_workloads,     replay_workloads,
-    flow_workloads,  load_search_workloads, timed_collective_workloads,
-};
+// Each names a function that is defined beside its workloads.
+#define FABSCOPE_WORKLOADS                                                                      \
+  sweep_workloads, kv_transfer_workloads, training_workloads, moe_workloads, serving_workloads, \
+      replay_workloads, flow_workloads, load_search_workloads, timed_collective_workloads
 
-}  // namespace
+using Family = WorkloadSpecs();
+Family FABSCOPE_WORKLOADS;
 
 std::span<const WorkloadSpec> workload_specs() {
   static const WorkloadSpecs specs = [] {
     WorkloadSpecs all;
-    for (const auto family : families) std::ranges::move(family(), std::back_inserter(all));
+    for (Family* family : {FABSCOPE_WORKLOADS})
+      std::ranges::move(family(), std::back_inserter(all));
     return all;
   }();
   return specs;

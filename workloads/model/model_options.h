@@ -8,24 +8,19 @@
 namespace fabscope::option {
 
 constexpr Option<std::string> model{
-    {.name = "model", .help = "A Hugging Face config.json, or its folder", .placeholder = "FILE"}};
-constexpr Option<std::int64_t> context{{.name = "context",
-                                        .help = "Tokens in a request",
-                                        .fallback = "4096",
-                                        .min = 1,
-                                        .max = max_context}};
+    "model", "A Hugging Face config.json, or its folder", {.placeholder = "FILE"}};
+constexpr Option<std::int64_t> context{
+    "context", "Tokens in a request", {.fallback = "4096", .min = 1, .max = max_context}};
 constexpr auto kv_datatype = datatype.meaning_here("The element type of the KV cache");
-constexpr Option<double> scale{{.name = "scale",
-                                .help = "The share of bytes and compute to keep, such as 1/64",
-                                .fallback = "1",
-                                .placeholder = "SHARE"},
+constexpr Option<double> scale{"scale",
+                               "The share of bytes and compute to keep, such as 1/64",
+                               {.fallback = "1", .placeholder = "SHARE"},
                                [](std::string_view text) { return parse_real(text, 0, 1e9); }};
-constexpr Option<double> flops{{.name = "flops",
-                                .help = "The FLOP/s that a GPU achieves, to derive compute time",
-                                .fallback = "400T",
-                                .needs = "a --model, and no --compute",
-                                .placeholder = "RATE"},
-                               parse_flops};
+constexpr Option<double> flops{
+    "flops",
+    "The FLOP/s that a GPU achieves, to derive compute time",
+    {.fallback = "400T", .needs = "a --model, and no --compute", .placeholder = "RATE"},
+    parse_flops};
 
 }  // namespace fabscope::option
 

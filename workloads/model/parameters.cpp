@@ -1,7 +1,6 @@
 #include "workloads/model/parameters.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 namespace fabscope {

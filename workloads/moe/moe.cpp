@@ -1,11 +1,10 @@
-#include "workloads/moe/moe.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "workloads/core/stride.h"
+#include "workloads/core/workload.h"
 #include "workloads/moe/layers.h"
 #include "workloads/moe/schema.h"
 #include "workloads/moe/settings.h"

@@ -10,90 +10,44 @@
 #include "workloads/input/text.h"
 
 namespace fabscope::option {
-
-constexpr Option<int> experts{{.name = "experts",
-                               .help = "Routed experts",
-                               .otherwise = "the model's",
-                               .min = 1,
-                               .max = 4096}};
-constexpr Option<int> top_k{{.name = "top-k",
-                             .help = "Experts for each token",
-                             .otherwise = "the model's",
-                             .min = 1,
-                             .max = 64}};
-constexpr Option<int> hidden{{.name = "hidden",
-                              .help = "Values in a token, a multiple of 16",
-                              .otherwise = "the model's",
-                              .min = 1,
-                              .max = 1 << 20}};
-constexpr Option<int> tokens{{.name = "tokens",
-                              .help = "For each rank and layer",
-                              .fallback = "128",
-                              .min = 1,
-                              .max = 1 << 20}};
-constexpr Option<int> expert_ranks{
-    {.name = "ep",
-     .help = "Neighbouring ranks in a group",
-     .otherwise = "all; beyond 384 ranks, the largest divisor up to 256",
-     .min = 1,
-     .max = 1024}};
-constexpr Option<std::string> routing{
-    {.name = "routing",
-     .help = "How tokens choose",
-     .fallback = "uniform",
-     .choices = "uniform, zipf, group-limited, aux-loss, token-drop, expert-choice"}};
-constexpr Option<double> skew{{.name = "skew",
-                               .help = "The Zipf exponent of the experts' popularity",
-                               .fallback = "1",
-                               .otherwise = "0 for group-limited",
-                               .max = 8,
-                               .needs = "--routing zipf, group-limited, aux-loss or token-drop"}};
-constexpr Option<int> expert_groups{{.name = "expert-groups",
-                                     .help = "How many groups the experts are in",
-                                     .otherwise = "the model's, or 8",
-                                     .min = 1,
-                                     .max = experts.max,
-                                     .needs = "--routing group-limited"}};
-constexpr Option<int> top_groups{{.name = "top-groups",
-                                  .help = "How many of them a token may use",
-                                  .otherwise = "the model's, or half",
-                                  .needs = "--routing group-limited"}};
-constexpr Option<double> aux_weight{{.name = "aux-weight",
-                                     .help = "The balancing loss's weight",
-                                     .fallback = "1",
-                                     .max = 1000,
-                                     .needs = "--routing aux-loss"}};
-constexpr Option<double> capacity_factor{{.name = "capacity-factor",
-                                          .help = "An expert's room over its even share",
-                                          .fallback = "1.25",
-                                          .otherwise = "1 for expert-choice",
-                                          .min = 0.01,
-                                          .max = 16,
-                                          .needs = "--routing token-drop or expert-choice"}};
-constexpr Option<std::string> experts_per_rank{{.name = "experts-per-rank",
-                                                .help = "An uneven placement, such as 4,2,1,1",
-                                                .otherwise = "even",
-                                                .placeholder = "LIST"}};
-constexpr Option<int> redundant_experts{
-    {.name = "redundant-experts",
-     .help = "Extra copies of the busiest experts, on the least busy ranks",
-     .fallback = "0"}};
-constexpr Option<std::string> dedup{{.name = "dedup",
-                                     .help = "Send a token once for each expert, rank or node",
-                                     .fallback = "none",
-                                     .choices = "none, rank, node"}};
-constexpr Option<int> node_size{{.name = "node-size",
-                                 .help = "Neighbouring ranks in a node",
-                                 .fallback = "8",
-                                 .min = 1,
-                                 .max = expert_ranks.max,
-                                 .needs = "--dedup node"}};
-constexpr Option<std::string> mode{
-    {.name = "mode",
-     .help = "Exchange counts first, or send fixed shapes in a CUDA graph",
-     .fallback = "normal",
-     .choices = "normal, low-latency"}};
-
+// clang-format off
+constexpr Option<int> experts{"experts", "Routed experts", {.otherwise = "the model's", .min = 1,
+    .max = 4096}};
+constexpr Option<int> top_k{"top-k", "Experts for each token", {.otherwise = "the model's",
+    .min = 1, .max = 64}};
+constexpr Option<int> hidden{"hidden", "Values in a token, a multiple of 16",
+    {.otherwise = "the model's", .min = 1, .max = 1 << 20}};
+constexpr Option<int> tokens{"tokens", "For each rank and layer", {.fallback = "128", .min = 1,
+    .max = 1 << 20}};
+constexpr Option<int> expert_ranks{"ep", "Neighbouring ranks in a group",
+    {.otherwise = "all; beyond 384 ranks, the largest divisor up to 256", .min = 1, .max = 1024}};
+constexpr Option<std::string> routing{"routing", "How tokens choose", {.fallback = "uniform",
+    .choices = "uniform, zipf, group-limited, aux-loss, token-drop, expert-choice"}};
+constexpr Option<double> skew{"skew", "The Zipf exponent of the experts' popularity",
+    {.fallback = "1", .otherwise = "0 for group-limited", .max = 8,
+    .needs = "--routing zipf, group-limited, aux-loss or token-drop"}};
+constexpr Option<int> expert_groups{"expert-groups", "How many groups the experts are in",
+    {.otherwise = "the model's, or 8", .min = 1, .max = experts.max,
+    .needs = "--routing group-limited"}};
+constexpr Option<int> top_groups{"top-groups", "How many of them a token may use",
+    {.otherwise = "the model's, or half", .needs = "--routing group-limited"}};
+constexpr Option<double> aux_weight{"aux-weight", "The balancing loss's weight", {.fallback = "1",
+    .max = 1000, .needs = "--routing aux-loss"}};
+constexpr Option<double> capacity_factor{"capacity-factor", "An expert's room over its even share",
+    {.fallback = "1.25", .otherwise = "1 for expert-choice", .min = 0.01, .max = 16,
+    .needs = "--routing token-drop or expert-choice"}};
+constexpr Option<std::string> experts_per_rank{"experts-per-rank",
+    "An uneven placement, such as 4,2,1,1", {.otherwise = "even", .placeholder = "LIST"}};
+constexpr Option<int> redundant_experts{"redundant-experts",
+    "Extra copies of the busiest experts, on the least busy ranks", {.fallback = "0"}};
+constexpr Option<std::string> dedup{"dedup", "Send a token once for each expert, rank or node",
+    {.fallback = "none", .choices = "none, rank, node"}};
+constexpr Option<int> node_size{"node-size", "Neighbouring ranks in a node", {.fallback = "8",
+    .min = 1, .max = expert_ranks.max, .needs = "--dedup node"}};
+constexpr Option<std::string> mode{"mode",
+    "Exchange counts first, or send fixed shapes in a CUDA graph", {.fallback = "normal",
+    .choices = "normal, low-latency"}};
+// clang-format on
 }  // namespace fabscope::option
 
 namespace fabscope::moe {
@@ -199,30 +153,33 @@ RoutingSettings read_routing(const Options& options, const std::optional<Model>&
 }  // namespace
 
 OptionSpecs Settings::specs() {
-  return {option::model,
-          option::experts,
-          option::top_k,
-          option::hidden,
-          option::tokens,
-          option::expert_ranks,
-          option::routing,
-          option::seed,
-          option::skew,
-          option::expert_groups,
-          option::top_groups,
-          option::aux_weight,
-          option::capacity_factor,
-          option::experts_per_rank,
-          option::redundant_experts,
-          option::dedup,
-          option::node_size,
-          option::mode,
-          option::datatype.meaning_here("Of the dispatch: bf16 or fp8. The combine is always BF16"),
-          option::compute.meaning_here("The experts' time in a layer, on a rank with the mean load")
-              .by_default("")
-              .or_else("from the model and --flops, or 0"),
-          option::flops,
-          option::scale.meaning_here("The share of a token's values, and of compute, to keep")};
+  return OptionSpecs{option::model,
+                     option::experts,
+                     option::top_k,
+                     option::hidden,
+                     option::tokens,
+                     option::expert_ranks,
+                     option::routing,
+                     option::seed,
+                     option::skew,
+                     option::expert_groups,
+                     option::top_groups,
+                     option::aux_weight,
+                     option::capacity_factor,
+                     option::experts_per_rank,
+                     option::redundant_experts,
+                     option::dedup,
+                     option::node_size,
+                     option::mode} +
+         OptionSpecs{
+             option::datatype.meaning_here(
+                 "Of the dispatch: bf16 or fp8. The combine is always BF16"),
+             option::compute
+                 .meaning_here("The experts' time in a layer, on a rank with the mean load")
+                 .by_default("")
+                 .or_else("from the model and --flops, or 0"),
+             option::flops,
+             option::scale.meaning_here("The share of a token's values, and of compute, to keep")};
 }
 
 Settings::Settings(const Options& options, int ranks)

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "workloads/core/collective.h"
-#include "workloads/input/json_numbers.h"
+#include "workloads/input/json_text.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 #include "workloads/replay/recorded_job.h"

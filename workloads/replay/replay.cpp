@@ -1,19 +1,17 @@
-#include "workloads/replay/replay.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "workloads/core/workload.h"
 #include "workloads/model/model_options.h"
 #include "workloads/replay/recorded_job.h"
 
 namespace fabscope::option {
 
-constexpr Option<std::string> trace{{.name = "trace",
-                                     .help = "A run's folder, or a trace of PyTorch's profiler",
-                                     .placeholder = "PATH"}};
+constexpr Option<std::string> trace{
+    "trace", "A run's folder, or a trace of PyTorch's profiler", {.placeholder = "PATH"}};
 constexpr auto passes = iters.meaning_here("Measured passes over the trace").by_default("1");
 
 }  // namespace fabscope::option

@@ -1,17 +1,15 @@
-#include "workloads/serving/kv_transfer.h"
-
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "workloads/core/measurement.h"
+#include "workloads/core/workload.h"
 #include "workloads/model/model_options.h"
 
 namespace fabscope::option {
 
-constexpr Option<int> prefill_ranks{{.name = "prefill",
-                                     .help = "How many ranks prefill. The rest decode",
-                                     .otherwise = "half the ranks"}};
+constexpr Option<int> prefill_ranks{
+    "prefill", "How many ranks prefill. The rest decode", {.otherwise = "half the ranks"}};
 
 }  // namespace fabscope::option
 
@@ -177,6 +175,9 @@ class KvTransfer final : public Workload {
 
 }  // namespace
 
+/// Prefill ranks send each request's KV cache to a decode rank, a layer at a time, while they
+/// compute the next layer. The first ranks prefill. In an iteration every rank of the larger pool
+/// has one request, and their partners are taken from the smaller pool in turn.
 WorkloadSpecs kv_transfer_workloads() {
   const OptionSpecs own{
       option::model, option::context, option::kv_datatype, option::prefill_ranks,

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/input/csv.h"
-#include "workloads/input/json_numbers.h"
+#include "workloads/input/json_text.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 #include "workloads/input/timestamps.h"

@@ -8,47 +8,22 @@
 #include "workloads/model/model_options.h"
 
 namespace fabscope::option {
-
-constexpr Option<std::string> request_trace{
-    {.name = "request-trace",
-     .help = "Requests in the Azure, Mooncake or BurstGPT format",
-     .placeholder = "FILE"}};
-constexpr Option<std::int64_t> requests{{.name = "requests",
-                                         .help = "How many requests",
-                                         .fallback = "100",
-                                         .otherwise = "all of a trace",
-                                         .min = 1,
-                                         .max = serving::max_requests}};
-constexpr Option<double> rate{{.name = "rate",
-                               .help = "Requests a second",
-                               .fallback = "10",
-                               .otherwise = "a trace's own",
-                               .min = 1e-3,
-                               .max = 1e9}};
-constexpr Option<std::string> arrivals{{.name = "arrivals",
-                                        .help = "The gaps between requests",
-                                        .fallback = "poisson",
-                                        .choices = "poisson, bursty",
-                                        .needs = prefixes.needs}};
-constexpr Option<double> burstiness{{.name = "burstiness",
-                                     .help = "The gaps' coefficient of variation",
-                                     .fallback = "4",
-                                     .min = 0.01,
-                                     .max = 100,
-                                     .needs = "--arrivals bursty"}};
-constexpr Option<std::int64_t> output_tokens{{.name = "output-tokens",
-                                              .help = "Tokens in an answer",
-                                              .fallback = "128",
-                                              .min = 1,
-                                              .max = serving::max_output_tokens,
-                                              .needs = prefixes.needs}};
-constexpr Option<double> prefix_share{{.name = "prefix-share",
-                                       .help = "How much of a prompt its prefix is",
-                                       .fallback = "0.5",
-                                       .min = 1e-6,
-                                       .max = 1,
-                                       .needs = "--prefixes"}};
-
+// clang-format off
+constexpr Option<std::string> request_trace{"request-trace",
+    "Requests in the Azure, Mooncake or BurstGPT format", {.placeholder = "FILE"}};
+constexpr Option<std::int64_t> requests{"requests", "How many requests", {.fallback = "100",
+    .otherwise = "all of a trace", .min = 1, .max = serving::max_requests}};
+constexpr Option<double> rate{"rate", "Requests a second", {.fallback = "10",
+    .otherwise = "a trace's own", .min = 1e-3, .max = 1e9}};
+constexpr Option<std::string> arrivals{"arrivals", "The gaps between requests",
+    {.fallback = "poisson", .choices = "poisson, bursty", .needs = prefixes.needs}};
+constexpr Option<double> burstiness{"burstiness", "The gaps' coefficient of variation",
+    {.fallback = "4", .min = 0.01, .max = 100, .needs = "--arrivals bursty"}};
+constexpr Option<std::int64_t> output_tokens{"output-tokens", "Tokens in an answer",
+    {.fallback = "128", .min = 1, .max = serving::max_output_tokens, .needs = prefixes.needs}};
+constexpr Option<double> prefix_share{"prefix-share", "How much of a prompt its prefix is",
+    {.fallback = "0.5", .min = 1e-6, .max = 1, .needs = "--prefixes"}};
+// clang-format on
 }  // namespace fabscope::option
 
 namespace fabscope::serving {

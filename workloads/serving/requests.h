@@ -35,10 +35,9 @@ Requests read_request_trace(const std::filesystem::path& path);
 
 namespace fabscope::option {
 
-constexpr Option<int> prefixes{{.name = "prefixes",
-                                .help = "How many prefixes the requests share",
-                                .min = 1,
-                                .max = serving::max_requests,
-                                .needs = "no --request-trace"}};
+constexpr Option<int> prefixes{
+    "prefixes",
+    "How many prefixes the requests share",
+    {.min = 1, .max = serving::max_requests, .needs = "no --request-trace"}};
 
 }  // namespace fabscope::option

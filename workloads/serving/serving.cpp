@@ -1,11 +1,10 @@
-#include "workloads/serving/serving.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "workloads/core/workload.h"
 #include "workloads/serving/schema.h"
 #include "workloads/serving/workers.h"
 

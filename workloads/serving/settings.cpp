@@ -8,77 +8,42 @@
 #include "workloads/serving/schema.h"
 
 namespace fabscope::option {
-
-constexpr Option<std::int64_t> prefill{{.name = "prefill",
-                                        .help = "Prefill instances",
-                                        .otherwise = "what decode leaves, or half the ranks",
-                                        .min = 1,
-                                        .max = max_ranks}};
-constexpr Option<std::int64_t> decode{{.name = "decode",
-                                       .help = "Decode instances",
-                                       .otherwise = "what prefill leaves",
-                                       .min = 1,
-                                       .max = max_ranks}};
-constexpr Option<int> instance_tp{{.name = "tp",
-                                   .help = "Ranks in an instance of either pool",
-                                   .fallback = "1",
-                                   .min = 1,
-                                   .max = 1024}};
-constexpr Option<int> prefill_tp{{.name = "prefill-tp",
-                                  .help = "Ranks in a prefill instance",
-                                  .otherwise = "as --tp",
-                                  .min = 1,
-                                  .max = instance_tp.max}};
-constexpr Option<int> decode_tp{{.name = "decode-tp",
-                                 .help = "Ranks in a decode instance",
-                                 .otherwise = "as --tp",
-                                 .min = 1,
-                                 .max = instance_tp.max}};
-constexpr Option<int> decode_ep{
-    {.name = "ep",
-     .help = "Ranks that share the experts: a decode instance's, or 1 for no such traffic",
-     .otherwise = "as --decode-tp",
-     .min = 1,
-     .max = instance_tp.max,
-     .needs = "a model with experts"}};
-constexpr Option<bool> dp_attention{
-    {.name = "dp-attention", .help = "One decode rank holds a request's whole cache"}};
-constexpr Option<Bytes> prefix_cache{{.name = "prefix-cache",
-                                      .help = "Tokens of prefixes that an instance keeps",
-                                      .fallback = "0",
-                                      .otherwise = "1M with --prefixes",
-                                      .placeholder = "TOKENS"}};
-constexpr Option<std::string> router{{.name = "router",
-                                      .help = "How requests are placed",
-                                      .fallback = "kv-aware",
-                                      .choices = "kv-aware, round-robin"}};
-constexpr Option<Bytes> page_size{
-    {.name = "page-size", .help = "Of the KV pages, from 1K to 64M", .fallback = "32K"}};
-constexpr Option<Seconds> token_time{{.name = "token-time",
-                                      .help = "An instance's compute for a token",
-                                      .otherwise = "from the model and --flops"}};
-constexpr Option<Seconds> decode_time{{.name = "decode-time",
-                                       .help = "A decode step's time, before that of its tokens",
-                                       .fallback = "20ms"}};
-constexpr Option<int> max_batch{{.name = "max-batch",
-                                 .help = "Requests in a decode step",
-                                 .fallback = "256",
-                                 .min = 1,
-                                 .max = 1 << 14}};
-constexpr Option<int> speculate{{.name = "speculate",
-                                 .help = "Draft tokens in a step",
-                                 .fallback = "0",
-                                 .max = serving::max_drafts}};
-constexpr Option<double> acceptance{{.name = "acceptance",
-                                     .help = "The chance that a draft is kept",
-                                     .fallback = "0.7",
-                                     .max = 1,
-                                     .needs = "--speculate"}};
-constexpr Option<Seconds> slo_ttft{
-    {.name = "slo-ttft", .help = "The objective for a request's time to first token"}};
-constexpr Option<Seconds> slo_itl{
-    {.name = "slo-itl", .help = "The objective for its mean inter-token latency"}};
-
+// clang-format off
+constexpr Option<std::int64_t> prefill{"prefill", "Prefill instances",
+    {.otherwise = "what decode leaves, or half the ranks", .min = 1, .max = max_ranks}};
+constexpr Option<std::int64_t> decode{"decode", "Decode instances",
+    {.otherwise = "what prefill leaves", .min = 1, .max = max_ranks}};
+constexpr Option<int> instance_tp{"tp", "Ranks in an instance of either pool", {.fallback = "1",
+    .min = 1, .max = 1024}};
+constexpr Option<int> prefill_tp{"prefill-tp", "Ranks in a prefill instance",
+    {.otherwise = "as --tp", .min = 1, .max = instance_tp.max}};
+constexpr Option<int> decode_tp{"decode-tp", "Ranks in a decode instance", {.otherwise = "as --tp",
+    .min = 1, .max = instance_tp.max}};
+constexpr Option<int> decode_ep{"ep",
+    "Ranks that share the experts: a decode instance's, or 1 for no such traffic",
+    {.otherwise = "as --decode-tp", .min = 1, .max = instance_tp.max,
+    .needs = "a model with experts"}};
+constexpr Option<bool> dp_attention{"dp-attention",
+    "One decode rank holds a request's whole cache"};
+constexpr Option<Bytes> prefix_cache{"prefix-cache", "Tokens of prefixes that an instance keeps",
+    {.fallback = "0", .otherwise = "1M with --prefixes", .placeholder = "TOKENS"}};
+constexpr Option<std::string> router{"router", "How requests are placed", {.fallback = "kv-aware",
+    .choices = "kv-aware, round-robin"}};
+constexpr Option<Bytes> page_size{"page-size", "Of the KV pages, from 1K to 64M",
+    {.fallback = "32K"}};
+constexpr Option<Seconds> token_time{"token-time", "An instance's compute for a token",
+    {.otherwise = "from the model and --flops"}};
+constexpr Option<Seconds> decode_time{"decode-time",
+    "A decode step's time, before that of its tokens", {.fallback = "20ms"}};
+constexpr Option<int> max_batch{"max-batch", "Requests in a decode step", {.fallback = "256",
+    .min = 1, .max = 1 << 14}};
+constexpr Option<int> speculate{"speculate", "Draft tokens in a step", {.fallback = "0",
+    .max = serving::max_drafts}};
+constexpr Option<double> acceptance{"acceptance", "The chance that a draft is kept",
+    {.fallback = "0.7", .max = 1, .needs = "--speculate"}};
+constexpr Option<Seconds> slo_ttft{"slo-ttft", "The objective for a request's time to first token"};
+constexpr Option<Seconds> slo_itl{"slo-itl", "The objective for its mean inter-token latency"};
+// clang-format on
 }  // namespace fabscope::option
 
 namespace fabscope::serving {

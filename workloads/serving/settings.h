@@ -4,11 +4,9 @@
 
 namespace fabscope::option {
 
-constexpr Option<Bytes> kv_capacity{
-    {.name = "kv-capacity",
-     .help = "Tokens that a decode instance holds before it preempts",
-     .otherwise = "no limit",
-     .placeholder = "TOKENS"}};
+constexpr Option<Bytes> kv_capacity{"kv-capacity",
+                                    "Tokens that a decode instance holds before it preempts",
+                                    {.otherwise = "no limit", .placeholder = "TOKENS"}};
 
 }  // namespace fabscope::option
 

@@ -10,22 +10,18 @@
 
 namespace fabscope::option {
 
-constexpr Option<int> dp{{.name = "dp",
-                          .help = "Data-parallel size",
-                          .otherwise = "what the others leave of --np",
-                          .min = 1,
-                          .max = max_ranks}};
+constexpr Option<int> dp{
+    "dp",
+    "Data-parallel size",
+    {.otherwise = "what the others leave of --np", .min = 1, .max = max_ranks}};
 constexpr Option<int> tp{
-    {.name = "tp", .help = "Tensor-parallel size", .fallback = "1", .min = 1, .max = max_ranks}};
-constexpr Option<int> pp{
-    {.name = "pp", .help = "Pipeline stages", .fallback = "1", .min = 1, .max = max_ranks}};
+    "tp", "Tensor-parallel size", {.fallback = "1", .min = 1, .max = max_ranks}};
+constexpr Option<int> pp{"pp", "Pipeline stages", {.fallback = "1", .min = 1, .max = max_ranks}};
 constexpr Option<int> cp{
-    {.name = "cp", .help = "Context-parallel size", .fallback = "1", .min = 1, .max = max_ranks}};
-constexpr Option<int> ep{{.name = "ep",
-                          .help = "Expert-parallel size. It divides the experts, and dp x cp",
-                          .fallback = "1",
-                          .min = 1,
-                          .max = max_ranks}};
+    "cp", "Context-parallel size", {.fallback = "1", .min = 1, .max = max_ranks}};
+constexpr Option<int> ep{"ep",
+                         "Expert-parallel size. It divides the experts, and dp x cp",
+                         {.fallback = "1", .min = 1, .max = max_ranks}};
 
 }  // namespace fabscope::option
 

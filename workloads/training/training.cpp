@@ -1,51 +1,34 @@
-#include "workloads/training/training.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "workloads/core/workload.h"
 #include "workloads/training/step.h"
 
 namespace fabscope::option {
-
-constexpr Option<int> zero{
-    {.name = "zero", .help = "The ZeRO stage", .fallback = "0", .max = 3, .placeholder = "STAGE"}};
-constexpr Option<bool> fsdp{{.name = "fsdp", .help = "Shard the parameters, as --zero 3 does"}};
-constexpr Option<bool> sequence_parallel{
-    {.name = "sequence-parallel", .help = "Split activations over the tensor-parallel ranks"}};
-constexpr Option<std::int64_t> micro_batches{
-    {.name = "micro-batches",
-     .help = "In a step, for each pipeline",
-     .otherwise = "4 for each stage, or 1 without a pipeline",
-     .min = 1,
-     .max = 1 << 16}};
-constexpr Option<int> micro_batch_size{{.name = "micro-batch-size",
-                                        .help = "Sequences in a micro-batch",
-                                        .fallback = "1",
-                                        .min = 1,
-                                        .max = 1 << 16}};
-constexpr Option<std::string> schedule{{.name = "schedule",
-                                        .help = "The pipeline's schedule",
-                                        .otherwise = "1f1b, unless there are virtual stages",
-                                        .choices = "1f1b, interleaved"}};
-constexpr Option<int> virtual_stages{{.name = "virtual-stages",
-                                      .help = "Model chunks on a rank",
-                                      .otherwise = "2 if interleaved, or else 1",
-                                      .min = 1,
-                                      .max = 1024}};
-constexpr Option<Bytes> bucket_size{{.name = "bucket-size",
-                                     .help = "Of the gradient buckets, before --scale",
-                                     .fallback = "128M",
-                                     .needs = "--zero 0 to 2"}};
-constexpr Option<Datatype> grad_dtype{
-    {.name = "grad-dtype", .help = "The gradients' type", .otherwise = "as --dtype"}};
-constexpr Option<std::string> placement{{.name = "placement",
-                                         .help = "The order of the ranks",
-                                         .fallback = "megatron",
-                                         .choices = "megatron, rail"}};
+// clang-format off
+constexpr Option<int> zero{"zero", "The ZeRO stage", {.fallback = "0", .max = 3,
+    .placeholder = "STAGE"}};
+constexpr Option<bool> fsdp{"fsdp", "Shard the parameters, as --zero 3 does"};
+constexpr Option<bool> sequence_parallel{"sequence-parallel",
+    "Split activations over the tensor-parallel ranks"};
+constexpr Option<std::int64_t> micro_batches{"micro-batches", "In a step, for each pipeline",
+    {.otherwise = "4 for each stage, or 1 without a pipeline", .min = 1, .max = 1 << 16}};
+constexpr Option<int> micro_batch_size{"micro-batch-size", "Sequences in a micro-batch",
+    {.fallback = "1", .min = 1, .max = 1 << 16}};
+constexpr Option<std::string> schedule{"schedule", "The pipeline's schedule",
+    {.otherwise = "1f1b, unless there are virtual stages", .choices = "1f1b, interleaved"}};
+constexpr Option<int> virtual_stages{"virtual-stages", "Model chunks on a rank",
+    {.otherwise = "2 if interleaved, or else 1", .min = 1, .max = 1024}};
+constexpr Option<Bytes> bucket_size{"bucket-size", "Of the gradient buckets, before --scale",
+    {.fallback = "128M", .needs = "--zero 0 to 2"}};
+constexpr Option<Datatype> grad_dtype{"grad-dtype", "The gradients' type",
+    {.otherwise = "as --dtype"}};
+constexpr Option<std::string> placement{"placement", "The order of the ranks",
+    {.fallback = "megatron", .choices = "megatron, rail"}};
 constexpr auto steps = iters.meaning_here("Measured steps").by_default("5");
-
+// clang-format on
 }  // namespace fabscope::option
 
 namespace fabscope {

@@ -1,8 +1,8 @@
 // Reads a fabric workload's trials from the traces.
-#include "analysis/analyzers/fabric/analyzer.h"
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/analyzers/analyzer.h"
 #include "analysis/analyzers/fabric/trial.h"
 #include "workloads/core/collective.h"
 
@@ -119,13 +119,16 @@ class FabricAnalyzer final : public Analyzer {
       if (trials.size() < verdicts_.size()) trial.sustained = verdicts_[trials.size()];
       trials.push_back(std::move(trial));
     }
-    if (report.planned || trials.empty() || !is_whole(trials.front())) return {};
+    if (!report.run.is_measured() || trials.empty() || !is_whole(trials.front())) return {};
     for (const RecordedTrial& trial : trials) {
       if (begin_result({settings_, report, trials}, trial, {}).is_open_loop)
         drop_limits(report, trial.phase);
     }
     Results results = results_of({settings_, report, trials});
-    for (Section& result : results) result.headline = {headline_keys.begin(), headline_keys.end()};
+    for (Section& result : results) {
+      result.headline = {headline_keys.begin(), headline_keys.end()};
+      result.is_trial = true;
+    }
     return results;
   }
 

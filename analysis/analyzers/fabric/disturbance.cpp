@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/analyzers/fabric/trial.h"
-#include "analysis/metrics/formulas.h"
 #include "workloads/fabric/load.h"
 
 namespace fabscope::fabric {

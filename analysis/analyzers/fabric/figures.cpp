@@ -1,7 +1,9 @@
+
+#include "analysis/analyzers/common/formulas.h"
+
 #include <nlohmann/json.hpp>
 
 #include "analysis/analyzers/fabric/trial.h"
-#include "analysis/metrics/formulas.h"
 
 namespace fabscope::fabric {
 

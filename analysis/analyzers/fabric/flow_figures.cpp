@@ -1,12 +1,11 @@
 // The figures of the workloads whose traffic is messages between pairs of ranks.
 #include <fmt/format.h>
 
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/analyzers/fabric/trial.h"
-#include "analysis/metrics/formulas.h"
 #include "workloads/fabric/load.h"
 
 namespace fabscope::fabric {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/analyzers/fabric/trial.h"
-#include "analysis/metrics/formulas.h"
 #include "workloads/core/collective.h"
 
 namespace fabscope::fabric {

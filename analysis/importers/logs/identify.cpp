@@ -1,10 +1,9 @@
-#include "analysis/importers/logs/identify.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <set>
 
+#include "analysis/importers/logs/printed_run.h"
 #include "workloads/core/collective.h"
 #include "workloads/input/input_error.h"
 #include "workloads/input/text.h"

@@ -4,7 +4,7 @@
 
 #include "analysis/importers/logs/table_lines.h"
 #include "workloads/input/input_error.h"
-#include "workloads/input/json_numbers.h"
+#include "workloads/input/json_text.h"
 #include "workloads/input/text.h"
 
 namespace fabscope::logs {

@@ -5,9 +5,9 @@
 
 #include <cmath>
 
-#include "analysis/importers/logs/identify.h"
+#include "analysis/analyzers/common/formulas.h"
+#include "analysis/importers/logs/printed_run.h"
 #include "analysis/importers/logs/table_lines.h"
-#include "analysis/metrics/formulas.h"
 #include "analysis/render/format.h"
 #include "workloads/input/input_error.h"
 #include "workloads/input/text_file.h"
@@ -221,7 +221,7 @@ Report analyze_log(const std::filesystem::path& path, std::optional<BitRate> lin
     throw InputError{fmt::format("{} is not a folder, but one rank's trace. Give the run's folder.",
                                  path.string())};
   }
-  Report report;
+  Report report{.run = {RunInfo::Source::log}};
   for (const PrintedRun& printed : read_runs(path)) {
     LoggedRun run = run_of(printed);
     logs::identify(printed, collective, path.filename().string(), run);

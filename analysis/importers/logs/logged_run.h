@@ -30,6 +30,5 @@ struct LoggedRun {
 
 /// Adds nothing to a report of traces.
 void add_log_json(nlohmann::ordered_json& document, const Report& report);
-std::string describe_log(const Report& report);
 
 }  // namespace fabscope

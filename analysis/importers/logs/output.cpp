@@ -1,11 +1,10 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 
-#include "analysis/importers/logs/log_tables.h"
 #include "analysis/render/format.h"
 #include "analysis/render/json_values.h"
+#include "analysis/render/report_tables.h"
 
 namespace fabscope {
 namespace {
@@ -63,7 +62,7 @@ Table table_of(const Report& report, std::size_t run) {
 }  // namespace
 
 void add_log_json(Json& document, const Report& report) {
-  if (report.logged_runs.empty()) return;
+  if (!report.run.is_log()) return;
   for (std::size_t i = 0; i < report.collectives.size(); ++i) {
     const CollectiveRow& row = report.collectives[i];
     const LoggedRun& run = report.logged_runs[row.logged_run];
@@ -110,7 +109,5 @@ Tables log_tables(const Report& report) {
   }
   return tables;
 }
-
-std::string describe_log(const Report& report) { return to_text(log_tables(report)); }
 
 }  // namespace fabscope

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "analysis/importers/logs/logged_run.h"
+
 namespace fabscope::logs {
 
 struct Printed {
@@ -78,5 +80,13 @@ inline bool is_network_variable(std::string_view name) {
   }
   return false;
 }
+
+/// The collective that a program, a file or a word is named after; empty if none.
+std::string collective_in(std::string_view name);
+
+/// Fills `collective`, `named_by`, `ranks`, `groups` and `algo_factor`. The user's `flag` and the
+/// log's `file_name` only choose among the collectives that the columns allow.
+void identify(const PrintedRun& printed, std::string_view flag, std::string_view file_name,
+              LoggedRun& run);
 
 }  // namespace fabscope::logs

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <set>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/importers/switches/telemetry.h"
-#include "analysis/metrics/formulas.h"
 #include "analysis/trace/counter_series.h"
 
 namespace fabscope {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/importers/switches/switch_tables.h"
 #include "analysis/render/format.h"
 #include "analysis/render/json_values.h"
+#include "analysis/render/report_tables.h"
 
 namespace fabscope {
 namespace {
@@ -125,7 +125,5 @@ Tables switch_tables(const Report& report) {
                                    "nothing{} are only in --json.",
                                    hidden ? fmt::format(", and {} lower ones,", hidden) : "")}};
 }
-
-std::string describe_switches(const Report& report) { return to_text(switch_tables(report)); }
 
 }  // namespace fabscope

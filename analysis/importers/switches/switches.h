@@ -65,6 +65,4 @@ struct Switches {
 };
 
 void add_switch_json(nlohmann::ordered_json& document, const Report& report);
-std::string describe_switches(const Report& report);
-
 }  // namespace fabscope

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <set>
 #include <utility>
 
@@ -90,29 +89,6 @@ std::optional<CounterKind> kind_of(const CsvReader& csv, std::size_t column) {
   csv.reject(fmt::format("the kind '{:.60}' is not counter, gauge or delta. Correct it.", word));
 }
 
-long double value_of(const CsvReader& csv, std::size_t column, const CounterName& name) {
-  const std::string text{csv.cell(column)};
-  const bool may_group =
-      text.size() > 4 && text.size() < 8 && text[0] != '0' &&
-      (text[text.size() - 4] == ',' || (text[text.size() - 4] == '.' && csv.has_semicolons()));
-  if (may_group && name.kind == CounterKind::cumulative &&
-      name.quantity != SwitchQuantity::pause_time) {
-    return csv.number(column, "the value", true);
-  }
-  if (may_group && text[text.size() - 4] == '.') {
-    csv.reject(fmt::format(
-        "the value '{}' may have a decimal point or grouped thousands. Write it without grouping, "
-        "and with a decimal comma.",
-        text));
-  }
-  if (text.find_first_not_of("0123456789.", text.starts_with('-')) == text.npos) {
-    char* rest = nullptr;
-    const long double value = std::strtold(text.c_str(), &rest);
-    if (*rest == 0 && value < 1e30L && value > -1e30L) return value;
-  }
-  return csv.number(column, "the value");
-}
-
 class Reader {
  public:
   explicit Reader(Seconds ahead) : ahead_ns_{to_ns(ahead)} {}
@@ -176,7 +152,10 @@ class Reader {
     const CounterName& name = name_of(key.counter);
     if (key.direction.empty()) key.direction = name.direction;
     SampledSeries& series = telemetry_.series[std::move(key)];
-    series.samples.push_back({time.unix_ns - ahead_ns_, value_of(csv, columns.value, name)});
+    const bool is_count =
+        name.kind == CounterKind::cumulative && name.quantity != SwitchQuantity::pause_time;
+    series.samples.push_back(
+        {time.unix_ns - ahead_ns_, csv.real(columns.value, "the value", is_count)});
     if (series.peer.empty()) series.peer = text_of(csv.cell(columns.peer));
     if (!series.kind) series.kind = kind_of(csv, columns.kind);
     lacks_zone_ |= time.lacks_zone;

@@ -62,4 +62,7 @@ struct Chart {
   std::string source{};  ///< The run, log or suite.
 };
 
+/// The picture and its legend. The page's style sheet gives the colours.
+std::string draw(const Chart& chart);
+
 }  // namespace fabscope::html

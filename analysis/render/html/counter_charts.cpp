@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/metrics/formulas.h"
-#include "analysis/render/fabric_tables.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/render/html/trace_charts.h"
+#include "analysis/render/report_tables.h"
 #include "analysis/trace/counter_series.h"
 
 namespace fabscope::html {

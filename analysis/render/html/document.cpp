@@ -1,6 +1,5 @@
 #include "analysis/render/html/document.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace fabscope::html {

@@ -1,15 +1,14 @@
 // Sets a document as HTML.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "analysis/render/format.h"
+#include "analysis/render/html/chart.h"
 #include "analysis/render/html/document.h"
 #include "analysis/render/html/markup.h"
-#include "analysis/render/html/quantity.h"
+#include "analysis/render/html/scale.h"
 #include "analysis/render/html/style_sheet.h"
-#include "analysis/render/html/svg.h"
 
 namespace fabscope::html {
 namespace {

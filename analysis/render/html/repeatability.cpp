@@ -4,8 +4,8 @@
 
 #include "analysis/compare/settings.h"
 #include "analysis/render/format.h"
-#include "analysis/render/html/quantity.h"
 #include "analysis/render/html/result_charts.h"
+#include "analysis/render/html/scale.h"
 #include "analysis/render/html/sections.h"
 #include "analysis/render/section_tables.h"
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "analysis/render/format.h"
-#include "analysis/render/html/quantity.h"
+#include "analysis/render/html/scale.h"
 
 namespace fabscope::html {
 namespace {
@@ -53,9 +53,8 @@ Chart busbw_chart(const Report& report) {
            *row.busiest_nic_time < 0.9 * *row.roofline_time;
   });
   if (!exceeds_nics) chart.line_rate = rate_in(setup.line_rate, chart.y.unit);
-  chart.caption = report.logged_runs.empty()
-                      ? "Each iteration is timed by its slowest rank."
-                      : "nccl-tests' own average, out of place if it has both.";
+  chart.caption = !report.run.is_log() ? "Each iteration is timed by its slowest rank."
+                                       : "nccl-tests' own average, out of place if it has both.";
   if (!setup.library.empty())
     chart.caption += fmt::format(" Library: {}.", setup.library_and_version());
   if (!setup.line_rate) chart.caption += " The line rate is not known; --line-rate gives it.";

@@ -2,13 +2,10 @@
 #include <fmt/format.h>
 
 #include "analysis/compare/settings.h"
-#include "analysis/importers/logs/log_tables.h"
-#include "analysis/importers/switches/switch_tables.h"
-#include "analysis/render/fabric_tables.h"
 #include "analysis/render/format.h"
 #include "analysis/render/html/result_charts.h"
 #include "analysis/render/html/sections.h"
-#include "analysis/render/run_tables.h"
+#include "analysis/render/report_tables.h"
 
 namespace fabscope::html {
 namespace {
@@ -33,7 +30,7 @@ void add_findings(Document& document, const Run& run) {
 void add_configuration(Document& document, const Report& report) {
   document.add(Part::configuration, FactList{setup_facts(report)});
   compare::Settings settings =
-      report.logged_runs.empty() ? compare::settings_of(report) : compare::Settings{};
+      !report.run.is_log() ? compare::settings_of(report) : compare::Settings{};
   for (const LoggedRun& run : report.logged_runs) {
     for (auto& [name, values] : compare::settings_of(run)) settings[name].merge(values);
   }
@@ -61,7 +58,7 @@ void add_closer_look(Document& document, const Run& run) {
     document.add(Part::secondary, traffic_heat_map(report));
     document.add(Part::secondary, run.charts->timeline);
     document.add_all(Part::health, run.charts->counters);
-  } else if (report.logged_runs.empty()) {
+  } else if (!report.run.is_log()) {
     document.add(Part::secondary, Paragraph{"A report of this run alone has its other plots."});
   }
   document.add_all(Part::health, switch_tables(report));
@@ -81,7 +78,7 @@ void add_run(Document& document, const Run& run) {
   document.add(Part::primary, busbw_chart(report));
   add_tables(document, Part::health, port_tables(report.ports));
   add_closer_look(document, run);
-  Tables collectives = report.logged_runs.empty() ? collective_tables(report) : log_tables(report);
+  Tables collectives = collective_tables(report);
   for (TitledTable& each : collectives) {
     if (each.table.rows() > 0) each.title += " (endpoint)";
   }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/render/html/quantity.h"
-
 namespace fabscope::html {
 namespace {
 
@@ -79,6 +77,16 @@ void Scale::choose_log(const Axis& axis, bool to_ticks) {
 
 void Scale::add_tick(const Axis& axis, double value) {
   ticks_.push_back({value, quantity(value, goes_with_value(axis.unit) ? axis.unit : "")});
+}
+
+bool goes_with_value(std::string_view unit) {
+  return unit == "s" || unit == "bit/s" || unit == "B" || unit == "%";
+}
+
+std::optional<double> rate_in(std::optional<BitRate> rate, std::string_view unit) {
+  if (rate && unit == "bit/s") return rate->bits_per_s;
+  if (rate && unit == "GB/s") return rate->bits_per_s / 8e9;
+  return rate && unit == "%" ? std::optional{1.0} : std::nullopt;
 }
 
 }  // namespace fabscope::html

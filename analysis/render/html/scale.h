@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/render/format.h"
 #include "analysis/render/html/chart.h"
 
 namespace fabscope::html {
@@ -25,5 +26,11 @@ class Scale {
   double low_, high_;
   std::vector<Tick> ticks_;
 };
+
+/// Whether the unit's prefix goes with the value, so that an axis cannot name it once for all.
+bool goes_with_value(std::string_view unit);
+
+/// Empty unless the unit is one of a rate, or a share of it.
+std::optional<double> rate_in(std::optional<BitRate> rate, std::string_view unit);
 
 }  // namespace fabscope::html

@@ -1,7 +1,7 @@
 // How a document is made of its subjects.
 #pragma once
 
-#include "analysis/metrics/formulas.h"
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/render/html/document.h"
 #include "analysis/render/html/subjects.h"
 

@@ -99,8 +99,8 @@ void look_closer(Suite& suite, const fs::path& folder, const AnalysisOptions& op
 }
 
 void refuse_unused(const AnalysisOptions& options, const Subjects& subjects) {
-  const auto logs = std::ranges::count_if(
-      subjects.runs, [](const Run& run) { return !run.report.logged_runs.empty(); });
+  const auto logs =
+      std::ranges::count_if(subjects.runs, [](const Run& run) { return run.report.run.is_log(); });
   const bool has_traces = logs < std::ssize(subjects.runs);
   const auto refuse = [](bool is_unused, const char* flag, const char* use) {
     if (is_unused) throw InputError{fmt::format("{}: it is for {}. Leave it out.", flag, use)};

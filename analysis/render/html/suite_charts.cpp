@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "analysis/render/html/quantity.h"
+#include "analysis/render/html/scale.h"
 #include "analysis/render/html/sections.h"
 
 namespace fabscope::html {

@@ -2,10 +2,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "analysis/render/fabric_tables.h"
 #include "analysis/render/format.h"
-#include "analysis/render/html/quantity.h"
+#include "analysis/render/html/scale.h"
 #include "analysis/render/html/sections.h"
+#include "analysis/render/report_tables.h"
 
 namespace fabscope::html {
 namespace {

@@ -1,5 +1,3 @@
-#include "analysis/render/html/svg.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,8 +5,8 @@
 #include <cmath>
 #include <map>
 
+#include "analysis/render/html/chart.h"
 #include "analysis/render/html/markup.h"
-#include "analysis/render/html/quantity.h"
 #include "analysis/render/html/scale.h"
 
 namespace fabscope::html {

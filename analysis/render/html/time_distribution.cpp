@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "analysis/render/html/result_charts.h"
@@ -19,9 +18,9 @@ TimeDistribution::TimeDistribution(const Report& report) {
     if (!row.time || report.is_trial(row)) continue;
     // A row of messages adds up many operations, such as a cache's layers.
     const std::string kind =
-        report.traced && row.collective == "alltoall" ? "sendrecv" : row.collective;
+        report.run.is_traced() && row.collective == "alltoall" ? "sendrecv" : row.collective;
     const bool has_its_size =
-        report.traced ? kind != "sendrecv" : find_collective(kind).has_value();
+        report.run.is_traced() ? kind != "sendrecv" : find_collective(kind).has_value();
     sketches_[{row.phase, kind, row.group}][has_its_size ? count_of(row.size) : 0].label =
         fmt::format("{}, {}", label_of(row),
                     has_its_size ? to_text(row.size) : "each batch of messages");

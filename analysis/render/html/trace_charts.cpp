@@ -46,7 +46,7 @@ TraceCharts chart_traces(const Report& report, const std::vector<int>& ranks,
     const std::int64_t offset_ns = clock.offset_ns(trace);
     if (!origin_ns) origin_ns = first_ns + offset_ns;
     const RankView view{rank, trace, offset_ns - *origin_ns, suspects.contains(rank)};
-    if (in_timeline.contains(rank)) timeline.add_rank(view, report.traced);
+    if (in_timeline.contains(rank)) timeline.add_rank(view, report.run.is_traced());
     times.add_rank(trace);
     counters.add_rank(view);
   }

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "analysis/hosts/screen/output.h"
+#include "analysis/hosts/answers.h"
 #include "analysis/render/table.h"
 #include "launch/process/mpirun.h"
 
@@ -117,7 +117,8 @@ void PairLauncher::read_result(const Subprocess& subprocess, SubprocessEnd end, 
     if (!port_choices_.insert(line).second) continue;
     fmt::print(stderr, "{} (first on {})\n", line, names_of(trial.pair, site_));
   }
-  if (end.status == 0) trial.summary = PairSummary::find_in(text);
+  const auto answers = read_answers(std::ifstream{subprocess.output}, "pair");
+  if (end.status == 0 && !answers.empty()) trial.summary = answers.front().get<PairSummary>();
   if (trial.summary) return;
   trial.reason = failure_of(subprocess, end, site_.patience);
   const auto says = [&](const char* words) {

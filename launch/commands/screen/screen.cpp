@@ -1,8 +1,7 @@
-#include "launch/commands/screen/screen.h"
-
 #include "analysis/hosts/screen/output.h"
 #include "analysis/render/whole_file.h"
 #include "analysis/trace/run_folder.h"
+#include "launch/commands/commands.h"
 #include "launch/commands/screen/pair_launcher.h"
 #include "launch/lab/experiment.h"
 #include "workloads/job/job.h"
@@ -122,10 +121,10 @@ int screen_command(const Arguments& arguments) try {
 }
 
 std::vector<Flag> screen_flags() {
-  return {{"slow-below", "SHARE", "screen: of --line-rate, or else of the best pair [80%]"},
+  return {{"slow-below", "SHARE", "screen: of --line-rate, or else of the best pair", "80%"},
           {"min-healthy", "N", "screen: exit with 3 if fewer hosts are healthy; may be `all`"},
-          {"pairs-at-once", "N", "screen: how many pairs run together [16; on one machine 1]"},
-          {"patience", "TIME", "screen: give up on hosts that say nothing for this long [60s]"}};
+          {"pairs-at-once", "N", "screen: how many pairs run together", "16; on one machine 1"},
+          {"patience", "TIME", "screen: give up on hosts that say nothing for this long", "60s"}};
 }
 
 }  // namespace fabscope

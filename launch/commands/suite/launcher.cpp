@@ -11,7 +11,6 @@
 #include "launch/lab/experiment.h"
 #include "launch/process/mpirun.h"
 #include "plugin/os/descriptor.h"
-#include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 
 namespace fabscope::suite {
@@ -211,8 +210,8 @@ Outcome Launcher::launch(const Test& test, int ranks, const Options& options,
   }();
   if (ending.interrupted_by) throw Interrupted{ending.interrupted_by};
   Outcome outcome =
-      Outcome::keep(folder, log, command, ending, std::chrono::steady_clock::now() - started);
-  if (arguments_.own.flag("discard-traces") && outcome.status == Outcome::Status::done &&
+      Outcome::keep(folder, command, ending, std::chrono::steady_clock::now() - started);
+  if (arguments_.own.has("discard-traces") && outcome.status == Outcome::Status::done &&
       outcome.analysis["findings"].empty()) {
     for (const auto& [rank, file] : trace::find_rank_files(folder)) fs::remove(file);
   }

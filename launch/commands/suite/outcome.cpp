@@ -13,20 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The first rank to fail knows best; the others only lose their peer.
-std::string reason_in(const fs::path& log, int status) {
-  constexpr std::string_view ours = "fabscope: ";
-  std::string last = fmt::format("the run ended with status {}.", status);
-  std::ifstream file{log};
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with(ours)) continue;
-    line.erase(0, ours.size());
-    if (line.starts_with("rank ") || line.starts_with("WRONG")) return line;
-    if (line.ends_with('.')) last = line;  // Lines of progress are no sentences.
-  }
-  return last;
-}
-
 Json parse_file(const fs::path& path) {
   std::ifstream file{path};
   const Json document = Json::parse(file, nullptr, false);
@@ -49,15 +35,18 @@ std::optional<Outcome> read_outcome(const fs::path& folder) {
 
 }  // namespace
 
-Outcome Outcome::keep(const fs::path& folder, const fs::path& log, const Command& command,
-                      const Ending& ending, Seconds time) {
-  if (!ending.output.empty()) write_whole(folder / "analysis.json", ending.output);
-  write_whole(
-      folder / "outcome.json",
-      json_document(Json{{"command", command},
-                         {"exit_status", ending.status},
-                         {"reason", ending.status == 0 ? "" : reason_in(log, ending.status)},
-                         {"time_s", time.count()}}));
+Outcome Outcome::keep(const fs::path& folder, const Command& command, const Ending& ending,
+                      Seconds time) {
+  Json printed = Json::parse(ending.output, nullptr, false);
+  if (!printed.is_object()) printed = Json::object();
+  if (printed.contains("setup")) write_whole(folder / "analysis.json", ending.output);
+  const std::string reason =
+      printed.value("failure", fmt::format("the run ended with status {}.", ending.status));
+  write_whole(folder / "outcome.json",
+              json_document(Json{{"command", command},
+                                 {"exit_status", ending.status},
+                                 {"reason", ending.status == 0 ? "" : reason},
+                                 {"time_s", time.count()}}));
   return read_outcome(folder).value_or(
       Outcome{Status::failed, "the run printed no analysis.", time});
 }

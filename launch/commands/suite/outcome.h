@@ -13,9 +13,9 @@ struct Outcome {
   /// has gone, is a failure.
   enum class Status : std::uint8_t { done, failed, skipped };
 
-  /// Writes it into the run's folder. Its messages are in `log`.
-  static Outcome keep(const std::filesystem::path& folder, const std::filesystem::path& log,
-                      const Command& command, const Ending& ending, Seconds time);
+  /// Writes it into the run's folder.
+  static Outcome keep(const std::filesystem::path& folder, const Command& command,
+                      const Ending& ending, Seconds time);
   /// Of a run that has ended there before. One that failed to start deserves another try.
   static std::optional<Outcome> recall(const std::filesystem::path& folder);
 

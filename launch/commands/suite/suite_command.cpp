@@ -9,7 +9,7 @@
 #include "analysis/render/html/html_report.h"
 #include "analysis/render/whole_file.h"
 #include "analysis/suite/summary.h"
-#include "launch/commands/screen/screen.h"
+#include "launch/commands/commands.h"
 #include "launch/commands/suite/progress.h"
 #include "launch/process/mpirun.h"
 #include "launch/process/scratch_folder.h"
@@ -158,7 +158,7 @@ int run_suite(const Arguments& arguments) {
   const fs::path file = find_suite(arguments.subjects[0]);
   if (!own.has("np")) own.reject("np", "give the number of ranks.");
   for (const Flag& flag : screen_flags()) {
-    if (own.has(flag.key)) own.reject(flag.key, "this is for `suite screen`. Leave it out.");
+    if (own.has(flag.name)) own.reject(flag.name, "this is for `suite screen`. Leave it out.");
   }
   const std::string profile = own.choice("profile", {"quick", "full"}).value_or("quick");
   Launcher launcher{arguments};
@@ -172,16 +172,16 @@ int run_suite(const Arguments& arguments) {
   Json head = head_of(arguments, suite, profile);
 
   std::optional<ScratchFolder> scratch;
-  if (!own.flag("list") && own.text("out").value_or("").empty())
+  if (!own.has("list") && own.text("out").value_or("").empty())
     own.reject("out", "give a folder for the results.");
-  const fs::path out = own.flag("list") ? scratch.emplace().path() : fs::absolute(*own.text("out"));
+  const fs::path out = own.has("list") ? scratch.emplace().path() : fs::absolute(*own.text("out"));
   const Claim claim{out, settings_of(suite, profile, launcher)};
   head["started"] = claim.started;
   launcher.meet_fabric(ranks, out / "first-contact");
   Progress progress{std::move(suite), launcher, only, out};
   progress.recall();
   announce(progress, launcher);
-  if (own.flag("list")) {
+  if (own.has("list")) {
     fmt::print(
         "{}", arguments.json ? json_document(summarize(head, progress, marks)) : listing(progress));
     return 0;
@@ -232,12 +232,12 @@ CommandSpec suite_command() {
           .subjects = {{"NAME", "training, inference, screen, or a suite's TOML file"}},
           .flags = {{{"np", "N", "How many ranks"},
                      {"out", "DIR", "A new folder, or that of a suite to resume"},
-                     {"profile", "NAME", "quick, or full for the drafts' durations [quick]"},
+                     {"profile", "NAME", "quick, or full for the drafts' durations", "quick"},
                      {"expect", "MARK",
                       "A pass mark such as 'jct.fabric_bound_ratio<=1.1', or a file of them",
                       Given::repeatedly},
-                     {"only", "LIST", "The tests to run, such as allreduce,jct [all]"},
-                     {"trials", "N", "How often to repeat each row [the profile's]"},
+                     {"only", "LIST", "The tests to run, such as allreduce,jct", "all"},
+                     {"trials", "N", "How often to repeat each row", "the profile's"},
                      {"list", "",
                       "Show the tests, their metrics and their time, in place of running them"},
                      {"discard-traces", "",

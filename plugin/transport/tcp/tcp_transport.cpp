@@ -1,10 +1,9 @@
-#include "plugin/transport/tcp/tcp_transport.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "plugin/error.h"
+#include "plugin/transport/choice.h"
 #include "plugin/transport/interfaces.h"
 #include "plugin/transport/rendezvous.h"
 #include "plugin/transport/tcp/socket_stamps.h"

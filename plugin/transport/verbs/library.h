@@ -7,39 +7,49 @@
 #include <memory>
 #include <string>
 
+#include "plugin/os/symbol.h"
+
 namespace fabscope::plugin {
 
 struct VerbsLibrary {
-  ibv_device** (*get_device_list)(int* count);
-  decltype(&ibv_free_device_list) free_device_list;
-  decltype(&ibv_open_device) open_device;
-  decltype(&ibv_close_device) close_device;
-  decltype(&ibv_query_device) query_device;
-  int (*query_port)(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes);
-  decltype(&ibv_query_gid) query_gid;
-  decltype(&ibv_alloc_pd) alloc_pd;
-  decltype(&ibv_dealloc_pd) dealloc_pd;
-  ibv_mr* (*register_memory)(ibv_pd* domain, void* data, std::size_t bytes, int access);
-  decltype(&ibv_dereg_mr) dereg_mr;
-  decltype(&ibv_create_cq) create_cq;
-  decltype(&ibv_destroy_cq) destroy_cq;
-  decltype(&ibv_create_qp) create_qp;
-  decltype(&ibv_modify_qp) modify_qp;
-  decltype(&ibv_destroy_qp) destroy_qp;
-  decltype(&ibv_wc_status_str) wc_status_str;
-  decltype(&ibv_get_async_event) get_async_event;
-  decltype(&ibv_ack_async_event) ack_async_event;
-  decltype(&ibv_event_type_str) event_type_str;
-  decltype(&ibv_fork_init) fork_init;
+  /// By version: the library also holds an older ABI under the same names.
+  [[nodiscard]] Symbol find(const char* name, const char* version) const;
+  [[nodiscard]] Symbol need(const char* name) const;
+
+  void* library;
+  ibv_device** (*get_device_list)(int* count) = need("ibv_get_device_list");
+  decltype(&ibv_free_device_list) free_device_list = need("ibv_free_device_list");
+  decltype(&ibv_open_device) open_device = need("ibv_open_device");
+  decltype(&ibv_close_device) close_device = need("ibv_close_device");
+  decltype(&ibv_query_device) query_device = need("ibv_query_device");
+  int (*query_port)(ibv_context* context, std::uint8_t port,
+                    ibv_port_attr* attributes) = need("ibv_query_port");
+  decltype(&ibv_query_gid) query_gid = need("ibv_query_gid");
+  decltype(&ibv_alloc_pd) alloc_pd = need("ibv_alloc_pd");
+  decltype(&ibv_dealloc_pd) dealloc_pd = need("ibv_dealloc_pd");
+  ibv_mr* (*register_memory)(ibv_pd* domain, void* data, std::size_t bytes,
+                             int access) = need("ibv_reg_mr");
+  decltype(&ibv_dereg_mr) dereg_mr = need("ibv_dereg_mr");
+  decltype(&ibv_create_cq) create_cq = need("ibv_create_cq");
+  decltype(&ibv_destroy_cq) destroy_cq = need("ibv_destroy_cq");
+  decltype(&ibv_create_qp) create_qp = need("ibv_create_qp");
+  decltype(&ibv_modify_qp) modify_qp = need("ibv_modify_qp");
+  decltype(&ibv_destroy_qp) destroy_qp = need("ibv_destroy_qp");
+  decltype(&ibv_wc_status_str) wc_status_str = need("ibv_wc_status_str");
+  decltype(&ibv_get_async_event) get_async_event = need("ibv_get_async_event");
+  decltype(&ibv_ack_async_event) ack_async_event = need("ibv_ack_async_event");
+  decltype(&ibv_event_type_str) event_type_str = need("ibv_event_type_str");
+  decltype(&ibv_fork_init) fork_init = need("ibv_fork_init");
 
   // Null in older libraries.
   /// Takes relaxed ordering, and drops it where the driver lacks it.
-  decltype(&ibv_reg_mr_iova2) register_with_options;
-  decltype(&ibv_reg_dmabuf_mr) register_dma_buf;
-  decltype(&ibv_query_ece) query_ece;
-  decltype(&ibv_set_ece) set_ece;
+  decltype(&ibv_reg_mr_iova2) register_with_options = find("ibv_reg_mr_iova2", "IBVERBS_1.8");
+  decltype(&ibv_reg_dmabuf_mr) register_dma_buf = find("ibv_reg_dmabuf_mr", "IBVERBS_1.12");
+  decltype(&ibv_query_ece) query_ece = find("ibv_query_ece", "IBVERBS_1.10");
+  decltype(&ibv_set_ece) set_ece = find("ibv_set_ece", "IBVERBS_1.10");
   /// In units of 100 Mbit/s.
-  int (*query_port_speed)(ibv_context* context, std::uint32_t port, std::uint64_t* speed);
+  int (*query_port_speed)(ibv_context* context, std::uint32_t port,
+                          std::uint64_t* speed) = find("ibv_query_port_speed", "IBVERBS_1.16");
 
   // Of libmlx5, for Data Direct. Null if that is older or absent.
   /// Gives the path below /sys, and fails on any device that has no such function.

@@ -1,8 +1,5 @@
-#include "plugin/transport/verbs/loopback_clock.h"
-
-#include <utility>
-
 #include "plugin/os/clock.h"
+#include "plugin/transport/verbs/port.h"
 #include "plugin/transport/verbs/wire.h"
 
 namespace fabscope::plugin {

@@ -6,7 +6,6 @@
 
 #include "plugin/error.h"
 #include "plugin/health/rdma_ports.h"
-#include "plugin/transport/verbs/loopback_clock.h"
 #include "plugin/transport/verbs/port_description.h"
 
 namespace fabscope::plugin {

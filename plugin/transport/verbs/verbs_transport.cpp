@@ -1,12 +1,12 @@
 // Set-up runs over a socket: the sender proposes, the receiver answers with its own address, and
 // the sender confirms, with the address of its ring.
-#include "plugin/transport/verbs/verbs_transport.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "plugin/transport/choice.h"
 #include "plugin/transport/interfaces.h"
 #include "plugin/transport/rendezvous.h"
 #include "plugin/transport/verbs/verbs_connection.h"
