@@ -7,7 +7,7 @@
 #include "analysis/importers/replay/recorded_run.h"
 #include "emulator/arguments.h"
 #include "emulator/nccl_tests/table.h"
-#include "emulator/stop_signals.h"
+#include "emulator/session.h"
 #include "workloads/core/split.h"
 
 namespace fabscope {

@@ -16,7 +16,7 @@
 #include "emulator/plugin_choice.h"
 #include "emulator/stolen_time.h"
 #include "plugin/os/host_name.h"
-#include "workloads/job/memory_limit.h"
+#include "workloads/job/job.h"
 
 namespace fabscope {
 namespace {

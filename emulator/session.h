@@ -27,4 +27,10 @@ struct LaunchSettings {
 /// failure after that seals this rank's trace and ends the whole job.
 int run_session(World& world, const Job& job, const LaunchSettings& settings);
 
+/// Holds until the process ends. With `speaks`, it will say where the traces are.
+void seal_when_stopped(const std::filesystem::path& out, bool speaks);
+
+/// If the handler made this command line: seals, and gives the exit status.
+std::optional<int> seal_if_stopped(std::span<char* const> arguments);
+
 }  // namespace fabscope

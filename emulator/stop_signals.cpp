@@ -1,5 +1,3 @@
-#include "emulator/stop_signals.h"
-
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -9,6 +7,7 @@
 
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
+#include "emulator/session.h"
 
 namespace fabscope {
 namespace {

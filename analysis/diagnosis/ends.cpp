@@ -67,6 +67,7 @@ EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope
 }
 
 PickedEnds EndPicker::finish() {
+  for (History& history : histories_) history.end_run(0);
   for (auto& [connection, load] : other_loads_) {
     load.finish();
     for (const Load::Stretch& stretch : load.outline(max_load_error))
@@ -89,8 +90,12 @@ void EndPicker::add(const trace::TransferRow& row) {
   const std::int64_t posted_ns = row.posted_ns + shift_ns_;
   if (history.other_load) {
     const std::int64_t served_ns = std::min(std::max(posted_ns, previous_ns), done_ns - 1);
-    if (windows_.touch(served_ns, done_ns))
-      history.other_load->add({served_ns, done_ns}, static_cast<double>(row.bytes));
+    if (!windows_.touch(served_ns, done_ns)) return;
+    if (history.run.to_ns != served_ns || history.operation != row.operation)
+      history.end_run(served_ns);
+    history.operation = row.operation;
+    history.run = {history.run.from_ns, done_ns,
+                   history.run.bytes + static_cast<double>(row.bytes)};
     return;
   }
   const bool sends = row.direction == trace::sending;

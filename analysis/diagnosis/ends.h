@@ -119,6 +119,13 @@ class EndPicker {
     std::array<std::int64_t, depth> done_ns{};
     std::size_t count = 0;
     Load* other_load = nullptr;  ///< Null if the connection is examined.
+    Load::Stretch run{};         ///< For it: one operation's latest transfers, back to back.
+    std::int64_t operation = 0;
+
+    void end_run(std::int64_t next_ns) {
+      if (run.bytes > 0) other_load->add({run.from_ns, run.to_ns}, run.bytes);
+      run = {next_ns, next_ns, 0};
+    }
   };
 
   template <typename Row>

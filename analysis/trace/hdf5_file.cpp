@@ -122,7 +122,9 @@ Hdf5File Hdf5File::create(const std::filesystem::path& path) {
 }
 
 Hdf5File Hdf5File::open(const std::filesystem::path& path) {
-  return Hdf5File{H5Fopen(path.c_str(), H5F_ACC_RDONLY, file_access())};
+  const Hdf5Id access = file_access();
+  check(H5Pset_cache(access, 0, 0, 0, 0));  // Each chunk is read once, and whole.
+  return Hdf5File{H5Fopen(path.c_str(), H5F_ACC_RDONLY, access)};
 }
 
 void Hdf5File::flush() { check(H5Fflush(file_, H5F_SCOPE_LOCAL)); }
@@ -233,6 +235,8 @@ Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* con
 }
 
 void Hdf5File::read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values) {
+  if (first == 0 && count < batch_rows)
+    return void(check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values)));
   const Hdf5Id source{H5Dget_space(dataset)};
   check(H5Sselect_hyperslab(source, H5S_SELECT_SET, &first, nullptr, &count, nullptr));
   const Hdf5Id target{H5Screate_simple(1, &count, nullptr)};

@@ -100,8 +100,8 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
   trace.connections = file.read<ConnectionRow>(trace.pool);
   trace.devices = file.read<DeviceRow>(trace.pool);
   trace.clock = file.read<ClockRow>(trace.pool);
-  trace.queue_pairs = file.read<QueuePairRow>(trace.pool);
   if (with_operations) {
+    trace.queue_pairs = file.read<QueuePairRow>(trace.pool);
     trace.operations = file.read<OperationRow>(trace.pool);
     trace.marks = file.read<MarkRow>(trace.pool);
     trace.counters = file.read<CounterRow>(trace.pool);

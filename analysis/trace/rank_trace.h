@@ -45,8 +45,8 @@ struct RankTrace {
   std::vector<ConnectionRow> connections;
   std::vector<DeviceRow> devices;
   std::vector<ClockRow> clock;
-  std::vector<QueuePairRow> queue_pairs;
   /// The rest come only with the operations.
+  std::vector<QueuePairRow> queue_pairs;
   std::vector<MarkRow> marks;
   std::vector<CounterRow> counters;
   std::vector<CounterDeltaRow> counter_deltas;

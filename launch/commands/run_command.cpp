@@ -13,7 +13,7 @@
 #include "launch/lab/experiment.h"
 #include "launch/process/gather.h"
 #include "launch/process/mpirun.h"
-#include "workloads/job/memory_limit.h"
+#include "workloads/job/job.h"
 
 namespace fabscope {
 namespace {
@@ -97,7 +97,8 @@ int run_job(const Arguments& arguments) try {
   if (ending.interrupted_by) fmt::print(stderr, "fabscope: interrupted; the ranks have stopped.\n");
   // The first rank to fail knows best; the others only lose their peer.
   const auto reasons = read_answers(std::istringstream{ending.output}, "failure");
-  const std::string reason = !reasons.empty() ? reasons.front().get<std::string>()
+  const std::string reason = ending.interrupted_by ? "the run was interrupted."
+                             : !reasons.empty()    ? reasons.front().get<std::string>()
                              : ending.status != 0
                                  ? fmt::format("mpirun ended with status {}.", ending.status)
                                  : "";

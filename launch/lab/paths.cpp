@@ -48,7 +48,7 @@ void write_paths(const Lab& lab, const std::filesystem::path& run,
                  const std::filesystem::path& file) {
   std::string rows = "source,destination,source_port,destination_port,bytes,spine\n";
   for (const auto& [rank, path] : trace::find_rank_files(run)) {
-    rows += paths_from(lab, rank, trace::read_rank_trace(path, false));
+    rows += paths_from(lab, rank, trace::read_rank_trace(path));
   }
   if (!(std::ofstream{file} << rows << std::flush)) {
     throw std::runtime_error{fmt::format("cannot write {}. Check the disk.", file.string())};

@@ -36,7 +36,7 @@ TEST_F(BadInput, IsRefusedBeforeAnyRankStarts) {
         run(join({{"env", "PATH=" + scratch.path().string()}, run_command(arguments)}));
     EXPECT_EQ(done.status, 2) << cause;
     EXPECT_THAT(done.err, HasSubstr(cause));
-    EXPECT_EQ(done.out, "");
+    EXPECT_THAT(Json::parse(done.out).value("failure", ""), HasSubstr(cause));
     EXPECT_FALSE(fs::exists(out));
   }
 }
@@ -131,7 +131,8 @@ class Running : public Programs {
 
   Finished expect_an_incomplete_report() {
     Finished done = job->wait(30s);
-    const Json report = Json::parse(done.out);
+    Json report = Json::parse(done.out);
+    EXPECT_EQ(report.erase("failure"), 1);
     EXPECT_EQ(report["complete"], false);
     EXPECT_EQ(report["job"]["jct_ratio"], nullptr);
     EXPECT_GT(report["collectives"].at(0)["iterations"], 0);

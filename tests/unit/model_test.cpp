@@ -69,9 +69,10 @@ TEST(Model, ReadsTheSameHoweverItWasSaved) {
     crlf += letter == '\n' ? "\r\n" : std::string(1, letter);
     utf16 += {letter, '\0'};
   }
-  for (const std::string& text : {crlf, utf16, "\xEF\xBB\xBF" + clean, "// Mine\n" + clean,
-                                  config(32, "\"note\": \"caf\xE9\", \"num_key_value_heads\": 8.0"),
-                                  config(32, R"("num_key_value_heads": "8", "head_dim": null)")}) {
+  for (const std::string& text :
+       {crlf, utf16, "\xEF\xBB\xBF" + clean, "// Mine\n" + clean,
+        config(32, "\"note\": \"caf\xC3\xA9\", \"num_key_value_heads\": 8.0"),
+        config(32, R"("num_key_value_heads": "8", "head_dim": null)")}) {
     EXPECT_EQ(cache_of(text).total.count, 536'870'912);
   }
 }

@@ -1,5 +1,3 @@
-#include "workloads/job/memory_limit.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +5,8 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+
+#include "workloads/job/job.h"
 
 namespace fabscope {
 

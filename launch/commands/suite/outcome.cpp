@@ -6,7 +6,7 @@
 
 #include "analysis/render/whole_file.h"
 #include "workloads/input/json_text.h"
-#include "workloads/job/memory_limit.h"
+#include "workloads/job/job.h"
 
 namespace fabscope::suite {
 namespace {
