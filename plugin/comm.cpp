@@ -183,6 +183,7 @@ bool Comm::test(Request& request, int* sizes) {
       const auto& [delivery, completed_ns] = request.parts[i];
       record = open;
       record.completed_ns = completed_ns;
+      in_this_order();  // One wide load of two fields that were just stored would stall.
       record.stamp = delivery.stamp;
       record.bytes = delivery.bytes;
       record.queue_pair = delivery.queue_pair;
