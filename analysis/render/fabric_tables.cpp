@@ -142,7 +142,7 @@ Tables port_tables(const std::vector<PortHealth>& all) {
   loads.add_banner(5, 7, "received");
   loads.add_row({"", "ports", "mean", "P95", "P99", "mean", "P95", "P99", "ECN marked"});
   Table events{3};
-  events.add_row({"", "counter", "most on", "there", "on all ports"});
+  events.add_row({"", "counter", "most on", "on that port", "on all ports"});
   bool has_loads = false;
   for (const auto& [phase, ports] : phases) {
     const std::string name = name_of_phase(phase, "whole run");

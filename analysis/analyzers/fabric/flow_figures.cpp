@@ -71,9 +71,10 @@ void add_line_rate_fractions(Section& result, std::vector<double> fractions) {
   const auto at = [&](unsigned percent) {
     return fractions.empty() ? std::nullopt : std::optional{percentile<double>(fractions, percent)};
   };
-  result.figures.insert(result.figures.end(),
-                        {{"line_rate_fraction", "Worst flow, of line rate", "%", at(0)},
-                         {"line_rate_fraction_p50", "Median flow, of line rate", "%", at(50)}});
+  result.figures.insert(
+      result.figures.end(),
+      {{"line_rate_fraction", "Worst flow, of its fair share", "%", at(0)},
+       {"line_rate_fraction_p50", "Median flow, of its fair share", "%", at(50)}});
 }
 
 void add_sum_of_flows(Section& result, const Flows& flows) {
