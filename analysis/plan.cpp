@@ -105,7 +105,8 @@ void repeat(Report& report, std::int64_t times) {
 }
 
 Report plan_workload(const Workload& workload, std::span<const int> hosts,
-                     std::optional<BitRate> line_rate, TrafficSums& traffic) {
+                     std::optional<BitRate> line_rate, std::optional<int> shown,
+                     TrafficSums& traffic) {
   const std::optional<Symmetry> symmetry = workload.symmetry(hosts);
   const auto ranks = static_cast<int>(hosts.size());
   PlanDetail detail{.is_outline = true};
@@ -113,12 +114,15 @@ Report plan_workload(const Workload& workload, std::span<const int> hosts,
     if (!symmetry || symmetry->stand_ins[rank] == rank) detail.ranks.push_back(rank);
   }
   const auto plans = plan([&](Rank& rank) { return workload.run(rank); }, hosts, line_rate, detail);
-  for (int rank = 0; rank < ranks; ++rank) {
-    const int stand_in = symmetry ? symmetry->stand_ins[rank] : rank;
-    add_traffic(traffic, rank, ranks,
-                *std::ranges::lower_bound(plans, stand_in, {}, &RankPlan::rank), symmetry);
-  }
+  const auto plan_of = [&](int rank) {
+    return std::ranges::lower_bound(plans, symmetry ? symmetry->stand_ins[rank] : rank, {},
+                                    &RankPlan::rank);
+  };
+  for (int rank = 0; rank < ranks; ++rank)
+    add_traffic(traffic, rank, ranks, *plan_of(rank), symmetry);
   Report report = analyze_plans(plans, workload, line_rate, true);
+  if (shown)
+    report.collectives = analyze_plans({plan_of(*shown), 1}, workload, line_rate, true).collectives;
   if (symmetry) repeat(report, symmetry->repeats);
   return report;
 }
@@ -164,20 +168,24 @@ Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
   return report;
 }
 
-Report plan_job(const Job& job) {
+Report plan_job(const Job& job, std::optional<int> rank) {
   const int ranks = job.cluster.ranks();
   const std::span<const int> hosts = job.cluster.hosts();
   job.require_placement();
   TrafficSums traffic;
-  Report report = plan_workload(*job.workloads.front(), hosts, job.line_rate, traffic);
+  Report report = plan_workload(*job.workloads.front(), hosts, job.line_rate, rank, traffic);
   for (const auto& workload : std::span{job.workloads}.subspan(1)) {
-    add_to(report, plan_workload(*workload, hosts, job.line_rate, traffic));
+    add_to(report, plan_workload(*workload, hosts, job.line_rate, rank, traffic));
   }
   report.workloads = job.describe();
   report.traffic = traffic.finish(ranks);
   report.setup.ranks = ranks;
   report.setup.hosts = job.cluster.host_count();
   report.notes.emplace_back("A plan takes a flat ring, and gives each rank a link of its own.");
+  if (rank) {
+    report.notes.push_back("The operations are rank " + std::to_string(*rank) +
+                           "'s alone. All else is of the whole job.");
+  }
   const auto may_be_local = [](const CollectiveRow& row) { return row.group != "rail"; };
   if (ranks > job.cluster.host_count() && std::ranges::any_of(report.collectives, may_be_local)) {
     report.warnings.emplace_back(

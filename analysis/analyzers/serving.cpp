@@ -32,7 +32,8 @@ class ServingAnalyzer final : public Analyzer {
         kv_bytes_(settings.at(setting::kv_bytes)),
         prefix_hit_rate_{number(settings.at(setting::prefix_hit_rate))},
         slo_ttft_s_{number(settings.at(setting::slo_ttft_s))},
-        slo_itl_s_{number(settings.at(setting::slo_itl_s))} {}
+        slo_itl_s_{number(settings.at(setting::slo_itl_s))},
+        is_scaled_{settings.value("scale", 1.0) < 1} {}
 
   void add_rank(const RankInput& input) override {
     const trace::RankTrace& trace = input.trace;
@@ -149,7 +150,8 @@ class ServingAnalyzer final : public Analyzer {
                     itl.count() <= slo_itl_s_.value_or(INFINITY);
     }
     // Of a run that was cut short, the slowest requests are the ones that are missing.
-    const bool has_slo = (slo_ttft_s_ || slo_itl_s_) && std::ssize(requests_) == sent_;
+    const bool has_slo =
+        (slo_ttft_s_ || slo_itl_s_) && std::ssize(requests_) == sent_ && !is_scaled_;
     const auto rate = [time = duration()](std::int64_t tokens) {
       return static_cast<double>(tokens) / time.count();
     };
@@ -186,6 +188,7 @@ class ServingAnalyzer final : public Analyzer {
   std::string phase_;
   std::int64_t sent_, kv_bytes_;
   std::optional<double> prefix_hit_rate_, slo_ttft_s_, slo_itl_s_;
+  bool is_scaled_;
   std::map<std::int64_t, Timeline> requests_;
   std::vector<Seconds> gaps_;
 };

@@ -9,6 +9,7 @@ namespace fabscope {
 struct ListedHost {
   std::string name;
   std::optional<int> slots;
+  std::string port{}, user{};  ///< For ssh, if the line gives them.
 };
 
 }  // namespace fabscope

@@ -131,8 +131,11 @@ class Modeller {
       const Seconds mean{workload.value("compute_s", 0.0) * *section.figure(training::key::steps)};
       timing.compute = std::max(*timing.compute, mean / (1 - *bubble));
       // In a pipeline one stage can use a link while another computes.
-      if (*bubble == 0)
-        timing.blocking_groups = {training::group::tp, training::group::cp, training::group::ep};
+      if (*bubble != 0) continue;
+      timing.blocking_groups = {training::group::tp, training::group::cp, training::group::etp,
+                                training::group::ep};
+      if (workload.value(training::setting::overlap, false))
+        timing.blocking_groups = {training::group::tp, training::group::cp};
     }
     const bool is_sweep = workload.contains("workload") && workload["workload"].is_string() &&
                           (find_collective(workload["workload"].get<std::string>()) ||

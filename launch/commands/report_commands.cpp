@@ -32,7 +32,7 @@ std::string describe(const KvCache& cache) {
   };
   Table table{2};
   table.add_row({"model type", model.type.empty() ? "not given" : model.type});
-  table.add_row({"layers", fmt::to_string(model.layers)});
+  table.add_row({"layers", fmt::to_string(model.layers.size())});
   table.add_row({"attention heads", fmt::to_string(model.attention_heads)});
   table.add_row({"KV heads", fmt::to_string(model.kv_heads)});
   table.add_row({"head_dim", number(model.head_dim, "none: the cache is latent")});
@@ -41,10 +41,13 @@ std::string describe(const KvCache& cache) {
     table.add_row({"experts", fmt::format("{}, top {}", *model.experts, number(model.top_k, "?"))});
   }
   table.add_row({"parameters", number(model.parameters, "unknown for this file")});
-  table.add_row(
-      {"S_KV", fmt::format("{} bytes ({}) for {} tokens of {}", cache.total.count,
-                           to_text(cache.total), cache.context, name_of(cache.datatype))});
+  table.add_row({"S_KV", fmt::format("{} bytes ({}) for {} tokens of {}", cache.kv().count,
+                                     to_text(cache.kv()), cache.context, name_of(cache.datatype))});
   table.add_row({"rule", cache.rule()});
+  if (cache.state.count > 0) {
+    table.add_row({"fixed state", fmt::format("{} bytes ({}) more, at any context",
+                                              cache.state.count, to_text(cache.state))});
+  }
   return table.render();
 }
 
@@ -101,6 +104,9 @@ int compare_command(const Arguments& arguments) {
   return !result.b.complete && (threshold || result.rows.empty()) ? 1 : 0;
 }
 
+constexpr Option<int> one_rank{
+    "rank", "Show the operations of this rank alone", {.max = max_ranks}};
+
 int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
   const auto per_host =
@@ -108,7 +114,8 @@ int plan_command(const Arguments& arguments) {
   Job job{arguments.subjects[0], job_options(arguments), {ranks, per_host}, read_recorded_run};
   const auto topology = arguments.own.text("topology");
   if (topology && !job.line_rate) job.line_rate = topology_line_rate(*topology, ranks, per_host);
-  return print_report(with_what_if(plan_job(job), arguments), arguments);
+  const auto rank = arguments.own.given(one_rank.within(0, ranks - 1));
+  return print_report(with_what_if(plan_job(job, rank), arguments), arguments);
 }
 
 constexpr Option<Datatype> cache_type{
@@ -118,8 +125,9 @@ constexpr Option<Datatype> cache_type{
 
 int model_command(const Arguments& arguments) {
   const Options& options = arguments.own;
-  const KvCache cache{read_model(arguments.subjects[0]), options[option::context],
-                      options[cache_type]};
+  const KvCache cache{
+      read_model(arguments.subjects[0], options.given(option::model_keys).value_or("")),
+      options[option::context], options[cache_type]};
   fmt::print("{}", arguments.json ? json_document(cache.to_json()) : describe(cache));
   return 0;
 }
@@ -162,6 +170,7 @@ std::vector<CommandSpec> report_commands() {
            .flags = {{{"np", "N", "How many ranks", Given::always},
                       {"lab", "RATE", "Plan for the lab's links of this rate"},
                       {"ranks-per-host", "N", "For --split rail", "1"},
+                      Flag{one_rank},
                       topology_flag,
                       details_flag}},
            .takes_job_flags = true},
@@ -169,7 +178,7 @@ std::vector<CommandSpec> report_commands() {
            "Show a model's shape and KV cache size",
            model_command,
            {{"CONFIG", "A Hugging Face config.json"}},
-           {{Flag{option::context}, Flag{cache_type}}}}};
+           {{Flag{option::context}, Flag{cache_type}, Flag{option::model_keys.needing("")}}}}};
 }
 
 }  // namespace fabscope

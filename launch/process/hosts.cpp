@@ -35,11 +35,16 @@ ListedHost parse_host(std::string line) {
   }
   for (std::string key, value; words >> key;) {
     const bool is_slots = key == "slots" || key == "cpu" || key == "count";
-    if (!(words >> value) || !(is_slots || key.starts_with("max") || key == "slots-max")) {
+    const bool is_user = key == "username" || key == "user-name" || key == "user_name";
+    if (!(words >> value) ||
+        (is_user && (value[0] == '-' || !std::ranges::all_of(value, is_plain))) ||
+        !(is_slots || is_user || key == "port" || key.starts_with("max") || key == "slots-max")) {
       throw InputError{
           fmt::format("'{:.60}' is not understood. Write a line like: node1 slots=8", key)};
     }
     if (is_slots) host.slots = parse_slots(value);
+    if (is_user) host.user = value;
+    if (key == "port") host.port = fmt::to_string(parse_integer(value, 1, 65535));
   }
   return host;
 }
@@ -58,6 +63,22 @@ class HostList {
  private:
   std::map<std::string, std::size_t> places_;
 };
+
+/// These hosts are named to mpirun one by one, without the file, so its ssh must be told.
+void pass_on_logins(const std::vector<ListedHost>& hosts) {
+  const ListedHost& first = hosts.front();
+  for (const ListedHost& host : hosts) {
+    if (host.port == first.port && host.user == first.user) continue;
+    throw InputError{"its hosts differ in port or username. Put those in ~/.ssh/config."};
+  }
+  if (first.port.empty() && first.user.empty()) return;
+  constexpr const char* variable = "OMPI_MCA_plm_rsh_args";
+  const char* before = std::getenv(variable);
+  const std::string all =
+      fmt::format("{}{}{}", before ? before : "", first.port.empty() ? "" : " -p " + first.port,
+                  first.user.empty() ? "" : " -l " + first.user);
+  ::setenv(variable, std::string{trim(all)}.c_str(), 1);
+}
 
 std::vector<ListedHost> hosts_of_slurm_job() {
   const char* nodes = std::getenv("SLURM_JOB_NODELIST");
@@ -100,7 +121,9 @@ std::vector<ListedHost> read_hosts(const Options& flags) {
     flags.reject("host", "this conflicts with --hostfile. Give one of the two.");
   }
   const auto from_file = [](const std::string& path) {
-    return parse_host_file(read_text_file(path));
+    std::vector<ListedHost> hosts = parse_host_file(read_text_file(path));
+    pass_on_logins(hosts);
+    return hosts;
   };
   const auto from_list = [](const std::string& items) {
     HostList list;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <regex>
 
 #include "launch/process/scratch_folder.h"
 #include "workloads/input/input_error.h"
@@ -30,9 +31,12 @@ Command local_settings() {
   return assignments;
 }
 
-/// mpirun stumbles over a byte-order mark, CRLF and UTF-16, so it gets a copy without them.
+/// mpirun stumbles over a byte-order mark, CRLF, UTF-16 and MPICH's `name:8`, so it gets a copy
+/// without them.
 std::string plain_host_file(const std::string& path) {
-  const std::string text = read_text_file(path);
+  const std::regex mpich{R"(^([ \t]{0,99}[\w.@-]{1,255}):(\d{1,9})(?=\s|#|$))",
+                         std::regex::multiline};
+  const std::string text = std::regex_replace(read_text_file(path), mpich, "$1 slots=$2");
   if (std::ifstream file{path}; std::string{std::istreambuf_iterator{file}, {}} == text)
     return path;
   static const ScratchFolder folder;

@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 
 TEST(HostFile, IsReadAsMpirunReadsIt) {
   std::string read;
-  for (const auto& [name, slots] : parse_host_file(
+  for (const auto& [name, slots, port, user] : parse_host_file(
            "# rack 1\n a slots=8 max_slots=8 # new\n\nb\tslots = 4\nc\nme@10.0.0.4:2\nc\ne\n")) {
     read += name + "=" + std::to_string(slots.value_or(0)) + " ";
   }

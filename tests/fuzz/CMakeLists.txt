@@ -31,7 +31,8 @@ set(parsers
   analysis/what_if/topology_file.cpp emulator/fault.cpp emulator/nccl_tests/command_line.cpp
   launch/process/archive.cpp launch/process/hosts.cpp workloads/collectives/matrix.cpp
   workloads/collectives/sweep.cpp workloads/input/csv.cpp workloads/input/decimal.cpp workloads/job/job_file.cpp
-  workloads/model/config.cpp workloads/model/model.cpp workloads/model/parameters.cpp
+  workloads/model/config.cpp workloads/model/model.cpp workloads/model/blocks.cpp
+  workloads/model/families.cpp workloads/model/read_model.cpp
   workloads/replay/pytorch_trace.cpp workloads/replay/timeline.cpp
   workloads/serving/request_trace.cpp workloads/input/text_file.cpp workloads/input/timestamps.cpp
   workloads/core/units.cpp)

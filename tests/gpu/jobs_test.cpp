@@ -243,10 +243,30 @@ TEST(Workloads, RunInGpuMemoryWithoutNccl) {
   EXPECT_GE(checked, 2);
 }
 
-TEST(Workloads, PadTokensInAGraph) {
-  expect_as_planned(
-      "workload = 'moe'\nmodel = 'moe.json'\nmode = 'low-latency'\ndtype = 'fp8'\ntokens = "
-      "16\niters = 17\n");
+TEST(Workloads, SendTokensInAGraph) {
+  expect_as_planned(R"(
+      model = "moe.json"
+      mode = "low-latency"
+      dtype = "fp8"
+      tokens = 16
+      iters = 17
+      [[phase]]
+      workload = "moe"
+      [[phase]]
+      workload = "moe"
+      pad = true)");
+}
+
+TEST(Workloads, OfEachFrameworkSendWhatTheirPlanSays) {
+  std::string job =
+      "model = 'moe.json'\nmodel-keys = 'num_hidden_layers=2'\ncontext = 16\niters = "
+      "1\nmicro-batches = 2\n";
+  for (const char* own :
+       {"'megatron'\nep = 2\nzero = 1\nrouting = 'zipf'\noverlap = true", "'torchtitan'\ntp = 2",
+        "'fsdp2'\ndp-replicate = 2", "'ddp'", "'deepspeed'\nzero = 3"}) {
+    job.append("[[phase]]\nworkload = 'training'\nframework = ").append(own).append("\n");
+  }
+  expect_as_planned(job);
 }
 
 TEST(Kernels, GiveTheHostsBytes) {

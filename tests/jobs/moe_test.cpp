@@ -104,6 +104,7 @@ TEST_F(Moe, DedupSendsACopyPerExpertRankOrNode) {
 TEST_F(Moe, PaddingAndScalesAreOnTheWireButOnlyScalesInThePayload) {
   const Json plan = planned(
       "moe --np 2 --iters 3 --experts 2 --top-k 1 --hidden 256 --tokens 1000 --mode low-latency "
+      "--pad "
       "--datatype fp8");
   const Json& result = plan["moe"][0];
   EXPECT_EQ(result["dispatch"]["fabric_bytes_per_rank"],
@@ -113,9 +114,43 @@ TEST_F(Moe, PaddingAndScalesAreOnTheWireButOnlyScalesInThePayload) {
   EXPECT_EQ(traffic(plan, "alltoall", "ep"), nullptr);
 }
 
+TEST_F(Moe, LowLatencyModeIsNearWhatDeepEpMeasured) {
+  const std::string line =
+      "moe --np 128 --iters 2 --model " FABSCOPE_SOURCE_DIR
+      "/launch/examples/deepseek-v3.json --compute 0 "
+      "--routing group-limited --dtype fp8 --mode low-latency --line-rate 400G";
+  const Json result = simulated(line)["moe"][0];
+  for (const auto& [name, published_s] : {std::pair{"dispatch", 192e-6}, {"combine", 369e-6}}) {
+    const Json& leg = result[name];
+    EXPECT_NEAR(
+        leg["fabric_bytes_per_rank"].get<double>() / leg["payload_bytes_per_rank"].get<double>(), 1,
+        0.05);
+    EXPECT_NEAR(leg["latency_s"]["mean"].get<double>() / published_s, 0.85, 0.15) << name;
+  }
+}
+
+TEST_F(Moe, ACopyForAnotherNodeIsPassedOnThere) {
+  // Each token goes to all four ranks, so each rank passes one on to its neighbour.
+  const Json plan = planned(
+      "moe --np 4 --iters 1 --experts 8 --top-k 8 --hidden 16 --tokens 1 --dedup node --node-size "
+      "2");
+  EXPECT_EQ(traffic(plan, "node-dispatch", "ep")["matrix_bytes"][3], Json({0, 0, 32, 0}));
+  EXPECT_EQ(traffic(plan, "node-combine", "ep")["matrix_bytes"][2], Json({0, 0, 0, 32}));
+}
+
+TEST_F(Moe, WithOverlapALayerTakesTheLongerOfTrafficAndCompute) {
+  // A dispatch and a combine take 1 ms each.
+  const std::string line =
+      "moe --np 2 --iters 50 --experts 2 --top-k 2 --hidden 16 --tokens 1 --mode low-latency "
+      "--line-rate 256K --compute 3ms";
+  EXPECT_NEAR(simulated(line)["job"]["jct_s"], 50 * 5e-3, 1e-6);
+  EXPECT_NEAR(simulated(line + " --overlap")["job"]["jct_s"], 1e-3 + 50 * 3e-3, 1e-6);
+}
+
 TEST_F(Moe, GoodputIsThePayloadOverTheLatency) {
   const Json leg = simulated(
       "moe --np 2 --iters 3 --experts 2 --top-k 1 --hidden 256 --tokens 1000 --mode low-latency "
+      "--pad "
       "--line-rate 8G")["moe"][0]["dispatch"];
   EXPECT_NEAR(leg["latency_s"]["p99"], 512e-6, 1e-9);
   EXPECT_NEAR(leg["goodput_gbytes_per_s"], 0.5, 0.02);
@@ -133,7 +168,8 @@ TEST_F(Moe, NoRoutingDeadlocksAndOneGroupStandsForAll) {
         pick({"1", "19"}), pick({"2", "4", "6"}), pick({"4", "5", "16"}), pick({"1", "3"}),
         pick({"1", "9"}),
         pick({"uniform", "zipf", "group-limited", "aux-loss", "token-drop", "expert-choice"}),
-        pick({"none", "rank", "node --node-size 2"}), pick({"normal", "low-latency"}),
+        pick({"none", "rank", "node --node-size 2"}),
+        pick({"normal", "low-latency", "low-latency --pad", "normal --overlap --compute 1ms"}),
         pick({"0", "3"}), trial);
     const Json run = simulated(line);
     ASSERT_EQ(all_traffic(planned(line)), all_traffic(run)) << line;

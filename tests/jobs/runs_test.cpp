@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "tests/jobs/support.h"
+#include "tests/support/small_models.h"
 
 namespace fabscope::testing {
 namespace {
@@ -57,7 +58,7 @@ TEST_F(JobRuns, TrainingAndItsReplay) {
                          "--tp 2 --pp 2 --ep 2 --zero 1 --bucket-size 100K --sequence-parallel "
                          "--schedule interleaved --micro-batches 2",
                      8);
-  EXPECT_EQ(report["training"][0]["dimensions"].size(), 4);
+  EXPECT_EQ(report["training"][0]["dimensions"].size(), 5);
   EXPECT_NEAR(report["training"][0]["step_time_s"]["mean"].get<double>() * 2,
               report["job"]["jct_s"], 1e-8);
   EXPECT_NEAR(report["training"][0]["pipeline_bubble"], 1.0 / 5, 1e-4);
@@ -65,11 +66,22 @@ TEST_F(JobRuns, TrainingAndItsReplay) {
   run_as_planned(line + "--cp 2 --ep 2 --fsdp --scale 1/3", 4);
 }
 
+TEST_F(JobRuns, EachFrameworkSendsWhatItsPlanSays) {
+  for (const char* options : framework_layouts) {
+    run_as_planned(
+        std::string{"training --model MOE --iters 1 -w 0 --context 16 --micro-batches 2 "} +
+            options,
+        4);
+  }
+}
+
 TEST_F(JobRuns, MoeAndItsReplay) {
   const std::string line = "moe --experts 10 --top-k 3 --hidden 272 --tokens 20 --iters 18 ";
   expect_replay_to_match(
       run_as_planned(line + "--routing token-drop --dedup rank --compute 100us", 3), 3);
   run_as_planned(line + "--routing expert-choice --datatype fp8 --mode low-latency --ep 2", 4);
+  run_as_planned(line + "--mode low-latency --pad", 2);
+  run_as_planned(line + "--mode low-latency --overlap --compute 100us", 2);
   run_as_planned(line +
                      "--routing zipf --datatype fp8 --dedup node --node-size 2 --experts-per-rank "
                      "5,0,4,1 --redundant-experts 2",

@@ -125,6 +125,44 @@ TEST_F(Serving, NoPoolsDeadlockAndThePlanHasTheirKvBytes) {
   }
 }
 
+TEST_F(Serving, SendsEachChunkWhileItComputesTheNext) {
+  // With 8 layers of 2 chunks, what prefill cannot hide is a 16th of the 4 ms on the wire.
+  write_trace({{0, 1000, 1, ""}});
+  const std::string options = "--np 2 --token-time 8us --line-rate 2.048G";
+  EXPECT_NEAR(serve(options)["ttft_transfer_s"]["max"], 4e-3 / 8, 1e-8);
+  EXPECT_NEAR(serve(options + " --prefill-chunk 500")["ttft_transfer_s"]["max"], 4e-3 / 16, 1e-8);
+  const std::string sliding = options + " --prefill-chunk 64 --model-keys sliding_window=100";
+  EXPECT_EQ(serve(sliding)["kv_bytes"], 100 * 1024);
+}
+
+TEST_F(Serving, HasTensorParallelTrafficOnlyBetweenHosts) {
+  const std::string line =
+      "serving --model DENSE --np 4 --tp 2 --requests 1 --context 100 --output-tokens 3";
+  // Two AllReduce in each of 8 layers, of 128 bytes a token.
+  EXPECT_EQ(traffic(simulated(line), "allreduce", "tp")["sent_bytes"],
+            Json({16 * 128 * 100, 16 * 128 * 100, 16 * 128 * 3, 16 * 128 * 3}));
+  EXPECT_EQ(traffic(simulated(line + " --ranks-per-host 2"), "allreduce", "tp"), nullptr);
+}
+
+TEST_F(Serving, ADecodeStepReadsTheWeightsAndTheCache) {
+  write_trace({{0, 1000, 2, ""}});
+  const double bytes = 2 * (8 * 36'992 + 16'384) + 1002 * 1024;
+  EXPECT_NEAR(serve("--np 2 --token-time 0 --memory-bandwidth 1")["itl_s"]["max"], bytes / 1e9,
+              1e-8);
+}
+
+TEST_F(Serving, AScaledRunClaimsNoSlo) {
+  const std::string line =
+      "serving --model DENSE --np 2 --requests 3 --context 1000 --token-time 1ms --slo-ttft 500ms "
+      "--scale 1/400";
+  const Json run = simulated(line);
+  EXPECT_EQ(run["serving"][0]["slo_share"], nullptr);
+  EXPECT_THAT(planned(line)["warnings"].dump(), HasSubstr("3 of the 3 requests"));
+  EXPECT_THAT(
+      planned("serving --model DENSE --np 2 --decode-time 1s --max-batch 2")["warnings"].dump(),
+      HasSubstr("overloads decode"));
+}
+
 TEST(Arrivals, HaveTheirRateAndBurstiness) {
   for (const auto& [kind, variation] : {std::pair{"poisson", 1.0}, {"bursty", 4.0}}) {
     Options options;
@@ -194,14 +232,13 @@ TEST_F(Serving, NeverTakesAModelWithExpertsForADenseOne) {
     const std::string shape =
         R"({"num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 64,
             "intermediate_size": 64, "vocab_size": 64, )";
-    return "serving --np 3 --decode-tp 2 --token-time 1us --model " +
+    return "serving --np 3 --decode-tp 2 --token-time 1us --decode-time 1ms --model " +
            write_file(scratch, "experts.json", shape + keys + "}");
   };
-  for (const char* keys :
-       {R"("moe_num_experts": 8, "moe_k": 2)", R"("num_experts": 8, "moe_topk": 2)"}) {
-    EXPECT_THAT(refused(with(keys)), HasSubstr("Give --ep 1"));
-    EXPECT_NO_THROW(std::ignore = job(with(keys) + " --ep 1"));
-  }
+  const std::string unknown_top_k = with(R"("moe_num_experts": 8, "moe_k": 2)");
+  EXPECT_THAT(refused(unknown_top_k), HasSubstr("num_experts_per_tok"));
+  EXPECT_NO_THROW(std::ignore = job(unknown_top_k + " --ep 1"));
+  EXPECT_EQ(planned(with(R"("num_experts": 8, "moe_topk": 2)"))["workloads"][0]["moe_layers"], 2);
   EXPECT_THAT(refused(with(R"("model_type": "mixtral", "num_local_experts": 8)")),
               HasSubstr("num_experts_per_tok"));
 }

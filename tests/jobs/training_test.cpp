@@ -30,28 +30,34 @@ TEST_F(Training, ZeroStagesSendWhatTheirPaperSays) {
   EXPECT_EQ(sent("--model DENSE --np 4"), (Sent{{"allreduce on dp", 2 * lap}}));
   EXPECT_EQ(sent("--model DENSE --np 4 --grad-dtype float --bucket-size 64K"),
             (Sent{{"allreduce on dp", 4 * lap}}));
-  EXPECT_EQ(sent("--model DENSE --np 4 --zero 1"),
+  EXPECT_EQ(sent("--model DENSE --np 4 --zero 1 --grad-dtype bf16"),
             (Sent{{"reducescatter on dp", lap}, {"allgather on dp", lap}}));
   EXPECT_EQ(sent("--model DENSE --np 4 --zero 2"),
-            (Sent{{"reducescatter on dp", 3 * lap}, {"allgather on dp", lap}}));
-  EXPECT_EQ(sent("--model DENSE --np 4 --fsdp"),
-            (Sent{{"reducescatter on dp", 3 * lap}, {"allgather on dp", 6 * lap}}));
+            (Sent{{"allreduce on dp", 6 * lap}, {"allgather on dp", lap}}));
+  EXPECT_EQ(sent("--model DENSE --np 4 --fsdp --reshard backward --grad-dtype bf16"),
+            (Sent{{"reducescatter on dp", 3 * lap}, {"allgather on dp", 3 * lap}}));
+  EXPECT_EQ(sent("--model DENSE --np 4 --fsdp --reshard step --no-sync"),
+            (Sent{{"reducescatter on dp", 2 * lap}, {"allgather on dp", lap}}));
 }
 
 TEST_F(Training, ModelParallelismSendsActivations) {
   const std::int64_t laps = 3 * 8 * 4;  // Micro-batches, layers, and two in each direction.
-  EXPECT_EQ(sent("--model DENSE --np 2 --tp 2"), (Sent{{"allreduce on tp", laps * activations}}));
+  const std::int64_t ends = 3 * 2;      // The embedding's and the head's.
+  const std::int64_t loss = 3 * 3 * 32 * 4;
+  EXPECT_EQ(sent("--model DENSE --np 2 --tp 2"),
+            (Sent{{"allreduce on tp", (laps + ends) * activations + loss}}));
   EXPECT_EQ(sent("--model DENSE --np 2 --tp 2 --sequence-parallel"),
-            (Sent{{"allgather on tp", laps * activations / 2},
-                  {"reducescatter on tp", laps * activations / 2}}));
+            (Sent{{"allgather on tp", (laps + ends) * 3 / 2 * activations / 2},
+                  {"reducescatter on tp", (laps + ends) * activations / 2},
+                  {"allreduce on tp", loss + 17 * 64 * 4}}));
   EXPECT_EQ(sent("--model DENSE --np 2 --pp 2").at("activations on pp-forward"), 3 * activations);
   const std::int64_t half_cache = 3 * 8 * 32 * 128 / 2;
   EXPECT_EQ(sent("--model DENSE --np 2 --cp 2"), (Sent{{"allgather on cp", 2 * half_cache},
                                                        {"reducescatter on cp", half_cache},
-                                                       {"allreduce on dp", weights}}));
+                                                       {"allreduce on dp", 2 * weights}}));
   // Each token goes to 2 experts, half of them on the other rank. Each rank holds 4 of a layer's.
   const std::int64_t expert = 2 * 24'576;
-  EXPECT_EQ(sent("--model MOE --np 4 --ep 2"),
+  EXPECT_EQ(sent("--model MOE --np 4 --ep 2 --grad-dtype bf16"),
             (Sent{{"alltoall on ep", laps * activations},
                   {"allreduce on edp", 8 * 4 * expert},
                   {"allreduce on dp", (weights - 8 * expert + 8 * 2 * 512) * 3 / 2}}));
@@ -66,6 +72,8 @@ TEST_F(Training, TheLastStageHoldsACopyOfATiedEmbedding) {
   };
   EXPECT_EQ(gradients("--np 4 --pp 2 --model SCRATCH/tied.json"),
             gradients("--np 4 --pp 2 --model DENSE"));
+  EXPECT_EQ(sent("--np 2 --pp 2 --model SCRATCH/tied.json").at("allreduce on pp-embedding"),
+            4 * 16'384);
   EXPECT_EQ(gradients("--np 2 --model SCRATCH/tied.json")[0], weights - 2 * 16'384);
 }
 
@@ -81,7 +89,8 @@ TEST_F(Training, AWhatIfsBoundKeepsTheBubbleAndWhatBlocks) {
     return plan["what_if"]["job"].back()["jct_bound_s"].get<double>();
   };
   EXPECT_NEAR(bound("--np 4 --tp 2 --pp 2 --ranks-per-host 2"), 2, 1e-6);
-  EXPECT_NEAR(bound("--np 2 --tp 2"), 1 + 32 * 1e-3, 1e-6);  // Each AllReduce takes 1 ms.
+  // Each AllReduce takes 1 ms, and each of the loss's a 32nd of that.
+  EXPECT_NEAR(bound("--np 2 --tp 2"), 1 + (34 + 3.0 / 32) * 1e-3, 1e-6);
 }
 
 TEST_F(Training, TheBubbleIsThatOfItsSchedule) {
@@ -127,7 +136,7 @@ TEST_F(Training, DerivesComputeFromFlops) {
   const Json plan =
       planned("training --model DENSE --np 2 --tp 2 --context 32 --flops 1G --iters 1 --scale 1/4");
   EXPECT_NEAR(plan["job"]["compute_s"], flops / 1e9 / 2 / 4, 1e-7);
-  EXPECT_EQ(traffic(plan, "allreduce", "tp")["sent_bytes"][0], 8 * 4 * activations / 4);
+  EXPECT_EQ(traffic(plan, "allreduce", "tp")["sent_bytes"][0], (34 * activations + 3 * 32 * 4) / 4);
   EXPECT_THAT(plan["warnings"].dump(), HasSubstr("SCALED"));
 }
 
@@ -202,7 +211,7 @@ TEST_F(Training, RefusesALayoutWithTheNearestThatWorks) {
       scratch, "new.json",
       R"({"model_type": "novel", "num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 8})");
   EXPECT_THAT(refused("training --model SCRATCH/new.json --np 2"),
-              HasSubstr("'novel' cannot be derived"));
+              HasSubstr("'novel' are not known"));
 }
 
 TEST_F(Training, BuffersThatDoNotFitAreRefusedWithAScaleThatDoes) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "tests/support/expect.h"
@@ -58,6 +59,45 @@ TEST(Model, TakesItsFamilysDefaultsInAnyCase) {
             2 * (128 + 4096) * 8 * 64 * 2);
 }
 
+TEST(Model, TakesKeysFromTheCommandLine) {
+  const ScratchFolder folder;
+  const std::string file = write_file(folder, "config.json", config(2, R"("model_type": "new")"));
+  const Model model = read_model(
+      file,
+      R"(model_type=llama, sliding_window=10, layer_types=["full_attention","sliding_attention"])");
+  EXPECT_EQ(KvCache(model, 100, Datatype::int8).total.count, 110 * 2 * 8192);
+  EXPECT_THAT(refusal([&] { read_model(file, "llama"); }), HasSubstr("no key and value"));
+}
+
+// families.json has small models of each family. The transformers library 5.27 built them, and
+// counted their parameters.
+TEST(Model, HasTheParametersOfEachFamily) {
+  const auto all =
+      nlohmann::json::parse(std::ifstream{FABSCOPE_SOURCE_DIR "/tests/unit/families.json"});
+  ASSERT_GE(all.size(), 15);
+  for (const auto& entry : all)
+    EXPECT_EQ(cache_of(entry.dump()).model.parameters, entry["parameters"].get<std::int64_t>())
+        << entry["model_type"];
+}
+
+TEST(KvCache, OfSparseCompressedAndLinearLayers) {
+  const std::string latent = R"("kv_lora_rank": 512, "qk_rope_head_dim": 64, )";
+  EXPECT_EQ(
+      cache_of(config(3, latent + R"("model_type": "glm_moe_dsa", "index_topk_pattern": "FSF")"))
+          .total.count,
+      (3 * 576 + 2 * 128) * 4096 * 2);
+  EXPECT_EQ(
+      cache_of(config(3, R"("model_type": "deepseek_v4", "head_dim": 512, "sliding_window": 128,
+      "index_head_dim": 128, "index_topk": 512, "compress_ratios": [0, 4, 128])"))
+          .total.count,
+      (3 * 128 * 512 + 4096 / 4 * (512 + 128) + 4096 / 128 * 512) * 2);
+  const KvCache hybrid = cache_of(config(4, R"("model_type": "qwen3_next", "num_key_value_heads": 2,
+      "linear_num_key_heads": 16, "linear_num_value_heads": 32, "linear_key_head_dim": 128,
+      "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4)"));
+  EXPECT_EQ(hybrid.kv().count, 2 * 2 * 256 * 4096 * 2);
+  EXPECT_EQ(hybrid.state.count, 3 * (32 * 128 * 128 * 4 + 8192 * 3 * 2));
+}
+
 TEST(Model, HasNoParameterCountWithoutItsDimensions) {
   EXPECT_FALSE(cache_of(config(2)).model.parameters);
 }
@@ -87,10 +127,9 @@ TEST(Model, ErrorsNameTheKeyAndTheLine) {
       {config(2, R"("layer_types": ["full_attention"])"), "line 6: layer_types"},
       {config(2, R"("is_encoder_decoder": true)"), "line 6: is_encoder_decoder"},
       {config(2, R"("mamba_d_state": 16)"), "line 6: mamba_d_state"},
-      {config(2, R"("model_type": "new", "sliding_window": 8)"), "line 6: sliding_window"},
-      {config(2, R"("v_head_dim": 64)"), "line 6: v_head_dim"},
+      {config(2, R"("model_type": "new")"), "model_type: the layers of 'new' are not known"},
       {config(2, "oops"), "line 6: this is not valid JSON"},
-      {R"({"model_type": "bert", "architectures": ["BertForMaskedLM"]})", "line 1: architectures"},
+      {R"({"model_type": "bert", "architectures": ["BertForMaskedLM"]})", "line 1: model_type"},
       {R"({"hidden_size": 8})", "num_hidden_layers: this key is missing"},
       {"", "not valid JSON"},
       {"[1]", "not a JSON object"},
@@ -130,7 +169,7 @@ TEST(Model, IsRightForPublicConfigurations) {
     const KvCache cache{read_model(folder / row[0]), 4096, Datatype::bfloat16};
     const Model& m = cache.model;
     EXPECT_THAT(std::vector(&row[1], &row[8]),
-                ElementsAre(text(m.layers), text(m.attention_heads), text(m.kv_heads),
+                ElementsAre(text(std::ssize(m.layers)), text(m.attention_heads), text(m.kv_heads),
                             text(m.head_dim), text(m.hidden), text(m.experts), text(m.top_k)));
     EXPECT_EQ(std::to_string(cache.total.count), row[9]);
     EXPECT_TRUE(cache.rule().starts_with(row[10].substr(0, row[10].find(':'))));

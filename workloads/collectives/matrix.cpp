@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <set>
 
 #include "workloads/core/sweep_steps.h"
@@ -35,27 +36,52 @@ std::uint64_t read_size(const CsvReader& row, std::size_t column) {
   return static_cast<std::uint64_t>(bytes);
 }
 
-/// Whether the row's cells after the first count the ranks, as a heading does.
-bool counts_ranks(const CsvReader& row, std::size_t ranks) {
+/// Whether the row's cells from `first` on count the ranks, as a heading does.
+bool counts_ranks(const CsvReader& row, std::size_t first, std::size_t ranks) {
   for (std::size_t rank = 0; rank < ranks; ++rank) {
-    if (row.cell(rank + 1) != fmt::to_string(rank)) return false;
+    if (row.cell(first + rank) != fmt::to_string(rank)) return false;
   }
-  return !is_size(row.cell(0));
+  return row.cells().size() == first + ranks && (first == 0 || !is_size(row.cell(0)));
 }
 
-/// Puts the columns in the order of the rows, if the heading has the rows' names in another.
-void sort_columns(Sizes& sizes, std::vector<std::string> heading,
-                  const std::vector<std::string>& names) {
-  if (heading.size() == names.size() + 1) heading.erase(heading.begin());
-  if (!std::ranges::is_permutation(heading, names) ||
-      std::set(names.begin(), names.end()).size() < names.size())
-    return;
-  std::map<std::string, std::size_t> columns;
-  for (const std::string& name : heading) columns.emplace(name, columns.size());
-  for (auto& line : sizes) {
-    const auto as_saved = line;
-    for (std::size_t to = 0; to < names.size(); ++to) line[to] = as_saved[columns[names[to]]];
+/// The rank of each name, if they differ only in a number, as do rank0 and rank10 or gpu1 and gpu2.
+/// Otherwise their places in `fallback`, if that has the same names; otherwise their own.
+std::vector<std::size_t> ranks_of(const std::vector<std::string>& names,
+                                  const std::vector<std::string>& fallback) {
+  std::set<std::string> stems;
+  std::map<std::pair<std::size_t, std::string>, std::size_t> by_number;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::size_t digits = names[i].find_last_not_of("0123456789") + 1;
+    stems.insert(names[i].substr(0, digits));
+    by_number[{names[i].size(), names[i]}] = i;
   }
+  const bool are_distinct = by_number.size() == names.size();
+  std::vector<std::size_t> ranks(names.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  if (are_distinct && stems.size() == 1) {
+    for (std::size_t rank = 0; const auto& [name, place] : by_number) ranks[place] = rank++;
+  } else if (are_distinct && std::ranges::is_permutation(names, fallback)) {
+    for (std::size_t i = 0; i < names.size(); ++i)
+      ranks[i] = std::ranges::find(fallback, names[i]) - fallback.begin();
+  }
+  return ranks;
+}
+
+Sizes in_rank_order(const Sizes& saved, std::vector<std::string> heading,
+                    std::vector<std::string> names) {
+  if (heading.size() == saved.size() + 1) heading.erase(heading.begin());
+  // Rows and columns are in one order, if only one of them has names.
+  if (names.size() != saved.size()) names = heading;
+  if (names.size() != saved.size()) return saved;
+  if (heading.size() != saved.size()) heading = names;
+  const std::vector<std::size_t> rows = ranks_of(names, names);
+  const std::vector<std::size_t> columns = ranks_of(heading, names);
+  Sizes sizes = saved;
+  for (std::size_t from = 0; from < saved.size(); ++from) {
+    for (std::size_t to = 0; to < saved.size(); ++to)
+      sizes[rows[from]][columns[to]] = saved[from][to];
+  }
+  return sizes;
 }
 
 /// It may have titles, a heading and a first column of names.
@@ -63,14 +89,18 @@ Sizes read_sizes(const std::string& path, std::size_t ranks) {
   CsvReader row{path, read_text_file(path, 256)};
   Sizes sizes;
   std::vector<std::string> heading, names;
+  bool may_be_heading = false;  // A first row of 0, 1, 2 is one only if a row is left over.
   while (row.next()) {
     const std::vector<std::string>& cells = row.cells();
     const bool has_names = heading.size() == ranks + 1;
     if (sizes.empty() && (std::ranges::none_of(cells, is_size) ||
-                          (!has_names && cells.size() == ranks + 1 && counts_ranks(row, ranks)))) {
+                          (!has_names && cells.size() == ranks + 1 && cells[0].empty()) ||
+                          (!has_names && counts_ranks(row, 1, ranks)))) {
       heading = cells;
       continue;
     }
+    if (sizes.empty()) may_be_heading = counts_ranks(row, 0, ranks);
+    if (sizes.size() == ranks && std::exchange(may_be_heading, false)) sizes.erase(sizes.begin());
     const std::size_t first =
         has_names || (!cells[0].empty() && cells[0] != "-" && !is_size(cells[0]));
     if (cells.size() > first + ranks || sizes.size() == ranks) {
@@ -92,8 +122,7 @@ Sizes read_sizes(const std::string& path, std::size_t ranks) {
     throw InputError{fmt::format("{} has {} rows of sizes for {} ranks. Give a row per sender.",
                                  path, sizes.size(), ranks)};
   }
-  if (names.size() == ranks) sort_columns(sizes, std::move(heading), names);
-  return sizes;
+  return in_rank_order(sizes, std::move(heading), std::move(names));
 }
 
 class Matrix final : public Workload {

@@ -4,6 +4,7 @@
 
 #include "workloads/core/units.h"
 #include "workloads/input/input_error.h"
+#include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 
 namespace fabscope {
@@ -14,8 +15,13 @@ using nlohmann::json;
 /// Above any real dimension, and low enough that three multiply without overflow.
 constexpr std::int64_t max_count = 1 << 24;
 
-json parse(const std::string& path, const std::string& source) {
+json parse(const std::string& path, std::string source) {
   limit_json_nesting(source, path);
+  // Python writes these for floats that JSON lacks.
+  for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+    for (std::size_t at = 0; (at = source.find(word, at)) != source.npos;)
+      source.replace(at, word.size(), fmt::format("{:{}}", 0, word.size()));
+  }
   try {
     return json::parse(source, nullptr, true, true);
   } catch (const json::exception& error) {
@@ -29,9 +35,31 @@ json parse(const std::string& path, const std::string& source) {
   }
 }
 
+json parse_keys(std::string_view keys) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const std::string& item : split(keys)) {
+    const std::size_t equals = item.find('=');
+    if (equals != item.npos) {
+      pairs.emplace_back(trim(item.substr(0, equals)), trim(item.substr(equals + 1)));
+    } else if (!pairs.empty() && pairs.back().second.starts_with('[')) {
+      pairs.back().second += "," + item;
+    } else {
+      throw InputError{fmt::format(
+          "--model-keys: '{:.60}' is no key and value. Write them like head_dim=128,n_group=8.",
+          item)};
+    }
+  }
+  json all = json::object();
+  for (const auto& [key, text] : pairs) {
+    limit_json_nesting(text, "--model-keys");
+    all[key] = json::accept(text) ? json::parse(text) : json(text);
+  }
+  return all;
+}
+
 }  // namespace
 
-ModelConfig::ModelConfig(const std::filesystem::path& path)
+ModelConfig::ModelConfig(const std::filesystem::path& path, std::string_view keys)
     : path_{std::filesystem::is_directory(path) ? path / "config.json" : path},
       source_{read_text_file(path_)},
       values_(parse(path_, source_)) {
@@ -44,10 +72,18 @@ ModelConfig::ModelConfig(const std::filesystem::path& path)
     if (!has(section) || !values_[section].is_object()) continue;
     section_offset_ = source_.find(fmt::format("\"{}\"", section));
     json inner = values_[section];
-    inner.emplace("model_type", values_["model_type"]);
+    for (const char* key : {"model_type", "tie_word_embeddings"}) inner.emplace(key, values_[key]);
     values_ = std::move(inner);
     break;
   }
+  json more = json::object();
+  for (const auto& [outer, value] : values_.items()) {
+    if (!value.is_object()) continue;
+    for (const auto& [inner, entry] : value.items())
+      more[fmt::format("{}.{}", outer, inner)] = entry;
+  }
+  values_.update(more);
+  values_.update(parse_keys(keys));
 }
 
 bool ModelConfig::has(const char* key) const {
@@ -70,9 +106,9 @@ std::optional<std::int64_t> ModelConfig::count(Keys keys, std::int64_t low) cons
 
 std::int64_t ModelConfig::required_count(Keys keys) const {
   if (const auto value = count(keys)) return *value;
-  reject(
-      *keys.begin(),
-      "this key is missing. Give the config.json of a decoder-only transformer, or add the key.");
+  reject(*keys.begin(),
+         "this key is missing. Give the config.json of a language model, or add the key with "
+         "--model-keys.");
 }
 
 template <typename T>
@@ -100,7 +136,10 @@ std::vector<std::int64_t> ModelConfig::indices(const char* key) const {
   return value_or<std::vector<std::int64_t>>(key, {}, "a list of numbers");
 }
 
-void ModelConfig::assume(const char* key, std::int64_t value) { values_.emplace(key, value); }
+void ModelConfig::assume(std::string_view keys) {
+  const json defaults = parse_keys(keys);
+  for (const auto& [key, value] : defaults.items()) values_.emplace(key, value);
+}
 
 void ModelConfig::reject(const char* key, const std::string& problem) const {
   const std::size_t offset = source_.find(fmt::format("\"{}\"", key), section_offset_);

@@ -16,9 +16,13 @@ class ModelConfig {
   /// The names that model families use for one thing, the usual one first.
   using Keys = std::initializer_list<const char*>;
 
-  /// `path` may also be the folder that holds config.json.
-  explicit ModelConfig(const std::filesystem::path& path);
+  /// `path` may also be the folder that holds config.json. `keys` replace the file's, and are like
+  /// "head_dim=128, moe_layers=[1,3]". A key in an inner object is named like "outer.inner".
+  ModelConfig(const std::filesystem::path& path, std::string_view keys);
 
+  /// Whether it lies inside a multimodal model's.
+  [[nodiscard]] bool is_wrapped() const { return section_offset_ > 0; }
+  [[nodiscard]] bool is_list(const char* key) const { return has(key) && values_[key].is_array(); }
   [[nodiscard]] bool has(const char* key) const;
   [[nodiscard]] std::optional<std::int64_t> count(Keys keys, std::int64_t low = 1) const;
   [[nodiscard]] std::int64_t required_count(Keys keys) const;
@@ -27,8 +31,8 @@ class ModelConfig {
   [[nodiscard]] std::vector<std::string> texts(const char* key) const;
   [[nodiscard]] std::vector<std::int64_t> indices(const char* key) const;
 
-  /// Supplies a value that the family's files leave out when it is the default.
-  void assume(const char* key, std::int64_t value);
+  /// Supplies those of `keys` that the file leaves out.
+  void assume(std::string_view keys);
 
   [[noreturn]] void reject(const char* key, const std::string& problem) const;
 

@@ -21,26 +21,28 @@ Bytes Scale::of(double bytes, std::uint64_t unit) const {
 }
 
 Model read_model(const Options& options, const std::string& workload) {
-  auto model =
-      options.get(option::model.name, [](const std::string& path) { return read_model(path); });
+  const std::string keys = options.given(option::model_keys).value_or("");
+  auto model = options.get(option::model.name,
+                           [&](const std::string& path) { return read_model(path, keys); });
   if (!model) options.reject(option::model, workload + " needs a model. Give its config.json.");
   return std::move(*model);
 }
 
-const Weights& require_weights(const Model& model, const Options& options,
-                               const std::string& instead) {
-  if (model.weights) return *model.weights;
+void require_weights(const Model& model, const Options& options, const std::string& instead) {
+  if (!model.problem.empty()) options.reject(option::model, model.problem + " " + instead);
+  if (model.parameters) return;
   options.reject(
       option::model,
-      fmt::format("the size of {} cannot be derived: its layers are not known here, or "
-                  "the file lacks a dimension. {}",
+      fmt::format("the size of {} cannot be derived: its weights are not known here, or the file "
+                  "lacks a dimension, which --model-keys can give. {}",
                   model.type.empty() ? "a model without model_type" : "'" + model.type + "'",
                   instead));
 }
 
 void require_top_k(const Model& model, const Options& options) {
-  if (model.has_experts && !model.top_k)
-    options.reject(option::model, "it has experts but no num_experts_per_tok. Add that key.");
+  if (model.experts && !model.top_k)
+    options.reject(option::model,
+                   "it has experts but no num_experts_per_tok. Add it with --model-keys.");
 }
 
 }  // namespace fabscope

@@ -9,6 +9,10 @@ namespace fabscope::option {
 
 constexpr Option<std::string> model{
     "model", "A Hugging Face config.json, or its folder", {.placeholder = "FILE"}};
+constexpr Option<std::string> model_keys{
+    "model-keys",
+    "Keys that add to the model's file or replace its own, such as model_type=llama,head_dim=128",
+    {.needs = "a --model", .placeholder = "LIST"}};
 constexpr Option<std::int64_t> context{
     "context", "Tokens in a request", {.fallback = "4096", .min = 1, .max = max_context}};
 constexpr auto kv_datatype = datatype.meaning_here("The element type of the KV cache");
@@ -36,11 +40,10 @@ struct Scale {
   double factor;
 };
 
-/// --model. Throws InputError without it.
+/// --model and --model-keys. Throws InputError without a model.
 Model read_model(const Options& options, const std::string& workload);
 /// Throws InputError, naming the model's type, if they are not known. `instead` is the way round.
-const Weights& require_weights(const Model& model, const Options& options,
-                               const std::string& instead);
+void require_weights(const Model& model, const Options& options, const std::string& instead);
 
 /// Throws for a model with experts that does not say how many a token takes.
 void require_top_k(const Model& model, const Options& options);

@@ -19,6 +19,8 @@ enum Part : std::uint8_t {
   dispatched,
   computed,
   returned,
+  relayed,   ///< By the other ranks of the node.
+  gathered,  ///< From them.
   parts
 };
 
@@ -31,8 +33,14 @@ std::uint64_t slots_of(const Layers& layers, const Load& load, int own, bool sen
 
 std::array<std::uint64_t, parts> buffer_sizes(const Layers& layers, int own) {
   const TokenShape& shape = layers.shape;
-  std::uint64_t sent = 0, received = 0, table = 0;
+  std::uint64_t sent = 0, received = 0, table = 0, passed = 0;
   for (const Load& load : layers.loads) {
+    std::uint64_t in = 0, out = 0;
+    for (int peer = 0; peer < shape.ranks; ++peer) {
+      in += load.forwarded(peer, own);
+      out += load.forwarded(own, peer);
+    }
+    passed = std::max({passed, in, out});
     sent = std::max(sent, slots_of(layers, load, own, true));
     received = std::max(received, slots_of(layers, load, own, false));
     table = std::max(table, sizeof(std::int32_t) * shape.tokens * load.width);
@@ -46,6 +54,7 @@ std::array<std::uint64_t, parts> buffer_sizes(const Layers& layers, int own) {
   sizes[dispatched] = received * shape.record_bytes();
   sizes[computed] = shape.fp8 ? received * shape.plain_bytes() : 0;
   sizes[returned] = sent * shape.plain_bytes();
+  sizes[relayed] = sizes[gathered] = passed * std::max(shape.record_bytes(), shape.plain_bytes());
   return sizes;
 }
 
@@ -97,15 +106,17 @@ class LayerTrial final : public Trial {
   }
 
   Task iterate(PhaseKind kind, std::int64_t count) override {
-    if (is_padded()) {
+    if (layers_.is_low_latency && !layers_.overlaps) {
       co_await launch_graphs(kind);
       co_return;
     }
+    computed_.reset();
     for (std::int64_t layer = 0; layer < count; ++layer) {
       const Phase phase = rank_.phase(phase_, layer, kind);
       const int routing = static_cast<int>(layer % routings());
       // The host cannot size its messages before it has the counts.
-      co_await rank_.wait(*prepare(routing));
+      const Ticket prepared = prepare(routing);
+      co_await rank_.wait(prepared);
       last_ = send_and_return(routing);
       if (kind == PhaseKind::measured) rank_.show_progress(phase_, layer + 1, count, "layers");
     }
@@ -138,15 +149,15 @@ class LayerTrial final : public Trial {
     return shape;
   }
 
-  /// Routes and packs. Returns the exchange of counts, if there is one.
-  std::optional<Ticket> prepare(int routing) {
+  /// Routes and packs. Returns the exchange of counts, or without one the routing.
+  Ticket prepare(int routing) {
     const TokenShape shape = shape_of(routing);
     const Buffer own_counts = at(counts).part(0, 2);
-    rank_.move_tokens(stream_, {TokenKernel::route,
-                                shape,
-                                {at(choices).part(routing, routings()), at(slots), own_counts}});
-    std::optional<Ticket> counted;
-    if (!is_padded()) {
+    Ticket counted = rank_.move_tokens(
+        stream_, {TokenKernel::route,
+                  shape,
+                  {at(choices).part(routing, routings()), at(slots), own_counts}});
+    if (!layers_.is_low_latency) {
       counted = rank_.collective(
           group_, stream_,
           {Collective::alltoall, Datatype::int32, own_counts, at(counts).part(1, 2)});
@@ -173,14 +184,49 @@ class LayerTrial final : public Trial {
     return all;
   }
 
+  /// The hop inside the node. It has the right numbers of copies, but not the very tokens.
+  std::optional<Ticket> relay(const Load& load, bool dispatches) {
+    const TokenShape& shape = layers_.shape;
+    const std::uint64_t each = dispatches ? shape.record_bytes() : shape.plain_bytes();
+    Exchange exchange{dispatches ? node_dispatch : node_combine,
+                      dispatches && shape.fp8 ? Datatype::f8e4m3 : Datatype::bfloat16};
+    std::uint64_t in = 0, out = 0;
+    for (int peer = 0; peer < group_.size; ++peer) {
+      if (const std::uint64_t bytes = each * load.forwarded(group_.index, peer)) {
+        if (dispatches) exchange.sends.push_back({peer, at(dispatched).slice(0, bytes)});
+        if (!dispatches) exchange.receives.push_back({peer, at(gathered).slice(out, bytes)});
+        out += bytes;
+      }
+      if (const std::uint64_t bytes = each * load.forwarded(peer, group_.index)) {
+        (dispatches ? exchange.receives : exchange.sends)
+            .push_back({peer, at(relayed).slice(in, bytes)});
+        in += bytes;
+      }
+    }
+    if (shape.dedup != Dedup::node || shape.node_size == 1 || shape.node_size == shape.ranks)
+      return std::nullopt;
+    return rank_.exchange(group_, stream_, std::move(exchange));
+  }
+
+  /// With overlap they run beside the traffic, and the combine waits only for the experts' work on
+  /// the micro-batch before.
+  void run_experts(Ticket arrived, Seconds time) {
+    if (!layers_.overlaps) return static_cast<void>(rank_.compute(stream_, time));
+    const auto before =
+        std::exchange(computed_, rank_.compute({rank_.stream("experts"), arrived}, time));
+    if (before) rank_.compute({stream_, *before}, Seconds{0});
+  }
+
   /// Returns the combine.
   Ticket send_and_return(int routing) {
     const Load& load = layers_.loads[routing];
     const TokenShape shape = shape_of(routing);
-    rank_.exchange(group_, stream_,
-                   {moe::dispatch, shape.fp8 ? Datatype::f8e4m3 : Datatype::bfloat16,
-                    messages(load, true, packed, shape.record_bytes()),
-                    messages(load, false, dispatched, shape.record_bytes())});
+    Ticket arrived =
+        rank_.exchange(group_, stream_,
+                       {moe::dispatch, shape.fp8 ? Datatype::f8e4m3 : Datatype::bfloat16,
+                        messages(load, true, packed, shape.record_bytes()),
+                        messages(load, false, dispatched, shape.record_bytes())});
+    arrived = relay(load, true).value_or(arrived);
     if (shape.fp8) {
       TokenShape received = shape;
       received.tokens = static_cast<std::uint32_t>(slots_of(layers_, load, group_.index, false));
@@ -188,7 +234,8 @@ class LayerTrial final : public Trial {
                         {TokenKernel::unpack, received, {at(dispatched), {}, at(computed)}});
     }
     if (layers_.expert_time > Seconds{0})
-      rank_.compute(stream_, layers_.expert_time * load.work[group_.index]);
+      run_experts(arrived, layers_.expert_time * load.work[group_.index]);
+    relay(load, false);
     const Ticket combine = rank_.exchange(
         group_, stream_,
         {moe::combine, Datatype::bfloat16,
@@ -229,6 +276,7 @@ class LayerTrial final : public Trial {
   std::vector<Choices> tables_;
   std::array<Graph, 2> graphs_{rank_.graph(stream_), rank_.graph(stream_)};
   Ticket last_;  ///< A measured combine.
+  std::optional<Ticket> computed_;
 };
 
 }  // namespace

@@ -11,9 +11,10 @@ struct Layers {
   [[nodiscard]] Bytes memory(int own) const;
 
   Routing routing;
-  TokenShape shape;  ///< With `slots_per_rank` in low-latency mode.
+  TokenShape shape;  ///< With `slots_per_rank` if it is padded.
   std::vector<Load> loads;
   Seconds expert_time;  ///< For one token.
+  bool is_low_latency, overlaps;
 };
 
 /// An iteration is one layer: route, dispatch, expert compute and combine.

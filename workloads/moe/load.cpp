@@ -1,6 +1,7 @@
 #include "workloads/moe/load.h"
 
 #include <algorithm>
+#include <span>
 
 namespace fabscope::moe {
 
@@ -9,7 +10,8 @@ Load::Load(const Routing& routing, int number, TokenShape shape)
       received(shape.ranks),
       work(shape.ranks),
       ranks_(shape.ranks),
-      copies_(ranks_ * ranks_) {
+      copies_(ranks_ * ranks_),
+      forwarded_(shape.dedup == Dedup::node ? ranks_ * ranks_ : 0) {
   std::vector<std::int64_t> experts(routing.settings().experts);
   for (shape.own = 0; shape.own < shape.ranks; ++shape.own) {
     const Choices own = routing.choices(number, shape.own);
@@ -20,6 +22,10 @@ Load::Load(const Routing& routing, int number, TokenShape shape)
         ++choices;
         ++experts[own.experts[token + place]];
         ++work[own.ranks[token + place]];
+        const std::span earlier{&own.ranks[token], place};
+        const std::int32_t holder = own.ranks[token + place];
+        if (shape.receiver(holder) != holder && std::ranges::count(earlier, holder) == 0)
+          ++forwarded_[shape.receiver(holder) * ranks_ + holder];
         const std::int32_t to = shape.copy_to(&own.ranks[token], place);
         if (to == no_choice) continue;
         ++copies_[shape.own * ranks_ + to];

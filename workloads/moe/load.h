@@ -10,6 +10,10 @@ class Load {
   Load(const Routing& routing, int number, TokenShape shape);
 
   [[nodiscard]] std::uint32_t copies(int from, int to) const { return copies_[from * ranks_ + to]; }
+  /// With `Dedup::node`, those that a rank takes from other nodes and passes on in its own.
+  [[nodiscard]] std::uint32_t forwarded(int from, int to) const {
+    return forwarded_.empty() ? 0 : forwarded_[from * ranks_ + to];
+  }
 
   std::vector<std::int64_t> sent, received;  ///< Copies, by rank, with those to itself.
   std::vector<std::int64_t> work;            ///< Tokens through each rank's experts.
@@ -20,7 +24,7 @@ class Load {
 
  private:
   std::size_t ranks_;
-  std::vector<std::uint32_t> copies_;
+  std::vector<std::uint32_t> copies_, forwarded_;
 };
 
 }  // namespace fabscope::moe

@@ -39,12 +39,11 @@ int worst_case(const Routing& routing, const TokenShape& shape) {
 
 Layers make_layers(Settings& settings, std::int64_t count) {
   settings.routing.routings = count_routings(settings.routing, count);
-  Layers layers{Routing{settings.routing}, settings.shape, {}, settings.expert_time};
-  if (settings.is_low_latency)
-    layers.shape.slots_per_rank = worst_case(layers.routing, layers.shape);
+  Layers layers{Routing{settings.routing}, settings.shape,          {},
+                settings.expert_time,      settings.is_low_latency, settings.overlaps};
+  if (settings.is_padded) layers.shape.slots_per_rank = worst_case(layers.routing, layers.shape);
   if (std::int64_t{layers.shape.slots_per_rank} * layers.shape.ranks > INT32_MAX) {
-    throw InputError{
-        "moe: padding would take over 2^31 slots. Use fewer --tokens, or --mode normal."};
+    throw InputError{"moe: padding would take over 2^31 slots. Use fewer --tokens, or no --pad."};
   }
   layers.loads.reserve(settings.routing.routings);
   for (int routing = 0; routing < settings.routing.routings; ++routing)
@@ -109,6 +108,8 @@ class Moe final : public Workload {
             {setting::ranks, routing.ranks},
             {setting::layers, repeats_.iterations},
             {"mode", mode},
+            {"padded", settings_.is_padded},
+            {"overlap", settings_.overlaps},
             {"dedup", dedup},
             {"node_size", shape.node_size},
             {"hidden", shape.hidden},

@@ -7,6 +7,9 @@ namespace fabscope::moe {
 inline constexpr const char* workload = "moe";
 inline constexpr const char* dispatch = "dispatch";
 inline constexpr const char* combine = "combine";
+/// Their second hops, inside a node.
+inline constexpr const char* node_dispatch = "node-dispatch";
+inline constexpr const char* node_combine = "node-combine";
 
 namespace setting {
 inline constexpr const char* ranks = "ep";

@@ -45,8 +45,10 @@ constexpr Option<std::string> dedup{"dedup", "Send a token once for each expert,
 constexpr Option<int> node_size{"node-size", "Neighbouring ranks in a node", {.fallback = "8",
     .min = 1, .max = expert_ranks.max, .needs = "--dedup node"}};
 constexpr Option<std::string> mode{"mode",
-    "Exchange counts first, or send fixed shapes in a CUDA graph", {.fallback = "normal",
+    "Exchange counts first, or send the tokens at once, in a CUDA graph", {.fallback = "normal",
     .choices = "normal, low-latency"}};
+constexpr Option<bool> pad{"pad", 
+    "Low-latency mode sends as many slots as any routing could fill, as in the drafts"};
 // clang-format on
 }  // namespace fabscope::option
 
@@ -85,8 +87,7 @@ int largest_divisor(int number, int maximum) {
   return *(std::ranges::upper_bound(all, maximum) - 1);
 }
 
-void read_policy(const Options& options, const std::optional<Model>& model,
-                 RoutingSettings& routing) {
+void read_policy(const Options& options, const Model* model, RoutingSettings& routing) {
   const std::string& policy = routing.policy = options[option::routing];
   if (policy != "uniform" && policy != "expert-choice") {
     routing.skew = options[policy == "group-limited" ? option::skew.by_default("0") : option::skew];
@@ -127,7 +128,7 @@ std::vector<int> read_placement(const Options& options, const RoutingSettings& r
   return options.get(option::experts_per_rank.name, parse).value_or(std::vector<int>{});
 }
 
-RoutingSettings read_routing(const Options& options, const std::optional<Model>& model, int ranks) {
+RoutingSettings read_sizes(const Options& options, const std::optional<Model>& model, int ranks) {
   RoutingSettings routing;
   routing.experts = dimension(options, option::experts, model ? model->experts : std::nullopt);
   routing.top_k = dimension(options, option::top_k, model ? model->top_k : std::nullopt);
@@ -136,12 +137,19 @@ RoutingSettings read_routing(const Options& options, const std::optional<Model>&
   routing.ranks = divisor(options, option::expert_ranks,
                           largest_divisor(ranks, ranks <= 384 ? ranks : 256), ranks, "ranks");
   routing.tokens = options[option::tokens];
+  return routing;
+}
+
+}  // namespace
+
+RoutingSettings read_routing(const Options& options, const Model* model, RoutingSettings routing) {
   read_policy(options, model, routing);
   const double per_token =
       1.0 * routing.ranks * routing.top_k * std::max(routing.capacity_factor, 1.0);
   if (per_token * routing.tokens > max_choices) {
-    options.reject(option::tokens, fmt::format("the limit for this group and --top-k is {:.0f}.",
-                                               std::floor(max_choices / per_token)));
+    throw InputError{fmt::format(
+        "the limit for this group and --top-k is {:.0f} tokens a rank. Use fewer --tokens.",
+        std::floor(max_choices / per_token))};
   }
   routing.experts_per_rank = read_placement(options, routing);
   routing.redundant_experts = options[option::redundant_experts.within(
@@ -150,27 +158,44 @@ RoutingSettings read_routing(const Options& options, const std::optional<Model>&
   return routing;
 }
 
-}  // namespace
+TokenShape read_shape(const Options& options, const RoutingSettings& routing, std::uint64_t hidden,
+                      const Option<Datatype>& datatype) {
+  const Datatype type = options[datatype];
+  if (type != Datatype::bfloat16 && type != Datatype::f8e4m3)
+    options.reject(datatype, "tokens are dispatched in bf16 or fp8.");
+  const auto dedup = options[option::dedup];
+  return {.tokens = static_cast<std::uint32_t>(routing.tokens),
+          .hidden = static_cast<std::uint32_t>(hidden),
+          .ranks = routing.ranks,
+          .node_size = dedup == "node"
+                           ? divisor(options, option::node_size,
+                                     std::min(routing.ranks, option::node_size.default_value()),
+                                     routing.ranks, "ranks of a group")
+                           : 1,
+          .dedup = dedup == "node"   ? Dedup::node
+                   : dedup == "rank" ? Dedup::rank
+                                     : Dedup::none,
+          .fp8 = type == Datatype::f8e4m3};
+}
+
+OptionSpecs routing_options() {
+  return {option::routing,
+          option::seed,
+          option::skew,
+          option::expert_groups,
+          option::top_groups,
+          option::aux_weight,
+          option::capacity_factor,
+          option::experts_per_rank,
+          option::redundant_experts,
+          option::dedup,
+          option::node_size};
+}
 
 OptionSpecs Settings::specs() {
-  return OptionSpecs{option::model,
-                     option::experts,
-                     option::top_k,
-                     option::hidden,
-                     option::tokens,
-                     option::expert_ranks,
-                     option::routing,
-                     option::seed,
-                     option::skew,
-                     option::expert_groups,
-                     option::top_groups,
-                     option::aux_weight,
-                     option::capacity_factor,
-                     option::experts_per_rank,
-                     option::redundant_experts,
-                     option::dedup,
-                     option::node_size,
-                     option::mode} +
+  return OptionSpecs{option::model,  option::model_keys, option::experts,     option::top_k,
+                     option::hidden, option::tokens,     option::expert_ranks} +
+         routing_options() + OptionSpecs{option::mode, option::pad, option::overlap} +
          OptionSpecs{
              option::datatype.meaning_here(
                  "Of the dispatch: bf16 or fp8. The combine is always BF16"),
@@ -185,45 +210,29 @@ OptionSpecs Settings::specs() {
 Settings::Settings(const Options& options, int ranks)
     : model{options.has(option::model) ? std::optional{read_model(options, "moe")} : std::nullopt},
       scale{options},
-      routing{read_routing(options, model, ranks)},
-      hidden{
-          dimension(options, option::hidden, model ? std::optional{model->hidden} : std::nullopt)},
-      is_low_latency{options[option::mode] == "low-latency"} {
+      routing{read_routing(options, model ? &*model : nullptr, read_sizes(options, model, ranks))},
+      hidden{dimension(options, option::hidden,
+                       model ? std::optional{model->routed_width} : std::nullopt)},
+      is_low_latency{options[option::mode] == "low-latency"},
+      is_padded{options[option::pad] && is_low_latency},
+      overlaps{options[option::overlap]} {
   if (hidden % 16 != 0) {
     options.reject(option::hidden, fmt::format("the kernels need a multiple of 16, not {}. Use {}.",
                                                hidden, (hidden + 15) / 16 * 16));
   }
-  const Datatype datatype = options[option::datatype];
-  if (datatype != Datatype::bfloat16 && datatype != Datatype::f8e4m3)
-    options.reject(option::datatype, "tokens are dispatched in bf16 or fp8.");
-  const auto dedup = options[option::dedup];
-  shape = {.tokens = static_cast<std::uint32_t>(routing.tokens),
-           .hidden = static_cast<std::uint32_t>(scale.of(static_cast<double>(hidden), 16).count),
-           .ranks = routing.ranks,
-           .node_size = dedup == "node"
-                            ? divisor(options, option::node_size,
-                                      std::min(routing.ranks, option::node_size.default_value()),
-                                      routing.ranks, "ranks of a group")
-                            : 1,
-           .dedup = dedup == "node"   ? Dedup::node
-                    : dedup == "rank" ? Dedup::rank
-                                      : Dedup::none,
-           .fp8 = datatype == Datatype::f8e4m3};
+  shape = read_shape(options, routing, scale.of(static_cast<double>(hidden), 16).count,
+                     option::datatype);
   // A token's width is rounded up, and compute keeps step with it.
   scale.factor = shape.hidden / static_cast<double>(hidden);
 
-  double expert_weights = 0;
-  if (model && model->weights) {
-    for (const Weights::Layer& layer : model->weights->layers) {
-      model_layers += layer.experts > 0;
-      expert_weights =
-          std::max(expert_weights, layer.experts / static_cast<double>(model->experts.value_or(1)));
-    }
-  }
+  if (model) model_layers = model->blocks(Block::Kind::experts);
   if (const auto given = options.given(option::compute)) {
     expert_time = *given * scale.factor / (1.0 * routing.tokens * routing.top_k);
   } else if (model) {
     require_weights(*model, options, "Give the experts' time in a layer with --compute.");
+    const double expert_weights =
+        model->weights(Tensor::Kind::experts) /
+        static_cast<double>(std::max<std::int64_t>(model_layers * model->experts.value_or(1), 1));
     expert_time = Seconds{2 * expert_weights * scale.factor / options[option::flops]};
   }
 }

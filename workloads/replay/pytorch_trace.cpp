@@ -36,7 +36,12 @@ void take(json& event, Events& events) {
   if (!event.contains("name") || !event["name"].is_string() || event.value("ph", "") != "X") return;
   const std::string name = event["name"];
   const std::string category = folded(event.value("cat", ""));
-  const bool is_kernel = category == "kernel" && name.starts_with("nccl");
+  const auto names = [&](const char* library) {
+    return name.starts_with(library) || name.starts_with(fmt::format("void {}", library));
+  };
+  const bool is_kernel = category == "kernel" &&
+                         (names("nccl") || names("rccl") || names("msccl") ||
+                          (event.contains("args") && event["args"].contains("Collective name")));
   const bool is_annotation = name.starts_with("nccl:") && !category.starts_with("gpu");
   if (!is_kernel && !is_annotation && name != "record_param_comms") return;
   json args = event.value("args", json::object());

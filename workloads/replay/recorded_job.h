@@ -18,6 +18,7 @@ struct RecordedJob {
   std::vector<Script> scripts{};
   std::vector<Stride> strides{};
   std::map<std::string, std::int64_t> left_out{};  ///< Operations, by name.
+  double scale = 1;                                ///< That it was recorded at.
 };
 
 struct TimedAction {

@@ -86,7 +86,7 @@ class Replay final : public Workload {
     nlohmann::ordered_json all{
         {"phase", name_},
         {"workload", "replay"},
-        {"scale", scale_.factor},
+        {"scale", scale_.factor * job_.scale},
         {"source", job_.source},
         {"recorded_ranks", job_.ranks > 0 ? nlohmann::ordered_json(job_.ranks) : nullptr},
         {"operations", operations},

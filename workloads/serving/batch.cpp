@@ -41,7 +41,10 @@ Batch::Step Batch::next_step() {
   Step step{.tokens = std::vector<std::int64_t>(settings.decode.tp)};
   const std::int64_t recomputed = fit_to_capacity(step.marks);
   const std::int64_t tokens = std::ssize(running_) * (settings.drafts + 1);
-  step.time = settings.step_time + settings.decode.token_time * (tokens + recomputed);
+  std::int64_t cached = 0;
+  for (const Member& member : running_) cached += held(member);
+  step.time =
+      settings.decode_time(std::ssize(running_), cached) + settings.decode.token_time * recomputed;
   for (std::int64_t place = 0; !settings.dp_attention && place < settings.decode.tp; ++place) {
     step.tokens[place] = tokens / settings.decode.tp + (place < tokens % settings.decode.tp);
   }

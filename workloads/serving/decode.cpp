@@ -1,3 +1,4 @@
+#include <numeric>
 #include <set>
 
 #include "workloads/serving/batch.h"
@@ -12,14 +13,14 @@ constexpr std::size_t max_posted = 2;
 
 class Decoder {
  public:
-  Decoder(Rank& rank, const Service& service, KvLinks& links, const std::optional<Experts>& experts)
+  Decoder(Rank& rank, const Service& service, KvLinks& links, const Instance& instance)
       : rank_{rank},
         service_{service},
         links_{links},
-        experts_{experts},
+        instance_{instance},
         stream_{rank.stream("compute")},
         batch_{service},
-        follows_{experts && links.place() > 0} {
+        follows_{(instance.ep || instance.tp) && links.place() > 0} {
     for (const int request : service.by_decode[links.instance()]) {
       to_receive_ += !links.own_shares(request).empty();
       if (links.place() > 0) continue;
@@ -87,8 +88,8 @@ class Decoder {
     const Phase phase = rank_.phase(service_.phase, request);
     const std::vector<Share> shares = links_.own_shares(request);
     Ticket last;
-    for (int layer = 0; layer < links_.layers(); ++layer)
-      last = links_.transfer(request, shares, layer, std::nullopt);
+    for (int piece = 0; piece < links_.pieces(request); ++piece)
+      last = links_.transfer(request, shares, piece, std::nullopt).value_or(last);
     rank_.mark({mark::kv_end, request, 0, last});
     return last;
   }
@@ -101,7 +102,8 @@ class Decoder {
   }
 
   void tell_others(const std::vector<std::int64_t>& values) {
-    for (int place = 1; experts_ && place < experts_->group.size; ++place)
+    for (int place = 1; (instance_.ep || instance_.tp) && place < service_.settings.decode.tp;
+         ++place)
       rank_.post_note(rank_at(place), values);
   }
 
@@ -113,16 +115,21 @@ class Decoder {
     step_ = enqueue_step(step.time, step.tokens, step.marks);
   }
 
-  /// An iteration is a step, or with experts one of its layers.
+  /// An iteration is a step, or if it has traffic one of its layers.
   Ticket enqueue_step(Seconds time, std::span<const std::int64_t> tokens,
                       const std::vector<Mark>& marks) {
-    const std::int64_t layers = experts_ ? service_.settings.moe_layers : 1;
+    const std::int64_t layers = instance_.ep   ? service_.settings.moe_layers
+                                : instance_.tp ? std::ssize(service_.settings.model.layers)
+                                               : 1;
+    const Bytes activations =
+        service_.activation_bytes(std::accumulate(tokens.begin(), tokens.end(), std::int64_t{0}));
     Ticket last;
     for (std::int64_t layer = 1; layer <= layers; ++layer) {
       const Phase phase = rank_.phase(service_.phase, iterations_++);
-      if (experts_) exchange_tokens(true, tokens);
+      if (instance_.ep) exchange_tokens(true, tokens);
       last = rank_.compute(stream_, time / layers);
-      if (experts_) last = exchange_tokens(false, tokens);
+      if (instance_.ep) last = exchange_tokens(false, tokens);
+      last = instance_.allreduce(rank_, stream_, activations, layer - 1, layers).value_or(last);
       if (layer < layers) continue;
       for (Mark mark : marks) {
         mark.operation = last;
@@ -134,7 +141,7 @@ class Decoder {
 
   /// Each rank's tokens spread evenly over all.
   Ticket exchange_tokens(bool dispatches, std::span<const std::int64_t> tokens) {
-    const Group group = experts_->group;
+    const Group group = *instance_.ep;
     Exchange exchange{dispatches ? "dispatch" : "combine", Datatype::bfloat16};
     const auto add = [&](std::vector<Message>& messages, Buffer buffer, int peer, bool are_own) {
       const Bytes size = service_.dispatch_bytes(tokens[are_own ? group.index : peer]);
@@ -142,8 +149,8 @@ class Decoder {
         messages.push_back({peer, buffer.part(peer, group.size).slice(0, size.count)});
     };
     for (int distance = 1; distance < group.size; ++distance) {
-      add(exchange.sends, experts_->input, (group.index + distance) % group.size, dispatches);
-      add(exchange.receives, experts_->output, (group.index + group.size - distance) % group.size,
+      add(exchange.sends, instance_.input, (group.index + distance) % group.size, dispatches);
+      add(exchange.receives, instance_.output, (group.index + group.size - distance) % group.size,
           !dispatches);
     }
     return rank_.exchange(group, stream_, std::move(exchange));
@@ -152,13 +159,13 @@ class Decoder {
   Rank& rank_;
   const Service& service_;
   KvLinks& links_;
-  const std::optional<Experts>& experts_;
+  const Instance& instance_;
   Stream stream_;
   std::map<int, Inbox> inboxes_;  ///< By who announces to it.
   std::int64_t to_receive_ = 0;
   std::int64_t iterations_ = 0;
 
-  // The instance's first rank leads the steps, and the others follow if they have experts.
+  // The instance's first rank leads the steps, and the others follow if they have traffic.
   Batch batch_;
   std::map<int, std::set<int>> lacking_;  ///< By request, the ranks that still wait for its cache.
   std::optional<Ticket> step_;
@@ -167,9 +174,8 @@ class Decoder {
 
 }  // namespace
 
-Task decode(Rank& rank, const Service& service, KvLinks& links,
-            const std::optional<Experts>& experts) {
-  Decoder decoder{rank, service, links, experts};
+Task decode(Rank& rank, const Service& service, KvLinks& links, const Instance& instance) {
+  Decoder decoder{rank, service, links, instance};
   co_await decoder.run();
 }
 

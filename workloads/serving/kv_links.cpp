@@ -63,16 +63,16 @@ std::vector<Share> KvLinks::own_shares(int request) const {
   return shares;
 }
 
-void KvLinks::add_pages(std::vector<Message>& pages, int request, const Share& share, int layer) {
+void KvLinks::add_pages(std::vector<Message>& pages, int request, const Share& share, int piece) {
   if (rank_.is_outline()) {
     return pages.push_back(
         {peer(share), {pool_.buffer().allocation, 0, service_.all_bytes(request, share).count}});
   }
   // An odd step goes through all of the pool before it comes back.
-  Random random{service_.settings.seed, request, layer, share.from, share.to};
+  Random random{service_.settings.seed, request, piece, share.from, share.to};
   const std::uint64_t step = random() | 1;
   const std::uint64_t size = service_.settings.page.count;
-  for (std::uint64_t next = random(), left = service_.layer_bytes(request, share, layer).count;
+  for (std::uint64_t next = random(), left = service_.piece_bytes(request, share, piece).count;
        left > 0; next += step) {
     const std::uint64_t page = next % service_.pool_pages;
     const std::uint64_t bytes = std::min(left, size);
@@ -82,15 +82,17 @@ void KvLinks::add_pages(std::vector<Message>& pages, int request, const Share& s
   }
 }
 
-Ticket KvLinks::transfer(int request, const std::vector<Share>& shares, int layer,
-                         std::optional<Ticket> after) {
+std::optional<Ticket> KvLinks::transfer(int request, const std::vector<Share>& shares, int piece,
+                                        std::optional<Ticket> after) {
   Exchange exchange{kv_operation, service_.settings.datatype};
   for (const Share& share : shares)
-    add_pages(sends_ ? exchange.sends : exchange.receives, request, share, layer);
+    add_pages(sends_ ? exchange.sends : exchange.receives, request, share, piece);
+  if (exchange.sends.empty() && exchange.receives.empty() && piece + 1 < pieces(request))
+    return std::nullopt;
   const Link& link = links_.at(other_instance(request));
   last_ = rank_.exchange(link.group, after ? On{link.stream, *after} : On{link.stream},
                          std::move(exchange));
-  return *last_;
+  return last_;
 }
 
 void KvLinks::check() {

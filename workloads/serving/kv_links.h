@@ -19,11 +19,12 @@ class KvLinks {
   /// Those of the request's that this rank sends or receives.
   [[nodiscard]] std::vector<Share> own_shares(int request) const;
 
-  /// Enqueues one layer's pages. In an outline, layer 0 stands for all.
-  Ticket transfer(int request, const std::vector<Share>& shares, int layer,
-                  std::optional<Ticket> after);
-  [[nodiscard]] int layers() const {
-    return rank_.is_outline() ? 1 : static_cast<int>(service_.settings.model.layers);
+  /// Enqueues a piece's pages. Only the last piece is enqueued if it has none.
+  std::optional<Ticket> transfer(int request, const std::vector<Share>& shares, int piece,
+                                 std::optional<Ticket> after);
+  /// In an outline, one stands for all.
+  [[nodiscard]] int pieces(int request) const {
+    return rank_.is_outline() ? 1 : service_.pieces(request);
   }
 
   /// Enqueues checks of the pages that have arrived.
@@ -38,7 +39,7 @@ class KvLinks {
   [[nodiscard]] int other_instance(int request) const;
   [[nodiscard]] int peer(const Share& share) const;
   void connect(int other, const std::vector<int>& peers);
-  void add_pages(std::vector<Message>& pages, int request, const Share& share, int layer);
+  void add_pages(std::vector<Message>& pages, int request, const Share& share, int piece);
 
   Rank& rank_;
   const Service& service_;

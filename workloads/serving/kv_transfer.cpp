@@ -151,19 +151,22 @@ class KvTransfer final : public Workload {
   }
 
   [[nodiscard]] nlohmann::ordered_json describe() const override {
-    return {
-        {"phase", name_},
-        {"workload", "kv-transfer"},
-        {"compute_s", repeats_.compute.count()},
-        {"warmup_iterations", repeats_.warmups},
-        {"prefill_ranks", pools_.prefill},
-        {"decode_ranks", pools_.decode},
-        {"requests_per_iteration", pools_.requests()},
-        {"model", cache_.to_json()},
-        {"summary", fmt::format("Ranks: {} prefill, {} decode. Requests per iteration: {}, each of "
-                                "S_KV = {} bytes, by the rule {}.",
-                                pools_.prefill, pools_.decode, pools_.requests(),
-                                cache_.total.count, cache_.rule())}};
+    return {{"phase", name_},
+            {"workload", "kv-transfer"},
+            {"compute_s", repeats_.compute.count()},
+            {"warmup_iterations", repeats_.warmups},
+            {"prefill_ranks", pools_.prefill},
+            {"decode_ranks", pools_.decode},
+            {"requests_per_iteration", pools_.requests()},
+            {"model", cache_.to_json()},
+            {"summary",
+             fmt::format("Ranks: {} prefill, {} decode. Requests per iteration: {}, each of "
+                         "S_KV = {} bytes, by the rule {}{}.",
+                         pools_.prefill, pools_.decode, pools_.requests(), cache_.kv().count,
+                         cache_.rule(),
+                         cache_.state.count > 0
+                             ? fmt::format(", and {} bytes of fixed state", cache_.state.count)
+                             : "")}};
   }
 
  private:
@@ -180,7 +183,11 @@ class KvTransfer final : public Workload {
 /// has one request, and their partners are taken from the smaller pool in turn.
 WorkloadSpecs kv_transfer_workloads() {
   const OptionSpecs own{
-      option::model, option::context, option::kv_datatype, option::prefill_ranks,
+      option::model,
+      option::model_keys,
+      option::context,
+      option::kv_datatype,
+      option::prefill_ranks,
       option::compute.meaning_here("Prefill time in an iteration, spread over the layers")};
   return {{"kv-transfer", "Prefill ranks send KV caches to decode ranks, layer by layer",
            own + Repeats::specs(), make<KvTransfer>}};

@@ -20,7 +20,7 @@ void announce(Rank& rank, const Service& service, int request) {
 
 }  // namespace
 
-Task prefill(Rank& rank, const Service& service, KvLinks& links) {
+Task prefill(Rank& rank, const Service& service, KvLinks& links, const Instance& instance) {
   const Stream stream = rank.stream("compute");
   const Seconds start = rank.now();
   const std::vector<int>& own = service.by_prefill[links.instance()];
@@ -38,17 +38,26 @@ Task prefill(Rank& rank, const Service& service, KvLinks& links) {
       announce(rank, service, number);
     }
     const std::int64_t cached = service.routes[number].cached_in_prefill;
-    const Seconds layer_time =
-        service.settings.prefill_time(request.input_tokens, cached) / links.layers();
     const std::vector<Share> shares = links.own_shares(number);
+    const int pieces = links.pieces(number);
+    const int layers = std::min(pieces, static_cast<int>(service.settings.caches.size()));
     Ticket computed;
-    for (int layer = 0; layer < links.layers(); ++layer) {
+    bool has_sent = false;
+    Seconds layer_time{0};
+    for (int piece = 0; piece < pieces; ++piece) {
+      const auto [first, end] =
+          pieces == 1 ? std::pair{cached, request.input_tokens} : service.chunk_of(number, piece);
+      if (piece % layers == 0) layer_time = service.settings.prefill_time(end, first) / layers;
       computed = rank.compute(stream, layer_time);
-      if (layer == 0) rank.mark({mark::prefill_start, number, cached, computed});
-      if (shares.empty()) continue;
-      const Ticket sent = links.transfer(number, shares, layer, computed);
-      if (layer == 0) rank.mark({mark::kv_start, number, 0, sent});
-      if (layer + 1 == links.layers()) any_sent.any_of.push_back(sent);
+      if (piece == 0) rank.mark({mark::prefill_start, number, cached, computed});
+      const auto sent =
+          shares.empty() ? std::nullopt : links.transfer(number, shares, piece, computed);
+      if (sent && !std::exchange(has_sent, true)) rank.mark({mark::kv_start, number, 0, sent});
+      if (sent && piece + 1 == pieces) any_sent.any_of.push_back(*sent);
+      computed = instance
+                     .allreduce(rank, stream, service.activation_bytes(end - first), piece % layers,
+                                layers)
+                     .value_or(computed);
     }
     rank.mark({mark::prefill_end, number, 0, computed});
     co_await rank.wait(computed);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "workloads/input/csv.h"
@@ -15,7 +16,10 @@ namespace fabscope::serving {
 namespace {
 
 constexpr std::size_t max_mib = 2048;
-constexpr std::int64_t mooncake_block_tokens = 512;
+constexpr const char* unknown_unit =
+    "this time is not written as its format has it, so its unit is not known. Give --time-unit, "
+    "such "
+    "as 1s, 1ms, or 24h for a spreadsheet's days.";
 
 /// Keeps times whole until the first is known, since a double has too few digits for a date.
 class Collector {
@@ -43,7 +47,7 @@ class Collector {
       throw InputError{
           fmt::format("{} holds no request with tokens. Is it the right file?", path.string())};
     std::sort(rows_.begin(), rows_.end());
-    Requests requests{{}, mooncake_block_tokens, format, failed_};
+    Requests requests{{}, block_tokens(path), format, failed_};
     requests.list.reserve(rows_.size());
     for (auto& [time_ns, request] : rows_) {
       request.arrival = from_ns(time_ns - rows_.front().first);
@@ -53,6 +57,20 @@ class Collector {
   }
 
  private:
+  /// Mooncake's blocks have 512 tokens and Bailian's 16. The prompts show which size they have.
+  [[nodiscard]] std::int64_t block_tokens(const std::filesystem::path& path) const {
+    const auto fits = [&](std::int64_t size) {
+      return std::ranges::all_of(rows_, [&](const auto& row) {
+        return (std::ssize(row.second.blocks) - 1) * size <= row.second.input_tokens;
+      });
+    };
+    for (std::int64_t size = 512; size > 0; size /= 2) {
+      if (fits(size)) return size;
+    }
+    throw InputError{
+        fmt::format("{} has a request with more hash_ids than tokens. Remove it.", path.string())};
+  }
+
   std::vector<std::pair<std::int64_t, Request>> rows_;
   std::int64_t failed_ = 0;
 };
@@ -71,9 +89,10 @@ std::vector<std::int64_t> blocks_of(const nlohmann::json& row) {
   return blocks;
 }
 
-Requests read_json_lines(const std::filesystem::path& path, std::string_view text) {
+Requests read_json_lines(const std::filesystem::path& path, std::string_view text, double unit_ns) {
   limit_json_nesting(text, path);
   Collector collector;
+  bool is_bailian = false;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = trim(text.substr(0, text.find('\n')));
     text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
@@ -81,10 +100,19 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
     std::optional<std::string> problem;
     try {
       const auto row = nlohmann::json::parse(line);
-      const auto time_ns = whole_ns(row.at("timestamp"), 1e6);
+      is_bailian = row.contains("chat_id");
+      const double time = row.at("timestamp");
+      if (unit_ns == 0 && !is_bailian && time != std::floor(time)) throw InputError{unknown_unit};
+      // No trace lasts 11 days, so that is Unix time, whose size shows its unit.
+      const auto stamp =
+          unit_ns == 0 && time >= 1e9 ? parse_timestamp(row["timestamp"].dump()) : std::nullopt;
+      const auto time_ns = stamp ? stamp->unix_ns
+                                 : whole_ns(time, unit_ns > 0  ? unit_ns
+                                                  : is_bailian ? 1e9
+                                                               : 1e6);
       problem = time_ns ? collector.add(*time_ns, row.at("input_length"), row.at("output_length"),
                                         blocks_of(row))
-                        : "the timestamp is no time in milliseconds.";
+                        : "the timestamp is no time.";
     } catch (const InputError& error) {
       problem = error.what();
     } catch (const nlohmann::json::exception& error) {
@@ -95,24 +123,29 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
     }
     if (problem) throw InputError{fmt::format("{}, line {}: {}", path.string(), number, *problem)};
   }
-  return collector.finish(path, "mooncake");
+  return collector.finish(path, is_bailian ? "bailian" : "mooncake");
 }
 
-std::int64_t read_time(const CsvReader& row, std::size_t column, double unit_ns) {
+/// `unit_ns` is the user's, and `usual_ns` that of the format's numbers. Each is 0 if there is
+/// none.
+std::int64_t read_time(const CsvReader& row, std::size_t column, double unit_ns, double usual_ns) {
   const std::string_view cell = row.cell(column);
-  const auto stamp = parse_timestamp(cell);
-  if (stamp) return stamp->unix_ns;
   const bool is_date = cell.find_first_of(":/") != cell.npos;
-  if (const auto time_ns =
-          is_date ? std::nullopt : whole_ns(row.number(column, "the time"), unit_ns))
-    return *time_ns;
+  if (const auto stamp = parse_timestamp(cell); stamp && (is_date || unit_ns == 0))
+    return stamp->unix_ns;
+  if (!is_date) {
+    const double time = row.number(column, "the time");
+    if (unit_ns == 0 && (usual_ns == 0 || (usual_ns < 1e9 && time != std::floor(time))))
+      row.reject(unknown_unit);
+    if (const auto time_ns = whole_ns(time, unit_ns > 0 ? unit_ns : usual_ns)) return *time_ns;
+  }
   row.reject(
       fmt::format("'{:.60}' is no time. Write it like 2023-11-16 18:15:46.68, or in seconds; a "
                   "spreadsheet may have changed it.",
                   cell));
 }
 
-Requests read_table(const std::filesystem::path& path, std::string text) {
+Requests read_table(const std::filesystem::path& path, std::string text, double unit_ns) {
   CsvReader row{path, std::move(text)};
   std::optional<std::size_t> time, input, output;
   while (!time || !input || !output) {
@@ -131,11 +164,13 @@ Requests read_table(const std::filesystem::path& path, std::string text) {
   const char* format = is_mooncake                    ? "mooncake"
                        : row.find({"context tokens"}) ? "azure"
                                                       : "burstgpt";
+  double usual_ns = 0;
+  if (!row.find({"context tokens"})) usual_ns = is_mooncake && !row.find({"chat id"}) ? 1e6 : 1e9;
   const std::vector<std::string> heading = row.cells();
   Collector collector;
   while (row.next()) {
     if (row.cells() == heading) continue;  // Files were joined.
-    const auto problem = collector.add(read_time(row, *time, is_mooncake ? 1e6 : 1e9),
+    const auto problem = collector.add(read_time(row, *time, unit_ns, usual_ns),
                                        row.number(*input, heading[*input], true),
                                        row.number(*output, heading[*output], true));
     if (problem) row.reject(*problem);
@@ -145,10 +180,11 @@ Requests read_table(const std::filesystem::path& path, std::string text) {
 
 }  // namespace
 
-Requests read_request_trace(const std::filesystem::path& path) {
+Requests read_request_trace(const std::filesystem::path& path, std::optional<Seconds> time_unit) {
+  const double unit_ns = time_unit.value_or(Seconds{0}).count() * 1e9;
   std::string text = read_text_file(path, max_mib);
-  return trim(text).starts_with('{') ? read_json_lines(path, text)
-                                     : read_table(path, std::move(text));
+  return trim(text).starts_with('{') ? read_json_lines(path, text, unit_ns)
+                                     : read_table(path, std::move(text), unit_ns);
 }
 
 }  // namespace fabscope::serving

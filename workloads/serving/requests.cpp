@@ -10,7 +10,9 @@
 namespace fabscope::option {
 // clang-format off
 constexpr Option<std::string> request_trace{"request-trace",
-    "Requests in the Azure, Mooncake or BurstGPT format", {.placeholder = "FILE"}};
+    "Requests in the Azure, Mooncake, Bailian or BurstGPT format", {.placeholder = "FILE"}};
+constexpr Option<Seconds> time_unit{"time-unit", "What 1 means in its times, such as 1ms or 24h",
+    {.otherwise = "the format's", .min = 1e-9, .needs = "a --request-trace"}};
 constexpr Option<std::int64_t> requests{"requests", "How many requests", {.fallback = "100",
     .otherwise = "all of a trace", .min = 1, .max = serving::max_requests}};
 constexpr Option<double> rate{"rate", "Requests a second", {.fallback = "10",
@@ -56,14 +58,24 @@ Requests draw_requests(const Options& options) {
 
 OptionSpecs request_options() {
   using namespace option;
-  return {request_trace, requests,   rate,
-          arrivals,      burstiness, context.needing(prefixes.needs),
-          output_tokens, prefixes,   prefix_share};
+  return {request_trace,
+          time_unit,
+          requests,
+          rate,
+          arrivals,
+          burstiness,
+          context.needing(prefixes.needs),
+          output_tokens,
+          prefixes,
+          prefix_share};
 }
 
 Requests read_requests(const Options& options) {
-  auto requests = options.get(option::request_trace.name, read_request_trace);
-  if (!requests) return draw_requests(options);
+  if (!options.has(option::request_trace)) return draw_requests(options);
+  const auto unit = options.given(option::time_unit);
+  auto requests = options.get(option::request_trace.name, [&](const std::string& path) {
+    return read_request_trace(path, unit);
+  });
   std::vector<Request>& list = requests->list;
   const auto count = options.given(option::requests).value_or(std::ssize(list));
   if (count > std::min(max_requests, std::ssize(list))) {

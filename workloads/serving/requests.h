@@ -29,7 +29,9 @@ struct Requests {
 OptionSpecs request_options();
 /// These throw InputError.
 Requests read_requests(const Options& options);
-Requests read_request_trace(const std::filesystem::path& path);
+/// `time_unit` is that of times which are plain numbers.
+Requests read_request_trace(const std::filesystem::path& path,
+                            std::optional<Seconds> time_unit = {});
 
 }  // namespace fabscope::serving
 

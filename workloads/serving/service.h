@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "workloads/core/rank.h"
 #include "workloads/serving/router.h"
 
@@ -9,7 +11,8 @@ namespace fabscope::serving {
 /// instances.
 struct Share {
   int from, to;
-  std::int64_t parts;  ///< KV heads.
+  std::int64_t parts;  ///< Such as KV heads,
+  std::int64_t of;     ///< of each cache that has so many.
 };
 
 /// All that every rank knows before the first request arrives.
@@ -19,18 +22,28 @@ struct Service {
   /// A decode rank gets each of its heads once. Where several prefill ranks hold it, they take
   /// turns.
   [[nodiscard]] std::vector<Share> shares(int request) const;
-  [[nodiscard]] Bytes layer_bytes(int request, const Share& share, int layer) const;
+  /// A piece is one layer of one chunk of the prompt. They are numbered as prefill makes them.
+  [[nodiscard]] int pieces(int request) const;
+  /// Its first token, and its end.
+  [[nodiscard]] std::pair<std::int64_t, std::int64_t> chunk_of(int request, int piece) const;
+  [[nodiscard]] Bytes piece_bytes(int request, const Share& share, int piece) const;
   [[nodiscard]] Bytes all_bytes(int request, const Share& share) const;
   /// What a decode rank with this many tokens sends each of the others in one MoE layer.
   [[nodiscard]] Bytes dispatch_bytes(std::int64_t tokens) const;
-  /// For all of one such exchange, in one direction.
-  [[nodiscard]] Bytes dispatch_room() const;
+  /// Of an AllReduce of tensor parallelism.
+  [[nodiscard]] Bytes activation_bytes(std::int64_t tokens) const;
+  /// How many of those a pass through the model has.
+  [[nodiscard]] std::int64_t allreduces(bool prefills) const;
+  /// For the input of any collective, and again for its output.
+  [[nodiscard]] Bytes room(bool prefills) const;
 
   std::string phase;
   Settings settings;
   Requests requests;
   std::vector<Route> routes;
   std::vector<std::vector<int>> by_prefill, by_decode;  ///< Each instance's requests.
+  std::set<std::int64_t> part_counts;                   ///< Of the model's caches.
+  std::int64_t longest_prompt = 0;
   std::int64_t kv_bytes = 0;
   std::uint64_t pool_pages = 1;  ///< A power of two.
 };

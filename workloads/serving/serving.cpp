@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -14,6 +15,65 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+/// These two give sentences, each after a space.
+std::string overload(const Service& service) {
+  const Settings& job = service.settings;
+  const std::vector<Request>& requests = service.requests.list;
+  const auto prefill = [&](int number) {
+    return job.prefill_time(requests[number].input_tokens,
+                            service.routes[number].cached_in_prefill);
+  };
+  // At best a request's steps are shared with a full batch of others like it.
+  const auto decode = [&](int number) {
+    const Request& request = requests[number];
+    const std::int64_t held = request.input_tokens + request.output_tokens / 2;
+    const std::int64_t batch = std::clamp<std::int64_t>(job.kv_capacity / held, 1, job.max_batch);
+    return job.decode_time(batch, batch * held) * request.output_tokens /
+           (batch * (job.drafts + 1));
+  };
+  std::string text;
+  for (const bool prefills : {true, false}) {
+    const auto& instances = prefills ? service.by_prefill : service.by_decode;
+    Seconds busiest{0};
+    for (const std::vector<int>& own : instances) {
+      Seconds busy{0};
+      for (const int number : own) busy += prefills ? prefill(number) : decode(number);
+      busiest = std::max(busiest, busy);
+    }
+    const Seconds span = requests.back().arrival;
+    if (requests.size() < 20 * instances.size() || busiest <= 1.2 * span) continue;
+    text += fmt::format(
+        " {} overloads {}: an instance has {} of compute for arrivals over {}, so its queue grows "
+        "on "
+        "any fabric. Lower --rate, or add instances.",
+        service.phase, prefills ? "prefill" : "decode", to_text(busiest), to_text(span));
+  }
+  return text;
+}
+
+std::string missed_slo(const Service& service) {
+  const Settings& job = service.settings;
+  if (!job.slo_ttft && !job.slo_itl) return "";
+  std::int64_t missed = 0;
+  for (std::size_t i = 0; const Request& request : service.requests.list) {
+    const Seconds step = job.decode_time(1, request.input_tokens) / job.scale.factor;
+    const Seconds prefill =
+        job.prefill_time(request.input_tokens, service.routes[i++].cached_in_prefill) /
+        job.scale.factor;
+    missed += prefill + step > job.slo_ttft.value_or(Seconds{INFINITY}) ||
+              (request.output_tokens > 1 &&
+               step / (job.drafts + 1) > job.slo_itl.value_or(Seconds{INFINITY}));
+  }
+  std::string text;
+  if (missed > 0) {
+    text = fmt::format(
+        " At full size, {} of the {} requests of {} miss the SLO by their own compute alone, on "
+        "any fabric.",
+        missed, service.requests.list.size(), service.phase);
+  }
+  return job.scale.factor < 1 ? text + " A scaled run has no share inside the SLO." : text;
+}
+
 class Serving final : public Workload {
  public:
   explicit Serving(const WorkloadInput& input) : service_{input.name, input.options, input.ranks} {}
@@ -23,29 +83,34 @@ class Serving final : public Workload {
   Task run(Rank& rank) const override {
     const Settings& settings = service_.settings;
     const bool prefills = rank.world().index < settings.prefill.end();
-    const Allocation input = rank.allocate(prefills ? Bytes{0} : service_.dispatch_room());
-    const Allocation output = rank.allocate(prefills ? Bytes{0} : service_.dispatch_room());
-    std::optional<Experts> experts;
+    const Pool& pool = prefills ? settings.prefill : settings.decode;
+    std::vector<int> members(pool.tp);
+    std::iota(members.begin(), members.end(),
+              rank.world().index - (rank.world().index - pool.first) % pool.tp);
+    const bool spans_hosts = std::ranges::any_of(
+        members, [&](int member) { return rank.hosts()[member] != rank.hosts()[members[0]]; });
+    const Allocation input = rank.allocate(service_.room(prefills));
+    const Allocation output = rank.allocate(service_.room(prefills));
+    Instance instance{input.buffer(), output.buffer(), service_.allreduces(prefills)};
     std::optional<KvLinks> links;
     {
       const Phase phase = rank.phase("setup", 0, PhaseKind::setup);
-      if (!prefills && settings.moe_layers > 0 && !rank.is_outline()) {
-        std::vector<int> members(settings.decode.tp);
-        std::iota(
-            members.begin(), members.end(),
-            rank.world().index - (rank.world().index - settings.decode.first) % settings.decode.tp);
-        experts = Experts{rank.group("ep", members), input.buffer(), output.buffer()};
-      }
+      if (spans_hosts && instance.allreduces > 0 && !rank.is_outline())
+        instance.tp = rank.group("tp", members);
+      if (!prefills && settings.moe_layers > 0 && !rank.is_outline())
+        instance.ep = rank.group("ep", members);
       links.emplace(rank, service_);
-      if (experts) {
-        rank.collective(experts->group, rank.stream("compute"),
-                        {Collective::alltoall, Datatype::uint8, input.buffer().slice(0, 0),
-                         output.buffer().slice(0, 0)});
+      for (const auto& [group, kind] :
+           {std::pair{instance.tp, Collective::allreduce}, {instance.ep, Collective::alltoall}}) {
+        if (!group) continue;
+        rank.collective(
+            *group, rank.stream("compute"),
+            {kind, Datatype::uint8, input.buffer().slice(0, 0), output.buffer().slice(0, 0)});
       }
     }
     co_await rank.barrier();
-    Task work =
-        prefills ? prefill(rank, service_, *links) : decode(rank, service_, *links, experts);
+    Task work = prefills ? prefill(rank, service_, *links, instance)
+                         : decode(rank, service_, *links, instance);
     co_await work;
     co_await rank.barrier();
     const Phase phase = rank.phase("check", 0, PhaseKind::check);
@@ -55,7 +120,7 @@ class Serving final : public Workload {
 
   [[nodiscard]] Bytes memory_per_rank() const override {
     return {service_.pool_pages * service_.settings.page.count +
-            2 * service_.dispatch_room().count};
+            2 * std::max(service_.room(true).count, service_.room(false).count)};
   }
   [[nodiscard]] std::optional<double> scale() const override {
     return service_.settings.scale.factor;
@@ -96,6 +161,7 @@ class Serving final : public Workload {
              {setting::prefix_hit_rate,
               job.prefix_cache > 0 ? Json(static_cast<double>(cached) / static_cast<double>(input))
                                    : Json{}},
+             {"prefill_chunk_tokens", job.chunk},
              {"max_batch", job.max_batch},
              {"drafts", job.drafts},
              {"moe_layers", job.moe_layers},
@@ -114,27 +180,12 @@ class Serving final : public Workload {
         requests.failed > 0 ? fmt::format("; {} rows without tokens are left out", requests.failed)
                             : "",
         job.flops ? fmt::format("derived at {:g} TFLOP/s", *job.flops / 1e12) : "as given");
-    if (const Seconds busy = busiest_prefill(), span = requests.list.back().arrival;
-        requests.list.size() >= 20 * service_.by_prefill.size() && busy > 1.2 * span) {
-      all["warning"] = fmt::format(
-          "{} overloads prefill: an instance has {} of compute for arrivals over {}, so its queue "
-          "grows on any "
-          "fabric. Lower --rate, or add instances.",
-          service_.phase, to_text(busy), to_text(span));
-    }
+    if (const std::string warning = overload(service_) + missed_slo(service_); !warning.empty())
+      all["warning"] = warning.substr(1);
     return all;
   }
 
  private:
-  [[nodiscard]] Seconds busiest_prefill() const {
-    std::vector<Seconds> busy(service_.settings.prefill.instances);
-    for (std::size_t i = 0; const Route& route : service_.routes) {
-      busy[route.prefill] += service_.settings.prefill_time(
-          service_.requests.list[i++].input_tokens, route.cached_in_prefill);
-    }
-    return std::ranges::max(busy);
-  }
-
   Service service_;
 };
 

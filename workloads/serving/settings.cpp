@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <ranges>
 
 #include "workloads/serving/requests.h"
 #include "workloads/serving/schema.h"
@@ -34,7 +36,14 @@ constexpr Option<Bytes> page_size{"page-size", "Of the KV pages, from 1K to 64M"
 constexpr Option<Seconds> token_time{"token-time", "An instance's compute for a token",
     {.otherwise = "from the model and --flops"}};
 constexpr Option<Seconds> decode_time{"decode-time",
-    "A decode step's time, before that of its tokens", {.fallback = "20ms"}};
+    "A decode step's time, before that of its tokens",
+    {.otherwise = "that to read the weights and the batch's caches"}};
+constexpr Option<double> memory_bandwidth{"memory-bandwidth", "The GB/s that a GPU reads",
+    {.fallback = "2700", .min = 1e-3, .max = 1e9, .needs = "no --decode-time"}};
+constexpr Option<Datatype> weight_dtype{"weight-dtype", "The weights' type",
+    {.fallback = "bfloat16", .needs = memory_bandwidth.needs}};
+constexpr Option<std::int64_t> prefill_chunk{"prefill-chunk", "Tokens that prefill takes at once",
+    {.fallback = "8192", .min = 64, .max = max_context}};
 constexpr Option<int> max_batch{"max-batch", "Requests in a decode step", {.fallback = "256",
     .min = 1, .max = 1 << 14}};
 constexpr Option<int> speculate{"speculate", "Draft tokens in a step", {.fallback = "0",
@@ -93,7 +102,7 @@ void share_ranks(const Options& options, int ranks, Pool& prefill, Pool& decode)
 }
 
 std::int64_t read_moe_layers(const Options& options, const Model& model, int decode_tp) {
-  if (!model.has_experts) return 0;
+  if (!model.experts) return 0;
   const std::int64_t ep = options.given(option::decode_ep).value_or(decode_tp);
   if (ep != 1 && ep != decode_tp) {
     options.reject(
@@ -101,38 +110,54 @@ std::int64_t read_moe_layers(const Options& options, const Model& model, int dec
         fmt::format("experts are spread over one decode instance. Use {}, or 1 for no MoE traffic.",
                     decode_tp));
   }
-  if (model.weights) require_top_k(model, options);
+  if (model.parameters) require_top_k(model, options);
   if (ep == 1) return 0;
-  const Weights& weights = require_weights(model, options, "Give --ep 1 and --token-time.");
-  return std::ranges::count_if(weights.layers,
-                               [](const Weights::Layer& layer) { return layer.experts > 0; });
+  require_top_k(model, options);
+  return model.blocks(Block::Kind::experts);
+}
+
+/// A step reads each weight once, whatever its batch, but only the experts that its tokens chose.
+void read_decode_time(const Options& options, Settings& settings) {
+  if (const auto given = options.given(option::decode_time)) {
+    settings.step_time = *given * settings.scale.factor;
+    return;
+  }
+  const Model& model = settings.model;
+  require_weights(model, options, "Give a decode step's time with --decode-time.");
+  settings.byte_time = Seconds{settings.scale.factor / options[option::memory_bandwidth] / 1e9};
+  const Seconds weight_time = settings.byte_time * size_of(options[option::weight_dtype]);
+  const double experts = model.weights(Tensor::Kind::experts) *
+                         static_cast<double>(model.top_k.value_or(0)) /
+                         static_cast<double>(model.experts.value_or(1));
+  settings.experts_time = weight_time * experts / settings.decode.tp;
+  settings.step_time = settings.experts_time + weight_time * (model.active_weights() - experts) /
+                                                   (settings.dp_attention ? 1 : settings.decode.tp);
 }
 
 }  // namespace
 
 OptionSpecs Settings::specs() {
-  return {option::model,       option::kv_datatype,
-          option::prefill,     option::decode,
-          option::instance_tp, option::prefill_tp,
-          option::decode_tp,   option::dp_attention,
-          option::decode_ep,   option::prefix_cache,
-          option::router,      option::page_size,
-          option::token_time,  option::flops.needing("no --token-time"),
-          option::decode_time, option::max_batch,
-          option::kv_capacity, option::speculate,
-          option::acceptance,  option::slo_ttft,
-          option::slo_itl,     option::seed,
-          option::check_once,  option::scale};
+  return {option::model,         option::model_keys,   option::kv_datatype,
+          option::prefill,       option::decode,       option::instance_tp,
+          option::prefill_tp,    option::decode_tp,    option::dp_attention,
+          option::decode_ep,     option::prefix_cache, option::router,
+          option::page_size,     option::token_time,   option::flops.needing("no --token-time"),
+          option::prefill_chunk, option::decode_time,  option::memory_bandwidth,
+          option::weight_dtype,  option::max_batch,    option::kv_capacity,
+          option::speculate,     option::acceptance,   option::slo_ttft,
+          option::slo_itl,       option::seed,         option::check_once,
+          option::scale};
 }
 
 Settings::Settings(const Options& options, int ranks)
     : model{read_model(options, "serving")},
+      caches{model.caches()},
       scale{options},
       datatype{options[option::kv_datatype]},
       dp_attention{options[option::dp_attention]},
       prefill{.tp = read_tp(options, option::prefill_tp, &model)},
       decode{.tp = read_tp(options, option::decode_tp, dp_attention ? nullptr : &model)},
-      step_time{options[option::decode_time] * scale.factor},
+      chunk{options[option::prefill_chunk]},
       page{options[option::page_size]},
       prefix_cache{
           count_of(options[options.has(option::prefixes) ? option::prefix_cache.by_default("1M")
@@ -152,20 +177,43 @@ Settings::Settings(const Options& options, int ranks)
     options.reject(option::page_size, "a page has from 1K to 64M; 16K to 64K is usual.");
   if (const auto given = options.given(option::token_time)) {
     prefill.token_time = decode.token_time = *given * scale.factor;
+    read_decode_time(options, *this);
     return;
   }
-  const Weights& weights =
-      require_weights(model, options, "Give an instance's compute per token with --token-time.");
+  require_weights(model, options, "Give the times with --token-time and --decode-time.");
+  read_decode_time(options, *this);
   flops = options[option::flops];
   const Seconds operation{scale.factor / *flops};
   for (Pool* pool : {&prefill, &decode})
-    pool->token_time = 2 * weights.active * operation / pool->tp;
-  attention_time = 2 * weights.attention_width * operation / prefill.tp;
+    pool->token_time = 2 * model.active_weights() * operation / pool->tp;
+  attention_time = 2 * operation / prefill.tp;
 }
 
 Seconds Settings::prefill_time(std::int64_t tokens, std::int64_t cached) const {
   return prefill.token_time * (tokens - cached) +
-         attention_time * (model.attended_pairs(tokens) - model.attended_pairs(cached));
+         attention_time * (model.attention_products(tokens) - model.attention_products(cached));
+}
+
+Seconds Settings::decode_time(std::int64_t requests, std::int64_t held) const {
+  const std::int64_t tokens = requests * (drafts + 1);
+  Seconds time = step_time + decode.token_time * tokens;
+  if (byte_time == Seconds{0} || requests == 0) return time;
+  if (model.experts) {
+    const double chance = static_cast<double>(*model.top_k) / static_cast<double>(*model.experts);
+    time += experts_time * ((1 - std::pow(1 - chance, tokens)) / chance - 1);
+  }
+  const std::int64_t ranks = dp_attention ? std::min<std::int64_t>(decode.tp, requests) : decode.tp;
+  for (const Block& block : model.layers | std::views::join) {
+    for (const Cache& cache : block.caches) {
+      // Sparse attention reads all of its indexer's keys, and few of the others.
+      const std::int64_t mean = held / requests;
+      const std::int64_t read =
+          &cache == block.caches.data() ? std::min(mean, block.reach.value_or(mean)) : mean;
+      time += byte_time * cache.bytes(0, read, read, datatype) * (cache.parts * requests) /
+              (dp_attention ? ranks : std::min(ranks, cache.parts));
+    }
+  }
+  return time;
 }
 
 }  // namespace fabscope::serving

@@ -31,15 +31,21 @@ struct Settings {
 
   /// For the tokens from `cached` up to `tokens`.
   [[nodiscard]] Seconds prefill_time(std::int64_t tokens, std::int64_t cached) const;
+  /// For so many requests, which hold `held` tokens together.
+  [[nodiscard]] Seconds decode_time(std::int64_t requests, std::int64_t held) const;
 
   Model model;
+  std::vector<std::vector<Cache>> caches;  ///< By layer.
   Scale scale;
   Datatype datatype;
   bool dp_attention;
   Pool prefill, decode;
   std::optional<double> flops;  ///< If the times were derived.
-  Seconds attention_time{0};    ///< In prefill, for a pair of tokens.
-  Seconds step_time;
+  Seconds attention_time{0};    ///< In prefill, for a product with a key or value.
+  Seconds step_time{0};         ///< In decode, what even one request takes.
+  /// If that was derived, a decode rank's time to read a byte, and one token's experts.
+  Seconds byte_time{0}, experts_time{0};
+  std::int64_t chunk;  ///< Tokens.
   Bytes page;
   std::int64_t prefix_cache;  ///< Tokens.
   bool is_round_robin;

@@ -5,17 +5,31 @@
 
 namespace fabscope::serving {
 
-/// The MoE traffic of a decode instance.
-struct Experts {
-  Group group;
+/// The traffic among an instance's own ranks.
+struct Instance {
+  /// Enqueues the AllReduces that fall to one of `parts` equal parts of a pass, counted from 0.
+  std::optional<Ticket> allreduce(Rank& rank, Stream stream, Bytes size, std::int64_t part,
+                                  std::int64_t parts) const {
+    std::optional<Ticket> last;
+    for (std::int64_t i = allreduces * part / parts; tp && i < allreduces * (part + 1) / parts;
+         ++i) {
+      last = rank.collective(*tp, stream,
+                             {Collective::allreduce, Datatype::bfloat16, input.slice(0, size.count),
+                              output.slice(0, size.count)});
+    }
+    return last;
+  }
+
   Buffer input, output;
+  std::int64_t allreduces;    ///< In a pass through the model.
+  std::optional<Group> tp{};  ///< Only if it spans hosts.
+  std::optional<Group> ep{};
 };
 
-/// Takes its requests one at a time as they arrive, and sends each layer while it computes the
-/// next.
-Task prefill(Rank& rank, const Service& service, KvLinks& links);
+/// Takes its requests one at a time as they arrive, chunk by chunk, and sends each layer while it
+/// computes the next.
+Task prefill(Rank& rank, const Service& service, KvLinks& links, const Instance& instance);
 /// Receives caches, and makes tokens in steps for all requests that have theirs.
-Task decode(Rank& rank, const Service& service, KvLinks& links,
-            const std::optional<Experts>& experts);
+Task decode(Rank& rank, const Service& service, KvLinks& links, const Instance& instance);
 
 }  // namespace fabscope::serving

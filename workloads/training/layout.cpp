@@ -14,12 +14,12 @@ std::optional<std::string> misfit(const Layout& layout, const Shape& shape) {
   const Model& model = shape.model;
   if (const auto why = model.why_not_split(layout.tp))
     return fmt::format("--tp {} {}", layout.tp, *why);
-  if (std::int64_t{layout.pp} * shape.virtual_stages > model.layers) {
+  if (std::int64_t{layout.pp} * shape.virtual_stages > std::ssize(model.layers)) {
     return fmt::format("--pp {}{} needs more than the model's {} layers", layout.pp,
                        shape.virtual_stages > 1
                            ? fmt::format(" with {} virtual stages", shape.virtual_stages)
                            : "",
-                       model.layers);
+                       model.layers.size());
   }
   if (layout.pp == 1 && shape.virtual_stages > 1)
     return "the interleaved schedule needs --pp 2 or more";
@@ -40,9 +40,14 @@ std::optional<std::string> misfit(const Layout& layout, const Shape& shape) {
                ? fmt::format("--ep {} does not divide the {} experts", layout.ep, *model.experts)
                : "--ep needs a model with experts";
   }
-  if (std::int64_t{layout.dp} * layout.cp % layout.ep == 0) return std::nullopt;
-  return fmt::format("--ep {} does not divide dp x cp = {}", layout.ep,
-                     std::int64_t{layout.dp} * layout.cp);
+  const std::int64_t stage = std::int64_t{layout.dp} * layout.cp * layout.tp;
+  if (stage % (std::int64_t{layout.ep} * layout.etp) == 0) return std::nullopt;
+  return fmt::format("--ep {} x --etp {} does not divide dp x cp x tp = {}", layout.ep, layout.etp,
+                     stage);
+}
+
+int default_etp(int tp, int ep, const Shape& shape) {
+  return ep == 1 || shape.splits_parallel_experts ? tp : 1;
 }
 
 /// By the sizes' ratios. Changing a size that was left open costs nothing.
@@ -55,7 +60,7 @@ std::optional<Layout> nearest(const Layout& wanted, bool has_dp, int ranks, cons
       for (const int cp : divisors(ranks / tp / pp)) {
         for (const int ep : divisors(
                  std::gcd(ranks / tp / pp, static_cast<int>(shape.model.experts.value_or(1))))) {
-          const Layout layout{ranks / tp / pp / cp, tp, pp, cp, ep};
+          const Layout layout{ranks / tp / pp / cp, tp, pp, cp, ep, default_etp(tp, ep, shape)};
           // Rather change dp than bring in a dimension that the user has not asked for.
           const double distance = (has_dp ? 0.5 * apart(layout.dp, wanted.dp) : 0) +
                                   apart(tp, wanted.tp) + apart(pp, wanted.pp) +
@@ -74,15 +79,23 @@ std::optional<Layout> nearest(const Layout& wanted, bool has_dp, int ranks, cons
 Stride Layout::groups(std::string_view name) const {
   if (name == group::tp) return {1, tp};
   if (name == group::cp) return {tp, cp};
-  if (name == group::dp) return {tp, cp * dp};
-  if (name == group::ep) return {tp, ep};
-  if (name == group::edp) return {tp * ep, cp * dp / ep};
+  if (name == group::dp) return {tp, shard_ranks() / tp};
+  if (name == group::etp) return {1, etp};
+  if (name == group::ep) return {etp, ep};
+  if (name == group::edp) return {etp * ep, shard_ranks() / etp / ep};
+  if (name == group::replicate) return {shard_ranks(), replicas};
   return {tp * cp * dp, pp};
 }
 
 Layout read_layout(const Options& options, int ranks, const Shape& shape) {
-  Layout layout{options.given(option::dp).value_or(1), options[option::tp], options[option::pp],
-                options[option::cp], options[option::ep]};
+  Layout layout{options.given(option::dp).value_or(1),
+                options[option::tp],
+                options[option::pp],
+                options[option::cp],
+                options[option::ep],
+                1};
+  layout.etp = (shape.model.experts ? options.given(option::etp) : std::nullopt)
+                   .value_or(default_etp(layout.tp, layout.ep, shape));
   const double replica = 1.0 * layout.tp * layout.pp * layout.cp;
   if (!options.has(option::dp))
     layout.dp = std::max(1, static_cast<int>(std::lround(ranks / replica)));
@@ -101,8 +114,21 @@ Layout read_layout(const Options& options, int ranks, const Shape& shape) {
     throw InputError{fmt::format("training: {}. Use --schedule 1f1b and --virtual-stages 1{}.",
                                  *problem, other_ranks)};
   throw InputError{fmt::format(
-      "training: {}. The nearest layout that works is --dp {} --tp {} --pp {} --cp {} --ep {}{}.",
-      *problem, near->dp, near->tp, near->pp, near->cp, near->ep, other_ranks)};
+      "training: {}. The nearest layout that works is --dp {} --tp {} --pp {} --cp {} --ep {}{}{}.",
+      *problem, near->dp, near->tp, near->pp, near->cp, near->ep,
+      options.has(option::etp) ? fmt::format(" --etp {}", near->etp) : "", other_ranks)};
+}
+
+void read_replicas(const Options& options, Layout& layout) {
+  layout.replicas = options[option::dp_replicate];
+  if (layout.dp % layout.replicas != 0)
+    options.reject(option::dp_replicate, fmt::format("use a divisor of dp = {}.", layout.dp));
+  if (layout.shard_ranks() % (layout.ep * layout.etp) != 0) {
+    options.reject(
+        option::dp_replicate,
+        fmt::format("a replica's {} ranks cannot hold ep x etp = {}. Use fewer replicas.",
+                    layout.shard_ranks(), layout.ep * layout.etp));
+  }
 }
 
 std::vector<int> place(const Layout& layout, std::span<const int> hosts, bool by_rail) {
@@ -113,7 +139,7 @@ std::vector<int> place(const Layout& layout, std::span<const int> hosts, bool by
   std::ranges::stable_sort(by_host, {}, [&](int rank) { return hosts[rank]; });
   const auto per_host = static_cast<int>(std::ranges::count(hosts, hosts.front()));
   const int stages = per_host % layout.tp == 0 ? std::gcd(layout.pp, per_host / layout.tp) : 1;
-  const Stride replicas = layout.groups(group::dp);
+  const Stride replicas{layout.tp, layout.cp * layout.dp};
   for (int position = 0; position < std::ssize(ranks); ++position) {
     const auto [block, within] = std::div(layout.groups(group::pp).index(position), stages);
     // Every other host holds its stages backwards, so that the hop to it stays in place.

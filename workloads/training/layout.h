@@ -20,20 +20,36 @@ constexpr Option<int> pp{"pp", "Pipeline stages", {.fallback = "1", .min = 1, .m
 constexpr Option<int> cp{
     "cp", "Context-parallel size", {.fallback = "1", .min = 1, .max = max_ranks}};
 constexpr Option<int> ep{"ep",
-                         "Expert-parallel size. It divides the experts, and dp x cp",
+                         "Expert-parallel size. It divides the experts",
                          {.fallback = "1", .min = 1, .max = max_ranks}};
+constexpr Option<int> etp{"etp",
+                          "The experts' own tensor-parallel size",
+                          {.otherwise = "as --tp; for torchtitan with --ep, 1",
+                           .min = 1,
+                           .max = max_ranks,
+                           .needs = "a model with experts"}};
+constexpr Option<int> dp_replicate{
+    "dp-replicate",
+    "Replicas of the shards, for hybrid sharding",
+    {.fallback = "1", .min = 1, .max = max_ranks, .needs = "gradients that are scattered"}};
 
 }  // namespace fabscope::option
 
 namespace fabscope::training {
 
-/// Positions are in Megatron's order: tp changes fastest, then cp, dp and pp. Expert parallelism
-/// takes its ranks from cp and dp.
+/// Positions are in Megatron's order: tp changes fastest, then cp, dp and pp. The experts divide a
+/// stage's ranks anew, into etp, ep and edp. Replicas come last in both.
 struct Layout {
-  /// tp, cp, ep, pp; dp, which spans cp too; and edp, the ranks that hold the same experts.
+  /// tp, cp, ep, etp, pp; dp, which spans cp too; edp, the ranks that hold the same experts; and
+  /// replicate, those that hold the same shard.
   [[nodiscard]] Stride groups(std::string_view name) const;
+  /// The ranks of one stage and replica.
+  [[nodiscard]] int shard_ranks() const { return tp * cp * (dp / replicas); }
+  /// Whether the experts' weights are kept alike across edp, and not dp.
+  [[nodiscard]] bool parts_experts() const { return ep > 1 || etp != tp; }
 
-  int dp, tp, pp, cp, ep;
+  int dp, tp, pp, cp, ep, etp;
+  int replicas = 1;
 };
 
 /// What a layout must divide.
@@ -43,10 +59,13 @@ struct Shape {
   int virtual_stages;
   bool sequence_parallel;
   std::optional<std::int64_t> micro_batches;
+  bool splits_parallel_experts;  ///< By default, over the tensor-parallel ranks too.
 };
 
 /// Throws InputError, with the nearest layout that works, unless it fits the ranks and the shape.
 Layout read_layout(const Options& options, int ranks, const Shape& shape);
+/// --dp-replicate. Throws InputError.
+void read_replicas(const Options& options, Layout& layout);
 
 /// The world rank at each position. For rails, a host holds whole tp groups of neighbouring stages,
 /// so that the other groups, and the pipeline's hops between hosts, keep to one place on each.

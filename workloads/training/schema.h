@@ -17,12 +17,19 @@ inline constexpr const char* ep = "ep";
 inline constexpr const char* pp = "pp";
 inline constexpr const char* dp = "dp";
 inline constexpr const char* edp = "edp";
+inline constexpr const char* etp = "etp";
+inline constexpr const char* replicate = "replicate";
+inline constexpr const char* forward = "pp-forward";
+inline constexpr const char* backward = "pp-backward";
+/// The first and the last stage, if they share the embedding.
+inline constexpr const char* tied = "pp-embedding";
 }  // namespace group
-inline constexpr std::array groups{group::tp, group::cp, group::ep,
-                                   group::pp, group::dp, group::edp};
+inline constexpr std::array groups{group::tp, group::cp,  group::ep,  group::pp,
+                                   group::dp, group::edp, group::etp, group::replicate};
 
 namespace setting {
 inline constexpr const char* stages = "pp";
+inline constexpr const char* overlap = "overlap";
 }  // namespace setting
 
 /// Figures that the planner and the what-if read.

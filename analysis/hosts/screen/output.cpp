@@ -256,8 +256,10 @@ std::string host_file_of_healthy(const Screening& screening, const Site& site) {
   std::string text;
   for (std::size_t i = 0; i < site.hosts.size(); ++i) {
     if (screening.verdicts[i].health != Health::healthy) continue;
-    const auto& [name, slots] = site.hosts[i];
-    text += name + (slots ? fmt::format(" slots={}\n", *slots) : "\n");
+    const auto& [name, slots, port, user] = site.hosts[i];
+    text += name + (slots ? fmt::format(" slots={}", *slots) : "") +
+            (port.empty() ? "" : " port=" + port) + (user.empty() ? "" : " username=" + user) +
+            "\n";
   }
   return text;
 }

@@ -117,7 +117,9 @@ PrintedRun read_run(const Json& document, bool is_whole) {
   // The first version misspells it.
   for (const std::string word : {"bandwidth", "bandwidith"}) {
     const Json mean = document.value("average_bus_" + word, Json::object()).value(word, Json{});
-    if (mean.is_number()) run.average_busbw = mean.get<double>();
+    if (!mean.is_number()) continue;
+    run.average_busbw = mean.get<double>();
+    run.is_too_slow = document["average_bus_" + word].value("okay", Json{}) == "false";
   }
   if (document.contains("out_of_bounds")) {
     run.out_of_bounds = whole_number<std::int64_t>(document["out_of_bounds"].at("count"));

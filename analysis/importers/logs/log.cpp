@@ -10,6 +10,7 @@
 #include "analysis/importers/logs/table_lines.h"
 #include "analysis/render/format.h"
 #include "workloads/input/input_error.h"
+#include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 
 namespace fabscope {
@@ -68,13 +69,15 @@ Outcome outcome_of(const PrintedRun& printed) {
       if (printed.counts_wrong && result.check > 0) return Outcome::wrong_values;
     }
   }
+  if (printed.is_too_slow && !(printed.out_of_bounds > 0)) return Outcome::failed;
   if (printed.out_of_bounds) return printed.out_of_bounds > 0 ? Outcome::wrong_values : Outcome::ok;
   return printed.failure.empty() ? Outcome::cut_short : Outcome::failed;
 }
 
 LoggedRun run_of(const PrintedRun& printed) {
   LoggedRun run{.outcome = outcome_of(printed),
-                .failure = printed.failure,
+                .failure = printed.is_too_slow ? "its mean BusBW is below NCCL_TESTS_MIN_BW"
+                                               : printed.failure,
                 .sizes = std::ssize(printed.rows),
                 .average_busbw_gbytes_per_s = printed.average_busbw,
                 .settings = printed.settings};
@@ -107,6 +110,13 @@ void add_warnings(const PrintedRun& printed, const LoggedRun& run, Report& repor
         fmt::format("INCOMPLETE: {} is cut short after {}: it has no footer. It hung or was "
                     "killed, or this is only part of its output.",
                     name, sizes));
+  }
+  if (printed.other_jobs > 0) {
+    warn(
+        fmt::format("The rows of {} are from {} separate jobs, each with a rank 0, so nothing "
+                    "passed between them. "
+                    "Build nccl-tests with MPI=1, against the MPI that starts it.",
+                    name, printed.other_jobs + 1));
   }
   if (printed.garbled_rows > 0) {
     warn(
@@ -202,6 +212,12 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
 std::vector<PrintedRun> read_runs(const std::filesystem::path& path) {
   const std::string text = read_text_file(path, max_mib);
   try {
+    if (trim(text).starts_with('{') && text.find("\"traceEvents\"") != text.npos) {
+      throw InputError{
+          "this is a trace of PyTorch's profiler, which has no transfers. Give it to `fabscope "
+          "plan "
+          "replay --trace`, or record the job with `fabscope trace`."};
+    }
     std::vector<PrintedRun> runs = logs::read_json_log(text);
     if (runs.empty()) runs = logs::read_text_log(text);
     if (!runs.empty()) return runs;
@@ -239,6 +255,15 @@ Report analyze_log(const std::filesystem::path& path, std::optional<BitRate> lin
     }
     report.complete &= printed.out_of_bounds && printed.garbled_rows == 0;
     report.logged_runs.push_back(std::move(run));
+  }
+  const auto is_alone = [&](const LoggedRun& run) {
+    return run.hosts == 1 && run.sizes > 0 && run.collective == report.logged_runs[0].collective;
+  };
+  if (report.logged_runs.size() > 1 && std::ranges::all_of(report.logged_runs, is_alone) &&
+      common_setting(report, "host_names").empty()) {
+    report.warnings.emplace_back(
+        "Each run is on a host of its own, so nothing crossed the network. If they were meant as "
+        "one job, build nccl-tests with MPI=1.");
   }
   finish(report, line_rate);
   return report;

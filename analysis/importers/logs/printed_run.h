@@ -59,6 +59,8 @@ struct PrintedRun {
 
   std::optional<std::int64_t> out_of_bounds;  ///< Empty without a footer.
   std::optional<double> average_busbw;
+  bool is_too_slow = false;  ///< For NCCL_TESTS_MIN_BW.
+  int other_jobs = 0;        ///< Whose lines are mixed with its own.
   std::string failure;
 };
 

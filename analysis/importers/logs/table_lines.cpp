@@ -105,6 +105,9 @@ std::optional<PrintedRow> parse_row(Words row, const Layout& layout) {
     if (*root >= 0) parsed.root = static_cast<int>(*root);
     cells = cells.subspan(1);
   }
+  // Further columns, such as RCCL's algorithm, may be N/A.
+  while (cells.size() > layout.results * layout.width && cells.back() == "N/A")
+    cells = cells.first(cells.size() - 1);
   if (cells.size() > layout.results * layout.width) return std::nullopt;
   for (std::size_t i = 0; i < layout.results && (i + 1) * layout.width <= cells.size(); ++i) {
     const Words own = cells.subspan(i * layout.width, layout.width);

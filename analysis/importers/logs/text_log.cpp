@@ -31,7 +31,8 @@ std::string_view word_after(std::string_view line, std::string_view marker) {
   return rest.substr(0, rest.find_first_of(" \t"));
 }
 
-/// Without colours and no-break spaces, and with a space after mpirun's tag.
+/// Without colours and no-break spaces, and with a space after mpirun's tag, which it repeats
+/// wherever the program flushed.
 std::string cleaned(std::string_view raw) {
   std::string line{raw};
   for (std::size_t at = 0; (at = line.find("\x1b[", at)) != line.npos;) {
@@ -39,7 +40,13 @@ std::string cleaned(std::string_view raw) {
     line.erase(at, last == line.npos ? last : last + 1 - at);
   }
   for (std::size_t at = 0; (at = line.find("\u00a0", at)) != line.npos;) line.replace(at, 2, " ");
-  if (const std::size_t at = line.find(">:"); at != line.npos) line.insert(at + 2, " ");
+  const std::size_t end = line.find(">:");
+  if (end == line.npos) return line;
+  if (const std::size_t start = line.rfind('[', end); start != line.npos) {
+    const std::string tag = line.substr(start, end + 2 - start);
+    for (std::size_t at = end; (at = line.find(tag, at)) != line.npos;) line.erase(at, tag.size());
+  }
+  line.insert(end + 2, " ");
   return line;
 }
 
@@ -157,7 +164,10 @@ class Stream {
   void enter(Stage stage) {
     end_row();
     const bool may_repeat = stage == Stage::rows || stage == Stage::footer;
-    const bool starts_run = !run_ || stage < stage_ || (stage == stage_ && !may_repeat);
+    const bool is_interleaved =
+        run_ && run_->other_jobs > 0 && !(stage_ == Stage::footer && stage < Stage::devices);
+    const bool starts_run =
+        !run_ || (!is_interleaved && (stage < stage_ || (stage == stage_ && !may_repeat)));
     // A row that the run outlived was not cut short, but broken up by other output.
     if (std::exchange(lacks_cells_, false) && !starts_run) ++run_->garbled_rows;
     if (starts_run) {
@@ -199,6 +209,8 @@ class Stream {
     if (!line.starts_with("Rank ") || !rank || !is_rank(*rank) || !contains(line, " device "))
       return false;
     if (!run_ || stage_ != Stage::devices) enter(Stage::devices);
+    // Each of several jobs that print at once lists a rank 0 of its own.
+    if (*rank == 0 && run_->devices.contains(0)) ++run_->other_jobs;
     run_->devices[static_cast<int>(*rank)] = {
         static_cast<int>(parse_whole(word_after(line, "Group ")).value_or(0)),
         std::string{word_after(line, " on ")}, std::string{after(line, "] ")}};
@@ -212,6 +224,7 @@ class Stream {
       run_->out_of_bounds = parse_whole(word_after(rest, ":"));
     } else if (const auto mean = parse_printed(word_after(after(line, "Avg bus bandwidth"), ":"))) {
       run_->average_busbw = mean->value;
+      run_->is_too_slow = contains(line, "FAILED");
     } else if (contains(line, "Collective test concluded:")) {
       run_->program = word_after(line, "concluded:");
     } else {
@@ -265,6 +278,13 @@ class TextLog {
 
   std::vector<PrintedRun> finish() {
     for (auto& [label, stream] : streams_) stream.end_row();
+    // Those jobs' first lines began runs that have nothing else.
+    for (auto run = runs_.begin(); run != runs_.end(); ++run) {
+      for (int left = run->other_jobs;
+           left > 0 && run != runs_.begin() && run[-1].rows.empty() && run[-1].failure.empty();
+           --left)
+        run = runs_.erase(run - 1);
+    }
     return {std::move_iterator{runs_.begin()}, std::move_iterator{runs_.end()}};
   }
 
@@ -273,7 +293,8 @@ class TextLog {
     PrintedRun* open = latest_ && latest_->is_open() ? latest_->run() : nullptr;
     read_environment(line, words, open ? open->settings : environment_);
     for (const std::string library : {"NCCL", "RCCL"}) {
-      const std::string_view version = word_after(line, library + " version ");
+      std::string_view version = word_after(line, library + " version ");
+      if (version == ":") version = word_after(after(line, library + " version "), ":");
       if (!open || version.empty() || !parse_whole(version.substr(0, 1))) continue;
       open->library = library;
       open->library_version = version.substr(0, version.find('+'));

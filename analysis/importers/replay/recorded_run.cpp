@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "analysis/importers/replay/rank_script.h"
@@ -154,6 +155,10 @@ RecordedJob read(const std::filesystem::path& folder) {
     const trace::RankTrace trace = trace::read_rank_trace(path);
     require_whole(trace);
     if (ranks.empty()) run = trace.text("run");
+    for (const auto& workload : nlohmann::json::parse(trace.text("workloads"), nullptr, false)) {
+      if (workload.is_object() && workload.contains("scale") && workload["scale"].is_number())
+        job.scale = std::min(job.scale, workload["scale"].get<double>());
+    }
     if (trace.text("run") != run) throw InputError{"it mixes two runs. Keep them apart."};
     job.ranks = std::max({job.ranks, rank + 1, static_cast<int>(trace.integer("ranks"))});
     actions += ranks.emplace_back(trace, job.left_out).script.actions.size();

@@ -62,7 +62,8 @@ CounterName interpret_counter_name(std::string_view name) {
     result.quantity = has({"duration", "time", "us", "ms", "ns", "usec", "second", "quanta"})
                           ? pause_time
                           : pauses;
-  } else if (has({"error", "err", "crc", "fcs", "uncorrectable"})) {
+  } else if (has({"error", "err", "crc", "fcs", "uncorrectable", "failure", "overrun", "overflow",
+                  "underrun"})) {
     result.quantity = errors;
   } else if (has({"ecn", "marked", "mark"})) {
     result.quantity = ecn_marks;

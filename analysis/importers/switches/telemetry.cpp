@@ -24,6 +24,8 @@ constexpr std::size_t no_column = SIZE_MAX;
 struct Columns {
   std::size_t time = 0, switch_name = 1, port = 2, direction = 3, traffic_class = 4, counter = 5,
               value = 6, kind = no_column, peer = no_column;
+  /// Without a column of counters' names, all headings: each other column of numbers is a counter.
+  std::vector<std::string> wide{};
 };
 
 /// Empty unless the row is a header.
@@ -36,18 +38,32 @@ std::optional<Columns> header_of(const CsvReader& csv) {
     if (!csv.find(names)) missing.push_back(*names.begin());
     return optional(names);
   };
-  const Columns columns{
-      required({"time", "timestamp", "ts", "datetime", "time_utc", "time_s", "time_ms", "time_us",
-                "time_ns", "timestamp_s", "timestamp_ms", "timestamp_us", "timestamp_ns",
-                "unix_time", "epoch", "date"}),
-      required({"switch", "switch_name", "device", "hostname", "source", "target", "node", "host"}),
-      required({"port", "interface", "interface_name", "port_name", "ifname", "intf"}),
-      optional({"direction", "dir"}),
-      optional({"class", "traffic_class", "tc", "priority", "prio", "cos", "queue"}),
-      required({"counter", "counter_name", "metric", "metric_name", "field", "name"}),
-      required({"value", "counter_value", "val"}),
-      optional({"kind", "metric_type"}),
-      optional({"peer", "neighbor", "neighbour", "remote_host"})};
+  Columns columns{required({"time", "timestamp", "ts", "datetime", "time_utc", "time_s", "time_ms",
+                            "time_us", "time_ns", "timestamp_s", "timestamp_ms", "timestamp_us",
+                            "timestamp_ns", "unix_time", "epoch", "date"}),
+                  required({"switch", "switch_name", "device", "hostname", "source", "target",
+                            "node", "host", "producer"}),
+                  required({"port", "interface", "interface_name", "port_name", "ifname", "intf"}),
+                  optional({"direction", "dir"}),
+                  optional({"class", "traffic_class", "tc", "priority", "prio", "cos", "queue"}),
+                  required({"counter", "counter_name", "metric", "metric_name", "field", "name"}),
+                  required({"value", "counter_value", "val"}),
+                  optional({"kind", "metric_type"}),
+                  optional({"peer", "neighbor", "neighbour", "remote_host"})};
+  // pandas leaves the heading of its index empty.
+  if (columns.time == no_column && csv.cell(0).empty() && columns.port != no_column) {
+    columns.time = 0;
+    std::erase(missing, "time");
+  }
+  if (missing == std::vector<std::string_view>{"counter", "value"}) {
+    columns.wide = csv.cells();
+    for (const std::size_t known :
+         {columns.time, columns.switch_name, columns.port, columns.direction, columns.traffic_class,
+          columns.kind, columns.peer}) {
+      if (known != no_column) columns.wide[known].clear();
+    }
+    return columns;
+  }
   if (missing.empty()) return columns;
   if (missing.size() > 2) return std::nullopt;
   csv.reject(
@@ -61,6 +77,14 @@ bool is_blank(std::string_view cell) {
   return std::ranges::count(std::initializer_list<std::string_view>{"", "-", "--", "n/a", "na",
                                                                     "#n/a", "nan", "null", "none"},
                             word) > 0;
+}
+
+/// As in 8.12346E+15. Programs write a small e, and all the digits that they have.
+bool is_rounded(std::string_view cell) {
+  const std::size_t exponent = cell.find("E+");
+  if (exponent == cell.npos) return false;
+  const auto places = std::strtol(std::string{cell.substr(exponent + 2)}.c_str(), nullptr, 10);
+  return places >= 11 && exponent < 12;
 }
 
 std::string text_of(std::string_view cell) { return std::string{is_blank(cell) ? "" : cell}; }
@@ -101,10 +125,11 @@ class Reader {
       const auto time = parse_timestamp(csv.cell(columns.value_or(Columns{}).time));
       if (time && !columns && csv.cells().size() == Columns{}.value + 1) columns.emplace();
       if (time && columns) {
-        add(csv, *columns, *time);
+        add_row(csv, *columns, *time);
       } else if (const auto header = header_of(csv)) {
         columns = header;  // Joined files repeat it.
-      } else if (columns && csv.cell(columns->value).find_first_of("0123456789") != path.npos) {
+      } else if (columns && csv.cell(columns->wide.empty() ? columns->value : columns->time)
+                                    .find_first_of("0123456789") != path.npos) {
         csv.reject(
             fmt::format("'{:.60}' is not a time. Write Unix time in s, ms, us or ns, or ISO 8601 "
                         "with the year first and a zone, like 2025-03-01T12:00:00.5+01:00.",
@@ -137,15 +162,27 @@ class Reader {
   }
 
  private:
-  void add(const CsvReader& csv, const Columns& columns, Timestamp time) {
+  void add_row(const CsvReader& csv, const Columns& columns, Timestamp time) {
+    for (std::size_t column = 0; column < columns.wide.size(); ++column) {
+      const std::string_view cell = csv.cell(column);
+      const bool is_number = cell.find_first_of("0123456789") != cell.npos &&
+                             cell.find_first_not_of("0123456789+-.,eE' ") == cell.npos;
+      if (is_number && !columns.wide[column].empty())
+        add(csv, columns, time, columns.wide[column], column);
+    }
+    if (!columns.wide.empty()) return;
     if (is_blank(csv.cell(columns.value))) {
       ++unusable_;
-      return;
+    } else {
+      add(csv, columns, time, csv.cell(columns.counter), columns.value);
     }
+  }
+
+  void add(const CsvReader& csv, const Columns& columns, Timestamp time, std::string_view counter,
+           std::size_t column) {
     SwitchSeries key{std::string{csv.cell(columns.switch_name)}, text_of(csv.cell(columns.port)),
                      direction_of(csv, columns.direction),
-                     class_of(csv.cell(columns.traffic_class)),
-                     std::string{csv.cell(columns.counter)}};
+                     class_of(csv.cell(columns.traffic_class)), std::string{counter}};
     if (key.switch_name.empty() || key.counter.empty()) {
       csv.reject("the row names no switch or no counter. Fill that in, or remove the row.");
     }
@@ -154,8 +191,15 @@ class Reader {
     SampledSeries& series = telemetry_.series[std::move(key)];
     const bool is_count =
         name.kind == CounterKind::cumulative && name.quantity != SwitchQuantity::pause_time;
-    series.samples.push_back(
-        {time.unix_ns - ahead_ns_, csv.real(columns.value, "the value", is_count)});
+    if (name.kind != CounterKind::gauge && name.kind != CounterKind::delta &&
+        is_rounded(csv.cell(column))) {
+      csv.reject(
+          fmt::format("a spreadsheet has rounded the count '{:.60}', so its rise is lost. Give the "
+                      "switch's own "
+                      "export, or format the column as a number before saving.",
+                      csv.cell(column)));
+    }
+    series.samples.push_back({time.unix_ns - ahead_ns_, csv.real(column, "the value", is_count)});
     if (series.peer.empty()) series.peer = text_of(csv.cell(columns.peer));
     if (!series.kind) series.kind = kind_of(csv, columns.kind);
     lacks_zone_ |= time.lacks_zone;
