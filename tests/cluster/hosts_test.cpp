@@ -5,6 +5,7 @@
 
 #include "launch/lab/lab.h"
 #include "launch/process/archive.h"
+#include "launch/process/mpirun.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
@@ -19,9 +20,20 @@ TEST(HostFile, IsReadAsMpirunReadsIt) {
     read += name + "=" + std::to_string(slots.value_or(0)) + " ";
   }
   EXPECT_EQ(read, "a=8 b=4 c=2 me@10.0.0.4=2 e=0 ");
-  for (const char* line : {"-oProxyCommand=x", "a slots=0", "a b", "node[1-4]", "../a"}) {
+  const ListedHost login = parse_host_file("a slots=2 port=2222 username=me").front();
+  EXPECT_EQ(login.port + login.user, "2222me");
+  for (const char* line :
+       {"-oProxyCommand=x", "a username=-x", "a port=x", "a slots=0", "a b", "node[1-4]", "../a"}) {
     EXPECT_THAT(refusal([&] { parse_host_file(std::string{"z\n"} + line); }), HasSubstr("line 2"));
   }
+}
+
+TEST(HostFile, ReachesMpirunInItsOwnForm) {
+  const ScratchFolder folder;
+  Options options;
+  options.set("hostfile", write_file(folder, "hosts", "a:8\nb slots=2 port=22\n c:4 # new"), "");
+  EXPECT_EQ(read_file(mpirun_arguments(options, {}).at(1)),
+            "a slots=8\nb slots=2 port=22\n c slots=4 # new\n");
 }
 
 TEST(Archive, ArrivesWholeOrNotAtAllAndOverwritesNothing) {

@@ -187,7 +187,7 @@ TEST_F(SwitchCounters, AreRefusedWithTheCause) {
   const std::string good = header + rows(
                                         "drops", [](int) { return 1; }, 0, 0);
   EXPECT_THAT(refused(header), HasSubstr("holds no switch counters"));
-  EXPECT_THAT(refused("time,switch,port,drops\n1,2,3,4\n"), HasSubstr("'counter' or 'value'"));
+  EXPECT_THAT(refused("time,switch,port,counter\n1,2,3,4\n"), HasSubstr("no column 'value'"));
   EXPECT_THAT(refused(good + "03/01/2025,s,1,rx,3,drops,1\n"), HasSubstr("line 3: '03/01/2025'"));
   EXPECT_THAT(refused(good + "1740830401,s,1,up,3,drops,1\n"), HasSubstr("direction 'up'"));
   EXPECT_THAT(refused(good + "1740830401,s,1,rx,3,drops,many\n"), HasSubstr("value 'many'"));

@@ -72,7 +72,9 @@ ModelConfig::ModelConfig(const std::filesystem::path& path, std::string_view key
     if (!has(section) || !values_[section].is_object()) continue;
     section_offset_ = source_.find(fmt::format("\"{}\"", section));
     json inner = values_[section];
-    for (const char* key : {"model_type", "tie_word_embeddings"}) inner.emplace(key, values_[key]);
+    for (const char* key : {"model_type", "tie_word_embeddings"}) {
+      if (has(key)) inner.emplace(key, values_[key]);
+    }
     values_ = std::move(inner);
     break;
   }
