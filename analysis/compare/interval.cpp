@@ -57,7 +57,8 @@ std::optional<Interval> ratio_interval(const Sample& a, const Sample& b) {
     return std::nullopt;
   }
   // Times that are all the same come from one run given twice, or have too few digits.
-  if (!(spread.variance >= 1e-24 && spread.degrees_of_freedom > 0)) return std::nullopt;
+  const bool varies = spread.variance >= 1e-24 && spread.degrees_of_freedom > 0;  // And is no NaN.
+  if (!varies) return std::nullopt;
   const double reach = std::exp(student_t(spread.degrees_of_freedom) * std::sqrt(spread.variance));
   return Interval{mean_b / mean_a / reach, mean_b / mean_a * reach, scope};
 }

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "analysis/importers/switches/telemetry.h"
+#include "workloads/input/timestamps.h"
 #include "workloads/job/registry.h"
 
 namespace fabscope {
@@ -61,6 +62,7 @@ std::vector<Flag> analysis_flags() {
       {"collective", "NAME", "For a log that does not tell its own"},
       {"switch-counters", "FILE",
        "CSV of switch telemetry, to line up with the phases; may be repeated", Given::repeatedly},
+      Flag{option::date_order},
       {"switch-clock-offset", "TIME",
        "How far its times are ahead of the hosts', such as 2s or -5h", "0"},
       topology_flag};
@@ -69,9 +71,13 @@ std::vector<Flag> analysis_flags() {
 std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {
   const auto ahead = arguments.own.get("switch-clock-offset", parse_clock_offset);
   if (!arguments.list("switch-counters").empty()) {
-    return read_switch_telemetry(arguments.list("switch-counters"), ahead.value_or(Seconds{0}));
+    return read_switch_telemetry(
+        arguments.list("switch-counters"), ahead.value_or(Seconds{0}),
+        arguments.own.given(option::date_order).value_or(DateOrder::unknown));
   }
-  if (ahead) arguments.own.reject("switch-clock-offset", "it needs --switch-counters FILE.");
+  for (const char* key : {"switch-clock-offset", option::date_order.name}) {
+    if (arguments.own.has(key)) arguments.own.reject(key, "it needs --switch-counters FILE.");
+  }
   return std::nullopt;
 }
 

@@ -52,6 +52,14 @@ void print_failure(const Arguments& arguments, const std::string& reason) {
   if (arguments.json) fmt::print("{}", json_document(nlohmann::json{{"failure", reason}}));
 }
 
+/// Empty if it did not fail. The first rank to fail knows best; the others only lose their peer.
+std::string reason_of(const Ending& ending) {
+  if (ending.interrupted_by) return "the run was interrupted.";
+  const auto reasons = read_answers(std::istringstream{ending.output}, "failure");
+  if (!reasons.empty()) return reasons.front().get<std::string>();
+  return ending.status != 0 ? fmt::format("mpirun ended with status {}.", ending.status) : "";
+}
+
 int run_job(const Arguments& arguments) try {
   const Options& own = arguments.own;
   const bool in_lab = own.has("lab");
@@ -95,13 +103,7 @@ int run_job(const Arguments& arguments) try {
   }
   const int failure = ending.interrupted_by ? 128 + ending.interrupted_by : 1;
   if (ending.interrupted_by) fmt::print(stderr, "fabscope: interrupted; the ranks have stopped.\n");
-  // The first rank to fail knows best; the others only lose their peer.
-  const auto reasons = read_answers(std::istringstream{ending.output}, "failure");
-  const std::string reason = ending.interrupted_by ? "the run was interrupted."
-                             : !reasons.empty()    ? reasons.front().get<std::string>()
-                             : ending.status != 0
-                                 ? fmt::format("mpirun ended with status {}.", ending.status)
-                                 : "";
+  const std::string reason = reason_of(ending);
   if (!trace::holds_run(out)) {
     print_failure(arguments, reason.empty() ? "the run left no trace here." : reason);
     if (ending.status == 0) {

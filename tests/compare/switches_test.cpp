@@ -32,6 +32,16 @@ TEST(SwitchTimes, AreTheSameInEveryNotation) {
   EXPECT_TRUE(parse_timestamp("2025-03-01 12:00:00").value().lacks_zone);
 }
 
+TEST(SwitchTimes, WithSlashesAreReadIfTheirOrderIsPlainOrGiven) {
+  const auto at = [](const char* text, DateOrder order = DateOrder::unknown) {
+    return parse_timestamp(text, order).value().unix_ns;
+  };
+  EXPECT_EQ(at("11/16/2023 6:15 PM"), at("2023-11-16 18:15"));
+  EXPECT_EQ(at("16/11/23 18:15"), at("2023-11-16 18:15"));
+  EXPECT_EQ(at("03/01/2025 12:00", DateOrder::day_first), at("2025-01-03 12:00"));
+  EXPECT_EQ(at("03/01/2025 12:00", DateOrder::month_first), at("2025-03-01 12:00"));
+}
+
 TEST(SwitchTimes, AreNotGuessed) {
   for (const char* text : {"", "12.5", "45717.5", "03/01/2025 12:00:00", "2025-03-01", "nan",
                            "2025-02-30T12:00:00Z", "2025-03-01 12:00:00 CST"}) {

@@ -89,6 +89,16 @@ TEST_F(Cases, AMatrixFollowsItsNames) {
   };
   EXPECT_EQ(plan("12", "matrix-sorted-as-text.csv")["matrix_bytes"][2][3], 1'000'000);
   EXPECT_EQ(plan("3", "matrix-from-pandas.csv")["sent_bytes"], Json({500, 1000, 1500}));
+  const auto line = [&](const char* text) {
+    return "alltoall --iters 1 --np 3 --matrix " + write_file(scratch, "m.csv", text);
+  };
+  for (const char* text : {"x,n1.a,n10.a,n2.a\nn1.a,0,0,0\nn10.a,10,0,0\nn2.a,200,0,0\n",
+                           "10.0.0.1,0,0,0\n10.0.0.10,10,0,0\n10.0.0.2,200,0,0\n"}) {
+    EXPECT_EQ(planned(line(text))["traffic"][0]["sent_bytes"], Json({0, 200, 10})) << text;
+  }
+  EXPECT_THAT(refused(line("src,dst,bytes\n0,1,100\n1,0,2000\n1,2,300\n")),
+              HasSubstr("list of pairs"));
+  EXPECT_THAT(refused(line("x,a,b,Total\na,0,1,1\nb,2,0,2\nTotal,2,1,3\n")), HasSubstr("totals"));
 }
 
 }  // namespace

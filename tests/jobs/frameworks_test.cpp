@@ -8,7 +8,7 @@ namespace {
 class Frameworks : public Jobs {};
 
 TEST_F(Frameworks, APlanHasWhatTheyWereRecordedToSend) {
-  for (const std::string name : {"llama-3-8b.json", "mixtral-8x7b.json"})
+  for (const std::string name : {"llama-3-8b.json", "llama-3-70b.json", "mixtral-8x7b.json"})
     write_file(scratch, name, read_file(FABSCOPE_SOURCE_DIR "/launch/examples/" + name));
   write_file(scratch, "qwen3-30b-a3b.json",
              R"({"model_type": "qwen3_moe", "num_hidden_layers": 48, "hidden_size": 2048,
@@ -16,7 +16,7 @@ TEST_F(Frameworks, APlanHasWhatTheyWereRecordedToSend) {
                  "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
                  "vocab_size": 151936})");
   const Json recordings = Json::parse(read_file(FABSCOPE_SOURCE_DIR "/tests/jobs/recordings.json"));
-  ASSERT_GE(recordings.size(), 23);
+  ASSERT_GE(recordings.size(), 28);
   for (const Json& recording : recordings) {
     std::string line = recording["plan"];
     SCOPED_TRACE(line);

@@ -161,6 +161,8 @@ TEST_F(Serving, AScaledRunClaimsNoSlo) {
   EXPECT_THAT(
       planned("serving --model DENSE --np 2 --decode-time 1s --max-batch 2")["warnings"].dump(),
       HasSubstr("overloads decode"));
+  EXPECT_THAT(planned("serving --model DENSE --np 2 --line-rate 1M")["warnings"].dump(),
+              HasSubstr("overloads the links"));
 }
 
 TEST(Arrivals, HaveTheirRateAndBurstiness) {
@@ -197,12 +199,14 @@ TEST_F(Serving, ARequestTraceReadsTheSameHoweverItIsSaved) {
   }
   for (const auto& [text, cause] :
        {std::pair{"a,b\n1,2\n", "no heading"},
+        {"[{}]", "a JSON list"},
+        {"Timestamp,Request tokens,Response tokens\n1.70000E+12,2,3\n", "has rounded"},
         {"Timestamp,Request tokens,Response tokens\n1,2,3\n2,many,3\n",
          "line 3: Request tokens 'many'"},
         {"Timestamp,Request tokens,Response tokens\n# Note\n#NAME?,2,3\n",
          "line 3: the time '#NAME?'"},
-        {"TIMESTAMP,ContextTokens,GeneratedTokens\n11/16/2023 18:15,1,1\n",
-         "line 2: '11/16/2023 18:15' is no time"},
+        {"TIMESTAMP,ContextTokens,GeneratedTokens\n11/06/2023 18:15,1,1\n",
+         "line 2: '11/06/2023 18:15' is no time"},
         {"{\"timestamp\": 1}\n", "line 1: key '"}}) {
     EXPECT_THAT(
         refusal([&, text = text] { read_request_trace(write_file(scratch, "trace", text)); }),

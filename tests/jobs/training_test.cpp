@@ -140,6 +140,18 @@ TEST_F(Training, DerivesComputeFromFlops) {
   EXPECT_THAT(plan["warnings"].dump(), HasSubstr("SCALED"));
 }
 
+TEST_F(Training, TheHeadComputesOnTheLastStage) {
+  // This head has more weights than 3 layers.
+  const auto bubble = [&](const std::string& layers) {
+    return planned(
+               "training --model DENSE --model-keys vocab_size=2400 --np 2 --pp 2 --context 1 "
+               "--flops 1G --stage-layers " +
+               layers)["training"][0]["pipeline_bubble"]
+        .get<double>();
+  };
+  EXPECT_LT(bubble("6,2"), bubble("4,4"));
+}
+
 TEST_F(Training, RanksFollowMegatronsOrderOrKeepToRails) {
   const std::string line =
       "training --model DENSE --np 16 --tp 2 --pp 4 --ranks-per-host 4 --iters 1";

@@ -67,6 +67,8 @@ TEST(Model, TakesKeysFromTheCommandLine) {
       R"(model_type=llama, sliding_window=10, layer_types=["full_attention","sliding_attention"])");
   EXPECT_EQ(KvCache(model, 100, Datatype::int8).total.count, 110 * 2 * 8192);
   EXPECT_THAT(refusal([&] { read_model(file, "llama"); }), HasSubstr("no key and value"));
+  EXPECT_THAT(refusal([&] { read_model(file, "model_type=llama,head_dims=8"); }),
+              HasSubstr("--model-keys: head_dims"));
 }
 
 // families.json has small models of each family. The transformers library 5.27 built them, and

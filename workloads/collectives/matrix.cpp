@@ -9,6 +9,7 @@
 
 #include "workloads/core/sweep_steps.h"
 #include "workloads/input/csv.h"
+#include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 #include "workloads/model/model_options.h"
 
@@ -22,7 +23,9 @@ bool is_size(std::string_view cell) {
     parse_size(cell);
     return true;
   } catch (const InputError&) {
-    return !cell.empty() && cell.find_first_not_of("0123456789+-.,' ") == cell.npos;
+    const std::vector<std::string> parts = split(cell, '.');
+    const bool is_address = parts.size() == 4 && cell.size() - parts[0].size() != 12;
+    return !is_address && !cell.empty() && cell.find_first_not_of("0123456789+-.,' ") == cell.npos;
   }
 }
 
@@ -44,16 +47,23 @@ bool counts_ranks(const CsvReader& row, std::size_t first, std::size_t ranks) {
   return row.cells().size() == first + ranks && (first == 0 || !is_size(row.cell(0)));
 }
 
-/// The rank of each name, if they differ only in a number, as do rank0 and rank10 or gpu1 and gpu2.
+/// The rank of each name, if they differ only in numbers, as do rank0 and rank10 or gpu1 and gpu2.
 /// Otherwise their places in `fallback`, if that has the same names; otherwise their own.
 std::vector<std::size_t> ranks_of(const std::vector<std::string>& names,
                                   const std::vector<std::string>& fallback) {
   std::set<std::string> stems;
-  std::map<std::pair<std::size_t, std::string>, std::size_t> by_number;
+  std::map<std::string, std::size_t> by_number;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    const std::size_t digits = names[i].find_last_not_of("0123456789") + 1;
-    stems.insert(names[i].substr(0, digits));
-    by_number[{names[i].size(), names[i]}] = i;
+    const std::string& name = names[i];
+    std::string stem, padded;
+    for (std::size_t at = 0; at < name.size();) {
+      const std::size_t end = std::min(name.find_first_not_of("0123456789", at), name.size());
+      stem += end > at ? '0' : name[at];
+      padded += end > at ? fmt::format("{:0>20}", name.substr(at, end - at)) : "";
+      at = std::max(end, at + 1);
+    }
+    stems.insert(stem);
+    by_number[stem + padded] = i;
   }
   const bool are_distinct = by_number.size() == names.size();
   std::vector<std::size_t> ranks(names.size());
@@ -96,6 +106,12 @@ Sizes read_sizes(const std::string& path, std::size_t ranks) {
     if (sizes.empty() && (std::ranges::none_of(cells, is_size) ||
                           (!has_names && cells.size() == ranks + 1 && cells[0].empty()) ||
                           (!has_names && counts_ranks(row, 1, ranks)))) {
+      if (row.find({"src", "source", "from"}) && row.find({"dst", "destination", "to"}))
+        row.reject(
+            "this is a list of pairs. Pivot it to a row for each sender and a column for each "
+            "receiver.");
+      if (row.find({"total", "grand total", "sum", "all"}) > 0)
+        row.reject("totals are no rank. Remove their row and their column.");
       heading = cells;
       continue;
     }

@@ -50,4 +50,11 @@ std::optional<long double> read_number(std::string_view text, char decimal_mark)
   return value;
 }
 
+bool is_rounded(std::string_view cell) {
+  const std::size_t exponent = cell.find("E+");
+  if (exponent == cell.npos) return false;
+  const auto places = std::strtol(std::string{cell.substr(exponent + 2)}.c_str(), nullptr, 10);
+  return places >= 11 && exponent < 12;
+}
+
 }  // namespace fabscope

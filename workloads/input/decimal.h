@@ -16,4 +16,8 @@ std::optional<long double> read_number(std::string_view text, char decimal_mark)
 
 constexpr char other_mark(char mark) { return mark == ',' ? '.' : ','; }
 
+/// By a spreadsheet, as in 8.12346E+15. Programs write a small e, and all the digits that they
+/// have.
+bool is_rounded(std::string_view cell);
+
 }  // namespace fabscope

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "workloads/input/decimal.h"
+#include "workloads/input/input_error.h"
 #include "workloads/input/text.h"
 
 namespace fabscope {
@@ -19,7 +20,7 @@ std::optional<Timestamp> parse_unix_time(std::string_view text) {
   return std::nullopt;
 }
 
-std::optional<Timestamp> parse_date_and_time(const char* text) {
+std::optional<Timestamp> parse_date_and_time(const char* text, bool is_day_first) {
   std::tm time{};
   const auto take = [&](std::initializer_list<const char*> formats) {
     return std::ranges::any_of(formats, [&](const char* format) {
@@ -31,7 +32,8 @@ std::optional<Timestamp> parse_date_and_time(const char* text) {
     });
   };
   if (!take({"%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y",
-             "%b %d, %Y", "%b %d %Y"}) ||
+             "%b %d, %Y", "%b %d %Y", is_day_first ? "%d/%m/%Y" : "%m/%d/%Y",
+             is_day_first ? "%d/%m/%y" : "%m/%d/%y"}) ||
       !take({"t", "_", ", ", " "}) || !take({"%T", "%R", "%H%M%S"})) {
     return std::nullopt;
   }
@@ -55,9 +57,21 @@ std::optional<Timestamp> parse_date_and_time(const char* text) {
 
 }  // namespace
 
-std::optional<Timestamp> parse_timestamp(std::string_view text) {
-  const auto time = parse_unix_time(text);
-  return time ? time : parse_date_and_time(folded(text).c_str());
+std::optional<Timestamp> parse_timestamp(std::string_view text, DateOrder order) {
+  if (const auto time = parse_unix_time(text)) return time;
+  const std::string word = folded(text);
+  const auto time = parse_date_and_time(word.c_str(), order == DateOrder::day_first);
+  if (order != DateOrder::unknown || word.find('/') == word.npos) return time;
+  const auto other = parse_date_and_time(word.c_str(), true);
+  if (time && other && time->unix_ns != other->unix_ns) return std::nullopt;
+  return time ? time : other;
+}
+
+DateOrder parse_date_order(std::string_view text) {
+  const std::string word = folded(text);
+  if (word == "day-first") return DateOrder::day_first;
+  if (word == "month-first") return DateOrder::month_first;
+  throw InputError{"write day-first or month-first."};
 }
 
 }  // namespace fabscope

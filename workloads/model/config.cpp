@@ -85,10 +85,13 @@ ModelConfig::ModelConfig(const std::filesystem::path& path, std::string_view key
       more[fmt::format("{}.{}", outer, inner)] = entry;
   }
   values_.update(more);
-  values_.update(parse_keys(keys));
+  const json given = parse_keys(keys);
+  for (const auto& [key, value] : given.items()) given_[key] = false;
+  values_.update(given);
 }
 
 bool ModelConfig::has(const char* key) const {
+  if (const auto found = given_.find(key); found != given_.end()) found->second = true;
   return values_.contains(key) && !values_[key].is_null();
 }
 
@@ -143,7 +146,15 @@ void ModelConfig::assume(std::string_view keys) {
   for (const auto& [key, value] : defaults.items()) values_.emplace(key, value);
 }
 
+void ModelConfig::reject_unused() const {
+  for (const auto& [key, is_read] : given_) {
+    if (!is_read) reject(key.c_str(), "this model has no use for it. Check its spelling.");
+  }
+}
+
 void ModelConfig::reject(const char* key, const std::string& problem) const {
+  if (given_.contains(key))
+    throw InputError{fmt::format("--model-keys: {:.60}: {:.400}", key, problem)};
   const std::size_t offset = source_.find(fmt::format("\"{}\"", key), section_offset_);
   const std::string line =
       offset == std::string::npos ? "" : fmt::format(", line {}", line_at(source_, offset));

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -34,6 +35,8 @@ class ModelConfig {
   /// Supplies those of `keys` that the file leaves out.
   void assume(std::string_view keys);
 
+  /// Throws for one of the user's keys that nothing has asked for.
+  void reject_unused() const;
   [[noreturn]] void reject(const char* key, const std::string& problem) const;
 
  private:
@@ -44,6 +47,8 @@ class ModelConfig {
   std::string source_;
   std::size_t section_offset_ = 0;
   nlohmann::json values_;
+  mutable std::map<std::string, bool, std::less<>>
+      given_;  ///< The user's keys, and whether each was read.
 };
 
 }  // namespace fabscope

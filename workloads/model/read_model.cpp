@@ -142,6 +142,7 @@ Model read_model(const std::filesystem::path& path, std::string_view keys) {
     model.problem = error.what();
     model.layers.clear();
   }
+  if (model.problem.empty()) config.reject_unused();
   return model;
 }
 

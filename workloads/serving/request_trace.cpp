@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/input/csv.h"
+#include "workloads/input/decimal.h"
 #include "workloads/input/json_text.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
@@ -128,10 +129,15 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
 
 /// `unit_ns` is the user's, and `usual_ns` that of the format's numbers. Each is 0 if there is
 /// none.
-std::int64_t read_time(const CsvReader& row, std::size_t column, double unit_ns, double usual_ns) {
+std::int64_t read_time(const CsvReader& row, std::size_t column, double unit_ns, double usual_ns,
+                       DateOrder order) {
   const std::string_view cell = row.cell(column);
+  if (is_rounded(cell)) {
+    row.reject(fmt::format(
+        "a spreadsheet has rounded the time '{:.60}'. Give the trace as it was recorded.", cell));
+  }
   const bool is_date = cell.find_first_of(":/") != cell.npos;
-  if (const auto stamp = parse_timestamp(cell); stamp && (is_date || unit_ns == 0))
+  if (const auto stamp = parse_timestamp(cell, order); stamp && (is_date || unit_ns == 0))
     return stamp->unix_ns;
   if (!is_date) {
     const double time = row.number(column, "the time");
@@ -140,12 +146,13 @@ std::int64_t read_time(const CsvReader& row, std::size_t column, double unit_ns,
     if (const auto time_ns = whole_ns(time, unit_ns > 0 ? unit_ns : usual_ns)) return *time_ns;
   }
   row.reject(
-      fmt::format("'{:.60}' is no time. Write it like 2023-11-16 18:15:46.68, or in seconds; a "
-                  "spreadsheet may have changed it.",
+      fmt::format("'{:.60}' is no time. Write it like 2023-11-16 18:15:46.68. If its day and month "
+                  "could be swapped, give --date-order.",
                   cell));
 }
 
-Requests read_table(const std::filesystem::path& path, std::string text, double unit_ns) {
+Requests read_table(const std::filesystem::path& path, std::string text, double unit_ns,
+                    DateOrder order) {
   CsvReader row{path, std::move(text)};
   std::optional<std::size_t> time, input, output;
   while (!time || !input || !output) {
@@ -170,7 +177,7 @@ Requests read_table(const std::filesystem::path& path, std::string text, double 
   Collector collector;
   while (row.next()) {
     if (row.cells() == heading) continue;  // Files were joined.
-    const auto problem = collector.add(read_time(row, *time, unit_ns, usual_ns),
+    const auto problem = collector.add(read_time(row, *time, unit_ns, usual_ns, order),
                                        row.number(*input, heading[*input], true),
                                        row.number(*output, heading[*output], true));
     if (problem) row.reject(*problem);
@@ -180,11 +187,16 @@ Requests read_table(const std::filesystem::path& path, std::string text, double 
 
 }  // namespace
 
-Requests read_request_trace(const std::filesystem::path& path, std::optional<Seconds> time_unit) {
+Requests read_request_trace(const std::filesystem::path& path, std::optional<Seconds> time_unit,
+                            DateOrder order) {
   const double unit_ns = time_unit.value_or(Seconds{0}).count() * 1e9;
   std::string text = read_text_file(path, max_mib);
+  if (trim(text).starts_with('[')) {
+    throw InputError{fmt::format(
+        "{} is a JSON list. Write one request a line, as `jq -c '.[]'` does.", path.string())};
+  }
   return trim(text).starts_with('{') ? read_json_lines(path, text, unit_ns)
-                                     : read_table(path, std::move(text), unit_ns);
+                                     : read_table(path, std::move(text), unit_ns, order);
 }
 
 }  // namespace fabscope::serving

@@ -58,23 +58,20 @@ Requests draw_requests(const Options& options) {
 
 OptionSpecs request_options() {
   using namespace option;
-  return {request_trace,
-          time_unit,
-          requests,
-          rate,
-          arrivals,
-          burstiness,
-          context.needing(prefixes.needs),
-          output_tokens,
-          prefixes,
+  return {request_trace, date_order.needing(time_unit.needs),
+          time_unit,     requests,
+          rate,          arrivals,
+          burstiness,    context.needing(prefixes.needs),
+          output_tokens, prefixes,
           prefix_share};
 }
 
 Requests read_requests(const Options& options) {
   if (!options.has(option::request_trace)) return draw_requests(options);
   const auto unit = options.given(option::time_unit);
+  const DateOrder order = options.given(option::date_order).value_or(DateOrder::unknown);
   auto requests = options.get(option::request_trace.name, [&](const std::string& path) {
-    return read_request_trace(path, unit);
+    return read_request_trace(path, unit, order);
   });
   std::vector<Request>& list = requests->list;
   const auto count = options.given(option::requests).value_or(std::ssize(list));

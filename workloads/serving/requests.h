@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "workloads/input/options.h"
+#include "workloads/input/timestamps.h"
 
 namespace fabscope::serving {
 
@@ -31,7 +32,8 @@ OptionSpecs request_options();
 Requests read_requests(const Options& options);
 /// `time_unit` is that of times which are plain numbers.
 Requests read_request_trace(const std::filesystem::path& path,
-                            std::optional<Seconds> time_unit = {});
+                            std::optional<Seconds> time_unit = {},
+                            DateOrder order = DateOrder::unknown);
 
 }  // namespace fabscope::serving
 

@@ -16,7 +16,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// These two give sentences, each after a space.
-std::string overload(const Service& service) {
+std::string overload(const Service& service, std::optional<BitRate> line_rate) {
   const Settings& job = service.settings;
   const std::vector<Request>& requests = service.requests.list;
   const auto prefill = [&](int number) {
@@ -48,7 +48,15 @@ std::string overload(const Service& service) {
         "any fabric. Lower --rate, or add instances.",
         service.phase, prefills ? "prefill" : "decode", to_text(busiest), to_text(span));
   }
-  return text;
+  const int links = std::min(job.prefill.end(), job.decode.instances * job.decode.tp);
+  const Seconds wire =
+      line_rate ? Bytes{static_cast<std::uint64_t>(service.kv_bytes / links)} / *line_rate
+                : Seconds{0};
+  if (requests.size() < 20 || wire <= 1.2 * requests.back().arrival) return text;
+  return text +
+         fmt::format(
+             " {} overloads the links: its caches take {} at line rate, for arrivals over {}.",
+             service.phase, to_text(wire), to_text(requests.back().arrival));
 }
 
 std::string missed_slo(const Service& service) {
@@ -76,7 +84,9 @@ std::string missed_slo(const Service& service) {
 
 class Serving final : public Workload {
  public:
-  explicit Serving(const WorkloadInput& input) : service_{input.name, input.options, input.ranks} {}
+  explicit Serving(const WorkloadInput& input)
+      : service_{input.name, input.options, input.ranks},
+        line_rate_{input.options.given(option::line_rate)} {}
 
   [[nodiscard]] bool is_point_to_point() const override { return true; }
 
@@ -180,13 +190,15 @@ class Serving final : public Workload {
         requests.failed > 0 ? fmt::format("; {} rows without tokens are left out", requests.failed)
                             : "",
         job.flops ? fmt::format("derived at {:g} TFLOP/s", *job.flops / 1e12) : "as given");
-    if (const std::string warning = overload(service_) + missed_slo(service_); !warning.empty())
+    if (const std::string warning = overload(service_, line_rate_) + missed_slo(service_);
+        !warning.empty())
       all["warning"] = warning.substr(1);
     return all;
   }
 
  private:
   Service service_;
+  std::optional<BitRate> line_rate_;
 };
 
 }  // namespace

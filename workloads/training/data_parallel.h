@@ -13,7 +13,7 @@ using Module = std::span<const Block>;
 /// One of a rank's chunks of the model.
 class ChunkWeights {
  public:
-  ChunkWeights(StepWriter& step, std::vector<Module> modules, bool is_first);
+  ChunkWeights(StepWriter& step, std::vector<Module> all, bool is_first);
 
   /// With ZeRO 3, starts to fetch what a pass needs for a module. Returns the actions that do it.
   std::vector<int> gather(std::size_t module, bool is_forward, int micro_batch);

@@ -175,17 +175,26 @@ void read_experts(const Options& options, Settings& settings) {
     settings.loads.emplace_back(drawn, i, settings.token_shape);
 }
 
-/// Two for each product in the forward pass, twice that back, and the forward pass again.
-double flops_per_token(const Settings& settings) {
+/// Two operations for each product in the forward pass, and twice that back. Recomputation repeats
+/// the layers' forward pass.
+void derive_compute(Settings& settings) {
   const Model& model = settings.model;
-  return (settings.recompute == "full" ? 8 : 6) *
-         (model.active_weights() +
-          model.attention_products(settings.context) / static_cast<double>(settings.context));
+  const Seconds operation{settings.tokens() * settings.micro_batches / *settings.flops /
+                          settings.layout.tp / settings.layout.pp};
+  const double head = model.head.tensors.back().values;
+  const double layers =
+      model.active_weights() - head +
+      model.attention_products(settings.context) / static_cast<double>(settings.context);
+  settings.head_compute = 6 * head * operation;
+  settings.compute =
+      settings.head_compute + (settings.recompute == "full" ? 8 : 6) * layers * operation;
 }
 
 }  // namespace
 
 OptionSpecs Settings::specs() {
+  OptionSpecs routing = moe::routing_options();
+  for (OptionSpec& spec : routing) spec.needs = spec.needs.empty() ? "--ep" : spec.needs;
   return OptionSpecs{
              option::model,
              option::model_keys,
@@ -220,7 +229,7 @@ OptionSpecs Settings::specs() {
              option::scale,
              option::dispatch_dtype,
              option::overlap.needing("--ep")} +
-         moe::routing_options();
+         routing;
 }
 
 Settings::Settings(const Options& options, int ranks)
@@ -242,8 +251,7 @@ Settings::Settings(const Options& options, int ranks)
     return;
   }
   flops = options[option::flops];
-  compute =
-      Seconds{tokens() * micro_batches * flops_per_token(*this) / *flops / layout.tp / layout.pp};
+  derive_compute(*this);
 }
 
 }  // namespace fabscope::training

@@ -47,7 +47,8 @@ struct Settings {
   bool overlaps = false;
 
   Seconds compute{0};           ///< A mean rank's, in one step, before scaling.
-  std::optional<double> flops;  ///< If that was derived.
+  std::optional<double> flops;  ///< If that was derived,
+  Seconds head_compute{0};      ///< and then the head's part of it.
 };
 
 }  // namespace fabscope::training

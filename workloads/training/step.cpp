@@ -139,8 +139,11 @@ class Pipeline {
         module[0].kind != Block::Kind::embedding && module[0].kind != Block::Kind::head;
     const double shares = static_cast<double>(settings_.model.layers.size() * module.size()) *
                           settings_.micro_batches * (settings_.recompute == "full" ? 4 : 3);
-    const Seconds time =
-        is_layer ? settings_.compute * settings_.scale.factor * layout_.pp / shares : Seconds{0};
+    const Seconds own = is_layer ? (settings_.compute - settings_.head_compute) / shares
+                        : module[0].kind == Block::Kind::head
+                            ? settings_.head_compute / (3.0 * settings_.micro_batches)
+                            : Seconds{0};
+    const Seconds time = own * settings_.scale.factor * layout_.pp;
     for (const Block& block : module) {
       if (is_forward) blocks_.forward(block, layer, time);
       if (!is_forward && is_layer) blocks_.recompute(block, layer, time);

@@ -124,6 +124,9 @@ void add_warnings(const PrintedRun& printed, const LoggedRun& run, Report& repor
                     "NCCL_DEBUG_FILE to keep NCCL's lines apart.",
                     counted(printed.garbled_rows, "row"), name));
   }
+  if (printed.rows.empty() && run.outcome == Outcome::ok)
+    warn(fmt::format("INCOMPLETE: no row of {} could be read. Give its output as it was printed.",
+                     name));
   if (printed.rows.empty()) return;
   if (run.collective.empty()) {
     report.notes.push_back(
@@ -253,7 +256,7 @@ Report analyze_log(const std::filesystem::path& path, std::optional<BitRate> lin
         report.collectives.back().logged_run = report.logged_runs.size();
       }
     }
-    report.complete &= printed.out_of_bounds && printed.garbled_rows == 0;
+    report.complete &= printed.out_of_bounds && printed.garbled_rows == 0 && !printed.rows.empty();
     report.logged_runs.push_back(std::move(run));
   }
   const auto is_alone = [&](const LoggedRun& run) {

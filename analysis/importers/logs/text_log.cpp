@@ -31,7 +31,7 @@ std::string_view word_after(std::string_view line, std::string_view marker) {
   return rest.substr(0, rest.find_first_of(" \t"));
 }
 
-/// Without colours and no-break spaces, and with a space after mpirun's tag, which it repeats
+/// Without colours, tabs and no-break spaces, and with a space after mpirun's tag, which it repeats
 /// wherever the program flushed.
 std::string cleaned(std::string_view raw) {
   std::string line{raw};
@@ -40,6 +40,7 @@ std::string cleaned(std::string_view raw) {
     line.erase(at, last == line.npos ? last : last + 1 - at);
   }
   for (std::size_t at = 0; (at = line.find("\u00a0", at)) != line.npos;) line.replace(at, 2, " ");
+  std::ranges::replace(line, '\t', ' ');
   const std::size_t end = line.find(">:");
   if (end == line.npos) return line;
   if (const std::size_t start = line.rfind('[', end); start != line.npos) {
@@ -165,7 +166,7 @@ class Stream {
     end_row();
     const bool may_repeat = stage == Stage::rows || stage == Stage::footer;
     const bool is_interleaved =
-        run_ && run_->other_jobs > 0 && !(stage_ == Stage::footer && stage < Stage::devices);
+        run_ && run_->other_jobs > 0 && (stage_ != Stage::footer || stage >= Stage::devices);
     const bool starts_run =
         !run_ || (!is_interleaved && (stage < stage_ || (stage == stage_ && !may_repeat)));
     // A row that the run outlived was not cut short, but broken up by other output.

@@ -10,6 +10,7 @@
 
 #include "analysis/render/format.h"
 #include "workloads/input/csv.h"
+#include "workloads/input/decimal.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 #include "workloads/input/timestamps.h"
@@ -45,7 +46,8 @@ std::optional<Columns> header_of(const CsvReader& csv) {
                             "node", "host", "producer"}),
                   required({"port", "interface", "interface_name", "port_name", "ifname", "intf"}),
                   optional({"direction", "dir"}),
-                  optional({"class", "traffic_class", "tc", "priority", "prio", "cos", "queue"}),
+                  optional({"class", "traffic_class", "tc", "priority", "prio", "cos", "queue",
+                            "queue_id", "queue_index", "qid", "pg"}),
                   required({"counter", "counter_name", "metric", "metric_name", "field", "name"}),
                   required({"value", "counter_value", "val"}),
                   optional({"kind", "metric_type"}),
@@ -55,7 +57,9 @@ std::optional<Columns> header_of(const CsvReader& csv) {
     columns.time = 0;
     std::erase(missing, "time");
   }
-  if (missing == std::vector<std::string_view>{"counter", "value"}) {
+  // InfluxDB's column `name` is its table's.
+  if (columns.value == no_column && columns.counter == optional({"name"}) &&
+      missing.size() == 1U + (columns.counter == no_column)) {
     columns.wide = csv.cells();
     for (const std::size_t known :
          {columns.time, columns.switch_name, columns.port, columns.direction, columns.traffic_class,
@@ -77,14 +81,6 @@ bool is_blank(std::string_view cell) {
   return std::ranges::count(std::initializer_list<std::string_view>{"", "-", "--", "n/a", "na",
                                                                     "#n/a", "nan", "null", "none"},
                             word) > 0;
-}
-
-/// As in 8.12346E+15. Programs write a small e, and all the digits that they have.
-bool is_rounded(std::string_view cell) {
-  const std::size_t exponent = cell.find("E+");
-  if (exponent == cell.npos) return false;
-  const auto places = std::strtol(std::string{cell.substr(exponent + 2)}.c_str(), nullptr, 10);
-  return places >= 11 && exponent < 12;
 }
 
 std::string text_of(std::string_view cell) { return std::string{is_blank(cell) ? "" : cell}; }
@@ -115,14 +111,14 @@ std::optional<CounterKind> kind_of(const CsvReader& csv, std::size_t column) {
 
 class Reader {
  public:
-  explicit Reader(Seconds ahead) : ahead_ns_{to_ns(ahead)} {}
+  Reader(Seconds ahead, DateOrder order) : ahead_ns_{to_ns(ahead)}, order_{order} {}
 
   void read(const std::string& path) {
     CsvReader csv{path, read_text_file(path, max_mib)};
     std::optional<Columns> columns;
     const std::int64_t before = samples_;
     while (csv.next()) {
-      const auto time = parse_timestamp(csv.cell(columns.value_or(Columns{}).time));
+      const auto time = parse_timestamp(csv.cell(columns ? columns->time : 0), order_);
       if (time && !columns && csv.cells().size() == Columns{}.value + 1) columns.emplace();
       if (time && columns) {
         add_row(csv, *columns, *time);
@@ -132,7 +128,8 @@ class Reader {
                                     .find_first_of("0123456789") != path.npos) {
         csv.reject(
             fmt::format("'{:.60}' is not a time. Write Unix time in s, ms, us or ns, or ISO 8601 "
-                        "with the year first and a zone, like 2025-03-01T12:00:00.5+01:00.",
+                        "with the year first and a zone, like 2025-03-01T12:00:00.5+01:00. If its "
+                        "day and month could be swapped, give --date-order.",
                         csv.cell(columns->time)));
       } else if (columns) {
         ++unusable_;
@@ -272,6 +269,7 @@ class Reader {
   }
 
   std::int64_t ahead_ns_;
+  DateOrder order_;
   SwitchTelemetry telemetry_;
   std::map<std::string, CounterName> names_;
   std::int64_t samples_ = 0;
@@ -286,8 +284,9 @@ Seconds parse_clock_offset(std::string_view text) {
   return (is_negative ? -1 : 1) * parse_time(text.substr(is_negative || text.starts_with('+')));
 }
 
-SwitchTelemetry read_switch_telemetry(const std::vector<std::string>& paths, Seconds ahead) {
-  Reader reader{ahead};
+SwitchTelemetry read_switch_telemetry(const std::vector<std::string>& paths, Seconds ahead,
+                                      DateOrder order) {
+  Reader reader{ahead, order};
   for (const std::string& path : paths) reader.read(path);
   return reader.finish();
 }

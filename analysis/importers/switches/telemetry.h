@@ -5,6 +5,7 @@
 #include <map>
 
 #include "analysis/importers/switches/counter_names.h"
+#include "workloads/input/timestamps.h"
 
 namespace fabscope {
 
@@ -30,6 +31,7 @@ Seconds parse_clock_offset(std::string_view text);
 
 /// `ahead` is how far the files' times are ahead of the hosts' clocks. Throws InputError.
 SwitchTelemetry read_switch_telemetry(const std::vector<std::string>& paths,
-                                      Seconds ahead = Seconds{0});
+                                      Seconds ahead = Seconds{0},
+                                      DateOrder order = DateOrder::unknown);
 
 }  // namespace fabscope
