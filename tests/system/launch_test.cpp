@@ -36,7 +36,10 @@ TEST_F(BadInput, IsRefusedBeforeAnyRankStarts) {
         run(join({{"env", "PATH=" + scratch.path().string()}, run_command(arguments)}));
     EXPECT_EQ(done.status, 2) << cause;
     EXPECT_THAT(done.err, HasSubstr(cause));
-    EXPECT_THAT(Json::parse(done.out).value("failure", ""), HasSubstr(cause));
+    // A command line that cannot be parsed has no --json yet.
+    const bool is_parsed = cause != "--sise" && arguments.size() > 1;
+    EXPECT_THAT(is_parsed ? Json::parse(done.out).value("failure", "") : done.err,
+                HasSubstr(cause));
     EXPECT_FALSE(fs::exists(out));
   }
 }

@@ -51,11 +51,14 @@ class Training final : public Workload {
   }
 
   [[nodiscard]] Bytes memory_per_rank() const override {
+    // Micro-batches are alike, so the fewest that pass through every chunk will do.
+    Settings few = settings_;
+    few.micro_batches = few.virtual_stages > 1 ? few.layout.pp : 1;
     Bytes maximum{0};
     const Layout& layout = settings_.layout;
     for (int position = 0; position < layout.dp * layout.tp * layout.cp * layout.pp; ++position) {
       if (stand_in(position) == position)
-        maximum.count = std::max(maximum.count, make_step(settings_, position).memory().count);
+        maximum.count = std::max(maximum.count, make_step(few, position).memory().count);
     }
     return maximum;
   }
