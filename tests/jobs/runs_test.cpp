@@ -152,8 +152,8 @@ TEST_F(JobRuns, LongInTheLabHalfTheRateDoublesTheTransferAndLeavesPrefill) {
     if (lengths.empty()) first = i;
     lengths.push_back(starts[i] - starts[first]);
   }
-  ASSERT_EQ(lengths.size(), 8);
-  EXPECT_EQ(lengths.back(), 7 * 16'384 * 2'000 / 8);
+  ASSERT_EQ(lengths.size(), 16);  // The layers of two chunks.
+  EXPECT_EQ(lengths.back(), 15 * 16'384 * 2'000 / 16);
   // Were prefill to wait for the link, it would take a second.
   EXPECT_LT(halved["ttft_prefill_s"]["mean"], 0.2);
 }
