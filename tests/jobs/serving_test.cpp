@@ -214,6 +214,11 @@ TEST_F(Serving, ARequestTraceReadsTheSameHoweverItIsSaved) {
   }
 }
 
+TEST_F(Serving, ALongTraceKeepsItsMilliseconds) {
+  write_trace({{0, 10, 1, ""}, {2'000'000'000, 10, 1, ""}});
+  EXPECT_EQ(read_request_trace(scratch.path() / "trace").list.back().arrival.count(), 2e6);
+}
+
 TEST_F(Serving, ThePublicTracesReadToTheirTotals) {
   if (!std::filesystem::exists(shared_data))
     GTEST_SKIP() << "the public request traces are not beside this checkout";

@@ -94,6 +94,7 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
   limit_json_nesting(text, path);
   Collector collector;
   bool is_bailian = false;
+  std::optional<bool> is_unix;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = trim(text.substr(0, text.find('\n')));
     text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
@@ -104,9 +105,9 @@ Requests read_json_lines(const std::filesystem::path& path, std::string_view tex
       is_bailian = row.contains("chat_id");
       const double time = row.at("timestamp");
       if (unit_ns == 0 && !is_bailian && time != std::floor(time)) throw InputError{unknown_unit};
-      // No trace lasts 11 days, so that is Unix time, whose size shows its unit.
-      const auto stamp =
-          unit_ns == 0 && time >= 1e9 ? parse_timestamp(row["timestamp"].dump()) : std::nullopt;
+      // A trace's own times begin near 0. Unix time shows its unit by its size.
+      is_unix = is_unix.value_or(unit_ns == 0 && time >= 1e9);
+      const auto stamp = *is_unix ? parse_timestamp(row["timestamp"].dump()) : std::nullopt;
       const auto time_ns = stamp ? stamp->unix_ns
                                  : whole_ns(time, unit_ns > 0  ? unit_ns
                                                   : is_bailian ? 1e9
