@@ -69,9 +69,12 @@ double Model::weights(Tensor::Kind of) const {
 
 double Model::active_weights() const {
   return head.tensors.back().values + weights(Tensor::Kind::split) +
-         weights(Tensor::Kind::replicated) +
-         weights(Tensor::Kind::experts) * static_cast<double>(top_k.value_or(1)) /
-             static_cast<double>(experts.value_or(1));
+         weights(Tensor::Kind::replicated) + active_expert_weights();
+}
+
+double Model::active_expert_weights() const {
+  return weights(Tensor::Kind::experts) * static_cast<double>(top_k.value_or(1)) /
+         static_cast<double>(experts.value_or(1));
 }
 
 std::int64_t Model::blocks(Block::Kind of) const {

@@ -63,6 +63,8 @@ struct Model {
   [[nodiscard]] double attention_products(std::int64_t tokens) const;
   /// The weights that a token is multiplied by.
   [[nodiscard]] double active_weights() const;
+  /// Of those, the routed experts'.
+  [[nodiscard]] double active_expert_weights() const;
   /// In all layers.
   [[nodiscard]] double weights(Tensor::Kind of) const;
   [[nodiscard]] std::int64_t blocks(Block::Kind of) const;

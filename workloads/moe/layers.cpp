@@ -186,6 +186,7 @@ class LayerTrial final : public Trial {
 
   /// The hop inside the node. It has the right numbers of copies, but not the very tokens.
   std::optional<Ticket> relay(const Load& load, bool dispatches) {
+    if (!load.forwards()) return std::nullopt;
     const TokenShape& shape = layers_.shape;
     const std::uint64_t each = dispatches ? shape.record_bytes() : shape.plain_bytes();
     Exchange exchange{dispatches ? node_dispatch : node_combine,
@@ -203,8 +204,6 @@ class LayerTrial final : public Trial {
         in += bytes;
       }
     }
-    if (shape.dedup != Dedup::node || shape.node_size == 1 || shape.node_size == shape.ranks)
-      return std::nullopt;
     return rank_.exchange(group_, stream_, std::move(exchange));
   }
 

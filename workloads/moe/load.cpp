@@ -11,7 +11,7 @@ Load::Load(const Routing& routing, int number, TokenShape shape)
       work(shape.ranks),
       ranks_(shape.ranks),
       copies_(ranks_ * ranks_),
-      forwarded_(shape.dedup == Dedup::node ? ranks_ * ranks_ : 0) {
+      forwarded_(shape.node_size > 1 && shape.node_size < shape.ranks ? ranks_ * ranks_ : 0) {
   std::vector<std::int64_t> experts(routing.settings().experts);
   for (shape.own = 0; shape.own < shape.ranks; ++shape.own) {
     const Choices own = routing.choices(number, shape.own);
@@ -24,7 +24,8 @@ Load::Load(const Routing& routing, int number, TokenShape shape)
         ++work[own.ranks[token + place]];
         const std::span earlier{&own.ranks[token], place};
         const std::int32_t holder = own.ranks[token + place];
-        if (shape.receiver(holder) != holder && std::ranges::count(earlier, holder) == 0)
+        if (forwards() && shape.receiver(holder) != holder &&
+            std::ranges::count(earlier, holder) == 0)
           ++forwarded_[shape.receiver(holder) * ranks_ + holder];
         const std::int32_t to = shape.copy_to(&own.ranks[token], place);
         if (to == no_choice) continue;

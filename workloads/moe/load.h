@@ -10,9 +10,11 @@ class Load {
   Load(const Routing& routing, int number, TokenShape shape);
 
   [[nodiscard]] std::uint32_t copies(int from, int to) const { return copies_[from * ranks_ + to]; }
-  /// With `Dedup::node`, those that a rank takes from other nodes and passes on in its own.
+  /// Whether copies have a second hop: with `Dedup::node`, in several nodes of several ranks.
+  [[nodiscard]] bool forwards() const { return !forwarded_.empty(); }
+  /// Those that a rank takes from other nodes and passes on in its own.
   [[nodiscard]] std::uint32_t forwarded(int from, int to) const {
-    return forwarded_.empty() ? 0 : forwarded_[from * ranks_ + to];
+    return forwards() ? forwarded_[from * ranks_ + to] : 0;
   }
 
   std::vector<std::int64_t> sent, received;  ///< Copies, by rank, with those to itself.

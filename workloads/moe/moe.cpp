@@ -13,15 +13,6 @@ namespace fabscope {
 namespace moe {
 namespace {
 
-/// Every rank draws the whole group's routings before it starts, so there are only a few.
-int count_routings(const RoutingSettings& routing, std::int64_t layers) {
-  constexpr std::int64_t maximum = 16;
-  constexpr std::int64_t max_choices = 1 << 23;
-  const std::int64_t choices = std::int64_t{routing.ranks} * routing.tokens * routing.top_k;
-  return static_cast<int>(
-      std::clamp<std::int64_t>(max_choices / choices, 1, std::min(maximum, layers)));
-}
-
 /// The most copies that a rank could ever send another, which a fixed shape must hold.
 int worst_case(const Routing& routing, const TokenShape& shape) {
   const RoutingSettings& settings = routing.settings();
@@ -38,7 +29,7 @@ int worst_case(const Routing& routing, const TokenShape& shape) {
 }
 
 Layers make_layers(Settings& settings, std::int64_t count) {
-  settings.routing.routings = count_routings(settings.routing, count);
+  settings.routing.routings = settings.routing.affordable(std::min<std::int64_t>(16, count));
   Layers layers{Routing{settings.routing}, settings.shape,          {},
                 settings.expert_time,      settings.is_low_latency, settings.overlaps};
   if (settings.is_padded) layers.shape.slots_per_rank = worst_case(layers.routing, layers.shape);

@@ -98,6 +98,12 @@ nlohmann::ordered_json RoutingSettings::to_json() const {
   return object;
 }
 
+int RoutingSettings::affordable(std::int64_t most) const {
+  constexpr std::int64_t max_choices = 1 << 23;
+  const std::int64_t choices = std::int64_t{ranks} * tokens * top_k;
+  return static_cast<int>(std::clamp<std::int64_t>(max_choices / choices, 1, most));
+}
+
 Routing::Routing(RoutingSettings settings)
     : settings_{std::move(settings)}, starts_{0}, holders_(settings_.experts) {
   const std::vector<double> shares = popularity(settings_);

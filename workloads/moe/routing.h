@@ -16,6 +16,8 @@ struct RoutingSettings {
   /// The `routing` object of the workload's description, both ways.
   static RoutingSettings from_json(const nlohmann::json& object);
   [[nodiscard]] nlohmann::ordered_json to_json() const;
+  /// How many routings to draw, up to `most`. Every rank draws the whole group's before it starts.
+  [[nodiscard]] int affordable(std::int64_t most) const;
 
   std::string policy = "uniform";
   int ranks = 1;  ///< Of one expert-parallel group. All groups route alike.

@@ -110,10 +110,8 @@ std::int64_t read_moe_layers(const Options& options, const Model& model, int dec
         fmt::format("experts are spread over one decode instance. Use {}, or 1 for no MoE traffic.",
                     decode_tp));
   }
-  if (model.parameters) require_top_k(model, options);
-  if (ep == 1) return 0;
-  require_top_k(model, options);
-  return model.blocks(Block::Kind::experts);
+  if (ep > 1 || model.parameters) require_top_k(model, options);
+  return ep > 1 ? model.blocks(Block::Kind::experts) : 0;
 }
 
 /// A step reads each weight once, whatever its batch, but only the experts that its tokens chose.
@@ -126,9 +124,7 @@ void read_decode_time(const Options& options, Settings& settings) {
   require_weights(model, options, "Give a decode step's time with --decode-time.");
   settings.byte_time = Seconds{settings.scale.factor / options[option::memory_bandwidth] / 1e9};
   const Seconds weight_time = settings.byte_time * size_of(options[option::weight_dtype]);
-  const double experts = model.weights(Tensor::Kind::experts) *
-                         static_cast<double>(model.top_k.value_or(0)) /
-                         static_cast<double>(model.experts.value_or(1));
+  const double experts = model.active_expert_weights();
   settings.experts_time = weight_time * experts / settings.decode.tp;
   settings.step_time = settings.experts_time + weight_time * (model.active_weights() - experts) /
                                                    (settings.dp_attention ? 1 : settings.decode.tp);

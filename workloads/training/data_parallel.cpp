@@ -73,8 +73,7 @@ void ChunkWeights::fill_buckets(Shards& shards, bool is_whole) const {
   double held = 0;
   for (std::size_t module = modules.size(); module-- > 0;) {
     if (!settings_.has_buckets()) {
-      // The root's gradients are reduced when the embedding's are ready.
-      if (!is_root(module) || module == 0) shards.buckets[module] = units(shards, module);
+      shards.buckets[module] = units(shards, module);
       continue;
     }
     const auto close = [&] {
@@ -98,7 +97,7 @@ bool ChunkWeights::is_root(std::size_t module) const {
          settings_.layout.pp == 1 && (module == 0 || module + 1 == modules.size());
 }
 
-/// What is gathered for a module, one AllGather each.
+/// What is gathered for a module, one AllGather each. All of the root counts as the embedding's.
 std::vector<double> ChunkWeights::units(const Shards& shards, std::size_t module) const {
   if (settings_.framework.unit == Framework::Unit::tensor) return shards.tensors[module];
   if (!is_root(module)) return {sum(shards.tensors[module])};

@@ -64,10 +64,9 @@ void BlockWriter::move_tokens(const moe::Load* load, bool dispatches) {
     if (!settings_.overlaps) return step_.blocking(group::ep, std::move(messages));
     in_flight_ = step_.overlapped(group::ep, step_.number_of(group::ep), std::move(messages));
   };
-  const bool relays = shape.node_size > 1 && shape.node_size < shape.ranks;
-  if (relays && !dispatches) hop(moe::node_combine, &moe::Load::forwarded);
+  if (load->forwards() && !dispatches) hop(moe::node_combine, &moe::Load::forwarded);
   hop(dispatches ? moe::dispatch : moe::combine, &moe::Load::copies);
-  if (relays && dispatches) hop(moe::node_dispatch, &moe::Load::forwarded);
+  if (load->forwards() && dispatches) hop(moe::node_dispatch, &moe::Load::forwarded);
 }
 
 /// The block's compute, and for experts the tokens' way there and back. With overlap, compute goes

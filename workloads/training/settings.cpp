@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "workloads/input/text.h"
 #include "workloads/moe/settings.h"
@@ -150,8 +149,7 @@ void read_data_parallelism(const Options& options, Settings& settings) {
 }
 
 void read_experts(const Options& options, Settings& settings) {
-  constexpr double max_routings = 4;
-  constexpr double choices_to_draw = 1 << 23;
+  constexpr int max_routings = 4;
   const Model& model = settings.model;
   if (settings.layout.ep == 1) return;
   settings.overlaps = options[option::overlap];
@@ -170,8 +168,7 @@ void read_experts(const Options& options, Settings& settings) {
   if (routing.ranks > 1024 || routing.experts > 4096)
     options.reject(option::ep, "a routing takes up to 1024 ranks and 4096 experts. Leave it out.");
   const moe::Routing drawn{moe::read_routing(options, &model, routing)};
-  const double choices = 1.0 * routing.ranks * routing.tokens * routing.top_k;
-  for (int i = 0; i < std::clamp(std::floor(choices_to_draw / choices), 1.0, max_routings); ++i)
+  for (int i = 0; i < routing.affordable(max_routings); ++i)
     settings.loads.emplace_back(drawn, i, settings.token_shape);
 }
 
