@@ -9,7 +9,7 @@ namespace fabscope {
 std::optional<int> rank_among_several();
 
 /// For every rank but the first: becomes fabscope-relay.
-[[noreturn]] [[noreturn]] void become_relay();
+[[noreturn]] void become_relay();
 
 /// For the first rank: a worker on each rank, reached through a fabscope-relay that is our child.
 class RankWorkers final : public reading::Workers {
