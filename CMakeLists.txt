@@ -123,7 +123,7 @@ if(FABSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-foreach(target fabscope_commands fabscope_health fabscope_probe
+foreach(target fabscope_commands fabscope_health fabscope_probe fabscope_simulator
     fabscope_test_support)
   join_sources(${target})
 endforeach()

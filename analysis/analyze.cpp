@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analysis/analyzers/common/caveats.h"
+#include "analysis/analyzers/common/group_shapes.h"
 #include "analysis/analyzers/common/phase_times.h"
 #include "analysis/analyzers/common/port_health.h"
 #include "analysis/analyzers/common/traced_rows.h"
@@ -15,6 +16,7 @@
 #include "analysis/analyzers/registry.h"
 #include "analysis/diagnosis/diagnoser.h"
 #include "analysis/importers/switches/line_up.h"
+#include "analysis/predictions/predictions.h"
 #include "analysis/reading/one_run.h"
 #include "analysis/reading/remote.h"
 #include "analysis/render/format.h"
@@ -77,6 +79,7 @@ class Analysis {
     TransferTimes transfers;
     TracedRows traced{survey_};
     TrafficSums traffic;
+    GroupShapes shapes;
     Analyzers analyzers{survey_, first_->text("workloads")};
     const auto ask = [&](int rank) {
       return reading::Request{rank, true, diagnoser_.wants(rank), transfers.limits()};
@@ -95,6 +98,7 @@ class Analysis {
       switches.add_rank(trace);
       transfers.add_rank(trace, reading.one_way);
       if (!report_.run.is_measured()) return;
+      shapes.add_rank(trace);
       diagnoser_.add_rank(rank, trace, reading.has_transfers ? &reading.diagnosis : nullptr);
     });
     name_other_damage();
@@ -119,6 +123,10 @@ class Analysis {
     add_caveats(report_, {survey_, setup_, *first_, times.has_overlap()});
     allow_for_stolen_time(report_);
     diagnoser_.note_scope(report_);
+    if (report_.run.is_measured()) {
+      shapes.finish(report_);
+      add_predictions(report_, hardware_of(report_.setup));
+    }
     return std::move(report_);
   }
 

@@ -1,19 +1,24 @@
 #pragma once
 
 #include "analysis/report.h"
-#include "workloads/core/planner.h"
-#include "workloads/job/job.h"
+#include "workloads/job/described_job.h"
+#include "workloads/planning/planner.h"
 
 namespace fabscope {
 
-/// A job's bytes and Roofline, from the same formulas as a real run's. Every rank has a link of
-/// its own; the cluster only shapes the groups and the pairs. With a `rank`, the rows of
-/// operations are its alone.
-Report plan_job(const Job& job, std::optional<int> rank = std::nullopt);
+/// A job's bytes, bounds and predicted times on its cluster, from the same formulas as a real
+/// run's. With a `rank`, the rows of operations are its alone.
+Report plan_job(const Job& job, std::optional<int> rank = std::nullopt,
+                const Slowdowns& slowdowns = {});
+/// The same with what the switches do to it, and whether it fits the GPUs.
+Report plan_job(const DescribedJob& described, std::optional<int> rank = std::nullopt);
 
-/// Analyzes what the planner made of one workload. Unless that `is_outline`, its virtual times
-/// count as if they were measured.
+Report plan_workload(const Workload& workload, const Cluster& cluster);
+
+/// How `analyze_plans` takes virtual times.
+enum class PlannedTimes { unknown, predicted, measured };
+/// Analyzes what the planner made of one workload, but for its traffic.
 Report analyze_plans(std::span<const RankPlan> plans, const Workload& workload,
-                     std::optional<BitRate> line_rate, bool is_outline);
+                     std::optional<BitRate> line_rate, PlannedTimes times);
 
 }  // namespace fabscope

@@ -14,7 +14,7 @@
 #include "analysis/result/section.h"
 #include "analysis/trace/run_info.h"
 #include "analysis/what_if/what_if.h"
-#include "workloads/core/collective.h"
+#include "workloads/planning/prediction.h"
 
 namespace fabscope {
 
@@ -33,6 +33,7 @@ struct Setup {
     return library + (library_version.empty() ? "" : " ") + library_version;
   }
 
+  [[nodiscard]] bool is_simulated() const { return backend == "simulated"; }
   [[nodiscard]] bool ranks_share_hosts() const { return hosts > 0 && ranks > hosts; }
 
   int ranks = 0;
@@ -42,7 +43,8 @@ struct Setup {
   std::string wrapped_plugin, tcp_congestion, gpu, gpudirect;
   /// B_acc. Where ranks differ, the lowest.
   std::optional<BitRate> line_rate;
-  std::string line_rate_source;  ///< port, lab or flag.
+  std::string line_rate_source;        ///< port, lab or flag.
+  std::optional<BitRate> nvlink_rate;  ///< If it was described.
   std::optional<Bytes> lab_burst;
   /// The longest in all that a hypervisor kept one of the hosts' CPUs from running.
   std::optional<Seconds> stolen;
@@ -71,6 +73,20 @@ struct TimeSplit {
   Seconds fabric{0};  ///< With the wait for peers.
 };
 
+/// What a healthy cluster gives for a row's operation, once all members have entered it.
+struct PredictedRow {
+  Seconds time;
+  Bandwidth bandwidth;
+  std::string algorithm, protocol;
+};
+
+/// A collective whose largest size is well below its prediction.
+struct Shortfall {
+  std::size_t row;
+  std::vector<std::string> causes;  ///< Each of which would give about that figure.
+  std::string summary;
+};
+
 /// One phase, collective and size.
 struct CollectiveRow {
   std::string collective, phase, group, datatype, reduction, algorithm, protocol;
@@ -89,6 +105,9 @@ struct CollectiveRow {
   std::optional<Bandwidth> average_bandwidth;
 
   std::optional<TimeSplit> split;
+
+  std::optional<GroupShape> shape;
+  std::optional<PredictedRow> predicted;
 
   std::optional<Seconds> roofline_time;
   /// What the busiest NIC's payload of an iteration, in one direction, takes at its rate.
@@ -111,6 +130,12 @@ struct CollectiveRow {
   std::optional<bool> in_place;
   std::size_t logged_run = 0;
 
+  /// BusBW over the predicted.
+  [[nodiscard]] std::optional<double> share_of_predicted() const {
+    if (!bandwidth || !predicted) return std::nullopt;
+    return bandwidth->busbw_gbytes_per_s / predicted->bandwidth.busbw_gbytes_per_s;
+  }
+
   /// The busiest NIC's.
   [[nodiscard]] std::optional<double> line_rate_fraction() const {
     if (!busiest_nic_time || !bandwidth || size.count == 0) return std::nullopt;
@@ -124,7 +149,9 @@ struct JobTimes {
   JobTimes& operator+=(const JobTimes& part) {
     compute += part.compute;
     uses_fabric |= part.uses_fabric;
-    for (const auto time : {&JobTimes::jct, &JobTimes::roofline, &JobTimes::fabric_bound}) {
+    is_serial &= part.is_serial;
+    for (const auto time :
+         {&JobTimes::jct, &JobTimes::roofline, &JobTimes::fabric_bound, &JobTimes::predicted}) {
       this->*time =
           this->*time && part.*time ? std::optional{*(this->*time) + *(part.*time)} : std::nullopt;
     }
@@ -136,7 +163,9 @@ struct JobTimes {
   std::optional<Seconds> jct;
   std::optional<Seconds> roofline;
   std::optional<Seconds> fabric_bound;
+  std::optional<Seconds> predicted;
   bool uses_fabric = false;
+  bool is_serial = true;  ///< Each rank does one thing at a time.
 
   [[nodiscard]] std::optional<double> ratio() const {
     if (!jct || !roofline || *roofline <= Seconds{0}) return std::nullopt;
@@ -211,6 +240,8 @@ struct Report {
   std::vector<PortHealth> ports;
   std::vector<TrafficMatrix> traffic;
   std::vector<Section> sections;  ///< What the workloads' analyzers found.
+  Hardware hardware;              ///< What the predictions are for.
+  std::vector<Shortfall> shortfalls;
   Diagnosis diagnosis;
   Switches switches;
   std::vector<LoggedRun> logged_runs;  ///< Empty unless it is of an nccl-tests log.

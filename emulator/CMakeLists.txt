@@ -6,6 +6,10 @@ find_library(HWLOC_LIBRARY hwloc REQUIRED)
 add_library(fabscope_faults STATIC fault.cpp)
 target_link_libraries(fabscope_faults PUBLIC fabscope_workloads)
 
+find_sources(sources simulated)
+add_library(fabscope_simulator STATIC ${sources})
+target_link_libraries(fabscope_simulator PUBLIC fabscope_analysis fabscope_faults)
+
 add_library(fabscope_emulator STATIC
   backend.cpp
   clock_alignment.cpp

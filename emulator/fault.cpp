@@ -18,14 +18,21 @@ struct Form {
   std::string_view example;
 };
 
-constexpr std::array<Form, 8> forms{{{"slow-link", Kind::slow_link, "rank=2,rate=100M"},
-                                     {"loss", Kind::loss, "rank=3,percent=1"},
-                                     {"link-down", Kind::link_down, "rank=1,from=1s,until=2s"},
-                                     {"path-imbalance", Kind::path_imbalance, "percent=80"},
-                                     {"straggler", Kind::straggler, "rank=1,delay=20ms"},
-                                     {"slow-receiver", Kind::slow_receiver, "rank=1,rate=100M"},
-                                     {"hang", Kind::hang, "rank=1,iteration=3"},
-                                     {"clock-skew", Kind::clock_skew, "rank=1,offset=5ms"}}};
+constexpr std::array<Form, 14> forms{
+    {{"slow-link", Kind::slow_link, "rank=2,rate=100M"},
+     {"loss", Kind::loss, "rank=3,percent=1"},
+     {"link-down", Kind::link_down, "rank=1,from=1s,until=2s"},
+     {"path-imbalance", Kind::path_imbalance, "percent=80"},
+     {"straggler", Kind::straggler, "rank=1,delay=20ms"},
+     {"slow-receiver", Kind::slow_receiver, "rank=1,rate=100M"},
+     {"hang", Kind::hang, "rank=1,iteration=3"},
+     {"clock-skew", Kind::clock_skew, "rank=1,offset=5ms"},
+     {"stalled-receiver", Kind::stalled_receiver, "rank=1,from=0,until=2ms"},
+     {"ecn-off", Kind::ecn_off, "leaf=0"},
+     {"low-headroom", Kind::low_headroom, "leaf=0,size=8K"},
+     {"wrong-priority", Kind::wrong_priority, "leaf=0"},
+     {"flap", Kind::flap, "rank=1,period=10ms,down=1ms"},
+     {"cyclic-dependency", Kind::cyclic_dependency, "leaf=0,spine=0"}}};
 
 const Form& form_of(const std::string& spec) {
   std::string name = folded(spec.substr(0, spec.find(':')));
@@ -92,12 +99,18 @@ class Parser {
   }
 
   void read_place() {
-    const bool is_on_a_wire = form_.kind == Kind::slow_link || form_.kind == Kind::loss;
-    constexpr int any = 1 << 16;  // The lab knows how many switches it has.
-    if (form_.kind == Kind::path_imbalance) {
+    const auto is = [&](auto... kinds) { return ((form_.kind == kinds) || ...); };
+    const bool is_on_a_wire = is(Kind::slow_link, Kind::loss);
+    constexpr int any = 1 << 20;  // The lab and the simulator know how many switches they have.
+    if (is(Kind::path_imbalance, Kind::cyclic_dependency)) {
       fault_.leaf = index("leaf", any);
       fault_.spine = index("spine", any).value_or(0);
-    } else if (is_on_a_wire && !settings_.has("rank") &&
+    } else if (is(Kind::ecn_off, Kind::low_headroom, Kind::wrong_priority)) {
+      fault_.leaf = index("leaf", any);
+      fault_.spine = index("spine", any);
+      if (fault_.leaf && fault_.spine)
+        settings_.reject("spine", "name one switch, or none for all.");
+    } else if ((is_on_a_wire || is(Kind::link_down, Kind::flap)) && !settings_.has("rank") &&
                (settings_.has("leaf") || settings_.has("spine"))) {
       fault_.leaf = needed("leaf", index("leaf", any));
       fault_.spine = needed("spine", index("spine", any));
@@ -109,6 +122,14 @@ class Parser {
         settings_.choice("direction", {"tx", "rx", "both", "send", "receive"}).value_or("both");
     fault_.tx = way != "rx" && way != "receive";
     fault_.rx = way != "tx" && way != "send";
+  }
+
+  void read_flap() {
+    fault_.from = fault_.from.value_or(Seconds{0});
+    fault_.period = needed("period", settings_.get("period", as_positive_time));
+    fault_.delay = needed("down", settings_.get("down", as_positive_time));
+    if (fault_.period < Seconds{1e-5}) settings_.reject("period", "give 10us or more.");
+    if (fault_.delay >= fault_.period) settings_.reject("down", "give less than the period.");
   }
 
   void read_severity() {
@@ -137,6 +158,17 @@ class Parser {
       case Kind::clock_skew:
         fault_.offset = needed("offset", settings_.get("offset", as_offset));
         break;
+      case Kind::stalled_receiver:
+        fault_.rate = settings_.get("rate", parse_rate);
+        if (!fault_.rate) fault_.from = fault_.from.value_or(Seconds{0});
+        break;
+      case Kind::low_headroom:
+        fault_.headroom = settings_.get("size", parse_size).value_or(Bytes{8 << 10});
+        break;
+      case Kind::flap: read_flap(); break;
+      case Kind::ecn_off:
+      case Kind::wrong_priority:
+      case Kind::cyclic_dependency: break;
     }
   }
 

@@ -18,10 +18,20 @@ struct Fault {
     straggler,
     slow_receiver,
     hang,
-    clock_skew
+    clock_skew,
+    // These need the simulator's switches.
+    stalled_receiver,
+    ecn_off,
+    low_headroom,
+    wrong_priority,
+    flap,
+    cyclic_dependency
   };
 
   [[nodiscard]] bool is_in_network() const { return kind <= Kind::path_imbalance; }
+  [[nodiscard]] bool needs_simulator() const {
+    return kind > Kind::clock_skew || (kind == Kind::link_down && !rank);
+  }
   /// `time` counts from the start of the first measured phase, and is empty before that.
   [[nodiscard]] bool holds_at(std::optional<Seconds> time) const {
     if (!time) return !from;
@@ -38,6 +48,8 @@ struct Fault {
   std::optional<BitRate> rate;
   Seconds delay{0};
   Seconds offset{0};
+  Seconds period{0};  ///< Of a flap, in which the link is down for `delay`.
+  Bytes headroom{0};
   double percent = 0;
   /// Of a hang: the measured iteration from which the host enqueues no communication.
   std::optional<std::int64_t> iteration;

@@ -15,7 +15,8 @@ target_link_libraries(fabscope_probe PUBLIC fabscope_reports)
 
 find_sources(sources commands)
 add_library(fabscope_commands STATIC ${sources})
-target_link_libraries(fabscope_commands PUBLIC fabscope_launch fabscope_probe fabscope_reports)
+target_link_libraries(fabscope_commands PUBLIC fabscope_launch fabscope_probe fabscope_reports
+  fabscope_simulator)
 
 foreach(library launch probe commands)
   target_compile_options(fabscope_${library} PRIVATE -O1)  # They spend their time waiting.

@@ -29,11 +29,11 @@ function(add_test_program name)
   precompile(${name} REUSE_FROM fabscope_test_headers)
 endfunction()
 
-# Those whose names begin with `Long` judge live timings, and run only with `tests/run --long`.
+# Those whose names begin with `Long` are slow or judge live timings, and run only with `tests/run --long`.
 function(discover_tests program)
-  set(how DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
-  gtest_discover_tests(${program} TEST_FILTER -*.Long* ${how})
-  gtest_discover_tests(${program} TEST_FILTER *.Long* ${how} LABELS long)
+  set(how DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT)
+  gtest_discover_tests(${program} TEST_FILTER -*.Long* ${how} 300)
+  gtest_discover_tests(${program} TEST_FILTER *.Long* ${how} 1500 LABELS long)
 endfunction()
 
 add_test_program(fabscope-unit-tests
@@ -92,7 +92,8 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_dependencies(fabscope-system-tests cuda_double)
 endif()
 
-foreach(folder cluster compare crash diagnosis doctor fabric fuzz jobs report scale suite traced rails)
+foreach(folder cluster compare crash diagnosis doctor fabric fuzz jobs planning report scale suite
+    traced rails)
   add_subdirectory(${folder})
 endforeach()
 

@@ -28,7 +28,7 @@ void drop_limits(Report& report, const std::string& open_loop) {
   for (JobTimes& phase : report.phases) {
     if (phase.name != open_loop) continue;
     for (JobTimes* times : {&phase, &report.job})
-      times->roofline = times->fabric_bound = std::nullopt;
+      times->roofline = times->fabric_bound = times->predicted = std::nullopt;
   }
   for (CollectiveRow& row : report.collectives) {
     if (row.phase != open_loop) continue;

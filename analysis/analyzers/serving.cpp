@@ -54,17 +54,21 @@ class ServingAnalyzer final : public Analyzer {
              std::min({each.arrival_ns, each.prefill_start_ns, each.prefill_end_ns, each.kv_end_ns,
                        each.first_token_ns}) == unknown;
     });
-    if (!report.run.is_measured()) requests_.clear();
+    if (!report.run.has_times()) requests_.clear();
     Section section{.phase = phase_,
                     .workload = workload,
                     .is_open_loop = true,
                     .headline = {"ttft_s", "itl_s", "output_tokens_per_s"},
-                    .is_measured = !requests_.empty()};
+                    .is_measured = report.run.is_measured() && !requests_.empty(),
+                    .is_predicted = report.run.is_predicted && !requests_.empty()};
     for (const Figures& measured : {times(), rates(), goodput(report)}) {
       for (const Figure& figure : measured) section.figures.push_back(figure);
     }
     for (Figure& figure : section.figures)
-      figure.value = section.is_measured ? figure.value : Value{};
+      figure.value = requests_.empty() ? Value{} : figure.value;
+    if (report.run.is_predicted && requests_.empty())
+      section.notes.emplace_back(
+          "There are too many tokens to predict times. Give fewer --requests.");
     section.figures.insert(section.figures.begin(),
                            {{"requests", "Requests", "", Value::count(sent_)},
                             {"kv_bytes", "KV cache to send", "B", Value::count(kv_bytes_)},
@@ -177,7 +181,8 @@ class ServingAnalyzer final : public Analyzer {
       all.count += bytes;
       if (matrix.collective == kv_operation) kv.count += bytes;
     }
-    const bool are_known = report.complete && std::ranges::all_of(report.collectives, is_known);
+    const bool are_known = report.run.is_measured() && report.complete &&
+                           std::ranges::all_of(report.collectives, is_known);
     const auto rate = [&](Bytes bytes) {
       return are_known ? algbw_gbytes_per_s(bytes, duration()) : Value{};
     };

@@ -14,7 +14,13 @@ std::string_view dimension_of(std::string_view group) { return group.substr(0, g
 class TrainingAnalyzer final : public Analyzer {
  public:
   explicit TrainingAnalyzer(const nlohmann::json& settings)
-      : phase_(settings.at("phase")), stages_(settings.at(setting::stages)) {}
+      : phase_(settings.at("phase")),
+        stages_(settings.at(setting::stages)),
+        tokens_{settings.value("scale", 1.0)} {
+    for (const char* key :
+         {setting::replicas, setting::micro_batches, setting::micro_batch_size, setting::context})
+      tokens_ *= settings.value(key, 1.0);
+  }
 
   void add_rank(const RankInput& input) override {
     const auto& [rank, trace, operations, nic_stamps] = input;
@@ -43,19 +49,39 @@ class TrainingAnalyzer final : public Analyzer {
     for (std::int64_t last_ns = start_ns_; const auto& [step, end_ns] : step_ends_ns_) {
       times.push_back(from_ns(end_ns - std::exchange(last_ns, end_ns)));
     }
+    const RunInfo run = report.run;
     const auto step_time =
-        !report.run.is_measured() ? std::nullopt : std::optional{time_statistics(std::move(times))};
-    Section section{.phase = phase_, .workload = workload, .is_measured = report.run.is_measured()};
+        run.has_times() ? std::optional{time_statistics(std::move(times))} : std::nullopt;
+    Section section{.phase = phase_,
+                    .workload = workload,
+                    .is_measured = run.is_measured(),
+                    .is_predicted = run.is_predicted};
+    const auto of_steps = [&](auto figure) {
+      return step_time ? Value{figure(step_time->mean)} : Value{};
+    };
+    std::int64_t exposed_ns = 0;
+    for (const auto& [name, time_ns] : exposed_ns_) exposed_ns += name == group::pp ? 0 : time_ns;
     section.figures = {
         {key::steps, "Steps", "", Value::count(std::ssize(step_ends_ns_))},
-        {"step_time_s", "Step time", "s", step_time},
-        {key::bubble, "Pipeline bubble", "%", stages_ == 1 ? 0 : phase_times.bubble(phase_)}};
+        {"step_time_s", "Step time", "s", run.is_measured() ? step_time : std::nullopt},
+        {"predicted_step_time_s", "Predicted step time", "s",
+         run.is_measured() ? Value{} : of_steps(std::identity{})},
+        {"tokens_per_s", "Tokens per second", "",
+         of_steps([&](Seconds step) { return tokens_ / step.count(); })},
+        {"exposed_s", "Exposed communication in a step, outside pp", "s",
+         of_steps([&](Seconds /*step*/) { return in_a_step(exposed_ns); })},
+        {"pipeline_bubble", "Pipeline bubble", "%", stages_ == 1 ? 0 : phase_times.bubble(phase_)}};
     Section::Table& dimensions = section.tables.emplace_back(Section::Table{"dimensions"});
     for (const char* name : groups) add_dimension(dimensions, name, step_time, report);
     return {section};
   }
 
  private:
+  /// Of the mean rank.
+  [[nodiscard]] Seconds in_a_step(std::int64_t sum_ns) const {
+    return from_ns(sum_ns) / (ranks_ * step_ends_ns_.size());
+  }
+
   void expose(const trace::OperationRow& cause, std::int64_t time_ns) {
     if (cause.ranks > 0 && time_ns > 0)
       exposed_ns_[std::string{dimension_of(cause.group)}] += time_ns;
@@ -75,7 +101,7 @@ class TrainingAnalyzer final : public Analyzer {
       time += row.time->mean * row.iterations;
     }
     if (size == 0) return;
-    const Seconds exposed = from_ns(exposed_ns_[name]) / (ranks_ * step_ends_ns_.size());
+    const Seconds exposed = in_a_step(exposed_ns_[name]);
     table.rows.push_back(
         {name,
          name == group::pp ? name + ", with its bubble" : name,
@@ -88,6 +114,7 @@ class TrainingAnalyzer final : public Analyzer {
 
   std::string phase_;
   int stages_;
+  double tokens_;  ///< In a step.
   int ranks_ = 0;
   std::int64_t start_ns_ = INT64_MAX;
   std::map<std::int64_t, std::int64_t> step_ends_ns_;

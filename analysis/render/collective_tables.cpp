@@ -27,6 +27,9 @@ Table table_of(Rows rows, RunInfo run) {
   });
   const bool traced = run.is_traced(), timed = run.is_measured(), emulated = timed && !traced;
   const bool has_methods = traced || methods_differ(rows);
+  const bool is_predicted =
+      std::ranges::any_of(rows, [](const CollectiveRow& row) { return row.predicted.has_value(); });
+  const bool has_choice = is_predicted && rows.front().collective == "allreduce";
   std::vector<std::vector<std::string>> lines(2);
   for (const CollectiveRow& row : rows) {
     std::vector<std::string> cells;
@@ -59,10 +62,15 @@ Table table_of(Rows rows, RunInfo run) {
     column(timed, "busiest NIC", "of line rate", percent(row.line_rate_fraction()));
     column(traced, "average", unit.heading(), unit.cell(row.average_bandwidth));
     column(traced, "fastest", unit.heading(), unit.cell(row.fastest_bandwidth));
+    column(timed && is_predicted, "predicted", unit.heading(), unit.predicted(row));
     column(true, "S_fabric", "mean (B)", fabric_bytes(row));
     column(!timed || is_uneven, "S_fabric", "max (B)",
            row.fabric_bytes_max ? fmt::to_string(row.fabric_bytes_max->count) : absent);
-    column(!timed, "at line rate", "(us)", microseconds(row.roofline_time));
+    column(!timed && is_predicted, "predicted", "(us)",
+           row.predicted ? microseconds(row.predicted->time) : absent);
+    column(!timed && is_predicted, "BusBW", unit.heading(), unit.predicted(row));
+    column(!timed && has_choice, "algorithm", "",
+           row.predicted ? row.predicted->algorithm : absent);
     column(has_methods, "algorithm", "", or_absent(method_of(row)));
     column(traced, "timed by", "", or_absent(row.timed_by));
     lines.push_back(std::move(cells));

@@ -69,7 +69,8 @@ std::string fabric_bytes(const CollectiveRow& row) {
 }
 
 std::string method_of(const CollectiveRow& row) {
-  return row.algorithm.empty() ? "" : row.algorithm + "/" + row.protocol;
+  return row.algorithm.empty() || row.protocol.empty() ? row.algorithm
+                                                       : row.algorithm + "/" + row.protocol;
 }
 
 std::string quantity(std::optional<double> value, std::string_view unit) {

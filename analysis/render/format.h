@@ -36,11 +36,16 @@ class BandwidthUnit {
   void fit(const CollectiveRow& row) {
     for (const auto* each : {&row.bandwidth, &row.average_bandwidth})
       is_large_ |= *each && std::max((*each)->algbw_gbytes_per_s, (*each)->busbw_gbytes_per_s) >= 1;
+    is_large_ |=
+        row.predicted && !row.bandwidth && row.predicted->bandwidth.busbw_gbytes_per_s >= 1;
   }
   [[nodiscard]] const char* heading() const { return is_large_ ? "(GB/s)" : "(MB/s)"; }
   [[nodiscard]] std::string cell(const std::optional<Bandwidth>& bandwidth,
                                  double Bandwidth::*which = &Bandwidth::busbw_gbytes_per_s) const {
     return bandwidth ? figure(*bandwidth.*which * (is_large_ ? 1 : 1e3)) : absent;
+  }
+  [[nodiscard]] std::string predicted(const CollectiveRow& row) const {
+    return row.predicted ? cell(row.predicted->bandwidth) : absent;
   }
 
  private:

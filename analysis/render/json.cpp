@@ -58,6 +58,14 @@ static Json json(const CollectiveRow& row) {
     fastest["time_s"] = json(row.fastest_time);
     add_bandwidth(fastest, row.fastest_bandwidth);
   }
+  Json& predicted = object["predicted"];
+  if (row.predicted) {
+    predicted["time_s"] = json(row.predicted->time);
+    add_bandwidth(predicted, row.predicted->bandwidth);
+    predicted["algorithm"] = json(row.predicted->algorithm);
+    predicted["protocol"] = json(row.predicted->protocol);
+  }
+  object["share_of_predicted"] = json(row.share_of_predicted());
   Json& average = object["nccl_tests"];
   if (row.average_time) {
     average["time_s"] = json(row.average_time);
@@ -73,6 +81,7 @@ static Json json(const JobTimes& times) {
   object["jct_ratio"] = json(times.ratio());
   object["fabric_bound_jct_s"] = json(times.fabric_bound);
   object["fabric_bound_ratio"] = json(times.fabric_bound_ratio());
+  object["predicted_jct_s"] = json(times.predicted);
   object["compute_s"] = json(times.compute);
   return object;
 }
@@ -168,6 +177,7 @@ static Json json(const TrafficMatrix& traffic) {
           {"group", traffic.group},
           {"sent_bytes", traffic.sent},
           {"received_bytes", traffic.received},
+          {"nic_sent_bytes", traffic.nic_sent.empty() ? Json{} : Json(traffic.nic_sent)},
           {"matrix_bytes", matrix}};
 }
 
@@ -201,6 +211,15 @@ std::string to_json(const Report& report) {
   for (const AnalyzerSpec& spec : analyzer_specs()) document[std::string{spec.key}] = Json::array();
   for (const Section& section : report.sections) document[section.key].push_back(json(section));
   if (!report.failure.empty()) document["failure"] = report.failure;
+  document["setup"]["nvlink_rate_bits_per_s"] = json(report.hardware.nvlink_rate);
+  Json& shortfalls = document["shortfalls"] = Json::array();
+  for (const auto& [row, causes, summary] : report.shortfalls) {
+    shortfalls.push_back(
+        {{"row", row},
+         {"share_of_predicted", json(report.collectives[row].share_of_predicted())},
+         {"causes", causes},
+         {"summary", summary}});
+  }
   document["traffic"] = traffic_json(report);
   add_diagnosis_json(document, report);
   add_log_json(document, report);

@@ -48,16 +48,29 @@ Tables traffic_tables(const Report& report) {
 Tables job_tables(const Report& report) {
   if (report.phases.empty()) return {};
   Table table{1};
-  const auto add_cells = [&](std::vector<std::string> cells) {
-    if (report.setup.ranks_share_hosts()) std::swap_ranges(&cells[2], &cells[4], &cells[4]);
-    table.add_row(std::move(cells));
-  };
-  add_cells({"", "JCT (s)", "Roofline JCT (s)", "JCT ratio", "fabric bound (s)", "JCT / bound",
-             "compute (s)"});
+  const bool is_measured = report.run.is_measured();
+  const bool is_predicted = std::ranges::any_of(
+      report.phases, [](const JobTimes& each) { return each.predicted.has_value(); });
   const auto add = [&](const std::string& name, const JobTimes& times) {
-    add_cells({name, in_units(times.jct, 1), in_units(times.roofline, 1), figure(times.ratio()),
-               in_units(times.fabric_bound, 1), figure(times.fabric_bound_ratio()),
-               in_units(times.compute, 1)});
+    std::vector<std::string> headings{""}, cells{name};
+    const auto column = [&](bool is_shown, const char* heading, std::string cell) {
+      if (!is_shown) return;
+      headings.emplace_back(heading);
+      cells.push_back(std::move(cell));
+    };
+    column(is_measured, "JCT (s)", in_units(times.jct, 1));
+    column(is_predicted, "predicted (s)", in_units(times.predicted, 1));
+    // Where ranks share hosts, the bound says more than the Roofline.
+    for (const bool is_first : {true, false}) {
+      const bool is_bound = is_first == report.setup.ranks_share_hosts();
+      column(true, is_bound ? "fabric bound (s)" : "Roofline JCT (s)",
+             in_units(is_bound ? times.fabric_bound : times.roofline, 1));
+      column(is_measured, is_bound ? "JCT / bound" : "JCT ratio",
+             figure(is_bound ? times.fabric_bound_ratio() : times.ratio()));
+    }
+    column(true, "compute (s)", in_units(times.compute, 1));
+    if (table.rows() == 0) table.add_row(std::move(headings));
+    table.add_row(std::move(cells));
   };
   if (report.phases.size() > 1 || report.phases.front().jct != report.job.jct) {
     for (const JobTimes& phase : report.phases) add(phase.name, phase);

@@ -86,7 +86,9 @@ Tables tables_of(Trials trials, Shown shown) {
   if (tables.empty()) return tables;
   tables.front().title = first.phase +
                          (first.phase.starts_with(first.workload) ? "" : ": " + first.workload) +
-                         (first.is_measured ? " (endpoint)" : "");
+                         (first.is_measured    ? " (endpoint)"
+                          : first.is_predicted ? " (predicted)"
+                                               : "");
   std::string& notes = tables.back().footnote;
   for (const Section* trial : trials) {
     for (const std::string& note : trial->notes) {

@@ -50,7 +50,9 @@ std::string describe_transport(const Setup& setup) {
 
 std::string describe_times(const Setup& setup) {
   std::string text = "observed at the endpoint, in software";
-  if (setup.timestamp_source == "hardware" || setup.timestamp_source == "mixed") {
+  if (setup.is_simulated()) {
+    text = "simulated";
+  } else if (setup.timestamp_source == "hardware" || setup.timestamp_source == "mixed") {
     text = fmt::format("operations at the endpoint, in software; {}completions by the NIC's clock",
                        setup.timestamp_source == "mixed" ? "some " : "");
   } else if (setup.socket_timestamps) {
@@ -105,13 +107,16 @@ Facts setup_facts(const Report& report) {
     facts.emplace_back("times", describe_times(setup));
   }
   facts.emplace_back("line rate", describe_line_rate(setup));
+  if (const auto rate = report.hardware.nvlink_rate; rate && setup.ranks_share_hosts())
+    facts.emplace_back("NVLink", to_text(*rate) + " per GPU, for the prediction");
   return facts;
 }
 
 std::string to_text(const Report& report, bool with_details) {
   std::string text = !report.run.is_measured() ? "" : describe_verdict(report);
   for (const std::string& warning : report.warnings) text += wrapped("! ", warning);
-  if (!report.warnings.empty()) text += '\n';
+  for (const Shortfall& each : report.shortfalls) text += wrapped("! ", each.summary);
+  if (!report.warnings.empty() || !report.shortfalls.empty()) text += '\n';
   text += describe_diagnosis(report);
   if (!report.run.is_measured()) text += "A plan: nothing was sent.\n";
   for (const auto& [name, value] : setup_facts(report))

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "analysis/predictions/predictions.h"
 #include "analysis/render/format.h"
 #include "analysis/render/section_tables.h"
 
@@ -59,6 +60,11 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
                                                              row->ranks, row->algo_factor)
                                                : "",
                                    report.setup.library_and_version())});
+    if (row->predicted && figures.size() < 4) {
+      figures.push_back(
+          {"BusBW over the predicted", percent(row->share_of_predicted()),
+           quantity(row->predicted->bandwidth.busbw_gbytes_per_s, "GB/s") + " when healthy"});
+    }
   }
   return figures;
 }
@@ -102,22 +108,31 @@ void Judge::add_run(const std::string& name, const Report& report) {
     verdict_.figures = key_figures(report);
   }
   for (const std::string& warning : report.warnings) say(name, warning);
+  for (const Shortfall& each : report.shortfalls) say(name, each.summary);
+  is_simulated_ |= report.setup.is_simulated();
+  has_shortfall_ |= !report.shortfalls.empty();
+  was_judged_ |= !judged_rows(report).empty();
 }
 
 Verdict Judge::finish() {
   using enum Verdict::Tone;
-  verdict_.tone = !problems_.empty() ? failed
-                  : costliest_       ? findings
-                  : marks_ > 0       ? passed
-                                     : neutral;
+  verdict_.tone = !problems_.empty()             ? failed
+                  : costliest_ || has_shortfall_ ? findings
+                  : marks_ > 0                   ? passed
+                                                 : neutral;
   std::vector<std::string> parts{problems_.begin(), problems_.end()};
   if (is_off_fabric_.value_or(false)) parts.insert(parts.begin(), "No bytes crossed the fabric");
+  if (is_simulated_) parts.insert(parts.begin(), "Simulated");
   if (problems_.empty() && marks_ > 0) parts.emplace_back("All pass marks are met");
   if (costliest_) {
     parts.push_back(counted(findings_, "finding") +
                     (findings_ > 1 ? ", of which the costliest is " : ": ") + costliest_->summary);
+  } else if (has_shortfall_) {
+    parts.emplace_back(was_diagnosed_ ? "No findings, but well below the prediction"
+                                      : "Well below the prediction");
   } else if (problems_.empty()) {
-    parts.emplace_back(!was_diagnosed_ ? "Measured, but not diagnosed"
+    parts.emplace_back(!was_diagnosed_ ? (was_judged_ ? "Normal: as a healthy cluster gives"
+                                                      : "Measured, but not diagnosed")
                        : lacks_links_  ? "No findings, but the links could not be judged"
                                        : "No findings");
   }

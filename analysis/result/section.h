@@ -111,6 +111,7 @@ struct Section {
   bool is_step = false;         ///< Of a search, whose conclusion follows.
   bool is_trial = false;  ///< It stands for its phase's messages, whose rows are then not shown.
   bool is_measured = true;
+  bool is_predicted = false;
   std::string key{};  ///< Its analyzer's, and that of its list in the JSON.
 };
 
@@ -128,7 +129,10 @@ struct TrafficMatrix {
   std::string phase, collective, group;
   std::vector<std::uint64_t> sent, received;  ///< By world rank.
   std::vector<Flow> flows;                    ///< Ordered by sender and receiver.
-  bool has_flows = true;                      ///< False past `max_flows`.
+  /// In a plan: what each rank's NIC sends, with what it relays.
+  std::vector<std::uint64_t> nic_sent{};
+  std::vector<int> group_of{};  ///< By world rank, its group's first member, where that is known.
+  bool has_flows = true;        ///< False past `max_flows`.
 };
 
 }  // namespace fabscope

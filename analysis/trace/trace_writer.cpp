@@ -1,43 +1,13 @@
 #include "analysis/trace/alignment.h"
 #include "analysis/trace/counter_series.h"
-#include "analysis/trace/hdf5_file.h"
 #include "analysis/trace/kernel_times.h"
 #include "analysis/trace/spool_reader.h"
+#include "analysis/trace/trace_file.h"
 
 namespace fabscope::trace {
 namespace {
 
 constexpr std::size_t batch_rows = Hdf5File::batch_rows;
-
-/// The emulator enqueues far ahead, so its phases last from their first operation's start to their
-/// last one's end. A phase with an operation that is unfinished, or may be lost, has no end.
-void time_phases(RankTrace& trace) {
-  std::vector<bool> timed(trace.phases.size());
-  std::vector<bool> open(trace.phases.size());
-  std::int32_t previous = unknown;
-  bool after_gap = false;
-  for (const OperationRow& operation : trace.operations) {
-    const bool is_gap = operation.enqueued_ns == unknown;
-    if (is_gap && previous != unknown) open[previous] = true;
-    after_gap |= is_gap;
-    if (operation.phase == unknown || operation.stream.empty()) continue;
-    previous = operation.phase;
-    if (std::exchange(after_gap, false) || operation.end_ns == unknown ||
-        !operation.is_emulated()) {
-      open[previous] = true;
-      continue;
-    }
-    PhaseRow& phase = trace.phases[previous];
-    if (phase.end_ns == unknown) open[previous] = true;
-    const bool is_first = !timed[previous];
-    timed[previous] = true;
-    phase.start_ns = is_first ? operation.start_ns : std::min(phase.start_ns, operation.start_ns);
-    phase.end_ns = is_first ? operation.end_ns : std::max(phase.end_ns, operation.end_ns);
-  }
-  for (std::size_t i = 0; i < open.size(); ++i) {
-    if (open[i]) trace.phases[i].end_ns = unknown;
-  }
-}
 
 class Writer {
  public:
@@ -68,25 +38,9 @@ class Writer {
       trace_.devices[i].clock_error_ns = spool_.device_clocks[i].error_ns();
     }
     trace_.counter_deltas = counter_deltas(trace_, spool_.barriers_ns);
-    align(trace_.phases, &PhaseRow::start_ns, &PhaseRow::end_ns);
-    align(trace_.operations, &OperationRow::enqueued_ns, &OperationRow::start_ns,
-          &OperationRow::end_ns);
-    align(trace_.marks, &MarkRow::time_ns);
-    align(trace_.connections, &ConnectionRow::opened_ns);
-    align(trace_.counters, &CounterRow::time_ns);
-    align(trace_.counter_deltas, &CounterDeltaRow::from_ns, &CounterDeltaRow::to_ns);
-    file_.append(trace_.phases);
-    file_.append(trace_.operations);
-    file_.append(trace_.marks);
-    file_.append(trace_.connections);
-    file_.append(trace_.queue_pairs);
-    file_.append(trace_.devices);
-    file_.append(trace_.clock);
-    file_.append(trace_.counters);
-    file_.append(trace_.counter_deltas);
+    move_times(trace_, align_);
 
     auto& attributes = trace_.attributes;
-    attributes["format_version"] = format_version;
     attributes["rank"] = std::int64_t{rank_};
     const bool has_ended = trace_.integer("complete") ||
                            (trace_.integer("at_rest") && !attributes.contains("as_of_ns"));
@@ -97,17 +51,10 @@ class Writer {
     }
     attributes["lost_records"] = spool_.lost_events + spool_.lost_transfers;
     attributes["capped_transfers"] = spool_.capped_transfers;
-    attributes["timestamp_source"] = StampSources{}.add(trace_.connections).name();
-    file_.write_attributes(attributes);
-    file_.flush();
+    finish_file(file_, trace_);
   }
 
  private:
-  template <typename Row, typename... Members>
-  void align(std::vector<Row>& rows, Members... times) const {
-    for (Row& row : rows) ((row.*times = align_(row.*times)), ...);
-  }
-
   [[nodiscard]] int origin_of(spool::Attribution whose) const {
     if (whose.operation() == unknown) return unknown;
     return whose.rank() == recorded_rank_ ? rank_ : whose.rank();

@@ -59,23 +59,26 @@ class Builder {
                                                                        by_leaf.end());
     for (int rank = first; rank < end; rank += step) {
       demand_.nic_bytes[Topology::nic_link(rank) + 1] += received(rank);
-      if (total <= received(rank)) continue;
-      const double share = static_cast<double>(matrix_.sent[rank]) / (total - received(rank));
+      // The ranks of its own host get nothing across the fabric.
+      const int host_start = topology_.host_of(rank) * topology_.ranks_per_host;
+      std::vector<int> local;
+      double remote = total;
+      for (int other = host_start; other < std::min(host_start + topology_.ranks_per_host, end);
+           ++other) {
+        if (other < first || (other - first) % step != 0) continue;
+        local.push_back(other);
+        remote -= received(other);
+      }
+      if (remote < 0.5) continue;
+      const double share = static_cast<double>(matrix_.sent[rank]) / remote;
       const auto scaled = [&](const Moments& all) {
         return Moments{share * all.sum, share * share * all.squares};
       };
       for (const auto& [leaf, target] : targets) send(rank, target.first, scaled(target.second));
-      // That took in the ranks of its own host.
-      const int host_start = topology_.host_of(rank) * topology_.ranks_per_host;
-      const int host_end = std::min(host_start + topology_.ranks_per_host, end);
-      for (int other = host_start; other < host_end; ++other) {
-        if (other < first || (other - first) % step != 0) continue;
+      for (const int other : local) {
         Moments back;
         back.add(received(other), -1);
         send(rank, other, scaled(back));
-        if (other == rank) continue;
-        demand_.nic_bytes[Topology::nic_link(other) + 1] -= share * received(other);
-        demand_.is_rerouted = true;
       }
     }
   }

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "analysis/result/section.h"
-#include "analysis/what_if/topology.h"
+#include "workloads/core/topology.h"
 
 namespace fabscope::what_if {
 

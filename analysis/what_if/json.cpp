@@ -60,8 +60,7 @@ Json json_of(const Topology& topology, const PhaseModel& phase, const Balancing&
   row.update(
       {{"draws", balancing.draws},
        {"jct_bound_s", json(balancing.bound)},
-       {"jct_bound_p95_s", json(balancing.bound_p95)},
-       {"no_overlap_jct_s", json(balancing.serial)},
+       {"predicted_jct_s", json(balancing.predicted)},
        {"busiest_link_s", json(balancing.link_time)},
        {"busiest_link",
         balancing.tiers[0].max_bytes > 0 ? link_json(topology, balancing.busiest_link) : Json{}},
@@ -123,9 +122,10 @@ void add_what_if_json(Json& document, const Report& report) {
          {"balancings", rows}});
   }
   Json job;
-  for (std::size_t i = 0; i < model.job_bounds.size(); ++i) {
+  for (std::size_t i = 0; i < model.job.size(); ++i) {
     job.push_back(name_json(model.phases.front().balancings[i]));
-    job.back()["jct_bound_s"] = json(model.job_bounds[i]);
+    job.back()["jct_bound_s"] = json(model.job[i].bound);
+    job.back()["predicted_jct_s"] = json(model.job[i].predicted);
   }
   Json multicasts = Json::array();
   for (const MulticastModel& each : model.multicasts) multicasts.push_back(json_of(scenario, each));

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "analysis/what_if/demand.h"
-#include "analysis/what_if/topology_file.h"
+#include "workloads/planning/topology_file.h"
 
 namespace fabscope::what_if {
 

@@ -3,6 +3,7 @@
 
 #include "analysis/what_if/link_loads.h"
 #include "analysis/what_if/replication.h"
+#include "workloads/planning/prediction.h"
 
 namespace fabscope::what_if {
 
@@ -22,10 +23,11 @@ struct Balancing {
   std::optional<int> queue_pairs{};
   int draws = 1;
   std::array<TierLoad, max_tiers> tiers{};
-  /// Empty without a line rate. The busiest link's time, and the bound on the phase.
-  std::optional<Seconds> link_time{}, bound{}, bound_p95{};
-  /// Compute, and then each collective, with no overlap.
-  std::optional<Seconds> serial{};
+  /// By how much the busiest link outlasts the busiest NIC, where it does.
+  Slowdowns slowdowns{};
+  /// Empty without a line rate. The busiest link's time, and the phase's.
+  std::optional<Seconds> link_time{}, bound{}, predicted{};
+  bool is_chosen = false;  ///< By the topology file.
   /// Of the draw with the median bound; `links` only for a small fabric.
   std::size_t busiest_link = 0;
   LinkLoads links{};
@@ -73,8 +75,11 @@ struct MulticastModel {
 struct Model {
   Scenario scenario;
   std::vector<PhaseModel> phases{};
-  /// By balancing. Empty unless each phase has a bound.
-  std::vector<Seconds> job_bounds{};
+  struct JobTime {
+    std::optional<Seconds> bound, predicted;
+  };
+  /// By balancing. Empty unless each phase is modelled.
+  std::vector<JobTime> job{};
   std::vector<MulticastModel> multicasts{};
   std::vector<std::string> notes{};
 };

@@ -21,6 +21,10 @@ std::vector<std::vector<int>> groups_of(const TrafficMatrix& matrix) {
     while (parents[rank] != rank) rank = parents[rank] = parents[parents[rank]];
     return rank;
   };
+  for (int rank = 0; const int first : matrix.group_of) {
+    if (first >= 0) parents[rank] = first;
+    ++rank;
+  }
   for (const Flow& flow : matrix.flows) {
     const int root = root_of(flow.to);
     parents[root_of(flow.from)] = root;
@@ -84,7 +88,11 @@ bool replicate_collective(Replication& replication, const Scenario& scenario, co
     if (groups.size() > 1) {
       bytes = 0;
       for (const int rank : members) bytes += static_cast<double>(matrix.received[rank]);
-      bytes /= static_cast<double>(sources.size() * (members.size() - 1));
+      // Each host gets all blocks but one of each ring's, or all of a broadcast but the root's own.
+      std::set<int> hosts;
+      for (const int rank : members) hosts.insert(scenario.topology.host_of(rank));
+      bytes /= static_cast<double>(sources.size() * (members.size() - 1) * hosts.size()) /
+               static_cast<double>(members.size());
     }
     receivers.assign(members);
     for (const int source : sources) {

@@ -77,7 +77,7 @@ class PhaseModeller {
     double busiest_link = 0;
     double busiest_group = 0;  ///< Its collectives follow one another.
     double all_in_turn = 0;
-    double blocking = 0;
+    std::vector<double> slowdowns{};  ///< By load.
   };
 
   [[nodiscard]] std::optional<Seconds> time_of(double bytes) const {
@@ -109,8 +109,8 @@ class PhaseModeller {
       std::ranges::transform(links, result.links, result.links.begin(), std::plus{});
       const double time = busiest(links).second;
       result.all_in_turn += time;
-      if (timing_.is_serial || std::ranges::count(timing_.blocking_groups, load.matrix->group) > 0)
-        result.blocking += time;
+      const double of_nics = std::ranges::max(of_tier(links, 0));
+      result.slowdowns.push_back(of_nics > 0 ? time / of_nics : 1);
       result.busiest_group = std::max(result.busiest_group, groups[load.matrix->group] += time);
     }
     result.busiest_link = busiest(result.links).second;
@@ -118,16 +118,16 @@ class PhaseModeller {
   }
 
   [[nodiscard]] Seconds bound_of(const Draw& drawn) const {
-    return std::max({timing_.floor, *timing_.compute + *time_of(drawn.blocking),
+    return std::max({timing_.floor,
+                     *timing_.compute + *time_of(timing_.is_serial ? drawn.all_in_turn : 0),
                      *time_of(std::max(drawn.busiest_link, drawn.busiest_group))});
   }
 
   [[nodiscard]] Balancing average(Balancing balancing, const LoadsOf& loads_of) const {
     const double weight = 1.0 / balancing.draws;
     double link_time = 0;
-    double all_in_turn = 0;
+    std::vector<double> slowdowns(loads_.size());
     std::vector<std::pair<double, int>> traffic_times(balancing.draws);
-    std::vector<Seconds> bounds;
     for (int number = 0; number < balancing.draws; ++number) {
       const Draw drawn = draw(loads_of, number);
       for (int tier = 0; tier < topology_.tiers(); ++tier) {
@@ -137,9 +137,10 @@ class PhaseModeller {
             std::reduce(links.begin(), links.end()) / static_cast<double>(links.size());
       }
       link_time += weight * drawn.busiest_link;
-      all_in_turn += weight * drawn.all_in_turn;
+      for (std::size_t i = 0; i < loads_.size(); ++i) slowdowns[i] += weight * drawn.slowdowns[i];
       traffic_times[number] = {std::max(drawn.busiest_link, drawn.busiest_group), number};
-      if (topology_.line_rate && timing_.compute) bounds.push_back(bound_of(drawn));
+      if (topology_.line_rate && timing_.compute)
+        balancing.bound = balancing.bound.value_or(Seconds{0}) + weight * bound_of(drawn);
     }
     std::ranges::sort(traffic_times);
     Draw median = draw(loads_of, percentile<std::pair<double, int>>(traffic_times, 50).second);
@@ -147,11 +148,11 @@ class PhaseModeller {
     if (median.links.size() <= max_listed_links) balancing.links = std::move(median.links);
 
     balancing.link_time = time_of(link_time);
-    if (!balancing.link_time || !timing_.compute) return balancing;
-    const TimeStatistics bound = time_statistics(std::move(bounds));
-    balancing.bound = bound.mean;
-    balancing.bound_p95 = bound.p95;
-    balancing.serial = std::max(bound.mean, *timing_.compute + *time_of(all_in_turn));
+    for (std::size_t i = 0; i < loads_.size(); ++i) {
+      const TrafficMatrix& matrix = *loads_[i].matrix;
+      if (slowdowns[i] > 1 + 1e-9)
+        balancing.slowdowns[{matrix.phase, matrix.collective, matrix.group}] = slowdowns[i];
+    }
     return balancing;
   }
 

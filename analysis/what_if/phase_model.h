@@ -13,10 +13,9 @@ struct Load {
 
 /// What is known of a phase's time apart from the links.
 struct Timing {
-  std::optional<Seconds> compute;  ///< With any bubble. Empty if the phase can have no bound.
+  std::optional<Seconds> compute;  ///< Empty if the phase can have no bound.
   Seconds floor{0};                ///< A bound that no choice of paths can lower.
   bool is_serial = false;          ///< Compute and traffic take turns.
-  std::vector<std::string> blocking_groups{};  ///< Or only these groups' traffic does.
 };
 
 PhaseModel model_phase(const Scenario& scenario, const std::string& name,

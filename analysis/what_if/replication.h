@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "analysis/what_if/topology_file.h"
+#include "workloads/planning/topology_file.h"
 
 namespace fabscope::what_if {
 

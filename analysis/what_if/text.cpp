@@ -41,14 +41,14 @@ std::string name_of(const Balancing& balancing, const Scenario& scenario) {
 std::string describe(const Scenario& scenario, const PhaseModel& phase) {
   const Topology& topology = scenario.topology;
   Table table{1};
-  const bool has_bound = phase.balancings.back().bound.has_value();
+  const bool is_predicted = phase.balancings.back().predicted.has_value();
   std::vector<std::string> titles{""};
   for (int tier = 1; tier < topology.tiers(); ++tier) {
     table.add_banner(titles.size(), titles.size() + 1, tier_names[tier]);
     titles.insert(titles.end(), {"max (MB)", "MMR"});
   }
-  titles.insert(titles.end(), {"bisection", has_bound ? "JCT bound (s)" : "busiest link (s)"});
-  if (has_bound) titles.insert(titles.end(), {"P95", "no overlap"});
+  titles.insert(titles.end(),
+                {"bisection", is_predicted ? "predicted (s)" : "busiest link (s)", ""});
   table.add_row(titles);
   for (const Balancing& balancing : phase.balancings) {
     std::vector<std::string> cells{name_of(balancing, scenario)};
@@ -56,10 +56,10 @@ std::string describe(const Scenario& scenario, const PhaseModel& phase) {
       const TierLoad& load = balancing.tiers[tier];
       cells.insert(cells.end(), {figure(load.max_bytes / 1e6), figure(load.mmr())});
     }
-    cells.insert(cells.end(), {percent(phase.bisection_use(balancing)),
-                               in_units(has_bound ? balancing.bound : balancing.link_time, 1)});
-    if (has_bound)
-      cells.insert(cells.end(), {in_units(balancing.bound_p95, 1), in_units(balancing.serial, 1)});
+    cells.insert(cells.end(),
+                 {percent(phase.bisection_use(balancing)),
+                  in_units(is_predicted ? balancing.predicted : balancing.link_time, 1),
+                  balancing.is_chosen ? "as described" : ""});
     table.add_row(std::move(cells));
   }
   const TierLoad& nics = phase.balancings.back().tiers[0];
@@ -72,13 +72,13 @@ std::string describe(const Scenario& scenario, const PhaseModel& phase) {
 }
 
 std::string describe_job(const Model& model) {
-  if (model.job_bounds.empty() || model.phases.size() < 2) return "";
+  if (model.job.empty() || !model.job.front().predicted || model.phases.size() < 2) return "";
   Table table{1};
-  for (std::size_t i = 0; i < model.job_bounds.size(); ++i) {
+  for (std::size_t i = 0; i < model.job.size(); ++i) {
     table.add_row({name_of(model.phases.front().balancings[i], model.scenario),
-                   in_units(model.job_bounds[i], 1)});
+                   in_units(model.job[i].predicted, 1)});
   }
-  return "\nModelled bound on the whole job's JCT (s)\n" + table.render();
+  return "\nPredicted JCT of the whole job (s)\n" + table.render();
 }
 
 std::string describe(const Scenario& scenario, const MulticastModel& multicast) {

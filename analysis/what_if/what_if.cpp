@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "analysis/predictions/predictions.h"
 #include "analysis/what_if/multicast.h"
-#include "workloads/core/collective.h"
-#include "workloads/training/schema.h"
 
 namespace fabscope::what_if {
 namespace {
@@ -22,10 +21,11 @@ int ranks_per_host(const Report& report) {
 
 class Modeller {
  public:
-  Modeller(const Report& report, const std::filesystem::path& file)
+  Modeller(const Report& report, Scenario scenario, int queue_pairs, const Retime& retime)
       : report_{report},
-        model_{read_scenario(file, {std::max(1, report.setup.ranks), ranks_per_host(report),
-                                    report.setup.line_rate})},
+        model_{std::move(scenario)},
+        queue_pairs_{queue_pairs},
+        retime_{retime},
         workloads_(nlohmann::json::parse(report.workloads, nullptr, false)) {}
 
   Model run() {
@@ -98,6 +98,7 @@ class Modeller {
       loads.push_back(std::move(*load));
     }
     model_.phases.push_back(model_phase(model_.scenario, name, loads, timing_of(name, loads)));
+    add_predictions(model_.phases.back());
     for (const Load& load : loads) add_multicast(load);
   }
 
@@ -108,41 +109,30 @@ class Modeller {
         (rate && !times->fabric_bound) || report_.open_loops().contains(name)) {
       return {};
     }
-    Timing timing{times->compute};
-    Seconds in_turn = times->compute;
-    bool is_one_group = true;
-    bool is_rerouted = false;
-    for (const Load& load : loads) {
-      const TrafficMatrix& matrix = *load.matrix;
-      const Bytes maximum{
-          std::max(std::ranges::max(matrix.sent), std::ranges::max(matrix.received))};
-      if (rate) in_turn += maximum / *rate;
-      is_one_group &= matrix.group == loads.front().matrix->group;
-      is_rerouted |= load.demand.is_rerouted;
-    }
+    const auto is_of_first_group = [&](const Load& load) {
+      return load.matrix->group == loads.front().matrix->group;
+    };
+    Timing timing{.compute = times->compute,
+                  .is_serial = times->is_serial && std::ranges::all_of(loads, is_of_first_group)};
     // The report's own bound holds wherever the same bytes meet NICs that are no faster.
-    if (rate && !is_rerouted && topology().line_rate->bits_per_s <= rate->bits_per_s) {
+    const auto is_rerouted = [](const Load& load) { return load.demand.is_rerouted; };
+    if (rate && topology().line_rate->bits_per_s <= rate->bits_per_s &&
+        (!report_.run.is_measured() || std::ranges::none_of(loads, is_rerouted))) {
       timing.floor = *times->fabric_bound;
     }
-    const nlohmann::json workload = workload_of(name);
-    for (const Section& section : report_.sections) {
-      const auto bubble = section.figure(training::key::bubble);
-      if (section.phase != name || !bubble) continue;
-      const Seconds mean{workload.value("compute_s", 0.0) * *section.figure(training::key::steps)};
-      timing.compute = std::max(*timing.compute, mean / (1 - *bubble));
-      // In a pipeline one stage can use a link while another computes.
-      if (*bubble != 0) continue;
-      timing.blocking_groups = {training::group::tp, training::group::cp, training::group::etp,
-                                training::group::ep};
-      if (workload.value(training::setting::overlap, false))
-        timing.blocking_groups = {training::group::tp, training::group::cp};
-    }
-    const bool is_sweep = workload.contains("workload") && workload["workload"].is_string() &&
-                          (find_collective(workload["workload"].get<std::string>()) ||
-                           workload["workload"] == "sendrecv");
-    timing.is_serial =
-        is_one_group && (is_sweep || (rate && *times->fabric_bound >= in_turn * (1 - 1e-6)));
     return timing;
+  }
+
+  void add_predictions(PhaseModel& phase) const {
+    const Scenario& scenario = model_.scenario;
+    const std::string chosen =
+        scenario.paths ? "given" : path_choice_names[static_cast<int>(scenario.balancing)];
+    const auto times = std::ranges::find(report_.phases, phase.name, &JobTimes::name);
+    for (Balancing& each : phase.balancings) {
+      each.is_chosen =
+          each.name == chosen && each.queue_pairs.value_or(queue_pairs_) == queue_pairs_;
+      if (each.bound) each.predicted = retime_(*times, each.slowdowns);
+    }
   }
 
   void add_multicast(const Load& load) {
@@ -171,40 +161,65 @@ class Modeller {
     model_.multicasts.push_back(std::move(multicast));
   }
 
-  /// A phase that sends nothing takes its compute.
+  /// A phase that sends nothing across the fabric takes what it does without one.
   void add_job() {
     if (model_.phases.empty()) return;
-    std::vector<Seconds> bounds(model_.phases.front().balancings.size());
+    std::vector<Model::JobTime> job(model_.phases.front().balancings.size(),
+                                    {Seconds{0}, Seconds{0}});
+    const auto add = [](std::optional<Seconds>& sum, std::optional<Seconds> part) {
+      sum = sum && part ? std::optional{*sum + *part} : std::nullopt;
+    };
     for (const JobTimes& times : report_.phases) {
-      if (std::ranges::count(report_.traffic, times.name, &TrafficMatrix::phase) == 0) {
-        for (Seconds& bound : bounds) bound += times.compute;
-      } else if (std::ranges::count(model_.phases, times.name, &PhaseModel::name) == 0) {
+      const auto phase = std::ranges::find(model_.phases, times.name, &PhaseModel::name);
+      const bool is_modelled = phase != model_.phases.end();
+      if (!is_modelled &&
+          std::ranges::count(report_.traffic, times.name, &TrafficMatrix::phase) > 0)
         return;
+      for (std::size_t i = 0; i < job.size(); ++i) {
+        add(job[i].bound, is_modelled ? phase->balancings[i].bound : times.compute);
+        add(job[i].predicted, is_modelled ? phase->balancings[i].predicted : times.predicted);
       }
     }
-    for (const PhaseModel& phase : model_.phases) {
-      for (std::size_t i = 0; i < bounds.size(); ++i) {
-        if (!phase.balancings[i].bound) return;
-        bounds[i] += *phase.balancings[i].bound;
-      }
-    }
-    model_.job_bounds = std::move(bounds);
+    if (!report_.phases.empty() && job.front().bound) model_.job = std::move(job);
   }
 
   const Report& report_;
   Model model_;
+  int queue_pairs_;
+  const Retime& retime_;
   nlohmann::json workloads_;
 };
 
 }  // namespace
 }  // namespace fabscope::what_if
 
-std::optional<fabscope::BitRate> fabscope::topology_line_rate(const std::filesystem::path& topology,
-                                                              int ranks, int ranks_per_host) {
-  return what_if::read_scenario(topology, {ranks, ranks_per_host, std::nullopt}).topology.line_rate;
+namespace fabscope {
+
+Slowdowns add_what_if(Report& report, Scenario scenario, int queue_pairs, const Retime& retime) {
+  std::vector<int>& counts = scenario.queue_pairs;
+  if (scenario.balancing == PathChoice::ecmp && std::ranges::count(counts, queue_pairs) == 0)
+    counts.insert(std::ranges::lower_bound(counts, queue_pairs), queue_pairs);
+  report.what_if.model = std::make_shared<what_if::Model>(
+      what_if::Modeller{report, std::move(scenario), queue_pairs, retime}.run());
+  Slowdowns chosen;
+  for (const what_if::PhaseModel& phase : report.what_if.model->phases) {
+    for (const what_if::Balancing& each : phase.balancings) {
+      if (each.is_chosen) chosen.insert(each.slowdowns.begin(), each.slowdowns.end());
+    }
+  }
+  return chosen;
 }
 
-void fabscope::add_what_if(Report& report, const std::filesystem::path& topology) {
-  report.what_if.model =
-      std::make_shared<what_if::Model>(what_if::Modeller{report, topology}.run());
+void add_what_if(Report& report, const std::filesystem::path& topology) {
+  const Scenario scenario = TopologyFile{topology}.scenario(
+      {std::max(1, report.setup.ranks), what_if::ranks_per_host(report), report.setup.line_rate});
+  Hardware hardware = report.hardware;
+  hardware.line_rate = scenario.topology.line_rate;
+  hardware.payload_share = scenario.packets.payload_share();
+  add_what_if(report, scenario, std::max(1, report.setup.queue_pairs.value_or(1)),
+              [&](const JobTimes& phase, const Slowdowns& slowdowns) {
+                return predict_serial_phase(report, phase, hardware, slowdowns);
+              });
 }
+
+}  // namespace fabscope

@@ -2,16 +2,19 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 
-#include "workloads/core/units.h"
+#include "workloads/planning/prediction.h"
 
 namespace fabscope {
 
+struct JobTimes;
 struct Report;
+struct Scenario;
 namespace what_if {
 struct Model;
 }
@@ -20,9 +23,12 @@ struct WhatIf {
   std::shared_ptr<const what_if::Model> model;  ///< Null without a topology.
 };
 
-/// These throw InputError.
-std::optional<BitRate> topology_line_rate(const std::filesystem::path& topology, int ranks,
-                                          int ranks_per_host);
+/// A phase's predicted time, with its traffic held back that much.
+using Retime = std::function<std::optional<Seconds>(const JobTimes& phase, const Slowdowns&)>;
+
+/// These throw InputError. The first returns the slowdowns of the scenario's own balancing.
+Slowdowns add_what_if(Report& report, Scenario scenario, int queue_pairs, const Retime& retime);
+/// For a run.
 void add_what_if(Report& report, const std::filesystem::path& topology);
 
 void add_what_if_json(nlohmann::ordered_json& document, const Report& report);

@@ -278,7 +278,7 @@ class HostRank final : public EmulatedRank {
   host::Memory memory_;
   bool may_relay_;
   std::int64_t last_request_ns_ = 0;
-  const host::Algorithm algorithm_ = host::chosen_algorithm();
+  const host::SmallAllReduce algorithm_ = host::chosen_algorithm();
   std::deque<GroupState> groups_;
   std::deque<host::Relay> relays_;
   StreamQueues queues_;

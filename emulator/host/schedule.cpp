@@ -275,19 +275,20 @@ void add_flows(Schedule& schedule, const std::vector<Message>& messages, bool se
 
 }  // namespace
 
-Algorithm chosen_algorithm() {
+SmallAllReduce chosen_algorithm() {
   const char* const value = std::getenv("FABSCOPE_HOST_ALGORITHM");
   const std::string_view name = value && *value ? value : "ring";
-  if (name == "ring" || name == "tree") return name == "ring" ? Algorithm::ring : Algorithm::tree;
+  if (name == "ring" || name == "tree")
+    return name == "ring" ? SmallAllReduce::ring : SmallAllReduce::tree;
   throw InputError{
       fmt::format("FABSCOPE_HOST_ALGORITHM={}: it takes ring or tree. Correct or unset it.", name)};
 }
 
 std::vector<Schedule> make_schedules(const CollectiveCall& call, Group group, const Rings& rings,
-                                     Buffer staging, Algorithm algorithm) {
+                                     Buffer staging, SmallAllReduce algorithm) {
   std::vector<Schedule> schedules;
   const bool is_allreduce = call.kind == Collective::allreduce;
-  const bool takes_tree = algorithm == Algorithm::tree && is_allreduce && group.size > 2 &&
+  const bool takes_tree = algorithm == SmallAllReduce::tree && is_allreduce && group.size > 2 &&
                           call.input.bytes <= max_tree_bytes;
   if (group.size == 1) {
     add_copy(schedules.emplace_back(), call.input, call.output);

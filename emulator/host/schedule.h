@@ -51,9 +51,9 @@ struct Schedule {
 
 /// For a small AllReduce. A plan has the ring's bytes. The tree sends as many in all, in far fewer
 /// steps, but between other ranks.
-enum class Algorithm { ring, tree };
+enum class SmallAllReduce { ring, tree };
 /// From FABSCOPE_HOST_ALGORITHM. Throws InputError on a value that names none.
-Algorithm chosen_algorithm();
+SmallAllReduce chosen_algorithm();
 
 /// Each is an order of a group's members.
 using Rings = std::vector<std::vector<int>>;
@@ -61,7 +61,8 @@ using Rings = std::vector<std::vector<int>>;
 /// A share of the data on each ring, for Broadcast as a chain; or for AllToAll direct messages.
 /// They run at once.
 std::vector<Schedule> make_schedules(const CollectiveCall& call, Group group, const Rings& rings,
-                                     Buffer staging, Algorithm algorithm = Algorithm::ring);
+                                     Buffer staging,
+                                     SmallAllReduce algorithm = SmallAllReduce::ring);
 Schedule make_schedule(const Exchange& exchange, Group group);
 
 }  // namespace fabscope::host

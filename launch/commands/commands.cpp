@@ -10,7 +10,7 @@
 namespace fabscope {
 
 std::vector<CommandSpec> all_commands() {
-  std::vector<CommandSpec> all{run_command(), suite_command(), trace_command()};
+  std::vector<CommandSpec> all{run_command(), simulate_command(), suite_command(), trace_command()};
   for (const auto& more : {report_commands(), html_commands(), cluster_commands()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
@@ -59,6 +59,9 @@ std::vector<Flag> lab_flags() {
 std::vector<Flag> analysis_flags() {
   return {
       {"line-rate", "RATE", "Bits per second per rank, such as 400G"},
+      Flag{option::gpu.meaning_here("The GPU to predict for, such as h100")
+               .or_else("the one that ran")},
+      Flag{option::nvlink_rate},
       {"collective", "NAME", "For a log that does not tell its own"},
       {"switch-counters", "FILE",
        "CSV of switch telemetry, to line up with the phases; may be repeated", Given::repeatedly},

@@ -76,6 +76,7 @@ inline constexpr Flag topology_flag{
     "topology", "FILE", "Model the traffic on the fabric that this TOML file describes"};
 
 CommandSpec run_command();
+CommandSpec simulate_command();
 CommandSpec trace_command();
 CommandSpec suite_command();
 CommandSpec doctor_command();

@@ -26,7 +26,7 @@ int write_page(const Arguments& arguments) {
       html::read_subjects({arguments.subjects.begin(), arguments.subjects.end()},
                           {own.get("line-rate", parse_rate),
                            own.get("collective", parse_logged_collective).value_or(""),
-                           own.text("topology"), switches ? &*switches : nullptr});
+                           own.text("topology"), own, switches ? &*switches : nullptr});
   subjects.description = description.value_or("");
   const html::Document document = html::compose(subjects);
   if (file) {

@@ -9,6 +9,7 @@
 #include "analysis/importers/replay/recorded_run.h"
 #include "analysis/importers/switches/telemetry.h"
 #include "analysis/plan.h"
+#include "analysis/predictions/predictions.h"
 #include "analysis/render/json.h"
 #include "analysis/render/table.h"
 #include "analysis/render/text.h"
@@ -74,11 +75,6 @@ Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = 
   return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers);
 }
 
-Report with_what_if(Report report, const Arguments& arguments) {
-  if (const auto topology = arguments.own.text("topology")) add_what_if(report, *topology);
-  return report;
-}
-
 int analyze_command(const Arguments& arguments) {
   const std::optional<int> rank = rank_among_several();
   const bool is_log = is_file(arguments.subjects[0]);
@@ -109,13 +105,11 @@ constexpr Option<int> one_rank{
 
 int plan_command(const Arguments& arguments) {
   const auto ranks = static_cast<int>(arguments.own.integer("np", 1, max_ranks).value());
-  const auto per_host =
-      static_cast<int>(arguments.own.integer("ranks-per-host", 1, ranks).value_or(1));
-  Job job{arguments.subjects[0], job_options(arguments), {ranks, per_host}, read_recorded_run};
-  const auto topology = arguments.own.text("topology");
-  if (topology && !job.line_rate) job.line_rate = topology_line_rate(*topology, ranks, per_host);
-  const auto rank = arguments.own.given(one_rank.within(0, ranks - 1));
-  return print_report(with_what_if(plan_job(job, rank), arguments), arguments);
+  const DescribedJob job{arguments.subjects[0],
+                         job_options(arguments),
+                         {ranks, arguments.own.text("topology"), arguments.own.has("lab")},
+                         read_recorded_run};
+  return print_report(plan_job(job, arguments.own.given(one_rank.within(0, ranks - 1))), arguments);
 }
 
 constexpr Option<Datatype> cache_type{
@@ -136,13 +130,26 @@ int model_command(const Arguments& arguments) {
 
 Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
   const Options& own = arguments.own;
-  if (is_file(arguments.subjects[0])) return report_of_log(arguments);
+  const auto predict_as_told = [&](Report report) {
+    add_predictions(report, hardware_of(report.setup, own));
+    const auto lacks_nvlink = [&](const CollectiveRow& row) {
+      return row.shape && row.shape->max_local > 1 && !row.predicted;
+    };
+    if (report.hardware.nccl_runs_collectives && !report.hardware.nvlink_rate &&
+        std::ranges::any_of(report.collectives, lacks_nvlink)) {
+      report.notes.emplace_back(
+          "The GPUs' NVLink is not known. For a prediction, give --gpu or --nvlink-rate.");
+    }
+    return report;
+  };
+  if (is_file(arguments.subjects[0])) return predict_as_told(report_of_log(arguments));
   const auto line_rate = own.get("line-rate", parse_rate);
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
-  return with_what_if(
-      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr, workers),
-      arguments);
+  Report report = predict_as_told(
+      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr, workers));
+  if (const auto topology = own.text("topology")) add_what_if(report, *topology);
+  return report;
 }
 
 int print_report(const Report& report, const Arguments& arguments) {
@@ -164,12 +171,11 @@ std::vector<CommandSpec> report_commands() {
             {"B", "What is judged against it"}},
            {{{"threshold", "PERCENT", "Exit with 3 if B is slower by more, such as 5%"}}}},
           {.name = "plan",
-           .help = "Give a workload's bytes and Roofline, sending nothing",
+           .help = "Predict a workload's bytes and times, sending nothing",
            .body = plan_command,
            .subjects = {workload_subject()},
            .flags = {{{"np", "N", "How many ranks", Given::always},
                       {"lab", "RATE", "Plan for the lab's links of this rate"},
-                      {"ranks-per-host", "N", "For --split rail", "1"},
                       Flag{one_rank},
                       topology_flag,
                       details_flag}},

@@ -42,6 +42,8 @@ void require_place(const Fault& fault, const std::string& spec, BitRate rate,
   const auto reject = [&](const std::string& problem) {
     throw InputError{fmt::format("--fault {}: {}", spec, problem)};
   };
+  if (fault.needs_simulator())
+    reject("the lab's switches cannot do this. Use `fabscope simulate`.");
   if (!fault.rank) {
     if (!shape) reject("this lab has no spines. Add --leaf-spine leaves=2,spines=2.");
     if (fault.leaf >= shape->leaves || fault.spine >= shape->spines) {

@@ -127,15 +127,15 @@ TEST_F(WhatIf, RefusesABadFileWithItsCause) {
 TEST(Demand, WithoutItsFlowsIsTheSameForAnEvenAllToAll) {
   for (const int rails : {1, 2}) {
     for (const bool pxn : {false, true}) {
-      const what_if::Topology topology{.ranks = 24,
-                                       .ranks_per_host = 2,
-                                       .ranks_per_leaf = 3,
-                                       .leaves = 8,
-                                       .leaves_per_pod = 4,
-                                       .spines = 2,
-                                       .cores_per_spine = 2,
-                                       .is_rail = true,
-                                       .has_pxn = pxn};
+      const Topology topology{.ranks = 24,
+                              .ranks_per_host = 2,
+                              .ranks_per_leaf = 3,
+                              .leaves = 8,
+                              .leaves_per_pod = 4,
+                              .spines = 2,
+                              .cores_per_spine = 2,
+                              .is_rail = true,
+                              .has_pxn = pxn};
       const std::vector<std::uint64_t> each(24, 1000 * (24 / rails - 1));
       TrafficMatrix matrix{"", "alltoall", "", each, each};
       for (int pair = 0; pair < 24 * 24; ++pair) {
@@ -156,7 +156,7 @@ TEST(Demand, WithoutItsFlowsIsTheSameForAnEvenAllToAll) {
 
 TEST(Hashing, TooManyPiecesToDrawKeepTheirVariance) {
   // A million pieces of one byte over 4 spines: binomial, with variance n p (1 - p).
-  const what_if::Topology topology{.ranks = 2, .leaves = 2, .leaves_per_pod = 2, .spines = 4};
+  const Topology topology{.ranks = 2, .leaves = 2, .leaves_per_pod = 2, .spines = 4};
   const what_if::Demand demand{{0, 0, 0, 0}, {{0, 1, 1e6, 1, 0}}};
   double squares = 0;
   for (int draw = 0; draw < 1000; ++draw) {

@@ -28,7 +28,7 @@ set(parsers
   analysis/importers/logs/identify.cpp analysis/importers/logs/json_log.cpp analysis/importers/logs/log.cpp
   analysis/importers/logs/table_lines.cpp analysis/importers/logs/text_log.cpp analysis/importers/switches/counter_names.cpp
   analysis/importers/switches/telemetry.cpp analysis/trace/spool_reader.cpp analysis/trace/trace_writer.cpp
-  analysis/what_if/topology_file.cpp emulator/fault.cpp emulator/nccl_tests/command_line.cpp
+  workloads/planning/topology_file.cpp emulator/fault.cpp emulator/nccl_tests/command_line.cpp
   launch/process/archive.cpp launch/process/hosts.cpp workloads/collectives/matrix.cpp
   workloads/collectives/sweep.cpp workloads/input/csv.cpp workloads/input/decimal.cpp workloads/job/job_file.cpp
   workloads/model/config.cpp workloads/model/model.cpp workloads/model/blocks.cpp

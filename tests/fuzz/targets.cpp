@@ -9,7 +9,6 @@
 #include "analysis/analyze.h"
 #include "analysis/importers/logs/log.h"
 #include "analysis/importers/switches/telemetry.h"
-#include "analysis/what_if/topology_file.h"
 #include "emulator/fault.h"
 #include "emulator/nccl_tests/command_line.h"
 #include "launch/process/archive.h"
@@ -19,6 +18,7 @@
 #include "workloads/input/timestamps.h"
 #include "workloads/job/job.h"
 #include "workloads/model/model.h"
+#include "workloads/planning/topology_file.h"
 #include "workloads/replay/recorded_job.h"
 #include "workloads/serving/requests.h"
 
@@ -180,7 +180,7 @@ std::vector<Target> all_targets() {
       {"topology",
        {example("clos.toml"), example("rail.toml")},
        [](Input, File file) {
-         what_if::read_scenario(file, {1024, 8, BitRate{400e9}});
+         static_cast<void>(TopologyFile{file}.scenario({1024, 8, BitRate{400e9}}));
        }},
       {"hosts", {seed("hosts")}, [](Input, File file) { read_hosts(option("hostfile", file)); }},
       {"archive", {good_archive()}, unpack}};

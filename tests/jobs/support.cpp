@@ -2,9 +2,11 @@
 
 #include "analysis/importers/replay/recorded_run.h"
 #include "analysis/plan.h"
+#include "analysis/planned_traffic.h"
 #include "analysis/render/json.h"
 #include "tests/support/small_models.h"
 #include "workloads/job/registry.h"
+#include "workloads/planning/predicted_carrier.h"
 
 namespace fabscope::testing {
 namespace {
@@ -57,11 +59,12 @@ Json Jobs::planned(const std::string& line) const {
 
 Json Jobs::simulated(const std::string& line) const {
   const Job made = job(line);
-  std::vector<int> hosts(number_after(words(line), "--np", 1));
-  for (int rank = 0; int& host : hosts)
-    host = rank++ / number_after(words(line), "--ranks-per-host", 1);
-  const auto plans = plan([&](Rank& rank) { return made.run(rank); }, hosts, made.line_rate);
-  return Json::parse(to_json(analyze_plans(plans, *made.workloads.front(), made.line_rate, false)));
+  PredictedCarrier carrier{made.cluster};
+  const auto plans = plan([&](Rank& rank) { return made.run(rank); }, made.cluster, carrier);
+  Report report =
+      analyze_plans(plans, *made.workloads.front(), made.line_rate, PlannedTimes::measured);
+  report.traffic = planned_traffic(plans, made.cluster, std::nullopt).matrices;
+  return Json::parse(to_json(report));
 }
 
 Json Jobs::traffic(const Json& report, const std::string& collective, const std::string& group) {

@@ -30,16 +30,24 @@ class Rails : public Programs {
   }
 
   /// The payload that the traces have on each NIC, numbered as its rank is.
-  [[nodiscard]] std::vector<std::int64_t> traced(int ranks, int rails, int direction) const {
+  [[nodiscard]] std::vector<std::int64_t> traced(int ranks, int rails, int direction,
+                                                 const std::string& phase = "") const {
     std::vector<std::int64_t> bytes(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
       const RawTrace trace{out, rank};
       const auto names = trace.texts("devices/name");
       const auto devices = trace.numbers("transfers/device");
+      const auto is_wanted = [&](const RawTrace::Transfer& transfer) {
+        if (phase.empty()) return true;
+        const RawTrace origin{out, static_cast<int>(transfer.origin)};
+        return origin.texts("phases/name")
+                   .at(origin.numbers("operations/phase").at(transfer.operation)) == phase;
+      };
       for (std::size_t i = 0; const RawTrace::Transfer& transfer : trace.transfers()) {
         const int rail = std::stoi(names.at(devices[i++]).substr(4));
         EXPECT_NE(transfer.peer / rails, rank / rails) << "a host's own traffic is on the fabric";
-        if (transfer.direction == direction) bytes[rank / rails * rails + rail] += transfer.bytes;
+        if (transfer.direction == direction && is_wanted(transfer))
+          bytes[rank / rails * rails + rail] += transfer.bytes;
       }
     }
     return bytes;
@@ -219,11 +227,51 @@ workload = "alltoall"
     // In the bootstrap every rank hears from every other.
     expect_traces_to_match_counters(ranks, rails, 3e3 * ranks * ranks);
   }
+
+  /// Phase by phase. NCCL runs two channels on each rail, as it does on hardware.
+  void expect_the_plans_bytes(int hosts, int rails, cuda_double::Algorithm algorithm) {
+    const bool is_tree = algorithm == cuda_double::Algorithm::tree;
+    std::string file = "size = '8M'\niters = 1\nwarmup = 0\ncheck = 0\n";
+    for (const char* name :
+         is_tree ? std::vector{"allreduce"}
+                 : std::vector{"allreduce", "allgather", "alltoall", "sendrecv", "broadcast"})
+      file += fmt::format("[[phase]]\nworkload = '{}'\n", name);
+    const Command job =
+        words(fmt::format("{} --backend nccl --np {} --ranks-per-host {} --line-rate 1G",
+                          write_file(scratch, "job.toml", file), hosts * rails, rails));
+    std::filesystem::remove_all(out);
+    const Command machine = cuda_double::mpirun_exports(
+        {.gpus_per_host = rails, .links = cuda_double::Links::rails, .algorithm = algorithm});
+    const Finished done =
+        Process{
+            run_command(join({job, {"--lab=1G", "-T600"}}),
+                        join({machine, {"-x", fmt::format("NCCL_MAX_NCHANNELS={}", 2 * rails)}}))}
+            .wait(std::chrono::minutes{20});
+    ASSERT_EQ(done.status, 0) << done.err;
+    const Json plan = Json::parse(run(join({{"env", is_tree ? "NCCL_ALGO=Tree" : "NCCL_ALGO=Ring",
+                                             program("fabscope"), "plan", "--json"},
+                                            job}))
+                                      .out);
+    ASSERT_EQ(plan["traffic"].size(), is_tree ? 1 : 5);
+    for (const Json& planned : plan["traffic"])
+      EXPECT_EQ(Json(traced(hosts * rails, rails, 0, planned["phase"])), planned["nic_sent_bytes"])
+          << planned["phase"];
+  }
 };
 
 TEST_F(RailsWithGpus, AreAllUsedByNccl) { expect_nccl_to_use_every_rail(2); }
 
-TEST_F(RailsWithGpus, TwoHostsOfEightAreAllUsedByNccl) { expect_nccl_to_use_every_rail(8); }
+TEST_F(RailsWithGpus, LongTwoHostsOfEightAreAllUsedByNccl) { expect_nccl_to_use_every_rail(8); }
+
+TEST_F(RailsWithGpus, LongTwoHostsOfEightSendThePlansBytes) {
+  expect_the_plans_bytes(2, 8, cuda_double::Algorithm::ring);
+  expect_the_plans_bytes(2, 8, cuda_double::Algorithm::tree);
+}
+
+TEST_F(RailsWithGpus, LongFourHostsOfFourSendThePlansBytes) {
+  expect_the_plans_bytes(4, 4, cuda_double::Algorithm::ring);
+  expect_the_plans_bytes(4, 4, cuda_double::Algorithm::tree);
+}
 
 TEST_F(RailsWithGpus, CarryGpuMemoryWithoutNccl) {
   const Json report = run_job(

@@ -1,7 +1,8 @@
-#include "workloads/core/planner.h"
+#include "workloads/planning/planner.h"
 
 #include "tests/support/expect.h"
 #include "tests/support/rank_tour.h"
+#include "workloads/planning/predicted_carrier.h"
 
 namespace fabscope::testing {
 namespace {
@@ -9,8 +10,15 @@ namespace {
 using namespace std::chrono_literals;
 using ::testing::ThrowsMessage;
 
-constexpr std::array<int, 4> hosts{0, 1, 2, 3};
 constexpr BitRate megabyte_per_ms{8e9};
+
+/// On four hosts, with neither headers nor latency.
+std::vector<RankPlan> plan(Task (*workload)(Rank&), std::optional<BitRate> line_rate) {
+  Cluster cluster{4};
+  cluster.hardware.line_rate = line_rate;
+  PredictedCarrier carrier{cluster};
+  return fabscope::plan(workload, cluster, carrier);
+}
 
 /// Each stage computes for 1 ms and passes 1 MB on, for three micro-batches.
 Task pipeline(Rank& rank) {
@@ -33,18 +41,18 @@ Task pipeline(Rank& rank) {
 
 TEST(Planner, FindsAPipelinesBubbles) {
   // The first batch takes 4 computes and 3 sends; each further one a receive and a compute.
-  const auto plans = plan(pipeline, hosts, megabyte_per_ms);
+  const auto plans = plan(pipeline, megabyte_per_ms);
   EXPECT_NEAR(plans[3].operations.back().end.count(), 7e-3 + 2 * 2e-3, 1e-12);
   // With no network cost, m + p - 1 computes.
-  EXPECT_NEAR(plan(pipeline, hosts, std::nullopt)[3].operations.back().end.count(), 6e-3, 1e-12);
+  EXPECT_NEAR(plan(pipeline, std::nullopt)[3].operations.back().end.count(), 6e-3, 1e-12);
 }
 
 TEST(Planner, RunsTheWholeOfRank) {
-  const auto plans = plan(tour, hosts, megabyte_per_ms);
+  const auto plans = plan(tour, megabyte_per_ms);
   const auto dispatch = std::ranges::find(plans[3].operations, "dispatch", &PlannedOperation::kind);
   ASSERT_NE(dispatch, plans[3].operations.end());
-  EXPECT_EQ(dispatch->traffic.sent.count, (0 + 1 + 2) * 100'000);
-  EXPECT_EQ(dispatch->traffic.received.count, 3 * 3 * 100'000);
+  EXPECT_EQ(dispatch->fabric.sent.count, (0 + 1 + 2) * 100'000);
+  EXPECT_EQ(dispatch->fabric.received.count, 3 * 3 * 100'000);
   EXPECT_NEAR((dispatch->end - dispatch->start).count(), 0.9e-3, 1e-12);
 }
 
@@ -59,7 +67,7 @@ Task all_send_first(Rank& rank) {
 }
 
 TEST(Planner, FindsADeadlockThatTheGroupsOrderCauses) {
-  EXPECT_THAT([] { plan(all_send_first, hosts, std::nullopt); },
+  EXPECT_THAT([] { plan(all_send_first, std::nullopt); },
               ThrowsMessage<std::logic_error>(HasSubstr("deadlocks")));
 }
 
@@ -71,7 +79,7 @@ Task disagree(Rank& rank) {
 }
 
 TEST(Planner, FindsRanksThatDisagree) {
-  EXPECT_THAT([] { plan(disagree, hosts, std::nullopt); },
+  EXPECT_THAT([] { plan(disagree, std::nullopt); },
               ThrowsMessage<std::logic_error>(HasSubstr("different collectives")));
 }
 

@@ -50,7 +50,7 @@ void expect_ring_to_finish(const std::vector<Schedule>& ranks) {
 }
 
 std::vector<Schedule> schedules_of(const CollectiveCall& call, const Cluster& cluster, int rank,
-                                   host::Algorithm algorithm = host::Algorithm::ring) {
+                                   host::SmallAllReduce algorithm = host::SmallAllReduce::ring) {
   const host::Rings rings = cluster.rings(fabric::first_ranks(cluster.ranks()));
   return host::make_schedules(call, {0, cluster.ranks(), rank}, rings,
                               {2, 0, rings.size() * host::staging_size.count}, algorithm);
@@ -133,7 +133,7 @@ TEST(Schedule, OfATreeSumsEachRankOnceInFewStepsAndWithTheRingsBytesInAll) {
     std::uint64_t total = 0;
     for (int index = 0; std::cmp_less(index, size); ++index) {
       ranks.push_back(
-          {schedules_of(call, static_cast<int>(size), index, host::Algorithm::tree).at(0)});
+          {schedules_of(call, static_cast<int>(size), index, host::SmallAllReduce::tree).at(0)});
       total += bytes_of(ranks.back().schedule, true);
     }
     unsigned steps = 0;

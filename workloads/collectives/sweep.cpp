@@ -50,12 +50,12 @@ std::pair<int, int> group_sizes(const std::vector<int>& colours) {
   return {minimum->second, maximum->second};
 }
 
-Group own_group(Rank& rank, const char* name, const std::vector<int>& colours) {
+std::vector<int> members_like(int rank, const std::vector<int>& colours) {
   std::vector<int> members;
   for (int other = 0; other < std::ssize(colours); ++other) {
-    if (colours[other] == colours[rank.world().index]) members.push_back(other);
+    if (colours[other] == colours[rank]) members.push_back(other);
   }
-  return rank.group(name, members);
+  return members;
 }
 
 class Sweep final : public Workload {
@@ -106,7 +106,8 @@ class Sweep final : public Workload {
     int largest = group.size;
     if (split_) {
       const std::vector<int> colours = split_->colours(rank.hosts());
-      group = own_group(rank, split_->is_by_rail() ? "rail" : "split", colours);
+      group =
+          rank.group(split_->is_by_rail() ? "rail" : "split", members_like(group.index, colours));
       largest = group_sizes(colours).second;
     }
     const Stream stream = rank.stream("main");
@@ -121,6 +122,23 @@ class Sweep final : public Workload {
   }
 
   [[nodiscard]] Bytes memory_per_rank() const override { return {2 * sizes_.back().count}; }
+
+  /// The first host stands for all. That is not exact for the rows of a tree or a broadcast, so a
+  /// plan takes it only for many ranks.
+  [[nodiscard]] std::optional<Symmetry> symmetry(std::span<const int> hosts) const override {
+    constexpr std::size_t max_followed = 4096;
+    if (hosts.size() <= max_followed) return std::nullopt;
+    const auto per_host = static_cast<int>(std::ranges::count(hosts, 0));
+    const std::vector<int> colours =
+        split_ ? split_->colours(hosts) : std::vector<int>(hosts.size());
+    std::vector<int> stand_ins(hosts.size());
+    for (int rank = 0; int& stand_in : stand_ins) stand_in = rank++ % per_host;
+    const auto [smallest, largest] = group_sizes(colours);
+    if (smallest != largest) return std::nullopt;
+    return Symmetry{stand_ins, [colours](int rank, std::string_view /*group*/, int /*index*/) {
+                      return members_like(rank, colours);
+                    }};
+  }
 
   [[nodiscard]] nlohmann::ordered_json describe() const override {
     return {{"phase", name_},

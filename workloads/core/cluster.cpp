@@ -42,7 +42,7 @@ int Cluster::rail_of(int rank) const {
 }
 
 Cluster::Egress Cluster::egress(int from, int to) const {
-  const int rail = rail_of(host_count() == 1 || joins_rails ? from : to);
+  const int rail = rail_of(host_count() == 1 || joins_rails || !has_pxn ? from : to);
   if (rail_of(from) == rail) return {from, rail};
   // Ranks that share a NIC share the relaying too.
   const std::span<const int> local = ranks_on(host_of_[from]);

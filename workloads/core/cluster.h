@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "workloads/core/hardware.h"
+
 namespace fabscope {
 
 /// Hosts with a NIC on each rail. A rail reaches only itself on other hosts, unless `joins_rails`.
@@ -26,10 +28,10 @@ class Cluster {
   [[nodiscard]] int rail_of(int rank) const;
   void set_rails(std::vector<int> by_rank) { rail_of_ = std::move(by_rank); }
 
-  /// Whether bytes between the two keep off the fabric. A single host has only its own ports to
-  /// test, so there they do not.
+  /// Whether bytes between the two keep off the fabric. A single real host has only its own
+  /// ports to test, so there they do not.
   [[nodiscard]] bool is_within_host(int from, int to) const {
-    return host_count() > 1 && host_of_[from] == host_of_[to];
+    return (host_count() > 1 || hardware.nvlink_rate) && host_of_[from] == host_of_[to];
   }
 
   struct Egress {
@@ -51,6 +53,9 @@ class Cluster {
 
   /// Spines join the rails, so a rank sends to any of them from its own NIC.
   bool joins_rails = false;
+  bool has_pxn = true;
+  /// Of a cluster that is described, for a plan or a simulation.
+  Hardware hardware;
 
  private:
   std::vector<int> host_of_;

@@ -1,6 +1,7 @@
 // Options that several kinds of workload have.
 #pragma once
 
+#include "workloads/core/hardware.h"
 #include "workloads/input/option.h"
 
 namespace fabscope::option {
@@ -38,6 +39,15 @@ constexpr Option<std::int64_t> seed{"seed", "Of the random choices", {.fallback 
 // These hold for a whole job.
 constexpr Option<BitRate> line_rate{"line-rate", "Bits per second for each rank, such as 400G",
     {.otherwise = "the port's"}};
+constexpr Option<int> ranks_per_host{"ranks-per-host",
+    "In a plan or a simulation, the GPUs that NVLink joins",
+    {.otherwise = "the topology's; 8 with tensor parallelism; or else 1", .min = 1,
+    .max = max_ranks}};
+constexpr Option<GpuModel> gpu{"gpu",
+    "Its NVLink, memory and FLOP/s: v100, a100, h100, h200, h800, gh200, b200 or gb200",
+    {.otherwise = "a run's or a log's own; in a plan, an h100's NVLink and memory"}, parse_gpu};
+constexpr Option<BitRate> nvlink_rate{"nvlink-rate",
+    "Bits per second out of one GPU, such as 3600G", {.otherwise = "as --gpu"}};
 constexpr Option<std::string> uet_service{"uet-service",
     "Record that the transport is Ultra Ethernet, with this service",
     {.choices = "rod, rud, rudi, uud"}};

@@ -1,5 +1,5 @@
 // The one interface that workloads are written against. The NCCL backend, the host backend and the
-// planner implement it, so every workload runs on GPUs, without them, and on paper.
+// planner implement it, so every workload runs on GPUs, without them, on paper and in a simulation.
 #pragma once
 
 #include <deque>
@@ -91,11 +91,16 @@ class Rank {
   [[nodiscard]] Group world() const { return {0, static_cast<int>(hosts_.size()), id_}; }
   /// Each world rank's host, numbered from 0.
   [[nodiscard]] std::span<const int> hosts() const { return hosts_; }
-  /// False in a plan, where filling and checking would only cost time.
+  /// False in virtual time, where filling and checking would only cost time.
   [[nodiscard]] virtual bool has_data() const { return true; }
-  /// True in a plan that only adds up bytes. A workload may then join messages, and leave out
-  /// what depends on timing.
+  /// True in a plan. A workload may then join messages, and leave out its warm-up.
   [[nodiscard]] virtual bool is_outline() const { return false; }
+  /// In virtual time, what a collective would take by itself. An outline may compute for that long
+  /// in its place.
+  [[nodiscard]] virtual Seconds predicted_time(Group /*group*/, Collective /*kind*/,
+                                               Bytes /*size*/) const {
+    return Seconds{0};
+  }
   /// Comparable between ranks, to within the clocks' error bound.
   [[nodiscard]] virtual Seconds now() const = 0;
 

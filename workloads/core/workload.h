@@ -30,8 +30,8 @@ struct WorkloadInput {
 /// each kind has equally many.
 struct Symmetry {
   std::vector<int> stand_ins;  ///< By rank.
-  /// The rank that is `distance` places further on than `rank`, in its group of that name.
-  std::function<int(int rank, std::string_view group, int distance)> neighbour;
+  /// The members of a rank's group of that name, in which its stand-in has `index`.
+  std::function<std::vector<int>(int rank, std::string_view group, int index)> members;
   /// An outline runs one iteration for this many, which are all alike.
   std::int64_t repeats = 1;
 };
@@ -48,6 +48,14 @@ class Workload {
   virtual Task run(Rank& rank) const = 0;
   /// The most that any rank allocates at once.
   [[nodiscard]] virtual Bytes memory_per_rank() const = 0;
+  /// The least that the real job would keep in its fullest GPU, if the workload knows.
+  [[nodiscard]] virtual std::optional<Bytes> gpu_memory() const { return std::nullopt; }
+  /// If it sends for a set time, which a plan cannot follow: about how much.
+  struct Timetable {
+    Seconds length;
+    double busy_links;  ///< At line rate.
+  };
+  [[nodiscard]] virtual std::optional<Timetable> timetable() const { return std::nullopt; }
   /// For a workload that takes --scale.
   [[nodiscard]] virtual std::optional<double> scale() const { return std::nullopt; }
   [[nodiscard]] virtual std::optional<Symmetry> symmetry(std::span<const int> /*hosts*/) const {

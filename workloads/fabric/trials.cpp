@@ -4,6 +4,7 @@
 
 #include <list>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "workloads/fabric/load_member.h"
 #include "workloads/input/text.h"
@@ -119,10 +120,15 @@ Loads FabricWorkload::flows(const Pairs& pairs, Bytes size, std::optional<BitRat
 
 void FabricWorkload::size_up(const Loads& loads) {
   std::vector<std::uint64_t> bytes(cluster_.ranks());
+  std::set<int> receivers;
   for (const Load& load : loads) {
     has_collectives_ |= load.kind == Load::Kind::collectives;
+    if (load.kind == Load::Kind::flow) receivers.insert(load.members.back());
+    if (load.kind == Load::Kind::collectives)
+      receivers.insert(load.members.begin(), load.members.end());
     for (const int member : load.members) bytes[member] += load.memory().count;
   }
+  busy_links_ = std::max(busy_links_, receivers.size());
   memory_.count = std::max(memory_.count, std::ranges::max(bytes));
   const Seconds on_the_wire = line_rate_ ? Bytes{std::ranges::max(bytes)} / *line_rate_ : 0s;
   longest_repeat_ = std::max({longest_repeat_, on_the_wire, loads.front().period});
@@ -130,7 +136,7 @@ void FabricWorkload::size_up(const Loads& loads) {
 
 Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads& loads,
                                Verdict* verdict) const {
-  if (!rank.has_data() && length_.duration) {
+  if (rank.is_outline() && length_.duration) {
     throw InputError{
         fmt::format("a plan cannot tell how much {} sends in a given time. Run it, or where it can "
                     "do without --duration, give -n.",
@@ -144,7 +150,7 @@ Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads
   };
   each("setup", PhaseKind::setup, [&](LoadMember& part) { part.set_up(checks); });
   co_await rank.wait_for_all();
-  if (rank.has_data()) co_await drive(rank, parts, phase, PhaseKind::warmup, warmup_);
+  if (!rank.is_outline()) co_await drive(rank, parts, phase, PhaseKind::warmup, warmup_);
   if (checks) each("setup", PhaseKind::setup, [](LoadMember& part) { part.spoil_outputs(); });
 
   co_await rank.barrier();
@@ -160,6 +166,20 @@ Task FabricWorkload::run_trial(Rank& rank, const std::string& phase, const Loads
   co_await rank.wait_for_all();
 }
 
+/// Roughly. A timed load goes on for the repeats that it has enqueued.
+Seconds FabricWorkload::total_time() const {
+  const Seconds measured = length_.duration
+                               ? *length_.duration + LoadMember::repeats_ahead * longest_repeat_
+                               : *length_.repeats * longest_repeat_;
+  const Seconds warmup = warmup_.duration ? *warmup_.duration : *warmup_.repeats * longest_repeat_;
+  return trials() * (warmup + measured);
+}
+
+std::optional<Workload::Timetable> FabricWorkload::timetable() const {
+  if (!length_.duration && !warmup_.duration) return std::nullopt;
+  return Timetable{total_time(), static_cast<double>(busy_links_)};
+}
+
 nlohmann::ordered_json FabricWorkload::describe() const {
   nlohmann::ordered_json settings{
       {"phase", name_}, {"workload", workload_}, {setting::tests_fabric, true}};
@@ -167,12 +187,7 @@ nlohmann::ordered_json FabricWorkload::describe() const {
   if (length_.repeats) settings["iterations"] = *length_.repeats;
   if (warmup_.duration) settings["warmup_s"] = warmup_.duration->count();
   if (warmup_.repeats) settings["warmup_iterations"] = *warmup_.repeats;
-  // Roughly. A timed load goes on for the repeats that it has enqueued.
-  const Seconds measured = length_.duration
-                               ? *length_.duration + LoadMember::repeats_ahead * longest_repeat_
-                               : *length_.repeats * longest_repeat_;
-  const Seconds warmup = warmup_.duration ? *warmup_.duration : *warmup_.repeats * longest_repeat_;
-  settings["timetable_s"] = (trials() * (warmup + measured)).count();
+  settings["timetable_s"] = total_time().count();
   add_settings(settings);
   return settings;
 }

@@ -46,6 +46,7 @@ class FabricWorkload : public Workload {
   }
 
   [[nodiscard]] nlohmann::ordered_json describe() const final;
+  [[nodiscard]] std::optional<Timetable> timetable() const final;
   [[nodiscard]] bool is_point_to_point() const final { return !has_collectives_; }
 
  protected:
@@ -76,10 +77,13 @@ class FabricWorkload : public Workload {
   std::optional<std::int64_t> window_;
 
  private:
+  [[nodiscard]] Seconds total_time() const;
+
   Length warmup_;
   bool checks_;
   bool has_collectives_ = false;
   Bytes memory_{0};
+  std::size_t busy_links_ = 0;
   Seconds longest_repeat_{0};
 };
 

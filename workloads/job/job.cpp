@@ -45,17 +45,6 @@ constexpr Option<int> nthreads{"nthreads", "Likewise: a rank has one thread", {.
 namespace fabscope {
 namespace {
 
-JobFile resolve(const std::string& workload) {
-  if (find_workload(workload)) return {{}, {{workload, workload, workload, {}}}};
-  std::error_code ignored;
-  if (std::filesystem::exists(workload, ignored) || workload.ends_with(".toml")) {
-    return read_job_file(workload);
-  }
-  throw InputError{
-      fmt::format("'{}' is neither a file nor a workload. Use a TOML file or one of: {}.", workload,
-                  workload_names())};
-}
-
 /// nccl-tests can drive several GPUs from one process; here each has a rank.
 void refuse_several_gpus(const Options& options, int ranks) {
   const std::int64_t gpus = options[option::ngpus.within(1, 1024)];
@@ -90,17 +79,32 @@ Seconds default_timeout(const Job& job) {
 
 }  // namespace
 
+JobFile read_workload(const std::string& workload) {
+  if (find_workload(workload)) return {{}, {{workload, workload, workload, {}}}};
+  std::error_code ignored;
+  if (std::filesystem::exists(workload, ignored) || workload.ends_with(".toml")) {
+    return read_job_file(workload);
+  }
+  throw InputError{
+      fmt::format("'{}' is neither a file nor a workload. Use a TOML file or one of: {}.", workload,
+                  workload_names())};
+}
+
 const OptionSpecs& whole_job_options() {
   using namespace option;
   static const OptionSpecs specs{backend,     memory,      transport, line_rate, cross_rails,
                                  queue_pairs, uet_service, require,   ptp,       record,
-                                 share_gpus,  timeout,     ngpus,     nthreads};
+                                 share_gpus,  timeout,     ngpus,     nthreads,  ranks_per_host,
+                                 gpu,         nvlink_rate};
   return specs;
 }
 
 Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunReader read_run)
+    : Job{workload, read_workload(workload), flags, std::move(hosts), read_run} {}
+
+Job::Job(const std::string& workload, const JobFile& file, const Options& flags, Cluster hosts,
+         RunReader read_run)
     : cluster{std::move(hosts)} {
-  const JobFile file = resolve(workload);
   const Options whole = flags.over(file.defaults);
   refuse_several_gpus(whole, cluster.ranks());
   cluster.joins_rails = whole[option::cross_rails];
@@ -125,7 +129,11 @@ Job::Job(const std::string& workload, const Options& flags, Cluster hosts, RunRe
   if (ptp_error && *ptp_error < std::chrono::nanoseconds{1}) {
     whole.reject(option::ptp, "no two clocks agree exactly. Give PTP's worst offset, such as 1us.");
   }
-  line_rate = whole.given(option::line_rate);
+  cluster.hardware.line_rate = line_rate = whole.given(option::line_rate);
+  // A run takes the hosts that it finds, whatever its file describes.
+  static_cast<void>(whole.given(option::ranks_per_host));
+  static_cast<void>(whole.given(option::gpu));
+  static_cast<void>(whole.given(option::nvlink_rate));
   timeout = whole.given(option::timeout);
   if (timeout == Seconds{0}) timeout.reset();
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "workloads/core/workload.h"
+#include "workloads/job/job_file.h"
 
 namespace fabscope {
 
@@ -14,6 +15,9 @@ inline bool is_for_whole_job(std::string_view name) {
   return find_named(whole_job_options(), name) != nullptr;
 }
 
+/// A built-in name or a TOML file. Throws InputError.
+JobFile read_workload(const std::string& workload);
+
 /// Workloads that run one after the other, and the settings that hold for all of them.
 struct Job {
   /// `workload` is a built-in name or a TOML file, whose values the flags override. Throws
@@ -21,6 +25,9 @@ struct Job {
   /// does not know the hosts gives just the number of ranks.
   Job(const std::string& workload, const Options& flags, Cluster hosts,
       RunReader read_run = nullptr);
+  /// The same, with what `read_workload` made of that name.
+  Job(const std::string& workload, const JobFile& file, const Options& flags, Cluster hosts,
+      RunReader read_run);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 

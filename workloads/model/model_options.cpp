@@ -39,6 +39,11 @@ void require_weights(const Model& model, const Options& options, const std::stri
                   instead));
 }
 
+double read_flops(const Options& options) {
+  const auto gpu = options.given(option::gpu);
+  return gpu && !options.has(option::flops) ? gpu->achieved_flops() : options[option::flops];
+}
+
 void require_top_k(const Model& model, const Options& options) {
   if (model.experts && !model.top_k)
     options.reject(option::model,

@@ -20,11 +20,13 @@ constexpr Option<double> scale{"scale",
                                "The share of bytes and compute to keep, such as 1/64",
                                {.fallback = "1", .placeholder = "SHARE"},
                                [](std::string_view text) { return parse_real(text, 0, 1e9); }};
-constexpr Option<double> flops{
-    "flops",
-    "The FLOP/s that a GPU achieves, to derive compute time",
-    {.fallback = "400T", .needs = "a --model, and no --compute", .placeholder = "RATE"},
-    parse_flops};
+constexpr Option<double> flops{"flops",
+                               "The FLOP/s that a GPU achieves while it computes",
+                               {.fallback = "400T",
+                                .otherwise = "65% of the peak with --gpu",
+                                .needs = "a --model, and no --compute",
+                                .placeholder = "RATE"},
+                               parse_flops};
 
 }  // namespace fabscope::option
 
@@ -44,6 +46,9 @@ struct Scale {
 Model read_model(const Options& options, const std::string& workload);
 /// Throws InputError, naming the model's type, if they are not known. `instead` is the way round.
 void require_weights(const Model& model, const Options& options, const std::string& instead);
+
+/// --flops, or what --gpu achieves.
+double read_flops(const Options& options);
 
 /// Throws for a model with experts that does not say how many a token takes.
 void require_top_k(const Model& model, const Options& options);

@@ -71,10 +71,8 @@ class Moe final : public Workload {
   [[nodiscard]] std::optional<Symmetry> symmetry(std::span<const int> hosts) const override {
     std::vector<int> stand_ins(hosts.size());
     for (int rank = 0; rank < std::ssize(hosts); ++rank) stand_ins[rank] = groups_.index(rank);
-    return Symmetry{stand_ins,
-                    [groups = groups_](int rank, std::string_view /*group*/, int distance) {
-                      return groups.neighbour(rank, distance);
-                    }};
+    return Symmetry{stand_ins, [groups = groups_](int rank, std::string_view /*group*/,
+                                                  int /*index*/) { return groups.members(rank); }};
   }
 
   [[nodiscard]] nlohmann::ordered_json describe() const override {

@@ -72,10 +72,10 @@ class Replay final : public Workload {
             max_actions)
       return std::nullopt;
     return Symmetry{std::vector<int>(hosts.size()),
-                    [this, &script](int rank, std::string_view name, int distance) {
+                    [this, &script](int rank, std::string_view name, int /*index*/) {
                       const auto group =
                           std::ranges::find(script.groups, name, &Script::NamedGroup::name);
-                      return job_.strides[group - script.groups.begin()].neighbour(rank, distance);
+                      return job_.strides[group - script.groups.begin()].members(rank);
                     }};
   }
 

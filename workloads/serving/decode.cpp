@@ -98,7 +98,7 @@ class Decoder {
     lacking_[request].erase(place);
     if (!lacking_[request].empty()) return;
     lacking_.erase(request);
-    if (!rank_.is_outline()) batch_.add(request);
+    if (!rank_.is_outline() || service_.is_short_enough_to_plan()) batch_.add(request);
   }
 
   void tell_others(const std::vector<std::int64_t>& values) {
@@ -123,6 +123,13 @@ class Decoder {
                                                : 1;
     const Bytes activations =
         service_.activation_bytes(std::accumulate(tokens.begin(), tokens.end(), std::int64_t{0}));
+    time += instance_.allreduce_time(rank_, activations);
+    if (instance_.outlined) {
+      const Bytes dispatched{service_.dispatch_bytes(std::ranges::max(tokens)).count *
+                             tokens.size()};
+      time += 2 * service_.settings.moe_layers *
+              rank_.predicted_time(*instance_.outlined, Collective::alltoall, dispatched);
+    }
     Ticket last;
     for (std::int64_t layer = 1; layer <= layers; ++layer) {
       const Phase phase = rank_.phase(service_.phase, iterations_++);

@@ -65,8 +65,12 @@ std::vector<Share> KvLinks::own_shares(int request) const {
 
 void KvLinks::add_pages(std::vector<Message>& pages, int request, const Share& share, int piece) {
   if (rank_.is_outline()) {
-    return pages.push_back(
-        {peer(share), {pool_.buffer().allocation, 0, service_.all_bytes(request, share).count}});
+    const std::uint64_t last =
+        service_.piece_bytes(request, share, service_.pieces(request) - 1).count;
+    const std::uint64_t bytes =
+        piece + 1 == pieces(request) ? last : service_.all_bytes(request, share).count - last;
+    if (bytes > 0) pages.push_back({peer(share), {pool_.buffer().allocation, 0, bytes}});
+    return;
   }
   // An odd step goes through all of the pool before it comes back.
   Random random{service_.settings.seed, request, piece, share.from, share.to};

@@ -22,9 +22,9 @@ class KvLinks {
   /// Enqueues a piece's pages. Only the last piece is enqueued if it has none.
   std::optional<Ticket> transfer(int request, const std::vector<Share>& shares, int piece,
                                  std::optional<Ticket> after);
-  /// In an outline, one stands for all.
+  /// In an outline, the first stands for all but the last.
   [[nodiscard]] int pieces(int request) const {
-    return rank_.is_outline() ? 1 : service_.pieces(request);
+    return rank_.is_outline() ? std::min(2, service_.pieces(request)) : service_.pieces(request);
   }
 
   /// Enqueues checks of the pages that have arrived.

@@ -18,6 +18,19 @@ void announce(Rank& rank, const Service& service, int request) {
   }
 }
 
+/// The time before each of an outline's pieces can go: the first layer's, and then all the rest.
+Seconds outline_time(const Rank& rank, const Service& service, const Instance& instance,
+                     int request, int piece) {
+  const int pieces = service.pieces(request);
+  Seconds whole{0};
+  for (int i = 0; i < pieces; i += static_cast<int>(service.settings.caches.size())) {
+    const auto [first, end] = service.chunk_of(request, i);
+    whole += service.settings.prefill_time(end, first) +
+             instance.allreduce_time(rank, service.activation_bytes(end - first));
+  }
+  return whole / pieces * (piece == 0 ? 1 : pieces - 1);
+}
+
 }  // namespace
 
 Task prefill(Rank& rank, const Service& service, KvLinks& links, const Instance& instance) {
@@ -40,14 +53,17 @@ Task prefill(Rank& rank, const Service& service, KvLinks& links, const Instance&
     const std::int64_t cached = service.routes[number].cached_in_prefill;
     const std::vector<Share> shares = links.own_shares(number);
     const int pieces = links.pieces(number);
-    const int layers = std::min(pieces, static_cast<int>(service.settings.caches.size()));
+    const auto layers = static_cast<int>(service.settings.caches.size());
     Ticket computed;
     bool has_sent = false;
     Seconds layer_time{0};
     for (int piece = 0; piece < pieces; ++piece) {
-      const auto [first, end] =
-          pieces == 1 ? std::pair{cached, request.input_tokens} : service.chunk_of(number, piece);
-      if (piece % layers == 0) layer_time = service.settings.prefill_time(end, first) / layers;
+      const auto [first, end] = service.chunk_of(number, piece);
+      if (rank.is_outline()) {
+        layer_time = outline_time(rank, service, instance, number, piece);
+      } else if (piece % layers == 0) {
+        layer_time = service.settings.prefill_time(end, first) / layers;
+      }
       computed = rank.compute(stream, layer_time);
       if (piece == 0) rank.mark({mark::prefill_start, number, cached, computed});
       const auto sent =

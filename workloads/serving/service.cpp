@@ -28,6 +28,7 @@ Service::Service(std::string name, const Options& options, int ranks)
     max_tokens = std::max(
         max_tokens, requests.list[request].input_tokens + requests.list[request].output_tokens);
     longest_prompt = std::max(longest_prompt, requests.list[request].input_tokens);
+    output_tokens += requests.list[request].output_tokens;
     by_prefill[routes[request].prefill].push_back(request);
     by_decode[routes[request].decode].push_back(request);
     for (const Share& share : shares(request)) {
@@ -126,6 +127,24 @@ std::int64_t Service::allreduces(bool prefills) const {
     }
   }
   return count;
+}
+
+std::optional<Bytes> Service::gpu_memory() const {
+  if (!settings.weight_type) return std::nullopt;
+  const Model& model = settings.model;
+  const double experts = model.weights(Tensor::Kind::experts);
+  const double others = static_cast<double>(*model.parameters) - experts;
+  const auto held = [&](int expert_ranks, int other_ranks) {
+    double bytes = (experts / expert_ranks + others / other_ranks) *
+                   static_cast<double>(size_of(*settings.weight_type));
+    for (const Cache& cache : settings.caches | std::views::join) {
+      bytes += cache.bytes(0, longest_prompt, longest_prompt, settings.datatype) *
+               static_cast<double>(divide_up<std::int64_t>(cache.parts, other_ranks));
+    }
+    return static_cast<std::uint64_t>(bytes);
+  };
+  return Bytes{std::max(held(settings.prefill.tp, settings.prefill.tp),
+                        held(settings.decode.tp, settings.dp_attention ? 1 : settings.decode.tp))};
 }
 
 Bytes Service::room(bool prefills) const {

@@ -37,6 +37,11 @@ struct Service {
   /// For the input of any collective, and again for its output.
   [[nodiscard]] Bytes room(bool prefills) const;
 
+  /// The weights on the fullest GPU, and its share of the longest request's cache.
+  [[nodiscard]] std::optional<Bytes> gpu_memory() const;
+  /// A plan follows decoding only up to so many tokens.
+  [[nodiscard]] bool is_short_enough_to_plan() const { return output_tokens <= 2'000'000; }
+
   std::string phase;
   Settings settings;
   Requests requests;
@@ -44,6 +49,7 @@ struct Service {
   std::vector<std::vector<int>> by_prefill, by_decode;  ///< Each instance's requests.
   std::set<std::int64_t> part_counts;                   ///< Of the model's caches.
   std::int64_t longest_prompt = 0;
+  std::int64_t output_tokens = 0;
   std::int64_t kv_bytes = 0;
   std::uint64_t pool_pages = 1;  ///< A power of two.
 };

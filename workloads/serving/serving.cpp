@@ -105,6 +105,7 @@ class Serving final : public Workload {
     std::optional<KvLinks> links;
     {
       const Phase phase = rank.phase("setup", 0, PhaseKind::setup);
+      if (rank.is_outline()) instance.outlined = rank.group("instance", members);
       if (spans_hosts && instance.allreduces > 0 && !rank.is_outline())
         instance.tp = rank.group("tp", members);
       if (!prefills && settings.moe_layers > 0 && !rank.is_outline())
@@ -132,6 +133,7 @@ class Serving final : public Workload {
     return {service_.pool_pages * service_.settings.page.count +
             2 * std::max(service_.room(true).count, service_.room(false).count)};
   }
+  [[nodiscard]] std::optional<Bytes> gpu_memory() const override { return service_.gpu_memory(); }
   [[nodiscard]] std::optional<double> scale() const override {
     return service_.settings.scale.factor;
   }

@@ -39,7 +39,7 @@ constexpr Option<Seconds> decode_time{"decode-time",
     "A decode step's time, before that of its tokens",
     {.otherwise = "that to read the weights and the batch's caches"}};
 constexpr Option<double> memory_bandwidth{"memory-bandwidth", "The GB/s that a GPU reads",
-    {.fallback = "2700", .min = 1e-3, .max = 1e9, .needs = "no --decode-time"}};
+    {.fallback = "2700", .otherwise = "80% of the peak with --gpu", .min = 1e-3, .max = 1e9, .needs = "no --decode-time"}};
 constexpr Option<Datatype> weight_dtype{"weight-dtype", "The weights' type",
     {.fallback = "bfloat16", .needs = memory_bandwidth.needs}};
 constexpr Option<std::int64_t> prefill_chunk{"prefill-chunk", "Tokens that prefill takes at once",
@@ -122,8 +122,13 @@ void read_decode_time(const Options& options, Settings& settings) {
   }
   const Model& model = settings.model;
   require_weights(model, options, "Give a decode step's time with --decode-time.");
-  settings.byte_time = Seconds{settings.scale.factor / options[option::memory_bandwidth] / 1e9};
-  const Seconds weight_time = settings.byte_time * size_of(options[option::weight_dtype]);
+  const auto gpu = options.given(option::gpu);
+  const double gbytes_per_s = gpu && !options.has(option::memory_bandwidth)
+                                  ? gpu->achieved_gbytes_per_s()
+                                  : options[option::memory_bandwidth];
+  settings.byte_time = Seconds{settings.scale.factor / gbytes_per_s / 1e9};
+  settings.weight_type = options[option::weight_dtype];
+  const Seconds weight_time = settings.byte_time * size_of(*settings.weight_type);
   const double experts = model.active_expert_weights();
   settings.experts_time = weight_time * experts / settings.decode.tp;
   settings.step_time = settings.experts_time + weight_time * (model.active_weights() - experts) /
@@ -178,7 +183,7 @@ Settings::Settings(const Options& options, int ranks)
   }
   require_weights(model, options, "Give the times with --token-time and --decode-time.");
   read_decode_time(options, *this);
-  flops = options[option::flops];
+  flops = read_flops(options);
   const Seconds operation{scale.factor / *flops};
   for (Pool* pool : {&prefill, &decode})
     pool->token_time = 2 * model.active_weights() * operation / pool->tp;

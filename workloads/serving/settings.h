@@ -45,6 +45,7 @@ struct Settings {
   Seconds step_time{0};         ///< In decode, what even one request takes.
   /// If that was derived, a decode rank's time to read a byte, and one token's experts.
   Seconds byte_time{0}, experts_time{0};
+  std::optional<Datatype> weight_type;
   std::int64_t chunk;  ///< Tokens.
   Bytes page;
   std::int64_t prefix_cache;  ///< Tokens.

@@ -20,10 +20,17 @@ struct Instance {
     return last;
   }
 
+  /// What a pass's AllReduces add to the compute of an outline.
+  [[nodiscard]] Seconds allreduce_time(const Rank& rank, Bytes size) const {
+    return outlined ? allreduces * rank.predicted_time(*outlined, Collective::allreduce, size)
+                    : Seconds{0};
+  }
+
   Buffer input, output;
   std::int64_t allreduces;    ///< In a pass through the model.
   std::optional<Group> tp{};  ///< Only if it spans hosts.
   std::optional<Group> ep{};
+  std::optional<Group> outlined{};  ///< In place of both, where their time counts as compute.
 };
 
 /// Takes its requests one at a time as they arrive, chunk by chunk, and sends each layer while it

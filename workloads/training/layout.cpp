@@ -14,7 +14,9 @@ std::optional<std::string> misfit(const Layout& layout, const Shape& shape) {
   const Model& model = shape.model;
   if (const auto why = model.why_not_split(layout.tp))
     return fmt::format("--tp {} {}", layout.tp, *why);
-  if (std::int64_t{layout.pp} * shape.virtual_stages > std::ssize(model.layers)) {
+  // Interleaved, the embedding and the head may each fill a chunk.
+  const int ends = shape.virtual_stages > 1 ? 2 : 0;
+  if (std::int64_t{layout.pp} * shape.virtual_stages > std::ssize(model.layers) + ends) {
     return fmt::format("--pp {}{} needs more than the model's {} layers", layout.pp,
                        shape.virtual_stages > 1
                            ? fmt::format(" with {} virtual stages", shape.virtual_stages)
@@ -85,6 +87,17 @@ Stride Layout::groups(std::string_view name) const {
   if (name == group::edp) return {etp * ep, shard_ranks() / etp / ep};
   if (name == group::replicate) return {shard_ranks(), replicas};
   return {tp * cp * dp, pp};
+}
+
+std::vector<int> Layout::members(std::string_view name, int position, int index) const {
+  const Stride stride = groups(name);
+  if (name == group::forward || name == group::backward) {
+    const int way = name == group::forward ? 1 : -1;
+    const int sender = stride.neighbour(position, -way * index);
+    return {sender, stride.neighbour(sender, way)};
+  }
+  std::vector<int> all = stride.members(position);
+  return name == group::tied ? std::vector{all.front(), all.back()} : all;
 }
 
 Layout read_layout(const Options& options, int ranks, const Shape& shape) {

@@ -43,6 +43,8 @@ struct Layout {
   /// tp, cp, ep, etp, pp; dp, which spans cp too; edp, the ranks that hold the same experts; and
   /// replicate, those that hold the same shard.
   [[nodiscard]] Stride groups(std::string_view name) const;
+  /// Of the group in which a position has `index`. It knows the pipeline's pairs too.
+  [[nodiscard]] std::vector<int> members(std::string_view name, int position, int index) const;
   /// The ranks of one stage and replica.
   [[nodiscard]] int shard_ranks() const { return tp * cp * (dp / replicas); }
   /// Whether the experts' weights are kept alike across edp, and not dp.

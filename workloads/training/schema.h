@@ -30,12 +30,15 @@ inline constexpr std::array groups{group::tp, group::cp,  group::ep,  group::pp,
 namespace setting {
 inline constexpr const char* stages = "pp";
 inline constexpr const char* overlap = "overlap";
+inline constexpr const char* replicas = "dp";
+inline constexpr const char* micro_batches = "micro_batches";
+inline constexpr const char* micro_batch_size = "micro_batch_size";
+inline constexpr const char* context = "context";
 }  // namespace setting
 
-/// Figures that the planner and the what-if read.
+/// Figures that the planner reads.
 namespace key {
 inline constexpr const char* steps = "steps";
-inline constexpr const char* bubble = "pipeline_bubble";
 }  // namespace key
 
 }  // namespace fabscope::training

@@ -90,7 +90,7 @@ std::vector<int> read_first_layers(const Options& options, const Settings& setti
     throw InputError{fmt::format("give {} counts that add up to the {} layers.", chunks, layers)};
   };
   if (auto given = options.get(option::stage_layers.name, parse)) return std::move(*given);
-  const int ends = settings.framework.counts_ends ? 1 : 0;
+  const int ends = settings.framework.counts_ends || chunks > layers ? 1 : 0;
   const auto [share, rest] = std::div(layers + 2 * ends, chunks);
   std::vector<int> firsts(chunks + 1);
   for (int chunk = 0; chunk <= chunks; ++chunk)
@@ -247,7 +247,7 @@ Settings::Settings(const Options& options, int ranks)
     compute = *given;
     return;
   }
-  flops = options[option::flops];
+  flops = read_flops(options);
   derive_compute(*this);
 }
 

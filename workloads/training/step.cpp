@@ -23,8 +23,7 @@ std::vector<Slot> schedule(const Settings& settings, int stage) {
   const int stages = settings.layout.pp;
   const int chunks = settings.virtual_stages;
   const int passes = settings.micro_batches * chunks;
-  const int later = stages - 1 - stage;
-  const int lead = std::min(passes, chunks == 1 ? later : 2 * later + (chunks - 1) * stages);
+  const int lead = std::min(passes, leading_passes(settings, stage));
   std::vector<Slot> slots;
   for (int next = 0; next < passes + lead; ++next) {
     if (next < passes) slots.push_back({true, next / stages % chunks});
@@ -183,6 +182,12 @@ class Pipeline {
 };
 
 }  // namespace
+
+int leading_passes(const Settings& settings, int stage) {
+  const int later = settings.layout.pp - 1 - stage;
+  const int chunks = settings.virtual_stages;
+  return chunks == 1 ? later : 2 * later + (chunks - 1) * settings.layout.pp;
+}
 
 Script make_step(const Settings& settings, int position) {
   return Pipeline{settings, position}.write();

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/core/workload.h"
+#include "workloads/training/memory.h"
 #include "workloads/training/step.h"
 
 namespace fabscope::option {
@@ -62,6 +63,9 @@ class Training final : public Workload {
     }
     return maximum;
   }
+  [[nodiscard]] std::optional<Bytes> gpu_memory() const override {
+    return training::gpu_memory(settings_);
+  }
   [[nodiscard]] std::optional<double> scale() const override { return settings_.scale.factor; }
 
   /// One step stands for all.
@@ -85,12 +89,10 @@ class Training final : public Workload {
       stand_ins[ranks[position]] = ranks[stand_in(position)];
     }
     return Symmetry{stand_ins,
-                    [=](int rank, std::string_view group, int distance) {
-                      const Stride stride = layout.groups(group);
-                      const bool goes_back =
-                          group == group::backward ||
-                          (group == group::tied && stride.index(positions[rank]) == 0);
-                      return ranks[stride.neighbour(positions[rank], goes_back ? -1 : distance)];
+                    [=](int rank, std::string_view group, int index) {
+                      std::vector<int> members = layout.members(group, positions[rank], index);
+                      for (int& member : members) member = ranks[member];
+                      return members;
                     },
                     repeats_.iterations};
   }
@@ -106,7 +108,7 @@ class Training final : public Workload {
         {"model_type", job.model.type},
         {"parameters", *job.model.parameters},
         {"framework", job.framework.name},
-        {"dp", dp},
+        {setting::replicas, dp},
         {"tp", tp},
         {setting::stages, pp},
         {"cp", cp},
@@ -120,9 +122,9 @@ class Training final : public Workload {
         {"sequence_parallel", job.sequence_parallel},
         {"schedule", schedule},
         {"virtual_stages", job.virtual_stages},
-        {"micro_batches", job.micro_batches},
-        {"micro_batch_size", job.micro_batch_size},
-        {"context", job.context},
+        {setting::micro_batches, job.micro_batches},
+        {setting::micro_batch_size, job.micro_batch_size},
+        {setting::context, job.context},
         {"bucket_bytes", job.has_buckets()
                              ? nlohmann::ordered_json(std::llround(
                                    job.bucket * static_cast<double>(size_of(job.gradient_type))))

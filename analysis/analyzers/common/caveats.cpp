@@ -18,6 +18,8 @@ void add_warnings(Report& report, const Survey& survey) {
                     "No bytes crossed the fabric, so these figures say nothing about it. A group "
                     "must have ranks on more than one host.");
   }
+  if (report.setup.is_simulated())
+    warnings.insert(warnings.begin(), "SIMULATED: every time and counter here is a model's.");
   if (report.wrong() > 0) {
     warnings.push_back(
         fmt::format("WRONG DATA: {} elements differ from what was sent.", report.wrong()));

@@ -12,7 +12,7 @@ using trace::OperationRow;
 using trace::unknown;
 
 JobTimes nothing_yet(const std::string& name) {
-  return {name, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}};
+  return {name, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}, Seconds{0}};
 }
 
 }  // namespace
@@ -134,6 +134,7 @@ class PhaseTimes::RankPass {
       const Seconds own = compute_ + own_bytes_ * (Bytes{1} / rates->first);
       section_->serial = std::max(section_->serial, own);
     }
+    section_->is_serial &= streams_.size() == 1;
     if (std::exchange(has_pipeline_, false)) add_pipeline();
     owner_.has_overlap_ |= streams_.size() > 1 && compute_ > Seconds{0};
     compute_ = Seconds{0};
@@ -167,6 +168,7 @@ void PhaseTimes::add_rank(int rank, const trace::RankTrace& trace) {
 
 JobTimes PhaseTimes::times_of(const Section& section, std::span<const CollectiveRow> rows) const {
   JobTimes times{section.name, section.compute, from_ns(section.end_ns - section.start_ns)};
+  times.is_serial = section.is_serial;
   if (!survey_.network.line_rates()) return times;
   times.roofline = section.serial;
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -208,6 +210,7 @@ void PhaseTimes::finish(const Conditions& conditions, Report& report) const {
                       !survey_.may_lack_messages, section.rows.size() == 1}));
     }
     JobTimes times = times_of(section, std::span{report.collectives}.subspan(first_row));
+    if (survey_.run.is_predicted) times.predicted = times.jct;
     if (!conditions.timed) times.jct.reset();
     if (!conditions.bytes_known || survey_.may_lack_messages) times.fabric_bound.reset();
     // A job's time runs until its last rank has finished, so a part of one has none.

@@ -46,6 +46,7 @@ class PhaseTimes {
     Seconds longest_path{0};  ///< Through any rank's operations, each at line rate.
     Seconds serial{
         0};  ///< The most that a rank's compute and even traffic take, one after the other.
+    bool is_serial = true;
     Pipeline pipeline;
     std::ptrdiff_t steps = PTRDIFF_MAX;  ///< Of the pipeline.
     NicBytes nic_bytes;

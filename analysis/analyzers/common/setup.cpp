@@ -54,6 +54,8 @@ Setup SetupSums::finish(const trace::RankTrace& first, const Network& network) c
     setup.line_rate = rates->first;
     setup.line_rate_source = network.rate_was_given() ? first.text("line_rate_source") : "port";
   }
+  if (const auto rate = first.number("nvlink_rate_bits_per_s"); rate > 0)
+    setup.nvlink_rate = BitRate{*rate};
   if (const std::int64_t burst = first.integer("lab_burst_bytes"); burst > 0) {
     setup.lab_burst = Bytes{static_cast<std::uint64_t>(burst)};
   }

@@ -8,6 +8,7 @@
 #include "analysis/analyzers/common/formulas.h"
 #include "analysis/importers/logs/printed_run.h"
 #include "analysis/importers/logs/table_lines.h"
+#include "analysis/predictions/predictions.h"
 #include "analysis/render/format.h"
 #include "workloads/input/input_error.h"
 #include "workloads/input/text.h"
@@ -170,6 +171,13 @@ std::optional<double> min_nic_bytes(const CollectiveRow& row, const LoggedRun& r
   return kind == Collective::alltoall ? between_hosts : between_hosts * run.hosts / *run.ranks;
 }
 
+/// Groups with a rank for each host are taken for rails. Any others may lie anywhere.
+std::optional<GroupShape> shape_of(const LoggedRun& run) {
+  if (!run.ranks || run.hosts < 1 || run.hosts > *run.ranks) return std::nullopt;
+  if (run.groups > 1 && run.hosts > 1 && *run.ranks != run.hosts) return std::nullopt;
+  return GroupShape::even(*run.ranks, run.hosts);
+}
+
 void finish(Report& report, std::optional<BitRate> line_rate) {
   Setup& setup = report.setup;
   for (const LoggedRun& run : report.logged_runs) {
@@ -186,10 +194,12 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
     const LoggedRun& run = report.logged_runs[row.logged_run];
     if (run.hosts == 1 && run.ranks) row.fabric_bytes_mean = 0;
     if (!run.algo_factor) continue;
+    row.shape = shape_of(run);
     if (const auto bytes = min_nic_bytes(row, run); bytes && line_rate)
       row.busiest_nic_time = *bytes * (Bytes{1} / *line_rate);
     row.roofline_time = roofline_jct(Seconds{0}, row.size, row.algo_factor, line_rate);
   }
+  add_predictions(report, hardware_of(setup));
   const auto beats_the_link = [&](const CollectiveRow& row) {
     const LoggedRun& run = report.logged_runs[row.logged_run];
     return line_rate && row.bandwidth && run.ranks && run.hosts >= *run.ranks * run.groups &&
@@ -202,14 +212,14 @@ void finish(Report& report, std::optional<BitRate> line_rate) {
   }
   report.notes.emplace_back(
       "Times are nccl-tests' own average: iterations back to back, and by default the mean over "
-      "ranks, not the slowest. A log has no percentiles, JCT or S_fabric, and no cause of slowness "
-      "is looked for in it.");
+      "ranks, not the slowest. A log has no percentiles, JCT or S_fabric.");
   report.notes.emplace_back(
       line_rate
           ? "A log does not tell the NICs' bytes. Where ranks share a host, the share of line "
             "rate is that of the fewest bytes that must leave it, and a ring sends up to "
             "twice as many."
-          : "A log does not tell the line rate. Give --line-rate for the NICs' share of it.");
+          : "A log does not tell the line rate. Give --line-rate for the NICs' share of it, and "
+            "for a prediction between hosts.");
 }
 
 std::vector<PrintedRun> read_runs(const std::filesystem::path& path) {

@@ -37,6 +37,7 @@ Table table_of(const Report& report, std::size_t run) {
     cells.insert(cells.end(), half.begin(), half.end());
   };
   std::vector<std::vector<std::string>> lines{{"size", "type", "redop"}, {"(B)", "", ""}};
+  std::vector<std::string> predicted{"predicted", "(GB/s)"};
   Table table;
   for (const std::size_t half : {0, 1}) {
     append(lines[0], {"time", "algbw", "busbw", "of line", "#wrong"});
@@ -48,6 +49,8 @@ Table table_of(const Report& report, std::size_t run) {
     const std::string size = fmt::to_string(row.size.count);
     if (!*row.in_place || lines.back().size() > 3 + width || lines.back()[0] != size) {
       lines.push_back({size, row.datatype, or_absent(row.reduction)});
+      predicted.push_back(row.predicted ? figure(row.predicted->bandwidth.busbw_gbytes_per_s)
+                                        : absent);
     }
     if (*row.in_place) lines.back().resize(3 + width, absent);
     append(lines.back(),
@@ -55,7 +58,14 @@ Table table_of(const Report& report, std::size_t run) {
             figure(row.bandwidth->busbw_gbytes_per_s), percent(row.line_rate_fraction()),
             row.wrong ? fmt::to_string(*row.wrong) : "N/A"});
   }
-  for (auto& line : lines) table.add_row(std::move(line));
+  const bool has_predictions = std::ranges::count(predicted, absent) + 2 < std::ssize(predicted);
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (has_predictions) {
+      lines[i].resize(3 + 2 * width, absent);
+      lines[i].push_back(predicted[i]);
+    }
+    table.add_row(std::move(lines[i]));
+  }
   return table;
 }
 

@@ -1,7 +1,7 @@
 """fabscope measures a GPU cluster's fabric.
 
-`phase` marks a job's phases for its trace. `open` reads a run, and `plots` draws it. A job that
-only marks phases imports nothing else.
+`phase` marks a job's phases for its trace. `open` reads a run, `plots` draws it, and `plan`
+predicts one. A job that only marks phases imports nothing else.
 """
 
 import importlib
@@ -12,9 +12,11 @@ from fabscope.marks import phase
 if TYPE_CHECKING:
     from fabscope import plots as plots
     from fabscope.program import Error as Error
+    from fabscope.results import Plan as Plan
     from fabscope.results import Run as Run
     from fabscope.results import Suite as Suite
     from fabscope.results import open as open
+    from fabscope.results import plan as plan
     from fabscope.results import run as run
 
 # A star import must not replace the built-in `open`.
@@ -22,9 +24,11 @@ __all__ = ["phase"]
 
 _HOMES = {
     "Error": "program",
+    "Plan": "results",
     "Run": "results",
     "Suite": "results",
     "open": "results",
+    "plan": "results",
     "run": "results",
 }
 

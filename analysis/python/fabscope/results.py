@@ -1,4 +1,4 @@
-"""Runs, logs and suites. Nothing is read or analyzed until it is asked for."""
+"""Runs, logs, suites and plans. No trace is read or analyzed until it is asked for."""
 
 from __future__ import annotations
 
@@ -57,17 +57,10 @@ class _Reported:
         return Path(out)
 
 
-class Run(_Reported):
-    """A run's folder, or an nccl-tests log, which has results and no tables.
+class _Analyzed:
+    """What the program gives as JSON for a run and for a plan alike."""
 
-    Each of the trace's tables is also an attribute, such as `run.transfers`, which is read whole
-    at its first use and then kept.
-    """
-
-    @cached_property
-    def analysis(self) -> dict[str, Any]:
-        """What `fabscope analyze --json` prints."""
-        return program.ask("analyze", *self._words)
+    analysis: dict[str, Any]
 
     def results(self, key: str) -> pandas.DataFrame:
         """A list or an object of `analysis`, with columns like `time_s.p99` for what is nested."""
@@ -78,6 +71,26 @@ class Run(_Reported):
     @property
     def collectives(self) -> pandas.DataFrame:
         return self.results("collectives")
+
+
+class Plan(_Analyzed):
+    """What a healthy cluster should give. `analysis` is what `fabscope plan --json` prints."""
+
+    def __init__(self, analysis: dict[str, Any]) -> None:
+        self.analysis = analysis
+
+
+class Run(_Reported, _Analyzed):
+    """A run's folder, or an nccl-tests log, which has results and no tables.
+
+    Each of the trace's tables is also an attribute, such as `run.transfers`, which is read whole
+    at its first use and then kept.
+    """
+
+    @cached_property
+    def analysis(self) -> dict[str, Any]:
+        """What `fabscope analyze --json` prints."""
+        return program.ask("analyze", *self._words)
 
     @property
     def findings(self) -> pandas.DataFrame:
@@ -207,3 +220,8 @@ def run(workload: _Path, out: _Path, **options: object) -> Run:
     """Does `fabscope run`, with options like `np=4, lab="1G"`, and opens the result."""
     program.call("run", os.fspath(workload), *program.flags({"out": out, **options}))
     return Run(out)
+
+
+def plan(workload: _Path, **options: object) -> Plan:
+    """Does `fabscope plan`, with options like `np=1024, line_rate="400G"`."""
+    return Plan(program.ask("plan", os.fspath(workload), *program.flags(options)))

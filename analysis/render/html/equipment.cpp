@@ -61,7 +61,7 @@ void add_described(Document& document, const std::string& description) {
     document.add(Part::device, Verbatim{"Also stated by the operator", rest});
 }
 
-std::vector<Diagram::Layer> switch_layers(const what_if::Topology& topology) {
+std::vector<Diagram::Layer> switch_layers(const Topology& topology) {
   const auto links = [&](int tier) {
     const auto count = (topology.first_link(tier + 1) - topology.first_link(tier)) / 2;
     const auto rate = topology.line_rate;

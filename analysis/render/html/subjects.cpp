@@ -7,6 +7,7 @@
 
 #include "analysis/analyze.h"
 #include "analysis/importers/logs/log.h"
+#include "analysis/predictions/predictions.h"
 #include "analysis/render/html/trace_charts.h"
 #include "analysis/trace/run_folder.h"
 #include "workloads/input/input_error.h"
@@ -66,10 +67,11 @@ void draw_traces(Run& run, const fs::path& folder) {
 }
 
 Run read_run(const fs::path& path, const std::string& name, const AnalysisOptions& options) {
-  if (fs::exists(path) && !fs::is_directory(path))
-    return {name, analyze_log(path, options.line_rate, options.collective)};
-  Run run{name, analyze_folder(path, options.line_rate, {}, options.switch_counters)};
-  if (options.topology) add_what_if(run.report, *options.topology);
+  const bool is_log = fs::exists(path) && !fs::is_directory(path);
+  Run run{name, is_log ? analyze_log(path, options.line_rate, options.collective)
+                       : analyze_folder(path, options.line_rate, {}, options.switch_counters)};
+  add_predictions(run.report, hardware_of(run.report.setup, options.flags));
+  if (options.topology && !is_log) add_what_if(run.report, *options.topology);
   return run;
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "analysis/render/html/suite_file.h"
+#include "workloads/input/options.h"
 
 namespace fabscope {
 struct SwitchTelemetry;
@@ -24,6 +25,7 @@ struct AnalysisOptions {
   std::optional<BitRate> line_rate;
   std::string collective;
   std::optional<std::string> topology;
+  Options flags;  ///< That describe the GPUs.
   const SwitchTelemetry* switch_counters = nullptr;
 };
 

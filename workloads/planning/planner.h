@@ -1,5 +1,5 @@
-// Runs a workload's ranks together in virtual time. It moves no data: it adds up bytes and ideal
-// times, and finds sends without receives.
+// Runs a workload's ranks together in virtual time. It moves no data: it adds up bytes, has a
+// `Carrier` give the times, and finds sends without receives.
 #pragma once
 
 #include <functional>
@@ -7,8 +7,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "workloads/core/collective.h"
-#include "workloads/core/rank.h"
+#include "workloads/planning/carrier.h"
 
 namespace fabscope {
 
@@ -17,6 +16,7 @@ struct PlannedPhase {
   std::int64_t iteration;
   PhaseKind kind;
   int section;
+  Seconds start;
 };
 
 struct PlannedOperation {
@@ -27,9 +27,18 @@ struct PlannedOperation {
   std::optional<std::int64_t> after;
   Bytes size;
   Seconds compute;
-  Traffic traffic;  ///< As on the host backend. NCCL may pick an algorithm that sends less.
-  Seconds start{0};
-  Seconds end{0};
+  Traffic messages;  ///< To and from other ranks.
+  Traffic fabric;    ///< Without what another rank's NIC sends for it.
+  std::optional<Algorithm> algorithm;
+  /// Negative until it has happened.
+  Seconds enqueued{0}, start{-1}, end{-1};
+};
+
+/// What another rank's NIC sends for an operation.
+struct RelayedBytes {
+  std::int64_t operation;
+  int carrier;
+  Bytes bytes;
 };
 
 struct PlannedGroup {
@@ -37,13 +46,14 @@ struct PlannedGroup {
   std::uint64_t key;
   int size, index;
   std::vector<int> ranks;  ///< Empty for the world.
+  GroupShape shape{};
 };
 
 /// What a rank moves in the measured phases of one name, by one kind of operation on one group.
 struct PlannedTraffic {
-  Traffic total;
-  Bytes to_each{0};  ///< Of the other members, by AllToAll.
-  /// The rest, by how many places further on in the group its receiver is.
+  /// The sums of its `Contribution`s, by algorithm and root.
+  std::map<std::pair<Algorithm, std::optional<int>>, std::uint64_t> contributions;
+  /// Messages, by how many places further on in the group their receiver is.
   std::unordered_map<int, std::uint64_t> by_distance;
 };
 
@@ -53,22 +63,27 @@ struct RankPlan {
   std::vector<PlannedOperation> operations;  ///< By id.
   std::vector<PlannedGroup> groups;          ///< By id.
   std::vector<std::pair<int, Mark>> marks;   ///< Each with its phase.
+  std::vector<RelayedBytes> relayed;
+  bool has_ended = false;
   /// By phase name, kind and group.
   std::map<std::tuple<std::string_view, std::string_view, int>, PlannedTraffic> traffic;
   std::shared_ptr<std::set<std::string, std::less<>>> names;  ///< What the views point into.
 };
 
 struct PlanDetail {
-  /// See `Rank::is_outline`. Messages then take no time, and are not matched.
-  bool is_outline = false;
+  bool is_outline = false;  ///< See `Rank::is_outline`.
   /// Run only these ranks, in rising order. Each of the others must do just what one of them does,
-  /// and exchange no message with them. Empty for all.
+  /// and is always ready for its messages. Empty for all.
   std::vector<int> ranks{};
+  Slowdowns slowdowns{};
+  bool may_stop = false;  ///< A fault may keep the ranks from their end.
 };
 
-/// `hosts` has each rank's host. Links have no latency, and without a rate take no time at all.
 /// Throws std::logic_error if the ranks deadlock or disagree.
-std::vector<RankPlan> plan(const std::function<Task(Rank&)>& workload, std::span<const int> hosts,
-                           std::optional<BitRate> line_rate, PlanDetail detail = {});
+std::vector<RankPlan> plan(const std::function<Task(Rank&)>& workload, const Cluster& cluster,
+                           Carrier& carrier, PlanDetail detail = {});
+
+/// The sum of the sections' times.
+Seconds measured_time(std::span<const RankPlan> plans);
 
 }  // namespace fabscope

@@ -6,7 +6,7 @@
 
 #include "workloads/core/units.h"
 
-namespace fabscope::what_if {
+namespace fabscope {
 
 /// Links are of a tier: 0 joins NICs to leaves, 1 leaves to spines, and 2 spines to cores.
 inline constexpr int max_tiers = 3;
@@ -58,4 +58,4 @@ struct Topology {
   std::array<double, max_tiers> capacity{1, 1, 1};
 };
 
-}  // namespace fabscope::what_if
+}  // namespace fabscope

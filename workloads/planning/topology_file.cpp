@@ -1,4 +1,4 @@
-#include "analysis/what_if/topology_file.h"
+#include "workloads/planning/topology_file.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,13 +8,14 @@
 #include <cmath>
 #include <set>
 
+#include "workloads/core/common_options.h"
 #include "workloads/input/csv.h"
 #include "workloads/input/options.h"
 #include "workloads/input/text.h"
 #include "workloads/input/text_file.h"
 #include "workloads/input/toml_file.h"
 
-namespace fabscope::what_if {
+namespace fabscope {
 namespace {
 
 namespace fs = std::filesystem;
@@ -44,7 +45,20 @@ constexpr std::array keys{"kind",
                           "mtu",
                           "header-bytes",
                           "bitstring-lengths",
-                          "list-length"};
+                          "list-length",
+                          "gpu",
+                          "nvlink-rate",
+                          "balancing",
+                          "link",
+                          "link-latency",
+                          "buffer",
+                          "headroom",
+                          "pfc",
+                          "pfc-watchdog",
+                          "ecn",
+                          "ecn-min",
+                          "ecn-max",
+                          "clock-error"};
 
 std::string text_of(const toml::node& node) {
   if (const auto* list = node.as_array()) {
@@ -128,8 +142,8 @@ KnownPaths read_paths(const fs::path& path, const Topology& topology) {
 
 class Reader {
  public:
-  Reader(const fs::path& path, const JobFacts& job)
-      : path_{path}, options_{read_keys(path)}, job_{job} {}
+  Reader(fs::path path, Options options, const JobFacts& job)
+      : path_{std::move(path)}, options_{std::move(options)}, job_{job} {}
 
   Scenario read() {
     read_leaves();
@@ -149,8 +163,17 @@ class Reader {
     scenario.paths = options_.get("paths", [&](const std::string& name) {
       return read_paths(path_.parent_path() / name, shape_);
     });
-    options_.reject_unused(
-        fmt::format("a {} of {} tiers", shape_.is_rail ? "rail fabric" : "Clos", shape_.tiers()));
+    const auto balancing =
+        options_.choice("balancing", {path_choice_names.begin(), path_choice_names.end()});
+    scenario.balancing =
+        static_cast<PathChoice>(std::ranges::find(path_choice_names, balancing.value_or("ecmp")) -
+                                path_choice_names.begin());
+    scenario.queueing = read_queueing(packets);
+    static_cast<void>(options_.given(option::gpu));
+    static_cast<void>(options_.given(option::nvlink_rate));
+    options_.reject_unused(fmt::format("a {} of {} tiers{}",
+                                       shape_.is_rail ? "rail fabric" : "Clos", shape_.tiers(),
+                                       scenario.queueing.is_infiniband ? " on InfiniBand" : ""));
     return scenario;
   }
 
@@ -166,11 +189,39 @@ class Reader {
         fmt::format("{0}: it lacks {1}. Add a line like {1} = 16.", path_.string(), key)};
   }
 
+  [[nodiscard]] Queueing read_queueing(const Framing& framing) const {
+    Queueing own;
+    own.is_infiniband = options_.choice("link", {"roce", "infiniband"}) == "infiniband";
+    own.link_latency = options_.time("link-latency").value_or(own.link_latency);
+    if (own.link_latency < Seconds{1e-9} || own.link_latency > Seconds{0.01})
+      options_.reject("link-latency", "give a time from 1ns to 10ms.");
+    own.clock_error = options_.time("clock-error").value_or(own.clock_error);
+    if (own.clock_error > Seconds{1}) options_.reject("clock-error", "the most is 1s.");
+    own.has_pfc = own.has_ecn = !own.is_infiniband;
+    if (own.is_infiniband) return own;
+    own.buffer = options_.get("buffer", parse_size).value_or(own.buffer);
+    if (const auto least = 128 * framing.payload_bytes; count_of(own.buffer) < least)
+      options_.reject("buffer", fmt::format("give at least {} bytes, for 128 packets.", least));
+    own.headroom = options_.get("headroom", parse_size);
+    own.has_pfc = options_.choice("pfc", {"true", "false"}) != "false";
+    own.pfc_watchdog = options_.time("pfc-watchdog").value_or(own.pfc_watchdog);
+    own.has_ecn = options_.choice("ecn", {"true", "false"}) != "false";
+    own.ecn_min = options_.get("ecn-min", parse_size);
+    own.ecn_max = options_.get("ecn-max", parse_size);
+    if (own.ecn_min.has_value() != own.ecn_max.has_value() ||
+        (own.ecn_min && own.ecn_min->count > own.ecn_max->count)) {
+      options_.reject(own.ecn_min ? "ecn-min" : "ecn-max",
+                      "give ecn-min and ecn-max together, the first no larger.");
+    }
+    return own;
+  }
+
   void read_leaves() {
     shape_.ranks = job_.ranks;
     shape_.line_rate = options_.get("line-rate", parse_rate);
     if (!shape_.line_rate) shape_.line_rate = job_.line_rate;
-    shape_.ranks_per_host = count("ranks-per-host").value_or(job_.ranks_per_host);
+    shape_.ranks_per_host =
+        std::min(options_.given(option::ranks_per_host).value_or(job_.ranks_per_host), job_.ranks);
     shape_.is_rail =
         options_.choice("kind", {"clos", "rail", "rail-optimized"}).value_or("clos") != "clos";
     if (shape_.is_rail) {
@@ -190,8 +241,9 @@ class Reader {
     const int minimum = divide_up(on_a_rail, shape_.ranks_per_leaf) * rails;
     shape_.leaves = leaves.value_or(minimum);
     if (shape_.leaves < minimum) {
-      options_.reject("leaves", fmt::format("{} ranks need {}. Give more, or leave this out.",
-                                            job_.ranks, minimum));
+      options_.reject(
+          "leaves", fmt::format("{} ranks need {}. Give more, leave this out, or use fewer ranks.",
+                                job_.ranks, minimum));
     }
   }
 
@@ -236,8 +288,16 @@ class Reader {
 
 }  // namespace
 
-Scenario read_scenario(const fs::path& path, const JobFacts& job) {
-  return Reader{path, job}.read();
+TopologyFile::TopologyFile(fs::path path) : path_{std::move(path)}, keys_{read_keys(path_)} {}
+
+OptionSpecs host_options() {
+  return {option::line_rate, option::ranks_per_host, option::gpu, option::nvlink_rate};
 }
 
-}  // namespace fabscope::what_if
+Options TopologyFile::hosts() const { return keys_.only(host_options()); }
+
+Scenario TopologyFile::scenario(const JobFacts& job, const Options& overrides) const {
+  return Reader{path_, overrides.only(host_options()).over(keys_), job}.read();
+}
+
+}  // namespace fabscope

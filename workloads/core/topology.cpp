@@ -1,8 +1,8 @@
-#include "analysis/what_if/topology.h"
+#include "workloads/core/topology.h"
 
 #include <fmt/format.h>
 
-namespace fabscope::what_if {
+namespace fabscope {
 
 int Topology::port_of(int rank) const {
   if (is_spread) return rank % leaves * ranks_per_leaf + rank / leaves;
@@ -40,4 +40,4 @@ std::array<std::string, 2> Topology::ends_of(std::size_t link) const {
   return ends;
 }
 
-}  // namespace fabscope::what_if
+}  // namespace fabscope
