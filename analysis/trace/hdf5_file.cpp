@@ -51,6 +51,8 @@ Hdf5Id file_access() {
   check(H5Pset_file_locking(access, false, true));
   // The 1.10 format has checksums on its metadata, and compact indices.
   check(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
+  // Each chunk is read or written once, and a write that fails must not wait for a close.
+  check(H5Pset_cache(access, 0, 0, 0, 0));
   return access;
 }
 
@@ -62,25 +64,45 @@ Hdf5Id text_type(std::size_t bytes) {
   return type;
 }
 
-Hdf5Id create_column(hid_t file, const std::string& path, hid_t type, hsize_t first_rows) {
+/// Making a property list costs as much as making a small column.
+struct CreationLists {
+  CreationLists() {
+    // No index for so few names: they stay in the header.
+    constexpr unsigned max_names = 255;
+    for (const hid_t list : {+file, +group}) {
+      check(H5Pset_link_phase_change(list, max_names, max_names));
+      check(H5Pset_attr_phase_change(list, max_names, max_names));
+    }
+    for (const hid_t list : {+group, +empty, +plain, +packed})
+      check(H5Pset_obj_track_times(list, false));
+    for (const hid_t list : {+empty, +plain, +packed}) check(H5Pset_dset_no_attrs_hint(list, true));
+    check(H5Pset_layout(plain, H5D_COMPACT));
+    check(H5Pset_shuffle(packed));
+    // Fletcher's sum takes zeros for ones, and passes a chunk that is all zeros. Deflate does not.
+    check(H5Pset_deflate(packed, 1));
+    check(H5Pset_fletcher32(packed));
+  }
+
+  Hdf5Id file{H5Pcreate(H5P_FILE_CREATE)}, group{H5Pcreate(H5P_GROUP_CREATE)};
+  Hdf5Id empty{H5Pcreate(H5P_DATASET_CREATE)}, plain{H5Pcreate(H5P_DATASET_CREATE)},
+      packed{H5Pcreate(H5P_DATASET_CREATE)};
+};
+
+const CreationLists& creation() {
+  static const CreationLists lists;
+  return lists;
+}
+
+Hdf5Id create_column(hid_t table, const char* name, hid_t type, hsize_t first_rows) {
   const hsize_t max_rows = first_rows < Hdf5File::batch_rows ? first_rows : H5S_UNLIMITED;
   const Hdf5Id space{H5Screate_simple(1, &first_rows, &max_rows)};
-  const Hdf5Id link{H5Pcreate(H5P_LINK_CREATE)};
-  const Hdf5Id layout{H5Pcreate(H5P_DATASET_CREATE)};
-  check(H5Pset_create_intermediate_group(link, 1));
-  check(H5Pset_dset_no_attrs_hint(layout, true));
-  check(H5Pset_obj_track_times(layout, false));
+  hid_t layout = first_rows > 0 ? creation().plain : creation().empty;
   if (first_rows * H5Tget_size(type) > max_plain_bytes) {
     const hsize_t chunk = std::min<hsize_t>(first_rows, Hdf5File::batch_rows);
+    layout = creation().packed;
     check(H5Pset_chunk(layout, 1, &chunk));
-    check(H5Pset_shuffle(layout));
-    // Fletcher's sum takes zeros for ones, and passes a chunk that is all zeros. Deflate does not.
-    check(H5Pset_deflate(layout, 1));
-    check(H5Pset_fletcher32(layout));
-  } else if (first_rows > 0) {
-    check(H5Pset_layout(layout, H5D_COMPACT));
   }
-  return Hdf5Id{H5Dcreate2(file, path.c_str(), type, space, link, layout, H5P_DEFAULT)};
+  return Hdf5Id{H5Dcreate2(table, name, type, space, H5P_DEFAULT, layout, H5P_DEFAULT)};
 }
 
 std::size_t length_of(hid_t dataset) {
@@ -118,13 +140,12 @@ Hdf5Id::~Hdf5Id() {
 }
 
 Hdf5File Hdf5File::create(const std::filesystem::path& path) {
-  return Hdf5File{H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, file_access())};
+  const Hdf5Id access = file_access();
+  return Hdf5File{H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation().file, access)};
 }
 
 Hdf5File Hdf5File::open(const std::filesystem::path& path) {
-  const Hdf5Id access = file_access();
-  check(H5Pset_cache(access, 0, 0, 0, 0));  // Each chunk is read once, and whole.
-  return Hdf5File{H5Fopen(path.c_str(), H5F_ACC_RDONLY, access)};
+  return Hdf5File{H5Fopen(path.c_str(), H5F_ACC_RDONLY, file_access())};
 }
 
 void Hdf5File::flush() { check(H5Fflush(file_, H5F_SCOPE_LOCAL)); }
@@ -184,29 +205,32 @@ std::map<std::string, Attribute> Hdf5File::read_attributes() const {
   return attributes;
 }
 
-void Hdf5File::append_column(const std::string& path, hid_t type, const void* values,
-                             std::size_t count) {
-  const bool is_new = columns_.insert(path).second;
-  const Hdf5Id dataset = is_new ? create_column(file_, path, type, count)
-                                : Hdf5Id{H5Dopen2(file_, path.c_str(), H5P_DEFAULT)};
-  if (count == 0) return;
-  const hsize_t start = is_new ? 0 : length_of(dataset);
-  const hsize_t added = count;
-  const hsize_t end = start + added;
-  if (!is_new) check(H5Dset_extent(dataset, &end));
-  const Hdf5Id target{H5Dget_space(dataset)};
-  const Hdf5Id source{H5Screate_simple(1, &added, nullptr)};
-  check(H5Sselect_hyperslab(target, H5S_SELECT_SET, &start, nullptr, &added, nullptr));
-  check(H5Dwrite(dataset, type, source, target, H5P_DEFAULT, values));
-  check(H5Dflush(dataset));
+Hdf5File::Appended Hdf5File::append_to(const char* name) {
+  if (!tables_.insert(name).second) return {Hdf5Id{H5Gopen2(file_, name, H5P_DEFAULT)}, false};
+  return {Hdf5Id{H5Gcreate2(file_, name, H5P_DEFAULT, creation().group, H5P_DEFAULT)}, true};
 }
 
-void Hdf5File::append_texts(const std::string& path, std::span<const Text> texts) {
+void Hdf5File::Appended::column(const char* name, hid_t type, const void* values,
+                                hsize_t count) const {
+  const Hdf5Id dataset =
+      is_new ? create_column(table, name, type, count) : Hdf5Id{H5Dopen2(table, name, H5P_DEFAULT)};
+  if (count == 0) return;
+  if (is_new) return void(check(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values)));
+  const hsize_t start = length_of(dataset);
+  const hsize_t end = start + count;
+  check(H5Dset_extent(dataset, &end));
+  const Hdf5Id target{H5Dget_space(dataset)};
+  const Hdf5Id source{H5Screate_simple(1, &count, nullptr)};
+  check(H5Sselect_hyperslab(target, H5S_SELECT_SET, &start, nullptr, &count, nullptr));
+  check(H5Dwrite(dataset, type, source, target, H5P_DEFAULT, values));
+}
+
+void Hdf5File::Appended::texts(const char* name, std::span<const Text> texts) const {
   std::size_t width = 1;
   for (const Text text : texts) width = std::max(width, text.size());
   std::string cells(width * texts.size(), '\0');
   for (std::size_t i = 0; i < texts.size(); ++i) texts[i].copy(&cells[i * width], width);
-  append_column(path, text_type(width), cells.data(), texts.size());
+  column(name, text_type(width), cells.data(), texts.size());
 }
 
 Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* const> columns) const {

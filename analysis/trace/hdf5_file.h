@@ -45,14 +45,15 @@ class Hdf5File {
   /// with text is written in one.
   template <typename Row>
   void append(const std::vector<Row>& rows) {
+    const Appended table = append_to(Row::table);
     Row::columns([&]<typename T>(const char* column, T Row::*member) {
       std::vector<T> values;
       values.reserve(rows.size());
       for (const Row& row : rows) values.push_back(row.*member);
       if constexpr (std::is_same_v<T, Text>) {
-        append_texts(path_of<Row>(column), values);
+        table.texts(column, values);
       } else {
-        append_column(path_of<Row>(column), native<T>(), values.data(), values.size());
+        table.column(column, native<T>(), values.data(), values.size());
       }
     });
   }
@@ -84,6 +85,14 @@ class Hdf5File {
   struct Table {
     std::vector<std::optional<Hdf5Id>> columns;  ///< Empty where it is absent or skipped.
     std::size_t length = 0;
+  };
+
+  struct Appended {
+    void column(const char* name, hid_t type, const void* values, hsize_t count) const;
+    void texts(const char* name, std::span<const Text> texts) const;
+
+    Hdf5Id table;
+    bool is_new;
   };
 
   explicit Hdf5File(hid_t file) : file_{file} {}
@@ -139,11 +148,6 @@ class Hdf5File {
     });
   }
 
-  template <typename Row>
-  static std::string path_of(const char* column) {
-    return std::string{Row::table} + "/" + column;
-  }
-
   template <typename T>
   static hid_t native() {
     if constexpr (std::is_same_v<T, std::uint8_t>) return H5T_NATIVE_UINT8;
@@ -152,8 +156,7 @@ class Hdf5File {
     if constexpr (std::is_same_v<T, std::uint64_t>) return H5T_NATIVE_UINT64;
   }
 
-  void append_column(const std::string& path, hid_t type, const void* values, std::size_t count);
-  void append_texts(const std::string& path, std::span<const Text> texts);
+  Appended append_to(const char* name);
   /// A null name is skipped. Throws unless the columns have one length.
   [[nodiscard]] Table open_table(const char* name, std::span<const char* const> columns) const;
   /// Empty if the file has no such copy.
@@ -164,7 +167,7 @@ class Hdf5File {
 
   bool allows_absences_ = false;
   Hdf5Id file_;
-  std::set<std::string> columns_;
+  std::set<std::string> tables_;
 };
 
 }  // namespace fabscope::trace

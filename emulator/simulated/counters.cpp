@@ -120,10 +120,11 @@ void Counters::read_switches(Time now) {
     const Link& in = links[index ^ 1];
     if (out.from < scenario_.topology.ranks) continue;
     const auto ends = scenario_.topology.ends_of(index);
-    const std::string port = port_toward(ends[1], index % 2 == 0);
+    const std::string before =
+        fmt::format("{},{},{},", time, ends[0], port_toward(ends[1], index % 2 == 0));
     const auto add = [&](const char* direction, const char* counter, std::uint64_t value) {
-      fmt::format_to(std::back_inserter(rows), "{},{},{},{},,{},{},{},simulated\n", time, ends[0],
-                     port, direction, counter, value, ends[1]);
+      rows.append(before).append(direction).append(",,").append(counter).append(",");
+      rows.append(std::to_string(value)).append(",").append(ends[1]).append(",simulated\n");
     };
     add("tx", "bytes", out.counters.sent_bytes);
     add("rx", "bytes", in.counters.received_bytes);
@@ -140,7 +141,8 @@ void Counters::read_switches(Time now) {
       add("rx", "pfc_pause_duration_us", in_units(out.held_until(now), 1'000'000));
       add("tx", "pfc_watchdog_total", out.counters.watchdog_trips);
     }
-    switch_file_.write(std::exchange(rows, {}));
+    switch_file_.write(rows);
+    rows.clear();
   }
 }
 

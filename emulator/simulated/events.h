@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <queue>
 #include <vector>
 
+#include "emulator/simulated/fifo.h"
 #include "workloads/core/units.h"
 
 namespace fabscope::simulated {
@@ -69,7 +69,7 @@ class Events {
     const Event event{now_ + delay, kind, subject, packet};
     ++count_;
     for (Lane& lane : lanes_) {
-      if (lane.delay == delay) return lane.events.push_back(event);
+      if (lane.delay == delay) return lane.events.push(event);
     }
     others_.push({event, serial_++});
   }
@@ -78,24 +78,32 @@ class Events {
   /// to the deadline.
   bool take(Time deadline, Event& event) {
     Time first = others_.empty() ? never : others_.top().event.time;
-    std::deque<Event>* source = nullptr;
+    Fifo<Event>* source = nullptr;
     for (Lane& lane : lanes_) {
-      if (lane.events.empty() || lane.events.front().time >= first) continue;
+      if (lane.events.empty() || lane.events[0].time >= first) continue;
       source = &lane.events;
-      first = source->front().time;
+      first = lane.events[0].time;
     }
     now_ = std::max(now_, std::min(first, deadline));
     if (first > deadline || count_ == 0) return false;
     --count_;
-    event = source ? source->front() : others_.top().event;
-    source ? source->pop_front() : others_.pop();
+    if (source) {
+      event = source->pop();
+      soon_ = (*source)[8].kind < Event::Kind::wake ? (*source)[8].subject : 0;
+    } else {
+      event = others_.top().event;
+      others_.pop();
+    }
     return true;
   }
+
+  /// A link that is likely to have an event soon, for the cache to fetch.
+  [[nodiscard]] int soon() const { return soon_; }
 
  private:
   struct Lane {
     Time delay;
-    std::deque<Event> events{};
+    Fifo<Event> events{};
   };
   struct Other {
     bool operator<(const Other& other) const {
@@ -107,6 +115,7 @@ class Events {
   };
 
   Time now_ = 0;
+  int soon_ = 0;
   std::size_t count_ = 0;
   std::uint64_t serial_ = 0;
   std::vector<Lane> lanes_;

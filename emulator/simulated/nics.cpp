@@ -54,20 +54,19 @@ void Nics::offer(int queue_pair) {
   QueuePair& own = queue_pairs_[queue_pair];
   if (own.has_turn || !ready_message(queue_pair)) return;
   own.has_turn = true;
-  nics_[own.from].turns.push_back(queue_pair);
+  nics_[own.from].turns.push(queue_pair);
   switches.kick(own.from);
 }
 
 bool Nics::next_packet(int rank, Packet& packet) {
   const Time now = events_.now();
-  for (std::deque<int>& turns = nics_[rank].turns; !turns.empty();) {
-    const int number = turns.front();
-    turns.pop_front();
+  for (Fifo<int>& turns = nics_[rank].turns; !turns.empty();) {
+    const int number = turns.pop();
     QueuePair& own = queue_pairs_[number];
     const Message* message = ready_message(number);
     own.has_turn = message != nullptr;
     if (!message) continue;
-    turns.push_back(number);
+    turns.push(number);
 
     const Framing& framing = scenario_.packets;
     const std::int64_t left = message->bytes - (own.next - message->first) * framing.payload_bytes;

@@ -2,6 +2,7 @@
 // congestion notifications travel in a priority of their own, so they take only the links' latency.
 #pragma once
 
+#include <deque>
 #include <functional>
 
 #include "emulator/simulated/dcqcn.h"
@@ -54,7 +55,7 @@ class Nics final : public Endpoints {
     bool has_timer = false;
   };
   struct Nic {
-    std::deque<int> turns;
+    Fifo<int> turns;
     Counters counters{};
   };
 

@@ -12,10 +12,8 @@ namespace {
 
 using trace::unknown;
 
-void add_totals(trace::RankTrace& trace, const std::vector<trace::TransferRow>& transfers,
-                std::vector<trace::HistogramRow>& histograms) {
+void add_totals(trace::RankTrace& trace, const std::vector<trace::TransferRow>& transfers) {
   std::map<std::tuple<int, std::int64_t, int>, trace::TotalRow> totals;
-  std::map<std::pair<int, std::int64_t>, std::int64_t> buckets;
   for (const trace::TransferRow& row : transfers) {
     if (row.completed_ns == unknown) continue;
     const trace::TotalRow first{row.origin, row.operation, row.connection,  0, 0, row.posted_ns,
@@ -25,17 +23,27 @@ void add_totals(trace::RankTrace& trace, const std::vector<trace::TransferRow>& 
     ++total.transfers;
     total.bytes += row.bytes;
     total.last_completed_ns = row.completed_ns;
+  }
+  for (const auto& entry : totals) trace.totals.push_back(entry.second);
+}
+
+std::vector<trace::HistogramRow> histograms_of(const std::vector<trace::TransferRow>& transfers) {
+  std::map<std::pair<int, std::int64_t>, std::int64_t> buckets;
+  for (const trace::TransferRow& row : transfers) {
+    if (row.completed_ns == unknown) continue;
     const auto time_ns =
         static_cast<std::uint64_t>(std::max<std::int64_t>(row.completed_ns - row.posted_ns, 0));
     ++buckets[{row.connection, std::int64_t{1} << std::bit_width(time_ns)}];
   }
-  for (const auto& entry : totals) trace.totals.push_back(entry.second);
-  for (const auto& [key, count] : buckets) histograms.push_back({key.first, key.second, count});
+  std::vector<trace::HistogramRow> rows;
+  rows.reserve(buckets.size());
+  for (const auto& [key, count] : buckets) rows.push_back({key.first, key.second, count});
+  return rows;
 }
 
-class RankFile {
+class TraceMaker {
  public:
-  RankFile(const RankPlan& plan, const DescribedJob& described, const Faults& faults)
+  TraceMaker(const RankPlan& plan, const DescribedJob& described, const Faults& faults)
       : plan_{plan},
         described_{described},
         scenario_{*described.scenario},
@@ -49,8 +57,7 @@ class RankFile {
     trace_.clock = {{0, 0, bound_ns}, {INT64_MAX / 4, 0, bound_ns}};
   }
 
-  void write(const PacketCarrier& carrier, const std::string& workloads,
-             const std::filesystem::path& folder) {
+  trace::RankTrace take(const PacketCarrier& carrier, const std::string& workloads) && {
     for (std::size_t i = 0; i < plan_.operations.size(); ++i) {
       if (const auto algorithm = plan_.operations[i].algorithm)
         trace_.operations[i].algorithm = name_of(*algorithm);
@@ -70,19 +77,14 @@ class RankFile {
       return static_cast<std::uint64_t>(row.completed_ns);
     });
     trace::move_times(trace_, [&](std::int64_t time_ns) { return on_own_clock(time_ns); });
-    std::vector<trace::HistogramRow> histograms;
-    add_totals(trace_, transfers, histograms);
-
-    const std::filesystem::path partial = folder / "sealing.h5";
-    {
-      trace::Hdf5File file = trace::Hdf5File::create(partial);
-      file.append(transfers);
-      file.append(shares);
-      file.append(trace_.totals);
-      file.append(histograms);
-      trace::finish_file(file, trace_);
-    }
-    std::filesystem::rename(partial, folder / trace::rank_file_name(plan_.rank));
+    add_totals(trace_, transfers);
+    trace_.attributes["timestamp_source"] = trace::StampSources{}.add(trace_.connections).name();
+    trace_.read_transfers = [transfers = std::move(transfers), shares = std::move(shares)](
+                                const auto& on_transfer, const auto& on_share) {
+      std::ranges::for_each(transfers, on_transfer);
+      std::ranges::for_each(shares, on_share);
+    };
+    return std::move(trace_);
   }
 
  private:
@@ -120,6 +122,7 @@ class RankFile {
         {"fabscope_version", FABSCOPE_VERSION},
         {"run", fmt::format("simulated-{:08x}",
                             mix(std::hash<std::string>{}(workloads) + scenario_.seed) >> 32)},
+        {"format_version", std::int64_t{trace::format_version}},
         {"rank", std::int64_t{plan_.rank}},
         {"ranks", std::int64_t{cluster.ranks()}},
         {"host", fmt::format("host{}", host_)},
@@ -146,12 +149,32 @@ class RankFile {
 
 }  // namespace
 
-void write_traces(std::span<const RankPlan> plans, const DescribedJob& described,
-                  const PacketCarrier& carrier, const Faults& faults,
-                  const std::filesystem::path& folder) {
-  const std::string workloads = described.job->describe();
-  for (const RankPlan& plan : plans)
-    RankFile{plan, described, faults}.write(carrier, workloads, folder);
+TraceSource traces_of(std::span<const RankPlan> plans, const DescribedJob& described,
+                      const PacketCarrier& carrier, const Faults& faults) {
+  TraceSource source;
+  for (const RankPlan& plan : plans) source.ranks.push_back(plan.rank);
+  source.load = [&, plans, workloads = described.job->describe()](int rank,
+                                                                  bool /*with_operations*/) {
+    return TraceMaker{plans[rank], described, faults}.take(carrier, workloads);
+  };
+  return source;
+}
+
+void write_trace(trace::RankTrace trace, const std::filesystem::path& path) {
+  std::vector<trace::TransferRow> transfers;
+  std::vector<trace::ShareRow> shares;
+  trace.read_transfers([&](const auto& row) { transfers.push_back(row); },
+                       [&](const auto& row) { shares.push_back(row); });
+  const std::filesystem::path partial = path.parent_path() / "sealing.h5";
+  {
+    trace::Hdf5File file = trace::Hdf5File::create(partial);
+    file.append(transfers);
+    file.append(shares);
+    file.append(trace.totals);
+    file.append(histograms_of(transfers));
+    trace::finish_file(file, trace);
+  }
+  std::filesystem::rename(partial, path);
 }
 
 }  // namespace fabscope::simulated

@@ -12,9 +12,9 @@ namespace fabscope::simulated {
 namespace {
 
 // What one core of a small virtual machine takes, with the analysis at the end.
-constexpr Seconds time_per_hop{50e-9};
+constexpr Seconds time_per_hop{120e-9};
 constexpr Seconds time_per_transfer{4e-6};
-constexpr Seconds time_per_rank{12e-3};
+constexpr Seconds time_per_rank{4e-3};
 constexpr double bytes_per_link = 1000;
 constexpr double bytes_per_connection = 1200;
 
@@ -115,8 +115,12 @@ Result simulate(const DescribedJob& described, const std::vector<std::string>& f
       plan([&](Rank& rank) { return job.run(rank); }, job.cluster, carrier, {.may_stop = true});
   const bool has_ended = std::ranges::all_of(plans, &RankPlan::has_ended);
   const Time end = carrier.finish(has_ended);
-  write_traces(plans, described, carrier, injected, folder);
-  return {has_ended ? "" : carrier.failure(), injected.idle(end)};
+  const TraceSource traces = traces_of(plans, described, carrier, injected);
+  for (const int rank : traces.ranks)
+    write_trace(traces.load(rank, true), folder / trace::rank_file_name(rank));
+  Result result{analyze(traces), injected.idle(end)};
+  if (!has_ended) result.report.failure = carrier.failure();
+  return result;
 }
 
 }  // namespace fabscope::simulated

@@ -1,12 +1,13 @@
 // Runs a job through switches with queues, in virtual time. docs/simulation.md has the model.
 #pragma once
 
+#include "analysis/report.h"
 #include "workloads/job/described_job.h"
 
 namespace fabscope::simulated {
 
 struct Result {
-  std::string failure;  ///< Empty if every rank came to its end.
+  Report report;  ///< It has a failure unless every rank came to its end.
   std::vector<std::string> idle_faults;
 };
 

@@ -100,6 +100,10 @@ Time Switches::latency(int from, int to) const {
 }
 
 void Switches::handle(const Event& event) {
+  const Link& soon = links_[events_.soon()];
+  __builtin_prefetch(&soon);
+  __builtin_prefetch(&soon.health);
+  __builtin_prefetch(&soon.counters);
   const int index = event.subject;
   Link& link = links_[index];
   switch (event.kind) {
@@ -151,7 +155,7 @@ void Switches::watch(int link) {
 
 void Switches::flush(Link& link) {
   link.counters.queue_drops += link.queue.size();
-  for (const Packet& packet : std::exchange(link.queue, {})) release(packet);
+  while (!link.queue.empty()) release(link.queue.pop());
   link.queued = 0;
 }
 
@@ -168,8 +172,8 @@ void Switches::start(int link) {
   if (!may_send(own)) return;
   Packet packet;
   if (!own.queue.empty()) {
-    packet = own.queue.front();
-    own.queue.pop_front();
+    packet = own.queue.pop();
+    if (!own.queue.empty()) __builtin_prefetch(&own.queue[0]);
     own.queued -= packet.bytes;
   } else if (!is_nic(own.from) || own.from == own.to || !endpoints_.next_packet(own.from, packet)) {
     return;
@@ -215,7 +219,7 @@ void Switches::receive(int link, Packet packet) {
     ++in.counters.buffer_drops;
     return;
   }
-  out.queue.push_back(packet);
+  out.queue.push(packet);
   out.queued += packet.bytes;
   if (out.is_paused && !out.is_watched) watch(next);
   start(next);

@@ -29,7 +29,7 @@ struct SwitchHealth {
 };
 
 /// One direction of a cable, with the queue at its start and the buffer at its end.
-struct Link {
+struct alignas(64) Link {
   struct Counters {
     std::uint64_t sent_bytes, sent_packets, received_bytes, received_packets;
     std::uint64_t marks, queue_drops, buffer_drops, errors, downs, watchdog_trips;
@@ -41,22 +41,23 @@ struct Link {
     return counters.held + (held_since == never ? 0 : now - held_since);
   }
 
+  // What every packet needs comes first.
   int from, to;  ///< Nodes: NICs, then leaves, spines and cores.
-  double ps_per_byte = 0;
-  std::int64_t queued = 0;
-  std::int64_t buffered = 0;     ///< Of what came by it, in the shared buffer,
-  std::int64_t in_headroom = 0;  ///< and beyond that.
-  std::int64_t credits = 0;
   bool is_sending = false;
   bool is_paused = false;    ///< As its start knows it,
   bool has_paused = false;   ///< and its end.
   bool is_flushing = false;  ///< The watchdog drops all that comes.
   bool is_watched = false;
-  Time held_since = never;
-  std::int64_t ecn_min = 0, ecn_max = 0, headroom = 0;
+  double ps_per_byte = 0;
+  std::int64_t queued = 0;
+  Fifo<Packet> queue{};
   LinkHealth health{};
+  std::int64_t buffered = 0;     ///< Of what came by it, in the shared buffer,
+  std::int64_t in_headroom = 0;  ///< and beyond that.
+  std::int64_t credits = 0;
+  std::int64_t ecn_min = 0, ecn_max = 0, headroom = 0;
   Counters counters{};
-  std::deque<Packet> queue{};
+  Time held_since = never;
 };
 
 class Endpoints {

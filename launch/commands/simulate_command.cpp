@@ -19,16 +19,14 @@ int simulate_job(const Arguments& arguments) {
   const DescribedJob job{
       arguments.subjects[0], arguments.job, {ranks, own.text("topology")}, read_recorded_run};
   trace::require_free_folder(out);
-  const simulated::Result result =
+  auto [report, idle_faults] =
       simulated::simulate(job, arguments.list("fault"), own[time_limit], out);
-  for (const std::string& spec : result.idle_faults)
+  for (const std::string& spec : idle_faults)
     fmt::print(stderr, "fabscope: --fault {} did nothing: the job ended before its turn.\n",
                printable(spec));
-  if (!result.failure.empty()) fmt::print(stderr, "fabscope: {}\n", result.failure);
-  Report report = analyze_folder(out, std::nullopt);
-  report.failure = result.failure;
+  if (!report.failure.empty()) fmt::print(stderr, "fabscope: {}\n", report.failure);
   report.notes.insert(report.notes.begin(), job.assumptions.begin(), job.assumptions.end());
-  return std::max(print_report(report, arguments), result.failure.empty() ? 0 : 1);
+  return std::max(print_report(report, arguments), report.failure.empty() ? 0 : 1);
 }
 
 }  // namespace

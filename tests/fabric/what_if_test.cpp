@@ -136,11 +136,11 @@ TEST(Demand, WithoutItsFlowsIsTheSameForAnEvenAllToAll) {
                               .cores_per_spine = 2,
                               .is_rail = true,
                               .has_pxn = pxn};
-      const std::vector<std::uint64_t> each(24, 1000 * (24 / rails - 1));
+      const std::vector<std::uint64_t> each(24, 1000 * 22 / rails);
       TrafficMatrix matrix{"", "alltoall", "", each, each};
       for (int pair = 0; pair < 24 * 24; ++pair) {
         const Flow flow{pair / 24, pair % 24, 1000};
-        if (flow.from != flow.to && flow.from % rails == flow.to % rails)
+        if (flow.from / 2 != flow.to / 2 && flow.from % rails == flow.to % rails)
           matrix.flows.push_back(flow);
       }
       const auto exact =

@@ -63,8 +63,11 @@ TEST_F(Replay, KeepsAPytorchTracesSizesGroupsAndGaps) {
 TEST_F(Replay, KeepsWhatOverlapped) {
   write_trace({kernel(0, 5000, "allreduce", 4000, 4000),
                kernel(1000, 10, "allreduce", 4000, 4000, "[0, 1]", 2)});
-  EXPECT_NEAR(simulated("replay --trace SCRATCH/trace.json --np 4 --line-rate 8M")["job"]["jct_s"],
-              12e-3, 1e-9);
+  // Alone they would take 12 and 8 ms. They share the NICs until the second is done.
+  const Json rows =
+      simulated("replay --trace SCRATCH/trace.json --np 4 --line-rate 8M")["collectives"];
+  EXPECT_NEAR(rows[0]["time_s"]["max"], 20e-3, 1e-9);
+  EXPECT_NEAR(rows[1]["time_s"]["max"], 16e-3, 1e-9);
 }
 
 TEST_F(Replay, RefusesWhatIsNoTrace) {

@@ -88,9 +88,10 @@ TEST_F(Training, AWhatIfsBoundKeepsTheBubbleAndWhatBlocks) {
     EXPECT_THAT(plan["notes"].dump(), Not(HasSubstr("one host")));
     return plan["what_if"]["job"].back()["jct_bound_s"].get<double>();
   };
-  EXPECT_NEAR(bound("--np 4 --tp 2 --pp 2 --ranks-per-host 2"), 2, 1e-6);
+  // One micro-batch, and two hops of 1 ms. The last AllReduce of 8 bytes adds 2 us.
+  EXPECT_NEAR(bound("--np 4 --tp 2 --pp 2 --ranks-per-host 2"), 2.002, 3e-6);
   // Each AllReduce takes 1 ms, and each of the loss's a 32nd of that.
-  EXPECT_NEAR(bound("--np 2 --tp 2"), 1 + (34 + 3.0 / 32) * 1e-3, 1e-6);
+  EXPECT_NEAR(bound("--np 2 --tp 2 --ranks-per-host 1"), 1 + (34 + 3.0 / 32) * 1e-3, 1e-6);
 }
 
 TEST_F(Training, TheBubbleIsThatOfItsSchedule) {
@@ -156,8 +157,12 @@ TEST_F(Training, RanksFollowMegatronsOrderOrKeepToRails) {
   const std::string line =
       "training --model DENSE --np 16 --tp 2 --pp 4 --ranks-per-host 4 --iters 1";
   const Json megatron = planned(line);
-  EXPECT_GT(traffic(megatron, "allreduce", "tp")["matrix_bytes"][4][5], 0);
-  EXPECT_GT(traffic(megatron, "allreduce", "dp")["matrix_bytes"][4][6], 0);
+  // A host holds a whole stage, so only the pipeline's traffic leaves it.
+  EXPECT_TRUE(traffic(megatron, "allreduce", "tp").is_null());
+  EXPECT_TRUE(traffic(megatron, "allreduce", "dp").is_null());
+  const Json flat = planned(line.substr(0, line.find("--ranks-per-host")));
+  EXPECT_GT(traffic(flat, "allreduce", "tp")["matrix_bytes"][4][5], 0);
+  EXPECT_GT(traffic(flat, "allreduce", "dp")["matrix_bytes"][4][6], 0);
   EXPECT_GT(traffic(megatron, "activations", "pp-forward")["matrix_bytes"][4][8], 0);
   int between_hosts = 0;
   for (const auto& [name, entry] : all_traffic(planned(line + " --placement rail"))) {

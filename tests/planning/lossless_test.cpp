@@ -44,7 +44,8 @@ TEST_F(Lossless, AVictimBesideAnIncastTakesAsLongAsInHtsim) {
 
 class Permutation : public Simulated {
  protected:
-  /// Of 1,024 flows. The two simulators hash differently, so the slowest flow is a matter of luck.
+  /// Of 1,024 flows. The two simulators hash differently, so htsim's figures are means over seeds
+  /// where there were several.
   void expect_times(const std::string& topology, double mean, double median, double p95) {
     simulate("permutation --np 1024 --size 2M -n 1 -w 0 --window 1", topology + like_htsim);
     std::vector<double> times(1024);
@@ -61,8 +62,8 @@ TEST_F(Permutation, OnTwoTiersTakesAsLongAsInHtsim) {
 }
 
 TEST_F(Permutation, LongOnThreeTiersTakesAsLongAsInHtsim) {
-  expect_times("ranks-per-leaf = 8\nspines = 8\nleaves-per-pod = 8\ncores-per-spine = 8\n", 141.1,
-               140.5, 203.7);
+  expect_times("ranks-per-leaf = 8\nspines = 8\nleaves-per-pod = 8\ncores-per-spine = 8\n", 142.7,
+               140.6, 215.1);
 }
 
 TEST_F(Lossless, AStalledReceiverSlowsOtherFlowsAndDropsNothing) {
@@ -125,7 +126,10 @@ TEST_F(Lossless, ACyclicDependencyDeadlocksUntilTheWatchdogActs) {
 TEST_F(Lossless, InfinibandWaitsForCreditsAndNeitherPausesNorDrops) {
   // 15 senders put 4 MiB each through one port, in packets of 4,096 + 82 bytes.
   const double wire_s = 15 * 1024 * 4178 * 8 / 400e9;
-  EXPECT_NEAR(jct(incast, std::string{small} + "link = 'infiniband'") / wire_s, 1.01, 0.01);
+  std::map<int, int> receivers;
+  for (int rank = 1; rank < 16; ++rank) receivers[rank] = 0;
+  EXPECT_NEAR(jct(flows(receivers, "4M"), std::string{small} + "link = 'infiniband'") / wire_s,
+              1.01, 0.01);
   EXPECT_GT(on_nics("tx_wait_ticks", 16), 0);
   EXPECT_EQ(counted("drops") + counted("pfc_pauses"), 0);
 }

@@ -70,7 +70,7 @@ TEST_F(Predicted, IsNeverBelowTheBoundAndGrowsWithSize) {
 }
 
 TEST(Algorithms, AreChosenBySizeAndHosts) {
-  Hardware hardware = Hardware::with_nccl(BitRate{400e9}, parse_gpu("h100"));
+  Hardware hardware = Hardware::with_nccl(BitRate{200e9}, parse_gpu("h100"));
   const auto chosen = [&](std::uint64_t size, int hosts) {
     return name_of(
         predict(Collective::allreduce, Bytes{size}, GroupShape::even(8 * hosts, hosts), hardware)
@@ -165,7 +165,7 @@ TEST_F(Predicted, NamesWhatItAssumesAndWhatDoesNotFit) {
 TEST_F(Predicted, GivesAServicesLatenciesInVirtualTime) {
   const auto serving = [](const std::string& flags) {
     return plan(examples +
-                "llama-3-70b-serving.toml --np 16 --requests 40 --prefill-time 100ms "
+                "llama-3-70b-serving.toml --np 16 --requests 40 --token-time 10us "
                 "--decode-time 20ms --prefix-cache 0 " +
                 flags)["serving"][0];
   };

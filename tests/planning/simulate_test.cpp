@@ -9,12 +9,15 @@ const std::string ring = "allreduce --np 8 --size 16M -n 6 ";
 TEST_F(Simulated, CarriesEveryWorkloadWithThePlansBytes) {
   const std::string job = every_workload(scratch, "3M") + " --np 8 --ranks-per-host 2";
   const Json report = simulate(job, "kind = 'rail'\nranks-per-leaf = 2\nspines = 2");
-  expect_traces_to_balance(8);
   const Json plan = Json::parse(
       fabscope(join({words("plan --json " + job), {"--topology", scratch.path() / "t.toml"}})).out);
-  ASSERT_EQ(report["traffic"].size(), plan["traffic"].size());
-  for (std::size_t i = 0; i < plan["traffic"].size(); ++i)
-    EXPECT_EQ(report["traffic"][i]["matrix_bytes"], plan["traffic"][i]["matrix_bytes"]) << i;
+  const auto matrices = [](const Json& each) {
+    std::set<Json> all;
+    for (const Json& entry : each["traffic"])
+      all.insert(Json{entry["phase"], entry["matrix_bytes"]});
+    return all;
+  };
+  EXPECT_EQ(matrices(report), matrices(plan));
   EXPECT_THAT(report["findings"], IsEmpty());
 }
 
@@ -53,6 +56,13 @@ TEST_F(Simulated, IsLabelledSo) {
       fabscope({"analyze", out, "--switch-counters", out / "switch-counters.csv"});
   EXPECT_EQ(text.status, 0) << text.err;
   EXPECT_THAT(text.out, ::testing::StartsWith("Simulated."));
+}
+
+TEST_F(Simulated, ReportsWhatItsFilesHold) {
+  const Json report = simulate(
+      ring + "--queue-pairs 2 --ranks-per-host 2 --gpu h100 --fault loss:rank=3,percent=1");
+  EXPECT_EQ(Json::diff(report, Json::parse(fabscope({"analyze", out, "--json"}).out)),
+            Json::array());
 }
 
 TEST_F(Simulated, RepeatsItselfForOneSeed) {

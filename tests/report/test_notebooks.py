@@ -29,7 +29,7 @@ class Notebooks(InFolder):
         for cell in code:
             shown = [output.get("data", {}) for output in cell.outputs]
             self.assertTrue(shown, cell.source)
-            if "fabscope.plots" in cell.source:
+            if "fabscope.plots" in cell.source or ".plot." in cell.source:
                 self.assertEqual(sum("image/png" in data for data in shown), 1, cell.source)
 
     def test_training(self) -> None:
@@ -40,3 +40,6 @@ class Notebooks(InFolder):
 
     def test_serving(self) -> None:
         self.execute("serving")
+
+    def test_planning(self) -> None:
+        self.execute("planning")

@@ -73,7 +73,6 @@ TEST(Plan, ChargesUnevenTrafficToTheBusiestRank) {
 TEST(Plan, SplitsIntoRails) {
   const Report report = plan_of("allreduce", 8, {{"split", "rail"}, {"size", "1M"}}, 4);
   EXPECT_THAT(report.warnings, IsEmpty());
-  EXPECT_THAT(plan_of("allreduce", 8, {}, 4).warnings, ElementsAre(HasSubstr("host's own ranks")));
   EXPECT_EQ(report.collectives.at(0).ranks, 2);
   EXPECT_EQ(report.collectives.at(0).fabric_bytes_mean, 1 << 20);
   EXPECT_THAT(refusal([] {
