@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view heading = "time,switch,port,direction,class,counter,value,peer,origin\n";
 /// After so many the interval doubles, in case the run is far longer than expected.
 constexpr int readings = 32;
-constexpr std::int64_t ports_read_each_time = 512;
+constexpr std::int64_t ports_read_each_time = 256;
 
 enum class Found : std::uint8_t { everywhere, on_roce, on_infiniband };
 

@@ -53,8 +53,8 @@ class Flows final : public FabricWorkload {
   Task run(Rank& rank) const override {
     for (const Bytes size : sizes_) {
       for (int round = 0; round < rounds(); ++round) {
-        const Loads loads = flows(pairs_of(round), size, offered_);
-        co_await run_trial(rank, name_, loads);
+        const std::shared_ptr<const Loads> loads = loads_of(size, round);
+        co_await run_trial(rank, name_, *loads);
         rank.show_progress(fmt::format("{} {}", name_, to_text(size)), round + 1, rounds(),
                            "trials");
       }
@@ -67,10 +67,19 @@ class Flows final : public FabricWorkload {
   [[nodiscard]] Pairs pairs_of(int round) const {
     return pairs_.empty() ? tournament_round(cluster_, round) : pairs_;
   }
+  /// In virtual time all ranks are in one process, and share them.
+  [[nodiscard]] std::shared_ptr<const Loads> loads_of(Bytes size, int round) const {
+    const std::pair trial{size.count, round};
+    if (std::exchange(last_trial_, trial) != trial)
+      last_loads_ = std::make_shared<const Loads>(flows(pairs_of(round), size, offered_));
+    return last_loads_;
+  }
 
   std::vector<Bytes> sizes_;
   std::optional<BitRate> offered_;
   Pairs pairs_;  ///< Empty for all pairs in turn.
+  mutable std::optional<std::pair<std::uint64_t, int>> last_trial_;
+  mutable std::shared_ptr<const Loads> last_loads_;
 };
 
 class Burst final : public FabricWorkload {
