@@ -28,6 +28,7 @@ TEST_F(Lossless, AnIncastTakesAsLongAsInHtsim) {
   for (int rank = 16; rank < 32; ++rank) receivers[rank] = 0;
   simulate(flows(receivers), one_spine + like_htsim);
   std::vector<double> times;
+  times.reserve(receivers.size());
   for (const auto& [sender, receiver] : receivers) times.push_back(flow_us(sender));
   expect_within_a_tenth(std::ranges::min(times), 646);
   expect_within_a_tenth(std::ranges::max(times), 691);

@@ -60,7 +60,13 @@ class _Reported:
 class _Analyzed:
     """What the program gives as JSON for a run and for a plan alike."""
 
-    analysis: dict[str, Any]
+    _command: str
+    _words: list[str]
+
+    @cached_property
+    def analysis(self) -> dict[str, Any]:
+        """What `fabscope analyze --json` prints, or `fabscope plan --json`."""
+        return program.ask(self._command, *self._words)
 
     def results(self, key: str) -> pandas.DataFrame:
         """A list or an object of `analysis`, with columns like `time_s.p99` for what is nested."""
@@ -74,10 +80,13 @@ class _Analyzed:
 
 
 class Plan(_Analyzed):
-    """What a healthy cluster should give. `analysis` is what `fabscope plan --json` prints."""
+    """What a healthy cluster should give."""
 
-    def __init__(self, analysis: dict[str, Any]) -> None:
-        self.analysis = analysis
+    _command = "plan"
+
+    def __init__(self, workload: _Path, **options: object) -> None:
+        self._words = [os.fspath(workload), *program.flags(options)]
+        _ = self.analysis  # It raises now if it is refused.
 
 
 class Run(_Reported, _Analyzed):
@@ -87,10 +96,7 @@ class Run(_Reported, _Analyzed):
     at its first use and then kept.
     """
 
-    @cached_property
-    def analysis(self) -> dict[str, Any]:
-        """What `fabscope analyze --json` prints."""
-        return program.ask("analyze", *self._words)
+    _command = "analyze"
 
     @property
     def findings(self) -> pandas.DataFrame:
@@ -224,4 +230,4 @@ def run(workload: _Path, out: _Path, **options: object) -> Run:
 
 def plan(workload: _Path, **options: object) -> Plan:
     """Does `fabscope plan`, with options like `np=1024, line_rate="400G"`."""
-    return Plan(program.ask("plan", os.fspath(workload), *program.flags(options)))
+    return Plan(workload, **options)
