@@ -41,6 +41,7 @@ struct Setup {
   bool is_loopback = false;  ///< The one host's traffic never left for a wire.
   std::string backend, transport, library, library_version, timestamp_source;
   std::string wrapped_plugin, tcp_congestion, gpu, gpudirect;
+  std::string simulated_fabric;  ///< Its topology's keys.
   /// B_acc. Where ranks differ, the lowest.
   std::optional<BitRate> line_rate;
   std::string line_rate_source;        ///< port, lab or flag.

@@ -177,6 +177,12 @@ std::string describe_unmatched(const char* side, const std::vector<Subject>& sub
   return text.empty() ? "" : wrapped("* ", fmt::format("Only in {}: {}.", side, text));
 }
 
+const char* origin_of_times(const Comparison& comparison) {
+  const bool a = comparison.a.settings.contains("simulated_fabric");
+  const bool b = comparison.b.settings.contains("simulated_fabric");
+  return a && b ? "simulated" : a || b ? "simulated on one side" : "observed at the endpoint";
+}
+
 }  // namespace
 
 std::string to_text(const Comparison& comparison) {
@@ -188,8 +194,9 @@ std::string to_text(const Comparison& comparison) {
         fmt::format("{}:      {} ({})\n", name, printable(side->path), counted(side->runs, "run"));
   }
   text +=
-      fmt::format("times:  {}, observed at the endpoint\n",
-                  comparison.is_by_nccl_tests ? "nccl-tests' average" : "the slowest rank's mean") +
+      fmt::format("times:  {}, {}\n",
+                  comparison.is_by_nccl_tests ? "nccl-tests' average" : "the slowest rank's mean",
+                  origin_of_times(comparison)) +
       describe_settings(comparison) + describe_rows(comparison) + describe_jobs(comparison);
   if (comparison.threshold) {
     text +=

@@ -16,6 +16,7 @@ constexpr double normal_share_of_sendrecv = 0.7;
 constexpr double normal_latency_factor = 4;
 /// Below this size only a row that rates limit is judged.
 constexpr Bytes large{16 << 20};
+constexpr double max_credible_share = 1.5;
 constexpr double tolerance = 0.1;
 
 constexpr double gbyte_per_s = 8e9;
@@ -113,10 +114,10 @@ Shortfall explain(const Report& report, std::size_t index) {
       shortfall.causes.push_back(cause.name);
   }
   shortfall.summary =
-      fmt::format("{}{} of {} reaches {} of the predicted BusBW: {} of {}.",
+      fmt::format("{}{} of {}{} reaches {} of the predicted BusBW: {} of {}.",
                   report.logged_runs.size() > 1 ? fmt::format("Run {}: ", row.logged_run + 1) : "",
-                  label_of(row), to_text(row.size), percent(share),
-                  quantity(row.bandwidth->busbw_gbytes_per_s, "GB/s"),
+                  label_of(row), to_text(row.size), row.in_place.value_or(false) ? " in place" : "",
+                  percent(share), quantity(row.bandwidth->busbw_gbytes_per_s, "GB/s"),
                   quantity(row.predicted->bandwidth.busbw_gbytes_per_s, "GB/s"));
   if (!shortfall.causes.empty())
     shortfall.summary +=
@@ -153,6 +154,9 @@ std::vector<std::size_t> judged_rows(const Report& report) {
   }
   std::vector<std::size_t> judged;
   for (const auto& [key, i] : largest) {
+    // The cluster is not the one that was described.
+    if (rows[i].size.count >= large.count && rows[i].share_of_predicted() > max_credible_share)
+      return {};
     const bool is_normal =
         rows[i].size.count >= large.count && rows[i].share_of_predicted() >= normal_share;
     if (is_normal || is_well_below(report, rows[i])) judged.push_back(i);

@@ -153,6 +153,7 @@ static Json json(const Setup& setup) {
           {"queue_pairs_per_connection", json(setup.queue_pairs)},
           {"traffic_classes", setup.traffic_classes},
           {"tcp_congestion", json(setup.tcp_congestion)},
+          {"simulated_fabric", json(setup.simulated_fabric)},
           {"gpu", json(setup.gpu)},
           {"gpudirect", json(setup.gpudirect)},
           {"connections", setup.connections > 0 ? Json(setup.connections) : Json{}},
@@ -177,8 +178,20 @@ static Json json(const TrafficMatrix& traffic) {
           {"group", traffic.group},
           {"sent_bytes", traffic.sent},
           {"received_bytes", traffic.received},
-          {"nic_sent_bytes", traffic.nic_sent.empty() ? Json{} : Json(traffic.nic_sent)},
           {"matrix_bytes", matrix}};
+}
+
+static Json nic_traffic_json(const Report& report) {
+  std::map<std::string, std::vector<std::uint64_t>> by_phase;
+  for (const TrafficMatrix& each : report.traffic) {
+    std::vector<std::uint64_t>& sums = by_phase[each.phase];
+    sums.resize(report.setup.ranks);
+    std::ranges::transform(each.nic_sent, sums, sums.begin(), std::plus{});
+  }
+  Json all = Json::array();
+  for (const auto& [phase, sums] : by_phase)
+    all.push_back({{"phase", phase}, {"sent_bytes", sums}});
+  return all;
 }
 
 static Json traffic_json(const Report& report) {
@@ -221,6 +234,7 @@ std::string to_json(const Report& report) {
          {"summary", summary}});
   }
   document["traffic"] = traffic_json(report);
+  if (!report.run.is_measured()) document["nic_traffic"] = nic_traffic_json(report);
   add_diagnosis_json(document, report);
   add_log_json(document, report);
   add_switch_json(document, report);

@@ -119,6 +119,9 @@ Result simulate(const DescribedJob& described, const std::vector<std::string>& f
   for (const int rank : traces.ranks)
     write_trace(traces.load(rank, true), folder / trace::rank_file_name(rank));
   Result result{analyze(traces), injected.idle(end)};
+  result.report.notes.emplace_back(
+      "The predictions are for a fabric that never blocks. `fabscope plan --topology` gives this "
+      "one's.");
   if (!has_ended) result.report.failure = carrier.failure();
   return result;
 }

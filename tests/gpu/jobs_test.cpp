@@ -162,7 +162,8 @@ Json expect_as_planned(const std::string& text) {
   const std::string file = testing::write_file(folder, "job.toml", text);
   Json report = run_job({file, "--transport", machine().transport}, "Simple");
   const Json plan =
-      Json::parse(fabscope({"plan", file, "--json", "--np", to_string(machine().ranks)}));
+      Json::parse(fabscope({"plan", file, "--json", "--backend=host", "--ranks-per-host=1", "--np",
+                            to_string(machine().ranks)}));
   for (const Json& entry : plan.at("traffic"))
     EXPECT_THAT(report.at("traffic"), ::testing::Contains(entry));
   int checked = 0;

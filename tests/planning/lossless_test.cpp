@@ -45,8 +45,8 @@ TEST_F(Lossless, AVictimBesideAnIncastTakesAsLongAsInHtsim) {
 
 class Permutation : public Simulated {
  protected:
-  /// Of 1,024 flows. The two simulators hash differently, so htsim's figures are means over seeds
-  /// where there were several.
+  /// Of 1,024 flows. The two simulators hash differently, so on three tiers htsim's figures are
+  /// means over nine seeds.
   void expect_times(const std::string& topology, double mean, double median, double p95) {
     simulate("permutation --np 1024 --size 2M -n 1 -w 0 --window 1", topology + like_htsim);
     std::vector<double> times(1024);
@@ -63,8 +63,8 @@ TEST_F(Permutation, OnTwoTiersTakesAsLongAsInHtsim) {
 }
 
 TEST_F(Permutation, LongOnThreeTiersTakesAsLongAsInHtsim) {
-  expect_times("ranks-per-leaf = 8\nspines = 8\nleaves-per-pod = 8\ncores-per-spine = 8\n", 142.7,
-               140.6, 215.1);
+  expect_times("ranks-per-leaf = 8\nspines = 8\nleaves-per-pod = 8\ncores-per-spine = 8\n", 143.4,
+               140.2, 220.0);
 }
 
 TEST_F(Lossless, AStalledReceiverSlowsOtherFlowsAndDropsNothing) {

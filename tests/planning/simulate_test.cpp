@@ -59,10 +59,20 @@ TEST_F(Simulated, IsLabelledSo) {
 }
 
 TEST_F(Simulated, ReportsWhatItsFilesHold) {
-  const Json report = simulate(
-      ring + "--queue-pairs 2 --ranks-per-host 2 --gpu h100 --fault loss:rank=3,percent=1");
+  Json report = simulate(ring + "--ranks-per-host 2 --gpu h100 --fault loss:rank=3,percent=1",
+                         std::string{small} + "queue-pairs = 2");
+  EXPECT_EQ(report["setup"]["queue_pairs_per_connection"], 2);
+  report["notes"].erase(report["notes"].size() - 1);
   EXPECT_EQ(Json::diff(report, Json::parse(fabscope({"analyze", out, "--json"}).out)),
             Json::array());
+}
+
+TEST_F(Simulated, FabricsAreComparedWithTheirKeys) {
+  simulate(ring);
+  std::filesystem::rename(out, scratch.path() / "before");
+  simulate(ring, std::string{small} + "oversubscription = 4");
+  EXPECT_THAT(fabscope({"compare", scratch.path() / "before", out}).out,
+              AllOf(HasSubstr("mean, simulated"), HasSubstr("oversubscription=4")));
 }
 
 TEST_F(Simulated, RepeatsItselfForOneSeed) {

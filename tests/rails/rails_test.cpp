@@ -252,9 +252,9 @@ workload = "alltoall"
                                              program("fabscope"), "plan", "--json"},
                                             job}))
                                       .out);
-    ASSERT_EQ(plan["traffic"].size(), is_tree ? 1 : 5);
-    for (const Json& planned : plan["traffic"])
-      EXPECT_EQ(Json(traced(hosts * rails, rails, 0, planned["phase"])), planned["nic_sent_bytes"])
+    ASSERT_EQ(plan["nic_traffic"].size(), is_tree ? 1 : 5);
+    for (const Json& planned : plan["nic_traffic"])
+      EXPECT_EQ(Json(traced(hosts * rails, rails, 0, planned["phase"])), planned["sent_bytes"])
           << planned["phase"];
   }
 };

@@ -75,6 +75,8 @@ DescribedJob::DescribedJob(const std::string& workload, const Options& flags, co
   hardware.algorithms = algorithms_allowed();
   if (!topology) return;
   scenario = topology->scenario({place.ranks, per_host, job->line_rate}, flags);
+  if (!job->queue_pairs && scenario->queue_pairs.size() == 1)
+    job->queue_pairs = scenario->queue_pairs.front();
   hardware.payload_share = scenario->packets.payload_share();
   job->cluster.has_pxn = scenario->topology.has_pxn;
 }

@@ -169,6 +169,8 @@ class Reader {
         static_cast<PathChoice>(std::ranges::find(path_choice_names, balancing.value_or("ecmp")) -
                                 path_choice_names.begin());
     scenario.queueing = read_queueing(packets);
+    for (const std::string& word : options_.arguments())
+      scenario.keys += (scenario.keys.empty() ? "" : " ") + word.substr(2);
     static_cast<void>(options_.given(option::gpu));
     static_cast<void>(options_.given(option::nvlink_rate));
     options_.reject_unused(fmt::format("a {} of {} tiers{}",

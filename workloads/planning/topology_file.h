@@ -53,6 +53,7 @@ struct Scenario {
   std::optional<KnownPaths> paths;
   PathChoice balancing = PathChoice::ecmp;
   Queueing queueing;
+  std::string keys;  ///< As they were given.
 };
 
 /// The job's own, for what the file leaves out.

@@ -105,6 +105,10 @@ class Serving final : public Workload {
     std::optional<KvLinks> links;
     {
       const Phase phase = rank.phase("setup", 0, PhaseKind::setup);
+      // Times that were given already have what happens on NVLink.
+      const bool is_derived =
+          prefills ? settings.flops.has_value() : settings.weight_type.has_value();
+      if (rank.is_outline() && !spans_hosts && !is_derived) instance.allreduces = 0;
       if (rank.is_outline()) instance.outlined = rank.group("instance", members);
       if (spans_hosts && instance.allreduces > 0 && !rank.is_outline())
         instance.tp = rank.group("tp", members);

@@ -138,7 +138,7 @@ class Training final : public Workload {
              "{}{}: {} with {} parameters on dp {} x tp {} x pp {} x cp {}, ep {}, ZeRO {}. "
              "A step has {} x {} x {} "
              "tokens per pipeline ({}), and {} of compute{}.",
-             job.framework.name, is_inferred_ ? ", which fits the layout (--framework)" : "",
+             job.framework.name, is_inferred_ ? ", as is usual for this layout (--framework)" : "",
              job.model.type, *job.model.parameters, dp, tp, pp, cp, ep, job.zero, job.micro_batches,
              job.micro_batch_size, job.context, schedule, to_text(job.compute * job.scale.factor),
              job.flops ? fmt::format(", derived at {:g} TFLOP/s", *job.flops / 1e12) : "")}};

@@ -47,6 +47,7 @@ Setup SetupSums::finish(const trace::RankTrace& first, const Network& network) c
   if (!first.text("timestamp_source").empty()) setup.timestamp_source = stamps_.name();
   setup.socket_timestamps = stamps_.kernel;
   setup.clock_source = first.text("clock_source");
+  setup.simulated_fabric = first.text("simulated_fabric");
   setup.tcp_congestion = first.text("tcp_congestion");
   setup.wrapped_plugin = first.text("wrapped_plugin");
   setup.gpu = first.text("gpu");

@@ -88,6 +88,9 @@ class Plan(_Analyzed):
         self._words = [os.fspath(workload), *program.flags(options)]
         _ = self.analysis  # It raises now if it is refused.
 
+    def __repr__(self) -> str:
+        return f"Plan({' '.join(self._words)!r})"
+
 
 class Run(_Reported, _Analyzed):
     """A run's folder, or an nccl-tests log, which has results and no tables.
