@@ -3,7 +3,7 @@ find_package(Boost 1.71 CONFIG REQUIRED)
 find_package(cereal REQUIRED)
 
 # What only `fabscope` itself needs, and what takes next to none of its time.
-find_sources(reports compare hosts render/export render/html suite)
+find_sources(reports compare hosts render/export render/html suite watch)
 find_sources(sources "${CMAKE_CURRENT_SOURCE_DIR}")
 list(REMOVE_ITEM sources ${reports})
 

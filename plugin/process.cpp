@@ -30,8 +30,10 @@ void leave_to_the_parent() {
   start_mutex.unlock();
 }
 
-void start(const RecordSettings& settings) {
+void start(RecordSettings settings) {
   if (settings.folder.empty()) return;
+  if (!settings.is_emulated)
+    settings.folder = choose_attempt(settings.folder, settings.rank, settings.ranks);
   current = new Recording{settings};
   if (opened) current.load()->describe(*opened);
   if (is_forked) return;  // It has the handlers already.
@@ -167,7 +169,8 @@ void start_recording_if_asked(Starter starter) noexcept {
     try {
       start(RecordSettings::from_environment());
     } catch (const std::exception& error) {
-      warn("start", fmt::format("{} The job goes on, unrecorded.", error.what()).c_str());
+      // NCCL's logger is silent by default, and there is no spool to keep the reason.
+      fmt::print(stderr, "fabscope: {} The job goes on, unrecorded.\n", error.what());
     }
     start_attempted = true;
   });

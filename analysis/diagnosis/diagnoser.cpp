@@ -145,6 +145,14 @@ void Diagnoser::add_rank(int rank, const trace::RankTrace& trace, const causes::
   if (!timeline_) timeline_.emplace(survey_, limits_.operations);
   const std::vector<int> ports = places_.add_rank(rank, trace);
   const std::vector<causes::StepId> steps = timeline_->add_rank(rank, trace);
+  if (survey_.run.is_traced()) {
+    const auto is_open = [](const trace::TransferRow& row) {
+      return row.completed_ns == trace::unknown;
+    };
+    statuses_.push_back(causes::status_of(
+        rank, trace, picked && std::ranges::any_of(picked->last_transfers, is_open)));
+    is_imported_ |= trace.is_imported();
+  }
   if (!picked) return;
   matches_.add_rank(rank, trace, picked->ends, steps, ports);
   if (!is_complete_) stoppage_.add_rank(rank, trace, picked->last_transfers);
@@ -223,6 +231,20 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   add_to(diagnosis.phase_gaps.emplace_back(Gap{phase.name}), gap, scale);
 }
 
+/// The calls tell which rank holds the others up, and the transfers which link does.
+std::vector<Finding> Diagnoser::find_stops(const Report& report) const {
+  using causes::JobState;
+  const causes::Hangs hangs = causes::find_hangs(statuses_, is_imported_     ? JobState::dumped
+                                                            : report.running ? JobState::running
+                                                                             : JobState::ended);
+  if (hangs.has_absentee ||
+      (!hangs.findings.empty() && hangs.findings.front().cause == Cause::mismatch))
+    return hangs.findings;
+  const auto has_calls = [](const spool::Status& each) { return !each.positions.empty(); };
+  const auto stop = stoppage_.finish(report, places_, std::ranges::any_of(statuses_, has_calls));
+  return stop ? std::vector{*stop} : hangs.findings;
+}
+
 Diagnosis Diagnoser::finish(const Report& report) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
@@ -244,12 +266,14 @@ Diagnosis Diagnoser::finish(const Report& report) {
     return finding.cause != Cause::link_down && finding.lost < min_share_of_job * length;
   });
   std::ranges::move(clocks_.findings(places_), std::back_inserter(findings));
-  if (const auto stop = stoppage_.finish(report, places_)) {
+  const std::vector<Finding> stops = find_stops(report);
+  for (const Finding& stop : stops) {
     std::erase_if(findings, [&](const Finding& finding) {
-      return finding.cause == stop->cause && finding.rank == stop->rank;
+      return finding.cause == stop.cause && finding.rank == stop.rank;
     });
-    findings.insert(findings.begin(), *stop);  // It has cost the whole job.
   }
+  findings.insert(findings.begin(), stops.begin(), stops.end());  // They have cost the whole job.
+  diagnosis.step = causes::step_time(statuses_);
 
   if (!report.job.jct || !report.job.fabric_bound) return diagnosis;
   diagnosis.gap.emplace();

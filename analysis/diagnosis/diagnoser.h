@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/diagnosis/hangs.h"
 #include "analysis/diagnosis/matched_transfers.h"
 #include "analysis/diagnosis/picked.h"
 #include "analysis/diagnosis/stoppage.h"
@@ -34,6 +35,7 @@ class Diagnoser {
 
  private:
   void assume_rate();
+  [[nodiscard]] std::vector<Finding> find_stops(const Report& report) const;
   void diagnose(std::size_t index, const Report& report, Diagnosis& diagnosis) const;
 
   const Survey& survey_;
@@ -44,6 +46,8 @@ class Diagnoser {
   causes::Clocks clocks_;
   causes::MatchedTransfers matches_;
   causes::Stoppage stoppage_;
+  std::vector<spool::Status> statuses_;  ///< Of a traced job.
+  bool is_imported_ = false;
   std::optional<causes::Timeline> timeline_;
 };
 

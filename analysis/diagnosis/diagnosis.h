@@ -25,13 +25,14 @@ enum class Cause {
   pause_spreading,
   link_down,
   hang,
+  mismatch,
   clock_skew
 };
 
 constexpr std::string_view name_of(Cause cause) {
   constexpr std::array names{"straggler", "slow_link",      "slow_receiver",    "packet_loss",
                              "incast",    "path_imbalance", "oversubscription", "pause_spreading",
-                             "link_down", "hang",           "clock_skew"};
+                             "link_down", "hang",           "mismatch",         "clock_skew"};
   return names.at(static_cast<std::size_t>(cause));
 }
 
@@ -68,6 +69,8 @@ struct Finding {
   std::optional<Alternative> alternative{};
   std::optional<double> rate_fraction{};  ///< Of the line rate, while it was slow.
   std::optional<double> mmr{}, jfi{};
+  std::optional<std::int64_t> start_unix_ns{}, end_unix_ns{};  ///< When it held.
+  bool is_timed = true;                                        ///< Otherwise `lost` is not known.
 };
 
 /// JCT less the fabric bound, in parts that add up to it.
@@ -90,7 +93,15 @@ struct DiagnosisLimits {
   std::int64_t transfers = 1 << 20;  ///< A send and its receive are two.
 };
 
+struct StepTime {
+  [[nodiscard]] const char* source() const { return is_marked ? "phases" : "collectives"; }
+
+  Seconds time;
+  bool is_marked;
+};
+
 struct Diagnosis {
+  std::optional<StepTime> step;
   std::optional<Gap> gap;
   std::vector<Gap> phase_gaps;
   std::vector<Finding> findings;  ///< The costliest first.
@@ -108,6 +119,8 @@ void allow_for_stolen_time(Report& report);
 std::string place_of(const Finding& finding);
 /// What could not be examined, in sentences that each begin with a space.
 std::string limits_of(const Diagnosis& diagnosis);
+nlohmann::ordered_json findings_json(const std::vector<Finding>& findings);
+std::string describe_findings(const std::vector<Finding>& findings);
 void add_diagnosis_json(nlohmann::ordered_json& document, const Report& report);
 /// The findings, and what could not be examined.
 std::string describe_diagnosis(const Report& report);

@@ -13,7 +13,7 @@ namespace {
 /// A rank stands out if it has this many times the median rank's delay.
 constexpr double outlier_factor = 3;
 /// Fewer delays than this are a finding only if they add up to much: the scheduler makes short
-/// ones.
+/// ones. In a traced job they never are, since it starts up and saves checkpoints.
 constexpr int min_repeats = 3;
 constexpr double long_delay_ns = 250e6;
 /// What the delays of a rank must be if there is no other like it.
@@ -85,7 +85,8 @@ std::map<int, Delays> outliers_of(std::map<int, Delays> delays, const Context& c
     return own.total_ns() < outlier_factor * own.usual_ns ||
            Seconds{(own.total_ns() - own.usual_ns) / 1e9} < context.minimum ||
            (std::ssize(notable) < min_repeats &&
-            std::reduce(notable.begin(), notable.end()) < long_delay_ns) ||
+            (context.report.run.is_traced() ||
+             std::reduce(notable.begin(), notable.end()) < long_delay_ns)) ||
            (totals[own.computes].size() == 1 && median(notable) < lone_delay_ns);
   });
   return delays;

@@ -1,3 +1,4 @@
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -18,9 +19,14 @@ static Json json(const Alternative& other) {
 }
 
 static Json json(const Finding& finding) {
+  const auto unix_s = [](std::optional<std::int64_t> ns) {
+    return ns ? json(from_ns(*ns)) : Json{};
+  };
   return {{"cause", name_of(finding.cause)},
           {"rank", json(finding.rank)},
-          {"lost_s", json(finding.lost)},
+          {"lost_s", finding.is_timed ? json(finding.lost) : Json{}},
+          {"start_unix_s", unix_s(finding.start_unix_ns)},
+          {"end_unix_s", unix_s(finding.end_unix_ns)},
           {"summary", finding.summary},
           {"evidence", finding.evidence},
           {"host", json(finding.host)},
@@ -105,8 +111,10 @@ std::string headline(const Report& report) {
 
 std::string describe(const Finding& finding, std::size_t number) {
   std::string text =
-      wrapped(fmt::format("{}. ", number), fmt::format("{}, {} lost: {}", name_of(finding.cause),
-                                                       briefly(finding.lost), finding.summary)) +
+      wrapped(fmt::format("{}. ", number),
+              fmt::format("{}{}: {}", name_of(finding.cause),
+                          finding.is_timed ? fmt::format(", {} lost", briefly(finding.lost)) : "",
+                          finding.summary)) +
       wrapped(
           "   where:     ",
           place_of(finding) + (finding.phases.empty()
@@ -114,6 +122,9 @@ std::string describe(const Finding& finding, std::size_t number) {
                                    : fmt::format(", during {}", fmt::join(finding.phases, ", ")))) +
       wrapped("   evidence:  ",
               fmt::format("{} ({})", finding.evidence, finding.observation_point));
+  if (finding.start_unix_ns)
+    text += fmt::format("   since:     {:%Y-%m-%d %H:%M:%S %Z}\n",
+                        fmt::localtime(*finding.start_unix_ns / 1'000'000'000));
   if (const auto& other = finding.alternative) {
     text += wrapped("   or else:   ", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
                                                   other->deciding_run));
@@ -125,7 +136,9 @@ std::string describe(const Finding& finding, std::size_t number) {
 
 std::string place_of(const Finding& finding) {
   std::vector<std::string> parts{
-      finding.rank ? fmt::format("rank {}", *finding.rank) : "in the fabric",
+      finding.rank                       ? fmt::format("rank {}", *finding.rank)
+      : finding.cause == Cause::mismatch ? "in the program"
+                                         : "in the fabric",
       finding.host.empty() ? "" : "host " + finding.host,
       finding.device + (finding.port > 0 ? fmt::format(" port {}", *finding.port) : ""),
       finding.direction == "both" ? "both directions" : finding.direction,
@@ -159,16 +172,24 @@ void add_diagnosis_json(Json& document, const Report& report) {
                      {"transfers_examined", diagnosis.transfers_examined},
                      {"links_judged", diagnosis.judged_links}};
   document["findings"] = json(diagnosis.findings);
+  document["step_time_s"] = diagnosis.step ? json(diagnosis.step->time) : Json{};
+  document["step_timed_by"] = diagnosis.step ? Json(diagnosis.step->source()) : Json{};
 }
 
-std::string describe_diagnosis(const Report& report) {
-  const Diagnosis& diagnosis = report.diagnosis;
-  const std::vector<Finding>& findings = diagnosis.findings;
+Json findings_json(const std::vector<Finding>& findings) { return json(findings); }
+
+std::string describe_findings(const std::vector<Finding>& findings) {
   std::string text;
   for (std::size_t i = 0; i < std::min(findings.size(), max_shown); ++i)
     text += describe(findings[i], i + 1);
   if (findings.size() > max_shown)
     text += fmt::format("--json has {} more.\n", findings.size() - max_shown);
+  return text;
+}
+
+std::string describe_diagnosis(const Report& report) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  std::string text = describe_findings(diagnosis.findings);
   if (const std::string limits = limits_of(diagnosis);
       diagnosis.operations_examined > 0 && !limits.empty()) {
     text += wrapped("", limits);

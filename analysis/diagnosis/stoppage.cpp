@@ -13,7 +13,7 @@ namespace {
 using trace::OperationRow;
 using trace::unknown;
 
-/// A job has stopped if it is silent for this long, and for longer than it has been before. Another
+/// A job has stopped if it is silent for this long, and for longer than it computes. Another
 /// program than the emulator may do anything between its collectives.
 constexpr std::int64_t min_silence_ns = 400'000'000;
 constexpr std::int64_t min_traced_silence_ns = 2'000'000'000;
@@ -87,13 +87,8 @@ class Stoppage::RankPass {
         newest = std::max(newest, operation.sequence);
       }
       standing_.communicators.insert(operation.communicator);
-      std::int64_t rest_ns = operation.compute_ns;
-      if (operation.end_ns != unknown) {
-        if (!operation.is_emulated() && last_end_ns != unknown)
-          rest_ns = operation.start_ns - last_end_ns;
-        last_end_ns = std::max(last_end_ns, operation.end_ns);
-      }
-      owner_.longest_rest_ns_ = std::max(owner_.longest_rest_ns_, rest_ns);
+      last_end_ns = std::max(last_end_ns, operation.end_ns);
+      owner_.longest_compute_ns_ = std::max(owner_.longest_compute_ns_, operation.compute_ns);
       if (operation.end_ns != unknown || !operation.is_emulated()) continue;
       const bool is_first = busy_streams.insert(operation.stream).second;
       const bool is_first_of_group =
@@ -113,6 +108,8 @@ class Stoppage::RankPass {
     std::int64_t seen_ns = unknown;
     for (const trace::CounterRow& row : trace_.counters) seen_ns = std::max(seen_ns, row.time_ns);
     if (trace_.clock.empty()) seen_ns = std::max(seen_ns, trace_.integer("as_of_ns", unknown));
+    seen_ns =
+        std::min(trace_.integer("last_seen_ns", seen_ns), trace_.integer("as_of_ns", INT64_MAX));
     if (progress_ns_ == unknown) {
       for (const trace::ConnectionRow& connection : trace_.connections)
         progress_ns_ = std::max(progress_ns_, connection.opened_ns);
@@ -280,7 +277,8 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
   return finding;
 }
 
-std::optional<Finding> Stoppage::finish(const Report& report, const Places& places) const {
+std::optional<Finding> Stoppage::finish(const Report& report, const Places& places,
+                                        bool links_only) const {
   // The rank that moved last decides. One that is frozen or has ended records no silence.
   std::optional<std::int64_t> silence_ns;
   std::int64_t waiting = 0;
@@ -290,7 +288,7 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
     silence_ns = std::max(silence_ns, standing.silence_ns);
   }
   const std::int64_t min_ns = std::max(
-      report.run.is_traced() ? min_traced_silence_ns : min_silence_ns, longest_rest_ns_ * 3 / 2);
+      report.run.is_traced() ? min_traced_silence_ns : min_silence_ns, longest_compute_ns_ * 3 / 2);
   const auto still_moves = [&](const auto& entry) {
     const Standing& standing = entry.second;
     return !standing.has_exited && standing.silence_ns && *standing.silence_ns < min_ns / 2;
@@ -303,6 +301,7 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
                           ranks_.contains(*finding->rank) &&
                           ranks_.at(*finding->rank).lost_its_link;
   if (!has_stopped && (!is_counted || report.running)) return std::nullopt;
+  if (!finding && links_only) return std::nullopt;
   if (!finding) finding = find_absent(places);
   if (!finding) {
     finding = Finding{Cause::hang};

@@ -10,8 +10,10 @@ class Stoppage {
   /// `last` is what LastTransfers has picked.
   void add_rank(int rank, const trace::RankTrace& trace,
                 const std::vector<trace::TransferRow>& last);
-  /// Empty for a job that was stopped or killed while it moved.
-  [[nodiscard]] std::optional<Finding> finish(const Report& report, const Places& places) const;
+  /// Empty for a job that was stopped or killed while it moved. With `links_only` it blames no
+  /// rank's program.
+  [[nodiscard]] std::optional<Finding> finish(const Report& report, const Places& places,
+                                              bool links_only) const;
 
  private:
   /// A connection's pair and a tag.
@@ -53,7 +55,7 @@ class Stoppage {
                                                       const Places& places) const;
 
   std::map<int, Standing> ranks_;
-  std::int64_t longest_rest_ns_ = 0;  ///< That the job came back from.
+  std::int64_t longest_compute_ns_ = 0;
 };
 
 }  // namespace fabscope::causes

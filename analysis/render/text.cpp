@@ -107,6 +107,9 @@ Facts setup_facts(const Report& report) {
     facts.emplace_back("times", describe_times(setup));
   }
   facts.emplace_back("line rate", describe_line_rate(setup));
+  if (const auto& step = report.diagnosis.step)
+    facts.emplace_back("step time", fmt::format("{}, the latest period of the {}",
+                                                to_text(step->time), step->source()));
   if (const auto rate = report.hardware.nvlink_rate; rate && setup.ranks_share_hosts())
     facts.emplace_back("NVLink", to_text(*rate) + " per GPU, for the prediction");
   return facts;

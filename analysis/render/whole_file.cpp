@@ -22,9 +22,9 @@ bool may_replace(const std::filesystem::path& path, std::string_view signature) 
 WholeFile::WholeFile(std::filesystem::path path, std::string_view signature)
     : path_{std::move(path)} {
   if (!path_.has_filename() || !may_replace(path_, signature)) {
-    throw InputError{fmt::format(
-        "'{}' is not a new file, nor one that this command wrote. Give --out another name.",
-        path_.string())};
+    throw InputError{
+        fmt::format("'{}' is not a new file, nor one that this command wrote. Give another name.",
+                    path_.string())};
   }
   if (std::filesystem::is_symlink(path_)) path_ = std::filesystem::weakly_canonical(path_);
   partial_ = path_.parent_path() /
@@ -33,7 +33,7 @@ WholeFile::WholeFile(std::filesystem::path path, std::string_view signature)
   if (stream_) return;
   const std::string reason = std::generic_category().message(errno);
   throw InputError{
-      fmt::format("cannot create {}: {}. Give --out a name in a folder that you can "
+      fmt::format("cannot create {}: {}. Give a name in a folder that you can "
                   "write to.",
                   path_.string(), reason)};
 }

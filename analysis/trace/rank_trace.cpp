@@ -94,7 +94,7 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
         fmt::format("it has format version {}, and this release reads up to {}; upgrade fabscope",
                     version, format_version)};
   }
-  if (version < format_version) file.allow_absences();
+  if (trace.may_lack_tables()) file.allow_absences();
   trace.phases = file.read<PhaseRow>(trace.pool);
   trace.totals = file.read<TotalRow>(trace.pool);
   trace.connections = file.read<ConnectionRow>(trace.pool);
@@ -116,11 +116,11 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
 
 ReadTransfers single_transfers_of(const std::filesystem::path& path, const RankTrace& trace,
                                   std::span<const std::string_view> skipped) {
-  const bool is_old = trace.integer("format_version") < format_version;
+  const bool may_lack_tables = trace.may_lack_tables();
   return [=](const auto& on_transfer, const auto& on_share) {
     try {
       Hdf5File file = Hdf5File::open(path);
-      if (is_old) file.allow_absences();
+      if (may_lack_tables) file.allow_absences();
       file.visit(on_transfer, skipped);
       file.visit(on_share);
     } catch (const std::runtime_error& error) {

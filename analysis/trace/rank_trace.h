@@ -36,6 +36,11 @@ struct RankTrace {
   [[nodiscard]] std::string text(const std::string& key) const;
   [[nodiscard]] std::optional<double> number(const std::string& key) const;
   [[nodiscard]] std::int64_t integer(const std::string& key, std::int64_t fallback = 0) const;
+  /// It was made from another tool's records.
+  [[nodiscard]] bool is_imported() const { return attributes.contains("imported_from"); }
+  [[nodiscard]] bool may_lack_tables() const {
+    return integer("format_version") < format_version || is_imported();
+  }
 
   std::map<std::string, Attribute> attributes;
   TextPool pool;

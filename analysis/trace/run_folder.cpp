@@ -9,19 +9,8 @@
 #include "workloads/input/input_error.h"
 
 namespace fabscope::trace {
-namespace {
 
 namespace fs = std::filesystem;
-
-bool is_running(const fs::path& spool) try {
-  // One that is still empty is about to be locked.
-  return SpoolLock{spool}.state() != SpoolLock::held || is_beating_elsewhere(spool) ||
-         fs::is_empty(spool / spool::events_file);
-} catch (const std::system_error&) {
-  return false;
-}
-
-}  // namespace
 
 void require_run(const fs::path& folder) {
   if (holds_run(folder)) return;
@@ -40,17 +29,16 @@ void require_run(const fs::path& folder) {
 bool holds_run(const fs::path& folder) {
   if (!fs::is_directory(folder)) return false;
   const fs::path spools = folder / spool::spools_folder;
-  return !find_rank_files(folder).empty() || (fs::exists(spools) && !fs::is_empty(spools));
+  const auto is_spool = [](const fs::path& entry) {
+    return entry.filename() != spool::roll_folder;
+  };
+  return !find_rank_files(folder).empty() ||
+         (fs::exists(spools) && std::ranges::any_of(fs::directory_iterator{spools}, is_spool));
 }
 
-void require_free_folder(const fs::path& folder, bool may_join) try {
+void require_free_folder(const fs::path& folder) try {
   if (folder.empty()) throw InputError{"--out is empty. Give a folder for the traces."};
-  const auto is_joinable = [&] {
-    const std::set<fs::path> spools = find_spools(folder);
-    return find_rank_files(folder).empty() &&
-           (spools.empty() || std::ranges::any_of(spools, is_running));
-  };
-  if (holds_run(folder) && !(may_join && is_joinable())) {
+  if (holds_run(folder)) {
     throw InputError{fmt::format(
         "{} already holds a run. Choose another --out, or remove that folder.", folder.string())};
   }

@@ -10,8 +10,7 @@ bool holds_run(const std::filesystem::path& folder);
 /// Throws InputError unless it has, with what it is instead.
 void require_run(const std::filesystem::path& folder);
 
-/// Throws InputError unless a new run can go into the folder, which need not exist yet. With
-/// `may_join`, the spools of a job that is running there are no obstacle.
-void require_free_folder(const std::filesystem::path& folder, bool may_join = false);
+/// Throws InputError unless a new run can go into the folder, which need not exist yet.
+void require_free_folder(const std::filesystem::path& folder);
 
 }  // namespace fabscope::trace

@@ -12,7 +12,7 @@ struct RunInfo {
   static RunInfo of(const trace::RankTrace& trace) {
     if (trace.attributes.contains("planned")) return {Source::plan, trace.integer("planned") > 0};
     const bool is_foreign = trace.attributes.contains("pid") && trace.text("workloads").empty();
-    return {is_foreign ? Source::program : Source::emulator};
+    return {is_foreign || trace.is_imported() ? Source::program : Source::emulator};
   }
 
   [[nodiscard]] bool is_measured() const { return source != Source::plan; }

@@ -56,7 +56,7 @@ void write_whole(SpoolReader& reader, int rank, const fs::path& partial,
   throw;
 }
 
-/// For a spool whose own disk is full. Returns whether it worked.
+/// For a spool whose own disk is full, or may only be read. Returns whether it worked.
 bool seal_a_copy(const fs::path& spool, Rolls& rolls, int rank, const fs::path& folder) try {
   SpoolReader reader{spool};
   name_peers(reader, rolls);
@@ -81,6 +81,7 @@ bool seal(const fs::path& spool, Rolls& rolls, bool job_has_ended, const fs::pat
     write_whole(reader, rank, spool / "sealing.h5", folder);
   } catch (const std::runtime_error& error) {
     const bool is_copied = !spare.empty() && seal_a_copy(spool, rolls, rank, spare);
+    if (is_copied && ::access(spool.c_str(), W_OK) != 0) return true;
     throw std::runtime_error{
         fmt::format("{}. {}", error.what(),
                     is_copied ? "Its records are all in this analysis, and the spool is kept"
@@ -118,7 +119,7 @@ std::vector<std::string> seal_all(const fs::path& folder, Spools which, const fs
   Rolls rolls{folder};
   std::vector<std::string> problems;
   for (const fs::path& spool : find_spools(folder)) {
-    if (which == Spools::of_this_host && !is_from_this_host(spool)) continue;
+    if (which == Spools::of_this_host && !spool::is_from_this_host(spool)) continue;
     try {
       if (seal(spool, rolls, which == Spools::of_an_ended_job, snapshots)) continue;
       if (snapshots.empty()) throw std::runtime_error{spool.string() + " is still being written."};

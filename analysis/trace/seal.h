@@ -20,7 +20,7 @@ enum class Spools {
 
 /// Seals a run's spools, and returns a sentence for each one that stays. With `snapshots`, one that
 /// is still being written is left as it is, and what it holds so far is written to that folder.
-/// So is all of one whose own disk is full.
+/// So is all of one whose own disk is full, or may only be read.
 std::vector<std::string> seal_all(const std::filesystem::path& folder,
                                   Spools which = Spools::that_have_ended,
                                   const std::filesystem::path& snapshots = {});

@@ -5,7 +5,6 @@
 
 #include <charconv>
 #include <fstream>
-#include "plugin/os/host_name.h"
 
 namespace fabscope::trace {
 
@@ -20,25 +19,18 @@ std::set<fs::path> find_spools(const fs::path& run_folder) {
   return spools;
 }
 
-bool is_from_this_host(const fs::path& spool) {
-  const std::string name = spool.filename();
-  const std::string prefix = host_name() + "-";
-  return name.starts_with(prefix) &&
-         name.find_first_not_of("0123456789-", prefix.size()) == std::string::npos;
-}
-
 bool is_beating_elsewhere(const fs::path& spool) {
-  constexpr std::chrono::seconds patience{15};
-  std::error_code error;
-  const auto touched = fs::last_write_time(spool / spool::events_file, error);
-  return !error && !is_from_this_host(spool) &&
-         fs::file_time_type::clock::now() - touched < patience;
+  return !spool::is_from_this_host(spool) && spool::is_beating(spool);
 }
 
 SpoolLock::SpoolLock(const fs::path& spool)
     : file_{::open((spool / spool::events_file).c_str(), O_RDWR | O_CLOEXEC)} {
+  // One who may only read it cannot remove it either.
+  const int how = file_ ? LOCK_EX : LOCK_SH;
+  if (!file_)
+    file_ = Descriptor{::open((spool / spool::events_file).c_str(), O_RDONLY | O_CLOEXEC)};
   if (!file_) throw std::system_error{errno, std::generic_category()};
-  const bool is_locked = ::flock(file_.get(), LOCK_EX | LOCK_NB) == 0;
+  const bool is_locked = ::flock(file_.get(), how | LOCK_NB) == 0;
   state_ = is_locked ? held : errno == EWOULDBLOCK ? busy : unsupported;
 }
 
@@ -52,6 +44,7 @@ void remove_spool(const fs::path& spool) {
       continue;
     }
     fs::remove(target, ignored);
+    fs::remove(target.parent_path() / spool::spools_folder, ignored);
     fs::remove(target.parent_path(), ignored);
   }
   fs::remove_all(spool, ignored);

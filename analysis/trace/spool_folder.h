@@ -7,12 +7,11 @@
 #include <set>
 
 #include "plugin/os/descriptor.h"
-#include "plugin/record/spool_format.h"
+#include "plugin/record/attempts.h"
 
 namespace fabscope::trace {
 
 std::set<std::filesystem::path> find_spools(const std::filesystem::path& run_folder);
-bool is_from_this_host(const std::filesystem::path& spool);
 /// Whether another host has touched it in the last seconds, as a live process does.
 bool is_beating_elsewhere(const std::filesystem::path& spool);
 

@@ -5,6 +5,8 @@
 #include <array>
 #include <charconv>
 
+#include "plugin/record/status.h"
+
 namespace fabscope::trace {
 namespace {
 
@@ -61,6 +63,12 @@ SpoolReader::SpoolReader(fs::path folder, bool is_running)
   lost_events = read_rings<spool::Event>(BlockKind::events, events_in_blocks_,
                                          [&](const spool::Event& event) { apply(event); });
   if (!readable) lost_events = std::max<std::int64_t>(lost_events, 1);
+  if (trace.attributes.contains("workloads")) return;
+  auto status = spool::read_status(folder_);
+  if (!status && is_running_) status = spool::read_status(folder_);  // It was being rewritten.
+  if (!status) return;
+  trace.attributes["last_seen_ns"] = status->seen_ns;
+  if (status->io_ns != unknown) trace.attributes["last_io_ns"] = status->io_ns;
 }
 
 void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const char> payload) {
@@ -329,12 +337,11 @@ void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&
                           });
   }
   lost_transfers = read_rings<spool::Transfer>(BlockKind::transfers, in_blocks, accept);
-  if (is_running_) return;
 
   const std::vector<char> bytes = read_file(folder_ / spool::open_file);
   std::span<const char> slots{bytes};
   for (const spool::Transfer& slot : spool::take<spool::Transfer>(slots)) {
-    if (slot.sequence != 0 &&
+    if (slot.sequence != 0 && (!is_running_ || slot.completed_ns == unknown) &&
         !newest_.contains({slot.connection, slot.tag, std::uint64_t{slot.sequence}}))
       accept(slot);
   }

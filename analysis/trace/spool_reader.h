@@ -12,7 +12,8 @@ namespace fabscope::trace {
 class SpoolReader {
  public:
   /// Reads all but the transfers. Throws if the spool is of another version, or no spool.
-  /// Of a process that `is_running`, it takes only what has been drained.
+  /// Of a process that `is_running`, it takes only what has been drained, and the transfers in
+  /// flight.
   explicit SpoolReader(std::filesystem::path folder, bool is_running = false);
 
   /// Each transfer and share once, with those still in flight last. Call it once.

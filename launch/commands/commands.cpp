@@ -4,13 +4,15 @@
 #include <fmt/format.h>
 
 #include "analysis/importers/switches/telemetry.h"
+#include "plugin/record/attempts.h"
 #include "workloads/input/timestamps.h"
 #include "workloads/job/registry.h"
 
 namespace fabscope {
 
 std::vector<CommandSpec> all_commands() {
-  std::vector<CommandSpec> all{run_command(), simulate_command(), suite_command(), trace_command()};
+  std::vector<CommandSpec> all{run_command(), simulate_command(), suite_command(), trace_command(),
+                               watch_command()};
   for (const auto& more : {report_commands(), html_commands(), cluster_commands()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
@@ -69,6 +71,12 @@ std::vector<Flag> analysis_flags() {
       {"switch-clock-offset", "TIME",
        "How far its times are ahead of the hosts', such as 2s or -5h", "0"},
       topology_flag};
+}
+
+std::filesystem::path chosen_attempt(const std::filesystem::path& subject, const Options& options) {
+  const int newest = spool::newest_attempt(subject);
+  return spool::attempt_folder(
+      subject, static_cast<int>(options.integer(attempt_flag.name, 1, newest).value_or(newest)));
 }
 
 std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments) {

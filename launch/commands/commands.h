@@ -72,12 +72,15 @@ std::vector<Flag> lab_flags();
 std::vector<Flag> analysis_flags();
 inline constexpr Flag details_flag{"details", "",
                                    "Print all tables, such as the gap and the ports' counters"};
+inline constexpr Flag attempt_flag{"attempt", "N", "Of a traced job that was restarted",
+                                   "the newest"};
 inline constexpr Flag topology_flag{
     "topology", "FILE", "Model the traffic on the fabric that this TOML file describes"};
 
 CommandSpec run_command();
 CommandSpec simulate_command();
 CommandSpec trace_command();
+CommandSpec watch_command();
 CommandSpec suite_command();
 CommandSpec doctor_command();
 std::vector<CommandSpec> report_commands();
@@ -87,6 +90,9 @@ std::vector<CommandSpec> all_commands();
 
 /// The job's flags, with what --lab implies: its rate as the line rate, and TCP.
 Options job_options(const Arguments& arguments);
+
+/// The folder of the attempt that --attempt names, or of the newest. Any other path stays as it is.
+std::filesystem::path chosen_attempt(const std::filesystem::path& subject, const Options& options);
 
 std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments);
 /// Of the run or the log that is the first subject, by the `analysis_flags`.

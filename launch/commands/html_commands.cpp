@@ -22,11 +22,13 @@ int write_page(const Arguments& arguments) {
       own.get("describe", [](const std::string& path) { return read_text_file(path, 1); });
   const auto switches = switch_telemetry(arguments);
 
+  std::vector<std::filesystem::path> paths(arguments.subjects.size());
+  std::ranges::transform(arguments.subjects, paths.begin(),
+                         [&](const std::string& each) { return chosen_attempt(each, own); });
   html::Subjects subjects =
-      html::read_subjects({arguments.subjects.begin(), arguments.subjects.end()},
-                          {own.get("line-rate", parse_rate),
-                           own.get("collective", parse_logged_collective).value_or(""),
-                           own.text("topology"), own, switches ? &*switches : nullptr});
+      html::read_subjects(paths, {own.get("line-rate", parse_rate),
+                                  own.get("collective", parse_logged_collective).value_or(""),
+                                  own.text("topology"), own, switches ? &*switches : nullptr});
   subjects.description = description.value_or("");
   const html::Document document = html::compose(subjects);
   if (file) {
@@ -43,7 +45,7 @@ int write_page(const Arguments& arguments) {
 
 int write_export(const Arguments& arguments) {
   const Options& own = arguments.own;
-  const std::filesystem::path subject = arguments.subjects[0];
+  const std::filesystem::path subject = chosen_attempt(arguments.subjects[0], own);
   const std::filesystem::path out = own.text("out").value();
   const bool is_csv = own.choice("format", {"perfetto", "csv"}) == "csv";
   const bool is_log = exists(subject) && !is_directory(subject);
@@ -78,7 +80,8 @@ std::vector<CommandSpec> html_commands() {
        {{"DIR_OR_LOG", "A run's or a suite's folder, a folder of runs, or a log",
          Given::repeatedly}},
        {{{"out", "FILE", "The page. It replaces an earlier report, and no other file"},
-         {"describe", "FILE", "Text on the switches and cables, in lines like 'Switch model: X'"}},
+         {"describe", "FILE", "Text on the switches and cables, in lines like 'Switch model: X'"},
+         attempt_flag},
         analysis_flags()}},
       {.name = "export",
        .help = "Write a run for Perfetto, or as CSV",
@@ -86,7 +89,8 @@ std::vector<CommandSpec> html_commands() {
        .subjects = {{"DIR_OR_LOG", "The run's folder; for CSV, also an nccl-tests log"}},
        .flags = {{{"format", "NAME", "perfetto or csv", Given::always},
                   {"out", "PATH", "A file for Perfetto, or a new folder for CSV", Given::always},
-                  {"ranks", "LIST", "Only the traces of these, such as 0,4-7", "all"}},
+                  {"ranks", "LIST", "Only the traces of these, such as 0,4-7", "all"},
+                  attempt_flag},
                  analysis_flags()},
        .prints_json = false}};
 }

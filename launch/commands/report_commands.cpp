@@ -76,6 +76,7 @@ Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = 
 }
 
 int analyze_command(const Arguments& arguments) {
+  const bool fails_on_finding = arguments.own.choice("fail-on", {"finding"}).has_value();
   const std::optional<int> rank = rank_among_several();
   const bool is_log = is_file(arguments.subjects[0]);
   if (rank > 0 && is_log) return 0;
@@ -84,12 +85,15 @@ int analyze_command(const Arguments& arguments) {
   if (rank && !is_log) workers.emplace();
   const Report report = analyze_subject(arguments, workers ? &*workers : nullptr);
   workers.reset();
-  return print_report(report, arguments);
+  const int status = print_report(report, arguments);
+  return status == 0 && fails_on_finding && !report.diagnosis.findings.empty() ? 3 : status;
 }
 
 int compare_command(const Arguments& arguments) {
   const auto threshold = arguments.own.get("threshold", compare::parse_threshold);
-  const auto analyze = [](const fs::path& folder) { return report_of_run(folder); };
+  const auto analyze = [](const fs::path& folder) {
+    return report_of_run(chosen_attempt(folder, {}));
+  };
   compare::Side a = compare::read_side(arguments.subjects[0], analyze);
   compare::Side b = compare::read_side(arguments.subjects[1], analyze);
   const compare::Comparison result = compare::compare(std::move(a), std::move(b), threshold);
@@ -146,9 +150,14 @@ Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
   const auto line_rate = own.get("line-rate", parse_rate);
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
-  Report report = predict_as_told(
-      report_of_run(arguments.subjects[0], line_rate, switches ? &*switches : nullptr, workers));
+  Report report =
+      predict_as_told(report_of_run(chosen_attempt(arguments.subjects[0], own), line_rate,
+                                    switches ? &*switches : nullptr, workers));
   if (const auto topology = own.text("topology")) add_what_if(report, *topology);
+  if (const int attempts = spool::newest_attempt(arguments.subjects[0]);
+      attempts > 1 && !own.has(attempt_flag.name))
+    report.warnings.push_back(fmt::format(
+        "The job started {} times, and this is the last. --attempt gives another.", attempts));
   return report;
 }
 
@@ -159,32 +168,34 @@ int print_report(const Report& report, const Arguments& arguments) {
 }
 
 std::vector<CommandSpec> report_commands() {
-  return {{"analyze",
-           "Analyze a run's traces, or an nccl-tests log",
-           analyze_command,
-           {{"DIR_OR_LOG", "The run's folder, or the log"}},
-           {analysis_flags(), {details_flag}}},
-          {"compare",
-           "Set two runs or nccl-tests logs side by side",
-           compare_command,
-           {{"A", "The baseline: a run's folder, a log, or a folder of repeats"},
-            {"B", "What is judged against it"}},
-           {{{"threshold", "PERCENT", "Exit with 3 if B is slower by more, such as 5%"}}}},
-          {.name = "plan",
-           .help = "Predict a workload's bytes and times, sending nothing",
-           .body = plan_command,
-           .subjects = {workload_subject()},
-           .flags = {{{"np", "N", "How many ranks", Given::always},
-                      {"lab", "RATE", "Plan for the lab's links of this rate"},
-                      Flag{one_rank},
-                      topology_flag,
-                      details_flag}},
-           .takes_job_flags = true},
-          {"model",
-           "Show a model's shape and KV cache size",
-           model_command,
-           {{"CONFIG", "A Hugging Face config.json"}},
-           {{Flag{option::context}, Flag{cache_type}, Flag{option::model_keys.needing("")}}}}};
+  return {
+      {"analyze",
+       "Analyze a run's traces, or an nccl-tests log",
+       analyze_command,
+       {{"DIR_OR_LOG", "The run's folder, or the log"}},
+       {analysis_flags(),
+        {details_flag, attempt_flag, {"fail-on", "WHAT", "finding: exit with 3 if there is one"}}}},
+      {"compare",
+       "Set two runs or nccl-tests logs side by side",
+       compare_command,
+       {{"A", "The baseline: a run's folder, a log, or a folder of repeats"},
+        {"B", "What is judged against it"}},
+       {{{"threshold", "PERCENT", "Exit with 3 if B is slower by more, such as 5%"}}}},
+      {.name = "plan",
+       .help = "Predict a workload's bytes and times, sending nothing",
+       .body = plan_command,
+       .subjects = {workload_subject()},
+       .flags = {{{"np", "N", "How many ranks", Given::always},
+                  {"lab", "RATE", "Plan for the lab's links of this rate"},
+                  Flag{one_rank},
+                  topology_flag,
+                  details_flag}},
+       .takes_job_flags = true},
+      {"model",
+       "Show a model's shape and KV cache size",
+       model_command,
+       {{"CONFIG", "A Hugging Face config.json"}},
+       {{Flag{option::context}, Flag{cache_type}, Flag{option::model_keys.needing("")}}}}};
 }
 
 }  // namespace fabscope

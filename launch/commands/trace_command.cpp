@@ -9,6 +9,7 @@
 
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
+#include "analysis/trace/spool_folder.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/plugin_loading.h"
 #include "launch/process/mpirun.h"
@@ -117,16 +118,25 @@ bool is_a_later_rank() {
 }
 
 /// Inside the job, these faults would show only with NCCL_DEBUG set.
-void require_that_recording_can_start(const fs::path& out) {
+void require_sound_settings(const fs::path& out) {
+  if (out.empty()) throw InputError{"--out is empty. Give a folder for the traces."};
   try {
     plugin::RecordSettings::from_environment();
   } catch (const std::runtime_error& error) {
     throw InputError{error.what()};
   }
-  if (std::error_code error; !fs::create_directories(out, error) && error) {
-    throw InputError{
-        fmt::format("cannot create {}: {}. Choose another --out.", out.string(), error.message())};
-  }
+}
+
+/// Empty if nothing keeps a process from recording there.
+std::optional<std::string> problem_with(const fs::path& out) {
+  // For one process's rings.
+  constexpr std::uintmax_t min_free_bytes = 20 << 20;
+  if (::access((out / ".").c_str(), W_OK) != 0)
+    return fmt::format("{} cannot be written: {}. Choose another --out", out.string(),
+                       errno == ENOENT ? "it has been removed" : std::strerror(errno));
+  if (std::error_code unknown; fs::space(out, unknown).available < min_free_bytes)
+    return fmt::format("the disk of {} is full. Choose another --out", out.string());
+  return std::nullopt;
 }
 
 /// As it can be pasted into a shell.
@@ -141,14 +151,32 @@ std::string as_argument(const fs::path& folder) {
   return quoted + "'";
 }
 
-void seal_and_say(const fs::path& out, bool spans_hosts, const PluginLoading& loading) {
+/// Those that were over before this job began.
+int count_ended_attempts(const fs::path& out) {
+  const int newest = spool::newest_attempt(out);
+  const fs::path folder = spool::attempt_folder(out, newest);
+  const bool has_ended = trace::holds_run(folder) &&
+                         std::ranges::none_of(trace::find_spools(folder), spool::is_in_use);
+  return has_ended ? newest : newest - 1;
+}
+
+void seal_and_say(const fs::path& out, int ended_attempts, bool spans_hosts,
+                  const PluginLoading& loading) {
   const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
-  const std::vector<std::string> problems =
-      is_a_later_rank() ? trace::seal_all(out, which) : trace::seal_when_released(out, which);
+  const int newest = spool::newest_attempt(out);
+  std::vector<std::string> problems;
+  for (int attempt = 1; attempt <= newest; ++attempt) {
+    const fs::path folder = spool::attempt_folder(out, attempt);
+    std::ranges::move(is_a_later_rank() ? trace::seal_all(folder, which)
+                                        : trace::seal_when_released(folder, which),
+                      std::back_inserter(problems));
+  }
   if (is_a_later_rank()) return;
   for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
-  if (trace::holds_run(out)) {
+  if (trace::holds_run(spool::attempt_folder(out, newest)) && newest > ended_attempts) {
     fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", as_argument(out));
+  } else if (const auto problem = problem_with(out)) {
+    fmt::print(stderr, "fabscope: nothing was recorded, since {}.\n", *problem);
   } else {
     fmt::print(stderr,
                "fabscope: nothing was recorded in {}. One of these is why:\n"
@@ -164,10 +192,7 @@ void seal_and_say(const fs::path& out, bool spans_hosts, const PluginLoading& lo
 /// The job matters more than its trace.
 int run_untraced(const Command& command, const std::string& problem) {
   const auto say = [&](const char* tense) {
-    fmt::print(stderr,
-               "fabscope: nothing {} recorded, since our plugin does not load: {}. Install the "
-               "programs and the plugin together, or give --plugin-dir.\n",
-               tense, problem);
+    fmt::print(stderr, "fabscope: nothing {} recorded, since {}.\n", tense, problem);
   };
   say("will be");
   const int wait_status = stand_in_for(command);
@@ -179,13 +204,25 @@ int run_untraced(const Command& command, const std::string& problem) {
 int run_traced(Command command, const Options& options) {
   const fs::path out = options.text("out").value();
   const Variables job = plugin::with_nccl_files(plugin::process_variables());
+  require_sound_settings(out);
   Variables set = settings_for(options, job, out);
   PluginLoading loading{plugin_folder(options)};
-  trace::require_free_folder(out, true);
-  if (const auto problem = loading.problem()) return run_untraced(command, *problem);
+  if (const auto problem = loading.problem()) {
+    return run_untraced(command,
+                        "our plugin does not load: " + *problem +
+                            ". Install the programs and the plugin together, or give --plugin-dir");
+  }
+  if (std::error_code error; !fs::create_directories(out, error) && error)
+    return run_untraced(command, fmt::format("{} cannot be made: {}. Choose another --out",
+                                             out.string(), error.message()));
+  if (::access(out.c_str(), W_OK) != 0)
+    return run_untraced(command, problem_with(out).value_or(""));
+  const int ended_attempts = count_ended_attempts(out);
+  if (ended_attempts > 0 && !is_a_later_rank())
+    fmt::print(stderr, "fabscope: {} holds an earlier run, so this is attempt {}.\n", out.string(),
+               ended_attempts + 1);
 
   export_all(set);
-  require_that_recording_can_start(out);
   const auto transport = set.find("FABSCOPE_TRANSPORT");
   set.merge(loading.variables(job, transport == set.end() ? "" : transport->second, out));
   export_all(set);
@@ -193,7 +230,8 @@ int run_traced(Command command, const Options& options) {
 
   const int wait_status = stand_in_for(command);
   try {
-    seal_and_say(out, is_one_of(command, {"mpirun", "mpiexec", "orterun", "srun"}), loading);
+    seal_and_say(out, ended_attempts, is_one_of(command, {"mpirun", "mpiexec", "orterun", "srun"}),
+                 loading);
   } catch (const std::exception& error) {
     fmt::print(stderr, "fabscope: {}\n", error.what());
   }
@@ -217,21 +255,23 @@ int trace_program(const Arguments& arguments) {
 }  // namespace
 
 CommandSpec trace_command() {
-  return {.name = "trace",
-          .help = "Record any NCCL program, which follows --",
-          .body = trace_program,
-          .flags = {{{"out", "DIR", "A new folder for the traces", Given::always},
-                     {"transport", "NAME", "native, wrap, verbs, tcp or auto",
-                      "the job's own: wrap if it has a net "
-                      "plugin, else native"},
-                     {"plugin-dir", "DIR",
-                      "The folder of another build of the plugin, such as the portable one"},
-                     {"sample", "N", "Record one operation in N", "1"},
-                     {"record", "WHAT", "all, or operations without their transfers", "all"}}},
-          .prints_json = false,
-          .after_dashes =
-              "As in: fabscope trace --out DIR -- torchrun --nproc-per-node 8 train.py\nSignals "
-              "and the exit status pass through."};
+  return {
+      .name = "trace",
+      .help = "Record any NCCL program, which follows --",
+      .body = trace_program,
+      .flags = {{{"out", "DIR", "A folder for the traces. A job that starts again adds an attempt",
+                  Given::always},
+                 {"transport", "NAME", "native, wrap, verbs, tcp or auto",
+                  "the job's own: wrap if it has a net "
+                  "plugin, else native"},
+                 {"plugin-dir", "DIR",
+                  "The folder of another build of the plugin, such as the portable one"},
+                 {"sample", "N", "Record one operation in N", "1"},
+                 {"record", "WHAT", "all, or operations without their transfers", "all"}}},
+      .prints_json = false,
+      .after_dashes =
+          "As in: fabscope trace --out DIR -- torchrun --nproc-per-node 8 train.py\nSignals "
+          "and the exit status pass through."};
 }
 
 }  // namespace fabscope

@@ -38,7 +38,10 @@ struct Recorder::Claims {
 };
 
 Recorder::Recorder(const RecordSettings& settings)
-    : serial_{++recorders_made}, ring_records_{settings.ring_records}, spool_{settings} {
+    : serial_{++recorders_made},
+      ring_records_{settings.ring_records},
+      spool_{settings},
+      status_{spool_.folder(), settings.is_emulated} {
   // Made now, so that the first transfer does not pay for them.
   loss_counter_ = add_ring(event_stream)->ring.get();
   add_ring(transfer_stream);
@@ -137,6 +140,7 @@ std::byte* Recorder::SharedRing::overflow() noexcept {
 
 void Recorder::write(spool::BlockKind kind, std::uint64_t first,
                      std::span<const std::byte> payload) {
+  status_.add(kind, first, payload);
   if (!spool_.write(kind, first, payload)) loss_counter_->count_lost();
 }
 
@@ -219,14 +223,16 @@ void Recorder::finish(bool complete) {
   drain();
   spool_.enforce_cap();
   if (complete) attribute("complete", "1");
+  drain(true);
   spool_.close();
 }
 
-bool Recorder::drain() {
+bool Recorder::drain(bool is_last) {
   const auto rings = all_rings();
-  bool busy = false;
+  bool busy = false, has_lost = false;
   for (std::uint32_t index = 0; index < rings.size(); ++index) {
     Ring& ring = *rings[index]->ring;
+    has_lost |= rings[index]->stream == event_stream && ring.lost() > 0;
     if (rings[index]->stream == event_stream && spool_.is_writing_totals()) continue;
     const std::uint64_t start = ring.tail();
     // At most one lap, so that a busy thread cannot starve the others.
@@ -236,11 +242,13 @@ bool Recorder::drain() {
       if (const Ring* first = rings[index]->spare_of; first && first->tail() < first->accepted())
         break;
       if (records.empty() || !spool_.write(ring.kind(), ring.tail(), records, index)) break;
+      status_.add(ring.kind(), ring.tail(), records);
       ring.release(records.size() / spool::record_bytes);
     }
     busy |= ring.tail() - start > ring_records_ / 64;
   }
   spool_.beat();
+  status_.publish(has_lost, is_last);
   return busy;
 }
 

@@ -12,6 +12,7 @@
 #include "plugin/record/periodic_thread.h"
 #include "plugin/record/ring.h"
 #include "plugin/record/spool_writer.h"
+#include "plugin/record/status_keeper.h"
 
 namespace fabscope::plugin {
 
@@ -120,11 +121,12 @@ class Recorder {
   void add_spares();
   void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);
   /// Returns whether a ring is filling fast.
-  bool drain();
+  bool drain(bool is_last = false);
 
   const std::uint64_t serial_;
   const std::uint64_t ring_records_;
   SpoolWriter spool_;
+  StatusKeeper status_;
 
   std::mutex making_mutex_;  ///< Held while a ring is made, which the drain must not wait for.
   std::mutex rings_mutex_;

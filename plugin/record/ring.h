@@ -41,6 +41,9 @@ class Ring {
   void count_lost() noexcept {
     std::atomic_ref{header_.lost}.fetch_add(1, std::memory_order_relaxed);
   }
+  [[nodiscard]] std::uint64_t lost() const {
+    return std::atomic_ref{header_.lost}.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] std::uint64_t accepted() const {
     return std::atomic_ref{header_.head}.load(std::memory_order_acquire);
   }

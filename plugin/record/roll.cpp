@@ -4,8 +4,54 @@
 #include <fmt/format.h>
 
 #include <cerrno>
+#include <vector>
+
+#include "plugin/record/attempts.h"
 
 namespace fabscope::plugin {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A link in the roll, to the number of ranks.
+constexpr const char* size_link = "ranks";
+
+bool is_over(const fs::path& attempt, int rank, int ranks) {
+  std::error_code absent;
+  const fs::path roll = attempt / spool::spools_folder / spool::roll_folder;
+  const fs::path size = fs::read_symlink(roll / size_link, absent);
+  if (ranks > 0 && !size.empty() && size != fmt::to_string(ranks)) return true;
+  std::vector<fs::path> here, elsewhere;
+  for (const auto& entry : fs::directory_iterator{attempt / spool::spools_folder, absent}) {
+    if (entry.path() != roll) (spool::is_from_this_host(entry) ? here : elsewhere).push_back(entry);
+  }
+  // A folder without its first file is being made, or removed.
+  const auto lives = [&](const fs::path& each) {
+    return spool::is_in_use(each) || fs::is_empty(each, absent);
+  };
+  // A launcher stops all of a host's workers before it starts any.
+  if (!here.empty()) return std::ranges::none_of(here, lives);
+  const auto is_sealed = [&](int other) {
+    return fs::exists(attempt / fmt::format(spool::rank_file_format, other), absent);
+  };
+  if (rank >= 0 && (is_sealed(rank) || fs::exists(roll / fmt::to_string(rank), absent)))
+    return true;
+  elsewhere.resize(std::min<std::size_t>(elsewhere.size(), 8));
+  return (!elsewhere.empty() || is_sealed(0)) && std::ranges::none_of(elsewhere, lives);
+}
+
+}  // namespace
+
+fs::path choose_attempt(const fs::path& run_folder, int rank, int ranks) {
+  const int newest = spool::newest_attempt(run_folder);
+  fs::path folder = spool::attempt_folder(run_folder, newest);
+  if (is_over(folder, rank, ranks)) folder = spool::attempt_folder(run_folder, newest + 1);
+  std::error_code ignored;  // The spool says what is wrong with the folder.
+  const fs::path roll = folder / spool::spools_folder / spool::roll_folder;
+  if (ranks > 0 && fs::create_directories(roll, ignored))
+    fs::create_symlink(fmt::to_string(ranks), roll / size_link, ignored);
+  return folder;
+}
 
 Roll::Roll(const std::filesystem::path& run_folder, std::initializer_list<int> wanted, int spare) {
   std::error_code ignored;

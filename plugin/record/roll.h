@@ -7,6 +7,10 @@
 
 namespace fabscope::plugin {
 
+/// The folder of the attempt that a traced process belongs to: the newest, unless that is over. The
+/// rank and their number are the launcher's, or unknown.
+std::filesystem::path choose_attempt(const std::filesystem::path& run_folder, int rank, int ranks);
+
 /// This process's file among those of a run's ranks. Making it claims the rank, and what it lists
 /// lets sealing name the peers of connections that are not our own transports'.
 class Roll {

@@ -4,10 +4,13 @@
 //                      transfers.N   blocks of transfers; at the cap the oldest becomes totals
 //                      ring.N        a thread's mapped ring, holding what is not drained yet
 //                      open          mapped slots of the transfers in flight
+//                      status        how the process stands now; see status.h
 //   DIR/spool/roll/RANK              RollEntries; making the file claims the rank
 //
-// Files only grow, a block at a time, and a ring's tail moves only after its block is written. So
-// whenever the process is killed, each record is in a whole block or still in its ring.
+// A restarted job has all of this again in DIR/attempt-2, and so on.
+//
+// Files of blocks only grow, a block at a time, and a ring's tail moves only after its block is
+// written. So whenever the process is killed, each record is in a whole block or still in its ring.
 //
 // Older spools must stay readable. So kinds are only added, and a block only grows at its end,
 // where a reader takes the members' defaults for what is missing.

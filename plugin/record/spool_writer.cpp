@@ -60,6 +60,26 @@ Descriptor create(const fs::path& path) {
   return Descriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)};
 }
 
+/// Empty if another process has it.
+Descriptor lock_folder(const fs::path& folder) {
+  Descriptor held{::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
+  return held && ::flock(held.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(held) : Descriptor{};
+}
+
+/// Those of a process that has ended, whose spool was sealed on another host or removed.
+void clear_orphaned_rings(const fs::path& parent) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator{parent, ignored}) {
+    const fs::path link = entry.path() / spool::spools_folder;
+    if (!entry.path().filename().string().starts_with("fabscope-") ||
+        !fs::is_symlink(link, ignored))
+      continue;
+    if (fs::status(link / spool::events_file, ignored).type() == fs::file_type::not_found &&
+        lock_folder(entry))
+      fs::remove_all(entry, ignored);
+  }
+}
+
 /// The payload of the `folded` block that stands for a segment.
 std::vector<std::byte> fold(const fs::path& segment) {
   spool::Sums sums;
@@ -87,6 +107,7 @@ SpoolWriter::SpoolWriter(const RecordSettings& settings)
 
   if (settings.ring_folder.empty() && !on_network_file_system(folder_)) return;
   const fs::path parent = settings.ring_folder.empty() ? "/dev/shm" : settings.ring_folder;
+  clear_orphaned_rings(parent);
   std::string name = fs::absolute(parent) / "fabscope-XXXXXX";
   if (!::mkdtemp(name.data())) {
     const int error = errno;
@@ -94,6 +115,10 @@ SpoolWriter::SpoolWriter(const RecordSettings& settings)
                        "Set FABSCOPE_RING_DIR to a folder on a local disk.");
   }
   local_folder_ = name;
+  ::chmod(name.c_str(), 0755);  // Whoever may read the spool needs them too.
+  local_lock_ = lock_folder(local_folder_);
+  std::error_code ignored;
+  fs::create_symlink(folder_, local_folder_ / spool::spools_folder, ignored);
 }
 
 fs::path SpoolWriter::mapped_file(const std::string& name) const {

@@ -58,6 +58,7 @@ class SpoolWriter {
 
   std::filesystem::path folder_;
   std::filesystem::path local_folder_;  ///< Empty if `folder_` is local.
+  Descriptor local_lock_;
   std::mutex events_mutex_;
   File events_;
   std::once_flag warned_;

@@ -257,7 +257,9 @@ TEST(Hang, NamesTheRankAndTheCollectiveThatItNeverEntered) {
     run.stop = Synthetic::Stop::one_rank_absent;
     run.absent_rank = 4;
     const Finding finding = only_finding(run.report(), Cause::hang, 4);
-    EXPECT_THAT(finding.summary, HasSubstr("never entered allreduce number 10 of group world"));
+    EXPECT_THAT(finding.summary,
+                HasSubstr(traced ? "never entered collective 11 of group world (allreduce"
+                                 : "never entered allreduce number 10 of group world"));
     expect_to_cost(finding, 5);
   }
 }

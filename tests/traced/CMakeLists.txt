@@ -8,6 +8,11 @@ target_sources(fabscope-system-tests PRIVATE command_test.cpp events_test.cpp wr
 target_compile_definitions(fabscope-system-tests PRIVATE
   FABSCOPE_OTHER_PLUGIN="$<TARGET_FILE:other_plugin>")
 add_dependencies(fabscope-system-tests other_plugin)
+add_test_program(fabscope-watch-tests attempts_test.cpp hangs_test.cpp watch_test.cpp)
+join_sources(fabscope-watch-tests)
+target_link_libraries(fabscope-watch-tests PRIVATE fabscope_system_fixture fabscope_reports)
+discover_tests(fabscope-watch-tests)
+
 if(TARGET cuda_double_launch)
   target_sources(fabscope-system-tests PRIVATE nccl_test.cpp)
   target_link_libraries(fabscope_system_fixture PUBLIC cuda_double_launch)

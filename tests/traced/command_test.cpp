@@ -78,9 +78,15 @@ TEST_F(Trace, RefusesBadUsageBeforeTheProgramStarts) {
   EXPECT_THAT(refusal_of("", "--sample 0", {"pwd"}), HasSubstr("--sample"));
   EXPECT_THAT(refusal_of("NCCL_NET=IB", "--transport verbs", {"pwd"}), HasSubstr("NCCL_NET=IB"));
   EXPECT_THAT(refusal_of("FABSCOPE_SAMPLE=abc", "", {"pwd"}), HasSubstr("FABSCOPE_SAMPLE=abc"));
-  EXPECT_EQ(fabscope(words("trace --out /proc/absent -- pwd")).status, 2);
-  run_job(words("allreduce --np 2 --size 1K"));
-  EXPECT_THAT(refusal_of("", "", {"pwd"}), HasSubstr("already holds a run"));
+}
+
+TEST_F(Trace, StartsTheJobWhateverIsWrongWithItsFolderAndSaysWhat) {
+  const Finished unmade = fabscope(words("trace --out /proc/absent -- echo ran"));
+  EXPECT_EQ(unmade.out, "ran\n");
+  EXPECT_THAT(unmade.err, HasSubstr("/proc/absent cannot be made"));
+  const Finished removed = run(command("", "", {"rm", "-r", out}));
+  EXPECT_EQ(removed.status, 0);
+  EXPECT_THAT(removed.err, HasSubstr("it has been removed"));
 }
 
 }  // namespace

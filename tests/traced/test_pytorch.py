@@ -4,12 +4,16 @@ usage: test_pytorch.py BUILD TORCH_FOLDER NCCL_FOLDER, with folders from `instal
 """
 
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +43,8 @@ def logged_collectives(log: Path) -> Counter[tuple[str, int]]:
     return calls
 
 
-def trace(folder: Path, transport: str) -> tuple[Any, list[Path]]:
-    """Returns the report, and NCCL's logs."""
+def traced(folder: Path, transport: str, script: str) -> list[Any]:
+    """The command."""
     nccl = library(NCCL, "libnccl.so.2")
     double = BUILD / "tests/cuda_double"
     preloaded = [
@@ -63,10 +67,18 @@ def trace(folder: Path, transport: str) -> tuple[Any, list[Path]]:
     variables = [f"{name}={value}" for name, value in settings.items()]
     torchrun = [TORCH / "bin/torchrun", f"--nproc-per-node={RANKS}", "--local-addr=127.0.0.1"]
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    job = Path(__file__).with_name("pytorch_job.py")
-    subprocess.run([*tracer, "env", *variables, *torchrun, *meeting, job], check=True)
-    report = json.loads(subprocess.check_output([fabscope, "analyze", folder / "run", "--json"]))
-    return report, list(folder.glob("nccl-*.log"))
+    return [*tracer, "env", *variables, *torchrun, *meeting, Path(__file__).with_name(script)]
+
+
+def analyze(folder: Path) -> Any:
+    command = [BUILD / "bin/fabscope", "analyze", folder / "run", "--json"]
+    return json.loads(subprocess.check_output(command))
+
+
+def trace(folder: Path, transport: str) -> tuple[Any, list[Path]]:
+    """Returns the report, and NCCL's logs."""
+    subprocess.run(traced(folder, transport, "pytorch_job.py"), check=True)
+    return analyze(folder), list(folder.glob("nccl-*.log"))
 
 
 class PyTorch(unittest.TestCase):
@@ -78,6 +90,7 @@ class PyTorch(unittest.TestCase):
         self.assertEqual(report["setup"]["transport"], transport)
         self.assertEqual(report["setup"]["library_version"], NCCL.name.removeprefix("nccl-"))
         self.assertEqual(report["unattributed_bytes"], 0)
+        self.assertNotIn("hang", [finding["cause"] for finding in report["findings"]])
 
         traced: Counter[tuple[str, int]] = Counter()
         for row in report["collectives"]:
@@ -98,6 +111,68 @@ class PyTorch(unittest.TestCase):
 
     def test_every_collective_is_there_on_our_transport(self) -> None:
         self.check("tcp")
+
+
+class Hangs(unittest.TestCase):
+    """One job on NCCL's own transport, which is broken and mended again and again."""
+
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        (self.folder / "late-1").touch()
+        job = subprocess.Popen([*traced(self.folder, "native", "hanging_job.py"), self.folder])
+        self.addCleanup(job.wait)
+        self.addCleanup(job.terminate)
+        watch = [BUILD / "bin/fabscope", "watch", self.folder / "run", "--json"]
+        self.watch = self.enterContext(subprocess.Popen(watch, stdout=subprocess.PIPE))
+        self.addCleanup(self.watch.terminate)
+
+    def windows(self, seconds: float) -> Iterator[Any]:
+        """Those that begin from now on."""
+        start = time.time()
+        for window in map(json.loads, self.watch.stdout):
+            if window["unix_s"] > start + seconds:
+                return
+            if window["unix_s"] > start:
+                yield window
+
+    def await_steps(self) -> None:
+        self.assertTrue(any(w["collectives"] and not w["findings"] for w in self.windows(60)))
+
+    def expect_nothing_during(self, order: str) -> None:
+        (self.folder / order).touch()
+        self.assertEqual([each["findings"] for each in self.windows(10) if each["findings"]], [])
+        (self.folder / order).unlink()
+        self.await_steps()
+
+    def expect_named(self, cause: str, rank: int) -> None:
+        start = time.time()
+        found = next((each["findings"] for each in self.windows(10) if each["findings"]), [])
+        print(f"{[each['summary'] for each in found]} after {time.time() - start:.1f} s")
+        self.assertEqual([(each["cause"], each["rank"]) for each in found], [(cause, rank)])
+        time.sleep(1)
+        first = analyze(self.folder)["findings"][0]
+        self.assertEqual((first["cause"], first["rank"]), (cause, rank))
+
+    def test_watch_names_the_rank_and_takes_no_pause_for_a_hang(self) -> None:
+        self.assertTrue(any(each["reporting"] == RANKS for each in self.windows(200)))
+        self.expect_nothing_during("late-1")
+        self.expect_nothing_during("save-0")
+        self.assertEqual(analyze(self.folder)["findings"], [])
+        for trial in range(int(os.environ.get("FABSCOPE_TEST_TRIALS", "1"))):
+            rank = (trial + 2) % RANKS
+            (self.folder / f"skip-{rank}").touch()
+            self.expect_named("hang", rank)
+            (self.folder / f"skip-{rank}").unlink()
+            self.await_steps()
+            pid = int((self.folder / f"pid-{rank}").read_text())
+            os.kill(pid, signal.SIGSTOP)
+            try:
+                self.expect_named("hang", rank)
+            finally:
+                os.kill(pid, signal.SIGCONT)
+            self.await_steps()
+        (self.folder / "other-1").touch()
+        self.expect_named("mismatch", 1)
 
 
 if __name__ == "__main__":

@@ -144,9 +144,17 @@ void TracedRows::drop_unfinished(const trace::RankTrace& trace, std::vector<Part
     if (part.has_run() && part.transfers.end_ns <= as_of_ns)
       last_begun[member_of(*part.first)] = part.first;
   }
+  // That one is over too if its kernel has ended.
+  std::set<std::pair<Member, std::int64_t>> open;
+  for (const Part& part : parts) {
+    const auto last = last_begun.find(member_of(*part.first));
+    if (!part.has_kernel && last != last_begun.end() && part.first->batch == last->second->batch)
+      open.emplace(last->first, part.first->batch);
+  }
   std::erase_if(parts, [&](const Part& part) {
     const auto last = last_begun.find(member_of(*part.first));
-    return last == last_begun.end() || part.first->batch >= last->second->batch ||
+    return last == last_begun.end() || part.first->batch > last->second->batch ||
+           open.contains({last->first, part.first->batch}) ||
            (has_only_its_call(*part.first) && part.first > last->second);
   });
 }

@@ -20,6 +20,7 @@ _Path = Union[str, "os.PathLike[str]"]
 _FINDING_KEYS = (
     "cause", "rank", "lost_s", "summary", "evidence", "host", "device", "port", "peer", "direction",
     "phases", "observation_point", "next_check", "alternative", "line_rate_fraction", "mmr", "jfi",
+    "start_unix_s", "end_unix_s",
 )  # fmt: skip
 
 
@@ -33,6 +34,7 @@ class _Reported:
     def __init__(self, path: _Path, **options: object) -> None:
         self.path = Path(path).expanduser().absolute()
         self._words = [str(self.path), *program.flags(options)]
+        self._attempt = options.get("attempt")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -110,9 +112,14 @@ class Run(_Reported, _Analyzed):
     def _traces(self) -> dict[int, Path]:
         if not self.path.is_dir():
             raise Error(f"{self.path} is a log, which has no traces. Use `collectives`.")
-        if any(self.path.glob("spool/*")):
-            _ = self.analysis  # It seals what a crash has left.
-        return tables.find_traces(self.path)
+        newest = 1
+        while (self.path / f"attempt-{newest + 1}").is_dir():
+            newest += 1
+        attempt = str(self._attempt or newest)
+        folder = self.path if attempt == "1" else self.path / f"attempt-{attempt}"
+        if not folder.is_dir() or any(folder.glob("spool/*")):
+            _ = self.analysis  # It seals what a crash has left, or refuses the attempt.
+        return tables.find_traces(folder)
 
     @property
     def ranks(self) -> list[int]:
@@ -173,7 +180,8 @@ class Run(_Reported, _Analyzed):
         ranks = _listed(ranks)
         chosen = None if ranks is None else ",".join(map(str, ranks))
         flags = program.flags({"format": format, "out": out, "ranks": chosen})
-        program.call("export", *(self._words if format == "csv" else self._words[:1]), *flags)
+        alone = [self._words[0], *program.flags({"attempt": self._attempt})]
+        program.call("export", *(self._words if format == "csv" else alone), *flags)
         return Path(out)
 
 

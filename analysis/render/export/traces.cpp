@@ -85,7 +85,7 @@ void Traces::visit(const Visitor& visitor) const {
   for (const auto& [rank, path] : files_) {
     const trace::RankTrace trace = trace::read_rank_trace(path);
     trace::Hdf5File file = trace::Hdf5File::open(path);
-    if (trace.integer("format_version") < trace::format_version) file.allow_absences();
+    if (trace.may_lack_tables()) file.allow_absences();
     try {
       visitor(rank, trace, file);
     } catch (const std::runtime_error& error) {
