@@ -53,8 +53,9 @@ std::string last_calls(const Status& status) {
   for (const auto& entry : newest) {
     if (texts.size() < 3) texts.push_back(entry.second);
   }
-  return texts.empty() ? ""
-                       : fmt::format(" Its last calls, newest first: {}.", fmt::join(texts, "; "));
+  return texts.empty()
+             ? ""
+             : fmt::format(" Its last collectives, newest first: {}.", fmt::join(texts, "; "));
 }
 
 class Standstill {
@@ -112,6 +113,7 @@ class Standstill {
     std::int64_t awaited_by = 0;  ///< In all groups,
     std::int64_t waits_for = 0;   ///< as this is.
     bool is_behind_most = false;
+    const Rank* silent_peer = nullptr;  ///< Whose end of a message it lacks.
   };
   struct Member {
     Rank* rank;
@@ -198,6 +200,7 @@ class Standstill {
         // A small send can end before it is received.
         if (!lacks_send && (own.sent <= theirs.received || !member.position->is_busy())) continue;
         ++member.rank->waits_for;
+        member.rank->silent_peer = peer->second.rank;
         await(*peer->second.rank,
               {fmt::format("its {} rank {} in group {}", lacks_send ? "send to" : "receive from",
                            member.rank->status.rank, member.position->group.text()),
@@ -436,11 +439,18 @@ class Standstill {
     const bool is_alone = std::ranges::count(ranks_, excess(most), excess) == 1;
     add(Cause::mismatch, is_alone ? &most : nullptr, most.wait,
         is_alone
-            ? fmt::format("rank {}, which waits in another group than its peers", most.status.rank)
+            ? fmt::format("rank {}, which waits in another call than its peers", most.status.rank)
             : "ranks that wait for each other",
         fmt::format("Rank {} never entered {}, and itself waits for those that did.",
                     most.status.rank, most.wait.what))
         .next_check = "Check that all ranks call the same operations in the same order.";
+    if (!most.silent_peer) return;
+    const auto peer = static_cast<int>(most.silent_peer->status.rank);
+    findings_.back().alternative = {
+        Cause::mismatch, peer,
+        fmt::format("rank {}, which has left out its end of a message with rank {}", peer,
+                    most.status.rank),
+        "Compare the two ranks' stacks."};
   }
 
   JobState state_;

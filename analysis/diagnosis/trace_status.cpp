@@ -34,8 +34,8 @@ spool::Status status_of(int rank, const trace::RankTrace& trace, bool has_open_t
   spool::StepClock steps;
   for (std::int64_t outer_end_ns = 0; const trace::PhaseRow& phase : trace.phases) {
     status.is_in_checkpoint |= phase.end_ns == unknown && spool::is_checkpoint(phase.name);
+    steps.add_phase(phase.name, phase.start_ns, phase.start_ns >= outer_end_ns);
     if (phase.start_ns < outer_end_ns) continue;
-    steps.add_phase(phase.name, phase.start_ns);
     outer_end_ns = phase.end_ns == unknown ? INT64_MAX : phase.end_ns;
   }
   const bool is_sampled = trace.integer("sample") > 1;

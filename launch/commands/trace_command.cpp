@@ -217,6 +217,9 @@ int run_traced(Command command, const Options& options) {
                                              out.string(), error.message()));
   if (::access(out.c_str(), W_OK) != 0)
     return run_untraced(command, problem_with(out).value_or(""));
+  // `watch` stays while this is held, and so between attempts.
+  const Descriptor held{::open(out.c_str(), O_RDONLY | O_CLOEXEC)};
+  ::flock(held.get(), LOCK_SH);
   const int ended_attempts = count_ended_attempts(out);
   if (ended_attempts > 0 && !is_a_later_rank())
     fmt::print(stderr, "fabscope: {} holds an earlier run, so this is attempt {}.\n", out.string(),

@@ -27,6 +27,11 @@ void require_folder(const fs::path& folder) {
   if (!fs::is_directory(folder) || fs::exists(folder / "suite.json")) trace::require_run(folder);
 }
 
+bool is_being_traced(const fs::path& folder) {
+  const Descriptor file{::open(folder.c_str(), O_RDONLY | O_CLOEXEC)};
+  return ::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
 int watch_job(const Arguments& arguments) {
   const Options& own = arguments.own;
   const fs::path folder = arguments.subjects[0];
@@ -48,7 +53,7 @@ int watch_job(const Arguments& arguments) {
     fmt::print("{}{}", clear, arguments.json ? to_json(window) : to_text(window));
     std::fflush(stdout);
     const bool has_begun = trace::holds_run(spool::attempt_folder(folder, window.attempt));
-    if (window.is_running || (!has_begun && fs::exists(folder))) {
+    if (window.is_running || is_being_traced(folder) || (!has_begun && fs::exists(folder))) {
       last_running = began;
     } else if (began - last_running >= patience) {
       return 0;

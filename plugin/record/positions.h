@@ -7,7 +7,7 @@
 #include <deque>
 #include <map>
 #include <string_view>
-#include <utility>
+#include <unordered_set>
 #include <vector>
 
 #include "plugin/record/spool_format.h"
@@ -87,9 +87,8 @@ class Positions {
       return own.head;
     }
     own.head.entered = entry.number == unknown ? own.head.entered + 1 : entry.number;
-    const std::uint64_t signature = signature_of(entry) | 1;
-    const bool is_routine =
-        std::exchange(seen_[(signature >> 32) % seen_.size()], signature) == signature;
+    if (seen_.size() == max_signatures) seen_.clear();
+    const bool is_routine = !seen_.insert(signature_of(entry)).second;
     own.calls.push_back({own.head.entered, entry.operation, entry.size_bytes, entry.time_ns,
                          Label<16>{entry.kind}, entry.peer, is_routine});
     if (own.calls.size() > max_run_ahead) own.calls.pop_front();
@@ -120,12 +119,13 @@ class Positions {
 
   static std::uint64_t signature_of(const Entry& entry) {
     const std::uint64_t kind = std::hash<std::string_view>{}(entry.kind);
-    return ((entry.communicator ^ kind) * 31 + entry.size_bytes) * 0x9E37'79B9'7F4A'7C15;
+    return (entry.communicator ^ kind) * 0x9E37'79B9'7F4A'7C15 + entry.size_bytes;
   }
 
  private:
   static constexpr std::size_t max_communicators = 256;
   static constexpr std::size_t max_run_ahead = 1024;
+  static constexpr std::size_t max_signatures = 1 << 14;
   static constexpr std::ptrdiff_t kept = 12;
 
   struct Member {
@@ -136,7 +136,7 @@ class Positions {
   };
 
   std::map<std::pair<std::uint64_t, int>, Member> members_;
-  std::vector<std::uint64_t> seen_ = std::vector<std::uint64_t>(4096);
+  std::unordered_set<std::uint64_t> seen_;
 };
 
 /// Whether a program that is in a phase of this name may keep its peers waiting.

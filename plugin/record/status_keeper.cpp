@@ -96,7 +96,7 @@ void StatusKeeper::add_attribute(std::string_view key, std::string_view value) {
 
 void StatusKeeper::add(const spool::Event& event) {
   if (event.kind == EventKind::phase_begin) {
-    if (phases_.empty()) steps_.add_phase(text(event.phase_begin.name), event.phase_begin.time_ns);
+    steps_.add_phase(text(event.phase_begin.name), event.phase_begin.time_ns, phases_.empty());
     return phases_.push_back(event.phase_begin.name);
   }
   if (event.kind == EventKind::phase_end && !phases_.empty()) phases_.pop_back();

@@ -16,21 +16,25 @@ struct Step {
   std::int64_t is_marked = 0;
 };
 
-/// Finds a job's step time: the period of its outermost phases, or else of its collectives.
+/// Finds a job's step time: the period of its phases, or else of its collectives.
 class StepClock {
  public:
-  void add_phase(std::string_view name, std::int64_t time_ns) {
+  void add_phase(std::string_view name, std::int64_t time_ns, bool is_outermost = true) {
     const bool is_step = name.find("step") != name.npos || name.find("iter") != name.npos;
-    add(phases_, std::hash<std::string_view>{}(name), is_step ? 1e6 : 1, time_ns);
+    if (is_step || is_outermost)
+      add(phases_, std::hash<std::string_view>{}(name), is_step ? 1e6 : 1, time_ns);
   }
   void add_call(std::uint64_t signature, std::int64_t bytes, std::int64_t time_ns) {
+    last_call_ns_ = time_ns;
     add(calls_, signature, static_cast<double>(std::max<std::int64_t>(bytes, 1)), time_ns);
   }
 
   [[nodiscard]] Step step() const {
     if (const Series* phase = heaviest(phases_)) {
       const std::int64_t period = period_of(*phase);
-      return {period > 0 ? period : median(spans(intervals_of(*phase), 1)), 1};
+      const std::int64_t time_ns = period > 0 ? period : median(intervals_of(*phase));
+      // Unless the job has gone on without its marks.
+      if (last_call_ns_ - phase->times_ns.back() < min_repeats * time_ns) return {time_ns, 1};
     }
     // A layer's call comes many times a step, and logging's not in every one. So it takes the
     // rarest that has a hundredth of the bytes.
@@ -121,6 +125,7 @@ class StepClock {
   }
 
   AllSeries phases_, calls_;
+  std::int64_t last_call_ns_ = 0;
 };
 
 }  // namespace fabscope::spool

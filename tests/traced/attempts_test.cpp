@@ -31,6 +31,13 @@ TEST_F(Attempts, ARequeuedJobStarts) {
   EXPECT_EQ(analyze()["collectives"].at(0)["iterations"], 3);
 }
 
+TEST_F(Attempts, AreWaitedForByWatchWhileTraceRuns) {
+  run_to_its_end(1, [](EventSource& nccl, int /*rank*/) { steps(nccl, 3); });
+  const Process job{{program("fabscope"), "trace", "--out", out, "--", "sleep", "3"}};
+  eventually([&] { return !job.err_so_far().empty(); });
+  EXPECT_GT(std::ranges::count(fabscope({"watch", out, "--json"}).out, '\n'), 1);
+}
+
 TEST_F(LiveJob, IsAnalyzedByOneWhoMayOnlyReadIt) {
   if (::geteuid() != 0) GTEST_SKIP() << "only root can become another user";
   const fs::path rings = scratch.path() / "rings";

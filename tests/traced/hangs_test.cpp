@@ -66,7 +66,8 @@ TEST_F(Standstill, NamesTheAbsentRankAndNotAStageThatWaitsForItsPeers) {
   EXPECT_THAT(after(7), ElementsAre(std::pair{Cause::hang, 4}));
   EXPECT_THAT(
       findings[0].evidence,
-      HasSubstr("Its last calls, newest first: collective 1 of group g (allreduce of 1 KiB)"));
+      HasSubstr(
+          "Its last collectives, newest first: collective 1 of group g (allreduce of 1 KiB)"));
   EXPECT_EQ(findings[0].lost, Seconds{7});
 }
 
@@ -115,6 +116,13 @@ TEST_F(Standstill, NamesTheRankThatWentOnToAnotherGroup) {
   EXPECT_THAT(after(7), ElementsAre(std::pair{Cause::mismatch, 4}));
 }
 
+TEST_F(Standstill, NamesBothEndsOfAMessageThatWasLeftOut) {
+  call(all, {0, 1, 2, 3, 4});
+  call(all, {5}, false, "recv", 8, 1);
+  EXPECT_THAT(after(7), ElementsAre(std::pair{Cause::mismatch, 5}));
+  EXPECT_EQ(findings[0].alternative.value().rank, 1);
+}
+
 TEST_F(Standstill, BlamesNoRankForDataThatIsStuck) {
   call(last_stage, last_stage);
   call(all, first_stage);
@@ -142,10 +150,12 @@ TEST(StepClock, PrefersMarksAndNeedsRepeats) {
   spool::StepClock clock;
   for (std::int64_t step = 0; step < 9; ++step) {
     EXPECT_EQ(clock.step().time_ns, step < 5 ? -1 : 700);
-    clock.add_phase("step", 700 * step);
+    clock.add_phase("step", 700 * step, false);
     clock.add_call(1, 8, 300 * step);
   }
   EXPECT_TRUE(clock.step().is_marked);
+  for (std::int64_t step = 9; step < 50; ++step) clock.add_call(1, 8, 300 * step);
+  EXPECT_EQ(clock.step().time_ns, 300);
 }
 
 }  // namespace
