@@ -31,6 +31,11 @@ void warn(const char* call, const char* message) noexcept {
   }
 }
 
+void warn_aloud(const char* call, const char* message) noexcept {
+  warn(call, message);
+  if (current_logger) std::fprintf(stderr, "fabscope: %s\n", message);
+}
+
 void inform(const std::string& message) noexcept {
   if (const abi::Logger logger = current_logger) {
     logger(abi::LogLevel::info, abi::log_init_and_net, "fabscope", 0, "fabscope: %s",

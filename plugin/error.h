@@ -26,6 +26,8 @@ Error system_error(int error, std::string_view what, std::string_view fix = {});
 /// Messages go to NCCL's logger, or to standard error until there is one.
 void set_logger(abi::Logger logger) noexcept;
 void warn(const char* call, const char* message) noexcept;
+/// Also to standard error, since NCCL's logger is silent by default.
+void warn_aloud(const char* call, const char* message) noexcept;
 void inform(const std::string& message) noexcept;
 
 template <std::invocable Body>

@@ -169,8 +169,7 @@ void start_recording_if_asked(Starter starter) noexcept {
     try {
       start(RecordSettings::from_environment());
     } catch (const std::exception& error) {
-      // NCCL's logger is silent by default, and there is no spool to keep the reason.
-      fmt::print(stderr, "fabscope: {} The job goes on, unrecorded.\n", error.what());
+      warn_aloud("start", fmt::format("{} The job goes on, unrecorded.", error.what()).c_str());
     }
     start_attempted = true;
   });

@@ -19,12 +19,12 @@ bool may_replace(const std::filesystem::path& path, std::string_view signature) 
 
 }  // namespace
 
-WholeFile::WholeFile(std::filesystem::path path, std::string_view signature)
+WholeFile::WholeFile(std::filesystem::path path, std::string_view signature, std::string_view flag)
     : path_{std::move(path)} {
   if (!path_.has_filename() || !may_replace(path_, signature)) {
-    throw InputError{
-        fmt::format("'{}' is not a new file, nor one that this command wrote. Give another name.",
-                    path_.string())};
+    throw InputError{fmt::format(
+        "'{}' is not a new file, nor one that this command wrote. Give {} another name.",
+        path_.string(), flag)};
   }
   if (std::filesystem::is_symlink(path_)) path_ = std::filesystem::weakly_canonical(path_);
   partial_ = path_.parent_path() /
@@ -33,9 +33,9 @@ WholeFile::WholeFile(std::filesystem::path path, std::string_view signature)
   if (stream_) return;
   const std::string reason = std::generic_category().message(errno);
   throw InputError{
-      fmt::format("cannot create {}: {}. Give a name in a folder that you can "
+      fmt::format("cannot create {}: {}. Give {} a name in a folder that you can "
                   "write to.",
-                  path_.string(), reason)};
+                  path_.string(), reason, flag)};
 }
 
 WholeFile::~WholeFile() {

@@ -11,7 +11,8 @@ class WholeFile {
  public:
   /// Every file of this kind starts with `signature`, and only such a file, or an empty one, is
   /// replaced. Throws InputError for any other, or if the file cannot be made.
-  WholeFile(std::filesystem::path path, std::string_view signature);
+  WholeFile(std::filesystem::path path, std::string_view signature,
+            std::string_view flag = "--out");
   WholeFile(const WholeFile&) = delete;
   WholeFile& operator=(const WholeFile&) = delete;
   ~WholeFile();

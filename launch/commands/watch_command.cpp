@@ -46,7 +46,7 @@ int watch_job(const Arguments& arguments) {
     const auto began = Clock::now();
     const watch::Window window = watcher.look();
     if (const auto path = own.text("prometheus")) {
-      WholeFile file{*path, watch::prometheus_signature};
+      WholeFile file{*path, watch::prometheus_signature, "--prometheus"};
       file.write(to_prometheus(window, run));
       file.finish();
     }

@@ -56,7 +56,7 @@ TEST_F(Frameworks, TheOneThatFitsTheLayoutIsTakenAndNamed) {
     const Json workload =
         planned(std::string{"training --model DENSE --np 4 "} + layout)["workloads"][0];
     EXPECT_EQ(workload["framework"], name);
-    EXPECT_THAT(workload["summary"].get<std::string>(), HasSubstr("fits the layout"));
+    EXPECT_THAT(workload["summary"].get<std::string>(), HasSubstr("usual for this layout"));
   }
   EXPECT_THAT(refused("training --model DENSE --np 4 --framework ddp --zero 3"),
               HasSubstr("no ZeRO stage 3"));

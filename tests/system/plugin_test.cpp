@@ -179,6 +179,7 @@ TEST_P(Recorded, AFolderThatCannotBeWrittenDoesNotStopTheJob) {
   const Finished child = play_into(file / "below");
   EXPECT_EQ(child.status, 0) << child.err;
   EXPECT_THAT(child.out, HasSubstr("cannot create a spool"));
+  EXPECT_THAT(child.err, HasSubstr("cannot create a spool"));
 }
 
 }  // namespace

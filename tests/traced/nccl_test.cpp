@@ -420,7 +420,7 @@ TEST_F(TracedNccl, TheJobGoesOnAfterAForkABadSettingOrAFullDisk) {
     std::vector<std::string> lines;
     std::istringstream text{done.out + done.err};
     for (std::string line; std::getline(text, line);) {
-      if (std::regex_search(line, std::regex{"NCCL WARN fabscope: |unrecorded"}) &&
+      if (line.find("NCCL WARN fabscope: ") != std::string::npos &&
           line.find("newer") == std::string::npos)
         lines.push_back(line);
     }
