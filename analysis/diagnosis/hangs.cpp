@@ -32,9 +32,16 @@ std::string words_for(const Call& call) {
                            to_text(Bytes{static_cast<std::uint64_t>(call.size_bytes)}));
 }
 
+std::string collective_numbered(std::int64_t number, const spool::Position& position) {
+  return fmt::format("collective {} of group {}", number, position.group.text());
+}
+
 std::string words_for(const Call& call, const spool::Position& position) {
-  return fmt::format("collective {} of group {} ({})", call.number, position.group.text(),
-                     words_for(call));
+  return fmt::format("{} ({})", collective_numbered(call.number, position), words_for(call));
+}
+
+bool has_root(const Call& call) {
+  return call.kind.text() == "broadcast" || call.kind.text() == "reduce";
 }
 
 const Call* call_numbered(const spool::Position& position, std::int64_t number) {
@@ -120,6 +127,7 @@ class Standstill {
     const spool::Position* position;
   };
   using Group = std::map<int, Member>;
+  using Callers = std::vector<std::pair<const Member*, const Call*>>;
 
   [[nodiscard]] std::int64_t silence_ns(const Rank& rank) const {
     if (state_ == JobState::dumped) return checkpoint_patience_ns;
@@ -160,9 +168,9 @@ class Standstill {
     }
     const auto busy = std::ranges::find_if(
         still, [](const auto& each) { return each.second->position->is_busy(); });
+    if (busy == still.end()) return;
     for (const auto& [number, member] : group) {
-      if (busy == still.end() || !member.rank->has_stopped || member.rank->status.is_complete)
-        continue;
+      if (!member.rank->has_stopped || member.rank->status.is_complete) continue;
       const spool::Position& position = *busy->second->position;
       await(*member.rank, {open_operation(position), busy->second->rank, std::ssize(still)});
     }
@@ -170,9 +178,9 @@ class Standstill {
 
   static Wait wait_of(const Member& waiter, std::int64_t number, std::int64_t waiters) {
     const Call* call = call_numbered(*waiter.position, number);
-    return {call ? words_for(*call, *waiter.position)
-                 : fmt::format("collective {} of group {}", number, waiter.position->group.text()),
-            waiter.rank, waiters, !call || call->is_routine != 0};
+    return {
+        call ? words_for(*call, *waiter.position) : collective_numbered(number, *waiter.position),
+        waiter.rank, waiters, !call || call->is_routine != 0};
   }
 
   static const Call* open_call(const spool::Position& position) {
@@ -302,15 +310,13 @@ class Standstill {
       if (held == group.end()) continue;
       // An AllToAll's size may differ by rank.
       using Form = std::tuple<std::string_view, std::int64_t, int>;
-      std::map<std::int64_t, std::map<Form, std::vector<std::pair<const Member*, const Call*>>>>
-          forms;
+      std::map<std::int64_t, std::map<Form, Callers>> forms;
       for (const auto& [number, member] : group) {
         for (const Call& call : member.position->calls) {
           const std::string_view kind = call.kind.text();
-          const bool has_root = kind == "broadcast" || kind == "reduce";
           if (call.time_ns != trace::unknown)
             forms[call.number]
-                 [{kind, kind == "alltoall" ? 0 : call.size_bytes, has_root ? call.root : 0}]
+                 [{kind, kind == "alltoall" ? 0 : call.size_bytes, has_root(call) ? call.root : 0}]
                      .emplace_back(&member, &call);
         }
       }
@@ -325,16 +331,13 @@ class Standstill {
     }
   }
 
-  using Callers = std::vector<std::pair<const Member*, const Call*>>;
   void name_mismatch(std::vector<Callers> sides, const Wait& wait) {
     std::ranges::stable_sort(sides, std::greater{}, &Callers::size);
     const auto words = [](const Call& call) {
-      const bool has_root = call.kind.text() == "broadcast" || call.kind.text() == "reduce";
-      return words_for(call) + (has_root ? fmt::format(" with root {}", call.root) : "");
+      return words_for(call) + (has_root(call) ? fmt::format(" with root {}", call.root) : "");
     };
     const auto [usual_member, usual] = sides[0].front();
-    const std::string place = fmt::format("collective {} of group {}", usual->number,
-                                          usual_member->position->group.text());
+    const std::string place = collective_numbered(usual->number, *usual_member->position);
     for (const Callers& side : std::span{sides}.subspan(1)) {
       for (const auto& [member, call] : side) {
         const std::int64_t rank = member->rank->status.rank;
@@ -399,9 +402,10 @@ class Standstill {
           "It has made no call in that group, so its rank is not known.");
   }
 
-  /// The group that has been held longest in a call that all of its members have entered.
+  /// A group that is held in a call that all of its members have entered. One that waits for no
+  /// other comes first.
   void find_stuck(Hangs& hangs) {
-    const Member* oldest = nullptr;
+    const Member* stuck = nullptr;
     for (const auto& [id, group] : groups_) {
       const Member& first = group.begin()->second;
       const Call* call = open_call(*first.position);
@@ -412,16 +416,16 @@ class Standstill {
                (call ? position->entered >= call->number : rank->waits_for == 0);
       };
       if (!std::ranges::all_of(group, is_held) || std::ssize(group) < 2) continue;
-      if (!oldest || (oldest->rank->waits_for > 0 && first.rank->waits_for == 0)) oldest = &first;
+      if (!stuck || (stuck->rank->waits_for > 0 && first.rank->waits_for == 0)) stuck = &first;
     }
-    if (!oldest) return;
+    if (!stuck) return;
     hangs.has_absentee = false;
-    const Wait wait{open_operation(*oldest->position), oldest->rank, oldest->position->ranks};
+    const Wait wait{open_operation(*stuck->position), stuck->rank, stuck->position->ranks};
     Finding& finding = add(Cause::hang, nullptr, wait, "data that is stuck in " + wait.what,
                            "Every member has entered it, and lives.");
     finding.next_check =
         "Check the links and pause counters of the group's hosts, the first of which is " +
-        std::string{oldest->rank->status.host.text()} + ".";
+        std::string{stuck->rank->status.host.text()} + ".";
     finding.alternative = {Cause::hang, std::nullopt, "a GPU that has stopped",
                            "Look for Xid errors in those hosts' `dmesg`."};
   }
