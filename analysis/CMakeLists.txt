@@ -8,7 +8,7 @@ find_sources(sources "${CMAKE_CURRENT_SOURCE_DIR}")
 list(REMOVE_ITEM sources ${reports})
 
 add_library(fabscope_analysis STATIC ${sources})
-target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads HDF5::HDF5 Boost::headers
+target_link_libraries(fabscope_analysis PUBLIC fabscope_workloads fabscope_summary HDF5::HDF5 Boost::headers
   PRIVATE cereal::cereal)
 
 add_library(fabscope_reports STATIC ${reports})

@@ -22,6 +22,8 @@
 #include "analysis/render/format.h"
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
+#include "analysis/windows/whole_run.h"
+#include "analysis/windows/window_sums.h"
 #include "workloads/input/input_error.h"
 
 namespace fabscope {
@@ -41,37 +43,46 @@ std::string name_ranks(const std::vector<int>& ranks) {
 
 class Analysis {
  public:
-  Analysis(const TraceSource& source, const reading::ReadRanks& read)
-      : source_{source}, read_{read} {
+  /// Of the detail in `cut`. Its tables are of the `windows` instead, unless those are empty.
+  Analysis(const TraceSource& source, const reading::ReadRanks& read,
+           std::optional<trace::Cut> cut = {}, TimeSpan windows = {})
+      : source_{source}, read_{read}, cut_{cut}, windows_{windows} {
     report_.warnings = source.problems;
   }
 
   /// Takes the traces of `run`, or else of the first one's. Returns the run that should have been
   /// taken, if that is another.
-  std::optional<std::string> survey(std::optional<std::string> run) {
+  std::optional<std::string> survey(std::optional<std::string> run, bool with_operations = false) {
     reading::Runs runs;
     read_(
-        source_.ranks, [](int rank) { return reading::Request{rank}; },
-        [&](int rank, const Reading& reading) {
+        source_.ranks,
+        [&](int rank) {
+          return reading::Request{rank, with_operations, {{.connections = 0}}, {}, cut_, !cut_};
+        },
+        [&](int rank, Reading& reading) {
           if (!reading.has_trace) return note_damage(rank, reading);
           runs.add(rank, reading.trace);
           if (!run) run = reading.trace.text("run");
-          if (reading.trace.text("run") == run) survey(rank, reading.trace);
+          if (reading.trace.text("run") != run) return;
+          overview.add_rank(rank, reading.trace, std::move(reading.overview));
+          survey(rank, reading.trace);
         });
     if (run && runs.main_run() != run) return runs.main_run();
     name_strangers(runs);
     return std::nullopt;
   }
 
+  /// After the survey. Throws InputError if it has found no trace.
+  const RankTrace& first() {
+    if (first_) return *first_;
+    name_other_damage();
+    throw InputError{fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
+  }
+
   Report measure() {
-    if (!first_) {
-      name_other_damage();
-      throw InputError{
-          fmt::format("no trace can be analyzed. {}", fmt::join(report_.warnings, " "))};
-    }
+    report_.run = survey_.run = RunInfo::of(first());
     diagnoser_.choose_scope();
     survey_.network.finish();
-    report_.run = survey_.run = RunInfo::of(*first_);
 
     PhaseTimes times{survey_};
     PortHealths ports;
@@ -80,9 +91,11 @@ class Analysis {
     TracedRows traced{survey_};
     TrafficSums traffic;
     GroupShapes shapes;
+    windows::WindowSums sums;
     Analyzers analyzers{survey_, first_->text("workloads")};
     const auto ask = [&](int rank) {
-      return reading::Request{rank, true, diagnoser_.wants(rank), transfers.limits()};
+      return reading::Request{rank,  true,    diagnoser_.wants(rank), transfers.limits(), cut_,
+                              false, windows_};
     };
     read_(std::exchange(present_, {}), ask, [&](int rank, const Reading& reading) {
       // The rest of a trace stays good if its single transfers are damaged.
@@ -99,6 +112,7 @@ class Analysis {
       transfers.add_rank(trace, reading.one_way);
       if (!report_.run.is_measured()) return;
       shapes.add_rank(trace);
+      if (!windows_.is_empty()) sums.add_rank(rank, trace);
       diagnoser_.add_rank(rank, trace, reading.has_transfers ? &reading.diagnosis : nullptr);
     });
     name_other_damage();
@@ -125,14 +139,21 @@ class Analysis {
     diagnoser_.note_scope(report_);
     if (report_.run.is_measured()) {
       shapes.finish(report_);
+      if (!windows_.is_empty()) sums.finish(report_);
       add_predictions(report_, hardware_of(report_.setup));
     }
     return std::move(report_);
   }
 
+  windows::Overview overview;
+
  private:
   void survey(int rank, const RankTrace& trace) {
-    if (!first_) first_ = RankTrace{.attributes = trace.attributes};
+    if (!first_)
+      first_ = RankTrace{.attributes = trace.attributes,
+                         .pool = trace.pool,
+                         .phases = trace.phases,
+                         .clock = trace.clock};
     present_.push_back(rank);
     report_.running |= trace.attributes.contains("as_of_ns");
     report_.sample = std::max(report_.sample, trace.integer("sample"));
@@ -207,20 +228,57 @@ class Analysis {
 
   const TraceSource& source_;
   const reading::ReadRanks& read_;
+  std::optional<trace::Cut> cut_;
+  TimeSpan windows_;
   Report report_;
   Survey survey_;
   Diagnoser diagnoser_{survey_, source_.diagnosis_limits};
   SetupSums setup_;
-  std::optional<RankTrace> first_;  ///< Its attributes alone.
+  std::optional<RankTrace> first_;  ///< Its attributes, phases and clock.
   std::vector<int> present_;
   std::vector<int> unfinished_;
   std::vector<int> damaged_;
 };
 
-Report analyze_with(const TraceSource& source, const reading::ReadRanks& read) {
-  std::optional<Analysis> analysis{std::in_place, source, read};
-  if (const auto run = analysis->survey(std::nullopt)) analysis.emplace(source, read).survey(run);
-  return analysis->measure();
+/// A run that is too long for one look gets one at its newest detail, and one at each slowdown.
+Report analyze_with(const TraceSource& source, const reading::ReadRanks& read,
+                    const Stretch& stretch = {}) {
+  // Without windows, only its operations tell how long a run lasted.
+  std::optional<Analysis> whole{std::in_place, source, read};
+  if (const auto run = whole->survey(std::nullopt, !stretch.is_all()))
+    whole.emplace(source, read).survey(run, !stretch.is_all());
+  const RankTrace first = whole->first();
+  const windows::Overview overview = std::move(whole->overview);
+  const bool is_traced = RunInfo::of(first).is_traced();
+  const auto examine = [&](TimeSpan detail, TimeSpan windows = {}) {
+    const trace::Cut cut = is_traced ? trace::Cut{detail} : trace::cut_by_iterations(first, detail);
+    Analysis part{source, read, cut, windows};
+    part.survey(first.text("run"));
+    Report report = part.measure();
+    report.coverage.detail = detail & overview.span;
+    return report;
+  };
+
+  const TimeSpan all{0, open_end_ns};
+  const TimeSpan span = stretch.is_all() ? all : stretch.within(overview.span);
+  Report report;
+  if (span == all && !overview.is_long) {
+    report = whole->measure();
+  } else {
+    whole.reset();
+    const TimeSpan detail = overview.newest_detail(span);
+    report = examine(detail, detail == span ? TimeSpan{} : span);
+    report.coverage.is_from_windows = detail != span;
+    if (report.coverage.span.is_empty()) report.coverage.span = span & overview.span;
+    for (const TimeSpan kept : overview.with_operations)
+      report.coverage.with_operations.push_back(kept & overview.span);
+    if (is_traced && !overview.is_complete && span.end_ns == open_end_ns && span != all)
+      windows::replace_stops(report, examine(overview.newest_detail(all)));
+    report.running = overview.is_running;
+    windows::note_coverage(report);
+  }
+  windows::add_slowdowns(report, overview, span, examine);
+  return report;
 }
 
 }  // namespace
@@ -238,17 +296,25 @@ Report analyze(const TraceSource& source) {
 
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
                       const std::filesystem::path& scratch, const SwitchTelemetry* switch_counters,
-                      reading::Workers* workers) {
+                      reading::Workers* workers, const Stretch& stretch) {
   trace::require_run(folder);
   TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
   source.switch_counters = switch_counters;
-  auto files = trace::find_rank_files(folder);
+  const auto files = trace::files_of_run(folder, scratch);
   reading::LocalWorkers local{reading::read_as_asked};
   // No other host sees the scratch folder.
   if (!workers || (!scratch.empty() && !std::filesystem::is_empty(scratch))) workers = &local;
-  if (!scratch.empty()) files.merge(trace::find_rank_files(scratch));
   for (const auto& entry : files) source.ranks.push_back(entry.first);
-  return analyze_with(source, reading::read_with(*workers, files, line_rate));
+  return analyze_with(source, reading::read_with(*workers, files, line_rate), stretch);
+}
+
+trace::RankTrace examined_trace(const Report& report, const std::filesystem::path& file) {
+  if (report.coverage.span.is_empty()) return trace::read_rank_trace(file);
+  const TimeSpan detail = report.coverage.detail;
+  return trace::read_cut(file, true,
+                         report.run.is_traced() ? trace::Cut{detail}
+                                                : trace::cut_by_iterations(
+                                                      trace::read_rank_trace(file, false), detail));
 }
 
 }  // namespace fabscope

@@ -4,7 +4,8 @@
 #include <functional>
 
 #include "analysis/report.h"
-#include "analysis/trace/rank_trace.h"
+#include "analysis/trace/cut.h"
+#include "analysis/windows/stretch.h"
 
 namespace fabscope {
 
@@ -21,7 +22,10 @@ class Workers;
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
                       const std::filesystem::path& scratch = {},
                       const SwitchTelemetry* switch_counters = nullptr,
-                      reading::Workers* workers = nullptr);
+                      reading::Workers* workers = nullptr, const Stretch& stretch = {});
+
+/// A rank's trace with the detail that the report has examined.
+trace::RankTrace examined_trace(const Report& report, const std::filesystem::path& file);
 
 /// Where the ranks' traces come from. Each is loaded twice and dropped again, so memory does not
 /// grow with their number.

@@ -14,6 +14,7 @@
 #include "analysis/result/section.h"
 #include "analysis/trace/run_info.h"
 #include "analysis/what_if/what_if.h"
+#include "plugin/os/time_span.h"
 #include "workloads/planning/prediction.h"
 
 namespace fabscope {
@@ -122,7 +123,7 @@ struct CollectiveRow {
 
   // For a traced program.
   std::optional<std::uint64_t> communicator;
-  std::string timed_by;  ///< kernel or transfers.
+  std::string timed_by;  ///< kernel or transfers; or windows, with no `time`.
   /// The rank that waited least for the others, which is the last to arrive.
   std::optional<Seconds> fastest_time;
   std::optional<Bandwidth> fastest_bandwidth;
@@ -222,6 +223,16 @@ struct PortHealth {
   }
 };
 
+/// Which of a run's time a report is about, in Unix time.
+struct Coverage {
+  TimeSpan span;    ///< Empty for all of a run that is examined as a whole.
+  TimeSpan detail;  ///< The part of it whose single operations were examined.
+  /// Whether its tables are sums over windows, as are these three.
+  bool is_from_windows = false;
+  std::int64_t operations = 0, transfers = 0, sent_bytes = 0;
+  std::vector<TimeSpan> with_operations{};  ///< Of the run, on every rank.
+};
+
 struct Report {
   RunInfo run;
   bool running = false;  ///< Some of its processes still record.
@@ -231,6 +242,7 @@ struct Report {
   std::int64_t lost_records = 0;
   std::int64_t capped_transfers = 0;
   std::vector<int> analyzed_ranks;  ///< Those whose traces are readable, and of this run.
+  Coverage coverage;
   Setup setup;
   std::string workloads = "[]";  ///< JSON, as the job described itself.
   std::vector<CollectiveRow> collectives;

@@ -33,7 +33,7 @@ class Recording {
   void finish(bool complete);
 
   [[nodiscard]] bool times_kernels() const {
-    return settings.kernel_times && !settings.is_emulated;
+    return settings.kernel_times != RecordSettings::KernelTimes::never && !settings.is_emulated;
   }
 
   const RecordSettings settings;
@@ -43,6 +43,7 @@ class Recording {
   /// No net plugin of ours carries the transfers, so the profiler records them.
   std::atomic<bool> records_steps{false};
   std::atomic<bool> has_met_nccl{false};
+  std::atomic<int*> event_mask{nullptr};  ///< NCCL reads it before each call.
 
  private:
   void go_native();

@@ -121,6 +121,7 @@ RecordSettings RecordSettings::from_environment() {
   s.ring_folder = env.text("FABSCOPE_RING_DIR");
   s.ring_records = std::bit_ceil(env.number("FABSCOPE_RING_RECORDS", s.ring_records, 16, 1 << 26));
   s.max_transfers = env.number("FABSCOPE_MAX_TRANSFERS", s.max_transfers, 16, 1LL << 40);
+  s.keep = env.number("FABSCOPE_KEEP_BYTES", s.keep, min_keep, max_keep);
   s.counter_interval_ms =
       env.number("FABSCOPE_COUNTER_INTERVAL_MS", s.counter_interval_ms, 0, 3'600'000);
   s.require = env.text("FABSCOPE_REQUIRE");
@@ -129,8 +130,8 @@ RecordSettings RecordSettings::from_environment() {
     throw bad_value("FABSCOPE_RECORD", record, "it takes all or operations.");
   }
   s.transfers = record == "all";
-  s.kernel_times = env.number("FABSCOPE_KERNEL_TIMES", s.kernel_times, 0, 1);
   s.sample = env.number("FABSCOPE_SAMPLE", s.sample, 1, largest);
+  s.kernel_times = env.number("FABSCOPE_KERNEL_TIMES", s.sample > 1 ? KernelTimes::never : s.kernel_times, 0, 1);
   s.rdma_ports = NameFilter{env.text("NCCL_IB_HCA")};
   s.local_rank = from_launcher(env, launcher::local_rank);
   // torchrun's RANK comes first: under srun, Slurm's variables count hosts, not its workers.

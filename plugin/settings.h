@@ -17,16 +17,24 @@ struct RecordSettings {
   std::string ring_folder;  ///< Empty: beside the spool, unless that is a network file system.
   std::uint64_t ring_records = 1 << 17;
   std::uint64_t max_transfers = 1 << 24;
+  std::uint64_t keep = 1 << 30;   ///< Bytes on disk.
   int counter_interval_ms = 100;  ///< 0: read no counters.
   std::string require;       ///< For the analysis, which alone can tell whether all of it held.
   bool transfers = true;     ///< Or operations alone.
-  bool kernel_times = true;  ///< For a traced program.
+  /// For a traced program. They give each call work for NCCL's proxy, and each one in a CUDA graph a
+  /// host callback. Before 2.32 NCCL gives a communicator all of them or none.
+  enum class KernelTimes : std::uint8_t { never, always, unless_graphs_stay_on_hosts };
+  KernelTimes kernel_times = KernelTimes::unless_graphs_stay_on_hosts;
   std::uint64_t sample = 1;  ///< Of a traced program, one operation in this many is recorded.
   bool is_emulated = false;
   NameFilter rdma_ports{""};
   int local_rank = -1;
   int rank = -1;
   int ranks = -1;
+
+  static constexpr std::uint64_t min_keep = 1 << 20, max_keep = 1ULL << 44;
+  /// The emulator's figures need all of its operations.
+  [[nodiscard]] std::uint64_t keep_bytes() const { return is_emulated ? UINT64_MAX : keep; }
 
   /// Throws on a value that cannot be used, naming the variable.
   static RecordSettings from_environment();

@@ -93,7 +93,7 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 
 foreach(folder cluster compare crash diagnosis doctor fabric fuzz jobs planning report scale suite
-    traced rails)
+    traced rails windows)
   add_subdirectory(${folder})
 endforeach()
 

@@ -21,6 +21,7 @@ void share_in_instances(const Phase& phase, CriticalPathModel::Times& times) {
 CriticalPathModel::CriticalPathModel(const Phase& phase, const Places& places,
                                      const MatchedTransfers& matches, std::optional<Seconds> bound)
     : phase_{phase},
+      places_{places},
       matches_{matches},
       ideals_{ideal_times(places, true)},
       bursts_(phase.steps.size()),
@@ -144,11 +145,51 @@ Seconds CriticalPathModel::shorten(const Times& gaps, const Times& works, Second
     new_works[i] -= std::clamp(works[i], 0.0, excess_ns(i));
   const double gain_ns = std::max(length_ns_ - length_ns(new_gaps, new_works), 0.0);
   if (seconds(gain_ns) >= minimum) {
-    gaps_ = std::move(new_gaps);
-    works_ = std::move(new_works);
+    std::swap(gaps_, new_gaps);
+    std::swap(works_, new_works);
+    for (std::size_t i = 0; i < gaps_.size(); ++i)
+      new_gaps[i] += new_works[i] - gaps_[i] - works_[i];
+    taken_out_ = std::move(new_gaps);
     length_ns_ -= gain_ns;
   }
   return seconds(gain_ns);
+}
+
+void CriticalPathModel::date(Finding& finding) const {
+  std::vector<std::pair<TimeSpan, double>> delays;
+  TimeSpan all;
+  double sum_ns = 0;
+  for (std::size_t i = 0; i < taken_out_.size(); ++i) {
+    if (taken_out_[i] <= 0) continue;
+    const Step& step = phase_.steps[i];
+    const auto offset_ns = places_.unix_offset_ns(step.rank);
+    if (!offset_ns) return;
+    delays.push_back(
+        {{step.start_ns - step.gap_ns + *offset_ns, step.end_ns + 1 + *offset_ns}, taken_out_[i]});
+    all = all | delays.back().first;
+    sum_ns += taken_out_[i];
+  }
+  if (delays.empty()) return;
+  std::ranges::stable_sort(delays, {}, [](const auto& each) { return each.first.end_ns; });
+  // Noise lies all over the run. So it takes the stretch with most beyond half the mean rate, and
+  // then does so again within that.
+  for (int round = 0; round < 2; ++round) {
+    const double rate = sum_ns / 2 / static_cast<double>(all.length_ns());
+    TimeSpan span, best_span;
+    double sum = 0, best = -HUGE_VAL;
+    for (const auto& [own, delay_ns] : delays) {
+      if ((own & all).is_empty()) continue;
+      if (sum <= rate * static_cast<double>(own.start_ns - span.start_ns))
+        std::tie(span, sum) = std::pair{own, 0.0};
+      span = span | own;
+      sum += delay_ns;
+      if (const double beyond = sum - rate * static_cast<double>(span.length_ns()); beyond > best)
+        std::tie(best, best_span, sum_ns) = std::tuple{beyond, span, sum};
+    }
+    all = best_span;
+  }
+  finding.start_unix_ns = all.start_ns;
+  finding.end_unix_ns = all.end_ns;
 }
 
 CriticalPathModel::Times CriticalPathModel::claims(

@@ -26,6 +26,9 @@ class CriticalPathModel {
   /// what that gains, and does nothing unless it is `minimum` or more.
   Seconds shorten(const Times& gaps, const Times& works, Seconds minimum = Seconds{0});
 
+  /// Gives it the time in which most lay of what `shorten` last took out.
+  void date(Finding& finding) const;
+
   enum class Spread { maximum, sum };
   /// What matched transfers claim of the steps that they held up: their own two, or all of a
   /// collective. Steps whose transfers were not examined are taken to be like those that were.
@@ -50,8 +53,10 @@ class CriticalPathModel {
   void spread_to_unexamined(Times& claims) const;
 
   const Phase& phase_;
+  const Places& places_;
   const MatchedTransfers& matches_;
   Times gaps_, works_, ideals_, bursts_;
+  Times taken_out_;
   double length_ns_;
   double min_ns_ = 0;  ///< What a perfect run would take.
   bool has_timed_flows_ = false;

@@ -116,6 +116,10 @@ std::vector<Finding> merge_phases(std::vector<Finding> findings) {
     }
     Finding& first = merged[entry->second];
     first.lost += finding.lost;
+    if (first.start_unix_ns && finding.start_unix_ns) {
+      first.start_unix_ns = std::min(first.start_unix_ns, finding.start_unix_ns);
+      first.end_unix_ns = std::max(first.end_unix_ns, finding.end_unix_ns);
+    }
     for (const std::string& phase : finding.phases) {
       if (std::ranges::count(first.phases, phase) == 0) first.phases.push_back(phase);
     }
@@ -266,8 +270,9 @@ Diagnosis Diagnoser::finish(const Report& report) {
     return finding.cause != Cause::link_down && finding.lost < min_share_of_job * length;
   });
   std::ranges::move(clocks_.findings(places_), std::back_inserter(findings));
-  const std::vector<Finding> stops = find_stops(report);
-  for (const Finding& stop : stops) {
+  std::vector<Finding> stops = find_stops(report);
+  for (Finding& stop : stops) {
+    stop.is_stop = true;
     std::erase_if(findings, [&](const Finding& finding) {
       return finding.cause == stop.cause && finding.rank == stop.rank;
     });

@@ -71,6 +71,7 @@ struct Finding {
   std::optional<double> mmr{}, jfi{};
   std::optional<std::int64_t> start_unix_ns{}, end_unix_ns{};  ///< When it held.
   bool is_timed = true;                                        ///< Otherwise `lost` is not known.
+  bool is_stop = false;  ///< The job stands still, or ended so.
 };
 
 /// JCT less the fabric bound, in parts that add up to it.
@@ -87,7 +88,8 @@ struct Gap {
   }
 };
 
-/// How much of a run the diagnosis holds in memory. It samples a larger one.
+/// How much of a run the diagnosis holds in memory. It samples a larger one, and then
+/// examines each of its slowdowns.
 struct DiagnosisLimits {
   std::int64_t operations = 1 << 21;
   std::int64_t transfers = 1 << 20;  ///< A send and its receive are two.
@@ -117,6 +119,8 @@ struct Diagnosis {
 void allow_for_stolen_time(Report& report);
 
 std::string place_of(const Finding& finding);
+/// Empty if it is not known.
+std::string time_of(const Finding& finding);
 /// What could not be examined, in sentences that each begin with a space.
 std::string limits_of(const Diagnosis& diagnosis);
 nlohmann::ordered_json findings_json(const std::vector<Finding>& findings);

@@ -31,6 +31,7 @@ bool Windows::narrow(double share) {
 
 Interval Windows::clip(std::int64_t from_ns, std::int64_t to_ns) const {
   from_ns = std::max({from_ns, first_ns_, origin_ns_});
+  to_ns = std::min(to_ns, last_ns_);
   if (period_ns_ == 0) return {from_ns, to_ns};
   std::int64_t opens_ns = from_ns - (from_ns - origin_ns_) % period_ns_;
   if (from_ns >= opens_ns + width_ns_) opens_ns += period_ns_;

@@ -20,7 +20,10 @@ class Windows {
   /// Keeps the middle of each. Returns false if there are none.
   bool narrow(double share);
   void begin_no_sooner(std::int64_t time_ns) { first_ns_ = std::max(first_ns_, time_ns); }
-  [[nodiscard]] bool is_everything() const { return period_ns_ == 0 && first_ns_ == 0; }
+  void end_no_later(std::int64_t time_ns) { last_ns_ = std::min(last_ns_, time_ns); }
+  [[nodiscard]] bool is_everything() const {
+    return period_ns_ == 0 && first_ns_ == 0 && last_ns_ == open_end_ns;
+  }
   /// The first part of an interval that lies in a window. It ends before it starts if none does.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> clip(std::int64_t from_ns,
                                                            std::int64_t to_ns) const;
@@ -35,7 +38,7 @@ class Windows {
   [[nodiscard]] std::int64_t covered_ns(std::int64_t from_ns, std::int64_t to_ns) const;
 
  private:
-  std::int64_t origin_ns_ = 0, period_ns_ = 0, width_ns_ = 0, first_ns_ = 0;
+  std::int64_t origin_ns_ = 0, period_ns_ = 0, width_ns_ = 0, first_ns_ = 0, last_ns_ = open_end_ns;
 };
 
 /// What is examined of a run.

@@ -247,6 +247,7 @@ std::vector<Finding> find_link_downs(const Context& context) {
                                    longest_ns = std::max(longest_ns, delay_ns(matched, context));
                                    return delay_ns(matched, context);
                                  }));
+    context.model.date(finding);
     finding.direction = "both";
     finding.summary = link_of(finding) + " going down";
     finding.evidence =
@@ -284,6 +285,7 @@ std::vector<Finding> find_slow_flows(const Context& phase_context) {
     Finding& finding = candidate->finding;
     finding.lost = take_out(*candidate, context);
     if (finding.lost < context.minimum) break;
+    context.model.date(finding);
     if (context.places.has_line_rate())
       finding.rate_fraction = context.rate_fraction(candidate->flows);
     if (candidate->flows.front()->matches.front()->nic_stamped &&

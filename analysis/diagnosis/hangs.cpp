@@ -16,12 +16,7 @@ using spool::Status;
 constexpr std::int64_t second = 1'000'000'000;
 /// A rank that has not moved for so long may be waiting.
 constexpr std::int64_t min_wait_ns = 2 * second;
-/// A process that has missed its status for so long has stopped.
-constexpr std::int64_t missed_status_ns = 3 * second;
-/// For a live rank to enter a call that it has made before; a new one, as at start-up; and any, if
-/// it is busy with files. The last is PyTorch's own timeout.
-constexpr std::int64_t routine_patience_ns = 6 * second;
-constexpr std::int64_t first_patience_ns = 60 * second;
+/// For a rank that is busy with files: PyTorch's own timeout.
 constexpr std::int64_t checkpoint_patience_ns = 600 * second;
 constexpr std::size_t max_hangs = 16;
 

@@ -8,6 +8,12 @@
 
 namespace fabscope::causes {
 
+/// A process that has missed its status for so long has stopped.
+inline constexpr std::int64_t missed_status_ns = 3'000'000'000;
+/// For a live rank to enter a call that it has made before, and a new one, as at start-up.
+inline constexpr std::int64_t routine_patience_ns = 6'000'000'000;
+inline constexpr std::int64_t first_patience_ns = 60'000'000'000;
+
 enum class JobState : std::uint8_t {
   running,
   ended,

@@ -194,6 +194,7 @@ std::vector<Finding> find_stragglers(const Context& context) {
   for (const auto& [rank, own] : delays) {
     findings.push_back(straggler(context, rank, own));
     findings.back().lost = lost * own.total_ns() / all_ns;
+    context.model.date(findings.back());
   }
   return findings;
 }
@@ -238,6 +239,7 @@ std::vector<Finding> find_slow_receivers(const Context& context) {
       findings.push_back(
           slow_receiver(context, rank, sums, usual_ns * static_cast<double>(sums.senders.size())));
       findings.back().lost = lost;
+      context.model.date(findings.back());
     }
   }
   return findings;

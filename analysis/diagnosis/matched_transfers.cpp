@@ -56,22 +56,36 @@ void MatchedTransfers::survey(int rank, const trace::RankTrace& trace) {
   std::int64_t transfers = 0;
   std::int64_t start_ns = INT64_MAX;
   std::int64_t end_ns = 0;
+  const TimeSpan single{trace.integer("transfers_from_ns"),
+                        trace.integer("transfers_until_ns", open_end_ns)};
+  const bool is_bounded = trace.attributes.contains("transfers_from_ns");
+  std::int64_t outside = 0;
   for (const trace::TotalRow& total : trace.totals) {
     if (total.first_posted_ns == unknown) continue;
     transfers += total.transfers;
+    if (!single.holds(total.last_completed_ns) && !single.holds(total.first_posted_ns) &&
+        is_bounded) {
+      outside += total.transfers;
+      continue;
+    }
     open_ns_ += static_cast<double>(total.last_completed_ns - total.first_posted_ns);
     start_ns = std::min(start_ns, total.first_posted_ns + shift_ns);
     end_ns = std::max(end_ns, total.last_completed_ns + shift_ns);
   }
   if (transfers <= 0) return;
-  const std::int64_t capped = std::min(trace.integer("capped_transfers"), transfers);
+  if (is_bounded)
+    with_singles_ =
+        with_singles_ & TimeSpan{single.start_ns + shift_ns,
+                                 single.end_ns + (single.end_ns == open_end_ns ? 0 : shift_ns)};
+  const std::int64_t capped =
+      is_bounded ? outside : std::min(trace.integer("capped_transfers"), transfers);
   ++ranks_;
   connections_ += std::ssize(trace.connections);
   recorded_ += transfers;
   capped_ += capped;
   start_ns_ = std::min(start_ns_, start_ns);
   end_ns_ = std::max(end_ns_, end_ns);
-  if (capped == 0) return;
+  if (capped == 0 || is_bounded) return;
   const double gone = static_cast<double>(capped) / static_cast<double>(transfers);
   uncapped_ns_ =
       std::max(uncapped_ns_,
@@ -81,7 +95,12 @@ void MatchedTransfers::survey(int rank, const trace::RankTrace& trace) {
 Scope MatchedTransfers::choose_scope() {
   const auto ends = static_cast<double>(recorded_ - capped_);
   auto room = static_cast<double>(max_ends_);
-  if (ends <= room) return {};
+  const auto bounded = [&] {
+    windows_.begin_no_sooner(with_singles_.start_ns);
+    windows_.end_no_later(with_singles_.end_ns);
+    return Scope{windows_, share_of_connections_};
+  };
+  if (ends <= room) return bounded();
   const double at_edges =
       Windows::count * ends_at_edge * open_ns_ / static_cast<double>(end_ns_ - start_ns_ + 1);
   if (at_edges > room / 2) {
@@ -92,7 +111,7 @@ Scope MatchedTransfers::choose_scope() {
   }
   if (const double share = room / (share_of_connections_ * ends); share < 0.99)
     windows_ = {std::max(start_ns_, uncapped_ns_), end_ns_, share};
-  return {windows_, share_of_connections_};
+  return bounded();
 }
 
 void MatchedTransfers::add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
@@ -117,7 +136,8 @@ void MatchedTransfers::add_rank(int rank, const trace::RankTrace& trace, const P
     loads_[port][trace.connections[connection].direction != trace::sending].add(
         {stretch.from_ns, stretch.to_ns}, stretch.bytes);
   }
-  if (trace.integer("capped_transfers") <= 0) return;
+  if (trace.integer("capped_transfers") <= 0 || trace.attributes.contains("transfers_from_ns"))
+    return;
   std::int64_t first_ns = INT64_MAX;
   for (std::size_t connection = 0; connection < picked.first_ns.size(); ++connection) {
     if (ports[connection] != none) first_ns = std::min(first_ns, picked.first_ns[connection]);

@@ -101,6 +101,7 @@ class MatchedTransfers {
   std::int64_t start_ns_ = INT64_MAX, end_ns_ = 0, uncapped_ns_ = 0;
   std::int64_t ranks_ = 0, connections_ = 0;
   double open_ns_ = 0;  ///< Summed over each connection's part in each operation.
+  TimeSpan with_singles_{0, open_end_ns};
   Windows windows_;
   double share_of_connections_ = 1;
   std::vector<std::array<Load, 2>> loads_;  ///< Each port's, sent and received.

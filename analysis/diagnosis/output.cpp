@@ -1,4 +1,3 @@
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -6,6 +5,7 @@
 #include "analysis/render/json_values.h"
 #include "analysis/render/table.h"
 #include "analysis/report.h"
+#include "analysis/windows/stretch.h"
 
 namespace fabscope {
 
@@ -122,9 +122,7 @@ std::string describe(const Finding& finding, std::size_t number) {
                                    : fmt::format(", during {}", fmt::join(finding.phases, ", ")))) +
       wrapped("   evidence:  ",
               fmt::format("{} ({})", finding.evidence, finding.observation_point));
-  if (finding.start_unix_ns)
-    text += fmt::format("   since:     {:%Y-%m-%d %H:%M:%S %Z}\n",
-                        fmt::localtime(*finding.start_unix_ns / 1'000'000'000));
+  if (finding.start_unix_ns) text += wrapped("   when:      ", time_of(finding));
   if (const auto& other = finding.alternative) {
     text += wrapped("   or else:   ", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
                                                   other->deciding_run));
@@ -145,6 +143,15 @@ std::string place_of(const Finding& finding) {
       finding.peer ? fmt::format("with rank {}", *finding.peer) : ""};
   std::erase(parts, "");
   return fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string time_of(const Finding& finding) {
+  if (!finding.start_unix_ns) return "";
+  const bool goes_on =
+      finding.cause == Cause::hang || finding.cause == Cause::mismatch || finding.is_stop;
+  return goes_on || !finding.end_unix_ns
+             ? "since " + local_time(*finding.start_unix_ns)
+             : local_times({*finding.start_unix_ns, *finding.end_unix_ns});
 }
 
 std::string limits_of(const Diagnosis& diagnosis) {

@@ -28,6 +28,8 @@ std::optional<double> header_share(const trace::RankTrace& trace, const trace::D
 std::vector<int> Places::add_rank(int rank, const trace::RankTrace& trace) {
   RankPlace& place = ranks_[rank];
   place.host = trace.text("host");
+  if (trace.attributes.contains("clock_zero_unix_ns"))
+    place.unix_offset_ns = trace.unix_offset_ns();
   burst_bytes_ = trace.integer("lab_burst_bytes");
   const std::int64_t cpus = trace.integer("cpus_for_job");
   ranks_share_cpus_ |= cpus > 0 && cpus < trace.integer("ranks_on_host");

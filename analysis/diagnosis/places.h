@@ -36,6 +36,10 @@ class Places {
   /// The rank's ports as one.
   [[nodiscard]] Port all_ports_of(int rank) const;
   [[nodiscard]] std::string host_of(int rank) const;
+  /// What to add to its times for Unix times, if its trace has a wall clock.
+  [[nodiscard]] std::optional<std::int64_t> unix_offset_ns(int rank) const {
+    return ranks_.at(rank).unix_offset_ns;
+  }
   [[nodiscard]] bool has_line_rate() const { return network_.line_rates().has_value(); }
   [[nodiscard]] bool has_rates() const { return has_line_rate() || rate_is_assumed_; }
   /// Whether anything but memory lies between the ranks.
@@ -51,6 +55,7 @@ class Places {
   struct RankPlace {
     std::string host;
     std::set<int> ports;
+    std::optional<std::int64_t> unix_offset_ns;
   };
 
   const Network& network_;

@@ -15,6 +15,9 @@ using trace::OperationRow;
 using trace::Text;
 using trace::unknown;
 
+/// Of a sample: how many it has, and the iterations or calls in each.
+constexpr std::int64_t max_blocks = 32, min_block = 4;
+
 /// Whether no member can finish before all have begun.
 bool needs_all(Text kind) {
   const auto collective = find_collective(kind);
@@ -154,8 +157,18 @@ class Timeline::RankPass {
  private:
   Step& step_of(StepId id) { return owner_.phases_[id.phase].steps[id.step]; }
 
+  /// A sample is the start of each of these.
+  [[nodiscard]] std::int64_t block_length(std::int64_t last) const {
+    const auto kept = static_cast<std::int64_t>(*owner_.share_ * static_cast<double>(last + 1));
+    const std::int64_t blocks =
+        *owner_.share_ < 1 ? std::clamp<std::int64_t>(kept / min_block, 1, max_blocks) : 1;
+    return std::max<std::int64_t>(last, 0) / blocks + 1;
+  }
+
   bool keeps(std::int64_t place, std::int64_t last) {
-    const bool is_kept = static_cast<double>(place) <= *owner_.share_ * static_cast<double>(last);
+    const std::int64_t length = block_length(last);
+    const bool is_kept =
+        static_cast<double>(place % length) <= *owner_.share_ * static_cast<double>(length - 1);
     ++owner_.offered_;
     owner_.kept_ += is_kept;
     return is_kept;
@@ -215,7 +228,10 @@ class Timeline::RankPass {
       return;
     }
     Step step{operation.start_ns, operation.end_ns, operation.enqueued_ns, operation.compute_ns};
-    step.section = phase.section;
+    // Each block of a sample stands on its own, as if after a barrier.
+    step.section =
+        static_cast<std::int32_t>(phase.section * max_blocks +
+                                  phase.iteration / block_length(last_iterations_[phase.section]));
     const auto follow = [&](StepId before) {
       if (before.step == none || step_of(before).section != step.section) return none;
       // A GPU's events can be out of order by a tick.

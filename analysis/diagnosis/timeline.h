@@ -52,7 +52,7 @@ struct StepId {
 
 class Timeline {
  public:
-  /// Past `max_steps`, it keeps the first iterations of each section.
+  /// Past `max_steps`, it keeps evenly spaced blocks of each section.
   Timeline(const Survey& survey, std::int64_t max_steps) : survey_{survey}, max_steps_{max_steps} {}
 
   /// Returns the step of each operation that has one.

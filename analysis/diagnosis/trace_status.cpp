@@ -1,6 +1,28 @@
 #include "analysis/diagnosis/hangs.h"
 
 namespace fabscope::causes {
+namespace {
+
+/// With the calls that came before its first row.
+spool::Positions earlier_positions(const trace::RankTrace& trace) {
+  std::map<std::tuple<std::uint64_t, int, int>, trace::CallCountRow> counts;
+  for (const trace::CallCountRow& row : trace.call_counts)
+    counts[{row.communicator, row.member, row.peer}] = row;
+  for (const trace::OperationRow& row : trace.operations) {
+    const auto found =
+        counts.find({row.communicator, row.member, row.is_message() ? row.peer : trace::unknown});
+    if (found != counts.end()) --(row.kind == "recv" ? found->second.received : found->second.sent);
+  }
+  spool::Positions positions;
+  for (const auto& [key, row] : counts) {
+    if (row.peer == trace::unknown || trace.integer("sample") <= 1)
+      positions.resume({row.communicator, row.ranks, row.member, spool::Label<64>{row.group}},
+                       {row.peer, row.sent, row.received});
+  }
+  return positions;
+}
+
+}  // namespace
 
 std::optional<StepTime> step_time(std::span<const spool::Status> ranks) {
   std::vector<spool::Step> steps;
@@ -40,7 +62,7 @@ spool::Status status_of(int rank, const trace::RankTrace& trace, bool has_open_t
   }
   const bool is_sampled = trace.integer("sample") > 1;
   const bool is_imported = trace.is_imported();
-  spool::Positions positions;
+  spool::Positions positions = earlier_positions(trace);
   for (std::int64_t id = 0; id < std::ssize(trace.operations); ++id) {
     const trace::OperationRow& row = trace.operations[id];
     if (row.ranks < 1 || row.member == unknown ||

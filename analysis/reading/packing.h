@@ -3,6 +3,7 @@
 
 #include <cereal/archives/binary.hpp>
 #include <cereal/types/map.hpp>
+#include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
 #include <cereal/types/variant.hpp>
 #include <cereal/types/vector.hpp>
@@ -32,7 +33,8 @@ void serialize(Archive& archive, fabscope::trace::RankTrace& trace) {
   };
   [&](auto&... tables) { (carry(tables), ...); }(
       trace.phases, trace.operations, trace.totals, trace.connections, trace.devices, trace.clock,
-      trace.queue_pairs, trace.marks, trace.counters, trace.counter_deltas);
+      trace.queue_pairs, trace.marks, trace.counters, trace.counter_deltas, trace.detail,
+      trace.call_counts, trace.operation_windows, trace.connection_windows, trace.counter_windows);
   std::vector<std::string> words;
   std::vector<std::uint32_t> numbers;
   if constexpr (Archive::is_saving::value) {

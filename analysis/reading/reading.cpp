@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "analysis/diagnosis/last_transfers.h"
+#include "analysis/windows/window_sums.h"
 #include "workloads/fabric/load.h"
 
 namespace fabscope::reading {
@@ -57,6 +58,8 @@ Reading read(const Request& request, const std::function<trace::RankTrace()>& lo
       throw std::runtime_error{fmt::format("{} holds rank {}. Give it back its own name.",
                                            trace::rank_file_name(request.rank), own)};
     }
+    if (request.with_overview) reading.overview = windows::RankOverview::of(reading.trace);
+    windows::sum_windows(reading.trace, request.windows);
     reading.has_trace = true;
     if (request.with_operations && reading.trace.read_transfers) pick_transfers(request, reading);
     reading.has_transfers = true;

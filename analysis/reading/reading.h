@@ -4,6 +4,8 @@
 
 #include "analysis/analyzers/common/timed_ends.h"
 #include "analysis/diagnosis/picked.h"
+#include "analysis/trace/cut.h"
+#include "analysis/windows/overview.h"
 
 namespace fabscope::reading {
 
@@ -15,8 +17,13 @@ struct Request {
   bool with_operations = false;  ///< And a pick of the single transfers.
   causes::Wants diagnosis;
   std::vector<SampleLimits> one_way;
+  std::optional<trace::Cut> cut;
+  bool with_overview = false;
+  TimeSpan windows;  ///< Those in it are summed.
 
-  void serialize(auto& archive) { archive(rank, with_operations, diagnosis, one_way); }
+  void serialize(auto& archive) {
+    archive(rank, with_operations, diagnosis, one_way, cut, with_overview, windows);
+  }
 };
 
 struct Reading {
@@ -28,9 +35,10 @@ struct Reading {
   std::vector<TimedPhase> one_way;
   /// By operation, up to the last ping-pong that has one: the NIC's stamp of its last transfer.
   std::vector<std::int64_t> nic_stamps;
+  windows::RankOverview overview;
 
   void serialize(auto& archive) {
-    archive(has_trace, has_transfers, damage, trace, diagnosis, one_way, nic_stamps);
+    archive(has_trace, has_transfers, damage, trace, diagnosis, one_way, nic_stamps, overview);
   }
 };
 

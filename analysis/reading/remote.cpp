@@ -40,8 +40,9 @@ std::string read_as_asked(std::string_view question) {
   unpack(std::string{question}, path, request);
   limit_cpu_time(path);
   const Reading reading = read(request, [&] {
-    trace::RankTrace trace = trace::read_rank_trace(path, request.with_operations);
-    trace.read_transfers = trace::single_transfers_of(path, trace, unused_columns);
+    trace::RankTrace trace =
+        trace::read_cut(path, request.with_operations, request.cut, unused_columns);
+    if (request.with_overview || !request.windows.is_empty()) trace::read_windows(path, trace);
     return trace;
   });
   return pack(reading);

@@ -67,10 +67,10 @@ class Workers {
 /// Forks, each made when it is first asked, and again if it has died.
 class LocalWorkers final : public Workers {
  public:
-  using Work = std::string (*)(std::string_view question);
+  using Work = std::function<std::string(std::string_view question)>;
 
   explicit LocalWorkers(Work work, std::size_t count = enough_for_this_host())
-      : work_{work}, forks_(count) {}
+      : work_{std::move(work)}, forks_(count) {}
 
   /// One more than our CPUs, since one waits while its answer is taken; but no more than 32.
   static std::size_t enough_for_this_host();

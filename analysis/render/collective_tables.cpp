@@ -18,7 +18,7 @@ bool methods_differ(Rows rows) {
       rows, [&](const CollectiveRow& row) { return method_of(row) == method_of(rows.front()); });
 }
 
-Table table_of(Rows rows, RunInfo run) {
+Table table_of(Rows rows, RunInfo run, bool is_from_windows) {
   BandwidthUnit unit;
   for (const CollectiveRow& row : rows) unit.fit(row);
   const bool is_uneven = std::ranges::any_of(rows, [](const CollectiveRow& row) {
@@ -26,7 +26,8 @@ Table table_of(Rows rows, RunInfo run) {
            static_cast<double>(row.fabric_bytes_max->count) > 1.1 * *row.fabric_bytes_mean;
   });
   const bool traced = run.is_traced(), timed = run.is_measured(), emulated = timed && !traced;
-  const bool has_methods = traced || methods_differ(rows);
+  const bool has_samples = timed && !is_from_windows;
+  const bool has_methods = (traced && has_samples) || methods_differ(rows);
   const bool is_predicted =
       std::ranges::any_of(rows, [](const CollectiveRow& row) { return row.predicted.has_value(); });
   const bool has_choice = is_predicted && rows.front().collective == "allreduce";
@@ -55,15 +56,16 @@ Table table_of(Rows rows, RunInfo run) {
            unit.cell(row.average_bandwidth, &Bandwidth::algbw_gbytes_per_s));
     column(emulated, "busbw", unit.heading(), unit.cell(row.average_bandwidth));
     column(emulated, "#wrong", "", row.wrong ? fmt::to_string(*row.wrong) : "N/A");
-    column(timed, "P50", "(us)", percentile(&TimeStatistics::p50));
+    column(has_samples, "P50", "(us)", percentile(&TimeStatistics::p50));
     column(emulated, "P95", "(us)", percentile(&TimeStatistics::p95));
-    column(timed, "P99", "(us)", percentile(&TimeStatistics::p99));
-    column(timed, "BusBW", unit.heading(), unit.cell(row.bandwidth));
-    column(timed, "busiest NIC", "of line rate", percent(row.line_rate_fraction()));
+    column(has_samples, "P99", "(us)", percentile(&TimeStatistics::p99));
+    column(has_samples, "BusBW", unit.heading(), unit.cell(row.bandwidth));
+    column(has_samples, "busiest NIC", "of line rate", percent(row.line_rate_fraction()));
+    column(is_from_windows, "time", "(us)", microseconds(row.average_time));
     column(traced, "average", unit.heading(), unit.cell(row.average_bandwidth));
     column(traced, "fastest", unit.heading(), unit.cell(row.fastest_bandwidth));
     column(timed && is_predicted, "predicted", unit.heading(), unit.predicted(row));
-    column(true, "S_fabric", "mean (B)", fabric_bytes(row));
+    column(!is_from_windows, "S_fabric", "mean (B)", fabric_bytes(row));
     column(!timed || is_uneven, "S_fabric", "max (B)",
            row.fabric_bytes_max ? fmt::to_string(row.fabric_bytes_max->count) : absent);
     column(!timed && is_predicted, "predicted", "(us)",
@@ -77,7 +79,8 @@ Table table_of(Rows rows, RunInfo run) {
   }
   Table table{traced ? 2U : 0U};
   if (emulated) table.add_banner(4, 7, "as nccl-tests");
-  if (timed) table.add_banner(traced ? 5 : 8, traced ? 8 : 12, "by the slowest rank");
+  if (is_from_windows) table.add_banner(5, 6, "by the mean member");
+  if (has_samples) table.add_banner(traced ? 5 : 8, traced ? 8 : 12, "by the slowest rank");
   for (auto& line : lines) table.add_row(std::move(line));
   return table;
 }
@@ -115,7 +118,9 @@ std::vector<CollectiveRow> longest(const std::vector<CollectiveRow>& all) {
   constexpr std::size_t max_rows = 60;
   std::multimap<Seconds, std::size_t, std::greater<>> by_time;
   for (const CollectiveRow& row : all)
-    by_time.emplace(row.time ? row.time->mean * row.iterations : Seconds{0}, by_time.size());
+    by_time.emplace(
+        (row.time ? row.time->mean : row.average_time.value_or(Seconds{0})) * row.iterations,
+        by_time.size());
   std::set<std::size_t> chosen;
   for (const auto& entry : by_time) {
     if (chosen.size() < max_rows) chosen.insert(entry.second);
@@ -147,7 +152,8 @@ Tables collective_tables(const Report& report) {
     tables.push_back(
         {traced ? fmt::format("communicator {}, {}", first.group, counted(first.ranks, "rank"))
                 : title_of(rows),
-         table_of(rows, report.run), 2, opens_phase ? summary_of(first.phase, workloads) : ""});
+         table_of(rows, report.run, report.coverage.is_from_windows), 2,
+         opens_phase ? summary_of(first.phase, workloads) : ""});
     rest = rest.subspan(rows.size());
   }
   if (traced && all.size() < report.collectives.size()) {

@@ -41,7 +41,7 @@ static Json json(const CollectiveRow& row) {
               {"algo_factor", row.algo_factor},
               {"iterations", row.iterations},
               {"wrong", json(row.wrong)},
-              {"observation_point", row.time ? Json("endpoint") : Json{}},
+              {"observation_point", row.time || !row.timed_by.empty() ? Json("endpoint") : Json{}},
               {"time_s", json(row.time)}};
   add_bandwidth(object, row.bandwidth);
   object["line_rate_fraction"] = json(row.line_rate_fraction());
@@ -194,6 +194,24 @@ static Json nic_traffic_json(const Report& report) {
   return all;
 }
 
+static Json json(TimeSpan span) {
+  if (span.is_empty()) return {};
+  return {{"start_unix_s", json(from_ns(span.start_ns))},
+          {"end_unix_s", json(from_ns(span.end_ns))}};
+}
+
+static Json json(const Coverage& coverage) {
+  Json object = json(coverage.span);
+  if (object.is_null()) return object;
+  object["examined"] = json(coverage.detail);
+  object["kept"] = json(coverage.with_operations);
+  object["totals"] = !coverage.is_from_windows ? Json{}
+                                               : Json{{"operations", coverage.operations},
+                                                      {"transfers", coverage.transfers},
+                                                      {"sent_bytes", coverage.sent_bytes}};
+  return object;
+}
+
 static Json traffic_json(const Report& report) {
   // A traced job has a matrix for each communicator, so their size goes with the square of its own.
   constexpr std::size_t max_values = 1 << 21;
@@ -211,6 +229,7 @@ std::string to_json(const Report& report) {
                 {"unattributed_bytes", report.unattributed_bytes},
                 {"running", report.running},
                 {"sample", report.sample},
+                {"stretch", json(report.coverage)},
                 {"warnings", json(report.warnings)},
                 {"setup", json(report.setup)},
                 {"workloads", workloads.is_array() ? workloads : Json::array()},

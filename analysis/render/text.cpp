@@ -9,6 +9,7 @@
 #include "analysis/render/report_tables.h"
 #include "analysis/render/section_tables.h"
 #include "analysis/render/verdict.h"
+#include "analysis/windows/stretch.h"
 
 namespace fabscope {
 namespace {
@@ -107,6 +108,8 @@ Facts setup_facts(const Report& report) {
     facts.emplace_back("times", describe_times(setup));
   }
   facts.emplace_back("line rate", describe_line_rate(setup));
+  if (!report.coverage.span.is_empty())
+    facts.emplace_back("stretch", local_times(report.coverage.span));
   if (const auto& step = report.diagnosis.step)
     facts.emplace_back("step time", fmt::format("{}, the latest period of the {}",
                                                 to_text(step->time), step->source()));

@@ -48,6 +48,17 @@ std::vector<Verdict::Figure> key_figures(const Report& report) {
       if (figures.size() < 4)
         figures.push_back({each.label, quantity(each.value.number(), each.unit), last->title()});
     }
+  } else if (report.coverage.is_from_windows) {
+    const auto row =
+        std::ranges::max_element(report.collectives, {}, [](const CollectiveRow& each) {
+          return each.average_bandwidth ? each.average_time.value_or(Seconds{0}) * each.iterations
+                                        : Seconds{0};
+        });
+    if (row != report.collectives.end() && row->average_bandwidth) {
+      figures.push_back(
+          {"BusBW by the mean member", quantity(row->average_bandwidth->busbw_gbytes_per_s, "GB/s"),
+           fmt::format("{}, {}, n={}", label_of(*row), to_text(row->size), row->ranks)});
+    }
   } else if (const CollectiveRow* row = main_row(report)) {
     if (const auto share = row->line_rate_fraction()) {
       figures.push_back({"Busiest NIC's share of line rate", percent(share),

@@ -228,9 +228,48 @@ void Hdf5File::Appended::column(const char* name, hid_t type, const void* values
 void Hdf5File::Appended::texts(const char* name, std::span<const Text> texts) const {
   std::size_t width = 1;
   for (const Text text : texts) width = std::max(width, text.size());
+  if (!is_new) width = widen(name, width);
   std::string cells(width * texts.size(), '\0');
   for (std::size_t i = 0; i < texts.size(); ++i) texts[i].copy(&cells[i * width], width);
   column(name, text_type(width), cells.data(), texts.size());
+}
+
+std::size_t Hdf5File::Appended::widen(const char* name, std::size_t width) const {
+  const Hdf5Id narrow{H5Dopen2(table, name, H5P_DEFAULT)};
+  if (const std::size_t old = H5Tget_size(Hdf5Id{H5Dget_type(narrow)}); old >= width) return old;
+  check(H5Ldelete(table, name, H5P_DEFAULT));
+  const Hdf5Id type = text_type(width);
+  std::string cells;
+  for (std::size_t first = 0, length = length_of(narrow); first < length; first += batch_rows) {
+    const std::size_t count = std::min(batch_rows, length - first);
+    cells.resize(width * count);
+    read_column(narrow, type, first, count, cells.data());
+    Appended{Hdf5Id{H5Gopen2(table, ".", H5P_DEFAULT)}, first == 0}.column(name, type, cells.data(),
+                                                                           count);
+  }
+  return width;
+}
+
+void Hdf5File::amend(const char* table, const char* column, hsize_t row, std::int64_t value) {
+  const Hdf5Id dataset{H5Dopen2(Hdf5Id{H5Gopen2(file_, table, H5P_DEFAULT)}, column, H5P_DEFAULT)};
+  const Hdf5Id target{H5Dget_space(dataset)};
+  check(H5Sselect_elements(target, H5S_SELECT_SET, 1, &row));
+  check(H5Dwrite(dataset, H5T_NATIVE_INT64, Hdf5Id{H5Screate(H5S_SCALAR)}, target, H5P_DEFAULT,
+                 &value));
+}
+
+Hdf5File::Rows Hdf5File::rows_within(const char* table, const char* column, TimeSpan span) const {
+  const Table times = open_table(table, std::span{&column, 1});
+  Rows rows{times.length, times.length};
+  std::vector<std::int64_t> batch;
+  for (std::size_t first = 0; first < times.length; first += batch_rows) {
+    batch.resize(std::min(batch_rows, times.length - first));
+    read_column(*times.columns.front(), H5T_NATIVE_INT64, first, batch.size(), batch.data());
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      if (span.holds(batch[i])) rows = {std::min(rows.first, first + i), first + i + 1};
+    }
+  }
+  return rows;
 }
 
 Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* const> columns) const {
@@ -259,7 +298,7 @@ Hdf5File::Table Hdf5File::open_table(const char* name, std::span<const char* con
 }
 
 void Hdf5File::read_column(hid_t dataset, hid_t type, hsize_t first, hsize_t count, void* values) {
-  if (first == 0 && count < batch_rows)
+  if (first == 0 && count == length_of(dataset))
     return void(check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values)));
   const Hdf5Id source{H5Dget_space(dataset)};
   check(H5Sselect_hyperslab(source, H5S_SELECT_SET, &first, nullptr, &count, nullptr));

@@ -34,6 +34,11 @@ class Hdf5File {
   /// A column is compressed in chunks of this many.
   static constexpr std::size_t batch_rows = 1 << 16;
 
+  struct Rows {
+    std::size_t first, end;
+  };
+  static constexpr Rows all_rows{0, SIZE_MAX};
+
   static Hdf5File create(const std::filesystem::path& path);
   static Hdf5File open(const std::filesystem::path& path);
 
@@ -41,8 +46,7 @@ class Hdf5File {
   [[nodiscard]] std::map<std::string, Attribute> read_attributes() const;
 
   /// Creates the table on the first call, even for no rows. More can follow only if that call has
-  /// `batch_rows` or more. A text column is as wide as the longest text of that call, so a table
-  /// with text is written in one.
+  /// `batch_rows` or more.
   template <typename Row>
   void append(const std::vector<Row>& rows) {
     const Appended table = append_to(Row::table);
@@ -61,21 +65,31 @@ class Hdf5File {
   /// From now on a table that is absent is empty, and a column that is absent keeps its default.
   void allow_absences() { allows_absences_ = true; }
 
+  /// Changes one cell of a table that has been written.
+  void amend(const char* table, const char* column, hsize_t row, std::int64_t value);
+
   template <typename Row>
-  std::vector<Row> read(TextPool& pool) const {
+  std::vector<Row> read(TextPool& pool, Rows wanted = all_rows) const {
     const Table table = open_table<Row>({});
     std::vector<Row> rows;
-    rows.reserve(table.length);
-    scan<Row>(table, pool, [&](const Row& row) { rows.push_back(row); });
+    rows.reserve(std::min(table.length, wanted.end - wanted.first));
+    scan<Row>(table, pool, wanted, [&](const Row& row) { rows.push_back(row); });
     return rows;
   }
 
   /// Visits each row, and holds a batch at a time. The `skipped` columns are not read.
   template <typename Row>
   void visit(const std::function<void(const Row&)>& on_row,
-             std::span<const std::string_view> skipped = {}) const {
+             std::span<const std::string_view> skipped = {}, Rows wanted = all_rows) const {
     TextPool pool;
-    scan<Row>(open_table<Row>(skipped), pool, on_row);
+    scan<Row>(open_table<Row>(skipped), pool, wanted, on_row);
+  }
+
+  /// From the first to the last that has a time within `span` in that column. If none has, the
+  /// table's end.
+  template <typename Row>
+  [[nodiscard]] Rows rows_within(const char* column, TimeSpan span) const {
+    return rows_within(Row::table, column, span);
   }
 
   /// Hands everything to the operating system, where closing would hide a failure.
@@ -90,6 +104,9 @@ class Hdf5File {
   struct Appended {
     void column(const char* name, hid_t type, const void* values, hsize_t count) const;
     void texts(const char* name, std::span<const Text> texts) const;
+
+    /// Returns how wide the column is then.
+    [[nodiscard]] std::size_t widen(const char* name, std::size_t width) const;
 
     Hdf5Id table;
     bool is_new;
@@ -107,12 +124,13 @@ class Hdf5File {
   }
 
   template <typename Row, typename Visit>
-  static void scan(const Table& table, TextPool& pool, const Visit& on_row) {
+  static void scan(const Table& table, TextPool& pool, Rows wanted, const Visit& on_row) {
     constexpr std::size_t cached_rows = 128;
     std::vector<std::vector<char>> batch(table.columns.size());
     std::vector<Row> rows(std::min(table.length, cached_rows));
-    for (std::size_t first = 0; first < table.length; first += batch_rows) {
-      const std::size_t count = std::min(batch_rows, table.length - first);
+    const std::size_t end = std::min(wanted.end, table.length);
+    for (std::size_t first = wanted.first, count = 0; first < end; first += count) {
+      count = std::min(batch_rows - first % batch_rows, end - first);
       std::size_t index = 0;
       Row::columns([&]<typename T>(const char* /*column*/, T Row::* /*member*/) {
         const std::optional<Hdf5Id>& dataset = table.columns[index];
@@ -156,6 +174,7 @@ class Hdf5File {
     if constexpr (std::is_same_v<T, std::uint64_t>) return H5T_NATIVE_UINT64;
   }
 
+  [[nodiscard]] Rows rows_within(const char* table, const char* column, TimeSpan span) const;
   Appended append_to(const char* name);
   /// A null name is skipped. Throws unless the columns have one length.
   [[nodiscard]] Table open_table(const char* name, std::span<const char* const> columns) const;
@@ -168,6 +187,29 @@ class Hdf5File {
   bool allows_absences_ = false;
   Hdf5Id file_;
   std::set<std::string> tables_;
+};
+
+/// Writes a table of any length, and holds a batch of it.
+template <typename Row>
+class TableWriter {
+ public:
+  explicit TableWriter(Hdf5File& file) : file_{file} {}
+
+  void add(const Row& row) {
+    rows_.push_back(row);
+    if (rows_.size() == Hdf5File::batch_rows) finish();
+  }
+  void add(std::span<const Row> rows) {
+    for (const Row& row : rows) add(row);
+  }
+  void finish() {
+    file_.append(rows_);
+    rows_.clear();
+  }
+
+ private:
+  Hdf5File& file_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace fabscope::trace

@@ -1,8 +1,5 @@
 #include "analysis/trace/kernel_times.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <set>
 #include <span>
@@ -44,54 +41,37 @@ std::int64_t first_batch_out_of_order(const std::vector<Timed>& timed) {
 
 }  // namespace
 
-std::string unreported_kinds(const RankTrace& trace) {
-  // In an unfinished trace the newest calls may still be waiting for their launch.
-  std::span launched{trace.operations};
-  while (!trace.integer("complete") && !launched.empty() && has_only_its_call(launched.back())) {
-    launched = launched.first(launched.size() - 1);
-  }
-  std::set<Text> kinds;
-  for (const OperationRow& operation : launched) {
+void add_unreported_kinds(std::span<const OperationRow> operations, bool may_go_on,
+                          std::set<Text>& kinds) {
+  while (may_go_on && !operations.empty() && has_only_its_call(operations.back()))
+    operations = operations.first(operations.size() - 1);
+  for (const OperationRow& operation : operations) {
     if (has_only_its_call(operation)) kinds.insert(operation.kind);
   }
-  return fmt::to_string(fmt::join(kinds, ", "));
 }
 
-void time_by_kernels(RankTrace& trace, const std::vector<spool::Kernel>& kernels) {
-  std::vector<OperationRow>& operations = trace.operations;
-  struct Member {
-    std::vector<Timed> timed;
-    std::int64_t trusted_below_batch = INT64_MAX;
-  };
-  std::map<std::pair<std::uint64_t, std::int32_t>, Member> members;
-  for (std::size_t id = 0; id < operations.size(); ++id) {
+void KernelTimes::time(std::span<OperationRow> operations, std::span<const spool::Kernel> kernels) {
+  std::map<std::pair<std::uint64_t, std::int32_t>, std::vector<Timed>> members;
+  for (std::size_t id = 0; id < std::min(operations.size(), kernels.size()); ++id) {
     OperationRow& operation = operations[id];
-    if (operation.is_emulated()) continue;
-    const spool::Kernel kernel = id < kernels.size() ? kernels[id] : spool::Kernel{};
-    Member& member = members[{operation.communicator, operation.member}];
-    // Before 2.32 NCCL's kernel counts a message to the rank itself and its proxy does not. From
-    // then on the proxy reads the times of other work.
-    if (operation.is_to_itself() && operation.kind == "send" && kernel.channels == 0) {
-      member.trusted_below_batch = std::min(member.trusted_below_batch, operation.batch);
-    }
-    if (kernel.channels > 0 && kernel.channels >= operation.channels &&
+    const spool::Kernel& kernel = kernels[id];
+    if (!operation.is_emulated() && kernel.channels > 0 && kernel.channels >= operation.channels &&
         kernel.gpu_start_ns <= kernel.gpu_end_ns) {
-      member.timed.push_back({&operation, kernel, kernel.end_seen_ns - kernel.gpu_end_ns});
+      members[{operation.communicator, operation.member}].push_back(
+          {&operation, kernel, kernel.end_seen_ns - kernel.gpu_end_ns});
     }
   }
-  for (auto& entry : members) {
-    Member& member = entry.second;
-    // NCCL 2.27 does not say which tasks are replays, so there the plugin cannot mark stale times.
-    if (trace.integer("profiler_abi") == 4) {
-      member.trusted_below_batch =
-          std::min(member.trusted_below_batch, first_batch_out_of_order(member.timed));
-    }
-    std::erase_if(member.timed, [&](const Timed& each) {
-      return each.kernel.gpu_start_ns <= 0 || each.operation->batch >= member.trusted_below_batch;
+  for (auto& [member, timed] : members) {
+    std::int64_t& disorder = disorder_.try_emplace(member, INT64_MAX).first->second;
+    if (!marks_stale_times_) disorder = std::min(disorder, first_batch_out_of_order(timed));
+    const std::int64_t stale_from =
+        std::min(disorder, calls_.stale_from(member.first, member.second));
+    std::erase_if(timed, [&](const Timed& each) {
+      return each.kernel.gpu_start_ns <= 0 || each.operation->batch >= stale_from;
     });
-    tighten(member.timed.begin(), member.timed.end());
-    tighten(member.timed.rbegin(), member.timed.rend());
-    for (const Timed& each : member.timed) {
+    tighten(timed.begin(), timed.end());
+    tighten(timed.rbegin(), timed.rend());
+    for (const Timed& each : timed) {
       each.operation->start_ns = each.kernel.gpu_start_ns + each.offset_ns;
       each.operation->end_ns = each.kernel.gpu_end_ns + each.offset_ns;
     }

@@ -83,7 +83,15 @@ std::string StampSources::name() const {
   return kernel || polling ? "mixed" : "hardware";
 }
 
-RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operations) try {
+RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operations) {
+  return read_rank_trace(path, [&](const Hdf5File& file, RankTrace& trace) {
+    read_detail(file, trace, with_operations);
+    if (with_operations) trace.read_transfers = single_transfers_of(path, trace);
+  });
+}
+
+RankTrace read_rank_trace(const std::filesystem::path& path,
+                          const std::function<void(const Hdf5File&, RankTrace&)>& read_rest) try {
   Hdf5File file = Hdf5File::open(path);
   RankTrace trace;
   trace.attributes = file.read_attributes();
@@ -95,34 +103,68 @@ RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operation
                     version, format_version)};
   }
   if (trace.may_lack_tables()) file.allow_absences();
-  trace.phases = file.read<PhaseRow>(trace.pool);
-  trace.totals = file.read<TotalRow>(trace.pool);
   trace.connections = file.read<ConnectionRow>(trace.pool);
   trace.devices = file.read<DeviceRow>(trace.pool);
   trace.clock = file.read<ClockRow>(trace.pool);
-  if (with_operations) {
-    trace.queue_pairs = file.read<QueuePairRow>(trace.pool);
-    trace.operations = file.read<OperationRow>(trace.pool);
-    trace.marks = file.read<MarkRow>(trace.pool);
-    trace.counters = file.read<CounterRow>(trace.pool);
-    trace.counter_deltas = file.read<CounterDeltaRow>(trace.pool);
-    trace.read_transfers = single_transfers_of(path, trace);
-  }
+  if (trace.integer("windows") > 0) trace.detail = file.read<DetailRow>(trace.pool);
+  read_rest(file, trace);
   check_references(trace);
   return trace;
 } catch (const std::runtime_error& error) {
   throw unreadable(path, error);
 }
 
+void read_detail(const Hdf5File& file, RankTrace& trace, bool with_operations) {
+  trace.phases = file.read<PhaseRow>(trace.pool);
+  trace.totals = file.read<TotalRow>(trace.pool);
+  if (!with_operations) return;
+  trace.queue_pairs = file.read<QueuePairRow>(trace.pool);
+  trace.operations = file.read<OperationRow>(trace.pool);
+  trace.marks = file.read<MarkRow>(trace.pool);
+  trace.counters = file.read<CounterRow>(trace.pool);
+  trace.counter_deltas = file.read<CounterDeltaRow>(trace.pool);
+}
+
+void read_windows(const std::filesystem::path& path, RankTrace& trace) try {
+  if (trace.integer("windows") <= 0) return;
+  const Hdf5File file = Hdf5File::open(path);
+  trace.operation_windows = file.read<OperationWindowRow>(trace.pool);
+  trace.connection_windows = file.read<ConnectionWindowRow>(trace.pool);
+  trace.counter_windows = file.read<CounterWindowRow>(trace.pool);
+  for (const ConnectionWindowRow& row : trace.connection_windows) {
+    if (row.connection < 0 || row.connection >= std::ssize(trace.connections))
+      throw std::runtime_error{"connection_windows/connection is out of range"};
+  }
+} catch (const std::runtime_error& error) {
+  throw unreadable(path, error);
+}
+
+std::vector<TimeSpan> kept_spans(const RankTrace& trace, Text of) {
+  std::vector<TimeSpan> spans;
+  for (const DetailRow& row : trace.detail) {
+    if (row.of != of) continue;
+    spans.push_back({std::max<std::int64_t>(row.start_unix_ns, 0),
+                     row.end_unix_ns == unknown ? open_end_ns : row.end_unix_ns});
+  }
+  if (trace.integer("windows") <= 0) spans.push_back({0, open_end_ns});
+  return spans;
+}
+
 ReadTransfers single_transfers_of(const std::filesystem::path& path, const RankTrace& trace,
-                                  std::span<const std::string_view> skipped) {
+                                  std::span<const std::string_view> skipped, TimeSpan span) {
   const bool may_lack_tables = trace.may_lack_tables();
   return [=](const auto& on_transfer, const auto& on_share) {
     try {
       Hdf5File file = Hdf5File::open(path);
       if (may_lack_tables) file.allow_absences();
-      file.visit(on_transfer, skipped);
-      file.visit(on_share);
+      // Those in flight come last.
+      const auto rows_of = [&]<typename Row>(const std::function<void(const Row&)>& /*visit*/) {
+        if (span.start_ns == 0 && span.end_ns >= open_end_ns) return Hdf5File::all_rows;
+        const Hdf5File::Rows rows = file.rows_within<Row>("completed_ns", span);
+        return span.end_ns >= open_end_ns ? Hdf5File::Rows{rows.first, SIZE_MAX} : rows;
+      };
+      file.visit(on_transfer, skipped, rows_of(on_transfer));
+      file.visit(on_share, {}, rows_of(on_share));
     } catch (const std::runtime_error& error) {
       throw unreadable(path, error);
     }

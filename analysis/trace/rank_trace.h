@@ -11,7 +11,8 @@
 #include <variant>
 #include <vector>
 
-#include "analysis/trace/tables.h"
+#include "analysis/trace/window_tables.h"
+#include "plugin/os/time_span.h"
 
 namespace fabscope::trace {
 
@@ -39,7 +40,12 @@ struct RankTrace {
   /// It was made from another tool's records.
   [[nodiscard]] bool is_imported() const { return attributes.contains("imported_from"); }
   [[nodiscard]] bool may_lack_tables() const {
-    return integer("format_version") < format_version || is_imported();
+    return integer("format_version") < 3 || is_imported();
+  }
+
+  /// What to add to its times for Unix times.
+  [[nodiscard]] std::int64_t unix_offset_ns() const {
+    return integer("clock_zero_unix_ns") - (clock.empty() ? 0 : clock.front().offset_ns);
   }
 
   std::map<std::string, Attribute> attributes;
@@ -50,7 +56,13 @@ struct RankTrace {
   std::vector<ConnectionRow> connections;
   std::vector<DeviceRow> devices;
   std::vector<ClockRow> clock;
+  std::vector<DetailRow> detail;  ///< Empty unless it has windows.
+  /// These come only from `read_windows`.
+  std::vector<OperationWindowRow> operation_windows;
+  std::vector<ConnectionWindowRow> connection_windows;
+  std::vector<CounterWindowRow> counter_windows;
   /// The rest come only with the operations.
+  std::vector<CallCountRow> call_counts;
   std::vector<QueuePairRow> queue_pairs;
   std::vector<MarkRow> marks;
   std::vector<CounterRow> counters;
@@ -75,6 +87,18 @@ struct StampSources {
 /// Reads a sealed trace. Throws std::runtime_error, naming the file, if it is damaged or newer.
 RankTrace read_rank_trace(const std::filesystem::path& path, bool with_operations = true);
 
+class Hdf5File;
+/// The same, where `read_rest` reads what grows with the run, or a part of that.
+RankTrace read_rank_trace(const std::filesystem::path& path,
+                          const std::function<void(const Hdf5File&, RankTrace&)>& read_rest);
+void read_detail(const Hdf5File& file, RankTrace& trace, bool with_operations);
+/// Adds them to a trace that came from that file, if it has any.
+void read_windows(const std::filesystem::path& path, RankTrace& trace);
+
+/// The stretches of which it has all `operations` or all `transfers`, in Unix time. One that
+/// reaches an end of the run is open there.
+std::vector<TimeSpan> kept_spans(const RankTrace& trace, Text of);
+
 std::string rank_file_name(int rank);
 /// The sealed traces in a folder, by rank.
 std::map<int, std::filesystem::path> find_rank_files(const std::filesystem::path& folder);
@@ -82,9 +106,11 @@ std::map<int, std::filesystem::path> find_rank_files(const std::filesystem::path
 using ReadTransfers = decltype(RankTrace::read_transfers);
 
 /// Those of the file that `trace` came from, which is opened anew at each call. The `skipped`
-/// columns of `transfers` are not read, and their names must outlive the result.
+/// columns of `transfers` are not read, and their names must outlive the result. Batches
+/// that have no completion in `span` may be left out.
 ReadTransfers single_transfers_of(const std::filesystem::path& path, const RankTrace& trace,
-                                  std::span<const std::string_view> skipped = {});
+                                  std::span<const std::string_view> skipped = {},
+                                  TimeSpan span = {0, open_end_ns});
 
 /// A key for the connection and queue pair of a transfer or a share.
 template <typename Row>

@@ -2,7 +2,10 @@
 // spool goes only after that, so a kill at any moment loses nothing.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,14 +21,23 @@ enum class Spools {
   of_an_ended_job,  ///< Only a lock then keeps one from being sealed.
 };
 
-/// Seals a run's spools, and returns a sentence for each one that stays. With `snapshots`, one that
-/// is still being written is left as it is, and what it holds so far is written to that folder.
-/// So is all of one whose own disk is full, or may only be read.
+/// What is not sealed by then stays as it is, and is no problem.
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+/// Seals a run's spools in forks, and returns a sentence for each one that stays. With `snapshots`,
+/// one that is still being written is left as it is, and what it holds so far is written to that
+/// folder. So is all of one whose own disk is full, or may only be read.
 std::vector<std::string> seal_all(const std::filesystem::path& folder,
                                   Spools which = Spools::that_have_ended,
-                                  const std::filesystem::path& snapshots = {});
+                                  const std::filesystem::path& snapshots = {},
+                                  Deadline deadline = {});
 /// The same, again for two seconds while any stays. A launcher can return while ranks that it has
 /// killed still hold their spools.
-std::vector<std::string> seal_when_released(const std::filesystem::path& folder, Spools which);
+std::vector<std::string> seal_when_released(const std::filesystem::path& folder, Spools which,
+                                            Deadline deadline = {});
+
+/// By rank, with those in `snapshots` unless that is empty.
+std::map<int, std::filesystem::path> files_of_run(const std::filesystem::path& folder,
+                                                  const std::filesystem::path& snapshots);
 
 }  // namespace fabscope::trace

@@ -11,18 +11,12 @@ namespace fabscope::trace {
 namespace {
 
 namespace fs = std::filesystem;
+using spool::BlockHeader;
 using spool::BlockKind;
+using spool::grown_to;
+using spool::take_one;
 
-constexpr std::array<Text, 4> phase_kinds{"measured", "warmup", "setup", "check"};
 constexpr std::array<Text, 3> stamp_sources{"software", "kernel", "hardware"};
-
-/// Ids count up, so one far beyond the table is damage and must not become an allocation.
-template <typename Row>
-Row& row_at(std::vector<Row>& rows, std::uint64_t id) {
-  if (id > rows.size() + (1 << 24)) throw std::runtime_error{"it is damaged"};
-  if (id >= rows.size()) rows.resize(id + 1);
-  return rows[id];
-}
 
 std::vector<char> read_file(const fs::path& path) {
   std::error_code error;
@@ -30,13 +24,6 @@ std::vector<char> read_file(const fs::path& path) {
   std::vector<char> bytes(error ? 0 : size);
   std::ifstream{path, std::ios::binary}.read(bytes.data(), std::ssize(bytes));
   return bytes;
-}
-
-template <typename T>
-T take_one(std::span<const char>& payload) {
-  const std::vector<T> values = spool::take<T>(payload, 1);
-  if (values.empty()) throw std::runtime_error{"it is damaged"};
-  return values.front();
 }
 
 /// What an older release left out keeps its default.
@@ -50,19 +37,24 @@ T take_grown(std::span<const char> payload) {
 }  // namespace
 
 SpoolReader::SpoolReader(fs::path folder, bool is_running)
-    : folder_{std::move(folder)}, is_running_{is_running} {
-  const bool readable =
-      spool::for_each_block(folder_ / spool::events_file,
-                            [&](const spool::BlockHeader& block, std::span<const char> payload) {
-                              read_block(block, payload);
-                            });
+    : summary{spool::Summary::of(folder)},
+      folder_{std::move(folder)},
+      is_running_{is_running},
+      open_phases_{summary.open_phases()} {
+  const auto read = [&](const BlockHeader& block, std::span<const char> payload) {
+    summary.add(block, payload);
+    read_block(block, payload);
+  };
+  list_segments();
+  is_readable_ = spool::for_each_block(folder_ / spool::events_file, read);
   if (!trace.attributes.contains("rank")) {
-    throw std::runtime_error{readable ? "its process ended before it recorded anything"
-                                      : "it is damaged, or from another release of fabscope"};
+    throw std::runtime_error{is_readable_ ? "its process ended before it recorded anything"
+                                          : "it is damaged, or from another release of fabscope"};
   }
-  lost_events = read_rings<spool::Event>(BlockKind::events, events_in_blocks_,
-                                         [&](const spool::Event& event) { apply(event); });
-  if (!readable) lost_events = std::max<std::int64_t>(lost_events, 1);
+  std::erase_if(segments_, [&](std::uint64_t index) { return index < first_segment_; });
+  if (segments_.empty()) segments_.push_back(std::max(first_segment_, summary.segments));
+  dropped_segments =
+      static_cast<std::int64_t>(segments_.back() + 1 - first_segment_ - segments_.size());
   if (trace.attributes.contains("workloads")) return;
   auto status = spool::read_status(folder_);
   if (!status && is_running_) status = spool::read_status(folder_);  // It was being rewritten.
@@ -71,17 +63,77 @@ SpoolReader::SpoolReader(fs::path folder, bool is_running)
   if (status->io_ns != unknown) trace.attributes["last_io_ns"] = status->io_ns;
 }
 
+void SpoolReader::list_segments() {
+  std::set<std::uint64_t> found;
+  for (const auto& entry : fs::directory_iterator{folder_}) {
+    const std::string stem = entry.path().stem().string() + '.', number = entry.path().extension();
+    std::uint64_t index = 0;
+    if (number.empty() ||
+        std::from_chars(&number[1], number.data() + number.size(), index).ec != std::errc{})
+      continue;
+    // A kill may have left half of one that was given up.
+    if (stem == spool::events_prefix ||
+        (stem == spool::transfers_prefix && index >= summary.segments))
+      found.insert(index);
+  }
+  segments_.assign(found.begin(), found.end());
+}
+
+bool SpoolReader::follows_gap(std::size_t place) const {
+  return place < segments_.size() &&
+         segments_[place] != (place > 0 ? segments_[place - 1] + 1 : first_segment_);
+}
+
+void SpoolReader::skip_removed(std::size_t place) {
+  while (is_running_ && place + 1 < segments_.size() &&
+         !fs::exists(spool::events_of(folder_, segments_[place])) && is_summed(place)) {
+    segments_.erase(segments_.begin() + static_cast<std::ptrdiff_t>(place));
+    ++dropped_segments;
+  }
+  if (is_running_ && follows_gap(place) && segments_[place] > summary.segments) throw Overtaken{};
+}
+
+bool SpoolReader::is_at_gap() {
+  if (with_events_ == next_) skip_removed(next_);
+  return follows_gap(next_);
+}
+
+void SpoolReader::read_events() {
+  if (follows_gap(next_)) events.resume(open_phases_);
+  if (with_events_ == next_) read_events_of(with_events_++);
+  skip_removed(with_events_);
+  if (with_events_ < segments_.size() && !follows_gap(with_events_)) read_events_of(with_events_++);
+}
+
+void SpoolReader::read_events_of(std::size_t place) {
+  const fs::path path = spool::events_of(folder_, segments_[place]);
+  const auto read = [&](const BlockHeader& block, std::span<const char> payload) {
+    if (!is_summed(place)) summary.add(block, payload);
+    if (block.kind != BlockKind::folded) read_block(block, payload);
+  };
+  if (!spool::for_each_block(path, read) && fs::exists(path)) is_readable_ = false;
+  if (place + 1 < segments_.size()) return;
+  lost_events = read_rings<spool::Event>(BlockKind::events,
+                                         dropped_segments > 0 ? summary.events : events_in_blocks_,
+                                         [&](const spool::Event& event) {
+                                           summary.add(event);
+                                           events.apply(event);
+                                         });
+  if (!is_readable_) lost_events = std::max<std::int64_t>(lost_events, 1);
+}
+
 void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const char> payload) {
   const std::string_view as_text{payload.data(), payload.size()};
   switch (block.kind) {
     case BlockKind::attribute: return read_attribute(as_text);
-    case BlockKind::name: row_at(names_, block.first) = trace.pool(as_text); return;
+    case BlockKind::name:
+    case BlockKind::file_io: return;
     case BlockKind::device: return read_device(block.first, take_grown<spool::Device>(payload));
     case BlockKind::connection:
       return read_connection(block.first, take_grown<spool::Connection>(payload));
     case BlockKind::counters: return read_counters(block.first, payload);
     case BlockKind::device_clock:
-      return row_at(device_clocks, block.first).add(take_one<spool::DeviceClock>(payload));
+      return grown_to(device_clocks, block.first).add(take_one<spool::DeviceClock>(payload));
     case BlockKind::queue_pairs:
       for (const spool::QueuePair& pair : spool::take<spool::QueuePair>(payload)) {
         trace.queue_pairs.push_back({static_cast<std::int32_t>(block.first), pair.number,
@@ -90,7 +142,8 @@ void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const ch
       return;
     case BlockKind::folded:
       sums.add_folded(payload);
-      capped_transfers = static_cast<std::int64_t>(sums.records() - sums.shares());
+      transfers_in_blocks_ += sums.records();
+      sums.hand_over(summary.sums);
       first_segment_ = block.first + 1;
       return;
     case BlockKind::clock: {
@@ -99,10 +152,9 @@ void SpoolReader::read_block(const spool::BlockHeader& block, std::span<const ch
       return;
     }
     case BlockKind::events: {
-      const auto events = spool::take<spool::Event>(payload);
-      for (const spool::Event& event : events) apply(event);
-      events_in_blocks_ += events.size();
-      drained_[block.ring] = block.first + events.size();
+      spool::for_each_record<spool::Event>(payload, [&](const auto& each) { events.apply(each); });
+      events_in_blocks_ += payload.size() / spool::record_bytes;
+      drained_[block.ring] = block.first + payload.size() / spool::record_bytes;
       return;
     }
     default: throw std::runtime_error{"it is damaged"};
@@ -141,22 +193,22 @@ void SpoolReader::read_attribute(std::string_view pair) {
 }
 
 void SpoolReader::read_device(std::uint64_t index, const spool::Device& device) {
-  row_at(trace.devices, index) = {.name = text(device.name),
-                                  .pci_path = text(device.pci_path),
-                                  .driver = text(device.driver),
-                                  .firmware = text(device.firmware),
-                                  .port = device.port,
-                                  .mtu = device.mtu,
-                                  .line_rate_bits_per_s = device.line_rate_bits_per_s,
-                                  .model = text(device.model),
-                                  .link = text(device.link),
-                                  .bonded_ports = static_cast<std::int32_t>(device.bonded_ports)};
-  row_at(device_clocks, index) = {device.clock_ticks_per_s, device.clock_mask};
+  grown_to(trace.devices, index) = {.name = text(device.name),
+                                    .pci_path = text(device.pci_path),
+                                    .driver = text(device.driver),
+                                    .firmware = text(device.firmware),
+                                    .port = device.port,
+                                    .mtu = device.mtu,
+                                    .line_rate_bits_per_s = device.line_rate_bits_per_s,
+                                    .model = text(device.model),
+                                    .link = text(device.link),
+                                    .bonded_ports = static_cast<std::int32_t>(device.bonded_ports)};
+  grown_to(device_clocks, index) = {device.clock_ticks_per_s, device.clock_mask};
 }
 
 void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& link) {
-  row_at(trace.devices, static_cast<std::uint64_t>(link.device));
-  row_at(trace.connections, id) = {
+  grown_to(trace.devices, static_cast<std::uint64_t>(link.device));
+  grown_to(trace.connections, id) = {
       .direction = static_cast<std::uint8_t>(link.direction),
       .peer = link.peer,
       .device = link.device,
@@ -178,95 +230,13 @@ void SpoolReader::read_connection(std::uint64_t id, const spool::Connection& lin
 void SpoolReader::read_counters(std::uint64_t device, std::span<const char> payload) {
   const auto reading = take_one<spool::CounterReading>(payload);
   const bool are_gauges = static_cast<std::int64_t>(device) == unknown;
-  if (!are_gauges) row_at(trace.devices, device).counter_refresh_ns = reading.refresh_ns;
+  if (!are_gauges) grown_to(trace.devices, device).counter_refresh_ns = reading.refresh_ns;
   if (reading.at_barrier) barriers_ns.push_back(reading.local_ns);
   for (const auto& counter : spool::take<spool::CounterValue>(payload)) {
     trace.counters.push_back({text(static_cast<spool::Name>(counter.name)),
                               static_cast<std::int32_t>(device), reading.local_ns, counter.value});
   }
 }
-
-void SpoolReader::apply(const spool::Event& event) {
-  const auto id = static_cast<std::uint64_t>(event.id);
-  if (event.kind == spool::EventKind::phase_begin) {
-    const spool::PhaseBegin& begin = event.phase_begin;
-    PhaseRow& phase = row_at(trace.phases, id);
-    phase = {text(begin.name), phase_kinds.at(static_cast<std::size_t>(begin.kind)),
-             begin.iteration,  begin.kind != spool::PhaseKind::measured,
-             begin.section,    begin.time_ns,
-             phase.end_ns};
-    return;
-  }
-  if (event.kind == spool::EventKind::phase_end) {
-    row_at(trace.phases, id).end_ns = event.phase_end_ns;
-    return;
-  }
-  if (event.kind == spool::EventKind::mark) return add_mark(event.mark);
-  OperationRow& row = row_at(trace.operations, id);
-  if (event.kind == spool::EventKind::operation) {
-    const spool::Operation& operation = event.operation;
-    if (operation.phase != unknown)
-      row_at(trace.phases, static_cast<std::uint64_t>(operation.phase));
-    row.kind = text(operation.kind);
-    row.group = text(operation.group);
-    row.stream = text(operation.stream);
-    row.datatype = text(operation.datatype);
-    row.reduction = text(operation.reduction);
-    row.phase = operation.phase;
-    row.ranks = operation.ranks;
-    row.peer = operation.peer;
-    row.size_bytes = operation.size_bytes;
-    row.enqueued_ns = operation.enqueued_ns;
-  } else if (event.kind == spool::EventKind::load) {
-    row.compute_ns = event.load.compute_ns;
-    row.sent_bytes = event.load.sent_bytes;
-    row.received_bytes = event.load.received_bytes;
-    row.after = event.load.after;
-  } else if (event.kind == spool::EventKind::method) {
-    apply(row, event.method);
-  } else if (event.kind == spool::EventKind::task) {
-    // What was known at the call may lie in another thread's ring, and so come second.
-    if (event.task.channels == unknown && row.member != unknown) return;
-    apply(row, event.task.method);
-    row.batch = event.task.batch;
-    row.member = event.task.member;
-    row.channels = event.task.channels;
-  } else if (event.kind == spool::EventKind::kernel) {
-    add_kernel(id, event.kernel);
-  } else {
-    row.start_ns = event.outcome.start_ns;
-    row.end_ns = event.outcome.end_ns;
-    row.wrong = event.outcome.wrong;
-  }
-}
-
-void SpoolReader::apply(OperationRow& row, const spool::Method& method) const {
-  row.communicator = method.communicator;
-  row.sequence = method.sequence;
-  row.algorithm = text(method.algorithm);
-  row.protocol = text(method.protocol);
-}
-
-void SpoolReader::add_mark(const spool::Mark& mark) {
-  // Their own records may be lost.
-  if (mark.phase != unknown) row_at(trace.phases, static_cast<std::uint64_t>(mark.phase));
-  if (mark.operation != unknown)
-    row_at(trace.operations, static_cast<std::uint64_t>(mark.operation));
-  trace.marks.push_back(
-      {text(mark.name), mark.phase, mark.subject, mark.value, mark.operation, mark.time_ns});
-}
-
-void SpoolReader::add_kernel(std::uint64_t operation, const spool::Kernel& part) {
-  if (operation >= kernels.size()) kernels.resize(operation + 1, {INT64_MAX, unknown, unknown, 0});
-  spool::Kernel& whole = kernels[operation];
-  whole.gpu_start_ns = std::min(whole.gpu_start_ns, part.gpu_start_ns);
-  whole.channels += part.channels;
-  if (part.gpu_end_ns <= whole.gpu_end_ns) return;
-  whole.gpu_end_ns = part.gpu_end_ns;
-  whole.end_seen_ns = part.end_seen_ns;
-}
-
-Text SpoolReader::text(spool::Name name) const { return name < names_.size() ? names_[name] : ""; }
 
 template <typename Record>
 std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
@@ -280,7 +250,7 @@ std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
     std::ifstream file{path, std::ios::binary};  // It may have stayed on another host.
     spool::RingHeader header{};
     if (!file.read(reinterpret_cast<char*>(&header), sizeof header)) continue;
-    if (header.magic != spool::magic || header.kind != kind) continue;
+    if (!spool::is_magic(header.magic) || header.kind != kind) continue;
     refused += header.lost;
     if (is_running_) continue;
     accepted += header.head;
@@ -310,34 +280,47 @@ std::int64_t SpoolReader::read_rings(BlockKind kind, std::uint64_t in_blocks,
   return static_cast<std::int64_t>(refused + (accepted > found ? accepted - found : 0));
 }
 
-void SpoolReader::read_transfers(const std::function<void(const spool::Transfer&)>& visit) {
+bool SpoolReader::read_transfers(const Visit& visit) {
+  const std::size_t place = next_++;
+  const bool is_new = !is_summed(place);
   const auto accept = [&](const spool::Transfer& transfer) {
     // Its connection was made after the rest was read, so it is too new to count.
     if (is_running_ && transfer.connection >= trace.connections.size()) return;
-    row_at(trace.connections, transfer.connection);
+    grown_to(trace.connections, transfer.connection);
     sums.add(transfer);
+    if (is_new) summary.add(transfer);
     visit(transfer);
   };
-  auto in_blocks = sums.records();
-  for (std::uint64_t segment = first_segment_;; ++segment) {
-    const fs::path path = folder_ / fmt::format("{}{}", spool::transfers_prefix, segment);
-    if (!fs::exists(path)) {
-      if (!is_running_ ||
-          !fs::exists(folder_ / fmt::format("{}{}", spool::transfers_prefix, segment + 4)))
-        break;
-      throw std::runtime_error{"its oldest transfers were folded while they were read; try again"};
-    }
-    // Whatever damage hides is counted below, against what the rings accepted.
-    spool::for_each_block(path,
-                          [&](const spool::BlockHeader& block, std::span<const char> payload) {
-                            const auto transfers = spool::take<spool::Transfer>(payload);
-                            std::ranges::for_each(transfers, accept);
-                            in_blocks += transfers.size();
-                            drained_[block.ring] = block.first + transfers.size();
-                          });
-  }
-  lost_transfers = read_rings<spool::Transfer>(BlockKind::transfers, in_blocks, accept);
+  const auto read = [&](const BlockHeader& block, std::span<const char> payload) {
+    spool::for_each_record<spool::Transfer>(payload, accept);
+    drained_[block.ring] = block.first + payload.size() / spool::record_bytes;
+  };
+  // Whatever damage hides is counted against what the rings accepted.
+  const fs::path path = spool::transfers_of(folder_, segments_[place]);
+  const bool is_folded =
+      !spool::for_each_block(path, read) && sums.records() == 0 && !fs::exists(path);
+  const auto read_totals = [&](const BlockHeader& block, std::span<const char> payload) {
+    if (block.kind == BlockKind::folded && sums.records() == 0) sums.add_folded(payload);
+  };
+  if (is_folded &&
+      (!spool::for_each_block(spool::events_of(folder_, segments_[place]), read_totals) ||
+       is_new) &&
+      is_running_ && has_segment())
+    throw Overtaken{};
+  const bool has_only_totals = is_folded && sums.records() > 0;
+  transfers_in_blocks_ += sums.records();
+  spool::Sums known;
+  sums.hand_over(is_new ? summary.sums : known);
+  if (!has_segment()) read_last_transfers(accept);
+  sums.hand_over(summary.sums);
+  summary.end_segment(spool::summary_bytes(UINT64_MAX));
+  return !has_only_totals;
+}
 
+void SpoolReader::read_last_transfers(const Visit& accept) {
+  lost_transfers = read_rings<spool::Transfer>(
+      BlockKind::transfers, dropped_segments > 0 ? summary.sums.records() : transfers_in_blocks_,
+      accept);
   const std::vector<char> bytes = read_file(folder_ / spool::open_file);
   std::span<const char> slots{bytes};
   for (const spool::Transfer& slot : spool::take<spool::Transfer>(slots)) {

@@ -18,7 +18,7 @@
 
 namespace fabscope::trace {
 
-inline constexpr std::int64_t format_version = 3;
+inline constexpr std::int64_t format_version = 4;
 inline constexpr int unknown = -1;
 
 /// Points into the trace's pool of strings.

@@ -31,7 +31,6 @@ void Watcher::renew(Process& process, spool::Status status, Sums& sums) {
 }
 
 Window Watcher::look() {
-  constexpr std::int64_t fresh_ns = 3'000'000'000;
   Window window{.unix_ns = unix_ns(), .attempt = spool::newest_attempt(run_folder_)};
   if (std::exchange(attempt_, window.attempt) != window.attempt) processes_.clear();
   Sums sums;
@@ -64,8 +63,8 @@ Window Watcher::look() {
     ranks.push_back(status);
     window.ranks =
         static_cast<int>(std::max({std::int64_t{window.ranks}, status.ranks, status.rank + 1}));
-    const bool is_reporting =
-        window.is_running && !status.is_complete && newest_ns - status.seen_unix_ns() < fresh_ns;
+    const bool is_reporting = window.is_running && !status.is_complete &&
+                              newest_ns - status.seen_unix_ns() < causes::missed_status_ns;
     window.reporting += is_reporting;
     for (std::size_t port = 0; port < process.bits_per_s.size(); ++port) {
       const auto& [device, bytes] = status.ports[port];

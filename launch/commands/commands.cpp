@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "analysis/importers/switches/telemetry.h"
+#include "analysis/windows/stretch.h"
 #include "plugin/record/attempts.h"
 #include "workloads/input/timestamps.h"
 #include "workloads/job/registry.h"
@@ -71,6 +72,20 @@ std::vector<Flag> analysis_flags() {
       {"switch-clock-offset", "TIME",
        "How far its times are ahead of the hosts', such as 2s or -5h", "0"},
       topology_flag};
+}
+
+std::vector<Flag> stretch_flags() {
+  return {{"last", "TIME", "Only so much of the run's end, such as 10min"},
+          {"from", "WHEN",
+           "Only from then on: 14:05, a date and time, a Unix time, or 90s after the start"},
+          {"until", "WHEN", "Only up to then"}};
+}
+
+Stretch chosen_stretch(const Options& options) {
+  if (options.has("last") && options.has("from"))
+    options.reject("last", "--from gives the start already. Leave one out.");
+  return {options.get("last", [](const std::string& text) { return parse_time(text); }),
+          options.get("from", parse_moment), options.get("until", parse_moment)};
 }
 
 std::filesystem::path chosen_attempt(const std::filesystem::path& subject, const Options& options) {

@@ -9,6 +9,7 @@
 
 namespace fabscope {
 
+struct Stretch;
 /// The command line. Values stay as text until a command parses them, so that errors name the flag.
 struct Arguments {
   /// The values of a flag that may be repeated.
@@ -70,6 +71,7 @@ Subject workload_subject();
 std::vector<Flag> host_flags();
 std::vector<Flag> lab_flags();
 std::vector<Flag> analysis_flags();
+std::vector<Flag> stretch_flags();
 inline constexpr Flag details_flag{"details", "",
                                    "Print all tables, such as the gap and the ports' counters"};
 inline constexpr Flag attempt_flag{"attempt", "N", "Of a traced job that was restarted",
@@ -94,6 +96,7 @@ Options job_options(const Arguments& arguments);
 /// The folder of the attempt that --attempt names, or of the newest. Any other path stays as it is.
 std::filesystem::path chosen_attempt(const std::filesystem::path& subject, const Options& options);
 
+Stretch chosen_stretch(const Options& options);
 std::optional<SwitchTelemetry> switch_telemetry(const Arguments& arguments);
 /// Of the run or the log that is the first subject, by the `analysis_flags`.
 Report analyze_subject(const Arguments& arguments, reading::Workers* workers = nullptr);

@@ -6,11 +6,20 @@
 #include "analysis/render/export/export.h"
 #include "analysis/render/html/sections.h"
 #include "analysis/render/whole_file.h"
+#include "analysis/trace/spool_folder.h"
 #include "launch/commands/commands.h"
+#include "launch/process/scratch_folder.h"
 #include "workloads/input/text_file.h"
 
 namespace fabscope {
 namespace {
+
+/// Empty unless one of them has spools.
+std::filesystem::path scratch_for(const std::vector<std::filesystem::path>& runs,
+                                  std::optional<ScratchFolder>& scratch) {
+  const auto is_sealed = [](const auto& run) { return trace::find_spools(run).empty(); };
+  return std::ranges::all_of(runs, is_sealed) ? "" : scratch.emplace().path();
+}
 
 int write_page(const Arguments& arguments) {
   const Options& own = arguments.own;
@@ -25,10 +34,12 @@ int write_page(const Arguments& arguments) {
   std::vector<std::filesystem::path> paths(arguments.subjects.size());
   std::ranges::transform(arguments.subjects, paths.begin(),
                          [&](const std::string& each) { return chosen_attempt(each, own); });
+  std::optional<ScratchFolder> scratch;
   html::Subjects subjects =
       html::read_subjects(paths, {own.get("line-rate", parse_rate),
                                   own.get("collective", parse_logged_collective).value_or(""),
-                                  own.text("topology"), own, switches ? &*switches : nullptr});
+                                  own.text("topology"), own, switches ? &*switches : nullptr,
+                                  chosen_stretch(own), scratch_for(paths, scratch)});
   subjects.description = description.value_or("");
   const html::Document document = html::compose(subjects);
   if (file) {
@@ -58,7 +69,10 @@ int write_export(const Arguments& arguments) {
       own.reject(flag.name, "Perfetto's file holds no analysis. Leave this out.");
   }
   exports::Traces traces;
-  if (!is_log) traces = {subject, own.text("ranks").value_or("")};
+  std::optional<ScratchFolder> scratch;
+  if (!is_log)
+    traces = {subject, own.text("ranks").value_or(""), chosen_stretch(own),
+              scratch_for({subject}, scratch)};
   if (is_csv) {
     write_csv(
         traces, [&] { return analyze_subject(arguments); }, out);
@@ -82,7 +96,8 @@ std::vector<CommandSpec> html_commands() {
        {{{"out", "FILE", "The page. It replaces an earlier report, and no other file"},
          {"describe", "FILE", "Text on the switches and cables, in lines like 'Switch model: X'"},
          attempt_flag},
-        analysis_flags()}},
+        analysis_flags(),
+        stretch_flags()}},
       {.name = "export",
        .help = "Write a run for Perfetto, or as CSV",
        .body = write_export,
@@ -91,7 +106,8 @@ std::vector<CommandSpec> html_commands() {
                   {"out", "PATH", "A file for Perfetto, or a new folder for CSV", Given::always},
                   {"ranks", "LIST", "Only the traces of these, such as 0,4-7", "all"},
                   attempt_flag},
-                 analysis_flags()},
+                 analysis_flags(),
+                 stretch_flags()},
        .prints_json = false}};
 }
 

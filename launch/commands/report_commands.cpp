@@ -63,16 +63,20 @@ Report report_of_log(const Arguments& arguments) {
   if (!arguments.list("switch-counters").empty() || own.has("switch-clock-offset")) {
     throw InputError{"--switch-counters: a log does not tell when its rows ran. Leave it out."};
   }
+  if (!chosen_stretch(own).is_all())
+    throw InputError{
+        "--last, --from or --until: a log does not tell when its rows ran. Leave it out."};
   return analyze_log(arguments.subjects[0], own.get("line-rate", parse_rate),
                      own.get("collective", parse_logged_collective).value_or(""));
 }
 
 Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = {},
-                     const SwitchTelemetry* switches = nullptr,
-                     reading::Workers* workers = nullptr) {
+                     const SwitchTelemetry* switches = nullptr, reading::Workers* workers = nullptr,
+                     const Stretch& stretch = {}) {
   std::optional<ScratchFolder> scratch;
   if (!trace::find_spools(folder).empty()) scratch.emplace();
-  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers);
+  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers,
+                        stretch);
 }
 
 int analyze_command(const Arguments& arguments) {
@@ -152,7 +156,7 @@ Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
   const auto switches = switch_telemetry(arguments);
   Report report =
       predict_as_told(report_of_run(chosen_attempt(arguments.subjects[0], own), line_rate,
-                                    switches ? &*switches : nullptr, workers));
+                                    switches ? &*switches : nullptr, workers, chosen_stretch(own)));
   if (const auto topology = own.text("topology")) add_what_if(report, *topology);
   if (const int attempts = spool::newest_attempt(arguments.subjects[0]);
       attempts > 1 && !own.has(attempt_flag.name))
@@ -174,6 +178,7 @@ std::vector<CommandSpec> report_commands() {
        analyze_command,
        {{"DIR_OR_LOG", "The run's folder, or the log"}},
        {analysis_flags(),
+        stretch_flags(),
         {details_flag, attempt_flag, {"fail-on", "WHAT", "finding: exit with 3 if there is one"}}}},
       {"compare",
        "Set two runs or nccl-tests logs side by side",

@@ -68,6 +68,12 @@ Variables settings_for(const Options& options, Variables job, const fs::path& ou
     set["FABSCOPE_SAMPLE"] = fmt::to_string(*period);
   if (const auto what = options.choice("record", {"all", "operations"}))
     set["FABSCOPE_RECORD"] = *what;
+  if (const auto keep = options.get("keep", parse_size)) {
+    if (keep->count < plugin::RecordSettings::min_keep ||
+        keep->count > plugin::RecordSettings::max_keep)
+      options.reject("keep", "give from 1M to 16T.");
+    set["FABSCOPE_KEEP_BYTES"] = fmt::to_string(keep->count);
+  }
   if (!transport.empty()) set["FABSCOPE_TRANSPORT"] = transport;
   if (transport == "wrap" && names_another_plugin(net)) set["FABSCOPE_WRAP"] = net;
   return set;
@@ -165,16 +171,21 @@ void seal_and_say(const fs::path& out, int ended_attempts, bool spans_hosts,
   const auto which = spans_hosts ? trace::Spools::of_an_ended_job : trace::Spools::of_this_host;
   const int newest = spool::newest_attempt(out);
   std::vector<std::string> problems;
-  for (int attempt = 1; attempt <= newest; ++attempt) {
+  // The job's GPUs stand idle meanwhile, and whoever reads the run seals the rest.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{5};
+  for (int attempt = newest; attempt > 0; --attempt) {
     const fs::path folder = spool::attempt_folder(out, attempt);
-    std::ranges::move(is_a_later_rank() ? trace::seal_all(folder, which)
-                                        : trace::seal_when_released(folder, which),
+    std::ranges::move(is_a_later_rank() ? trace::seal_all(folder, which, {}, deadline)
+                                        : trace::seal_when_released(folder, which, deadline),
                       std::back_inserter(problems));
   }
   if (is_a_later_rank()) return;
   for (const std::string& problem : problems) fmt::print(stderr, "fabscope: {}\n", problem);
   if (trace::holds_run(spool::attempt_folder(out, newest)) && newest > ended_attempts) {
-    fmt::print(stderr, "fabscope: for the results: fabscope analyze {}\n", as_argument(out));
+    fmt::print(
+        stderr, "fabscope: {}for the results: fabscope analyze {}\n",
+        std::chrono::steady_clock::now() < deadline ? "" : "to seal the rest of the traces, and ",
+        as_argument(out));
   } else if (const auto problem = problem_with(out)) {
     fmt::print(stderr, "fabscope: nothing was recorded, since {}.\n", *problem);
   } else {
@@ -269,6 +280,8 @@ CommandSpec trace_command() {
                   "plugin, else native"},
                  {"plugin-dir", "DIR",
                   "The folder of another build of the plugin, such as the portable one"},
+                 {"keep", "SIZE",
+                  "The most that a rank keeps on disk. Older detail gives way to totals", "1G"},
                  {"sample", "N", "Record one operation in N", "1"},
                  {"record", "WHAT", "all, or operations without their transfers", "all"}}},
       .prints_json = false,

@@ -144,12 +144,10 @@ class Forwarder {
     };
     void* ours = nullptr;
     void* theirs = nullptr;
-    int our_mask = 0;
-    self->ours_.init(&ours, with(&our_mask, arguments)...);
-    // It may keep the mask's address, and change the mask later.
+    // Each may keep its mask's address, and change the mask later.
+    self->ours_.init(&ours, with(&self->our_mask_, arguments)...);
     const bool is_up =
         self->theirs_.init(&theirs, with(&self->their_mask_, arguments)...) == abi::Result::success;
-    self->our_mask_ = our_mask;
     self->refresh_mask();
     *context = ours ? ours : ContextHandle{1, ++self->unrecorded_}.pointer();
     Context& entry = self->contexts_[ContextHandle{*context}.number()];
@@ -190,8 +188,9 @@ class Forwarder {
   }
 
   int their_mask() { return std::atomic_ref{their_mask_}.load(std::memory_order_relaxed); }
+  int our_mask() { return std::atomic_ref{our_mask_}.load(std::memory_order_relaxed); }
   void refresh_mask() {
-    std::atomic_ref{*nccl_mask_.load()}.store(our_mask_ | their_mask(), std::memory_order_relaxed);
+    std::atomic_ref{*nccl_mask_.load()}.store(our_mask() | their_mask(), std::memory_order_relaxed);
   }
 
   static Links::Ring ring_of(const Event& event) {
@@ -218,7 +217,7 @@ class Forwarder {
     const Link parent = is_foreign ? foreign_task(event.parent) : links_.find(event.parent);
     Link link;
     event.parent = parent.ours;
-    if (our_mask_ & raised_for(type)) ours_.events.start(context, &link.ours, &event);
+    if (our_mask() & raised_for(type)) ours_.events.start(context, &link.ours, &event);
 
     const bool is_our_question = type == event::net_plugin && event.net_plugin.id == net_event_id;
     if (is_our_question) return nullptr;
@@ -243,8 +242,7 @@ class Forwarder {
   const Table& ours_;
   const Table& theirs_;
   const int pid_ = ::getpid();
-  std::atomic<int> our_mask_{0};
-  int their_mask_ = 0;
+  int our_mask_ = 0, their_mask_ = 0;
   std::atomic<int*> nccl_mask_{nullptr};
   std::vector<Context> contexts_ = std::vector<Context>(1 << 16);
   std::atomic<const Context*> newest_{nullptr};

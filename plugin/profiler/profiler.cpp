@@ -108,27 +108,29 @@ abi::Result record_state(void* handle, int state, abi::StateArguments* arguments
   return note_state(event, state, arguments);
 }
 
-abi::Result init(void** context, std::uint64_t id, int* mask, const char* name, int /*hosts*/,
+abi::Result init(void** context, std::uint64_t id, int* mask, const char* name, int hosts,
                  int ranks, int rank, abi::Logger logger) noexcept {
   meet_nccl(logger);
   *context = nullptr;
-  *mask = 0;
+  int wanted = 0;
   // Also where recording has failed: all ranks must run a group of broadcasts in the same way.
   bool are_apart = false;
   guarded("profiler init", [&] { are_apart = keep_broadcasts_apart(); });
   // A failure here would make NCCL unload us under the other communicators.
   if_recording("profiler init", [&](Recording& active) {
     active.join(ContextHandle{id, 0}.short_id(), rank);
-    *context = open_communicator(active, id, name, ranks, rank);
+    *context = open_communicator(active, id, name, hosts, ranks, rank);
+    active.event_mask = mask;
     // NCCL adds the ancestors of these, the API events among them.
-    *mask = abi::event::collective | abi::event::point_to_point;
+    wanted = abi::event::collective | abi::event::point_to_point;
     // After merged broadcasts NCCL waits for kernel times that never come, and the job cannot end.
-    if (active.times_kernels() && are_apart) *mask |= abi::event::kernel_channel;
+    if (active.times_kernels() && are_apart) wanted |= abi::event::kernel_channel;
     if (!active.settings.transfers) return;
-    *mask |= abi::event::proxy_operation | abi::event::proxy_step;
-    if (!active.records_steps) *mask |= abi::event::net_plugin;
+    wanted |= abi::event::proxy_operation | abi::event::proxy_step;
+    if (!active.records_steps) wanted |= abi::event::net_plugin;
     enable_attribution();
   });
+  std::atomic_ref{*mask}.store(wanted, std::memory_order_relaxed);
   return abi::Result::success;
 }
 

@@ -26,6 +26,7 @@ struct LaunchNumber {
 
 struct Communicator {
   std::uint64_t id;
+  int hosts;
   int ranks;
   int member;
   spool::Name name;
@@ -34,6 +35,7 @@ struct Communicator {
   LaunchNumber of_calls{};
   std::atomic<bool> last_call_was_captured{false};
   std::atomic<bool> has_lost_count{false};  ///< See `has_stale_kernel_times`.
+  std::atomic<bool> skips_graphs{false};
   /// Of the latest task, once a graph has been replayed.
   std::atomic<std::int64_t> latest_operation{spool::unknown};
 };
@@ -167,10 +169,25 @@ void drop_kernel_times(Recording& active, std::int64_t operation) {
   active.journal.add(operation, spool::Kernel{spool::unknown, spool::unknown, spool::unknown, 0});
 }
 
+/// A graph that stays within a host needs no host callback but for kernel times, and says nothing
+/// of the fabric. The mask is the whole process's, so this holds only if all of its calls do.
+void spare_graphs(Recording& active) {
+  if (active.settings.kernel_times != RecordSettings::KernelTimes::unless_graphs_stay_on_hosts ||
+      active.settings.is_emulated)
+    return;
+  const std::scoped_lock lock{communicators().mutex};
+  auto& all = communicators().by_context;
+  if (std::ranges::any_of(all, [](const auto& entry) { return entry.second.hosts != 1; })) return;
+  std::atomic_ref{*active.event_mask.load()}.fetch_and(~abi::event::kernel_channel);
+  for (auto& entry : all) entry.second.skips_graphs = entry.second.has_lost_count = true;
+  active.recorder.attribute("graphs", "unseen");
+}
+
 /// With graphs, a thread of CUDA's raises a task and counts it a little later. A call of the other
 /// kind can fall between the two, and then even that task is miscounted.
 void note_call(Recording& active, Communicator& communicator, bool is_captured) {
   if (communicator.last_call_was_captured.exchange(is_captured) == is_captured) return;
+  if (is_captured && !communicator.skips_graphs) spare_graphs(active);
   const std::int64_t latest = communicator.latest_operation;
   if (latest == spool::unknown || nccl_version() >= 23200 || !active.times_kernels()) return;
   communicator.has_lost_count = true;
@@ -189,7 +206,7 @@ void* record(Recording& active, Communicator& communicator, void* parent, const 
     call = Call::now(active.journal, !Journal::is_marking_thread());
   }
   const bool is_new = call.kind == Call::in_phase || call.kind == Call::in_graph;
-  if (call.kind == Call::skipped || (is_new && !is_sampled(number, active.settings.sample))) {
+  if (call.kind == Call::skipped || (given.kind == Call::in_graph && communicator.skips_graphs) || (is_new && !is_sampled(number, active.settings.sample))) {
     return EventHandle{EventHandle::attribution, Attribution::skipped().bits()}.pointer();
   }
   std::int64_t operation = call.value;
@@ -211,15 +228,14 @@ void* record(Recording& active, Communicator& communicator, void* parent, const 
 
 }  // namespace
 
-void* open_communicator(Recording& active, std::uint64_t id, const char* name, int ranks,
-                        int rank) {
+void* open_communicator(Recording& active, std::uint64_t id, const char* name, int hosts, int ranks, int rank) {
   const spool::Name label = active.recorder.name(name && *name ? name : fmt::format("{:016x}", id));
   Communicators& all = communicators();
   const std::scoped_lock lock{all.mutex};
   void* context = nullptr;
   while (!context || all.by_context.contains(context))
     context = ContextHandle{id, ++all.made}.pointer();
-  all.by_context.try_emplace(context, id, ranks, rank, label,
+  all.by_context.try_emplace(context, id, hosts, ranks, rank, label,
                              decltype(Communicator::messages)(std::max(ranks, 0)));
   const auto gpus = std::ranges::count_if(all.by_context,
                                           [&](const auto& entry) { return entry.second.id == id; });

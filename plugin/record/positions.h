@@ -95,6 +95,15 @@ class Positions {
     return own.head;
   }
 
+  /// It has made so many calls before the first `add`. With no peer, its collectives are `sent`.
+  void resume(const PositionHead& head, const Messages& counts) {
+    Member& own =
+        members_.try_emplace({head.communicator, head.member}, Member{head}).first->second;
+    if (counts.peer != unknown) return void(own.messages[static_cast<int>(counts.peer)] = counts);
+    own.head.entered = counts.sent;
+    if (counts.sent > 0) own.head.finished = 0;
+  }
+
   /// Null if it has been forgotten.
   PositionHead* find(std::uint64_t communicator, int member) {
     const auto found = members_.find({communicator, member});
@@ -131,8 +140,8 @@ class Positions {
   struct Member {
     PositionHead head{};
     std::int64_t newest = 0;
-    std::deque<Call> calls;
-    std::map<int, Messages> messages;
+    std::deque<Call> calls{};
+    std::map<int, Messages> messages{};
   };
 
   std::map<std::pair<std::uint64_t, int>, Member> members_;

@@ -41,7 +41,8 @@ Recorder::Recorder(const RecordSettings& settings)
     : serial_{++recorders_made},
       ring_records_{settings.ring_records},
       spool_{settings},
-      status_{spool_.folder(), settings.is_emulated} {
+      status_{spool_, settings.is_emulated},
+      retention_{spool_, settings} {
   // Made now, so that the first transfer does not pay for them.
   loss_counter_ = add_ring(event_stream)->ring.get();
   add_ring(transfer_stream);
@@ -58,7 +59,7 @@ Recorder::Recorder(const RecordSettings& settings)
     // On a core that they share, the drain must come first. This changes only the calling thread.
     if (std::exchange(is_first, false)) std::ignore = ::nice(10);
     add_spares();
-    spool_.enforce_cap();
+    retention_.enforce();
     return 50ms;
   });
 }
@@ -221,7 +222,7 @@ void Recorder::finish(bool complete) {
   drain_.reset();
   folding_.reset();
   drain();
-  spool_.enforce_cap();
+  guarded("fold", [&] { retention_.enforce(); });
   if (complete) attribute("complete", "1");
   drain(true);
   spool_.close();
@@ -233,7 +234,6 @@ bool Recorder::drain(bool is_last) {
   for (std::uint32_t index = 0; index < rings.size(); ++index) {
     Ring& ring = *rings[index]->ring;
     has_lost |= rings[index]->stream == event_stream && ring.lost() > 0;
-    if (rings[index]->stream == event_stream && spool_.is_writing_totals()) continue;
     const std::uint64_t start = ring.tail();
     // At most one lap, so that a busy thread cannot starve the others.
     while (ring.tail() - start < ring.capacity()) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "plugin/record/periodic_thread.h"
+#include "plugin/record/retention.h"
 #include "plugin/record/ring.h"
 #include "plugin/record/spool_writer.h"
 #include "plugin/record/status_keeper.h"
@@ -71,6 +72,7 @@ class Recorder {
   void abandon() noexcept { spool_.abandon(); }
 
   [[nodiscard]] const std::filesystem::path& folder() const { return spool_.folder(); }
+  [[nodiscard]] std::uint64_t segment() const { return spool_.segment(); }
 
  private:
   enum Stream : std::size_t { event_stream, transfer_stream };
@@ -127,6 +129,7 @@ class Recorder {
   const std::uint64_t ring_records_;
   SpoolWriter spool_;
   StatusKeeper status_;
+  Retention retention_;
 
   std::mutex making_mutex_;  ///< Held while a ring is made, which the drain must not wait for.
   std::mutex rings_mutex_;

@@ -89,13 +89,17 @@ void Sampler::record_counters(Watched& watched, bool at_barrier) {
   watched.next_counters_ns = reading.local_ns + counter_interval_.count();
 
   const bool is_first = watched.last.empty();
+  // The segments before this one may go.
+  const bool opens_segment = watched.segment != recorder_.segment();
+  watched.segment = recorder_.segment();
   std::vector<spool::CounterValue> changed;
   for (std::size_t i = 0; i < names.size(); ++i) {
     const std::uint64_t value = reading.value[i].value_or(spool::unreadable);
     if (reading.value[i]) watched.known[names[i]] = value;
     if (is_first) watched.last.push_back({recorder_.name(names[i])});
     // The first counter is always written, to show that there was a reading.
-    if (std::exchange(watched.last[i].value, value) != value || is_first || i == 0) {
+    if (std::exchange(watched.last[i].value, value) != value || is_first || opens_segment ||
+        i == 0) {
       changed.push_back(watched.last[i]);
     }
   }

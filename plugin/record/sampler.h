@@ -41,6 +41,7 @@ class Sampler {
     std::vector<spool::CounterValue> last{};
     std::map<std::string, std::uint64_t> known{};
     std::int64_t next_counters_ns = 0;
+    std::uint64_t segment = 0;
   };
 
   void sample(Occasion occasion);

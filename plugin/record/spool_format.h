@@ -1,7 +1,9 @@
 // The spool: what a recorded process leaves on disk until it is sealed into HDF5.
 //
-//   DIR/spool/HOST-PID/events        blocks of set-up, names and events; locked while in use
-//                      transfers.N   blocks of transfers; at the cap the oldest becomes totals
+//   DIR/spool/HOST-PID/events        blocks of set-up and names; locked while in use
+//                      events.N      a segment's events and counters, and its totals once folded
+//                      transfers.N   its transfers, until they are folded
+//                      summary       exact totals of the segments below some N; see summary.h
 //                      ring.N        a thread's mapped ring, holding what is not drained yet
 //                      open          mapped slots of the transfers in flight
 //                      status        how the process stands now; see status.h
@@ -10,7 +12,10 @@
 // A restarted job has all of this again in DIR/attempt-2, and so on.
 //
 // Files of blocks only grow, a block at a time, and a ring's tail moves only after its block is
-// written. So whenever the process is killed, each record is in a whole block or still in its ring.
+// written. A segment is folded or removed only once the summary holds it. So whenever the process
+// is killed, each record is in the summary, in a whole block or still in its ring.
+//
+// Version 1 has no summary, and all blocks but those of transfers are in `events`.
 //
 // Older spools must stay readable. So kinds are only added, and a block only grows at its end,
 // where a reader takes the members' defaults for what is missing.
@@ -21,14 +26,18 @@
 
 namespace fabscope::spool {
 
-inline constexpr std::uint32_t version = 1;
+inline constexpr std::uint32_t version = 2;
 inline constexpr std::uint32_t magic = 0x50534600 + version;  // "FSP" and the version
+
+constexpr bool is_magic(std::uint32_t word) { return word <= magic && word > magic - version; }
 
 inline constexpr const char* spools_folder = "spool";
 inline constexpr const char* roll_folder = "roll";
 inline constexpr const char* rank_file_format = "rank-{:05}.h5";
 inline constexpr const char* events_file = "events";
 inline constexpr const char* open_file = "open";
+inline constexpr const char* summary_file = "summary";
+inline constexpr const char* events_prefix = "events.";
 inline constexpr const char* transfers_prefix = "transfers.";
 inline constexpr const char* ring_prefix = "ring.";
 
@@ -50,6 +59,7 @@ enum class BlockKind : std::uint32_t {
   queue_pairs,   ///< `first` is the connection; QueuePairs
   device_clock,  ///< `first` is the device; DeviceClock
   counters,      ///< `first` is the device; CounterReading, CounterValues
+  file_io,       ///< The TimeSpan in which the program read or wrote files in bulk.
 };
 
 struct BlockHeader {
@@ -71,6 +81,11 @@ struct RingHeader {
 };
 
 inline constexpr std::size_t record_bytes = 64;
+
+/// Of all that a process may keep on disk, so much is for its windows.
+constexpr std::uint64_t summary_bytes(std::uint64_t keep_bytes) {
+  return keep_bytes < 128 << 20 ? keep_bytes / 16 : 8 << 20;
+}
 
 /// An operation's identity, packed into the integer that NCCL carries as a profiler event handle.
 /// It holds no pointer, because with PXN it is read in another process. Zero means none.
@@ -333,7 +348,7 @@ struct QueuePairTotal {
 };
 
 /// Then come the Totals and the Buckets; and then a count of the shares among the records, each
-/// total's Beginning, and LaneTotals.
+/// total's Beginning, and QueuePairTotals.
 struct Folded {
   std::uint64_t records;  ///< Given up.
   std::uint64_t totals, buckets;

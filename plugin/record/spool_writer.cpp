@@ -10,19 +10,22 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <utility>
 
 #include "plugin/error.h"
 #include "plugin/os/clock.h"
 #include "plugin/os/host_name.h"
-#include "plugin/record/sums.h"
+#include "plugin/record/spool_reading.h"
 
 namespace fabscope::plugin {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// The cap is kept as this many full segments, and the one being filled.
-constexpr std::uint64_t kept_segments = 8;
+/// Of the bytes and of the transfers that may be kept, a segment holds no more than these parts.
+constexpr std::uint64_t segments_by_bytes = 64, segments_by_transfers = 8;
+/// Sealing holds a few in memory.
+constexpr std::uint64_t largest_segment_bytes = 8 << 20;
 constexpr const char* folder_fix = "Choose an output folder that this process can write to.";
 
 /// A store into a mapping on one of these can wait for the network.
@@ -57,7 +60,7 @@ fs::path make_own_folder(const fs::path& parent) {
 }
 
 Descriptor create(const fs::path& path) {
-  return Descriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)};
+  return Descriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644)};
 }
 
 /// Empty if another process has it.
@@ -80,26 +83,23 @@ void clear_orphaned_rings(const fs::path& parent) {
   }
 }
 
-/// The payload of the `folded` block that stands for a segment.
-std::vector<std::byte> fold(const fs::path& segment) {
-  spool::Sums sums;
-  spool::for_each_block(segment, [&](const spool::BlockHeader&, std::span<const char> bytes) {
-    for (; bytes.size() >= spool::record_bytes; bytes = bytes.subspan(spool::record_bytes)) {
-      spool::Transfer transfer;
-      std::memcpy(&transfer, bytes.data(), sizeof transfer);
-      sums.add(transfer);
-    }
-  });
-  return sums.folded();
+bool is_detail(spool::BlockKind kind) {
+  using enum spool::BlockKind;
+  return kind == events || kind == transfers || kind == counters || kind == device_clock ||
+         kind == file_io;
 }
 
 }  // namespace
 
 SpoolWriter::SpoolWriter(const RecordSettings& settings)
     : folder_{make_own_folder(fs::absolute(settings.folder) / spool::spools_folder)},
-      segment_capacity_{(settings.max_transfers + kept_segments - 1) / kept_segments} {
+      max_segment_bytes_{
+          std::min(settings.keep_bytes() / segments_by_bytes, largest_segment_bytes)},
+      max_segment_transfers_{(settings.max_transfers + segments_by_transfers - 1) /
+                             segments_by_transfers} {
   events_.descriptor = create(folder_ / spool::events_file);
-  if (!events_.descriptor) {
+  if (events_.descriptor) open_segment(0);
+  if (!segment_events_.descriptor) {
     const int error = errno;
     throw system_error(error, "cannot write to " + folder_.string(), folder_fix);
   }
@@ -131,49 +131,69 @@ bool SpoolWriter::write(spool::BlockKind kind, std::uint64_t first,
                         std::span<const std::byte> payload, std::uint32_t ring) {
   const spool::BlockHeader header{spool::magic, kind, ring,
                                   static_cast<std::uint32_t>(payload.size()), first};
-  if (kind != spool::BlockKind::transfers) {
+  if (!is_detail(kind)) {
     const std::scoped_lock lock{events_mutex_};
     return append(events_, header, payload);
   }
-  if (!segment_.descriptor || segment_records_ >= segment_capacity_) {
-    Descriptor next = create(segment_path(next_segment_));
-    if (!next) return false;
-    segment_ = File{std::move(next)};
-    segment_records_ = 0;
-    ++next_segment_;
-  }
-  if (!append(segment_, header, payload)) return false;
-  segment_records_ += payload.size() / spool::record_bytes;
+  const std::scoped_lock lock{segment_mutex_};
+  if (transfers_in_segment_ >= max_segment_transfers_ ||
+      std::cmp_greater_equal(segment_events_.size + segment_transfers_.size, max_segment_bytes_))
+    open_segment(segment_ + 1);
+  if (kind != spool::BlockKind::transfers) return append(segment_events_, header, payload);
+  if (!append(segment_transfers_, header, payload)) return false;
+  transfers_in_segment_ += payload.size() / spool::record_bytes;
   return true;
 }
 
-std::uint64_t SpoolWriter::block_records() const {
-  return std::min<std::uint64_t>(segment_capacity_, 8192);
+void SpoolWriter::open_segment(std::uint64_t index) {
+  File transfers{create(spool::transfers_of(folder_, index))};
+  if (!transfers.descriptor) return;
+  File events{create(spool::events_of(folder_, index))};
+  if (!events.descriptor) return;
+  segment_transfers_ = std::move(transfers);
+  segment_events_ = std::move(events);
+  transfers_in_segment_ = 0;
+  segment_ = index;
 }
 
-void SpoolWriter::enforce_cap() {
-  while (next_segment_ - oldest_segment_ > kept_segments + 1) {
-    const fs::path segment = segment_path(oldest_segment_);
-    const std::vector<std::byte> totals = fold(segment);
-    is_writing_totals_ = true;
-    const bool is_written = write(spool::BlockKind::folded, oldest_segment_, totals);
-    is_writing_totals_ = false;
-    if (!is_written) return;
-    ::unlink(segment.c_str());
-    ++oldest_segment_;
+bool SpoolWriter::write_totals(std::uint64_t segment, std::span<const std::byte> payload) {
+  File file{Descriptor{::open(spool::events_of(folder_, segment).c_str(), O_WRONLY | O_CLOEXEC)}};
+  file.size = ::lseek(file.descriptor.get(), 0, SEEK_END);
+  return append(file,
+                {spool::magic, spool::BlockKind::folded, 0,
+                 static_cast<std::uint32_t>(payload.size()), segment},
+                payload);
+}
+
+std::uint64_t SpoolWriter::block_records() const {
+  return std::min<std::uint64_t>(
+      {max_segment_transfers_, max_segment_bytes_ / spool::record_bytes / 2, 8192});
+}
+
+std::uint64_t SpoolWriter::mapped_bytes() const {
+  std::uint64_t sum = 0;
+  for (int ring = 0; local_folder_.empty(); ++ring) {
+    std::error_code absent;
+    const auto size =
+        fs::file_size(folder_ / fmt::format("{}{}", spool::ring_prefix, ring), absent);
+    if (absent) break;
+    sum += size;
   }
+  return sum;
 }
 
 void SpoolWriter::beat() {
-  if (monotonic_ns() < next_beat_ns_ || is_writing_totals_) return;
+  if (monotonic_ns() < next_beat_ns_) return;
   next_beat_ns_ = monotonic_ns() + 1'000'000'000;
   const std::scoped_lock lock{events_mutex_};
   ::futimens(events_.descriptor.get(), nullptr);
 }
 
 void SpoolWriter::close() {
-  const std::scoped_lock lock{events_mutex_};
-  segment_ = {};
+  const std::scoped_lock lock{events_mutex_, segment_mutex_};
+  segment_events_ = {};
+  segment_transfers_ = {};
+  transfers_in_segment_ = 0;
   events_ = {};
 }
 
@@ -185,6 +205,7 @@ bool SpoolWriter::append(File& file, const spool::BlockHeader& header,
   const ssize_t written = ::pwritev(file.descriptor.get(), parts.data(), 2, file.size);
   if (written == static_cast<ssize_t>(sizeof header + payload.size())) {
     file.size += written;
+    io_bytes_ += written;
     return true;
   }
   const int error = written < 0 ? errno : ENOSPC;
@@ -196,10 +217,6 @@ bool SpoolWriter::append(File& file, const spool::BlockHeader& header,
                       .what());
   });
   return false;
-}
-
-fs::path SpoolWriter::segment_path(std::uint64_t index) const {
-  return folder_ / fmt::format("{}{}", spool::transfers_prefix, index);
 }
 
 }  // namespace fabscope::plugin

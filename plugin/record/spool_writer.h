@@ -24,19 +24,22 @@ class SpoolWriter {
   /// is somewhere else.
   [[nodiscard]] std::filesystem::path mapped_file(const std::string& name) const;
 
-  /// Appends a whole block, or nothing and returns false. Any thread may write any kind but
-  /// `transfers`, which is the drain's.
+  /// Appends a whole block, or nothing and returns false. Any thread may call it.
   bool write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload,
              std::uint32_t ring = 0);
+  /// The same for the totals of a closed segment's transfers.
+  bool write_totals(std::uint64_t segment, std::span<const std::byte> payload);
 
-  /// The most records in a block of transfers.
+  /// The most records in a block.
   [[nodiscard]] std::uint64_t block_records() const;
+  /// The one that is being written. Those before it are closed.
+  [[nodiscard]] std::uint64_t segment() const { return segment_; }
+  /// Of the mapped files in the spool's own folder.
+  [[nodiscard]] std::uint64_t mapped_bytes() const;
 
-  /// Folds the oldest transfers into totals, if there are more than the cap. For one thread.
-  void enforce_cap();
-
-  /// Whether a write of anything but transfers would now wait for a long one.
-  [[nodiscard]] bool is_writing_totals() const { return is_writing_totals_; }
+  /// What recording itself has read and written.
+  void count_io(std::uint64_t bytes) { io_bytes_ += bytes; }
+  [[nodiscard]] std::uint64_t io_bytes() const { return io_bytes_; }
 
   /// Shows, about once a second, that the process lives: not every file system's locks reach other
   /// hosts. For the drain.
@@ -54,7 +57,8 @@ class SpoolWriter {
   };
 
   bool append(File& file, const spool::BlockHeader& header, std::span<const std::byte> payload);
-  [[nodiscard]] std::filesystem::path segment_path(std::uint64_t index) const;
+  /// If that fails, the open one goes on.
+  void open_segment(std::uint64_t index);
 
   std::filesystem::path folder_;
   std::filesystem::path local_folder_;  ///< Empty if `folder_` is local.
@@ -64,12 +68,12 @@ class SpoolWriter {
   std::once_flag warned_;
   std::int64_t next_beat_ns_ = 0;
 
-  std::uint64_t segment_capacity_;
-  File segment_;
-  std::uint64_t segment_records_ = 0;
-  std::uint64_t oldest_segment_ = 0;
-  std::atomic<bool> is_writing_totals_ = false;
-  std::atomic<std::uint64_t> next_segment_ = 0;
+  std::uint64_t max_segment_bytes_, max_segment_transfers_;
+  std::mutex segment_mutex_;
+  File segment_events_, segment_transfers_;
+  std::uint64_t transfers_in_segment_ = 0;
+  std::atomic<std::uint64_t> segment_ = 0;
+  std::atomic<std::uint64_t> io_bytes_ = 0;
 };
 
 }  // namespace fabscope::plugin

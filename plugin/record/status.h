@@ -45,60 +45,32 @@ struct Status : StatusHead {
   std::vector<Position> positions;
 };
 
-/// FNV-1a. The file is rewritten in place, so a reader can meet half of each version.
-inline std::uint64_t checksum_of(std::span<const char> bytes) {
-  std::uint64_t sum = 0xcbf2'9ce4'8422'2325 + magic;
-  for (const char byte : bytes) sum = (sum ^ static_cast<unsigned char>(byte)) * 0x100'0000'01b3;
-  return sum;
-}
-
-/// Its length and checksum, and then lists that each begin with their count.
+/// The file is rewritten in place, so a reader can meet half of each version.
 inline std::vector<char> to_bytes(const Status& status) {
-  std::vector<char> bytes(2 * sizeof(std::uint64_t));
-  const auto put = [&]<typename T>(const T& value) {
-    const auto* first = reinterpret_cast<const char*>(&value);
-    bytes.insert(bytes.end(), first, first + sizeof(T));
-  };
-  const auto put_list = [&](const auto& list) {
-    put(std::uint64_t{list.size()});
-    std::ranges::for_each(list, put);
-  };
-  put(static_cast<const StatusHead&>(status));
-  put_list(status.ports);
-  put_list(status.collectives);
+  std::vector<char> bytes;
+  put(bytes, static_cast<const StatusHead&>(status));
+  put_list(bytes, status.ports);
+  put_list(bytes, status.collectives);
   for (const Position& position : status.positions) {
-    put(static_cast<const PositionHead&>(position));
-    put_list(position.calls);
-    put_list(position.messages);
+    put(bytes, static_cast<const PositionHead&>(position));
+    put_list(bytes, position.calls);
+    put_list(bytes, position.messages);
   }
-  const auto body = std::span{bytes}.subspan(2 * sizeof(std::uint64_t));
-  const std::array<std::uint64_t, 2> head{body.size(), checksum_of(body)};
-  std::memcpy(bytes.data(), head.data(), sizeof head);
-  return bytes;
+  return checked(bytes);
 }
 
 /// Empty if the spool has none, or none that is whole.
 inline std::optional<Status> read_status(const std::filesystem::path& spool) {
-  constexpr std::uint64_t max_bytes = 64 << 20;
-  std::ifstream file{spool / status_file, std::ios::binary};
-  std::array<std::uint64_t, 2> head{};
-  if (!file.read(reinterpret_cast<char*>(head.data()), sizeof head) ||
-      head[0] < sizeof(StatusHead) || head[0] > max_bytes)
-    return std::nullopt;
-  std::vector<char> all(head[0]);
-  if (!file.read(all.data(), std::ssize(all)) || checksum_of(all) != head[1]) return std::nullopt;
-  std::span<const char> bytes{all};
-  const auto take_list = [&]<typename T>(std::vector<T>& list) {
-    for (const std::uint64_t count : take<std::uint64_t>(bytes, 1)) list = take<T>(bytes, count);
-  };
-  Status status{take<StatusHead>(bytes, 1).front(), {}, {}, {}};
-  take_list(status.ports);
-  take_list(status.collectives);
-  while (bytes.size() >= sizeof(PositionHead)) {
-    Position& position =
-        status.positions.emplace_back(Position{take<PositionHead>(bytes, 1).front(), {}, {}});
-    take_list(position.calls);
-    take_list(position.messages);
+  const std::optional<std::vector<char>> all = read_checked(spool / status_file);
+  if (!all) return std::nullopt;
+  std::span<const char> bytes{*all};
+  Status status{take_one<StatusHead>(bytes),
+                take_list<PortTotal>(bytes),
+                take_list<CollectiveTotal>(bytes),
+                {}};
+  while (!bytes.empty()) {
+    status.positions.push_back(
+        {take_one<PositionHead>(bytes), take_list<Call>(bytes), take_list<Messages>(bytes)});
   }
   return status;
 }

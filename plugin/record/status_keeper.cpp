@@ -5,19 +5,20 @@
 
 #include <charconv>
 
+#include "plugin/os/bytes.h"
 #include "plugin/os/clock.h"
+#include "plugin/os/time_span.h"
 
 namespace fabscope::plugin {
 namespace {
 
 using spool::BlockKind;
 using spool::EventKind;
+using spool::grown_to;
 
 constexpr std::int64_t status_period_ns = 500'000'000;
-/// More than an idle process logs in a period, the spool's counters included.
-constexpr std::uint64_t bulk_io_bytes = 512 << 10;
-/// More than a host can be ahead of its GPU.
-constexpr std::size_t max_open_operations = 8192;
+/// More than a process logs in a period.
+constexpr std::int64_t bulk_io_bytes = 512 << 10;
 
 std::optional<std::uint64_t> file_io_bytes() {
   std::string label;
@@ -26,59 +27,45 @@ std::optional<std::uint64_t> file_io_bytes() {
   return read + written;
 }
 
-template <typename T>
-T record_at(std::span<const std::byte> payload, std::size_t index = 0) {
-  T value{};
-  std::memcpy(static_cast<void*>(&value), payload.data() + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-template <typename T>
-T& grown_to(std::vector<T>& all, std::uint64_t index) {
-  if (index >= all.size()) all.resize(index + 1);
-  return all[index];
-}
-
 }  // namespace
 
-StatusKeeper::StatusKeeper(const std::filesystem::path& spool, bool is_emulated)
-    : is_emulated_{is_emulated},
-      file_{::open((spool / spool::status_file).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644)},
-      open_(is_emulated ? 0 : max_open_operations) {}
+StatusKeeper::StatusKeeper(SpoolWriter& spool, bool is_emulated)
+    : spool_{spool},
+      is_emulated_{is_emulated},
+      file_{::open((spool.folder() / spool::status_file).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC,
+                   0644)} {}
 
 void StatusKeeper::add(BlockKind kind, std::uint64_t first, std::span<const std::byte> payload) {
   const std::string_view as_text{reinterpret_cast<const char*>(payload.data()), payload.size()};
-  const std::size_t records = payload.size() / spool::record_bytes;
+  std::span<const char> bytes{as_text};
   const std::scoped_lock lock{mutex_};
   switch (kind) {
     case BlockKind::attribute:
       return add_attribute(as_text.substr(0, as_text.find('\0')),
                            as_text.substr(as_text.find('\0') + 1));
-    case BlockKind::name: grown_to(names_, first) = as_text; return;
+    case BlockKind::name: return calls_.add_name(first, as_text);
     case BlockKind::connection:
-      grown_to(connections_, first) = record_at<spool::Connection>(payload);
+      grown_to(connections_, first) = spool::take_one<spool::Connection>(bytes);
       return;
     case BlockKind::device:
       grown_to(status_.ports, first).device =
-          spool::Label<32>{text(record_at<spool::Device>(payload).name)};
+          spool::Label<32>{calls_.text(spool::take_one<spool::Device>(bytes).name)};
       return;
     case BlockKind::events:
-      for (std::size_t i = 0; i < records && !is_emulated_; ++i)
-        add(record_at<spool::Event>(payload, i));
+      if (!is_emulated_)
+        spool::for_each_record<spool::Event>(bytes, [&](auto& each) { add(each); });
       return;
     case BlockKind::transfers:
-      for (std::size_t i = 0; i < records; ++i) {
-        const auto transfer = record_at<spool::Transfer>(payload, i);
+      return spool::for_each_record<spool::Transfer>(bytes, [&](const spool::Transfer& transfer) {
         if (transfer.connection >= connections_.size() ||
             (transfer.flags & spool::Transfer::share) || transfer.completed_ns == spool::unknown)
-          continue;
+          return;
         const spool::Connection& link = connections_[transfer.connection];
         status_.progress_ns = std::max(status_.progress_ns, transfer.completed_ns);
         if (!link.local && static_cast<std::size_t>(link.device) < status_.ports.size())
           status_.ports[link.device].bytes[static_cast<std::size_t>(link.direction)] +=
               transfer.bytes;
-      }
-      return;
+      });
     default: return;
   }
 }
@@ -96,104 +83,86 @@ void StatusKeeper::add_attribute(std::string_view key, std::string_view value) {
 
 void StatusKeeper::add(const spool::Event& event) {
   if (event.kind == EventKind::phase_begin) {
-    steps_.add_phase(text(event.phase_begin.name), event.phase_begin.time_ns, phases_.empty());
+    steps_.add_phase(calls_.text(event.phase_begin.name), event.phase_begin.time_ns,
+                     phases_.empty());
     return phases_.push_back(event.phase_begin.name);
   }
   if (event.kind == EventKind::phase_end && !phases_.empty()) phases_.pop_back();
-  if (event.kind != EventKind::operation && event.kind != EventKind::task &&
-      event.kind != EventKind::kernel)
-    return;
-  Open& open = open_[static_cast<std::size_t>(event.id) % open_.size()];
-  if (event.id < open.id) return;
-  if (event.id > open.id) open = {event.id};
-  if (event.kind == EventKind::operation) open.operation = event.operation;
-  if (event.kind == EventKind::kernel) open.kernel = event.kernel;
-  if (event.kind == EventKind::task && (!open.task || event.task.channels > 0))
-    open.task = event.task;
-  if (open.operation && open.task) advance(open);
-}
-
-void StatusKeeper::advance(Open& open) {
-  const spool::Operation& operation = *open.operation;
-  const spool::Task& task = *open.task;
-  const std::string_view kind = text(operation.kind);
-  const bool is_to_itself = (kind == "send" || kind == "recv") && operation.peer == task.member;
-  if (!std::exchange(open.is_entered, true)) {
-    const spool::Positions::Entry entry{task.method.communicator,
-                                        operation.ranks,
-                                        task.member,
-                                        text(operation.group),
-                                        kind,
-                                        open.id,
-                                        operation.size_bytes,
-                                        operation.enqueued_ns,
-                                        operation.peer};
-    positions_.add(entry);
-    if (!is_sampled_)
-      steps_.add_call(spool::Positions::signature_of(entry), operation.size_bytes,
-                      operation.enqueued_ns);
-    status_.progress_ns = std::max(status_.progress_ns, operation.enqueued_ns);
-  }
+  const spool::Calls::News news = calls_.add(event);
+  if (!news.call) return;
+  const spool::Task& task = news.call->task;
+  if (news.has_entered) enter(*news.call);
   spool::PositionHead* const position = positions_.find(task.method.communicator, task.member);
-  if (!position || operation.ranks < 2) return;
-  // See `time_by_kernels`.
-  if (is_to_itself) {
-    kernel_times_[{position->communicator, position->member}].are_stale = true;
+  if (!position || position->ranks < 2) return;
+  if (!news.is_to_itself && task.channels > 0 && news.call->operation.size_bytes != 0)
+    position->launched = std::max(position->launched, event.id);
+  if (news.end) end(news, *position);
+  if (calls_.stale_from(position->communicator, position->member) < INT64_MAX)
     position->sees_ends = 0;
-  } else if (task.channels > 0 && operation.size_bytes != 0) {
-    position->launched = std::max(position->launched, open.id);
-  }
-  if (open.kernel) end(open, *position);
 }
 
-void StatusKeeper::end(Open& open, spool::PositionHead& position) {
-  const spool::Kernel kernel = *std::exchange(open.kernel, std::nullopt);
-  KernelTimes& times = kernel_times_[{position.communicator, position.member}];
-  times.are_stale |= kernel.gpu_start_ns <= 0;
-  position.sees_ends = !times.are_stale;
-  if (kernel.channels == 0) return;
-  position.finished = std::max(position.finished, open.id);
-  status_.progress_ns = std::max(status_.progress_ns, kernel.end_seen_ns);
-  const std::string_view kind = text(open.operation->kind);
-  // What is launched together shares its time.
-  const std::int64_t time_ns = kernel.gpu_end_ns - std::max(kernel.gpu_start_ns, times.last_end_ns);
-  times.last_end_ns = std::max(times.last_end_ns, kernel.gpu_end_ns);
-  if (times.are_stale || kind == "send" || kind == "recv" || kernel.gpu_start_ns == INT64_MAX)
-    return;
+void StatusKeeper::enter(const spool::Calls::Open& call) {
+  const spool::Operation& operation = call.operation;
+  const spool::Positions::Entry entry{call.task.method.communicator,
+                                      operation.ranks,
+                                      call.task.member,
+                                      calls_.text(operation.group),
+                                      calls_.text(operation.kind),
+                                      call.id,
+                                      operation.size_bytes,
+                                      operation.enqueued_ns,
+                                      operation.peer};
+  positions_.add(entry);
+  if (!is_sampled_)
+    steps_.add_call(spool::Positions::signature_of(entry), operation.size_bytes,
+                    operation.enqueued_ns);
+  status_.progress_ns = std::max(status_.progress_ns, operation.enqueued_ns);
+}
+
+void StatusKeeper::end(const spool::Calls::News& news, spool::PositionHead& position) {
+  const spool::Calls::End& end = *news.end;
+  const spool::Operation& operation = news.call->operation;
+  position.sees_ends = 1;
+  position.finished = std::max(position.finished, news.call->id);
+  status_.progress_ns = std::max(status_.progress_ns, end.seen_ns);
+  if (!end.is_timed || news.is_message) return;
+  const std::string_view kind = calls_.text(operation.kind);
   auto total = std::ranges::find_if(status_.collectives, [&](const spool::CollectiveTotal& each) {
     return each.ranks == position.ranks && each.kind.text() == kind;
   });
   if (total == status_.collectives.end())
     total = status_.collectives.insert(total, {spool::Label<16>{kind}, position.ranks});
-  total->time_ns += std::max<std::int64_t>(time_ns, 0);
-  if (!std::exchange(open.is_summed, true))
-    total->bytes += std::max<std::int64_t>(open.operation->size_bytes, 0);
+  total->time_ns += end.time_ns;
+  if (end.is_first) total->bytes += std::max<std::int64_t>(operation.size_bytes, 0);
 }
 
-std::string_view StatusKeeper::text(spool::Name name) const {
-  return name < names_.size() ? std::string_view{names_[name]} : "";
+bool StatusKeeper::has_used_files() {
+  const std::optional<std::uint64_t> all = file_io_bytes();
+  if (!all) return false;
+  const auto programs = static_cast<std::int64_t>(*all - spool_.io_bytes());
+  const auto before = std::exchange(io_bytes_, programs);
+  return before && programs > *before + bulk_io_bytes;
 }
 
 void StatusKeeper::publish(bool has_lost, bool is_last) {
   const std::int64_t now_ns = monotonic_ns();
   if (now_ns - published_ns_ < status_period_ns && !is_last) return;
-  published_ns_ = now_ns;
-  const auto io_before = std::exchange(io_bytes_, file_io_bytes());
+  const TimeSpan period{std::exchange(published_ns_, now_ns), now_ns};
+  const bool uses_files = has_used_files();
+  if (uses_files) spool_.write(BlockKind::file_io, 0, bytes_of(period));
   std::unique_lock lock{mutex_};
   status_.seen_ns = now_ns;
-  if (io_before && io_bytes_ > *io_before + bulk_io_bytes) status_.io_ns = now_ns;
+  if (uses_files) status_.io_ns = now_ns;
   status_.is_in_checkpoint = std::ranges::any_of(
-      phases_, [&](spool::Name name) { return spool::is_checkpoint(text(name)); });
+      phases_, [&](spool::Name name) { return spool::is_checkpoint(calls_.text(name)); });
   status_.step = steps_.step();
   status_.positions = has_lost ? std::vector<spool::Position>{} : positions_.all();
   // Each rank samples other messages.
   for (spool::Position& position : status_.positions)
     position.messages.resize(is_sampled_ ? 0 : position.messages.size());
-  std::erase_if(kernel_times_, [&](const auto& entry) {
-    return !positions_.find(entry.first.first, entry.first.second);
-  });
   const std::vector<char> bytes = to_bytes(status_);
   lock.unlock();
+  spool_.count_io(bytes.size());
   // Setting its time makes a network file system send the data.
   if (::pwrite(file_.get(), bytes.data(), bytes.size(), 0) > 0) ::futimens(file_.get(), nullptr);
 }

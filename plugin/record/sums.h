@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <utility>
 
 #include "plugin/record/spool_reading.h"
 
@@ -16,36 +17,56 @@ class Sums {
   struct OperationTotal : Total, Beginning {};
 
   void add(const Transfer& transfer) {
-    const bool is_share = transfer.flags & Transfer::share;
-    ++records_;
-    shares_ += is_share;
-    if (transfer.completed_ns == unknown) return;
-    // A transfer that was shared out has no queue pair, so no queue pair's bytes count twice.
-    add(QueuePairTotal{transfer.connection, transfer.queue_pair, 1, transfer.bytes,
-                       !is_share && (transfer.flags & Transfer::on_gpu) ? transfer.bytes : 0});
-    if (is_share) return;
+    if (!add_to_connection(transfer)) return;
     const Attribution whose{transfer.attribution};
     add(OperationTotal{{Attribution{whose.rank(), whose.operation()}.bits(), transfer.connection, 1,
                         transfer.bytes, transfer.posted_ns, transfer.completed_ns},
                        {transfer.ready_ns, transfer.completed_ns}});
-    const auto took = static_cast<std::uint64_t>(transfer.completed_ns) -
-                      static_cast<std::uint64_t>(transfer.posted_ns);
+  }
+
+  /// And not to its operation. Returns whether it is a whole transfer that has completed.
+  bool add_to_connection(const Transfer& transfer) {
+    const bool is_share = transfer.flags & Transfer::share;
+    ++records_;
+    shares_ += is_share;
+    if (transfer.completed_ns == unknown) return false;
+    // A transfer that was shared out has no queue pair, so no queue pair's bytes count twice.
+    add(QueuePairTotal{transfer.connection, transfer.queue_pair, 1, transfer.bytes,
+                       !is_share && (transfer.flags & Transfer::on_gpu) ? transfer.bytes : 0});
+    if (is_share) return false;
+    const auto took =
+        static_cast<std::uint64_t>(wrapping_difference(transfer.completed_ns, transfer.posted_ns));
     add(Bucket{transfer.connection, static_cast<std::uint32_t>(std::bit_width(took)), 1});
+    return true;
+  }
+
+  /// Adds all but the operations to `other`, and begins anew with them.
+  void hand_over(Sums& other) {
+    other.records_ += std::exchange(records_, 0);
+    other.shares_ += std::exchange(shares_, 0);
+    for (const auto& entry : std::exchange(buckets_, {})) other.add(entry.second);
+    for (const auto& entry : std::exchange(queue_pairs_, {})) other.add(entry.second);
+  }
+
+  /// Removes those that are wanted.
+  template <typename Wanted>
+  std::vector<OperationTotal> take_totals(const Wanted& is_wanted) {
+    std::vector<OperationTotal> taken;
+    totals_.erase_if([&](const auto& entry) {
+      return is_wanted(entry.second) && (taken.push_back(entry.second), true);
+    });
+    return taken;
   }
 
   /// As the payload of a `folded` block.
-  [[nodiscard]] std::vector<std::byte> folded() const {
-    std::vector<std::byte> payload;
-    const auto put = [&](const auto& value) {
-      const auto bytes = std::as_bytes(std::span{&value, 1});
-      payload.insert(payload.end(), bytes.begin(), bytes.end());
-    };
-    put(Folded{records_, totals_.size(), buckets_.size()});
-    for (const auto& entry : totals_) put(static_cast<const Total&>(entry.second));
-    for (const auto& entry : buckets_) put(entry.second);
-    put(shares_);
-    for (const auto& entry : totals_) put(static_cast<const Beginning&>(entry.second));
-    for (const auto& entry : queue_pairs_) put(entry.second);
+  [[nodiscard]] std::vector<char> folded() const {
+    std::vector<char> payload;
+    put(payload, Folded{records_, totals_.size(), buckets_.size()});
+    for (const auto& entry : totals_) put(payload, static_cast<const Total&>(entry.second));
+    for (const auto& entry : buckets_) put(payload, entry.second);
+    put(payload, shares_);
+    for (const auto& entry : totals_) put(payload, static_cast<const Beginning&>(entry.second));
+    for (const auto& entry : queue_pairs_) put(payload, entry.second);
     return payload;
   }
 
@@ -65,9 +86,9 @@ class Sums {
   /// Those added, whether complete or not, and how many of them were shares.
   [[nodiscard]] std::uint64_t records() const { return records_; }
   [[nodiscard]] std::uint64_t shares() const { return shares_; }
-  [[nodiscard]] std::vector<OperationTotal> totals() const { return values(totals_); }
-  [[nodiscard]] std::vector<Bucket> buckets() const { return values(buckets_); }
-  [[nodiscard]] std::vector<QueuePairTotal> queue_pairs() const { return values(queue_pairs_); }
+  [[nodiscard]] std::size_t total_count() const { return totals_.size(); }
+  [[nodiscard]] std::vector<Bucket> buckets() const { return values_of(buckets_); }
+  [[nodiscard]] std::vector<QueuePairTotal> queue_pairs() const { return values_of(queue_pairs_); }
 
  private:
   /// A map that finds the rows of the last transfers without a search.
@@ -95,6 +116,11 @@ class Sums {
       const auto [entry, is_new] = rows_.try_emplace(key, first);
       recent = &*entry;
       return is_new ? nullptr : &entry->second;
+    }
+
+    void erase_if(const auto& predicate) {
+      std::erase_if(rows_, predicate);
+      recent_ = {};
     }
 
     [[nodiscard]] Iterator begin() const { return rows_.begin(); }
@@ -130,14 +156,6 @@ class Sums {
     known->messages += part.messages;
     known->bytes += part.bytes;
     known->gpu_bytes += part.gpu_bytes;
-  }
-
-  template <typename T>
-  static std::vector<T> values(const Table<T>& table) {
-    std::vector<T> all;
-    all.reserve(table.size());
-    for (const auto& entry : table) all.push_back(entry.second);
-    return all;
   }
 
   std::uint64_t records_ = 0;

@@ -4,7 +4,7 @@ if(NOT benchmark_FOUND)
 endif()
 
 add_executable(fabscope-bench
-  collectives.cpp lab.cpp main.cpp nccl_net.cpp recorder.cpp reductions.cpp stream.cpp
+  collectives.cpp inspector.cpp lab.cpp main.cpp nccl_net.cpp recorder.cpp reductions.cpp stream.cpp
   verbs_cost.cpp ../cuda_double/symbols.cpp)
 target_link_libraries(fabscope-bench PRIVATE fabscope_test_support fabscope_emulator fabscope_plugin
   benchmark::benchmark)
@@ -21,3 +21,9 @@ endforeach()
 add_executable(fabscope-bench-mpi mpi_peer.cpp)
 target_link_libraries(fabscope-bench-mpi PRIVATE fabscope_emulator)
 add_dependencies(fabscope-bench fabscope-bench-mpi fabscope-bench-transfers verbs_double)
+
+if(TARGET cuda_double_launch)
+  target_link_libraries(fabscope-bench PRIVATE cuda_double_launch)
+  target_compile_definitions(fabscope-bench PRIVATE FABSCOPE_HAS_CUDA_DOUBLE)
+  add_dependencies(fabscope-bench cuda_double fabscope-test-nccl-job)
+endif()

@@ -54,6 +54,7 @@ void bench_sockets(int rounds, Results& results);
 void bench_stream(int rounds, Results& results);
 void bench_verbs(int rounds, Results& results);
 void bench_verbs_cost(int rounds, Results& results);
+void bench_inspector(int rounds, Results& results);
 void bench_sustained(int rounds, Results& results);
 void bench_recorder(int rounds, Results& results);
 

@@ -95,6 +95,7 @@ int run(int argc, char** argv) {
       {"sockets", bench_sockets},
       {"stream", bench_stream},
       {"verbs-cost", bench_verbs_cost},
+      {"inspector", bench_inspector},
       {"sustained", bench_sustained},
       {"recorder", bench_recorder}};
   std::vector<std::string> chosen;

@@ -248,6 +248,23 @@ TEST_F(TracedNccl, ACollectiveOnNvLinkAppearsWithNoFabricBytes) {
   EXPECT_THAT(report["warnings"].dump(), HasSubstr("No bytes crossed the fabric"));
 }
 
+TEST_F(TracedNccl, GraphsWithinAHostCostNothingUnlessTheyAreAskedFor) {
+  if (nccl_version() < 22800) GTEST_SKIP() << "before 2.28, NCCL does not say what is captured";
+  cluster = {1, 2, Protocol::simple, Links::nvlink};
+  const char* const job = "--iterations 3 allreduce graph:allgather graph:reducescatter allreduce";
+  const auto counts = [&](const Json& report) {
+    std::map<std::string, int> by_kind;
+    for (const Json& row : report["collectives"]) by_kind[row["collective"]] += row["iterations"].get<int>();
+    return by_kind;
+  };
+  const Json spared = trace("", job);
+  EXPECT_EQ(counts(spared), (std::map<std::string, int>{{"allreduce", 6}}));
+  EXPECT_THAT(spared["warnings"].dump(), HasSubstr("replays are left out"));
+  EXPECT_THAT(spared["findings"], IsEmpty());
+  variables = {"FABSCOPE_KERNEL_TIMES=1"};
+  EXPECT_EQ(counts(trace("", job)), (std::map<std::string, int>{{"allgather", 3}, {"allreduce", 6}, {"reducescatter", 3}}));
+}
+
 TEST_F(TracedNccl, DropsTheKernelTimesThatAMessageToItselfHasShifted) {
   const Json report = trace("--transport tcp", "alltoall allreduce");
   for (const Json& row : report["collectives"]) {
@@ -369,6 +386,7 @@ TEST_F(TracedNccl, SamplesTheSameCollectivesOnEveryRank) {
     const Json report =
         trace(std::string{"--sample 4 --transport "} + transport, "--iterations 120 allreduce");
     EXPECT_EQ(report["sample"], 4);
+    EXPECT_EQ(report["collectives"].at(0)["timed_by"], "transfers");
     EXPECT_NEAR(report["collectives"].at(0)["iterations"], 30, 15);
     expect_the_formula(report);
     expect_both_ends_to_agree();

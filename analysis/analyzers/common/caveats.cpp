@@ -177,6 +177,12 @@ void add_coverage_notes(Report& report, const Circumstances& circumstances) {
     report.warnings.push_back(
         fmt::format("The job loaded {}, whose traffic bypasses NCCL and is unseen here.", names));
   }
+  if (circumstances.first_rank.attributes.contains("graphs")) {
+    report.warnings.emplace_back(
+        "The job captured CUDA graphs, and each of its communicators is within a host. To cost it "
+        "nothing, their replays are left out and later calls are not timed on the GPU. "
+        "FABSCOPE_KERNEL_TIMES=1 records all.");
+  }
   if (!survey.unreported.empty()) {
     report.warnings.push_back(fmt::format(
         "Some rows ({}) have no time and no S_fabric, and leave out replays from a CUDA graph. "
@@ -243,8 +249,8 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
     notes.push_back(fmt::format(
         "The traces keep only the newest single transfers; {} older ones are in the totals alone. "
         "One-way times and arrival rates cover the newest; the rest is exact. "
-        "FABSCOPE_MAX_TRANSFERS sets the cap.",
-        report.capped_transfers));
+        "FABSCOPE_MAX_TRANSFERS sets the cap{}.",
+        report.capped_transfers, report.run.is_traced() ? ", and `trace --keep`" : ""));
   }
 }
 

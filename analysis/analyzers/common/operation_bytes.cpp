@@ -97,7 +97,11 @@ std::vector<PortBytes> port_bytes(int rank, const trace::RankTrace& trace, const
     add(rank, connection.peer, total, connection.direction == trace::sending);
   }
   if (const auto found = survey.forwarded.find(rank); found != survey.forwarded.end()) {
-    for (const Forwarded& part : found->second) add(part.carrier, part.peer, part.total, true);
+    const std::int64_t first = trace.integer("first_operation");
+    for (Forwarded part : found->second) {
+      part.total.operation -= first;
+      add(part.carrier, part.peer, part.total, true);
+    }
   }
   if (!std::ranges::is_sorted(all, {}, &PortBytes::operation))
     std::ranges::stable_sort(all, {}, &PortBytes::operation);

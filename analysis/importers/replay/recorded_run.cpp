@@ -16,6 +16,10 @@ constexpr std::size_t max_actions = 20'000'000;
 void require_whole(const trace::RankTrace& trace) {
   if (!trace.integer("complete") || trace.integer("lost_records") > 0)
     throw InputError{"it is incomplete. Record a run to its end."};
+  if (trace.integer("dropped_segments") > 0)
+    throw InputError{
+        "it has kept only some of its operations. Record fewer steps, or give `trace` a larger "
+        "--keep."};
   if (trace.integer("sample", 1) > 1)
     throw InputError{"it holds only a sample of the operations. Record it without --sample."};
   if (trace.integer("gpus", 1) > 1)

@@ -35,10 +35,13 @@ def find() -> str:
 
 
 def flags(options: Mapping[str, object]) -> list[str]:
-    """`line_rate="1G"` gives `--line-rate=1G`. A list repeats a flag, and None leaves it out."""
+    """`line_rate="1G"` gives `--line-rate=1G`, and `from_` gives `--from`.
+
+    A list repeats a flag, and None leaves it out.
+    """
     words = []
     for name, given in options.items():
-        flag = f"-{name}" if len(name) == 1 else "--" + name.replace("_", "-")
+        flag = f"-{name}" if len(name) == 1 else "--" + name.rstrip("_").replace("_", "-")
         for value in given if isinstance(given, (list, tuple)) else [given]:
             if value is True:
                 words.append(flag)

@@ -35,6 +35,9 @@ class _Reported:
         self.path = Path(path).expanduser().absolute()
         self._words = [str(self.path), *program.flags(options)]
         self._attempt = options.get("attempt")
+        self._stretch = program.flags(
+            {name: options.get(name) for name in ("last", "from", "from_", "until")}
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -98,7 +101,7 @@ class Run(_Reported, _Analyzed):
     """A run's folder, or an nccl-tests log, which has results and no tables.
 
     Each of the trace's tables is also an attribute, such as `run.transfers`, which is read whole
-    at its first use and then kept.
+    at its first use and then kept. With `last`, `from_` or `until` it has only that stretch's rows.
     """
 
     _command = "analyze"
@@ -144,6 +147,8 @@ class Run(_Reported, _Analyzed):
         ranks = _listed(ranks)
         columns = [columns] if isinstance(columns, str) else columns
         first_run = None
+        stretch = self.analysis["stretch"] if self._stretch else None
+        unix_s = (stretch["start_unix_s"], stretch["end_unix_s"]) if stretch else None
         for rank in self._traces if ranks is None else ranks:
             if rank not in self._traces:
                 raise Error(f"{self.path} has no trace of rank {rank}.")
@@ -151,7 +156,7 @@ class Run(_Reported, _Analyzed):
             first_run = first_run or found.get("run")
             if (found.get("rank"), found.get("run")) != (rank, first_run):
                 raise Error(f"{self._traces[rank]} is of another rank or run. Keep runs apart.")
-            yield from tables.batches(self._traces[rank], rank, name, columns, rows)
+            yield from tables.batches(self._traces[rank], rank, name, columns, rows, unix_s)
 
     def table(
         self,
@@ -180,7 +185,7 @@ class Run(_Reported, _Analyzed):
         ranks = _listed(ranks)
         chosen = None if ranks is None else ",".join(map(str, ranks))
         flags = program.flags({"format": format, "out": out, "ranks": chosen})
-        alone = [self._words[0], *program.flags({"attempt": self._attempt})]
+        alone = [self._words[0], *program.flags({"attempt": self._attempt}), *self._stretch]
         program.call("export", *(self._words if format == "csv" else alone), *flags)
         return Path(out)
 
@@ -222,7 +227,7 @@ class Suite(_Reported):
 def open(path: _Path, **options: object) -> Run | Suite:
     """Opens a run's folder, an nccl-tests log or a suite's folder.
 
-    The options are those of `fabscope analyze`, such as `line_rate="400G"`.
+    The options are those of `fabscope analyze`, such as `line_rate="400G"` or `last="10min"`.
     """
     whole = Path(path).expanduser()
     if (whole / "suite.json").is_file():

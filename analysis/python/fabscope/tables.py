@@ -14,7 +14,7 @@ import pandas
 
 from fabscope.program import Error
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 NAMES = (
     "phases",
@@ -30,7 +30,24 @@ NAMES = (
     "clock",
     "counters",
     "counter_deltas",
+    "operation_windows",
+    "connection_windows",
+    "counter_windows",
+    "call_counts",
+    "detail",
 )
+
+# A row's first and last time.
+_TIMES = {
+    "phases": ("start_ns", "end_ns"),
+    "operations": ("enqueued_ns", "end_ns"),
+    "transfers": ("ready_ns", "completed_ns"),
+    "marks": ("time_ns", "time_ns"),
+    "totals": ("first_posted_ns", "last_completed_ns"),
+    "shares": ("completed_ns", "completed_ns"),
+    "counters": ("time_ns", "time_ns"),
+    **{name: ("start_unix_ns", "end_unix_ns") for name in NAMES if name.endswith("_windows")},
+}
 
 
 def find_traces(folder: Path) -> dict[int, Path]:
@@ -76,8 +93,28 @@ def _column(name: str, values: numpy.ndarray) -> Any:
     return pandas.arrays.IntegerArray(values, (values == -1) & (name != "offset_ns"))
 
 
+def _within(trace: h5py.File, table: str, rows: slice, unix_s: tuple[float, float]) -> Any:
+    """Which of those rows have some of their time in the stretch, or have no time."""
+    first, last = (trace[table][name][rows] for name in _TIMES[table])
+    if table == "operations":
+        started = trace[table]["start_ns"][rows]
+        first = numpy.where(started == -1, first, started)
+    zero_ns = 0
+    if not table.endswith("_windows"):
+        offsets = trace["clock/offset_ns"] if "clock" in trace else []
+        zero_ns = trace.attrs.get("clock_zero_unix_ns", 0) - (offsets[0] if len(offsets) else 0)
+    start_ns, end_ns = (time * 1e9 - zero_ns for time in unix_s)
+    is_open = (last == -1) & (table == "phases")
+    return (first == -1) | ((first < end_ns) & ((numpy.maximum(first, last) > start_ns) | is_open))
+
+
 def batches(
-    path: Path, rank: int, table: str, columns: Sequence[str] | None, rows: int
+    path: Path,
+    rank: int,
+    table: str,
+    columns: Sequence[str] | None,
+    rows: int,
+    unix_s: tuple[float, float] | None = None,
 ) -> Iterator[pandas.DataFrame]:
     """One frame or more, even of a table that is empty or that an old trace lacks."""
     with _opened(path) as trace:
@@ -89,8 +126,12 @@ def batches(
         if datasets and (missing := [name for name in names if name not in datasets]):
             raise Error(f"{path} has no {table}/{missing[0]}. It has: {', '.join(datasets)}.")
         for first in range(0, max(length, 1), rows):
-            end = min(first + rows, length)
-            frame = {"rank": numpy.full(end - first, rank), "row": numpy.arange(first, end)}
+            numbers = numpy.arange(first, min(first + rows, length))
+            if unix_s and length and table in _TIMES:
+                numbers = numbers[_within(trace, table, slice(first, first + rows), unix_s)]
+            low, high = (numbers[0], numbers[-1] + 1) if len(numbers) else (0, 0)
+            frame = {"rank": numpy.full(len(numbers), rank), "row": numbers}
             for name in names:
-                frame[name] = _column(name, datasets[name][first:end]) if datasets else []
+                values = datasets[name][low:high][numbers - low] if datasets else None
+                frame[name] = [] if values is None else _column(name, values)
             yield pandas.DataFrame(frame)

@@ -28,6 +28,30 @@ void append_text(std::string& line, std::string_view text) {
   line += '"';
 }
 
+/// `span` is on the trace's clock.
+template <typename Row>
+bool is_within(const Row& row, TimeSpan span, std::int64_t unix_offset_ns) {
+  if constexpr (requires { row.first_row; })
+    return true;
+  else if constexpr (requires { row.start_unix_ns; })
+    return touches(span, row.start_unix_ns - unix_offset_ns, row.end_unix_ns - 1 - unix_offset_ns);
+  else if constexpr (requires { row.enqueued_ns; })
+    return touches(span, row.start_ns == trace::unknown ? row.enqueued_ns : row.start_ns,
+                   row.end_ns);
+  else if constexpr (requires { row.start_ns; })
+    return touches(span, row.start_ns, row.end_ns == trace::unknown ? open_end_ns : row.end_ns);
+  else if constexpr (requires { row.ready_ns; })
+    return touches(span, row.ready_ns, row.completed_ns);
+  else if constexpr (requires { row.completed_ns; })
+    return touches(span, row.completed_ns, row.completed_ns);
+  else if constexpr (requires { row.last_completed_ns; })
+    return touches(span, row.first_posted_ns, row.last_completed_ns);
+  else if constexpr (requires { row.time_ns; })
+    return touches(span, row.time_ns, row.time_ns);
+  else
+    return true;
+}
+
 /// One table of all ranks.
 template <typename Row>
 class TableFile {
@@ -39,10 +63,11 @@ class TableFile {
     file_.write(names + "\n");
   }
 
-  void add(int rank, const trace::Hdf5File& trace) {
+  void add(int rank, const trace::Hdf5File& trace, TimeSpan span, std::int64_t unix_offset_ns) {
     std::string line;
     std::int64_t number = 0;
     trace.visit<Row>([&](const Row& row) {
+      if (!is_within(row, span, unix_offset_ns)) return void(++number);
       line.clear();
       fmt::format_to(std::back_inserter(line), "{},{}", rank, number++);
       Row::columns([&]<typename T>(std::string_view column, T Row::*member) {
@@ -67,7 +92,7 @@ template <typename... Rows>
 struct TableFiles : TableFile<Rows>... {
   explicit TableFiles(const std::filesystem::path& folder) : TableFile<Rows>{folder}... {}
 
-  void add(int rank, const trace::Hdf5File& trace) { (TableFile<Rows>::add(rank, trace), ...); }
+  void add(const auto&... source) { (TableFile<Rows>::add(source...), ...); }
   void finish() { (TableFile<Rows>::finish(), ...); }
 };
 
@@ -133,11 +158,18 @@ void write_csv(Traces& traces, const std::function<Report()>& analyze,
       TableFiles<PhaseRow, OperationRow, MarkRow, TransferRow, ShareRow, TotalRow, HistogramRow,
                  ConnectionRow, QueuePairRow, DeviceRow, CounterRow, CounterDeltaRow, ClockRow>>
       files;
-  traces.visit([&](int rank, const RankTrace&, const Hdf5File& file) {
+  std::optional<TableFiles<OperationWindowRow, ConnectionWindowRow, CounterWindowRow, CallCountRow,
+                           DetailRow>>
+      windows;
+  traces.visit([&](int rank, const RankTrace& trace, const Hdf5File& file, TimeSpan span) {
     if (!files) files.emplace(out);
-    files->add(rank, file);
+    files->add(rank, file, span, trace.unix_offset_ns());
+    if (trace.integer("windows") <= 0) return;
+    if (!windows) windows.emplace(out);
+    windows->add(rank, file, span, trace.unix_offset_ns());
   });
   if (files) files->finish();
+  if (windows) windows->finish();
   for (const auto& [key, value] : report.items()) {
     const Json objects = key == "job" ? Json::array({value}) : value;
     if (objects.is_array() && !objects.empty() && objects.front().is_object())

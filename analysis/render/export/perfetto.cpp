@@ -36,8 +36,9 @@ std::string known(std::initializer_list<std::pair<const char*, std::int64_t>> nu
 class RankEvents {
  public:
   /// Perfetto takes process 0 for the kernel's idle task.
-  RankEvents(WholeFile& file, int rank, const trace::RankTrace& trace, std::int64_t offset_ns)
-      : file_{file}, process_{rank + 1}, trace_{trace}, offset_ns_{offset_ns} {
+  RankEvents(WholeFile& file, int rank, const trace::RankTrace& trace, TimeSpan span,
+             std::int64_t offset_ns)
+      : file_{file}, process_{rank + 1}, trace_{trace}, span_{span}, offset_ns_{offset_ns} {
     const std::string backend = trace.text("backend");
     file_.write(
         fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", process_,
@@ -48,23 +49,27 @@ class RankEvents {
   /// `next_thread` is the first id that no rank has used.
   void write(const trace::Hdf5File& file, int& next_thread) {
     next_thread_ = &next_thread;
-    for (const trace::PhaseRow& phase : trace_.phases) {
+    file.visit<trace::PhaseRow>([&](const trace::PhaseRow& phase) {
       slice("phases",
             json_string(phase.warmup ? fmt::format("{} ({})", phase.name, phase.kind)
                                      : std::string{phase.name}),
             phase.start_ns, phase.end_ns, known({{"iteration", phase.iteration}}));
-    }
-    for (std::int64_t row = 0; const trace::OperationRow& each : trace_.operations) {
+    });
+    trace::TextPool pool;
+    const std::vector<trace::MarkRow> marks = file.read<trace::MarkRow>(pool);
+    std::int64_t row = 0;
+    file.visit<trace::OperationRow>([&](const trace::OperationRow& each) {
+      if (!marks.empty()) operations_.push_back({each.start_ns, each.end_ns});
       slice(
           each.stream.empty() ? "operations" : fmt::format("stream {}", each.stream),
           json_string(each.kind), each.start_ns, each.end_ns,
           fmt::format(R"(,"group":{})", json_string(each.group)) +
               known(
                   {{"operation", row++}, {"size_bytes", each.size_bytes}, {"ranks", each.ranks}}));
-    }
-    file.visit<trace::TransferRow>([&](const trace::TransferRow& row) { transfer(row); });
-    for (const trace::MarkRow& each : trace_.marks) mark(each);
-    for (const trace::CounterRow& each : trace_.counters) counter(each);
+    });
+    file.visit<trace::TransferRow>([&](const trace::TransferRow& each) { transfer(each); });
+    for (const trace::MarkRow& each : marks) mark(each);
+    file.visit<trace::CounterRow>([&](const trace::CounterRow& each) { counter(each); });
   }
 
  private:
@@ -94,7 +99,8 @@ class RankEvents {
   /// One that never ended stays open.
   void slice(const std::string& track, std::string_view name, std::int64_t start_ns,
              std::int64_t end_ns, const std::string& arguments) {
-    if (start_ns == unknown) return;
+    if (start_ns == unknown || !touches(span_, start_ns, end_ns == unknown ? open_end_ns : end_ns))
+      return;
     const bool is_open = end_ns == unknown;
     end_ns = is_open ? INT64_MAX : std::max(start_ns, end_ns);
     event(fmt::format(R"("ph":{},"name":{},"ts":{},"tid":{},"args":{{"observed_at":"endpoint"{}}})",
@@ -124,10 +130,10 @@ class RankEvents {
   void mark(const trace::MarkRow& row) {
     std::int64_t time_ns = row.time_ns;
     if (time_ns == unknown && row.operation != unknown) {
-      const trace::OperationRow& operation = trace_.operations[row.operation];
+      const TimeSpan operation = operations_.at(row.operation);
       time_ns = row.name.ends_with("_start") ? operation.start_ns : operation.end_ns;
     }
-    if (time_ns == unknown) return;
+    if (time_ns == unknown || !touches(span_, time_ns, time_ns)) return;
     event(fmt::format(R"("ph":"i","s":"t","name":{},"ts":{},"tid":{},"args":{{"subject":{}{}}})",
                       json_string(row.name), microseconds_text(time_ns + offset_ns_),
                       thread_for("marks", INT64_MAX, 0), row.subject,
@@ -135,11 +141,12 @@ class RankEvents {
   }
 
   void counter(const trace::CounterRow& row) {
-    if (row.value == UINT64_MAX || row.device < 0 || row.device >= std::ssize(trace_.devices))
+    if (row.value == UINT64_MAX || !touches(span_, row.time_ns, row.time_ns) || row.device < 0 ||
+        row.device >= std::ssize(trace_.devices))
       return;
     const trace::DeviceRow& device = trace_.devices[row.device];
     const std::uint64_t first =
-        first_values_.try_emplace({row.device, row.name}, row.value).first->second;
+        first_values_.try_emplace({row.device, std::string{row.name}}, row.value).first->second;
     event(fmt::format(R"("ph":"C","name":{},"ts":{},"args":{{"rise":{}}})",
                       json_string(fmt::format("{}:{} {} ({})", device.name, device.port, row.name,
                                               device.observation_point())),
@@ -150,10 +157,12 @@ class RankEvents {
   WholeFile& file_;
   int process_;
   const trace::RankTrace& trace_;
+  TimeSpan span_;
   std::int64_t offset_ns_;
+  std::vector<TimeSpan> operations_;  ///< For the marks, if there are any.
   int* next_thread_ = nullptr;
   std::map<std::string, std::vector<Row>> tracks_;
-  std::map<std::pair<int, trace::Text>, std::uint64_t> first_values_;
+  std::map<std::pair<int, std::string>, std::uint64_t> first_values_;
 };
 
 }  // namespace
@@ -164,10 +173,11 @@ void write_perfetto(Traces& traces, const std::filesystem::path& out) {
   SharedClock clock;
   int next_thread = 1 << 20;  // Above any process's id.
   const char* separator = "\n";
-  traces.visit([&](int rank, const trace::RankTrace& trace, const trace::Hdf5File& tables) {
-    file.write(std::exchange(separator, ",\n"));
-    RankEvents{file, rank, trace, clock.offset_ns(trace)}.write(tables, next_thread);
-  });
+  traces.visit(
+      [&](int rank, const trace::RankTrace& trace, const trace::Hdf5File& tables, TimeSpan span) {
+        file.write(std::exchange(separator, ",\n"));
+        RankEvents{file, rank, trace, span, clock.offset_ns(trace)}.write(tables, next_thread);
+      });
   if (*separator != ',') throw InputError{traces.problems.back()};
   file.write("\n]}\n");
   file.finish();

@@ -32,18 +32,18 @@ std::map<int, std::filesystem::path> chosen(const std::map<int, std::filesystem:
 
 }  // namespace
 
-Traces::Traces(const std::filesystem::path& folder, const std::string& ranks) {
+Traces::Traces(const std::filesystem::path& folder, const std::string& ranks,
+               const Stretch& stretch, const std::filesystem::path& scratch) {
   trace::require_run(folder);
-  problems = trace::seal_all(folder);
-  files_ = trace::find_rank_files(folder);
+  problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch);
+  files_ = trace::files_of_run(folder, scratch);
   if (files_.empty()) {
     throw InputError{fmt::format(
-        "{} holds no trace (rank-NNNNN.h5). Give the --out folder of a run that has ended.",
-        folder.string())};
+        "{} holds no trace (rank-NNNNN.h5). Give the --out folder of a run.", folder.string())};
   }
   if (!ranks.empty()) files_ = chosen(files_, ranks);
   const std::size_t found = files_.size();
-  const std::int64_t of_run = keep_sound_ones();
+  const std::int64_t of_run = keep_sound_ones(stretch);
   if (ranks.empty() && std::cmp_greater(of_run, found)) {
     problems.push_back(fmt::format(
         "the folder has the traces of {} of the {} ranks. `fabscope analyze` names the others.",
@@ -51,7 +51,8 @@ Traces::Traces(const std::filesystem::path& folder, const std::string& ranks) {
   }
 }
 
-std::int64_t Traces::keep_sound_ones() {
+std::int64_t Traces::keep_sound_ones(const Stretch& stretch) {
+  TimeSpan run;
   std::vector<int> ranks;
   ranks.reserve(files_.size());
   for (const auto& entry : files_) ranks.push_back(entry.first);
@@ -61,12 +62,13 @@ std::int64_t Traces::keep_sound_ones() {
   std::vector<int> damaged;
   reading::read_with(workers, files_, std::nullopt)(
       ranks,
-      [](int rank) {
-        return reading::Request{rank, true, {{.connections = 0}}};
+      [&](int rank) {
+        return reading::Request{rank, true, {{.connections = 0}}, {}, {}, !stretch.is_all()};
       },
       [&](int rank, const reading::Reading& reading) {
         if (reading.has_transfers) {
           runs.add(rank, reading.trace);
+          run = run | reading.overview.span;
           sizes[reading.trace.text("run")] = reading.trace.integer("ranks");
         } else {
           problems.push_back(reading.damage);
@@ -78,16 +80,17 @@ std::int64_t Traces::keep_sound_ones() {
     problems.push_back(fmt::format("{} is of another run.", files_.at(rank).string()));
     files_.erase(rank);
   }
+  if (!stretch.is_all() && !files_.empty()) span_ = stretch.within(run);
   return sizes[runs.main_run()];
 }
 
 void Traces::visit(const Visitor& visitor) const {
   for (const auto& [rank, path] : files_) {
-    const trace::RankTrace trace = trace::read_rank_trace(path);
+    const trace::RankTrace trace = trace::read_rank_trace(path, [](const auto&, const auto&) {});
     trace::Hdf5File file = trace::Hdf5File::open(path);
     if (trace.may_lack_tables()) file.allow_absences();
     try {
-      visitor(rank, trace, file);
+      visitor(rank, trace, file, trace::in_trace_time(trace, span_));
     } catch (const std::runtime_error& error) {
       throw std::runtime_error{fmt::format("while exporting {}: {}", path.string(), error.what())};
     }

@@ -101,6 +101,7 @@ std::string set(const FindingCard& card) {
            (card.times > 1 ? "; and at less cost in " + counted(card.times - 1, "more case") : "")},
       {"Evidence",
        fmt::format("{} (Observed at: {})", finding.evidence, finding.observation_point)}};
+  if (finding.start_unix_ns) facts.insert(facts.end() - 1, {"Time", time_of(finding)});
   if (const auto& other = finding.alternative) {
     facts.emplace_back("Or else", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
                                               other->deciding_run));

@@ -10,6 +10,7 @@
 #include "analysis/predictions/predictions.h"
 #include "analysis/render/html/trace_charts.h"
 #include "analysis/trace/run_folder.h"
+#include "analysis/trace/seal.h"
 #include "workloads/input/input_error.h"
 #include "workloads/input/text.h"
 
@@ -60,16 +61,18 @@ std::string name_among(const fs::path& path, const std::vector<fs::path>& all) {
   }
 }
 
-void draw_traces(Run& run, const fs::path& folder) {
-  const auto files = trace::find_rank_files(folder);
+void draw_traces(Run& run, const fs::path& folder, const fs::path& snapshots = {}) {
+  const auto files = trace::files_of_run(folder, snapshots);
   run.charts = chart_traces(run.report, run.report.analyzed_ranks,
-                            [&](int rank) { return trace::read_rank_trace(files.at(rank)); });
+                            [&](int rank) { return examined_trace(run.report, files.at(rank)); });
 }
 
-Run read_run(const fs::path& path, const std::string& name, const AnalysisOptions& options) {
+Run read_run(const fs::path& path, const std::string& name, const AnalysisOptions& options,
+             const fs::path& snapshots) {
   const bool is_log = fs::exists(path) && !fs::is_directory(path);
   Run run{name, is_log ? analyze_log(path, options.line_rate, options.collective)
-                       : analyze_folder(path, options.line_rate, {}, options.switch_counters)};
+                       : analyze_folder(path, options.line_rate, snapshots, options.switch_counters,
+                                        nullptr, options.stretch)};
   add_predictions(run.report, hardware_of(run.report.setup, options.flags));
   if (options.topology && !is_log) add_what_if(run.report, *options.topology);
   return run;
@@ -108,6 +111,8 @@ void refuse_unused(const AnalysisOptions& options, const Subjects& subjects) {
     if (is_unused) throw InputError{fmt::format("{}: it is for {}. Leave it out.", flag, use)};
   };
   refuse(options.line_rate && subjects.runs.empty(), "--line-rate", "a run or a log, not a suite");
+  refuse(!options.stretch.is_all() && (logs > 0 || !subjects.suites.empty()),
+         "--last, --from or --until", "runs, not logs or suites");
   refuse(!options.collective.empty() && logs == 0, "--collective", "an nccl-tests log");
   refuse(options.switch_counters && !has_traces && subjects.suites.empty(), "--switch-counters",
          "a run or a suite, not a log");
@@ -121,7 +126,7 @@ Subjects read_subjects(const std::vector<fs::path>& inputs, const AnalysisOption
   Subjects subjects;
   const std::vector<fs::path> paths = expanded(inputs);
   std::vector<std::size_t> with_traces;
-  std::vector<fs::path> folders;
+  std::vector<fs::path> folders, snapshots;
   for (const fs::path& path : paths) {
     if (is_suite(path)) {
       Suite& suite = subjects.suites.emplace_back(read_suite(path));
@@ -130,7 +135,10 @@ Subjects read_subjects(const std::vector<fs::path>& inputs, const AnalysisOption
       continue;
     }
     if (fs::is_directory(path)) with_traces.push_back(subjects.runs.size());
-    subjects.runs.push_back(read_run(path, name_among(path, paths), options));
+    snapshots.push_back(
+        options.scratch.empty() ? "" : options.scratch / std::to_string(snapshots.size()));
+    if (!options.scratch.empty()) fs::create_directory(snapshots.back());
+    subjects.runs.push_back(read_run(path, name_among(path, paths), options, snapshots.back()));
     folders.push_back(path);
   }
   refuse_unused(options, subjects);
@@ -138,7 +146,8 @@ Subjects read_subjects(const std::vector<fs::path>& inputs, const AnalysisOption
     return !subjects.runs[index].report.diagnosis.findings.empty();
   });
   with_traces.resize(std::min(with_traces.size(), max_drawn_runs));
-  for (const std::size_t index : with_traces) draw_traces(subjects.runs[index], folders[index]);
+  for (const std::size_t index : with_traces)
+    draw_traces(subjects.runs[index], folders[index], snapshots[index]);
   return subjects;
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "analysis/render/html/suite_file.h"
+#include "analysis/windows/stretch.h"
 #include "workloads/input/options.h"
 
 namespace fabscope {
@@ -27,6 +28,8 @@ struct AnalysisOptions {
   std::optional<std::string> topology;
   Options flags;  ///< That describe the GPUs.
   const SwitchTelemetry* switch_counters = nullptr;
+  Stretch stretch{};
+  std::filesystem::path scratch{};  ///< An empty folder, for jobs that still run.
 };
 
 /// Each input is a run's folder, a log, a suite's folder, or a folder of runs. Throws InputError.
