@@ -131,7 +131,8 @@ RecordSettings RecordSettings::from_environment() {
   }
   s.transfers = record == "all";
   s.sample = env.number("FABSCOPE_SAMPLE", s.sample, 1, largest);
-  s.kernel_times = env.number("FABSCOPE_KERNEL_TIMES", s.sample > 1 ? KernelTimes::never : s.kernel_times, 0, 1);
+  s.kernel_times =
+      env.number("FABSCOPE_KERNEL_TIMES", s.sample > 1 ? KernelTimes::never : s.kernel_times, 0, 1);
   s.rdma_ports = NameFilter{env.text("NCCL_IB_HCA")};
   s.local_rank = from_launcher(env, launcher::local_rank);
   // torchrun's RANK comes first: under srun, Slurm's variables count hosts, not its workers.

@@ -19,10 +19,10 @@ struct RecordSettings {
   std::uint64_t max_transfers = 1 << 24;
   std::uint64_t keep = 1 << 30;   ///< Bytes on disk.
   int counter_interval_ms = 100;  ///< 0: read no counters.
-  std::string require;       ///< For the analysis, which alone can tell whether all of it held.
-  bool transfers = true;     ///< Or operations alone.
-  /// For a traced program. They give each call work for NCCL's proxy, and each one in a CUDA graph a
-  /// host callback. Before 2.32 NCCL gives a communicator all of them or none.
+  std::string require;    ///< For the analysis, which alone can tell whether all of it held.
+  bool transfers = true;  ///< Or operations alone.
+  /// For a traced program. They give each call work for NCCL's proxy, and each one in a CUDA graph
+  /// a host callback. Before 2.32 NCCL gives a communicator all of them or none.
   enum class KernelTimes : std::uint8_t { never, always, unless_graphs_stay_on_hosts };
   KernelTimes kernel_times = KernelTimes::unless_graphs_stay_on_hosts;
   std::uint64_t sample = 1;  ///< Of a traced program, one operation in this many is recorded.

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "plugin/host_program.h"
 #include "plugin/profiler/handle.h"
+#include "plugin/profiler/words.h"
 
 namespace fabscope::plugin {
 namespace {
@@ -92,38 +92,6 @@ std::atomic<std::int64_t> group_calls_started{0};
 /// The calls between ncclGroupStart and ncclGroupEnd, or a call on its own.
 thread_local std::int64_t current_group_call = spool::unknown;
 
-std::string lower_case(const char* text) {
-  std::string lower = text ? text : "";
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(letter));
-  return lower;
-}
-
-struct Datatype {
-  std::string_view nccl_name, name;
-  std::int64_t bytes;
-};
-
-Datatype datatype(const char* nccl_name) {
-  constexpr std::array<Datatype, 11> types{{{"ncclInt8", "int8", 1},
-                                            {"ncclInt32", "int32", 4},
-                                            {"ncclUint32", "uint32", 4},
-                                            {"ncclInt64", "int64", 8},
-                                            {"ncclUint64", "uint64", 8},
-                                            {"ncclFloat16", "half", 2},
-                                            {"ncclFloat32", "float", 4},
-                                            {"ncclFloat64", "double", 8},
-                                            {"ncclBfloat16", "bfloat16", 2},
-                                            {"ncclFloat8e4m3", "f8e4m3", 1},
-                                            {"ncclFloat8e5m2", "f8e5m2", 1}}};
-  const std::string_view wanted = nccl_name ? nccl_name : "";
-  for (const Datatype& type : types) {
-    if (type.nccl_name == wanted) return type;
-  }
-  // NCCL has no name for uint8, and calls it "Unknown".
-  return wanted == "Unknown" || wanted == "ncclUint8" ? Datatype{wanted, "uint8", 1}
-                                                      : Datatype{wanted, "", 0};
-}
-
 /// One in `period`, spread so that no loop of a job keeps step with it.
 bool is_sampled(std::int64_t number, std::uint64_t period) {
   std::uint64_t bits = static_cast<std::uint64_t>(number) * 0x9E37'79B9'7F4A'7C15;
@@ -135,22 +103,18 @@ bool is_sampled(std::int64_t number, std::uint64_t period) {
 template <typename Event>
 std::int64_t add_operation(Recording& active, const Communicator& communicator, const Event& event,
                            int peer, std::int64_t phase) {
-  const std::string kind = lower_case(event.function);
-  const Datatype type = datatype(event.datatype);
-  // NCCL turns these into int8 before their task, which is all that a graph's replay has.
-  const bool is_untyped = kind.starts_with("allgather") || kind == "broadcast";
-  const bool counts_one_share = kind == "allgather" || kind == "reducescatter" ||
-                                kind == "alltoall" || kind == "gather" || kind == "scatter";
+  const Function function = function_called(active.recorder, event.function);
+  const Datatype type = datatype_called(active.recorder, event.datatype);
   const std::int64_t size = static_cast<std::int64_t>(event.count) * type.bytes *
-                            (counts_one_share ? communicator.ranks : 1);
-  return active.journal.add(
-      spool::Operation{.size_bytes = type.bytes ? size : spool::unknown,
-                       .phase = static_cast<std::int32_t>(phase),
-                       .ranks = communicator.ranks,
-                       .peer = peer,
-                       .kind = active.recorder.name(kind),
-                       .group = communicator.name,
-                       .datatype = active.recorder.name(is_untyped ? "bytes" : type.name)});
+                            (function.counts_one_share ? communicator.ranks : 1);
+  return active.journal.add(spool::Operation{
+      .size_bytes = type.bytes ? size : spool::unknown,
+      .phase = static_cast<std::int32_t>(phase),
+      .ranks = communicator.ranks,
+      .peer = peer,
+      .kind = function.name,
+      .group = communicator.name,
+      .datatype = function.is_untyped ? name_of(active.recorder, "bytes") : type.name});
 }
 
 /// NCCL finds a task's kernel times by counting the communicator's work. Before 2.32 it counts a
@@ -206,7 +170,8 @@ void* record(Recording& active, Communicator& communicator, void* parent, const 
     call = Call::now(active.journal, !Journal::is_marking_thread());
   }
   const bool is_new = call.kind == Call::in_phase || call.kind == Call::in_graph;
-  if (call.kind == Call::skipped || (given.kind == Call::in_graph && communicator.skips_graphs) || (is_new && !is_sampled(number, active.settings.sample))) {
+  if (call.kind == Call::skipped || (given.kind == Call::in_graph && communicator.skips_graphs) ||
+      (is_new && !is_sampled(number, active.settings.sample))) {
     return EventHandle{EventHandle::attribution, Attribution::skipped().bits()}.pointer();
   }
   std::int64_t operation = call.value;
@@ -228,7 +193,8 @@ void* record(Recording& active, Communicator& communicator, void* parent, const 
 
 }  // namespace
 
-void* open_communicator(Recording& active, std::uint64_t id, const char* name, int hosts, int ranks, int rank) {
+void* open_communicator(Recording& active, std::uint64_t id, const char* name, int hosts, int ranks,
+                        int rank) {
   const spool::Name label = active.recorder.name(name && *name ? name : fmt::format("{:016x}", id));
   Communicators& all = communicators();
   const std::scoped_lock lock{all.mutex};
@@ -290,9 +256,8 @@ void* start_task(Recording& active, void* context, void* parent, const abi::Coll
   Communicator* communicator = find_communicator(context);
   if (!communicator) return Call{Call::none, spool::unknown}.handle();
   const auto sequence = static_cast<std::int64_t>(task.sequence);
-  const spool::Method method{0, sequence,
-                             active.recorder.name(task.algorithm ? task.algorithm : ""),
-                             active.recorder.name(task.protocol ? task.protocol : "")};
+  const spool::Method method{0, sequence, name_of(active.recorder, task.algorithm),
+                             name_of(active.recorder, task.protocol)};
   // By its launch's first sequence number, so that all ranks sample the same ones.
   thread_local LaunchNumber launch;
   return record(active, *communicator, parent, task, task.root, {method},
@@ -306,7 +271,9 @@ void* start_task(Recording& active, void* context, void* parent,
   spool::Method method{0, spool::unknown};
   // An operation of the emulator holds several messages, so it has no one number.
   if (task.peer >= 0 && task.peer < communicator->ranks && !active.settings.is_emulated) {
-    method.sequence = communicator->messages[task.peer][lower_case(task.function) == "send"]++;
+    method.sequence =
+        communicator
+            ->messages[task.peer][function_called(active.recorder, task.function).is_send]++;
   }
   // Sealing must know of the first message to the rank itself, and number 0 is always sampled.
   const bool is_first_to_itself = task.peer == communicator->member && method.sequence == 0;

@@ -8,7 +8,8 @@
 namespace fabscope::plugin {
 
 /// Returns its context.
-void* open_communicator(Recording& active, std::uint64_t id, const char* name, int hosts, int ranks, int rank);
+void* open_communicator(Recording& active, std::uint64_t id, const char* name, int hosts, int ranks,
+                        int rank);
 /// Returns whether it was the last.
 bool close_communicator(void* context);
 

@@ -72,6 +72,8 @@ class Recorder {
   void abandon() noexcept { spool_.abandon(); }
 
   [[nodiscard]] const std::filesystem::path& folder() const { return spool_.folder(); }
+  /// No other recorder of this process has had it.
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
   [[nodiscard]] std::uint64_t segment() const { return spool_.segment(); }
 
  private:

@@ -24,6 +24,10 @@ add_dependencies(fabscope-bench fabscope-bench-mpi fabscope-bench-transfers verb
 
 if(TARGET cuda_double_launch)
   target_link_libraries(fabscope-bench PRIVATE cuda_double_launch)
-  target_compile_definitions(fabscope-bench PRIVATE FABSCOPE_HAS_CUDA_DOUBLE)
-  add_dependencies(fabscope-bench cuda_double fabscope-test-nccl-job)
+  add_library(inspector_driver SHARED inspector_driver.cpp)
+  set_target_properties(inspector_driver PROPERTIES
+    OUTPUT_NAME cuda LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  target_compile_definitions(fabscope-bench PRIVATE FABSCOPE_HAS_CUDA_DOUBLE
+    FABSCOPE_INSPECTOR_DRIVER="${CMAKE_CURRENT_BINARY_DIR}")
+  add_dependencies(fabscope-bench cuda_double fabscope-test-nccl-job inspector_driver)
 endif()

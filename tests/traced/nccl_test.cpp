@@ -132,7 +132,7 @@ class TracedNccl : public Programs {
           row["collective"] == "broadcast" ? (cluster.hosts - 1) / factor : cluster.hosts;
       EXPECT_NEAR(row["fabric_bytes_per_rank"].get<double>(), edges * factor * size / n, 0.2)
           << row;
-      EXPECT_EQ(row["timed_by"], "kernel") << row;
+      EXPECT_EQ(row["timed_by"], report["sample"] == 1 ? "kernel" : "transfers") << row;
     }
   }
 
@@ -254,7 +254,8 @@ TEST_F(TracedNccl, GraphsWithinAHostCostNothingUnlessTheyAreAskedFor) {
   const char* const job = "--iterations 3 allreduce graph:allgather graph:reducescatter allreduce";
   const auto counts = [&](const Json& report) {
     std::map<std::string, int> by_kind;
-    for (const Json& row : report["collectives"]) by_kind[row["collective"]] += row["iterations"].get<int>();
+    for (const Json& row : report["collectives"])
+      by_kind[row["collective"]] += row["iterations"].get<int>();
     return by_kind;
   };
   const Json spared = trace("", job);
@@ -262,7 +263,8 @@ TEST_F(TracedNccl, GraphsWithinAHostCostNothingUnlessTheyAreAskedFor) {
   EXPECT_THAT(spared["warnings"].dump(), HasSubstr("replays are left out"));
   EXPECT_THAT(spared["findings"], IsEmpty());
   variables = {"FABSCOPE_KERNEL_TIMES=1"};
-  EXPECT_EQ(counts(trace("", job)), (std::map<std::string, int>{{"allgather", 3}, {"allreduce", 6}, {"reducescatter", 3}}));
+  EXPECT_EQ(counts(trace("", job)),
+            (std::map<std::string, int>{{"allgather", 3}, {"allreduce", 6}, {"reducescatter", 3}}));
 }
 
 TEST_F(TracedNccl, DropsTheKernelTimesThatAMessageToItselfHasShifted) {
@@ -386,7 +388,6 @@ TEST_F(TracedNccl, SamplesTheSameCollectivesOnEveryRank) {
     const Json report =
         trace(std::string{"--sample 4 --transport "} + transport, "--iterations 120 allreduce");
     EXPECT_EQ(report["sample"], 4);
-    EXPECT_EQ(report["collectives"].at(0)["timed_by"], "transfers");
     EXPECT_NEAR(report["collectives"].at(0)["iterations"], 30, 15);
     expect_the_formula(report);
     expect_both_ends_to_agree();

@@ -29,7 +29,8 @@ class DictatedRank {
     recorder_.attribute("host", "host" + std::to_string(rank));
     recorder_.attribute("transport", "verbs");
     if (!job.has_transfers) recorder_.attribute("record", "operations");
-    recorder_.device(0, {name("mlx5_0"), name("/pci/1"), 0, 0, 1, 4096, 100'000'000'000 / job.slower});
+    recorder_.device(0,
+                     {name("mlx5_0"), name("/pci/1"), 0, 0, 1, 4096, 100'000'000'000 / job.slower});
     const int next = (rank + 1) % job.ranks;
     if (!job.has_transfers) return;
     recorder_.connection({rank + 1U, job.start_ns, next, 0, 1, spool::Direction::send, false});
