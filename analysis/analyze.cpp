@@ -134,6 +134,7 @@ class Analysis {
     transfers.finish(report_);
     report_.diagnosis = diagnoser_.finish(report_);
     diagnoser_.distrust_clocks(report_);
+    report_.coverage.is_from_windows = !windows_.is_empty();
     add_caveats(report_, {survey_, setup_, *first_, times.has_overlap()});
     allow_for_stolen_time(report_);
     diagnoser_.note_scope(report_);
@@ -268,14 +269,16 @@ Report analyze_with(const TraceSource& source, const reading::ReadRanks& read,
     whole.reset();
     const TimeSpan detail = overview.newest_detail(span);
     report = examine(detail, detail == span ? TimeSpan{} : span);
-    report.coverage.is_from_windows = detail != span;
     if (report.coverage.span.is_empty()) report.coverage.span = span & overview.span;
     for (const TimeSpan kept : overview.with_operations)
       report.coverage.with_operations.push_back(kept & overview.span);
     if (is_traced && !overview.is_complete && span.end_ns == open_end_ns && span != all)
       windows::replace_stops(report, examine(overview.newest_detail(all)));
     report.running = overview.is_running;
-    windows::note_coverage(report);
+    if (report.coverage.is_from_windows) {
+      windows::add_lasting(report, overview);
+      windows::note_coverage(report);
+    }
   }
   windows::add_slowdowns(report, overview, span, examine);
   return report;

@@ -48,7 +48,7 @@ class CommandLine {
     CLI::App& command = *app_.add_subcommand(spec.name, spec.help);
     if (spec.after_dashes) command.footer(spec.after_dashes);
     if (spec.prints_json) {
-      command.add_flag("--json", arguments_.json, "Print one JSON document and nothing else");
+      command.add_flag("--json", arguments_.json, "Print JSON and nothing else");
     }
     for (const Subject& subject : spec.subjects) {
       add_list(command, subject.name, subject.help, arguments_.subjects)

@@ -103,19 +103,15 @@ class Stoppage::RankPass {
     progress_ns_ = std::max(progress_ns_, last_end_ns);
   }
 
-  /// The counters are read until the process ends.
   void time_silence() {
-    std::int64_t seen_ns = unknown;
-    for (const trace::CounterRow& row : trace_.counters) seen_ns = std::max(seen_ns, row.time_ns);
-    if (trace_.clock.empty()) seen_ns = std::max(seen_ns, trace_.integer("as_of_ns", unknown));
-    seen_ns =
-        std::min(trace_.integer("last_seen_ns", seen_ns), trace_.integer("as_of_ns", INT64_MAX));
+    const std::int64_t seen_ns = trace_.last_seen_ns();
     if (progress_ns_ == unknown) {
       for (const trace::ConnectionRow& connection : trace_.connections)
         progress_ns_ = std::max(progress_ns_, connection.opened_ns);
     }
     if (seen_ns == unknown || progress_ns_ == unknown) return;
     standing_.silence_ns = std::max<std::int64_t>(seen_ns - progress_ns_, 0);
+    standing_.progress_ns = progress_ns_;
     // In its second half, so that what led up to it is over.
     for (std::int32_t device = 0; device < std::ssize(trace_.devices); ++device) {
       const trace::CounterSeries series{trace_, device};
@@ -280,12 +276,15 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
 std::optional<Finding> Stoppage::finish(const Report& report, const Places& places,
                                         bool links_only) const {
   // The rank that moved last decides. One that is frozen or has ended records no silence.
-  std::optional<std::int64_t> silence_ns;
+  std::optional<std::int64_t> silence_ns, since_unix_ns;
   std::int64_t waiting = 0;
   for (const auto& [rank, standing] : ranks_) {
     if (standing.waits.empty()) continue;
     ++waiting;
-    silence_ns = std::max(silence_ns, standing.silence_ns);
+    if (standing.silence_ns <= silence_ns) continue;
+    silence_ns = standing.silence_ns;
+    if (const auto offset_ns = places.unix_offset_ns(rank))
+      since_unix_ns = standing.progress_ns + *offset_ns;
   }
   const std::int64_t min_ns = std::max(
       report.run.is_traced() ? min_traced_silence_ns : min_silence_ns, longest_compute_ns_ * 3 / 2);
@@ -310,6 +309,8 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
     finding->next_check = "Check that all ranks call the same operations in the same order.";
   }
   finding->lost = from_ns(silence_ns.value_or(0));
+  finding->start_unix_ns = since_unix_ns;
+  if (since_unix_ns) finding->end_unix_ns = *since_unix_ns + silence_ns.value_or(0);
   finding->evidence += fmt::format(" {} had transfers open, and nothing moved for {}.",
                                    counted(waiting, "rank"), to_text(finding->lost));
   return finding;

@@ -42,6 +42,7 @@ class Stoppage {
     bool has_work_left = false;  ///< Something was enqueued and could start, and never did.
     /// From its last progress until it was last seen, if that is known.
     std::optional<std::int64_t> silence_ns;
+    std::int64_t progress_ns = 0;  ///< When that began.
     Signals in_silence;
     bool lost_its_link = false;  ///< About when it last moved, or since.
     bool has_exited = false;

@@ -3,6 +3,8 @@
 namespace fabscope::causes {
 namespace {
 
+constexpr std::int64_t min_steps = 8;
+
 /// With the calls that came before its first row.
 spool::Positions earlier_positions(const trace::RankTrace& trace) {
   std::map<std::tuple<std::uint64_t, int, int>, trace::CallCountRow> counts;
@@ -44,12 +46,7 @@ spool::Status status_of(int rank, const trace::RankTrace& trace, bool has_open_t
   status.clock_zero_unix_ns = trace.integer("clock_zero_unix_ns");
   status.io_ns = trace.integer("last_io_ns", unknown);
   status.is_complete = trace.integer("complete");
-  // Older traces show life only by their counters.
-  for (const trace::CounterRow& row : trace.counters)
-    status.seen_ns = std::max(status.seen_ns, row.time_ns);
-  const std::int64_t as_of_ns = trace.integer("as_of_ns", INT64_MAX);
-  status.seen_ns = std::min(
-      as_of_ns, trace.integer("last_seen_ns", as_of_ns < INT64_MAX ? as_of_ns : status.seen_ns));
+  status.seen_ns = trace.last_seen_ns();
   for (const trace::TotalRow& total : trace.totals)
     status.progress_ns = std::max(status.progress_ns, total.last_completed_ns);
 
@@ -83,6 +80,12 @@ spool::Status status_of(int rank, const trace::RankTrace& trace, bool has_open_t
     if (row.end_ns != unknown) position.finished = id;
   }
   status.step = steps.step();
+  // A stretch may hold too few steps to show their period.
+  const spool::Step latest{trace.integer("step_time_ns", unknown), trace.integer("step_is_marked")};
+  if (trace.attributes.contains("first_operation") && !trace.operations.empty() &&
+      trace.operations.back().enqueued_ns - trace.operations.front().enqueued_ns <
+          min_steps * latest.time_ns)
+    status.step = trace.call_counts.empty() ? spool::Step{} : latest;
   const auto is_lost = [](const trace::OperationRow& row) { return row.kind.empty(); };
   if (std::ranges::none_of(trace.operations, is_lost)) status.positions = positions.all();
   return status;

@@ -70,6 +70,13 @@ std::int64_t RankTrace::integer(const std::string& key, std::int64_t fallback) c
   return whole ? *whole : fallback;
 }
 
+std::int64_t RankTrace::last_seen_ns() const {
+  // Without a status file it shows only by its counters, or by still being read.
+  std::int64_t seen_ns = clock.empty() ? integer("as_of_ns", unknown) : unknown;
+  for (const CounterRow& row : counters) seen_ns = std::max(seen_ns, row.time_ns);
+  return std::min(integer("last_seen_ns", seen_ns), integer("as_of_ns", INT64_MAX));
+}
+
 StampSources& StampSources::add(const std::vector<ConnectionRow>& connections) {
   for (const ConnectionRow& connection : connections) {
     const Text source = connection.timestamps;

@@ -43,6 +43,8 @@ struct RankTrace {
     return integer("format_version") < 3 || is_imported();
   }
 
+  /// When its process last showed that it lived, or `unknown`.
+  [[nodiscard]] std::int64_t last_seen_ns() const;
   /// What to add to its times for Unix times.
   [[nodiscard]] std::int64_t unix_offset_ns() const {
     return integer("clock_zero_unix_ns") - (clock.empty() ? 0 : clock.front().offset_ns);

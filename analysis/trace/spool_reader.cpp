@@ -60,6 +60,10 @@ SpoolReader::SpoolReader(fs::path folder, bool is_running)
   if (!status && is_running_) status = spool::read_status(folder_);  // It was being rewritten.
   if (!status) return;
   trace.attributes["last_seen_ns"] = status->seen_ns;
+  if (status->step.time_ns > 0) {
+    trace.attributes["step_time_ns"] = status->step.time_ns;
+    trace.attributes["step_is_marked"] = status->step.is_marked;
+  }
   if (status->io_ns != unknown) trace.attributes["last_io_ns"] = status->io_ns;
 }
 

@@ -1,5 +1,7 @@
 #include "analysis/windows/overview.h"
 
+#include <cmath>
+
 #include "analysis/trace/cut.h"
 #include "plugin/record/slowdowns.h"
 
@@ -37,6 +39,38 @@ std::vector<double> excess_of(const std::vector<Row>& rows, const auto& effort_o
   return spool::excess_by_window(std::move(efforts), rows.size());
 }
 
+std::uint64_t hash_of_calls(const trace::RankTrace& trace) {
+  std::map<std::pair<trace::Text, int>, std::pair<double, double>> sorts;
+  double all_bytes = 0;
+  for (const trace::OperationWindowRow& row : trace.operation_windows) {
+    auto& [bytes, timed_bytes] = sorts[{row.kind, row.ranks}];
+    bytes += static_cast<double>(row.bytes);
+    timed_bytes += static_cast<double>(row.timed_bytes);
+    all_bytes += static_cast<double>(row.bytes);
+  }
+  std::uint64_t hash = 0;
+  for (const auto& [sort, sums] : sorts) {
+    if (100 * sums.first < all_bytes || sums.first <= 0) continue;
+    const auto size_class = static_cast<std::uint64_t>(std::lround(8 * std::log2(sums.first)));
+    hash = (hash + std::hash<trace::Text>{}(sort.first) + 31U * sort.second + 977 * size_class +
+            (2 * sums.second > sums.first)) *
+           0x9E37'79B9'7F4A'7C15;
+  }
+  return hash;
+}
+
+void judge_by_rate(RankOverview& own) {
+  own.has_timed_calls = false;
+  std::vector<double> calls(own.paces.size());
+  std::ranges::transform(own.paces, calls.begin(), &Pace::calls);
+  const std::vector<double> behind_ns =
+      spool::behind_by_window(std::vector<TimeSpan>{own.paces.begin(), own.paces.end()}, calls);
+  for (std::size_t i = 0; Pace & pace : own.paces) {
+    pace.busy_ns = static_cast<float>(pace.length_ns());
+    pace.excess_ns = static_cast<float>(behind_ns[i++]);
+  }
+}
+
 std::vector<TimeSpan> common_to(const std::vector<TimeSpan>& some,
                                 const std::vector<TimeSpan>& others) {
   std::vector<TimeSpan> both;
@@ -51,7 +85,7 @@ std::vector<TimeSpan> common_to(const std::vector<TimeSpan>& some,
 }  // namespace
 
 RankOverview RankOverview::of(const trace::RankTrace& trace) {
-  RankOverview own{span_of_detail(trace), trace.text("host"), {}, {}};
+  RankOverview own{span_of_detail(trace), trace.text("host"), true, 0, {}, {}};
   std::map<std::int64_t, Pace> paces;
   const auto pace_of = [&](const auto& row) -> Pace& {
     return paces.try_emplace(row.start_unix_ns, Pace{{row.start_unix_ns, row.end_unix_ns}})
@@ -70,6 +104,7 @@ RankOverview RankOverview::of(const trace::RankTrace& trace) {
     pace.max_ns = std::max(pace.max_ns, static_cast<float>(row.max_ns));
     if (row.ranks == unknown) pace.checkpoint_ns += static_cast<float>(row.time_ns);
   }
+  own.sorts_of_calls = hash_of_calls(trace);
   const std::vector<double> of_sends = excess_of(trace.connection_windows, [&](const auto& row) {
     return spool::Effort{static_cast<std::size_t>(row.connection), 0,
                          real(row.bytes) + real(row.transfers), real(row.busy_ns)};
@@ -94,6 +129,7 @@ RankOverview RankOverview::of(const trace::RankTrace& trace) {
     own.links[pace.connection] = {device.name == "native" ? "" : std::string{device.name},
                                   device.port, link.peer};
   }
+  if (std::ranges::none_of(own.paces, &Pace::busy_ns)) judge_by_rate(own);
   if (trace::is_long(trace) && !paces.empty())
     own.span = own.span | own.paces.front() | own.paces.back();
   return own;

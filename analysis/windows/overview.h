@@ -29,10 +29,15 @@ struct RankOverview {
 
   TimeSpan span;
   std::string host;
+  /// Otherwise all of its time counts as in calls, and what it fell behind as their excess.
+  bool has_timed_calls = true;
+  std::uint64_t sorts_of_calls = 0;  ///< The same for ranks with about the same calls.
   std::vector<Pace> paces;
   std::map<std::int32_t, Link> links;  ///< By the paces' connections.
 
-  void serialize(auto& archive) { archive(span, host, paces, links); }
+  void serialize(auto& archive) {
+    archive(span, host, has_timed_calls, sorts_of_calls, paces, links);
+  }
 };
 
 /// In Unix time.

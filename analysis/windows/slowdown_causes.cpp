@@ -13,10 +13,10 @@ namespace {
 
 /// A rank that lost under this share of what most did has not waited.
 constexpr double max_share_of_late = 1.0 / 3;
-/// Two hosts' worth.
-constexpr std::size_t max_late_ranks = 16;
 /// A slowdown with no place may be a busy host's noise, unless it is this bad.
 constexpr double min_unplaced_ns = 3e9, min_unplaced_times_usual = 1.5;
+
+constexpr std::int64_t min_lasting_part_ns = 2'000'000'000;
 
 /// One rank in a stretch.
 struct Share {
@@ -52,9 +52,16 @@ struct Seen {
   std::vector<std::int64_t> starts_ns, ends_ns;
 };
 
+bool is_timed(const Overview& overview) {
+  return std::ranges::any_of(overview.ranks,
+                             [](const auto& entry) { return entry.second.has_timed_calls; });
+}
+
 std::vector<Seen> seen_by_ranks(const Overview& overview) {
   std::vector<spool::Slowdown> all;
+  const bool by_times = is_timed(overview);
   for (const auto& [rank, own] : overview.ranks) {
+    if (own.has_timed_calls != by_times) continue;
     const std::vector<TimeSpan> spans{own.paces.begin(), own.paces.end()};
     std::vector<double> excess_ns(spans.size());
     std::ranges::transform(own.paces, excess_ns.begin(), &Pace::excess_ns);
@@ -77,9 +84,10 @@ std::string in_words(double ns) { return to_text(Seconds{ns / 1e9}); }
 class Explanation {
  public:
   Explanation(const Overview& overview, TimeSpan span) : overview_{overview} {
+    const bool by_times = is_timed(overview);
     for (const auto& [rank, own] : overview.ranks) {
       const Share share{rank, own, span};
-      if (share.busy_ns > 0) shares_.push_back(share);
+      if (share.busy_ns > 0 && own.has_timed_calls == by_times) shares_.push_back(share);
     }
     std::ranges::sort(shares_, std::greater{}, &Share::excess_ns);
     if (shares_.empty()) return;
@@ -107,13 +115,22 @@ class Explanation {
   }
 
   [[nodiscard]] std::vector<Finding> findings() const {
-    std::vector<Finding> all;
-    if (2 * late_.size() <= shares_.size() && late_.size() <= max_late_ranks) {
-      for (const Share* late : late_) all.push_back(straggler(*late));
+    const std::optional<Finding> link = slow_link();
+    // Ranks of several hosts that did not wait may have had no part in it. And a rank that stands
+    // still holds up the sends to it.
+    const auto is_suspect = [&](const Share* late) {
+      return late->own->host == late_.front()->own->host &&
+             (!link || link->rank == late->rank || link->peer == late->rank);
+    };
+    if (!late_.empty() && 2 * late_.size() <= shares_.size() &&
+        std::ranges::all_of(late_, is_suspect)) {
+      std::vector<Finding> all(late_.size(), {Cause::straggler});
+      std::ranges::transform(late_, all.begin(),
+                             [&](const Share* late) { return straggler(*late); });
+      return all;
     }
-    if (!all.empty()) return all;
-    if (const auto link = slow_link()) return {*link};
-    if (!late_.empty() || lost_ns() < min_unplaced_ns ||
+    if (link) return {*link};
+    if (!late_.empty() || !usual_->own->has_timed_calls || lost_ns() < min_unplaced_ns ||
         usual_->busy_ns < min_unplaced_times_usual * (usual_->busy_ns - lost_ns()))
       return {};
     return {
@@ -176,7 +193,7 @@ class Explanation {
       }
       finding.summary = causes::link_of(finding) + " running slow";
       finding.evidence = fmt::format(
-          "Sends from rank {} to rank {} took {} longer than usual, and the ranks' calls {}.",
+          "Sends from rank {} to rank {} took {} longer than usual, and the ranks lost {}.",
           first.rank, first.link->peer, in_words(first.send_excess_ns), in_words(lost_ns()));
       finding.next_check = "Check that port's counters and its switch's log for that time.";
       return finding;
@@ -206,6 +223,55 @@ std::vector<JobSlowdown> find_job_slowdowns(const Overview& overview, TimeSpan s
   }
   std::ranges::stable_sort(all, std::greater{}, &JobSlowdown::lost);
   return all;
+}
+
+std::vector<Finding> find_lasting_stragglers(const Overview& overview, TimeSpan span) {
+  constexpr std::int64_t parts = 8;
+  constexpr double min_share = 0.04;
+  const std::int64_t part_ns = span.length_ns() / parts;
+  std::map<std::uint64_t, std::vector<int>> by_calls;
+  for (const auto& [rank, own] : overview.ranks) {
+    if (own.has_timed_calls && part_ns >= min_lasting_part_ns)
+      by_calls[own.sorts_of_calls].push_back(rank);
+  }
+  std::vector<Finding> findings;
+  for (const auto& [sorts, ranks] : by_calls) {
+    std::vector<std::vector<double>> shares(ranks.size());
+    for (std::int64_t start_ns = span.start_ns; start_ns + part_ns <= span.end_ns;
+         start_ns += part_ns) {
+      std::vector<double> held_ns;
+      held_ns.reserve(ranks.size());
+      for (const int rank : ranks)
+        held_ns.push_back(
+            Share{rank, overview.ranks.at(rank), {start_ns, start_ns + part_ns}}.busy_ns);
+      std::vector<double> sorted = held_ns;
+      std::ranges::sort(sorted);
+      for (std::size_t i = 0; i < ranks.size(); ++i)
+        shares[i].push_back((sorted[sorted.size() / 2] - held_ns[i]) /
+                            static_cast<double>(part_ns));
+    }
+    for (std::size_t i = 0; i < ranks.size(); ++i) {
+      std::ranges::sort(shares[i]);
+      // Start-up and the job's end may each take a part.
+      if (shares[i].at(2) < min_share) continue;
+      const double share = median(shares[i]);
+      findings.push_back(
+          {.cause = Cause::straggler,
+           .rank = ranks[i],
+           .host = overview.ranks.at(ranks[i]).host,
+           .lost = share * from_ns(span.length_ns()),
+           .summary = fmt::format("rank {} arriving late", ranks[i]),
+           .evidence = fmt::format(
+               "All along, the median rank spent {} of the time longer in the same calls.",
+               percent(share)),
+           .next_check = "Check its GPU's clocks and throttling, its share of the work, and its "
+                         "data loading.",
+           .start_unix_ns = span.start_ns,
+           .end_unix_ns = span.end_ns});
+    }
+  }
+  std::ranges::stable_sort(findings, std::greater{}, &Finding::lost);
+  return findings;
 }
 
 }  // namespace fabscope::windows

@@ -16,4 +16,8 @@ struct JobSlowdown {
 /// Those with time in `span`, the costliest first. Start-up, checkpoints and short pauses are none.
 std::vector<JobSlowdown> find_job_slowdowns(const Overview& overview, TimeSpan span);
 
+/// The ranks that spent far less time in their calls than others with the same calls, in nearly all
+/// of `span`.
+std::vector<Finding> find_lasting_stragglers(const Overview& overview, TimeSpan span);
+
 }  // namespace fabscope::windows

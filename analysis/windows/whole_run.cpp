@@ -31,32 +31,69 @@ bool has_seen_all(const Report& report) {
          (own.transfers_examined == 1 || own.transfers_examined == 0);
 }
 
-std::vector<Finding> causes_of(const JobSlowdown& slowdown, const Report& report,
-                               std::optional<Report> detail) {
-  std::vector<Finding> found = detail ? detail->diagnosis.findings : std::vector<Finding>{};
-  std::erase_if(found,
-                [](const Finding& each) { return !has_rate(each) || each.lost <= Seconds{0}; });
-  for (Finding& each : found) {
-    if (10 * detail->coverage.detail.length_ns() < 9 * slowdown.span.length_ns())
-      each.evidence += fmt::format(" That is of {} of it.",
-                                   to_text(from_ns(detail->coverage.detail.length_ns())));
-  }
-  // The emulator's workloads change their load on purpose, which only their transfers can show.
-  const auto varies = [](const Section& each) { return each.is_open_loop || each.is_trial; };
-  const bool trusts_windows =
-      report.run.is_traced() || (std::ranges::none_of(report.sections, varies) &&
-                                 (!detail || !detail->diagnosis.judged_links));
-  if (found.empty() && trusts_windows) found = slowdown.findings;
+/// Empty unless they come to half of what it cost.
+std::vector<Finding> causes_in(const Report& detail, const JobSlowdown& slowdown) {
+  std::vector<Finding> found = detail.diagnosis.findings;
+  std::erase_if(found, [](const Finding& each) { return !has_rate(each); });
+  const Seconds examined = from_ns(detail.coverage.detail.length_ns());
+  const double share = std::min(examined / from_ns(slowdown.span.length_ns()), 1.0);
   Seconds sum{0};
-  for (const Finding& each : found) sum += each.lost;
   for (Finding& each : found) {
-    each.lost = slowdown.lost *
-                (sum > Seconds{0} ? each.lost / sum : 1.0 / static_cast<double>(found.size()));
-    each.start_unix_ns = slowdown.span.start_ns;
-    each.end_unix_ns = slowdown.span.end_ns;
+    sum += each.lost;
+    if (share < 0.9) each.evidence += fmt::format(" That is of {} of it.", to_text(examined));
   }
-  return found;
+  return sum > Seconds{0} && 2 * sum >= share * slowdown.lost ? found : std::vector<Finding>{};
 }
+
+class SlowdownCauses {
+ public:
+  SlowdownCauses(const Report& report, const Overview& overview, const Examine& examine)
+      : is_traced_{report.run.is_traced()},
+        // Only their transfers can tell a fault from a load that changes on purpose.
+        is_steady_{std::ranges::none_of(
+            report.sections,
+            [](const Section& each) { return each.is_open_loop || each.is_trial; })},
+        overview_{overview},
+        examine_{examine} {}
+
+  /// They share its cost.
+  std::vector<Finding> of(const JobSlowdown& slowdown) {
+    std::vector<Finding> found = find(slowdown);
+    Seconds sum{0};
+    for (const Finding& each : found) sum += each.lost;
+    for (Finding& each : found) {
+      each.lost = slowdown.lost *
+                  (sum > Seconds{0} ? each.lost / sum : 1.0 / static_cast<double>(found.size()));
+      each.start_unix_ns = slowdown.span.start_ns;
+      each.end_unix_ns = slowdown.span.end_ns;
+    }
+    return found;
+  }
+
+ private:
+  std::vector<Finding> find(const JobSlowdown& slowdown) {
+    const std::vector<Finding>& by_windows = slowdown.findings;
+    // The detail would add nothing.
+    if (is_traced_ && !by_windows.empty() && by_windows.front().cause == Cause::straggler)
+      return by_windows;
+    const TimeSpan kept = overview_.first_detail(slowdown.span);
+    if (kept.is_empty() || examined_++ >= max_examined)
+      return is_traced_ ? by_windows : std::vector<Finding>{};
+    const Report detail = examine_(kept);
+    std::vector<Finding> found = causes_in(detail, slowdown);
+    // By its transfers alone, a rank that has no part in a slow link seems to come late.
+    if (is_traced_ && !by_windows.empty() && by_windows.front().rank)
+      std::erase_if(found, [](const Finding& each) { return each.cause == Cause::straggler; });
+    return found.empty() && (is_traced_ || (is_steady_ && !detail.diagnosis.judged_links))
+               ? by_windows
+               : found;
+  }
+
+  bool is_traced_, is_steady_;
+  const Overview& overview_;
+  const Examine& examine_;
+  std::size_t examined_ = 0;
+};
 
 }  // namespace
 
@@ -74,15 +111,10 @@ void add_slowdowns(Report& report, const Overview& overview, TimeSpan span,
   });
   slowdowns.resize(std::min(slowdowns.size(), max_slowdowns));
   std::vector<Finding> added;
-  for (std::size_t examined = 0; const JobSlowdown& slowdown : slowdowns) {
-    const TimeSpan kept = overview.first_detail(slowdown.span);
-    const bool looks = !kept.is_empty() && examined++ < max_examined;
-    if (!looks && !report.run.is_traced()) continue;
-    std::ranges::move(
-        causes_of(slowdown, report, looks ? std::optional{examine(kept)} : std::nullopt),
-        std::back_inserter(added));
-  }
-  // What a sample showed of the same has been scaled wrongly.
+  SlowdownCauses search{report, overview, examine};
+  for (const JobSlowdown& slowdown : slowdowns)
+    std::ranges::move(search.of(slowdown), std::back_inserter(added));
+  // What a sample showed of the same has been scaled wrongly, or is only a part.
   std::erase_if(findings, [&](const Finding& finding) {
     const auto own = span_of(finding);
     TimeSpan all;
@@ -101,6 +133,22 @@ void add_slowdowns(Report& report, const Overview& overview, TimeSpan span,
     });
 }
 
+void add_lasting(Report& report, const Overview& overview) {
+  const Coverage& coverage = report.coverage;
+  std::vector<Finding>& findings = report.diagnosis.findings;
+  const std::vector<Finding> late = find_lasting_stragglers(overview, coverage.span);
+  // The ranks that it holds up come late to other calls.
+  if (!late.empty())
+    std::erase_if(findings, [](const Finding& each) { return each.cause == Cause::straggler; });
+  for (Finding& each : findings) {
+    if (has_rate(each)) {
+      each.evidence += fmt::format(" That is of the newest {}, and it may have begun long before.",
+                                   to_text(from_ns(coverage.detail.length_ns())));
+    }
+  }
+  findings.insert(std::ranges::find(findings, false, &Finding::is_stop), late.begin(), late.end());
+}
+
 void replace_stops(Report& report, const Report& newest) {
   std::vector<Finding>& findings = report.diagnosis.findings;
   std::erase_if(findings, [](const Finding& each) { return each.is_stop; });
@@ -110,7 +158,6 @@ void replace_stops(Report& report, const Report& newest) {
 
 void note_coverage(Report& report) {
   const Coverage& coverage = report.coverage;
-  if (!coverage.is_from_windows) return;
   std::vector<std::string> kept;
   for (const TimeSpan each : coverage.with_operations) kept.push_back(local_times(each));
   std::ranges::reverse(kept);

@@ -15,10 +15,13 @@ using Examine = std::function<Report(TimeSpan detail)>;
 /// not see, or saw only a sample of.
 void add_slowdowns(Report& report, const Overview& overview, TimeSpan span, const Examine& examine);
 
+/// For a report from windows: adds the ranks that were late all along.
+void add_lasting(Report& report, const Overview& overview);
+
 /// For a stretch at the end of a job that stands still, which its last calls may be older than.
 void replace_stops(Report& report, const Report& newest);
 
-/// Says which of its figures cover what.
+/// For a report from windows: says which of its figures cover what.
 void note_coverage(Report& report);
 
 }  // namespace fabscope::windows

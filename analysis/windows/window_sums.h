@@ -29,7 +29,7 @@ class WindowSums {
 
   std::map<Sort, Calls> calls_;
   PortHealths ports_;
-  Coverage totals_;
+  Coverage totals_{.is_from_windows = true};
 };
 
 }  // namespace fabscope::windows

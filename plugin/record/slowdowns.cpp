@@ -67,6 +67,17 @@ std::vector<double> excess_by_window(std::vector<Effort> efforts, std::size_t wi
   return excess;
 }
 
+std::vector<double> behind_by_window(std::span<const TimeSpan> windows,
+                                     std::span<const double> calls) {
+  std::vector<double> behind(windows.size());
+  std::ranges::transform(windows, behind.begin(), &TimeSpan::length_ns);
+  const double all_calls = std::reduce(calls.begin(), calls.end());
+  const double all_ns = std::reduce(behind.begin(), behind.end());
+  for (std::size_t i = 0; i < behind.size(); ++i)
+    behind[i] = all_calls > 0 ? behind[i] - calls[i] * all_ns / all_calls : 0;
+  return behind;
+}
+
 std::vector<Slowdown> find_slowdowns(std::span<const TimeSpan> windows,
                                      std::span<const double> excess_ns) {
   const Windowed all{windows, excess_ns};

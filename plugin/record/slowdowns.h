@@ -19,6 +19,10 @@ struct Effort {
 /// By window: the time beyond what its work usually takes, which is the median over all such work.
 std::vector<double> excess_by_window(std::vector<Effort> efforts, std::size_t windows);
 
+/// By window: its length beyond what so many calls take at the mean rate.
+std::vector<double> behind_by_window(std::span<const TimeSpan> windows,
+                                     std::span<const double> calls);
+
 struct Slowdown : TimeSpan {
   double lost_ns = 0;
   TimeSpan with_margins;  ///< A window more on each side, which may hold some of it.

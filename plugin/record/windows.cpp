@@ -43,7 +43,6 @@ std::vector<Slowdown> Windows::slowdowns() const {
   std::vector<TimeSpan> spans;
   std::vector<Effort> efforts;
   std::vector<double> calls;
-  double all_calls = 0, all_ns = 0;
   std::vector<bool> is_paused;
   for (const auto& [start_ns, window] : windows_) {
     double count = 0, paused_ns = 0;
@@ -56,20 +55,14 @@ std::vector<Slowdown> Windows::slowdowns() const {
                          static_cast<double>(total.timed_bytes) + static_cast<double>(total.timed),
                          static_cast<double>(total.busy_ns)});
     }
-    const auto length_ns = static_cast<double>(window.length_ns());
     spans.push_back(window);
     calls.push_back(count);
-    is_paused.push_back(2 * paused_ns >= length_ns);
-    all_calls += count;
-    all_ns += length_ns;
+    is_paused.push_back(2 * paused_ns >= static_cast<double>(window.length_ns()));
   }
   std::vector<Slowdown> all = find_slowdowns(spans, excess_by_window(efforts, spans.size()));
   // The rank that the others wait for sees only that the job is slower.
-  std::vector<double> behind_ns(spans.size());
-  for (std::size_t i = 0; i < spans.size() && all_calls > 0; ++i) {
-    if (!is_paused[i])
-      behind_ns[i] = static_cast<double>(spans[i].length_ns()) - calls[i] * all_ns / all_calls;
-  }
+  std::vector<double> behind_ns = behind_by_window(spans, calls);
+  for (std::size_t i = 0; i < spans.size(); ++i) behind_ns[i] = is_paused[i] ? 0 : behind_ns[i];
   std::ranges::copy(find_slowdowns(spans, behind_ns), std::back_inserter(all));
   return all;
 }

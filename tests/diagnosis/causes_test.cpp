@@ -323,9 +323,9 @@ TEST(LargeRun, IsSampledAndScaledUp) {
   expect_to_cost(only_finding(windows, Cause::slow_link, 20), 5 * healthy_s, 0.05);
   EXPECT_THAT(describe_diagnosis(windows), HasSubstr("scaled up"));
 
-  const Report prefix = run.report({.operations = 640});
-  EXPECT_NEAR(prefix.diagnosis.operations_examined, 0.2, 1e-9);
-  expect_to_cost(only_finding(prefix, Cause::slow_link, 20), 5 * healthy_s);
+  const Report blocks = run.report({.operations = 640});
+  EXPECT_NEAR(blocks.diagnosis.operations_examined, 0.2, 1e-9);
+  expect_to_cost(only_finding(blocks, Cause::slow_link, 20), 5 * healthy_s);
 
   run.capped_iterations = 45;
   expect_to_cost(only_finding(run.report(), Cause::slow_link, 20), 5 * healthy_s, 0.05);

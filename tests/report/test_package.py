@@ -43,6 +43,22 @@ class Package(InFolder):
             with self.assertRaisesRegex(fabscope.Error, "FABSCOPE_PROGRAM"):
                 _ = run.analysis
 
+    def test_a_long_run_is_read_by_time_range(self) -> None:
+        folder = STORED / "format-4" / "run"
+        whole = fabscope.open(folder)
+        self.assertEqual(whole.operation_windows.groupby("rank").calls.sum().tolist(), [60_000] * 2)
+        part = fabscope.open(folder, from_="2.5s", until="4.5s")
+        self.assertEqual(part.operation_windows.groupby("rank").size().tolist(), [3, 3])
+        self.assertEqual(len(part.operations), 0)
+        end_s = whole.analysis["stretch"]["examined"]["start_unix_s"] + 0.1
+        newest = fabscope.open(folder, from_=end_s - 0.05, until=end_s).operations
+        # A call every 500 us.
+        self.assertAlmostEqual(len(newest) / 2, 100, delta=3)
+        rows = whole.operations.set_index(["rank", "row"])
+        self.assertEqual(
+            rows.loc[zip(newest["rank"], newest.row)].sequence.tolist(), newest.sequence.tolist()
+        )
+
     def test_every_stored_format_opens(self) -> None:
         for folder in STORED.glob("*/run"):
             run = fabscope.open(folder)

@@ -35,6 +35,8 @@ class Dictation {
     for (const char* key : {"host", "transport"}) recorder_.attribute(key, trace_.text(key));
     for (const char* key : {"rank", "ranks"})
       recorder_.attribute(key, std::to_string(trace_.integer(key)));
+    recorder_.attribute("clock_zero_unix_ns",
+                        std::to_string(1'800'000'000'000'000'000 + behind_ns_));
     recorder_.attribute("backend", "synthetic");
     recorder_.attribute("workloads", "[]");
     for (const trace::ClockRow& row : trace_.clock)

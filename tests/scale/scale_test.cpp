@@ -46,6 +46,24 @@ TEST_F(Files, OfFormat3GiveTheFiguresThatTheirReleaseGave) {
   EXPECT_EQ(fabscope({"plan", stored / "job.toml", "--np", "2"}).status, 0);
 }
 
+TEST_F(Files, OfAnEmulatedRunLoseNoBriefFaultBetweenTheirSamples) {
+  // Three minutes, with 2.3 million sends and receives. In 300 iterations a link runs at half
+  // speed.
+  SyntheticRun run = lifelike_run(false, 4, 12'000, 24, 2);
+  run.first_faulty = 7'300;
+  run.last_faulty = 7'599;
+  generate(run, "one", out);
+  const Diagnosis diagnosis = report().diagnosis;
+  EXPECT_LT(diagnosis.transfers_examined, 0.5);
+  ASSERT_EQ(diagnosis.findings.size(), 1);
+  const Finding& finding = diagnosis.findings[0];
+  EXPECT_EQ(finding.cause, Cause::slow_link);
+  EXPECT_EQ(finding.rank, 2);
+  EXPECT_NEAR(finding.lost.count(), 300 * SyntheticRun::wire_s, 0.3);
+  EXPECT_NEAR(from_ns(finding.end_unix_ns.value() - finding.start_unix_ns.value()).count(),
+              300 * 0.0254, 1.1);
+}
+
 TEST_F(Files, FromTheGeneratorHoldThePlantedFaultInSixteenBytesATransfer) {
   // More than a batch to a file, and more than the one-way sample takes.
   const SyntheticRun run = lifelike_run(false, 6, 35, 1000, 4);

@@ -114,11 +114,11 @@ class PyTorch(unittest.TestCase):
 
 
 class Hangs(unittest.TestCase):
-    """One job on NCCL's own transport, which is broken and mended again and again."""
+    """Jobs on NCCL's own transport, of which each is first healthy and then broken three times."""
 
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        (self.folder / "late-1").touch()
+        (self.folder / "late-0").touch()
         job = subprocess.Popen([*traced(self.folder, "native", "hanging_job.py"), self.folder])
         self.addCleanup(job.wait)
         self.addCleanup(job.terminate)
@@ -138,9 +138,9 @@ class Hangs(unittest.TestCase):
     def await_steps(self) -> None:
         self.assertTrue(any(w["collectives"] and not w["findings"] for w in self.windows(60)))
 
-    def expect_nothing_during(self, order: str) -> None:
+    def expect_nothing_during(self, order: str, seconds: float) -> None:
         (self.folder / order).touch()
-        self.assertEqual([each["findings"] for each in self.windows(10) if each["findings"]], [])
+        self.assertEqual([w["findings"] for w in self.windows(seconds) if w["findings"]], [])
         (self.folder / order).unlink()
         self.await_steps()
 
@@ -153,26 +153,39 @@ class Hangs(unittest.TestCase):
         first = analyze(self.folder)["findings"][0]
         self.assertEqual((first["cause"], first["rank"]), (cause, rank))
 
+    def pid_of(self, rank: int) -> int:
+        return int((self.folder / f"pid-{rank}").read_text())
+
     def test_watch_names_the_rank_and_takes_no_pause_for_a_hang(self) -> None:
-        self.assertTrue(any(each["reporting"] == RANKS for each in self.windows(200)))
-        self.expect_nothing_during("late-1")
-        self.expect_nothing_during("save-0")
-        self.assertEqual(analyze(self.folder)["findings"], [])
         for trial in range(int(os.environ.get("FABSCOPE_TEST_TRIALS", "1"))):
-            rank = (trial + 2) % RANKS
+            late, saving, rank = ((trial + each) % RANKS for each in range(3))
+            begun = (w["attempt"] > trial and w["reporting"] == RANKS for w in self.windows(200))
+            self.assertTrue(any(begun))
+            has_pauses = trial < 10
+            self.expect_nothing_during(f"late-{late}", 8 if has_pauses else 0)
+            if has_pauses:
+                self.expect_nothing_during(f"save-{saving}", 8)
+                self.expect_nothing_during(f"skip-{late}", 3)
+                self.assertEqual(analyze(self.folder)["findings"], [])
+                print("healthy")
+
             (self.folder / f"skip-{rank}").touch()
             self.expect_named("hang", rank)
             (self.folder / f"skip-{rank}").unlink()
             self.await_steps()
-            pid = int((self.folder / f"pid-{rank}").read_text())
-            os.kill(pid, signal.SIGSTOP)
+            os.kill(self.pid_of(rank), signal.SIGSTOP)
             try:
                 self.expect_named("hang", rank)
             finally:
-                os.kill(pid, signal.SIGCONT)
+                os.kill(self.pid_of(rank), signal.SIGCONT)
             self.await_steps()
-        (self.folder / "other-1").touch()
-        self.expect_named("mismatch", 1)
+            (self.folder / f"other-{rank}").touch()
+            self.expect_named("mismatch", rank)
+
+            (self.folder / f"other-{rank}").unlink()
+            (self.folder / f"late-{saving}").touch()
+            for pid in [self.pid_of(each) for each in range(RANKS)]:
+                os.kill(pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

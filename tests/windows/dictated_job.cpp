@@ -58,7 +58,7 @@ class DictatedRank {
     }
     recorder_.finish(job_.absent_rank < 0);
     // Its last sign of life is in real time.
-    std::filesystem::remove(recorder_.folder() / spool::status_file);
+    if (job_.absent_rank >= 0) std::filesystem::remove(recorder_.folder() / spool::status_file);
   }
 
  private:
@@ -121,8 +121,9 @@ class DictatedRank {
                                        static_cast<std::uint64_t>(call + 1), 0,
                                        DictatedJob::transfer_bytes, way, 0, unknown});
     }
-    recorder_.record(
-        Event{.kind = EventKind::kernel, .id = call, .kernel = {own_ns, now_ns_, now_ns_, 1}});
+    if (job_.has_kernel_times)
+      recorder_.record(
+          Event{.kind = EventKind::kernel, .id = call, .kernel = {own_ns, now_ns_, now_ns_, 1}});
     sent_ = (call + 1) * DictatedJob::transfer_bytes;
     if (now_ns_ >= next_reading_ns_ || call + 1 == job_.calls) read_counters(now_ns_);
   }

@@ -39,7 +39,7 @@ struct DictatedJob {
   std::int64_t calls = 0;
   std::int64_t slower = 1;  ///< All of its times are so many times as long.
   std::uint64_t keep = 1 << 30, ring_records = 1 << 17;
-  bool has_transfers = true;
+  bool has_transfers = true, has_kernel_times = true;
   std::vector<Fault> faults{};
   /// The others make one call more than this rank, and then wait for a minute.
   int absent_rank = -1;

@@ -5,6 +5,8 @@
 // With DIR alone, it seals that.
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "analysis/trace/seal.h"
 #include "tests/windows/dictated_job.h"
 #include "workloads/core/units.h"
@@ -17,6 +19,7 @@ int main(int count, char** words) try {
   if (all.size() == 1) return fabscope::trace::seal_all(all[0]).empty() ? 0 : 1;
   DictatedJob job{all.at(0), std::stoi(all.at(1)), std::stoll(all.at(2))};
   job.keep = fabscope::parse_size(all.at(3)).count;
+  job.ring_records = std::min(job.ring_records, std::bit_floor(job.keep / 2048));
   for (std::size_t i = 4; i < all.size(); ++i) {
     const std::vector<std::string> parts = fabscope::split(all[i], ':');
     job.faults.push_back({parts.at(0) == "late" ? Fault::late : Fault::slow_link,

@@ -60,6 +60,11 @@ TEST_F(Slowdowns, AreFoundInARunThatHasAllItsDetailToo) {
   expect_all_found();
 }
 
+TEST_F(Slowdowns, ThatLastAllAlongCostWhatTheWholeRunLost) {
+  job.faults = {{Fault::late, 3, 0, 600}};
+  expect_all_found();
+}
+
 TEST_F(Slowdowns, KeepTheirDetailOnEveryRank) {
   job.keep = 8 << 20;
   job.faults = {{Fault::late, 2, 30}};
@@ -70,6 +75,13 @@ TEST_F(Slowdowns, KeepTheirDetailOnEveryRank) {
   ASSERT_EQ(report["findings"].size(), 1);
   EXPECT_EQ(report["findings"][0]["rank"], 2);
   EXPECT_NEAR(report["findings"][0]["lost_s"].get<double>(), 1, 0.1);
+}
+
+TEST_F(Slowdowns, AreFoundWithoutKernelTimesByTheRateOfCalls) {
+  job.has_kernel_times = false;
+  job.keep = 4 << 20;
+  job.faults = {{Fault::slow_link, 2, 100}};
+  expect_all_found();
 }
 
 TEST_F(Slowdowns, WithoutTransfersHaveNoPlace) {

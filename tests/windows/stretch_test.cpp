@@ -43,6 +43,8 @@ TEST_F(Stretches, HaveAllTablesWhereTheDetailIsKeptAndTheWindowsTotalsElsewhere)
   EXPECT_NEAR(row["iterations"].get<double>(), 500, 105);
   EXPECT_EQ(row["fabric_bytes_per_rank"], DictatedJob::transfer_bytes);
 
+  EXPECT_NEAR(analyze({"--last", "1.1s"})["step_time_s"].get<double>(), 0.5, 0.01);
+
   const Json older = analyze({"--from", "100s", "--until", "200s"});
   const double length_s =
       older["stretch"]["end_unix_s"].get<double>() - older["stretch"]["start_unix_s"].get<double>();

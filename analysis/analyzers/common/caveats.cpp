@@ -245,7 +245,7 @@ void add_method_notes(Report& report, const trace::RankTrace& first) {
     notes.push_back(fmt::format("{} ranks shared {} CPUs, so times include waiting for one.",
                                 first.integer("ranks_on_host"), first.integer("cpus_for_job")));
   }
-  if (report.capped_transfers > 0) {
+  if (report.capped_transfers > 0 && !report.coverage.is_from_windows) {
     notes.push_back(fmt::format(
         "The traces keep only the newest single transfers; {} older ones are in the totals alone. "
         "One-way times and arrival rates cover the newest; the rest is exact. "
