@@ -119,9 +119,12 @@ RecordSettings RecordSettings::from_environment() {
   RecordSettings s;
   s.folder = env.text("FABSCOPE_OUT");
   s.ring_folder = env.text("FABSCOPE_RING_DIR");
+  s.keep = env.number("FABSCOPE_KEEP_BYTES", s.keep, min_keep, max_keep);
+  // A ring takes 64 bytes a record, and no more than a 32nd of that room.
+  s.ring_records =
+      std::clamp<std::uint64_t>(std::bit_floor(s.keep / 32 / 64), 1 << 14, s.ring_records);
   s.ring_records = std::bit_ceil(env.number("FABSCOPE_RING_RECORDS", s.ring_records, 16, 1 << 26));
   s.max_transfers = env.number("FABSCOPE_MAX_TRANSFERS", s.max_transfers, 16, 1LL << 40);
-  s.keep = env.number("FABSCOPE_KEEP_BYTES", s.keep, min_keep, max_keep);
   s.counter_interval_ms =
       env.number("FABSCOPE_COUNTER_INTERVAL_MS", s.counter_interval_ms, 0, 3'600'000);
   s.require = env.text("FABSCOPE_REQUIRE");

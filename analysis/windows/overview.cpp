@@ -11,7 +11,7 @@ namespace {
 using trace::unknown;
 
 /// Of a long run's detail, for one rank and for all.
-constexpr double max_own_calls = 100'000, max_calls = 1 << 21;
+constexpr double max_own_calls = 50'000, max_calls = 1 << 21;
 /// With less there is little to judge a link by.
 constexpr std::int64_t min_with_transfers_ns = 100'000'000;
 

@@ -40,6 +40,8 @@ struct Recorder::Claims {
 Recorder::Recorder(const RecordSettings& settings)
     : serial_{++recorders_made},
       ring_records_{settings.ring_records},
+      spare_records_{std::min(ring_records_ * spare_factor,
+                              std::bit_floor(settings.keep_bytes() / 4 / spool::record_bytes))},
       spool_{settings},
       status_{spool_, settings.is_emulated},
       retention_{spool_, settings} {
@@ -106,7 +108,7 @@ std::shared_ptr<Recorder::SharedRing> Recorder::add_ring(Stream stream, void* ow
   shared->spare_of = spare_of;
   shared->ring = std::make_unique<Ring>(
       path, stream == event_stream ? spool::BlockKind::events : spool::BlockKind::transfers,
-      ring_records_ * (spare_of ? spare_factor : 1));
+      spare_of ? spare_records_ : ring_records_);
   shared->in_use = shared->ring.get();
   const std::scoped_lock lock{rings_mutex_};
   return rings_.emplace_back(shared);
@@ -118,6 +120,7 @@ std::vector<std::shared_ptr<Recorder::SharedRing>> Recorder::all_rings() {
 }
 
 void Recorder::add_spares() {
+  if (spare_records_ <= ring_records_) return;
   const std::int64_t now_ns = monotonic_ns();
   const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(spares_checked_ns_, now_ns));
   for (const auto& each : all_rings()) {
@@ -244,6 +247,7 @@ bool Recorder::drain(bool is_last) {
       if (records.empty() || !spool_.write(ring.kind(), ring.tail(), records, index)) break;
       status_.add(ring.kind(), ring.tail(), records);
       ring.release(records.size() / spool::record_bytes);
+      retention_.keep_up();
     }
     busy |= ring.tail() - start > ring_records_ / 64;
   }

@@ -128,7 +128,7 @@ class Recorder {
   bool drain(bool is_last = false);
 
   const std::uint64_t serial_;
-  const std::uint64_t ring_records_;
+  const std::uint64_t ring_records_, spare_records_;
   SpoolWriter spool_;
   StatusKeeper status_;
   Retention retention_;

@@ -22,15 +22,18 @@ void add_transfers(spool::Sums& sums, std::span<const char> payload) {
 Retention::Retention(SpoolWriter& spool, const RecordSettings& settings)
     : spool_{spool}, keep_bytes_{settings.keep_bytes()}, max_transfers_{settings.max_transfers} {}
 
-void Retention::enforce() {
-  while (summary_.segments < spool_.segment()) {
-    summarize(summary_.segments);
-    // A quarter is for the open segment, a new summary and the sealed trace.
+void Retention::enforce(std::uint64_t backlog) {
+  while (summarized_ + backlog < spool_.segment()) {
+    const std::scoped_lock lock{mutex_};
+    if (summarized_ == spool_.segment()) return;
+    summarize(summarized_);
+    // A quarter is for the backlog, a new summary and the sealed trace.
     const std::uint64_t others = spool_.mapped_bytes() +
                                  size_of(spool_.folder() / spool::events_file) +
                                  size_of(spool_.folder() / spool::summary_file);
     const std::uint64_t room = keep_bytes_ / 4 * 3 - std::min(others, keep_bytes_ / 2);
     while (shrink(room)) continue;
+    ++summarized_;
   }
 }
 

@@ -14,8 +14,10 @@ class Retention {
  public:
   Retention(SpoolWriter& spool, const RecordSettings& settings);
 
-  /// For one thread.
-  void enforce();
+  /// Leaves up to `backlog` closed segments for later. Any thread may call it.
+  void enforce(std::uint64_t backlog = 0);
+  /// The same, only if the spool would otherwise outgrow its room.
+  void keep_up() { enforce(keep_bytes_ / 8 / spool_.max_segment_bytes()); }
 
  private:
   struct Segment {
@@ -33,6 +35,9 @@ class Retention {
 
   SpoolWriter& spool_;
   std::uint64_t keep_bytes_, max_transfers_;
+  std::atomic<std::uint64_t> summarized_ = 0;
+
+  std::mutex mutex_;
   spool::Summary summary_;
   std::uint64_t saved_ = 0;  ///< The segments below this are in the summary's file.
   std::deque<Segment> segments_;

@@ -34,6 +34,7 @@ class SpoolWriter {
   [[nodiscard]] std::uint64_t block_records() const;
   /// The one that is being written. Those before it are closed.
   [[nodiscard]] std::uint64_t segment() const { return segment_; }
+  [[nodiscard]] std::uint64_t max_segment_bytes() const { return max_segment_bytes_; }
   /// Of the mapped files in the spool's own folder.
   [[nodiscard]] std::uint64_t mapped_bytes() const;
 

@@ -73,7 +73,7 @@ void bench_inspector(int /*rounds*/, [[maybe_unused]] Results& results) {
       results.add("ours over the Inspector's, " + where, {own / peers}, 2, std::nullopt, 1);
     };
     compare("on NCCL's threads");
-    ours.insert(ours.end(), {"*Recorder::drain(bool)", "*Retention::enforce()"});
+    ours.insert(ours.end(), {"*Recorder::drain(bool)", "*Retention::summarize(*"});
     theirs.emplace_back("inspectorDumpThread::dumpMain*");
     compare("on all threads");
     return;
