@@ -87,7 +87,9 @@ spool::Status status_of(int rank, const trace::RankTrace& trace, bool has_open_t
           min_steps * latest.time_ns)
     status.step = trace.call_counts.empty() ? spool::Step{} : latest;
   const auto is_lost = [](const trace::OperationRow& row) { return row.kind.empty(); };
-  if (std::ranges::none_of(trace.operations, is_lost)) status.positions = positions.all();
+  const bool counts_all = trace.integer("first_operation") == 0 || !trace.call_counts.empty();
+  if (counts_all && std::ranges::none_of(trace.operations, is_lost))
+    status.positions = positions.all();
   return status;
 }
 

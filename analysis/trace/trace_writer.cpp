@@ -3,6 +3,7 @@
 
 #include "analysis/trace/alignment.h"
 #include "analysis/trace/counter_series.h"
+#include "analysis/trace/kept_detail.h"
 #include "analysis/trace/kernel_times.h"
 #include "analysis/trace/spool_reader.h"
 #include "analysis/trace/trace_file.h"
@@ -15,7 +16,7 @@ constexpr std::size_t batch_rows = Hdf5File::batch_rows;
 /// Of a traced program, rows are written once so many are held. Those that stay may still get
 /// events.
 constexpr std::size_t max_held_rows = 2 * batch_rows;
-constexpr std::int64_t unsettled_rows = 1 << 14;
+constexpr std::int64_t unsettled_rows = 1 << 13;
 /// A shorter run has nothing to compare them with.
 constexpr std::size_t min_windows = 3;
 
@@ -36,7 +37,7 @@ class Writer {
     for (std::int64_t settled = 0; spool_.has_segment();) {
       const bool follows_gap = spool_.is_at_gap();
       if (follows_gap) end_stretch();
-      const std::int64_t earlier = std::exchange(settled, held_.end());
+      const std::int64_t earlier = std::exchange(settled, ended_operations());
       spool_.read_events();
       spool_.device_clocks.resize(trace_.devices.size());
       phases_.add(std::exchange(spool_.events.phases_from_gap, {}));
@@ -44,7 +45,8 @@ class Writer {
       const std::size_t rows = std::max({held_.rows.size(), spool_.events.phases.rows.size(),
                                          trace_.counters.size(), spool_.sums.total_count()});
       if (rows >= max_held_rows && !trace_.attributes.contains("workloads") && spool_.has_segment())
-        write_held(std::max(std::min(earlier, held_.end() - unsettled_rows), held_.first_held()));
+        write_held(earlier > held_.end() ? held_.first_held()
+                                         : std::max(earlier, held_.first_held()));
     }
     end_stretch();
     finish();
@@ -120,15 +122,18 @@ class Writer {
       transfers_.push_back(row);
       if (transfers_.size() == batch_rows) write_transfer_batch();
     });
-    if (follows_gap || !has_all) {
-      if (with_transfers_ && transfers_end_ns_ != unknown) {
-        detail_.push_back({"transfers", *with_transfers_, transfers_end_ns_});
-      }
-      with_transfers_.reset();
+    if (follows_gap || !has_all) detail_.break_transfers();
+    detail_.add_transfers(times);
+  }
+
+  /// The number below which they have ended, or are too old for that.
+  [[nodiscard]] std::int64_t ended_operations() const {
+    std::int64_t number = std::max(held_.first_held(), held_.end() - unsettled_rows);
+    while (const spool::Kernel* kernel = spool_.events.kernels.find(number)) {
+      if (kernel->channels == 0) break;
+      ++number;
     }
-    if (times.is_empty()) return;
-    if (!with_transfers_) with_transfers_ = times.start_ns + trace_.unix_offset_ns();
-    transfers_end_ns_ = times.end_ns + trace_.unix_offset_ns();
+    return number;
   }
 
   /// The operations below that number, with their totals, and what else is as old.
@@ -141,13 +146,8 @@ class Writer {
     for (OperationRow& operation : operations) {
       // The newest may still lack transfers, here or on a rank that was read earlier.
       if (operation.end_ns > as_of_ns) operation.end_ns = unknown;
-      if (operation.enqueued_ns == unknown) {
-        blank_ns_ = called_.end_ns;
-        continue;
-      }
-      called_ = called_ | TimeSpan{operation.enqueued_ns, operation.enqueued_ns + 1};
-      if (operation.end_ns != unknown) ended_ns_ = operation.enqueued_ns + 1;
     }
+    detail_.add_operations(operations);
     add_unreported_kinds(
         operations, is_all && (spool_.has_segment() || !trace_.integer("complete")), unreported_);
 
@@ -185,19 +185,7 @@ class Writer {
       return;
     }
     write_held(end, true);
-    kept_operations_ += end - first;
-    const TimeSpan called = std::exchange(called_, {});
-    const std::int64_t ended_ns = std::exchange(ended_ns_, unknown),
-                       blank_ns = std::exchange(blank_ns_, unknown);
-    if (end == first && spool_.dropped_segments > 0) return;
-    // The rest of the first and last ones' records may lie in the gaps.
-    const std::int64_t offset_ns = trace_.integer("clock_zero_unix_ns");
-    last_stretch_ = {detail_.size(), end};
-    detail_.push_back(
-        {"operations", first == 0 ? unknown : std::max(called.start_ns, blank_ns) + offset_ns,
-         !spool_.has_segment() ? unknown
-                               : (ended_ns == unknown ? called.end_ns : ended_ns) + offset_ns,
-         first_row, first});
+    detail_.end_operations(first, end, first_row);
   }
 
   void write_totals(std::int64_t end, bool is_all) {
@@ -260,12 +248,8 @@ class Writer {
     move_times(trace_, align_);
     set_attributes();
     if (trace_.attributes.contains("windows")) {
-      // A job that hangs goes on with counters alone.
-      if (last_stretch_ && last_stretch_->second >= summary_.operations)
-        detail_[last_stretch_->first].end_unix_ns = unknown;
-      if (with_transfers_) detail_.push_back({"transfers", *with_transfers_, unknown});
-      file_.append(detail_);
-      write_windows(file_, summary_);
+      file_.append(detail_.finish(summary_.operations));
+      write_windows(file_, summary_, spool_.lost_events == 0);
     }
     finish_file(file_, trace_);
   }
@@ -284,11 +268,11 @@ class Writer {
         static_cast<std::int64_t>(summary_.sums.records() - summary_.sums.shares()) -
         single_transfers_;
     const std::size_t windows = summary_.windows().by_start().size();
-    if (!spool_.has_windows() || (windows < min_windows && !has_written_ && detail_.size() < 2))
+    if (!spool_.has_windows() || (windows < min_windows && !has_written_ && !detail_.has_gaps()))
       return;
     attributes["windows"] = static_cast<std::int64_t>(windows);
     attributes["dropped_segments"] = spool_.dropped_segments;
-    attributes["kept_operations"] = kept_operations_;
+    attributes["kept_operations"] = detail_.operations();
   }
 
   void add_connection_totals() {
@@ -327,19 +311,10 @@ class Writer {
   TableWriter<PhaseRow> phases_{file_};
   TableWriter<CounterRow> counters_{file_};
   bool has_written_ = false;  ///< Some operations before the last, or skipped some.
-  std::int64_t single_transfers_ = 0, kept_operations_ = 0, newest_total_ns_ = 0;
+  std::int64_t single_transfers_ = 0, newest_total_ns_ = 0;
   std::vector<std::int64_t> bytes_;  ///< By connection.
   std::set<Text> unreported_;
-
-  std::vector<DetailRow> detail_;
-  /// Its place there, and the number after its last operation.
-  std::optional<std::pair<std::size_t, std::int64_t>> last_stretch_;
-  std::optional<std::int64_t> with_transfers_ = unknown;  ///< Since when none have been left out.
-  std::int64_t transfers_end_ns_ = unknown;
-  /// Of this stretch's operations: when they were called; the last one that ended; and the one
-  /// before the last that is blank.
-  TimeSpan called_;
-  std::int64_t ended_ns_ = unknown, blank_ns_ = unknown;
+  KeptDetail detail_{trace_};
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 namespace fabscope::trace {
 
-void write_windows(Hdf5File& file, const spool::Summary& summary) {
+void write_windows(Hdf5File& file, const spool::Summary& summary, bool has_all_events) {
   using spool::Series;
   const auto text = [&](spool::Name name) { return summary.calls().text(name); };
   TableWriter<OperationWindowRow> operations{file};
@@ -31,7 +31,7 @@ void write_windows(Hdf5File& file, const spool::Summary& summary) {
   }
   TableWriter<CallCountRow> counts{file};
   for (const spool::Summary::Count& each : summary.counts()) {
-    if (each.member != unknown)
+    if (has_all_events && each.member != unknown)
       counts.add({each.communicator, text(each.group), each.member, each.ranks, each.peer,
                   each.sent, each.received});
   }

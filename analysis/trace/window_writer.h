@@ -5,8 +5,8 @@
 
 namespace fabscope::trace {
 
-/// Writes the windows and the counts of calls.
-void write_windows(Hdf5File& file, const spool::Summary& summary);
+/// Writes the windows, and the counts of calls unless events were lost.
+void write_windows(Hdf5File& file, const spool::Summary& summary, bool has_all_events);
 
 std::vector<std::int64_t> bytes_by_connection(const spool::Summary& summary);
 

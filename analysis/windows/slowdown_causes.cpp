@@ -146,7 +146,7 @@ class Explanation {
   }
 
  private:
-  [[nodiscard]] bool is_few_waits() const { return 2.5 * usual_->max_ns >= lost_ns(); }
+  [[nodiscard]] bool is_few_waits() const { return spool::is_few_waits(lost_ns(), usual_->max_ns); }
 
   [[nodiscard]] Finding straggler(const Share& late) const {
     return {.cause = Cause::straggler,

@@ -53,7 +53,8 @@ void sum_windows(trace::RankTrace& trace, TimeSpan span) {
 void WindowSums::add_rank(int rank, const trace::RankTrace& trace) {
   TimeSpan span;
   for (const trace::OperationWindowRow& row : trace.operation_windows) {
-    if (row.ranks < 1) continue;
+    // Of a running job, the newest may not have their names yet.
+    if (row.ranks < 1 || row.kind.empty()) continue;
     span = span | span_of(row);
     totals_.operations += row.calls;
     Calls& sum =

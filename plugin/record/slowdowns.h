@@ -28,6 +28,9 @@ struct Slowdown : TimeSpan {
   TimeSpan with_margins;  ///< A window more on each side, which may hold some of it.
 };
 
+/// Whether one wait or two make up a loss, given the longest.
+constexpr bool is_few_waits(double lost_ns, double max_ns) { return 2.5 * max_ns >= lost_ns; }
+
 /// The stretches that lost a second, and a tenth of their time. The costliest come first.
 std::vector<Slowdown> find_slowdowns(std::span<const TimeSpan> windows,
                                      std::span<const double> excess_ns);

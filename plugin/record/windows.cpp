@@ -43,6 +43,7 @@ std::vector<Slowdown> Windows::slowdowns() const {
   std::vector<TimeSpan> spans;
   std::vector<Effort> efforts;
   std::vector<double> calls;
+  std::map<std::int64_t, std::int64_t> longest_ns;  // By the window's end.
   std::vector<bool> is_paused;
   for (const auto& [start_ns, window] : windows_) {
     double count = 0, paused_ns = 0;
@@ -51,6 +52,7 @@ std::vector<Slowdown> Windows::slowdowns() const {
       if (of == Series::checkpoint) paused_ns += static_cast<double>(total.time_ns);
       if (of != Series::collectives && of != Series::messages) continue;
       count += static_cast<double>(total.count);
+      longest_ns[window.end_ns] = std::max(longest_ns[window.end_ns], total.max_ns);
       efforts.push_back({number, spans.size(),
                          static_cast<double>(total.timed_bytes) + static_cast<double>(total.timed),
                          static_cast<double>(total.busy_ns)});
@@ -59,11 +61,20 @@ std::vector<Slowdown> Windows::slowdowns() const {
     calls.push_back(count);
     is_paused.push_back(2 * paused_ns >= static_cast<double>(window.length_ns()));
   }
-  std::vector<Slowdown> all = find_slowdowns(spans, excess_by_window(efforts, spans.size()));
+  std::array<std::vector<Slowdown>, 3> sorts;
+  for (const Slowdown& each : find_slowdowns(spans, excess_by_window(efforts, spans.size())))
+    sorts[is_few_waits(each.lost_ns, static_cast<double>(longest_ns[each.end_ns]))].push_back(each);
   // The rank that the others wait for sees only that the job is slower.
   std::vector<double> behind_ns = behind_by_window(spans, calls);
   for (std::size_t i = 0; i < spans.size(); ++i) behind_ns[i] = is_paused[i] ? 0 : behind_ns[i];
-  std::ranges::copy(find_slowdowns(spans, behind_ns), std::back_inserter(all));
+  sorts[2] = find_slowdowns(spans, behind_ns);
+  std::vector<Slowdown> all;
+  for (std::size_t place = 0; all.size() < sorts[0].size() + sorts[1].size() + sorts[2].size();
+       ++place) {
+    for (const std::vector<Slowdown>& sort : sorts) {
+      if (place < sort.size()) all.push_back(sort[place]);
+    }
+  }
   return all;
 }
 

@@ -53,7 +53,8 @@ class Windows {
 
   /// Joins windows until they take about this much room in `save`. The edges of slowdowns stay.
   void coarsen(std::size_t max_bytes);
-  /// Those in which its calls took longer, and then those in which it made fewer.
+  /// Those in which many calls took longer, in which a few did, and in which it made fewer. They
+  /// take turns, the costliest first, so that a month's checkpoints do not crowd out a fault.
   [[nodiscard]] std::vector<Slowdown> slowdowns() const;
 
   [[nodiscard]] TimeSpan span() const {

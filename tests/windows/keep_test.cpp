@@ -125,16 +125,19 @@ TEST(Windows, GrowCoarserWithAgeAndKeepTheirSumsOverAMonth) {
   spool::Windows windows;
   const std::uint32_t series = windows.number_of({});
   for (std::int64_t time = start; time < start + month; ++time) {
-    const std::int64_t busy_ns = (time >= fault && time < fault + 10 ? 7 : 2) * second / 10;
-    windows.at(time * second).totals[series] += {1000, 1000, 1000, 1000, busy_ns, busy_ns};
-    if (time % 64 == 0) windows.coarsen(8 << 20);
+    // Twice an hour it waits a minute for a checkpoint.
+    const std::int64_t wait_ns = time % 1800 == 1799 ? 60 * second : 0;
+    const std::int64_t busy_ns =
+        (time >= fault && time < fault + 10 ? 7 : 2) * second / 10 + wait_ns;
+    windows.at(time * second).totals[series] += {1000, 1000, 1000, 1000, busy_ns, busy_ns, wait_ns};
+    if (time % 128 == 0) windows.coarsen(8 << 20);
   }
   const auto& all = windows.by_start();
-  EXPECT_LE(all.size(), 1024 + 64);
+  EXPECT_LE(all.size(), 1024 + 128);
   std::int64_t calls = 0;
   for (const auto& [start_ns, window] : all) {
     calls += window.totals.at(series).count;
-    EXPECT_LE(window.length_ns(), second + ((start + month) * second - start_ns) / 8);
+    EXPECT_LE(window.length_ns(), second + ((start + month) * second - start_ns) / 4);
   }
   EXPECT_EQ(calls, 1000 * month);
   const spool::Slowdown found = windows.slowdowns().at(0);
