@@ -136,6 +136,11 @@ class Writer {
     return number;
   }
 
+  [[nodiscard]] bool has_ended() const {
+    return trace_.integer("complete") ||
+           (trace_.integer("at_rest") && !trace_.attributes.contains("as_of_ns"));
+  }
+
   /// The operations below that number, with their totals, and what else is as old.
   void write_held(std::int64_t end, bool is_all = false) {
     SpoolEvents& events = spool_.events;
@@ -148,8 +153,7 @@ class Writer {
       if (operation.end_ns > as_of_ns) operation.end_ns = unknown;
     }
     detail_.add_operations(operations);
-    add_unreported_kinds(
-        operations, is_all && (spool_.has_segment() || !trace_.integer("complete")), unreported_);
+    add_unreported_kinds(operations, is_all && (spool_.has_segment() || !has_ended()), unreported_);
 
     const std::int64_t phases_end =
         std::max(events.phases.end() - (is_all ? 0 : unsettled_rows), events.phases.first_held());
@@ -257,9 +261,7 @@ class Writer {
   void set_attributes() {
     auto& attributes = trace_.attributes;
     attributes["rank"] = std::int64_t{rank_};
-    const bool has_ended = trace_.integer("complete") ||
-                           (trace_.integer("at_rest") && !attributes.contains("as_of_ns"));
-    attributes["complete"] = std::int64_t{has_ended && spool_.lost_events == 0};
+    attributes["complete"] = std::int64_t{has_ended() && spool_.lost_events == 0};
     attributes.erase("at_rest");
     if (!unreported_.empty())
       attributes["unreported"] = fmt::to_string(fmt::join(unreported_, ", "));

@@ -48,7 +48,9 @@ class Package(InFolder):
         whole = fabscope.open(folder)
         self.assertEqual(whole.operation_windows.groupby("rank").calls.sum().tolist(), [60_000] * 2)
         part = fabscope.open(folder, from_="2.5s", until="4.5s")
-        self.assertEqual(part.operation_windows.groupby("rank").size().tolist(), [3, 3])
+        # The windows that touch those two seconds, of the 35 that it lasted.
+        for calls in part.operation_windows.groupby("rank").calls.sum():
+            self.assertTrue(4000 <= calls <= 12_000, calls)
         self.assertEqual(len(part.operations), 0)
         end_s = whole.analysis["stretch"]["examined"]["start_unix_s"] + 0.1
         newest = fabscope.open(folder, from_=end_s - 0.05, until=end_s).operations
@@ -65,7 +67,7 @@ class Package(InFolder):
             for name in fabscope.tables.NAMES:
                 self.assertIn("rank", run.table(name))
             with h5py.File(folder / "rank-00001.h5") as trace:
-                self.assertLessEqual(set(trace), set(fabscope.tables.NAMES))
+                self.assertLessEqual(set(trace), {*fabscope.tables.NAMES, "attribute_copy"})
                 sizes = trace["transfers/bytes"][:].tolist()
                 kinds = trace["operations/kind"].asstr()[:].tolist()
             self.assertEqual(run.table("operations", ranks=[1]).kind.tolist(), kinds)

@@ -95,8 +95,10 @@ class InBrowser(InFolder):
             suite, write_log(self.folder / "all_reduce.log", 20), *sorted(STORED.glob("*/run"))
         )
         self.assertIn("1 pass mark missed. 1 test failed", self.text("#verdict h2"))
-        self.assertEqual(len(self.each(".finding", "e.innerText")), 1)
-        self.assertIn("a link that cost 0.3", self.text(".finding"))
+        findings = self.each(".finding", "e.innerText")
+        self.assertEqual(len(findings), 2)
+        for expected in ("a link that cost 0.3", "rank 1 arriving late"):
+            self.assertIn(expected, "".join(findings))
         self.assertIn("500 Mbit/s ±16.0%", self.text("#primary td"))
         self.assertIn("A closer look at throughput/001-1", self.text("#secondary h4"))
         for words in ("rank 1 timed out", "skipped: too long", "out of reach"):

@@ -84,7 +84,11 @@ TEST_F(Files, FromTheGeneratorHoldThePlantedFaultInSixteenBytesATransfer) {
   EXPECT_EQ(sealed.job.jct, direct.job.jct);
   EXPECT_EQ(sealed.one_way.at(0).samples, 16'384);
   EXPECT_EQ(sealed.one_way[0].time.mean, direct.one_way.at(0).time.mean);
-  EXPECT_EQ(json_of(sealed)["findings"], json_of(direct)["findings"]);
+  Json expected = json_of(direct)["findings"];
+  // Only what was recorded has a wall clock.
+  for (const char* key : {"start_unix_s", "end_unix_s"})
+    expected[0][key] = json_of(sealed)["findings"][0][key];
+  EXPECT_EQ(json_of(sealed)["findings"], expected);
 }
 
 TEST_F(Files, GiveOneResultWithAnyNumberOfWorkersAndUnderMpirun) {

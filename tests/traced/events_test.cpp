@@ -11,6 +11,7 @@ class TracedEvents : public Programs {
     const Finished done = Process{[&] {
                             ::setenv("FABSCOPE_OUT", out.c_str(), 1);
                             ::setenv("FABSCOPE_SAMPLE", sample, 1);
+                            ::setenv("FABSCOPE_KERNEL_TIMES", "1", 1);
                             EventSource source{version};
                             job(source);
                           }}.wait();
