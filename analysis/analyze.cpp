@@ -16,6 +16,7 @@
 #include "analysis/analyzers/registry.h"
 #include "analysis/diagnosis/diagnoser.h"
 #include "analysis/importers/switches/line_up.h"
+#include "analysis/importers/switches/telemetry.h"
 #include "analysis/predictions/predictions.h"
 #include "analysis/reading/one_run.h"
 #include "analysis/reading/remote.h"
@@ -86,7 +87,8 @@ class Analysis {
 
     PhaseTimes times{survey_};
     PortHealths ports;
-    SwitchLineUp switches{source_.switch_counters};
+    const std::optional<SwitchTelemetry> own_counters = counters_in_folder();
+    SwitchLineUp switches{own_counters ? &*own_counters : source_.fabric.switch_counters};
     TransferTimes transfers;
     TracedRows traced{survey_};
     TrafficSums traffic;
@@ -130,13 +132,17 @@ class Analysis {
     if (bytes_known) report_.traffic = traffic.finish(report_.setup.ranks);
     analyzers.finish(times, report_);
     report_.ports = ports.finish(times.durations());
-    switches.finish(report_);
+    // Only the counters that were asked for are shown.
+    Report unshown;
+    Report& with_counters = own_counters ? unshown : report_;
+    switches.finish(with_counters);
     transfers.finish(report_);
-    report_.diagnosis = diagnoser_.finish(report_);
+    const std::optional<Scenario> scenario = read_topology();
+    report_.diagnosis =
+        diagnoser_.finish(report_, scenario ? &*scenario : nullptr, with_counters.switches);
     diagnoser_.distrust_clocks(report_);
     report_.coverage.is_from_windows = !windows_.is_empty();
     add_caveats(report_, {survey_, setup_, *first_, times.has_overlap()});
-    allow_for_stolen_time(report_);
     diagnoser_.note_scope(report_);
     if (report_.run.is_measured()) {
       shapes.finish(report_);
@@ -149,6 +155,31 @@ class Analysis {
   windows::Overview overview;
 
  private:
+  /// A file that the folder has, and that cannot be read, costs only what it would have told.
+  template <typename Read>
+  auto read_from_folder(const char* name, const Read& read)
+      -> std::optional<decltype(read({}))> try {
+    const std::filesystem::path& folder = source_.fabric.folder;
+    if (folder.empty() || !std::filesystem::exists(folder / name)) return std::nullopt;
+    return read(folder / name);
+  } catch (const InputError& error) {
+    report_.warnings.push_back(fmt::format("The diagnosis does without {}", error.what()));
+    return std::nullopt;
+  }
+
+  std::optional<SwitchTelemetry> counters_in_folder() {
+    if (source_.fabric.switch_counters) return std::nullopt;
+    return read_from_folder(FabricFacts::counters_file, [](const std::filesystem::path& file) {
+      return read_switch_telemetry({file.string()});
+    });
+  }
+
+  std::optional<Scenario> read_topology() {
+    const auto read = [&](const std::filesystem::path& file) { return scenario_of(report_, file); };
+    return source_.fabric.topology ? read(*source_.fabric.topology)
+                                   : read_from_folder(FabricFacts::topology_file, read);
+  }
+
   void survey(int rank, const RankTrace& trace) {
     if (!first_)
       first_ = RankTrace{.attributes = trace.attributes,
@@ -298,11 +329,12 @@ Report analyze(const TraceSource& source) {
 }
 
 Report analyze_folder(const std::filesystem::path& folder, std::optional<BitRate> line_rate,
-                      const std::filesystem::path& scratch, const SwitchTelemetry* switch_counters,
+                      const std::filesystem::path& scratch, FabricFacts fabric,
                       reading::Workers* workers, const Stretch& stretch) {
   trace::require_run(folder);
   TraceSource source{.problems = trace::seal_all(folder, trace::Spools::that_have_ended, scratch)};
-  source.switch_counters = switch_counters;
+  source.fabric = std::move(fabric);
+  source.fabric.folder = folder;
   const auto files = trace::files_of_run(folder, scratch);
   reading::LocalWorkers local{reading::read_as_asked};
   // No other host sees the scratch folder.

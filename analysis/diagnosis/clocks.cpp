@@ -186,9 +186,9 @@ std::vector<Finding> Clocks::findings(const Places& places) const {
         clock.evidence + " This costs no time, but times taken across hosts may be wrong.";
     finding.next_check = "Check the host's time service: `chronyc tracking`, or ptp4l and phc2sys.";
     if (!clock.or_peer) continue;
-    finding.alternative = {Cause::clock_skew, clock.or_peer,
-                           fmt::format("rank {}'s clock, wrong the other way", *clock.or_peer),
-                           "Run `alltoall`, in which each clock meets all the others."};
+    finding.alternatives = {{Cause::clock_skew, clock.or_peer,
+                             fmt::format("rank {}'s clock, wrong the other way", *clock.or_peer),
+                             "Run `alltoall`, in which each clock meets all the others."}};
   }
   return all;
 }

@@ -137,37 +137,42 @@ double CriticalPathModel::length_ns(const Times& gaps, const Times& works) const
   return std::max(static_cast<double>(phase_.length_ns) - maximum, 0.0);
 }
 
-Seconds CriticalPathModel::shorten(const Times& gaps, const Times& works, Seconds minimum) {
-  Times new_gaps = gaps_;
-  Times new_works = works_;
-  for (std::size_t i = 0; i < gaps.size(); ++i) new_gaps[i] -= std::clamp(gaps[i], 0.0, gaps_[i]);
+std::pair<CriticalPathModel::Times, CriticalPathModel::Times> CriticalPathModel::without(
+    const Times& gaps, const Times& works) const {
+  std::pair left{gaps_, works_};
+  for (std::size_t i = 0; i < gaps.size(); ++i) left.first[i] -= std::clamp(gaps[i], 0.0, gaps_[i]);
   for (std::size_t i = 0; i < works.size(); ++i)
-    new_works[i] -= std::clamp(works[i], 0.0, excess_ns(i));
-  const double gain_ns = std::max(length_ns_ - length_ns(new_gaps, new_works), 0.0);
-  if (seconds(gain_ns) >= minimum) {
-    std::swap(gaps_, new_gaps);
-    std::swap(works_, new_works);
-    for (std::size_t i = 0; i < gaps_.size(); ++i)
-      new_gaps[i] += new_works[i] - gaps_[i] - works_[i];
-    taken_out_ = std::move(new_gaps);
-    length_ns_ -= gain_ns;
-  }
+    left.second[i] -= std::clamp(works[i], 0.0, excess_ns(i));
+  return left;
+}
+
+Seconds CriticalPathModel::gain(const Times& gaps, const Times& works) const {
+  const auto [new_gaps, new_works] = without(gaps, works);
+  return seconds(std::max(length_ns_ - length_ns(new_gaps, new_works), 0.0));
+}
+
+Seconds CriticalPathModel::shorten(const Times& gaps, const Times& works) {
+  std::tie(gaps_, works_) = without(gaps, works);
+  const double gain_ns = std::max(length_ns_ - length_ns(gaps_, works_), 0.0);
+  length_ns_ -= gain_ns;
   return seconds(gain_ns);
 }
 
-void CriticalPathModel::date(Finding& finding) const {
+void CriticalPathModel::date(Finding& finding, const Times& gaps, const Times& works) const {
+  const auto [new_gaps, new_works] = without(gaps, works);
   std::vector<std::pair<TimeSpan, double>> delays;
   TimeSpan all;
   double sum_ns = 0;
-  for (std::size_t i = 0; i < taken_out_.size(); ++i) {
-    if (taken_out_[i] <= 0) continue;
+  for (std::size_t i = 0; i < gaps_.size(); ++i) {
+    const double delay_ns = (gaps_[i] - new_gaps[i]) + (works_[i] - new_works[i]);
+    if (delay_ns <= 0) continue;
     const Step& step = phase_.steps[i];
     const auto offset_ns = places_.unix_offset_ns(step.rank);
     if (!offset_ns) return;
     delays.push_back(
-        {{step.start_ns - step.gap_ns + *offset_ns, step.end_ns + 1 + *offset_ns}, taken_out_[i]});
+        {{step.start_ns - step.gap_ns + *offset_ns, step.end_ns + 1 + *offset_ns}, delay_ns});
     all = all | delays.back().first;
-    sum_ns += taken_out_[i];
+    sum_ns += delay_ns;
   }
   if (delays.empty()) return;
   std::ranges::stable_sort(delays, {}, [](const auto& each) { return each.first.end_ns; });

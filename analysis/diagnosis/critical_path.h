@@ -23,11 +23,12 @@ class CriticalPathModel {
   using Times = std::vector<double>;
 
   /// Takes out of each step its claim, or what it took beyond its ideal if that is less. Returns
-  /// what that gains, and does nothing unless it is `minimum` or more.
-  Seconds shorten(const Times& gaps, const Times& works, Seconds minimum = Seconds{0});
-
-  /// Gives it the time in which most lay of what `shorten` last took out.
-  void date(Finding& finding) const;
+  /// what that gains.
+  Seconds shorten(const Times& gaps, const Times& works);
+  /// What it would.
+  [[nodiscard]] Seconds gain(const Times& gaps, const Times& works) const;
+  /// Gives it the time in which most of these claims lie.
+  void date(Finding& finding, const Times& gaps, const Times& works) const;
 
   enum class Spread { maximum, sum };
   /// What matched transfers claim of the steps that they held up: their own two, or all of a
@@ -50,13 +51,13 @@ class CriticalPathModel {
   [[nodiscard]] double length_ns(const Times& gaps, const Times& works) const;
   [[nodiscard]] double critical_path_ns(const Times& gaps, const Times& works) const;
   [[nodiscard]] double saved_by_flows_ns(const Times& gaps, const Times& works) const;
+  [[nodiscard]] std::pair<Times, Times> without(const Times& gaps, const Times& works) const;
   void spread_to_unexamined(Times& claims) const;
 
   const Phase& phase_;
   const Places& places_;
   const MatchedTransfers& matches_;
   Times gaps_, works_, ideals_, bursts_;
-  Times taken_out_;
   double length_ns_;
   double min_ns_ = 0;  ///< What a perfect run would take.
   bool has_timed_flows_ = false;

@@ -13,12 +13,10 @@ using causes::Context;
 using causes::CriticalPathModel;
 using causes::MatchedTransfer;
 
-/// A finding costs at least this much of its phase, and of the job.
-constexpr double min_share_of_phase = 0.04;
-constexpr double min_share_of_job = 0.01;
-/// A scheduler can take this much from any run, and from more if the ranks share CPUs.
-constexpr Seconds min_time{1e-3};
-constexpr Seconds min_time_on_shared_cpus{30e-3};
+using causes::thresholds;
+
+/// What stands in where no transfer was timed.
+constexpr std::int64_t usual_round_trip_ns = 40'000;
 
 /// Of a collective with several ranks on a host: the time in which even its busiest flow had
 /// nothing to send, since the data was on its way between that host's GPUs.
@@ -106,10 +104,12 @@ void add_to(Gap& total, const Gap& part, double scale = 1) {
 std::vector<Finding> merge_phases(std::vector<Finding> findings) {
   std::ranges::stable_sort(findings, std::greater{}, &Finding::lost);
   std::vector<Finding> merged;
-  std::map<std::tuple<Cause, std::optional<int>, std::string>, std::size_t> places;
+  std::map<std::tuple<Cause, std::optional<int>, std::string, std::vector<std::string>>,
+           std::size_t>
+      places;
   for (Finding& finding : findings) {
-    const auto [entry, is_new] =
-        places.try_emplace({finding.cause, finding.rank, finding.device}, merged.size());
+    const auto [entry, is_new] = places.try_emplace(
+        {finding.cause, finding.rank, finding.device, finding.link}, merged.size());
     if (is_new) {
       merged.push_back(std::move(finding));
       continue;
@@ -179,7 +179,8 @@ void Diagnoser::assume_rate() {
   if (rates.size() > 2 && rates[rates.size() / 2] > 0) places_.assume_rate(rates[rates.size() / 2]);
 }
 
-void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& diagnosis) const {
+void Diagnoser::diagnose(std::size_t index, const Report& report, const causes::Graph& graph,
+                         Diagnosis& diagnosis) const {
   const causes::Phase& phase = timeline_->phases()[index];
   const JobTimes times =
       report.run.is_traced() ? JobTimes{.name = phase.name} : times_of(report, phase.name);
@@ -192,15 +193,22 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
       phase, places_, matches_,
       times.fabric_bound ? std::optional{*times.fabric_bound / scale} : std::nullopt};
   scale *= static_cast<double>(report.sample);
-  const Seconds minimum = std::max(min_share_of_phase * length / report.sample,
-                                   places_.ranks_share_cpus() ? min_time_on_shared_cpus : min_time);
+  const std::int64_t round_trip_ns =
+      matches_.round_trip_ns() > 0 ? matches_.round_trip_ns() : usual_round_trip_ns;
+  const Seconds minimum =
+      std::max({thresholds.min_share_of_phase * length / report.sample,
+                thresholds.min_round_trips * from_ns(round_trip_ns),
+                Seconds{places_.ranks_share_cpus() ? thresholds.min_on_shared_cpus_s : 0}});
   const auto context_on = [&](CriticalPathModel& model) {
     return Context{report,
                    places_,
+                   graph,
+                   clocks_,
                    phase,
                    matches_.of(index),
                    matches_.queue_pairs_of(index),
                    matches_.latency_ns(),
+                   round_trip_ns,
                    matches_.share_kept(),
                    minimum,
                    model};
@@ -211,24 +219,31 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, Diagnosis& dia
   const Context context = context_on(of_flows ? *of_flows : model);
 
   Gap gap{phase.name, Seconds{0}, model.header_overhead()};
-  const auto add = [&](std::vector<Finding> found) {
-    for (Finding& finding : found) {
-      Seconds& part = finding.cause == Cause::straggler       ? gap.late_arrival
-                      : finding.cause == Cause::slow_receiver ? gap.host_stalls
-                                                              : gap.slow_transfer;
+  const auto add = [&](causes::Candidates candidates) {
+    for (Finding& finding : causes::charge(context, std::move(candidates))) {
+      Seconds& part = finding.cause == Cause::straggler ? gap.late_arrival
+                      : finding.cause == Cause::slow_receiver || finding.cause == Cause::host_stall
+                          ? gap.host_stalls
+                          : gap.slow_transfer;
       if (!of_flows) part += finding.lost;
       finding.lost *= scale;
       if (!phase.name.empty()) finding.phases = {phase.name};
       diagnosis.findings.push_back(std::move(finding));
     }
-    return !found.empty();
   };
-  add(causes::find_link_downs(context));
-  const bool has_stragglers = add(causes::find_stragglers(context));
-  add(causes::find_slow_receivers(context));
-  // A rank that waits behind a slow link has slack, so its delays cost only once that is gone.
-  if (add(causes::find_slow_flows(context)) && !has_stragglers)
-    add(causes::find_stragglers(context));
+  // A process that stands still also comes late, and reads nothing.
+  add(causes::find_host_stalls(context));
+  causes::Candidates candidates;
+  for (const auto find :
+       {causes::find_stragglers, causes::find_slow_receivers, causes::find_network_causes})
+    std::ranges::move(find(context), std::back_inserter(candidates));
+  add(std::move(candidates));
+  for (const MatchedTransfer& matched : context.matches) {
+    if (!diagnosis.judged_links) break;
+    PairTimes& pair = diagnosis.pairs[{matched.from, matched.to}];
+    pair.busy_ns += static_cast<double>(matched.busy_ns);
+    pair.needed_ns += static_cast<double>(matched.busy_ns) - causes::deficit_ns(matched, context);
+  }
   if (!times.jct || !times.fabric_bound) return;
   split_the_rest(context_on(model), gap);
   gap.total = *times.jct - *times.fabric_bound;
@@ -249,12 +264,19 @@ std::vector<Finding> Diagnoser::find_stops(const Report& report) const {
   return stop ? std::vector{*stop} : hangs.findings;
 }
 
-Diagnosis Diagnoser::finish(const Report& report) {
+Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
+                            const Switches& switches) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
   timeline_->finish(report.open_loops());
-  matches_.finish(*timeline_, places_);
-  if (!places_.has_line_rate() && places_.has_links()) assume_rate();
+  places_.finish();
+  std::optional<causes::Graph> graph{std::in_place, places_, scenario, switches};
+  matches_.finish(*timeline_, places_, *graph);
+  if (!places_.has_line_rate() && places_.has_links()) {
+    assume_rate();
+    graph.emplace(places_, scenario, switches);
+  }
+  diagnosis.cables = graph->cables();
   diagnosis.operations_examined = timeline_->share_kept();
   diagnosis.transfers_examined = matches_.share_kept();
   diagnosis.judged_links =
@@ -262,12 +284,12 @@ Diagnosis Diagnoser::finish(const Report& report) {
 
   Seconds length{0};
   for (std::size_t phase = 0; phase < timeline_->phases().size(); ++phase) {
-    diagnose(phase, report, diagnosis);
+    diagnose(phase, report, *graph, diagnosis);
     length += from_ns(timeline_->phases()[phase].length_ns);
   }
   std::vector<Finding>& findings = diagnosis.findings = merge_phases(std::move(diagnosis.findings));
   std::erase_if(findings, [&](const Finding& finding) {
-    return finding.cause != Cause::link_down && finding.lost < min_share_of_job * length;
+    return !finding.is_certain && finding.lost < thresholds.min_share_of_job * length;
   });
   std::ranges::move(clocks_.findings(places_), std::back_inserter(findings));
   std::vector<Finding> stops = find_stops(report);
@@ -285,6 +307,21 @@ Diagnosis Diagnoser::finish(const Report& report) {
   for (const Gap& gap : diagnosis.phase_gaps) add_to(*diagnosis.gap, gap);
   diagnosis.gap->total = *report.job.jct - *report.job.fabric_bound;
   return diagnosis;
+}
+
+/// Without a prediction, a healthy job has only what the gap puts down to physics.
+void find_unexplained(Report& report) {
+  Diagnosis& diagnosis = report.diagnosis;
+  diagnosis.unexplained.reset();
+  if (!diagnosis.gap || !report.job.jct || !report.job.uses_fabric) return;
+  const Gap& gap = *diagnosis.gap;
+  const Seconds healthy = report.job.predicted.value_or(
+      *report.job.jct - gap.slow_transfer - gap.host_stalls - gap.late_arrival -
+      gap.compute_overrun - std::max(gap.remainder(), Seconds{0}));
+  Seconds lost = *report.job.jct - healthy;
+  for (const Finding& finding : diagnosis.findings) lost -= finding.lost;
+  if (healthy > Seconds{0} && lost > thresholds.max_unexplained * healthy)
+    diagnosis.unexplained = lost / healthy;
 }
 
 void Diagnoser::note_scope(Report& report) const {

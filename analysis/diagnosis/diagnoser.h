@@ -26,8 +26,9 @@ class Diagnoser {
   }
   /// `picked` is null if they could not be read.
   void add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked);
-  /// The report has everything else by now.
-  [[nodiscard]] Diagnosis finish(const Report& report);
+  /// The report has everything else by now. `scenario` may be null.
+  [[nodiscard]] Diagnosis finish(const Report& report, const Scenario* scenario,
+                                 const Switches& switches);
   /// Then: takes out of the report the times that a wrong clock has spoilt, and warns of it.
   void distrust_clocks(Report& report) const;
   /// Notes it in the report if only some connections were examined.
@@ -36,7 +37,8 @@ class Diagnoser {
  private:
   void assume_rate();
   [[nodiscard]] std::vector<Finding> find_stops(const Report& report) const;
-  void diagnose(std::size_t index, const Report& report, Diagnosis& diagnosis) const;
+  void diagnose(std::size_t index, const Report& report, const causes::Graph& graph,
+                Diagnosis& diagnosis) const;
 
   const Survey& survey_;
   DiagnosisLimits limits_;
@@ -50,5 +52,8 @@ class Diagnoser {
   bool is_imported_ = false;
   std::optional<causes::Timeline> timeline_;
 };
+
+/// Once the report has its predictions.
+void find_unexplained(Report& report);
 
 }  // namespace fabscope

@@ -2,17 +2,16 @@
 #pragma once
 
 #include <array>
-#include <nlohmann/json_fwd.hpp>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "workloads/core/units.h"
 
 namespace fabscope {
-
-struct Report;
 
 enum class Cause {
   straggler,
@@ -26,13 +25,20 @@ enum class Cause {
   link_down,
   hang,
   mismatch,
+  host_stall,
+  other_traffic,
+  mtu_mismatch,
+  ecn_missing,
+  ecn_excessive,
   clock_skew
 };
 
 constexpr std::string_view name_of(Cause cause) {
-  constexpr std::array names{"straggler", "slow_link",      "slow_receiver",    "packet_loss",
-                             "incast",    "path_imbalance", "oversubscription", "pause_spreading",
-                             "link_down", "hang",           "mismatch",         "clock_skew"};
+  constexpr std::array names{
+      "straggler",      "slow_link",        "slow_receiver",   "packet_loss",  "incast",
+      "path_imbalance", "oversubscription", "pause_spreading", "link_down",    "hang",
+      "mismatch",       "host_stall",       "other_traffic",   "mtu_mismatch", "ecn_missing",
+      "ecn_excessive",  "clock_skew"};
   return names.at(static_cast<std::size_t>(cause));
 }
 
@@ -50,6 +56,13 @@ struct Alternative {
   std::string what;
   std::string deciding_run;
   std::string host{}, device{};
+  std::vector<std::string> link{};
+};
+
+/// One measurement behind a finding. analysis/render/evidence.cpp has the keys, and their words.
+struct Evidence {
+  std::string_view key;
+  std::variant<double, std::string> value;
 };
 
 struct Finding {
@@ -57,21 +70,24 @@ struct Finding {
   std::optional<int> rank{}, peer{};
   std::string host{}, device{};
   std::optional<int> port{};
-  std::string direction{};  ///< tx, rx or both, as the rank sees it.
+  std::vector<std::string> link{};  ///< Between switches: the names of both ends, the lower first.
+  std::string direction{};          ///< tx, rx or both, as the rank or the lower switch sees it.
   /// How much sooner the job would have ended without it.
   Seconds lost{0};
   std::vector<std::string> phases{};
   /// Completes "0.3 s of the gap is".
   std::string summary{};
-  std::string evidence{};
+  std::vector<Evidence> data{};
+  std::string evidence{};  ///< What is no measurement.
   std::string observation_point = "endpoint";
   std::string next_check{};
-  std::optional<Alternative> alternative{};
-  std::optional<double> rate_fraction{};  ///< Of the line rate, while it was slow.
+  std::vector<Alternative> alternatives{};  ///< The likeliest first.
+  std::optional<double> rate_fraction{};    ///< Of the line rate, while it was slow.
   std::optional<double> mmr{}, jfi{};
   std::optional<std::int64_t> start_unix_ns{}, end_unix_ns{};  ///< When it held.
   bool is_timed = true;                                        ///< Otherwise `lost` is not known.
-  bool is_stop = false;  ///< The job stands still, or ended so.
+  bool is_certain = false;  ///< A counter or a setting shows it, whatever it cost.
+  bool is_stop = false;     ///< The job stands still, or ended so.
 };
 
 /// JCT less the fabric bound, in parts that add up to it.
@@ -102,32 +118,33 @@ struct StepTime {
   bool is_marked;
 };
 
+/// A cable as far as it is known. Its lower end is a switch, or else a rank's port.
+struct Cable {
+  std::string lower, upper;
+  std::optional<int> rank{};
+  std::string device{};
+};
+
+/// The time that a pair's data was under way, and what its ports needed for all that they carried.
+struct PairTimes {
+  double busy_ns = 0, needed_ns = 0;
+};
+
 struct Diagnosis {
   std::optional<StepTime> step;
   std::optional<Gap> gap;
   std::vector<Gap> phase_gaps;
   std::vector<Finding> findings;  ///< The costliest first.
+  /// Of a healthy job's time, what is lost beyond the findings. Empty if it is little, or not
+  /// known.
+  std::optional<double> unexplained;
+  std::vector<Cable> cables;
+  std::map<std::pair<int, int>, PairTimes> pairs;
   /// The shares that were looked at. Below 1, times are scaled up from them.
   double operations_examined = 0;
   double transfers_examined = 0;
   /// Whether links could be judged: against their line rate, or else against each other.
   bool judged_links = false;
 };
-
-/// Ranks stall with a CPU that a hypervisor stops. So do TCP and the lab's links, which then read
-/// as slow. Notes that, and takes back the findings that it explains.
-void allow_for_stolen_time(Report& report);
-
-std::string place_of(const Finding& finding);
-/// Empty if it is not known.
-std::string time_of(const Finding& finding);
-/// What could not be examined, in sentences that each begin with a space.
-std::string limits_of(const Diagnosis& diagnosis);
-nlohmann::ordered_json findings_json(const std::vector<Finding>& findings);
-std::string describe_findings(const std::vector<Finding>& findings);
-void add_diagnosis_json(nlohmann::ordered_json& document, const Report& report);
-/// The findings, and what could not be examined.
-std::string describe_diagnosis(const Report& report);
-std::string describe_gap(const Report& report);
 
 }  // namespace fabscope

@@ -1,218 +1,376 @@
-// Causes that lie between the switches. The traces do not say how those are wired, so this goes
-// by which flows were slow.
+// Causes that are no one link's fault, or that lie on links whose traffic is not known.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "analysis/analyzers/common/formulas.h"
-#include "analysis/diagnosis/flows.h"
+#include "analysis/diagnosis/network_causes.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {
 namespace {
 
-/// One of a connection's queue pairs is on a worse path if it takes this many times as long.
-constexpr double min_qp_ratio = 1.5;
-/// Hosts and transports lose a little by themselves, so it takes this much to blame the fabric.
-constexpr double min_idle_share_of_some = 0.15;
-constexpr double min_idle_share_of_all = 0.25;
+constexpr const char* alone_check =
+    "Run `sendrecv` on two of these ranks alone, with several queue pairs or sockets so that it "
+    "takes every path: congestion then vanishes, and a bad link stays slow.";
 
-constexpr double max_rate_when_balanced = 0.85;
-
-/// JFI is over the rates. A flow's time for a byte goes with the load of its path's busiest link,
-/// so MMR is over those times.
-void set_balance(Finding& finding, const std::vector<double>& rates) {
-  double times = 0;
-  for (const double rate : rates) times += 1 / rate;
-  const auto count = static_cast<double>(rates.size());
-  finding.jfi = jain_fairness(rates);
-  finding.mmr = count / (std::ranges::min(rates) * times);
-  finding.evidence += fmt::format(" Over all {}, JFI is {:.2f} and MMR {:.2f}.", rates.size(),
-                                  *finding.jfi, *finding.mmr);
-}
-
-double rate_of(const QueuePair& qp) {
-  return static_cast<double>(qp.bytes) / static_cast<double>(qp.busy_ns);
-}
-
-Finding imbalance(const FlowContext& context, const Flows& flows) {
-  Finding finding{Cause::path_imbalance};
-  finding.summary = fmt::format("{} with ECMP collisions, which ran at {}",
-                                counted(std::ssize(flows), "flow"), context.pace(flows));
-  finding.next_check =
-      "Compare the loads of the leaves' uplinks. Try more queue pairs to a connection, or adaptive "
-      "routing.";
-  return finding;
+/// Several send to it, and it gets far more than the median port.
+bool is_hot(int port, const Inference& inference) {
+  const std::vector<Port>& ports = inference.context.places.ports();
+  std::vector<double> received;
+  for (const Port& each : ports) received.push_back(each.job_bytes[1]);
+  std::set<int> senders;
+  for (const MatchedTransfer& each : inference.context.matches) {
+    if (each.rx == port) senders.insert(each.tx);
+  }
+  return senders.size() > 2 &&
+         ports[port].job_bytes[1] > thresholds.link_outlier * median(received);
 }
 
 /// The sets of ranks that fast flows hold together, which may be those of one leaf.
-std::map<int, std::vector<int>> islands_of(const Flows& flows) {
+std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& context) {
   std::map<int, int> parents;
   const auto root = [&](int rank) {
     while (parents.try_emplace(rank, rank).first->second != rank)
       rank = parents[rank] = parents[parents[rank]];
     return rank;
   };
-  std::map<int, int> on_port;
-  for (const Flow* flow : flows) {
-    for (const auto& [port, rank] :
-         {std::pair{flow->tx, flow->from}, std::pair{flow->rx, flow->to}})
-      parents[root(rank)] = root(on_port.try_emplace(port, rank).first->second);
-    if (!flow->is_slow && !flow->is_explained) parents[root(flow->from)] = root(flow->to);
+  std::map<std::pair<int, int>, std::pair<double, double>> times;
+  for (const MatchedTransfer& each : context.matches) {
+    auto& [idle_ns, busy_ns] = times[std::minmax(each.from, each.to)];
+    idle_ns += deficit_ns(each, context);
+    busy_ns += static_cast<double>(each.busy_ns);
   }
-  std::map<int, std::vector<int>> islands;
-  for (const auto& entry : parents) islands[root(entry.first)].push_back(entry.first);
+  const double max_idle = (1 - rate_fraction(slow)) / thresholds.link_outlier;
+  for (const auto& [ranks, own] : times) {
+    const int one = root(ranks.first), other = root(ranks.second);
+    if (own.first < max_idle * own.second) parents[one] = other;
+  }
+  std::map<int, std::vector<int>> by_root;
+  for (const auto& entry : parents) by_root[root(entry.first)].push_back(entry.first);
+  std::vector<std::vector<int>> islands;
+  islands.reserve(by_root.size());
+  for (auto& entry : by_root) islands.push_back(std::move(entry.second));
+  std::ranges::sort(islands);
   return islands;
 }
 
-std::string name_islands(const std::map<int, std::vector<int>>& islands) {
-  constexpr std::size_t maximum = 4;
-  std::vector<std::string> names;
-  for (const auto& [root, ranks] : islands) {
-    if (names.size() == maximum) break;
-    names.push_back(ranks.size() > maximum ? fmt::format("{} to {}", ranks.front(), ranks.back())
-                                           : fmt::format("{}", fmt::join(ranks, " ")));
+class FabricCause {
+ public:
+  explicit FabricCause(Inference& inference)
+      : inference_{inference}, context_{inference.context}, fit_{.samples = inference.left()} {
+    // Those that lost far less than the worst are its noise.
+    std::map<std::pair<int, int>, double> lost_ns;
+    double worst_ns = 0;
+    for (const Sample* each : slow())
+      worst_ns = std::max(worst_ns, lost_ns[each->ports()] += each->deficit_ns);
+    std::erase_if(fit_.samples, [&](const Sample* each) {
+      return lost_ns[each->ports()] < thresholds.min_of_deepest * worst_ns;
+    });
+    fit_.capacity = rate_fraction(slow());
   }
-  return fmt::format("({}){}", fmt::join(names, "), ("),
-                     islands.size() > maximum ? " and more" : "");
-}
 
-Finding oversubscription(const FlowContext& context,
-                         const std::map<int, std::vector<int>>& islands) {
-  Finding finding{Cause::oversubscription};
-  finding.summary = fmt::format("the links between the switches, over which ports ran at {}",
-                                context.pace(context.slow));
-  finding.next_check =
-      "Compare each leaf's uplinks with its ranks' links, and check that all are up. Place ranks "
-      "that talk most on one leaf.";
-  if (context.slow.size() == context.all.size()) {
-    finding.evidence = fmt::format("All {} were slow, though their receivers kept up.",
-                                   counted(std::ssize(context.all), "flow"));
-    finding.alternative = {
-        Cause::slow_link, std::nullopt,
-        "a limit that every host has, such as PCIe, or a wrong line rate",
-        "Run `sendrecv` on two of the hosts alone: full uplinks then have room."};
-    return finding;
+  std::optional<Candidate> find() {
+    const bool is_lossy = mostly(slow(), &Sample::is_lossy);
+    const double unread_ns =
+        sum_of(slow(), [](const Sample& each) { return each.matched->unread_ns; });
+    // Receivers that did not keep up, or their CPUs, may as well be the limit.
+    if (1 - fit_.capacity < thresholds.min_idle_of_fabric ||
+        (!is_lossy && unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
+      return std::nullopt;
+    if (!deadlock() && !slow_uplink() && !congestion_control() && !incast() &&
+        !(is_lossy && loss()) && !uplinks())
+      return std::nullopt;
+    add_flows(finding_, slow(), inference_);
+    if (!finding_.link.empty()) add_switches(finding_);
+    const Cause cause = finding_.cause;
+    Candidate candidate = candidate_of(std::move(finding_), fit_, context_);
+    if (cause == Cause::oversubscription || cause == Cause::path_imbalance)
+      candidate.delays = Candidate::Delays::by_design;
+    return candidate;
   }
-  finding.evidence = fmt::format(
-      "The ranks fall into {} sets of one size: {}. Every flow between two sets was slow, and "
-      "those inside one were not.",
-      islands.size(), name_islands(islands));
-  finding.alternative = {Cause::path_imbalance, std::nullopt,
-                         "flows that hash onto the same uplink",
-                         "Run it again with more queue pairs or sockets to a connection: "
-                         "collisions then even out, and a lack of capacity stays."};
-  return finding;
-}
 
-/// A connection's queue pairs have the same two ports, so only their paths can differ. Those in
-/// which they do must have `min_cover` of the slow flows' lost time.
-std::optional<Candidate> uneven_queue_pairs(const FlowContext& context, double min_cover) {
-  using Ends = std::pair<const QueuePair*, const QueuePair*>;
-  std::map<std::uint64_t, Ends> connections;
-  std::vector<double> rates;
-  for (const QueuePair& qp : context.queue_pairs) {
-    if (qp.bytes == 0) continue;
-    auto& [slowest, fastest] = connections.try_emplace(qp.pair, &qp, &qp).first->second;
-    if (rate_of(qp) < rate_of(*slowest)) slowest = &qp;
-    if (rate_of(qp) > rate_of(*fastest)) fastest = &qp;
-    rates.push_back(rate_of(qp));
+ private:
+  [[nodiscard]] const Samples& slow() const { return fit_.samples; }
+  [[nodiscard]] double total(double LinkSignals::*what) const {
+    double sum = 0;
+    for (const LinkSignals& each : inference_.links) sum += each.*what;
+    return sum;
   }
-  const auto ratio = [](const Ends& ends) { return rate_of(*ends.second) / rate_of(*ends.first); };
-  std::map<std::pair<int, int>, Ends> uneven;
-  for (const auto& [pair, ends] : connections) {
-    if (ratio(ends) >= min_qp_ratio) uneven[{ends.first->from, ends.first->to}] = ends;
+  /// The link that counted most of it.
+  [[nodiscard]] int top(double LinkSignals::*what) const {
+    return static_cast<int>(std::ranges::max_element(inference_.links, {}, what) -
+                            inference_.links.begin());
   }
-  Flows flows = context.slow;
-  std::erase_if(flows, [&](const Flow* flow) { return !uneven.contains({flow->from, flow->to}); });
-  if (flows.empty() || retransmissions_matter(context, flows) ||
-      sum_of(flows, &Flow::deficit_ns) < min_cover * sum_of(context.slow, &Flow::deficit_ns)) {
-    return std::nullopt;
+  [[nodiscard]] bool are_held() const {
+    return total(&LinkSignals::held_ns) > 0 && mostly(slow(), &Sample::is_held);
   }
-  const Flow& worst = *std::ranges::max(flows, {}, &Flow::deficit_ns);
-  const auto [slowest, fastest] = uneven.at({worst.from, worst.to});
-  Finding finding = imbalance(context, context.slow);
-  finding.evidence = fmt::format(
-      "The queue pairs of one connection differ, on the flows from rank {}. From {} to {}, the "
-      "receiver's queue pair (on TCP, the port) {} ran at {} and {} at {}.",
-      name_flows(flows), worst.from, worst.to, slowest->number,
-      to_text(BitRate{8e9 * rate_of(*slowest)}), fastest->number,
-      to_text(BitRate{8e9 * rate_of(*fastest)}));
-  set_balance(finding, rates);
-  finding.alternative = {
-      Cause::slow_link, std::nullopt, "one slow link between the switches",
-      "Run it again with switch counters: a link with collisions is full at its own "
-      "rate, and a slow one below it."};
-  // An even spread would gain the MMR at most.
-  if (const double even = context.rate_fraction(context.slow) * *finding.mmr;
-      even < max_rate_when_balanced) {
-    finding.evidence += fmt::format(
-        " Spread evenly, the ports would still run at {:.0f}% at most, so balancing wins back only "
-        "part of this time.",
-        100 * even);
-    finding.alternative = {
-        Cause::oversubscription, std::nullopt,
-        "too little capacity between the switches, by design or through a slow link",
-        "Analyze it with --topology: if the spray's bound is near this JCT, the uplinks are too "
-        "few."};
+  bool say(Cause cause, std::string summary, const char* next_check) {
+    finding_.cause = cause;
+    finding_.summary = std::move(summary);
+    finding_.next_check = next_check;
+    return true;
   }
-  return Candidate{std::move(finding), context.slow};
-}
+
+  /// Like "between leaf0 and leaf1", or by the ranks that seem to share a switch.
+  [[nodiscard]] std::string between() const {
+    std::set<std::string> leaves;
+    for (const Sample* each : slow())
+      leaves.insert(
+          {context_.graph.leaf_of(each->matched->tx), context_.graph.leaf_of(each->matched->rx)});
+    std::vector<std::string> names{leaves.begin(), leaves.end()};
+    if (!leaves.contains(""))
+      return leaves.size() > 1 ? "between " + some_of(names, 4) : "in " + names[0];
+    names.clear();
+    for (const std::vector<int>& ranks : islands_of(slow(), context_)) {
+      if (ranks.size() < 2) return "between the switches";
+      names.push_back(ranks.size() > 4 ? fmt::format("({} ... {})", ranks.front(), ranks.back())
+                                       : fmt::format("({})", fmt::join(ranks, " ")));
+    }
+    return names.size() < 2 ? "between the switches"
+                            : "between the switches of ranks " + some_of(names, 4);
+  }
+
+  bool deadlock() {
+    if (!are_held() || (total(&LinkSignals::watchdog_trips) == 0 &&
+                        (fit_.capacity > thresholds.min_idle ||
+                         std::ranges::none_of(inference_.ports, [](const Signals& nic) {
+                           return nic.timeouts > 0;
+                         }))))
+      return false;
+    if (const double trips = total(&LinkSignals::watchdog_trips); trips > 0)
+      finding_.data.push_back({"watchdog_trips", trips});
+    finding_.alternatives = {
+        {Cause::pause_spreading, std::nullopt, "a pause storm from a NIC outside this job",
+         "Follow the pause counters from switch to switch: a deadlock leads round in a cycle."}};
+    return say(Cause::hang, "a PFC deadlock among the switches, which came to an end",
+               "Look for a cycle of paused queues among the switches, as after a reroute.");
+  }
+
+  /// Where paths are not known: an uplink that had a queue, though it carried no more than the
+  /// rest.
+  bool slow_uplink() {
+    const std::vector<Link>& links = context_.graph.links();
+    std::map<std::pair<std::string, int>, std::vector<int>> siblings;
+    for (int link = 2 * static_cast<int>(inference_.ports.size()); link < std::ssize(links);
+         ++link) {
+      if (inference_.on(link).empty()) siblings[{links[link & ~1].from, link % 2}].push_back(link);
+    }
+    std::pair<double, int> least{thresholds.full_port, none};
+    for (const auto& [lower, own] : siblings) {
+      double sum = 0;
+      for (const int link : own) sum += inference_.links[link].bytes;
+      for (const int link : own) {
+        const double bytes = inference_.links[link].bytes;
+        const double lost_ns = (1 - fit_.capacity) * static_cast<double>(context_.phase.length_ns);
+        if (sum > bytes && inference_.had_queue(link, lost_ns) == true)
+          least =
+              std::min(least, {bytes * static_cast<double>(own.size() - 1) / (sum - bytes), link});
+      }
+    }
+    if (least.second == none) return false;
+    finding_ = context_.graph.finding_at(Cause::slow_link, least.second);
+    finding_.data = {{"share_of_other_uplinks_fraction", least.first}};
+    return say(Cause::slow_link, link_of(finding_) + ", which ran slow",
+               "Check the speed, FEC and any rate limit at both ends of the cable.");
+  }
+
+  bool congestion_control() {
+    double marks = 0, packets = 0;
+    for (const Signals& nic : inference_.ports) {
+      if (!nic.has_ecn) return false;
+      marks += nic.marks;
+      packets += nic.packets_received;
+    }
+    if (packets == 0) return false;
+    const bool is_missing = marks == 0 && are_held();
+    if (!is_missing &&
+        (are_held() || marks < thresholds.max_marked * packets ||
+         mostly(slow(), [](const Sample& each) { return !each.is_slow || each.is_lossy; })))
+      return false;
+    finding_.data.push_back({"marked_fraction", marks / packets});
+    return is_missing
+               ? say(Cause::ecn_missing,
+                     "pauses spreading from congestion that no switch marks with ECN",
+                     "Turn on ECN for the traffic's class on every switch, with thresholds below "
+                     "those of PFC.")
+               : say(Cause::ecn_excessive,
+                     "senders slowed down by ECN marks while their links had room",
+                     "Raise the switches' ECN thresholds, or check the NICs' DCQCN settings.");
+  }
+
+  bool incast() {
+    const std::vector<Port>& ports = context_.places.ports();
+    const auto port = static_cast<int>(
+        std::ranges::max_element(ports, {}, [](const Port& each) { return each.job_bytes[1]; }) -
+        ports.begin());
+    std::set<int> senders;
+    for (const Sample* each : inference_.on(2 * port + 1)) senders.insert(each->matched->tx);
+    if (!is_hot(port, inference_) || !mostly(slow(), [&](const Sample& each) {
+          return each.matched->rx == port || (each.is_held && senders.contains(each.matched->tx));
+        }))
+      return false;
+    finding_ = context_.graph.finding_at(Cause::incast, 2 * port + 1);
+    finding_.alternatives = {{Cause::slow_link, finding_.rank, "a slow or lossy link to that rank",
+                              "Run `sendrecv`, in which it has one sender: incast then vanishes."}};
+    return say(Cause::incast,
+               fmt::format("{} converging on rank {}", counted(std::ssize(senders), "sender"),
+                           *finding_.rank),
+               "Check the drops, ECN marks and buffer of the switch port that leads to it, or "
+               "stagger the senders.");
+  }
+
+  bool loss() {
+    const bool is_lossless = std::ranges::any_of(inference_.ports, &Signals::is_lossless);
+    if (const int link = top(&LinkSignals::drops); inference_.links[link].drops > 0) {
+      const Link& wire = context_.graph.links()[link];
+      finding_.data = {{"switch_drops", total(&LinkSignals::drops)},
+                       {"most_drops_at", wire.from.empty() ? wire.to
+                                         : wire.to.empty() ? wire.from
+                                                           : wire.from + " to " + wire.to}};
+      return say(Cause::packet_loss,
+                 is_lossless
+                     ? "packets that the switches dropped, in a class that should be lossless"
+                     : "packets that the switches' queues dropped",
+                 "Check the switches' buffers and PFC headroom, and that they put the traffic in "
+                 "the lossless class.");
+    }
+    finding_.alternatives = {
+        {Cause::oversubscription, std::nullopt,
+         is_lossless ? "drops in the lossless class, for want of headroom" : "queues that overflow",
+         alone_check}};
+    return say(Cause::packet_loss, "packets lost " + between(),
+               "Check the drop, CRC and FEC counters of the links between the switches.");
+  }
+
+  /// Each path's time for a byte, which goes with its load: that of the uplinks where paths are
+  /// known, or else of the queue pairs, or of the flows.
+  std::vector<double> path_loads() {
+    std::map<std::pair<std::uint64_t, int>, std::pair<double, double>> sums;
+    const std::vector<Link>& links = context_.graph.links();
+    std::set<std::string> leaves;
+    for (const Sample* each : slow()) leaves.insert(context_.graph.leaf_of(each->matched->tx));
+    for (int link = 2 * static_cast<int>(inference_.ports.size()); link < std::ssize(links);
+         link += 2) {
+      if (leaves.contains(links[link].from)) sums[{0, link}] = {inference_.links[link].bytes, 1};
+    }
+    for (const MatchedTransfer& each : context_.matches) {
+      for (const auto& [link, share] : context_.graph.path(each.tx, each.rx)) {
+        if (sums.contains({0, link}) && !inference_.links[link].is_of_switch)
+          sums[{0, link}].first += share * each.bytes;
+      }
+    }
+    if (std::ranges::none_of(sums, [](const auto& entry) { return entry.second.first > 0; })) {
+      sums.clear();
+      for (const QueuePair& qp : context_.queue_pairs)
+        sums[{qp.pair, qp.number}] = {qp.busy_ns, qp.bytes};
+    }
+    for (const MatchedTransfer& each :
+         sums.empty() ? std::span{context_.matches} : std::span<const MatchedTransfer>{}) {
+      auto& [busy_ns, bytes] = sums[{each.from, each.to}];
+      busy_ns += static_cast<double>(each.busy_ns);
+      bytes += each.bytes;
+    }
+    std::vector<double> loads;
+    for (const auto& [key, own] : sums) {
+      if (own.second > 0) loads.push_back(own.first / own.second);
+    }
+    return loads;
+  }
+
+  bool uplinks() {
+    const Graph& graph = context_.graph;
+    if (!mostly(slow(), [&](const Sample& each) {
+          const auto [tx, rx] = each.ports();
+          return graph.hides_links(tx, rx)
+                     ? true
+                     : !graph.path(tx, rx).empty() && (!each.is_slow || each.is_held);
+        }))
+      return false;
+    const bool are_hidden = mostly(slow(), [&](const Sample& each) {
+      return graph.hides_links(each.matched->tx, each.matched->rx);
+    });
+    const std::vector<double> loads = path_loads();
+    std::vector<double> rates;
+    double sum = 0;
+    for (const double load : loads) {
+      sum += load;
+      if (load > 0) rates.push_back(1 / load);
+    }
+    const double mmr =
+        sum > 0 ? std::ranges::max(loads) * static_cast<double>(loads.size()) / sum : 1;
+    const auto islands = islands_of(slow(), context_);
+    const bool are_even =
+        islands.size() > 1 && context_.queue_pairs.empty() && !graph.is_oversubscribed() &&
+        std::ranges::all_of(islands,
+                            [&](const auto& each) { return each.size() == islands[0].size(); });
+    // An even spread would gain the MMR at most.
+    const bool lacks_capacity =
+        graph.is_oversubscribed() != false && (are_even || mmr * mmr * fit_.capacity < 1);
+    if (are_hidden) {
+      finding_.alternatives = {
+          {Cause::slow_link, std::nullopt,
+           "slow links on those flows' paths, a limit that every host has, or a wrong line rate",
+           alone_check}};
+    }
+    if (graph.is_oversubscribed() != false) {
+      finding_.alternatives.push_back(
+          {lacks_capacity ? Cause::path_imbalance : Cause::oversubscription, std::nullopt,
+           lacks_capacity ? "flows that hash onto the same uplink"
+                          : "too little capacity between the switches",
+           "Run it again with more queue pairs or sockets to a connection: collisions then even "
+           "out, and a lack of capacity stays."});
+    }
+    const std::string how =
+        fmt::format("{}, so that ports ran at {}", between(), pace(fit_.capacity, context_));
+    if (lacks_capacity) {
+      return say(Cause::oversubscription, "too little capacity " + how,
+                 "Compare each leaf's uplinks with its ranks' links, and check that all are up. "
+                 "Place ranks that talk most on one leaf.");
+    }
+    finding_.mmr = mmr;
+    finding_.jfi = jain_fairness(rates);
+    finding_.data.push_back({"mmr", mmr});
+    return say(Cause::path_imbalance, "ECMP collisions " + how,
+               "Compare the loads of the leaves' uplinks. Try more queue pairs to a connection, or "
+               "adaptive routing.");
+  }
+
+  Inference& inference_;
+  const Context& context_;
+  Fit fit_;
+  Finding finding_{Cause::path_imbalance};
+};
 
 }  // namespace
 
-std::optional<Candidate> queue_pair_candidate(const FlowContext& context) {
-  return uneven_queue_pairs(context, 0.5);
+bool is_congestion(const Fit& fit, const Inference& inference) {
+  const int link = fit.links[0];
+  const LinkSignals& own = inference.links[link];
+  const bool is_lossy = mostly(fit.samples, &Sample::is_lossy);
+  if (is_lossy && own.is_of_switch &&
+      std::ranges::any_of(inference.links, [](const LinkSignals& each) { return each.drops > 0; }))
+    return true;
+  return fit.links.size() == 1 && link % 2 == 1 && link / 2 < std::ssize(inference.ports) &&
+         (is_lossy || own.marks > 0) && is_hot(link / 2, inference);
 }
 
-std::optional<Candidate> fabric_candidate(const FlowContext& context) {
-  // No port is the cause, so a few are enough: the others have all their queue pairs in ECMP
-  // collisions.
-  if (auto candidate = uneven_queue_pairs(context, 0.1)) return candidate;
-  const bool is_all = context.slow.size() == context.all.size();
-  const bool is_lossy = retransmissions_matter(context, context.slow);
-  if (1 - context.rate_fraction(context.slow) <
-          (is_all ? min_idle_share_of_all : min_idle_share_of_some) ||
-      (!is_lossy && !hosts_kept_up(context.slow))) {
-    return std::nullopt;
+void adopt_nearby(Fit& fit, Inference& inference) {
+  const Graph& graph = inference.context.graph;
+  const std::string& lower = graph.links()[fit.links[0] & ~1].from;
+  for (Sample* each : inference.left()) {
+    const std::string &from = graph.leaf_of(each->matched->tx),
+                      &to = graph.leaf_of(each->matched->rx);
+    if (!from.empty() && (from == to || (from != lower && to != lower))) continue;
+    each->is_explained = true;
+    fit.samples.push_back(each);
+    fit.span = {std::min(fit.span.first, each->matched->span.first),
+                std::max(fit.span.second, each->matched->span.second)};
   }
-  if (is_lossy) {
-    Finding finding{Cause::packet_loss};
-    finding.summary = fmt::format("packets lost between the switches, so that ports ran at {}",
-                                  context.pace(context.slow));
-    finding.evidence =
-        fmt::format("The slow flows, from rank {}, have no port in common. {}",
-                    name_flows(context.slow), describe_retransmissions(context, context.slow));
-    finding.next_check = "Check the drop, CRC and FEC counters of the links between the switches.";
-    finding.alternative = {
-        Cause::oversubscription, std::nullopt, "queues that overflow on full uplinks",
-        "Run `sendrecv` on two of these ranks alone: only a bad link still loses."};
-    return Candidate{std::move(finding), context.slow, true};
-  }
-  const auto islands = islands_of(context.all);
-  const auto has_first_size = [&](const auto& island) {
-    return island.second.size() == islands.begin()->second.size();
-  };
-  if (is_all || (islands.size() > 1 && std::ranges::all_of(islands, has_first_size)))
-    return Candidate{oversubscription(context, islands), context.slow};
+  fit.capacity = rate_fraction(fit.samples);
+}
 
-  Finding finding = imbalance(context, context.slow);
-  finding.evidence = fmt::format(
-      "The flows from rank {} were slow. They have no port in common, and others were not.",
-      name_flows(context.slow));
-  std::vector<double> rates;
-  for (const Flow* flow : context.all) {
-    if (flow->bytes == 0) continue;
-    // A short message can pass within the lab's burst, or a stamp's error.
-    const double line_rate = context.places.ports()[flow->tx].bytes_per_ns;
-    rates.push_back(std::min(flow->bytes / flow->busy_ns, line_rate));
-  }
-  if (!rates.empty()) set_balance(finding, rates);
-  finding.alternative = {Cause::slow_link, std::nullopt, "slow links on those flows' paths",
-                         "Run it again: new connections hash anew, so collisions move and a slow "
-                         "port does not."};
-  return Candidate{std::move(finding), context.slow};
+std::optional<Candidate> fabric_cause(Inference& inference) {
+  return FabricCause{inference}.find();
 }
 
 }  // namespace fabscope::causes

@@ -421,8 +421,8 @@ class Standstill {
     finding.next_check =
         "Check the links and pause counters of the group's hosts, the first of which is " +
         std::string{stuck->rank->status.host.text()} + ".";
-    finding.alternative = {Cause::hang, std::nullopt, "a GPU that has stopped",
-                           "Look for Xid errors in those hosts' `dmesg`."};
+    finding.alternatives = {{Cause::hang, std::nullopt, "a GPU that has stopped",
+                             "Look for Xid errors in those hosts' `dmesg`."}};
   }
 
   /// All that are waited for wait themselves, so they took the groups in different orders.
@@ -445,11 +445,11 @@ class Standstill {
         .next_check = "Check that all ranks call the same operations in the same order.";
     if (!most.silent_peer) return;
     const auto peer = static_cast<int>(most.silent_peer->status.rank);
-    findings_.back().alternative = {
-        Cause::mismatch, peer,
-        fmt::format("rank {}, which has left out its end of a message with rank {}", peer,
-                    most.status.rank),
-        "Compare the two ranks' stacks."};
+    findings_.back().alternatives = {
+        {Cause::mismatch, peer,
+         fmt::format("rank {}, which has left out its end of a message with rank {}", peer,
+                     most.status.rank),
+         "Compare the two ranks' stacks."}};
   }
 
   JobState state_;

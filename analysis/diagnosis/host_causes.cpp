@@ -5,29 +5,19 @@
 #include "analysis/analyzers/common/formulas.h"
 #include "analysis/diagnosis/context.h"
 #include "analysis/diagnosis/intervals.h"
-#include "analysis/render/format.h"
 
 namespace fabscope::causes {
 namespace {
 
-/// A rank stands out if it has this many times the median rank's delay.
-constexpr double outlier_factor = 3;
-/// Fewer delays than this are a finding only if they add up to much: the scheduler makes short
-/// ones. In a traced job they never are, since it starts up and saves checkpoints.
-constexpr int min_repeats = 3;
-constexpr double long_delay_ns = 250e6;
-/// What the delays of a rank must be if there is no other like it.
-constexpr double lone_delay_ns = 10e6;
+/// Each costs several passes over the phase.
+constexpr std::size_t max_ranks_named = 16;
 
-std::string in_words(double ns) { return to_text(Seconds{ns / 1e9}); }
-
-/// The median rank's. Ranks that share a CPU are delayed together, so there it is higher up.
-double usual_of(const std::map<int, double>& by_rank, const Places& places) {
+double usual_of(const std::map<int, double>& by_rank) {
   std::vector<double> values;
   values.reserve(by_rank.size());
   for (const auto& entry : by_rank) values.push_back(entry.second);
   std::ranges::sort(values, std::greater{});
-  return values[places.ranks_share_cpus() ? (values.size() + 3) / 4 : values.size() / 2];
+  return values[values.size() / 2];
 }
 
 struct Delays {
@@ -75,19 +65,18 @@ std::map<int, Delays> outliers_of(std::map<int, Delays> delays, const Context& c
   for (const auto& [rank, own] : delays) totals[own.computes][rank] = own.total_ns();
   std::array<double, 2> usual_ns{};
   for (const bool computes : {false, true}) {
-    if (totals[computes].size() > 1)
-      usual_ns[computes] = usual_of(totals[computes], context.places);
+    if (totals[computes].size() > 1) usual_ns[computes] = usual_of(totals[computes]);
   }
   for (auto& [rank, own] : delays) own.usual_ns = usual_ns[own.computes];
   std::erase_if(delays, [&](const auto& entry) {
     const Delays& own = entry.second;
     const std::vector<double> notable = own.notable_ns();
-    return own.total_ns() < outlier_factor * own.usual_ns ||
+    return own.total_ns() < thresholds.rank_outlier * own.usual_ns ||
            Seconds{(own.total_ns() - own.usual_ns) / 1e9} < context.minimum ||
-           (std::ssize(notable) < min_repeats &&
+           (static_cast<double>(notable.size()) < thresholds.min_delays &&
             (context.report.run.is_traced() ||
-             std::reduce(notable.begin(), notable.end()) < long_delay_ns)) ||
-           (totals[own.computes].size() == 1 && median(notable) < lone_delay_ns);
+             std::reduce(notable.begin(), notable.end()) < 1e9 * thresholds.long_delay_s)) ||
+           (totals[own.computes].size() == 1 && median(notable) < 1e9 * thresholds.lone_delay_s);
   });
   return delays;
 }
@@ -100,7 +89,7 @@ std::map<int, Delays> unusual_delays(const Context& context) {
   std::map<int, double> longest;
   for (const auto& [rank, own] : all) longest[rank] = own.longest_ns;
   std::map<int, Delays> unusual = outliers_of(std::move(all), context);
-  unusual.merge(outliers_of(delays_of(context, 2 * usual_of(longest, context.places)), context));
+  unusual.merge(outliers_of(delays_of(context, 2 * usual_of(longest)), context));
   return unusual;
 }
 
@@ -125,13 +114,11 @@ Finding straggler(const Context& context, int rank, const Delays& delays) {
   const bool overruns = delays.overruns_ns > delays.gaps_ns;
   const std::vector<double> notable = delays.notable_ns();
   finding.summary = fmt::format("rank {} arriving late", rank);
-  finding.evidence = fmt::format(
-      "{} {}, typically by {}: {} in all, against {} on the median rank.",
-      overruns                         ? "Its compute overran"
-      : context.report.run.is_traced() ? "It entered a collective after most of the members"
-                                       : "It started an operation late",
-      counted(std::ssize(notable), "time"), in_words(median(notable)), in_words(delays.total_ns()),
-      in_words(delays.usual_ns));
+  finding.data = {
+      {overruns ? "compute_overruns" : "late_starts", static_cast<double>(notable.size())},
+      {"typical_delay_s", median(notable) / 1e9},
+      {"delay_s", delays.total_ns() / 1e9},
+      {"median_rank_s", delays.usual_ns / 1e9}};
   finding.next_check =
       overruns ? "Check its GPU's clocks and throttling (`nvidia-smi -q -d PERFORMANCE`), and what "
                  "else runs on its GPU and CPUs."
@@ -155,11 +142,9 @@ Finding slow_receiver(const Context& context, int rank, const Receiving& sums, d
   finding.direction = "rx";
   if (sums.senders.size() == 1) finding.peer = *sums.senders.begin();
   finding.summary = fmt::format("rank {} being slow to receive", rank);
-  finding.evidence = fmt::format(
-      "Over {}, sends were ready for {} with nothing under way and no clear-to-send, and data "
-      "that had arrived lay unnoticed for {}. The median rank has {} of both.",
-      counted(std::ssize(sums.senders), "sender"), in_words(sums.held_ns), in_words(sums.unread_ns),
-      in_words(usual_ns));
+  finding.data = {{"awaited_cts_s", sums.held_ns / 1e9},
+                  {"unread_s", sums.unread_ns / 1e9},
+                  {"median_rank_s", usual_ns / 1e9}};
   finding.next_check =
       "Check that its proxy thread has a core of its own, on the NIC's NUMA node, and its PCIe "
       "link (`fabscope doctor`).";
@@ -168,38 +153,77 @@ Finding slow_receiver(const Context& context, int rank, const Receiving& sums, d
 
 }  // namespace
 
-std::vector<Finding> find_stragglers(const Context& context) {
+Candidates find_host_stalls(const Context& context) {
+  std::map<std::string, std::vector<int>> hosts;
+  for (const auto& entry : context.places.stalls())
+    hosts[context.places.host_of(entry.first)].push_back(entry.first);
+  // What stops many at once, as a hypervisor does, is one cause.
+  if (hosts.size() > max_ranks_named) hosts = {{"", {}}};
   const std::vector<Step>& steps = context.phase.steps;
-  const std::map<int, Delays> delays = unusual_delays(context);
-  if (delays.empty()) return {};
-
-  // All at once, since each would hide the others.
-  CriticalPathModel::Times gaps(steps.size());
-  CriticalPathModel::Times works(steps.size());
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (!delays.contains(steps[i].rank)) continue;
-    const Delays& own = delays.at(steps[i].rank);
-    if (context.model.gap_ns(i) + overrun_ns(context, i) < own.min_ns) continue;
-    const double unusual = 1 - own.usual_ns / own.total_ns();
-    gaps[i] = unusual * context.model.gap_ns(i);
-    works[i] = unusual * overrun_ns(context, i);
+  Candidates all;
+  for (const auto& [host, ranks] : hosts) {
+    std::vector<Interval> stalls;
+    std::pair<std::int64_t, int> longest{0, 0};
+    for (const auto& [rank, own] : context.places.stalls()) {
+      if (!host.empty() && std::ranges::count(ranks, rank) == 0) continue;
+      const std::int64_t shift_ns = context.clocks.shift_ns(rank);
+      for (const auto& [from, to] : own) stalls.emplace_back(from + shift_ns, to + shift_ns);
+      longest = std::max(longest, {length_ns(own), rank});
+    }
+    stalls = merged(std::move(stalls));
+    Candidate candidate{context.places.finding_at(Cause::host_stall, longest.second, none),
+                        CriticalPathModel::Times(steps.size()),
+                        CriticalPathModel::Times(steps.size()), Candidate::Delays::overlap};
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const Step& step = steps[i];
+      const auto before = [&, shift_ns = context.clocks.shift_ns(step.rank)](std::int64_t end_ns,
+                                                                             std::int64_t ns) {
+        return static_cast<double>(overlap_ns(stalls, {end_ns + shift_ns - ns, end_ns + shift_ns}));
+      };
+      const bool is_own = host.empty() || std::ranges::count(ranks, step.rank) > 0;
+      if (is_own) candidate.gaps[i] = before(step.start_ns, step.gap_ns);
+      if (is_own || step.communicates) candidate.works[i] = before(step.end_ns, step.work_ns);
+    }
+    Finding& finding = candidate.finding;
+    finding.summary = ranks.size() == 1 ? fmt::format("rank {}'s process standing still", ranks[0])
+                      : host.empty()    ? "processes standing still on many hosts"
+                                        : fmt::format("the processes on {} standing still", host);
+    finding.data = {{"stalls", static_cast<double>(stalls.size())},
+                    {"stalled_s", static_cast<double>(length_ns(stalls)) / 1e9}};
+    if (const auto stolen = context.report.setup.stolen; stolen > Seconds{0})
+      finding.data.push_back({"stolen_s", stolen->count()});
+    finding.next_check =
+        "Check what stopped or starved it: a signal or a debugger, its cgroup's CPU limit, "
+        "swapping, or a hypervisor.";
+    all.push_back(std::move(candidate));
   }
-  if (!context.report.run.is_traced()) pass_down_chains(context.phase, gaps, works);
-  const Seconds lost = context.model.shorten(gaps, works, context.minimum);
-  if (lost < context.minimum) return {};
-  double all_ns = 0;
-  for (const auto& entry : delays) all_ns += entry.second.total_ns();
-  std::vector<Finding> findings;
-  findings.reserve(delays.size());
-  for (const auto& [rank, own] : delays) {
-    findings.push_back(straggler(context, rank, own));
-    findings.back().lost = lost * own.total_ns() / all_ns;
-    context.model.date(findings.back());
-  }
-  return findings;
+  return all;
 }
 
-std::vector<Finding> find_slow_receivers(const Context& context) {
+Candidates find_stragglers(const Context& context) {
+  const std::vector<Step>& steps = context.phase.steps;
+  Candidates all;
+  for (const auto& [rank, own] : unusual_delays(context)) {
+    // Those past the most are charged to the last.
+    if (all.size() < max_ranks_named) {
+      all.push_back({straggler(context, rank, own), CriticalPathModel::Times(steps.size()),
+                     CriticalPathModel::Times(steps.size())});
+    }
+    const double unusual = 1 - own.usual_ns / own.total_ns();
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      if (steps[i].rank != rank || context.model.gap_ns(i) + overrun_ns(context, i) < own.min_ns)
+        continue;
+      all.back().gaps[i] = unusual * context.model.gap_ns(i);
+      all.back().works[i] = unusual * overrun_ns(context, i);
+    }
+  }
+  for (Candidate& each : all) {
+    if (!context.report.run.is_traced()) pass_down_chains(context.phase, each.gaps, each.works);
+  }
+  return all;
+}
+
+Candidates find_slow_receivers(const Context& context) {
   std::map<int, Receiving> ranks;
   for (const MatchedTransfer& matched : context.matches) {
     Receiving& sums = ranks[matched.to];
@@ -216,12 +240,12 @@ std::vector<Finding> find_slow_receivers(const Context& context) {
     if (!sums.senders.empty())
       totals[rank] = sums.own_ns() / static_cast<double>(sums.senders.size());
   }
-  const double usual_ns = totals.size() < 2 ? 0 : usual_of(totals, context.places);
-  std::vector<Finding> findings;
+  const double usual_ns = totals.size() < 2 ? 0 : usual_of(totals);
+  Candidates all;
   for (const auto& entry : totals) {
     const int rank = entry.first;
     const Receiving& sums = ranks[rank];
-    if (entry.second < outlier_factor * usual_ns ||
+    if (all.size() == max_ranks_named || entry.second < thresholds.rank_outlier * usual_ns ||
         Seconds{sums.own_ns() / 1e9} < context.minimum * context.share_examined)
       continue;
     // Unread data is what waiting for a CPU looks like, and a lone receiver has no peer to go by.
@@ -234,15 +258,13 @@ std::vector<Finding> find_slow_receivers(const Context& context) {
           return own_share * static_cast<double>(matched.held_ns + matched.unread_ns) +
                  std::max(deficit_ns(matched, context), 0.0);
         });
-    if (const Seconds lost = context.model.shorten({}, claims, context.minimum);
-        lost >= context.minimum) {
-      findings.push_back(
-          slow_receiver(context, rank, sums, usual_ns * static_cast<double>(sums.senders.size())));
-      findings.back().lost = lost;
-      context.model.date(findings.back());
-    }
+    all.push_back(
+        {slow_receiver(context, rank, sums, usual_ns * static_cast<double>(sums.senders.size())),
+         {},
+         claims,
+         Candidate::Delays::overlap});
   }
-  return findings;
+  return all;
 }
 
 }  // namespace fabscope::causes

@@ -28,4 +28,13 @@ inline std::int64_t length_ns(std::vector<Interval> intervals) {
   return sum;
 }
 
+/// `all` are in order, and apart.
+inline std::int64_t overlap_ns(const std::vector<Interval>& all, Interval with) {
+  std::int64_t sum = 0;
+  for (auto each = std::ranges::upper_bound(all, with.first, {}, &Interval::second);
+       each != all.end() && each->first < with.second; ++each)
+    sum += std::min(each->second, with.second) - std::max(each->first, with.first);
+  return sum;
+}
+
 }  // namespace fabscope::causes

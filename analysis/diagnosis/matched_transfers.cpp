@@ -300,12 +300,15 @@ std::optional<MatchedTransfers::Transfer> MatchedTransfers::transfer_of(
 
 namespace {
 
-/// Each port's, sent and received.
+/// Each cable's, up and down.
 using Loads = std::vector<std::array<Load, 2>>;
 
 template <typename Transfer>
-MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const Windows& windows) {
+MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const Windows& windows,
+                      const Graph& graph) {
   MatchedTransfer matched = transfers.front().ends;
+  for (const Graph::Hop& hop : graph.path(matched.tx, matched.rx))
+    matched.uplink_bytes.emplace_back(hop.link, 0);
   matched.bytes = matched.in_flight_ns = 0;
   double all_bytes = 0;
   std::vector<Interval> served, held, cleared, unread;
@@ -327,7 +330,9 @@ MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const W
   }
   matched.in_flight_ns /= std::max(all_bytes, 1.0);
   for (const Interval& stretch : merged(std::move(served))) {
-    ++matched.stretches;
+    matched.span = {matched.stretches++ == 0 ? stretch.first : matched.span.first, stretch.second};
+    for (auto& [link, bytes] : matched.uplink_bytes)
+      bytes += static_cast<float>(loads[link / 2][link % 2].bytes_in(stretch));
     matched.busy_ns += stretch.second - stretch.first;
     matched.tx_bytes += loads[matched.tx][0].bytes_in(stretch);
     matched.rx_bytes += loads[matched.rx][1].bytes_in(transfers.front().at_receiver(stretch));
@@ -339,14 +344,13 @@ MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const W
   matched.unread_ns = length_ns(std::move(unread));
   if (returns.empty()) return matched;
   std::ranges::sort(returns);
-  matched.return_p90_ns = percentile<std::int64_t>(returns, 90);
-  matched.return_ns = median(std::move(returns));
+  matched.return_ns = percentile<std::int64_t>(returns, 75);
   return matched;
 }
 
 }  // namespace
 
-void MatchedTransfers::finish(const Timeline& timeline, const Places& places) {
+void MatchedTransfers::finish(const Timeline& timeline, const Places& places, const Graph& graph) {
   narrow_windows();
   // They come in long rising runs, which suit a merge sort and defeat a quicksort.
   for (auto* ends : {&sends_, &receives_})
@@ -357,12 +361,22 @@ void MatchedTransfers::finish(const Timeline& timeline, const Places& places) {
   std::vector<Transfer> transfers;
   transfers.reserve(sends_.size());
   Loads loads = std::move(loads_);
-  loads.resize(places.ports().size());
+  loads.resize(graph.links().size() / 2);
+  const auto stood_still = [&](const End* end) {
+    const auto own = end ? places.stalls().find(end->rank) : places.stalls().end();
+    const std::int64_t shift_ns = end ? clocks_.shift_ns(end->rank) : 0;
+    return own != places.stalls().end() &&
+           overlap_ns(own->second, {end->ready_ns - shift_ns, end->completed_ns - shift_ns}) > 0;
+  };
   for_each_send([&](const End& send, const End* receive) {
     const std::optional<Transfer> transfer = transfer_of(send, receive, timeline, places);
     if (!transfer) return;
     // What is forwarded for another rank (PXN) may have no known step, and still loads the ports.
-    if (transfer->phase != none) transfers.push_back(*transfer);
+    // Nor does a transfer tell of them if a process at either end stood still.
+    if (transfer->phase != none && !stood_still(&send) && !stood_still(receive))
+      transfers.push_back(*transfer);
+    for (const auto& [link, share] : graph.path(send.port, transfer->ends.rx))
+      loads[link / 2][link % 2].add(transfer->served, send.bytes * share / share_of_connections_);
     loads[send.port][0].add(transfer->served, send.bytes);
     loads[transfer->ends.rx][1].add(transfer->at_receiver(transfer->served), send.bytes);
   });
@@ -385,7 +399,7 @@ void MatchedTransfers::finish(const Timeline& timeline, const Places& places) {
   for (auto run = runs.begin(); run != runs.end(); own.clear()) {
     for (const auto key = run->front().key(); run != runs.end() && run->front().key() == key; ++run)
       own.insert(own.end(), run->begin(), run->end());
-    const MatchedTransfer matched = match(std::span{own}, loads, windows_);
+    const MatchedTransfer matched = match(std::span{own}, loads, windows_, graph);
     if (matched.busy_ns > 0) matches_[own.front().phase].push_back(matched);
   }
 }

@@ -3,6 +3,7 @@
 
 #include "analysis/diagnosis/clocks.h"
 #include "analysis/diagnosis/ends.h"
+#include "analysis/diagnosis/graph.h"
 #include "analysis/diagnosis/timeline.h"
 
 namespace fabscope::causes {
@@ -21,13 +22,16 @@ struct MatchedTransfer {
   std::int64_t round_trip_ns = 0;  ///< Of its flow, with no queue.
   /// All that each port carried in that time, for any peer.
   double tx_bytes = 0, rx_bytes = 0;
+  /// The same for each link that it is known to cross between the switches.
+  std::vector<std::pair<int, float>> uplink_bytes{};
+  Interval span{};  ///< From its first stretch to its last.
   /// With nothing under way, a send was ready and the receiver had started but posted no buffer;
   /// or it had, and the send was still not posted.
   std::int64_t held_ns = 0, cts_in_flight_ns = 0;
   std::int64_t unread_ns = 0;       ///< Data had lain unnoticed for more than a round trip.
   std::int64_t last_unread_ns = 0;  ///< The part of that after the last arrival.
-  /// From an arrival until its acknowledgement reached the sender: the median, and the P90.
-  std::int64_t return_ns = trace::unknown, return_p90_ns = trace::unknown;
+  /// From an arrival until its acknowledgement reached the sender: the upper quartile.
+  std::int64_t return_ns = trace::unknown;
   bool nic_stamped = false;
 };
 
@@ -53,7 +57,7 @@ class MatchedTransfers {
   /// `steps` are by operation, and `ports` by connection.
   void add_rank(int rank, const trace::RankTrace& trace, const PickedEnds& picked,
                 const std::vector<StepId>& steps, const std::vector<int>& ports);
-  void finish(const Timeline& timeline, const Places& places);
+  void finish(const Timeline& timeline, const Places& places, const Graph& graph);
 
   [[nodiscard]] const std::vector<MatchedTransfer>& of(std::size_t phase) const {
     return matches_[phase];
@@ -63,6 +67,7 @@ class MatchedTransfers {
   }
   /// The median flow's, one way.
   [[nodiscard]] std::int64_t latency_ns() const { return median_latency_.one_way_ns; }
+  [[nodiscard]] std::int64_t round_trip_ns() const { return median_latency_.round_trip_ns; }
   /// How much of a step's time was examined.
   [[nodiscard]] double coverage(const Step& step) const;
   [[nodiscard]] bool covers_everything() const { return windows_.is_everything(); }

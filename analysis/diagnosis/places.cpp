@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "plugin/record/spool_format.h"
+
 namespace fabscope::causes {
 namespace {
 
@@ -23,6 +25,20 @@ std::optional<double> header_share(const trace::RankTrace& trace, const trace::D
   return (device.link == "InfiniBand" ? infiniband_bytes : ethernet + roce_bytes) / mtu;
 }
 
+/// The gauge rises by as much as the time between its readings, unless some were given up.
+std::vector<Interval> stalls_in(const trace::RankTrace& trace) {
+  std::vector<Interval> stalls;
+  const trace::CounterRow* before = nullptr;
+  for (const trace::CounterRow& row : trace.counters) {
+    if (row.device != trace::unknown || row.name != spool::stall_gauge) continue;
+    if (before && 1.01 * static_cast<double>(row.value - before->value) >
+                      static_cast<double>(row.time_ns - before->time_ns))
+      stalls.emplace_back(before->time_ns, row.time_ns);
+    before = &row;
+  }
+  return merged(std::move(stalls));
+}
+
 }  // namespace
 
 std::vector<int> Places::add_rank(int rank, const trace::RankTrace& trace) {
@@ -35,6 +51,8 @@ std::vector<int> Places::add_rank(int rank, const trace::RankTrace& trace) {
   ranks_share_cpus_ |= cpus > 0 && cpus < trace.integer("ranks_on_host");
   // NCCL's own transport does not say which NIC it took, so each rank counts as having one.
   const bool is_native = trace.text("transport") == "native";
+  is_tcp_ = trace.text("transport") == "tcp";
+  if (auto stalls = stalls_in(trace); !stalls.empty()) stalls_[rank] = std::move(stalls);
 
   std::vector<int> by_connection(trace.connections.size(), none);
   for (int connection = 0; connection < std::ssize(by_connection); ++connection) {
@@ -46,6 +64,7 @@ std::vector<int> Places::add_rank(int rank, const trace::RankTrace& trace) {
       Port& port = ports_.emplace_back(Port{place.host, is_native ? "" : std::string{device.name},
                                             is_native ? none : device.port});
       port.headers = header_share(trace, device);
+      if (!is_native) port.nic = network_.nic(*nic);
       if (const auto rates = network_.line_rates()) {
         port.bytes_per_ns = (is_native ? rates->first : network_.nic_rate(*nic)).bits_per_s / 8e9;
       }
@@ -53,7 +72,36 @@ std::vector<int> Places::add_rank(int rank, const trace::RankTrace& trace) {
     by_connection[connection] = entry->second;
     if (place.ports.insert(entry->second).second) ports_[entry->second].ranks.push_back(rank);
   }
+  std::map<int, double> own_bytes;
+  for (const trace::TotalRow& total : trace.totals) {
+    const int port = total.connection == trace::unknown ? none : by_connection[total.connection];
+    if (port == none) continue;
+    own_bytes[port] += static_cast<double>(total.bytes);
+    ports_[port].job_bytes[trace.connections[total.connection].direction != trace::sending] +=
+        static_cast<double>(total.bytes);
+  }
+  owners_bytes_.resize(ports_.size(), -1);
+  for (const int port : place.ports) {
+    if (own_bytes[port] <= owners_bytes_[port]) continue;
+    owners_bytes_[port] = own_bytes[port];
+    ports_[port].owner = rank;
+  }
   return by_connection;
+}
+
+/// A port with a smaller MTU is held to the headers of the others.
+void Places::finish() {
+  std::map<int, int> counts;
+  const Port* usual = nullptr;
+  for (const Port& port : ports_) ++counts[port.nic.mtu];
+  for (const Port& port : ports_) {
+    if (!usual || std::pair{counts[port.nic.mtu], port.nic.mtu} >
+                      std::pair{counts[usual->nic.mtu], usual->nic.mtu})
+      usual = &port;
+  }
+  if (!usual || !usual->headers) return;
+  usual_mtu_ = usual->nic.mtu;
+  for (Port& port : ports_) port.headers = usual->headers;
 }
 
 void Places::assume_rate(double bytes_per_ns) {
@@ -90,11 +138,16 @@ Finding Places::finding_at(Cause cause, int rank, int port) const {
 
 std::string link_of(const Finding& finding) {
   const auto name = [](const auto& place) {
+    if (!place.link.empty())
+      return fmt::format("the link between {} and {}", place.link[0], place.link[1]);
     return fmt::format("rank {}'s link ({}{}on {})", place.rank.value(), place.device,
                        place.device.empty() ? "" : " ", place.host);
   };
-  const std::optional<Alternative>& other = finding.alternative;
-  return name(finding) + (other && !other->host.empty() ? " or " + name(*other) : "");
+  std::string names = name(finding);
+  for (const Alternative& other : finding.alternatives) {
+    if (!other.host.empty() || !other.link.empty()) names += " or " + name(other);
+  }
+  return names;
 }
 
 }  // namespace fabscope::causes

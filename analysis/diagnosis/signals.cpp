@@ -11,9 +11,14 @@ struct Meaning {
   double sign = 1;
 };
 
-constexpr std::array<Meaning, 26> meanings{{
+constexpr std::array<Meaning, 31> meanings{{
     {"tcp_sent_segments", &Signals::packets_sent},
     {"rdma_tx_packets", &Signals::packets_sent},
+    {"rdma_rx_packets", &Signals::packets_received},
+    {"tx_bytes", &Signals::bytes_sent},
+    {"rx_bytes", &Signals::bytes_received},
+    {"tx_wait_ticks", &Signals::wait_ticks},
+    {"cnps_handled", &Signals::cnps},
     {"tcp_retransmits", &Signals::retransmissions},
     {"tcp_needless_retransmits", &Signals::retransmissions, -1},
     {"sequence_naks", &Signals::retransmissions},
@@ -44,6 +49,8 @@ constexpr std::array<Meaning, 26> meanings{{
 
 void Signals::add(std::string_view name, double rise) {
   are_known = true;
+  is_lossless |= name.starts_with("pfc_rx") || name == "tx_wait_ticks";
+  has_ecn |= name == "ecn_marked_packets";
   for (const Meaning& meaning : meanings) {
     if (name.starts_with(meaning.prefix)) this->*meaning.signal += meaning.sign * rise;
   }
@@ -73,6 +80,9 @@ std::vector<Signals> signals_of(const Report& report, const Places& places,
     Signals& signals = all.emplace_back();
     if (!best) continue;
     signals.is_software = best->is_software;
+    signals.duration_ns = best->duration.count() * 1e9;
+    signals.peak_sent = best->sent ? best->sent->p99.value_or(0) : 0;
+    signals.peak_received = best->received ? best->received->p99.value_or(0) : 0;
     for (const auto& [name, rise] : best->counters) signals.add(name, static_cast<double>(rise));
   }
   return all;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/diagnosis/thresholds.h"
 #include "analysis/render/format.h"
 #include "analysis/trace/counter_series.h"
 
@@ -13,10 +14,9 @@ namespace {
 using trace::OperationRow;
 using trace::unknown;
 
-/// A job has stopped if it is silent for this long, and for longer than it computes. Another
-/// program than the emulator may do anything between its collectives.
-constexpr std::int64_t min_silence_ns = 400'000'000;
-constexpr std::int64_t min_traced_silence_ns = 2'000'000'000;
+constexpr auto min_silence_ns = static_cast<std::int64_t>(1e9 * thresholds.min_silence_s);
+constexpr auto min_traced_silence_ns =
+    static_cast<std::int64_t>(1e9 * thresholds.min_traced_silence_s);
 
 std::string describe(const OperationRow& operation, const trace::RankTrace& trace) {
   std::string text{operation.kind};
@@ -267,9 +267,9 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
   if (is_counted) return finding;
   finding.summary = fmt::format("the path to rank {}, which stopped delivering", rank);
   if (maximum->second.size() == 1) finding.peer = *maximum->second.begin();
-  finding.alternative = {Cause::hang, rank,
-                         "a process that was frozen in the middle of an operation",
-                         "Run `sendrecv` on these ranks: a dead path fails again."};
+  finding.alternatives = {{Cause::hang, rank,
+                           "a process that was frozen in the middle of an operation",
+                           "Run `sendrecv` on these ranks: a dead path fails again."}};
   return finding;
 }
 

@@ -1,6 +1,7 @@
 #include "analysis/predictions/predictions.h"
 
 #include "analysis/analyzers/common/row_sums.h"
+#include "analysis/diagnosis/diagnoser.h"
 #include "workloads/core/common_options.h"
 
 namespace fabscope {
@@ -94,6 +95,7 @@ void add_predictions(Report& report, const Hardware& hardware, const Slowdowns& 
   }
   report.job.predicted = report.job.jct ? sum.predicted : std::nullopt;
   report.shortfalls = find_shortfalls(report);
+  find_unexplained(report);
 }
 
 }  // namespace fabscope

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "analysis/analyzers/registry.h"
+#include "analysis/render/findings.h"
 #include "analysis/render/json_values.h"
 #include "workloads/input/json_text.h"
 

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "analysis/render/findings.h"
 #include "analysis/render/format.h"
 #include "analysis/render/report_tables.h"
 #include "analysis/render/section_tables.h"

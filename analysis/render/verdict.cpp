@@ -120,6 +120,7 @@ void Judge::add_run(const std::string& name, const Report& report) {
   }
   for (const std::string& warning : report.warnings) say(name, warning);
   for (const Shortfall& each : report.shortfalls) say(name, each.summary);
+  unexplained_ = std::max(unexplained_, report.diagnosis.unexplained.value_or(0));
   is_simulated_ |= report.setup.is_simulated();
   has_shortfall_ |= !report.shortfalls.empty();
   was_judged_ |= !judged_rows(report).empty();
@@ -127,10 +128,10 @@ void Judge::add_run(const std::string& name, const Report& report) {
 
 Verdict Judge::finish() {
   using enum Verdict::Tone;
-  verdict_.tone = !problems_.empty()             ? failed
-                  : costliest_ || has_shortfall_ ? findings
-                  : marks_ > 0                   ? passed
-                                                 : neutral;
+  verdict_.tone = !problems_.empty()                                 ? failed
+                  : costliest_ || has_shortfall_ || unexplained_ > 0 ? findings
+                  : marks_ > 0                                       ? passed
+                                                                     : neutral;
   std::vector<std::string> parts{problems_.begin(), problems_.end()};
   if (is_off_fabric_.value_or(false)) parts.insert(parts.begin(), "No bytes crossed the fabric");
   if (is_simulated_) parts.insert(parts.begin(), "Simulated");
@@ -138,6 +139,14 @@ Verdict Judge::finish() {
   if (costliest_) {
     parts.push_back(counted(findings_, "finding") +
                     (findings_ > 1 ? ", of which the costliest is " : ": ") + costliest_->summary);
+    if (unexplained_ > 0)
+      parts.push_back(
+          fmt::format("A further {:.0f}% over a healthy cluster's time has no known cause",
+                      100 * unexplained_));
+  } else if (unexplained_ > 0) {
+    parts.push_back(
+        fmt::format("It took {:.0f}% longer than a healthy cluster would, and no cause was found",
+                    100 * unexplained_));
   } else if (has_shortfall_) {
     parts.emplace_back(was_diagnosed_ ? "No findings, but well below the prediction"
                                       : "Well below the prediction");

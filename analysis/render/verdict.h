@@ -49,6 +49,7 @@ class Judge {
   std::vector<std::string> results_;  ///< They come after the warnings, and are cut first.
   std::optional<Finding> costliest_;
   std::int64_t findings_ = 0;
+  double unexplained_ = 0;
   bool is_simulated_ = false, was_judged_ = false, has_shortfall_ = false;
   std::optional<bool> is_off_fabric_;  ///< Of all runs.
 };

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/render/findings.h"
 #include "analysis/render/format.h"
 #include "analysis/render/table.h"
 #include "analysis/watch/watcher.h"

@@ -210,9 +210,13 @@ Slowdowns add_what_if(Report& report, Scenario scenario, int queue_pairs, const 
   return chosen;
 }
 
-void add_what_if(Report& report, const std::filesystem::path& topology) {
-  const Scenario scenario = TopologyFile{topology}.scenario(
+Scenario scenario_of(const Report& report, const std::filesystem::path& topology) {
+  return TopologyFile{topology}.scenario(
       {std::max(1, report.setup.ranks), what_if::ranks_per_host(report), report.setup.line_rate});
+}
+
+void add_what_if(Report& report, const std::filesystem::path& topology) {
+  const Scenario scenario = scenario_of(report, topology);
   Hardware hardware = report.hardware;
   hardware.line_rate = scenario.topology.line_rate;
   hardware.payload_share = scenario.packets.payload_share();

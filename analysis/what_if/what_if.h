@@ -34,4 +34,7 @@ void add_what_if(Report& report, const std::filesystem::path& topology);
 void add_what_if_json(nlohmann::ordered_json& document, const Report& report);
 std::string describe_what_if(const Report& report);
 
+/// For the ranks of that run. Throws InputError.
+Scenario scenario_of(const Report& report, const std::filesystem::path& topology);
+
 }  // namespace fabscope

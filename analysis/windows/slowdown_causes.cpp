@@ -140,9 +140,9 @@ class Explanation {
                                  "link stands out.",
                                  in_words(lost_ns())),
          .next_check = "Check the switches' counters and the hosts' logs for that time.",
-         .alternative = Alternative{Cause::straggler, std::nullopt,
-                                    "a GPU or a host that was slow within the calls",
-                                    "Look for throttling and Xid errors in the hosts' `dmesg`."}}};
+         .alternatives = {{Cause::straggler, std::nullopt,
+                           "a GPU or a host that was slow within the calls",
+                           "Look for throttling and Xid errors in the hosts' `dmesg`."}}}};
   }
 
  private:
@@ -187,9 +187,9 @@ class Explanation {
       };
       if (overview_.ranks.contains(other) && std::ranges::all_of(slow, is_with_other)) {
         finding.peer = other;
-        finding.alternative = {Cause::slow_link, other, "the other end's link, or one between them",
-                               "Run `alltoall` on three hosts or more.",
-                               overview_.ranks.at(other).host};
+        finding.alternatives = {
+            {Cause::slow_link, other, "the other end's link, or one between them",
+             "Run `alltoall` on three hosts or more.", overview_.ranks.at(other).host}};
       }
       finding.summary = causes::link_of(finding) + " running slow";
       finding.evidence = fmt::format(

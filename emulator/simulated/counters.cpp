@@ -131,6 +131,7 @@ void Counters::read_switches(Time now) {
     add("tx", "drops", out.counters.queue_drops);
     add("rx", "drops", in.counters.buffer_drops);
     add("rx", "crc_errors", in.counters.errors);
+    add("", "link_downs_total", in.counters.downs);
     add("tx", "queue_depth_bytes", out.queued);
     if (scenario_.queueing.is_infiniband) {
       add("tx", "wait_ticks_total", in_units(out.held_until(now), 1000));

@@ -27,6 +27,9 @@ class Nics final : public Endpoints {
   void handle(const Event& event);
 
   [[nodiscard]] const Counters& counters(int rank) const { return nics_[rank].counters; }
+  [[nodiscard]] std::string paths() const {
+    return switches.paths([&](int queue_pair) { return queue_pairs_[queue_pair].from; });
+  }
   /// The ranks of a queue pair that has given up.
   [[nodiscard]] const std::optional<std::pair<int, int>>& failure() const { return failure_; }
 

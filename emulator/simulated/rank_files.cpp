@@ -1,6 +1,7 @@
 #include "emulator/simulated/rank_files.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 
@@ -129,7 +130,7 @@ class TraceMaker {
         {"complete", std::int64_t{plan_.has_ended}},
         {"workloads", workloads},
         {"backend", "simulated"},
-        {"simulated_fabric", scenario_.keys},
+        {"simulated_fabric", fmt::to_string(fmt::join(scenario_.keys, " "))},
         {"line_rate_bits_per_s", scenario_.topology.line_rate->bits_per_s},
         {"line_rate_source", "flag"},
         {"library", "fabscope simulator"},

@@ -1,4 +1,8 @@
 // Which link a switch sends a packet on.
+#include <fmt/format.h>
+
+#include <utility>
+
 #include "emulator/simulated/switches.h"
 
 namespace fabscope::simulated {
@@ -55,6 +59,31 @@ int Switches::route_up_from_leaf(int leaf, Packet& packet) {
                          return !links_[topology_.leaf_link(leaf, spine)].health.is_down &&
                                 !links_[topology_.leaf_link(target, spine)].health.is_down;
                        });
+}
+
+/// `link` leads up from a switch.
+void Switches::note_path(const Packet& packet, int link) {
+  if (packet.has_bounced) return;
+  if (std::ssize(paths_) <= packet.queue_pair) paths_.resize(packet.queue_pair + 1);
+  std::vector<PathUse>& uses = paths_[packet.queue_pair];
+  if (const auto above = link - static_cast<int>(topology_.first_link(2)); above >= 0) {
+    uses.back().core = above / 2 % topology_.cores_per_spine;
+    return;
+  }
+  const int spine = (link / 2 - topology_.ranks) % topology_.spines;
+  if (uses.empty() || uses.back().spine != spine) uses.push_back({packet.destination, spine});
+  uses.back().bytes += packet.bytes;
+}
+
+std::string Switches::paths(const std::function<int(int)>& sender_of) const {
+  if (scenario_.balancing != PathChoice::ecmp) return "";
+  std::string rows = "source,destination,bytes,spine,core\n";
+  for (int queue_pair = 0; queue_pair < std::ssize(paths_); ++queue_pair) {
+    for (const auto& [destination, spine, core, bytes] : paths_[queue_pair])
+      rows +=
+          fmt::format("{},{},{},{},{}\n", sender_of(queue_pair), destination, bytes, spine, core);
+  }
+  return rows;
 }
 
 int Switches::route(int node, Packet& packet) {

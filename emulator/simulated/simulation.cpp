@@ -96,6 +96,17 @@ void require_room(const Effort& effort, const Job& job, const Topology& topology
     fmt::print(stderr, "fabscope: this simulation will take about {:.0f} s\n", time.count());
 }
 
+void describe_fabric(const Scenario& scenario, const std::string& paths,
+                     const std::filesystem::path& folder) {
+  std::vector<std::string> keys = scenario.keys;
+  std::erase_if(keys, [](const std::string& key) { return key.starts_with("paths="); });
+  if (!paths.empty()) {
+    write_whole(folder / "paths.csv", paths);
+    keys.emplace_back("paths=paths.csv");
+  }
+  write_topology(folder / FabricFacts::topology_file, keys);
+}
+
 }  // namespace
 
 Result simulate(const DescribedJob& described, const std::vector<std::string>& faults,
@@ -115,7 +126,9 @@ Result simulate(const DescribedJob& described, const std::vector<std::string>& f
       plan([&](Rank& rank) { return job.run(rank); }, job.cluster, carrier, {.may_stop = true});
   const bool has_ended = std::ranges::all_of(plans, &RankPlan::has_ended);
   const Time end = carrier.finish(has_ended);
-  const TraceSource traces = traces_of(plans, described, carrier, injected);
+  TraceSource traces = traces_of(plans, described, carrier, injected);
+  traces.fabric.folder = folder;
+  describe_fabric(scenario, carrier.connections.nics.paths(), folder);
   for (const int rank : traces.ranks)
     write_trace(traces.load(rank, true), folder / trace::rank_file_name(rank));
   Result result{analyze(traces), injected.idle(end)};

@@ -206,6 +206,8 @@ void Switches::receive(int link, Packet packet) {
     ++in.counters.buffer_drops;
     return return_credit(link, packet.bytes);
   }
+  if (scenario_.balancing == PathChoice::ecmp && next % 2 == 0 && !is_nic(in.to))
+    note_path(packet, next);
   Link& out = links_[next];
   if (is_nic(in.to) && std::isinf(out.health.bits_per_s) && !out.is_sending) {
     return_credit(link, packet.bytes);

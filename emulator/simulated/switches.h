@@ -1,6 +1,8 @@
 // The links and the switches between the NICs: queues, buffers, flow control and marking.
 #pragma once
 
+#include <functional>
+
 #include "emulator/simulated/events.h"
 #include "workloads/core/random.h"
 #include "workloads/planning/topology_file.h"
@@ -85,6 +87,9 @@ class Switches {
   [[nodiscard]] int spine_node(int spine) const { return leaf_node(topology_.leaves) + spine; }
   [[nodiscard]] int nodes() const { return static_cast<int>(nodes_.size()); }
 
+  /// Under ECMP, as CSV: the bytes of each queue pair on each path. Empty under other balancing.
+  [[nodiscard]] std::string paths(const std::function<int(int queue_pair)>& sender_of) const;
+
   /// A drain's rate is infinite, and at 0 it stands still.
   [[nodiscard]] LinkHealth healthy(int link) const;
   void set_health(int link, const LinkHealth& health);
@@ -100,6 +105,12 @@ class Switches {
     std::int32_t uplink = 0;
   };
 
+  struct PathUse {
+    int destination = 0, spine = 0, core = 0;
+    std::int64_t bytes = 0;
+  };
+
+  void note_path(const Packet& packet, int link);
   void connect(std::size_t up, int lower, int upper);
   [[nodiscard]] bool is_nic(int node) const { return node < topology_.ranks; }
 
@@ -132,6 +143,7 @@ class Switches {
   std::vector<Link> links_;
   std::vector<Node> nodes_;
   std::vector<int> leaf_of_;
+  std::vector<std::vector<PathUse>> paths_;           ///< By queue pair, the newest last.
   std::vector<std::array<FlowletPath, 2>> flowlets_;  ///< By queue pair and tier.
 };
 

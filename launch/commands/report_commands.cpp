@@ -71,11 +71,11 @@ Report report_of_log(const Arguments& arguments) {
 }
 
 Report report_of_run(const fs::path& folder, std::optional<BitRate> line_rate = {},
-                     const SwitchTelemetry* switches = nullptr, reading::Workers* workers = nullptr,
+                     const FabricFacts& fabric = {}, reading::Workers* workers = nullptr,
                      const Stretch& stretch = {}) {
   std::optional<ScratchFolder> scratch;
   if (!trace::find_spools(folder).empty()) scratch.emplace();
-  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", switches, workers,
+  return analyze_folder(folder, line_rate, scratch ? scratch->path() : "", fabric, workers,
                         stretch);
 }
 
@@ -154,9 +154,9 @@ Report analyze_subject(const Arguments& arguments, reading::Workers* workers) {
   const auto line_rate = own.get("line-rate", parse_rate);
   if (own.has("collective")) own.reject("collective", "it is for an nccl-tests log. Leave it out.");
   const auto switches = switch_telemetry(arguments);
-  Report report =
-      predict_as_told(report_of_run(chosen_attempt(arguments.subjects[0], own), line_rate,
-                                    switches ? &*switches : nullptr, workers, chosen_stretch(own)));
+  Report report = predict_as_told(report_of_run(
+      chosen_attempt(arguments.subjects[0], own), line_rate,
+      {switches ? &*switches : nullptr, own.text("topology")}, workers, chosen_stretch(own)));
   if (const auto topology = own.text("topology")) add_what_if(report, *topology);
   if (const int attempts = spool::newest_attempt(arguments.subjects[0]);
       attempts > 1 && !own.has(attempt_flag.name))

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "launch/lab/telemetry.h"
+#include "analysis/analyze.h"
 
 namespace fabscope::lab {
 namespace {
@@ -70,8 +70,8 @@ Experiment::Experiment(Design design)
     : design_{std::move(design)},
       lab_{design_.ranks, design_.rate, design_.shape, has(design_.faults, Kind::loss),
            design_.ranks_per_host},
-      injector_{lab_, design_.faults} {
-  if (design_.shape || design_.ranks_per_host > 1) telemetry_.emplace(lab_);
+      injector_{lab_, design_.faults},
+      telemetry_{lab_} {
   // As a site whose rails are not joined must tell NCCL.
   if (!design_.shape && design_.ranks_per_host > 1) ::setenv("NCCL_CROSS_NIC", "0", 0);
 }
@@ -88,9 +88,8 @@ Command Experiment::arguments() const {
 
 void Experiment::finish(const std::filesystem::path& out) {
   injector_.finish();
-  if (!telemetry_) return;
-  telemetry_->finish(out / "switch-counters.csv");
-  if (design_.shape) write_paths(lab_, out, out / "paths.csv");
+  telemetry_.finish(out / FabricFacts::counters_file);
+  if (design_.shape) describe_fabric(lab_, out);
   if (design_.ranks_per_host == 1) return;
   const Bytes strayed = lab_.management_bytes();
   if (strayed.count == 0)

@@ -43,7 +43,7 @@ class Experiment {
   Design design_;
   Lab lab_;
   FaultInjector injector_;
-  std::optional<Telemetry> telemetry_;
+  Telemetry telemetry_;
 };
 
 }  // namespace fabscope::lab

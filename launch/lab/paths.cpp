@@ -1,10 +1,13 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <fstream>
 
+#include "analysis/analyze.h"
 #include "analysis/trace/rank_trace.h"
 #include "launch/lab/namespaces.h"
 #include "launch/lab/telemetry.h"
+#include "workloads/planning/topology_file.h"
 
 namespace fabscope::lab {
 namespace {
@@ -44,8 +47,8 @@ std::string paths_from(const Lab& lab, int rank, const trace::RankTrace& trace) 
 
 }  // namespace
 
-void write_paths(const Lab& lab, const std::filesystem::path& run,
-                 const std::filesystem::path& file) {
+void describe_fabric(const Lab& lab, const std::filesystem::path& run) {
+  const std::filesystem::path file = run / "paths.csv";
   std::string rows = "source,destination,source_port,destination_port,bytes,spine\n";
   for (const auto& [rank, path] : trace::find_rank_files(run)) {
     rows += paths_from(lab, rank, trace::read_rank_trace(path));
@@ -53,6 +56,14 @@ void write_paths(const Lab& lab, const std::filesystem::path& run,
   if (!(std::ofstream{file} << rows << std::flush)) {
     throw std::runtime_error{fmt::format("cannot write {}. Check the disk.", file.string())};
   }
+  const LeafSpine& shape = *lab.shape();
+  std::vector<int> leaves(static_cast<std::size_t>(shape.leaves) * shape.per_leaf);
+  for (int rank = 0; rank < std::ssize(leaves); ++rank) leaves[rank] = shape.leaf_of(rank);
+  write_topology(run / FabricFacts::topology_file,
+                 {fmt::format("leaves={}", shape.leaves), fmt::format("spines={}", shape.spines),
+                  fmt::format("ranks-per-leaf={}", shape.per_leaf),
+                  fmt::format("oversubscription={}", shape.oversubscription),
+                  fmt::format("leaf-of-rank={}", fmt::join(leaves, ",")), "paths=paths.csv"});
 }
 
 }  // namespace fabscope::lab

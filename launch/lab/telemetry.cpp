@@ -17,16 +17,19 @@ namespace netlink = plugin::netlink;
 constexpr Seconds interval{0.1};
 constexpr const char* scratch_name = "rows.csv";
 
-/// Of each interface's queue, by its index.
-std::map<int, tc_stats> read_queues(netlink::Socket& socket) {
-  std::map<int, tc_stats> queues;
+/// By an interface's index and a parent: its queue is at the root, and a lossy cable at the
+/// ingress.
+using Queues = std::map<std::pair<int, std::uint32_t>, tc_stats>;
+
+Queues read_queues(netlink::Socket& socket) {
+  Queues queues;
   for (const netlink::Buffer& message :
        socket.ask(RTM_GETQDISC, netlink::bytes_of(tcmsg{}), true).messages) {
     const auto header = netlink::value_of<tcmsg>(message);
-    if (!header || header->tcm_parent != TC_H_ROOT) continue;
+    if (!header) continue;
     const netlink::View rest = netlink::View{message}.subspan(sizeof *header);
     if (const auto statistics = netlink::value_of<tc_stats>(netlink::find(rest, TCA_STATS))) {
-      queues[header->tcm_ifindex] = *statistics;
+      queues[{header->tcm_ifindex, header->tcm_parent}] = *statistics;
     }
   }
   return queues;
@@ -39,15 +42,20 @@ Telemetry::Telemetry(const Lab& lab) : rows_{scratch_.path() / scratch_name} {
   for (const Lab::Node& node : lab.switches()) {
     const Visit visit{node.space};
     switches_.push_back({node.name, {}, plugin::kernel_net_devices(), {}});
-    for (const auto* links : {&lab.links(), &lab.management_links()}) {
-      for (const Lab::Link& link : *links) {
-        for (const Lab::Port& port : {link.lower, link.upper}) {
-          if (port.node == &node) switches_.back().ports.push_back(port.name);
-        }
-      }
+    auto& ports = switches_.back().ports;
+    for (int rank = 0; const Lab::Link& link : lab.links()) {
+      const bool is_port = link.upper.name.starts_with("port");
+      if (link.lower.node == &node) ports.emplace_back(link.lower.name, link.upper.node->name);
+      if (link.upper.node == &node)
+        ports.emplace_back(link.upper.name,
+                           is_port ? fmt::format("rank{}", rank) : link.lower.node->name);
+      ++rank;
+    }
+    for (const Lab::Link& link : lab.management_links()) {
+      if (link.upper.node == &node) ports.emplace_back(link.upper.name, "");
     }
   }
-  rows_ << "time,switch,port,direction,class,counter,value\n";
+  rows_ << "time,switch,port,direction,class,counter,value,peer\n";
   sample();
   watcher_.emplace([this](const Watcher& watcher) {
     while (watcher.wait(interval)) sample();
@@ -56,23 +64,24 @@ Telemetry::Telemetry(const Lab& lab) : rows_{scratch_.path() / scratch_name} {
 
 void Telemetry::sample() {
   for (Switch& each : switches_) {
-    const std::map<int, tc_stats> queues = read_queues(each.socket);
-    for (const std::string& port : each.ports) {
-      const auto link = each.devices->link(port);
+    Queues queues = read_queues(each.socket);
+    for (const auto& port : each.ports) {
+      const auto link = each.devices->link(port.first);
       if (!link || !link->statistics) continue;
       const std::int64_t us = unix_ns() / 1000;
       const auto write = [&](const char* direction, const char* counter, std::uint64_t value) {
-        rows_ << fmt::format("{}.{:06},{},{},{},,{},{}\n", us / 1'000'000, us % 1'000'000,
-                             each.name, port, direction, counter, value);
+        rows_ << fmt::format("{}.{:06},{},{},{},,{},{},{}\n", us / 1'000'000, us % 1'000'000,
+                             each.name, port.first, direction, counter, value, port.second);
       };
       const rtnl_link_stats64& counts = *link->statistics;
       write("tx", "bytes", counts.tx_bytes);
       write("rx", "bytes", counts.rx_bytes);
       write("tx", "packets", counts.tx_packets);
       write("rx", "packets", counts.rx_packets);
-      if (const auto queue = queues.find(link->index); queue != queues.end()) {
-        write("tx", "drops", counts.tx_dropped + queue->second.drops);
-      }
+      const tc_stats& queue = queues[{link->index, TC_H_ROOT}];
+      write("tx", "drops", counts.tx_dropped + queue.drops);
+      write("tx", "queue_depth_bytes", queue.backlog);
+      write("", "errors", queues[{link->index, TC_H_CLSACT}].drops);
     }
   }
 }

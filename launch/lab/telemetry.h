@@ -21,7 +21,7 @@ class Telemetry {
  private:
   struct Switch {
     std::string name;
-    std::vector<std::string> ports;
+    std::vector<std::pair<std::string, std::string>> ports;  ///< With what they lead to.
     std::unique_ptr<plugin::NetDevices> devices;
     plugin::netlink::Socket socket;
   };
@@ -35,9 +35,8 @@ class Telemetry {
   std::optional<Watcher> watcher_;
 };
 
-/// Writes, as CSV, each socket that sent in the sealed traces of `run`, with the spine that its
-/// leaf now routes it over.
-void write_paths(const Lab& lab, const std::filesystem::path& run,
-                 const std::filesystem::path& file);
+/// Writes a leaf-spine lab's topology into `run`, and as CSV each socket that sent in the sealed
+/// traces there, with the spine that its leaf now routes it over.
+void describe_fabric(const Lab& lab, const std::filesystem::path& run);
 
 }  // namespace fabscope::lab

@@ -56,7 +56,12 @@ Recorder::Recorder(const RecordSettings& settings)
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);
   spares_checked_ns_ = monotonic_ns();
-  drain_.emplace("fabscope drain", 10ms, [this] { return drain() ? 1ms : 10ms; });
+  drain_.emplace("fabscope drain", 10ms, [this, due_ns = monotonic_ns() + 10'000'000]() mutable {
+    note_stall(due_ns);
+    const std::chrono::nanoseconds wait = drain() ? 1ms : 10ms;
+    due_ns = monotonic_ns() + wait.count();
+    return wait;
+  });
   folding_.emplace("fabscope fold", 10ms, [this, is_first = true]() mutable {
     // On a core that they share, the drain must come first. This changes only the calling thread.
     if (std::exchange(is_first, false)) std::ignore = ::nice(10);
@@ -229,6 +234,19 @@ void Recorder::finish(bool complete) {
   if (complete) attribute("complete", "1");
   drain(true);
   spool_.close();
+}
+
+/// A thread that only sleeps wakes this late only if its process was stopped, or had no CPU.
+void Recorder::note_stall(std::int64_t due_ns) {
+  constexpr std::int64_t min_stall_ns = 25'000'000;
+  const std::int64_t now_ns = monotonic_ns();
+  if (now_ns - due_ns < min_stall_ns) return;
+  // It began at some time in the sleep.
+  const std::int64_t from_ns = due_ns - 5'000'000;
+  for (const std::int64_t time_ns : {from_ns, now_ns}) {
+    stalled_ns_ += time_ns - from_ns;
+    counters(spool::unknown, {time_ns, 0, 0}, {{{name(spool::stall_gauge), stalled_ns_}}});
+  }
 }
 
 bool Recorder::drain(bool is_last) {

@@ -126,6 +126,7 @@ class Recorder {
   void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);
   /// Returns whether a ring is filling fast.
   bool drain(bool is_last = false);
+  void note_stall(std::int64_t due_ns);
 
   const std::uint64_t serial_;
   const std::uint64_t ring_records_, spare_records_;
@@ -146,6 +147,7 @@ class Recorder {
   std::vector<OpenSlots*> free_slots_;
 
   std::atomic<bool> finished_{false};
+  std::uint64_t stalled_ns_ = 0;
   std::optional<PeriodicThread> drain_;
   /// Folding a segment can take longer than a busy ring lasts, so the drain does not do it.
   std::optional<PeriodicThread> folding_;

@@ -41,6 +41,9 @@ inline constexpr const char* events_prefix = "events.";
 inline constexpr const char* transfers_prefix = "transfers.";
 inline constexpr const char* ring_prefix = "ring.";
 
+/// A gauge: for how long the process has stood still, read at each stall's start and end.
+inline constexpr const char* stall_gauge = "process_stalled_ns";
+
 /// A time, rank, id or count that is not known.
 inline constexpr int unknown = -1;
 

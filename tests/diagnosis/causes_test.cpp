@@ -1,6 +1,7 @@
 // Each cause on synthetic traces, where what it costs can be worked out by hand.
 #include <nlohmann/json.hpp>
 
+#include "analysis/render/findings.h"
 #include "analysis/render/json.h"
 #include "analysis/render/text.h"
 #include "tests/diagnosis/synthetic_run.h"

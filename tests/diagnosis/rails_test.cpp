@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/analyze.h"
+#include "analysis/render/findings.h"
 #include "analysis/render/json.h"
 #include "analysis/render/text.h"
 #include "tests/support/expect.h"

@@ -1,8 +1,12 @@
 // A plain NCCL program for a profiler to record. It shares no code with the rest of the project.
+#include <fcntl.h>
 #include <mpi.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 
 #include "tests/nccl_job/job.h"
@@ -10,7 +14,23 @@
 namespace nccl_job {
 namespace {
 
+/// Only now, since MPI starts over this machine's loopback.
+void enter_namespace(const std::string& list) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  std::istringstream paths{list};
+  std::string path;
+  for (int each = 0; each <= rank; ++each) std::getline(paths, path, ',');
+  const std::string host = "host" + std::to_string(rank);
+  if (::setns(::open(path.c_str(), O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0 &&
+      ::unshare(CLONE_NEWUTS) == 0 && ::sethostname(host.data(), host.size()) == 0)
+    return;
+  std::perror(path.c_str());
+  MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
 int run(const Options& options) {
+  if (!options.namespaces.empty()) enter_namespace(options.namespaces);
   // With its RAS thread running, NCCL 2.30 aborts a forked child in its exit handlers.
   if (std::ranges::count(options.runs, "fork", &Run::scenario) > 0) {
     ::setenv("NCCL_RAS_ENABLE", "0", 0);

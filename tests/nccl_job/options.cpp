@@ -38,6 +38,7 @@ Options:
   --unnamed         do not tell NCCL the communicators' names
   --phases          mark each iteration, if the process has fabscope_phase_begin
   --log DIR         write the lines to DIR/rank-N.jsonl, not to standard output
+  --namespaces LIST each rank enters its network namespace, and gets a host name of its own
   --exit N          the exit status if all data is right (0)
 )";
 
@@ -92,6 +93,8 @@ void set(Options& options, const std::string& name, const std::string& value) {
     options.exit_status = number(value, 0, 255);
   } else if (name == "--split") {
     options.split = split(value);
+  } else if (name == "--namespaces") {
+    options.namespaces = value;
   } else if (name == "--log") {
     options.log_folder = value;
   } else {

@@ -33,6 +33,7 @@ struct Options {
   bool unnamed = false;
   bool phases = false;
   std::string log_folder;
+  std::string namespaces;
 };
 
 extern const char* const usage;

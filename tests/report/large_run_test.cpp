@@ -58,7 +58,7 @@ TEST(LargeReport, ShowsTheOneSlowLinkAmong1024Ranks) {
   EXPECT_LE(timeline.y.ticks.size(), 16U);
   EXPECT_THAT(timeline.y.ticks, Contains(::testing::Field(&html::Tick::name, HasSubstr("► 77"))));
   // Each rank sent 500 MB in each of 10 iterations.
-  const html::Series cells = chart_in(document, html::Part::secondary, "heat_map").series.at(0);
+  const html::Series cells = chart_in(document, html::Part::secondary, "traffic").series.at(0);
   EXPECT_EQ(std::accumulate(cells.z.begin(), cells.z.end(), 0.0), 1024 * 10 * 500e6);
   EXPECT_EQ(cells.z.size(), 2U * 64);  // A ring in blocks of 16: the diagonal, and the next to it.
   const html::Chart sent = chart_in(document, html::Part::health, "counters");
@@ -117,7 +117,7 @@ TEST(LargeReport, StaysSmallWhenItIsFullest) {
   run.pieces = 1;
   run.iterations = 2;
   const html::Document document = document_of(run.slow_down(777, -1, 0.5));
-  EXPECT_EQ(chart_in(document, html::Part::secondary, "heat_map").series.at(0).z.size(), 64U * 64);
+  EXPECT_EQ(chart_in(document, html::Part::secondary, "traffic").series.at(0).z.size(), 64U * 64);
   EXPECT_LT(page_bytes(document), 5U << 20);
 }
 

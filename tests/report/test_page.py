@@ -119,8 +119,8 @@ class Command(InFolder):
             [point for series in busbw["series"] for point in zip(series["x"], series["y"])],
             [(row["size_bytes"], row["busbw_gbytes_per_s"]) for row in analysis["collectives"]],
         )
-        (heat_map,) = self.charts("heat_map", run)
-        cells = heat_map["series"][0]
+        (traffic,) = self.charts("traffic", run)
+        cells = traffic["series"][0]
         for rank in (0, 1):
             self.assertEqual(
                 sum(value for row, value in zip(cells["y"], cells["z"]) if row == rank),

@@ -98,7 +98,7 @@ TEST_F(Files, GiveOneResultWithAnyNumberOfWorkersAndUnderMpirun) {
   EXPECT_EQ(alone.status, 1);
   for (const std::size_t count : {1, 9}) {
     reading::LocalWorkers workers{reading::read_as_asked, count};
-    EXPECT_EQ(to_json(analyze_folder(out, std::nullopt, {}, nullptr, &workers)), alone.out);
+    EXPECT_EQ(to_json(analyze_folder(out, std::nullopt, {}, {}, &workers)), alone.out);
   }
   const Command analyze = join({mpirun(3), {program("fabscope"), "analyze", "--json"}});
   const Finished spread = run(join({analyze, {out}}));

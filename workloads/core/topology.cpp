@@ -5,6 +5,7 @@
 namespace fabscope {
 
 int Topology::port_of(int rank) const {
+  if (!ports.empty()) return ports[rank];
   if (is_spread) return rank % leaves * ranks_per_leaf + rank / leaves;
   if (!is_rail) return rank;
   const int host = host_of(rank);

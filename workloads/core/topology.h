@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "workloads/core/units.h"
 
@@ -51,6 +52,8 @@ struct Topology {
   bool is_rail = false;
   /// Ranks are dealt out to the leaves in turn.
   bool is_spread = false;
+  /// Each rank's `port_of`, where no rule gives it.
+  std::vector<int> ports;
   /// A host moves data over to the NIC on its receiver's rail, as NCCL's PXN does.
   bool has_pxn = false;
   std::optional<BitRate> line_rate;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <fstream>
 #include <set>
 
 #include "workloads/core/common_options.h"
@@ -37,6 +38,7 @@ constexpr std::array keys{"kind",
                           "core-oversubscription",
                           "core-rate",
                           "placement",
+                          "leaf-of-rank",
                           "pxn",
                           "queue-pairs",
                           "flowlet",
@@ -147,6 +149,7 @@ class Reader {
 
   Scenario read() {
     read_leaves();
+    if (!shape_.is_rail && !options_.has("placement")) read_leaf_of_rank();
     read_upper_tiers();
     Scenario scenario{shape_};
     const auto counts = [](const std::string& text) { return parse_list(text, 1, 256); };
@@ -169,8 +172,7 @@ class Reader {
         static_cast<PathChoice>(std::ranges::find(path_choice_names, balancing.value_or("ecmp")) -
                                 path_choice_names.begin());
     scenario.queueing = read_queueing(packets);
-    for (const std::string& word : options_.arguments())
-      scenario.keys += (scenario.keys.empty() ? "" : " ") + word.substr(2);
+    for (const std::string& word : options_.arguments()) scenario.keys.push_back(word.substr(2));
     static_cast<void>(options_.given(option::gpu));
     static_cast<void>(options_.given(option::nvlink_rate));
     options_.reject_unused(fmt::format("a {} of {} tiers{}",
@@ -249,6 +251,23 @@ class Reader {
     }
   }
 
+  void read_leaf_of_rank() {
+    const auto read = [&](const std::string& text) {
+      std::vector<int> ports, filled(shape_.leaves);
+      for (const std::string& item : split(text)) {
+        const auto leaf = static_cast<int>(parse_integer(item, 0, shape_.leaves - 1));
+        if (filled[leaf] == shape_.ranks_per_leaf)
+          throw InputError{fmt::format("leaf {} has more than {} ranks. Raise ranks-per-leaf.",
+                                       leaf, filled[leaf])};
+        ports.push_back(leaf * shape_.ranks_per_leaf + filled[leaf]++);
+      }
+      if (std::ssize(ports) < shape_.ranks)
+        throw InputError{fmt::format("give a leaf for each of the {} ranks.", shape_.ranks)};
+      return ports;
+    };
+    shape_.ports = options_.get("leaf-of-rank", read).value_or(std::vector<int>{});
+  }
+
   void read_upper_tiers() {
     const bool has_cores = options_.has("leaves-per-pod") || options_.has("cores-per-spine");
     const bool has_three = options_.integer("tiers", 2, 3).value_or(has_cores ? 3 : 2) == 3;
@@ -291,6 +310,14 @@ class Reader {
 }  // namespace
 
 TopologyFile::TopologyFile(fs::path path) : path_{std::move(path)}, keys_{read_keys(path_)} {}
+
+void write_topology(const fs::path& file, const std::vector<std::string>& keys) {
+  toml::table root;
+  for (const std::string& each : keys)
+    root.insert_or_assign(each.substr(0, each.find('=')), each.substr(each.find('=') + 1));
+  if (!(std::ofstream{file} << root << std::endl))
+    throw std::runtime_error{fmt::format("cannot write {}. Check the disk.", file.string())};
+}
 
 OptionSpecs host_options() {
   return {option::line_rate, option::ranks_per_host, option::gpu, option::nvlink_rate};

@@ -53,7 +53,7 @@ struct Scenario {
   std::optional<KnownPaths> paths;
   PathChoice balancing = PathChoice::ecmp;
   Queueing queueing;
-  std::string keys;  ///< As they were given.
+  std::vector<std::string> keys;  ///< As they were given, each as key=value.
 };
 
 /// The job's own, for what the file leaves out.
@@ -77,6 +77,9 @@ class TopologyFile {
   std::filesystem::path path_;
   Options keys_;
 };
+
+/// Writes keys, each as key=value, as a topology file. Throws std::runtime_error.
+void write_topology(const std::filesystem::path& file, const std::vector<std::string>& keys);
 
 /// Those of `TopologyFile::hosts`.
 OptionSpecs host_options();

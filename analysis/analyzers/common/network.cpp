@@ -4,6 +4,8 @@
 
 namespace fabscope {
 
+static std::string kind_of(const Nic& device) { return device.driver + " " + device.model; }
+
 void Network::add_rank(int rank, const trace::RankTrace& trace) {
   RankState& state = ranks_[rank];
   state.host = trace.text("host");
@@ -19,11 +21,26 @@ void Network::add_rank(int rank, const trace::RankTrace& trace) {
                              std::string{device.model}, std::string{device.link},
                              device.bonded_ports});
   }
+  std::set<int> used;
   state.links.reserve(trace.connections.size());
   for (const trace::ConnectionRow& connection : trace.connections) {
     state.links.push_back({connection.device, connection.local != 0});
     any_local_ |= connection.local != 0;
+    if (connection.device != trace::unknown) used.insert(connection.device);
   }
+  for (const int index : used) {
+    const Nic& device = state.devices[index];
+    if (device.port_rate) ++port_rates_[kind_of(device)][device.port_rate->bits_per_s];
+  }
+}
+
+double Network::expected_rate(const Nic& device) const {
+  if (!device.port_rate) return 0;
+  const auto& usual =
+      *std::ranges::max_element(port_rates_.at(kind_of(device)), {}, [](const auto& entry) {
+        return std::pair{entry.second, entry.first};
+      });
+  return std::max(usual.first, device.port_rate->bits_per_s);
 }
 
 void Network::finish() {
@@ -53,7 +70,7 @@ void Network::assign_nics(const std::vector<int>& ranks) {
       if (link.device == trace::unknown || (link.local && (hosts() > 1 || in_lab_))) continue;
       const Nic& device = state.devices[link.device];
       const auto [entry, is_new] = known.try_emplace({device.name, device.port}, nics_.size());
-      if (is_new) nics_.push_back({device, device.port_rate.value_or(BitRate{0}).bits_per_s});
+      if (is_new) nics_.push_back({device, expected_rate(device)});
       link.nic = entry->second;
       if (state.nics.insert(entry->second).second) nics_[entry->second].nic.ranks.push_back(rank);
     }

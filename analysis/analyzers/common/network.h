@@ -16,11 +16,13 @@ class Network {
 
   [[nodiscard]] int hosts() const { return static_cast<int>(hosts_.size()); }
   [[nodiscard]] std::vector<Nic> nics() const;
+  [[nodiscard]] const Nic& nic(int index) const { return nics_[index].nic; }
 
   /// The NIC whose port a connection's bytes cross. On a local connection nothing does,
   /// but on a single host that is the path under test, so there it counts, except in the lab.
   [[nodiscard]] std::optional<int> nic_of(int rank, int connection) const;
 
+  /// A port that negotiated less than most of its model is held to their rate.
   /// B_acc: the rank's NICs, each shared evenly among its users. The lowest and the highest.
   [[nodiscard]] std::optional<std::pair<BitRate, BitRate>> line_rates() const { return range_; }
   /// Only if `line_rates` is known: what a NIC carries, and what a rank's NICs do when it has them
@@ -51,12 +53,14 @@ class Network {
     double rate = 0;  ///< 0 if unknown.
   };
 
+  [[nodiscard]] double expected_rate(const Nic& device) const;
   void assign_nics(const std::vector<int>& ranks);
   void share_rates(const std::vector<int>& ranks, std::vector<double>& rates);
 
   std::map<int, RankState> ranks_;
   std::map<std::string, std::vector<int>> hosts_;
   std::vector<NicState> nics_;
+  std::map<std::string, std::map<double, int>> port_rates_;  ///< How many of each model have each.
   std::optional<double> given_;
   bool in_lab_ = false;
   bool any_local_ = false;

@@ -41,8 +41,8 @@ def latency(run: Run | Suite) -> Figure:
 
 
 def heat_map(run: Run | Suite) -> Figure:
-    """Bytes, and for a fabric workload goodput, from rank to rank."""
-    return named(run, "heat_map")
+    """From rank to rank: the rate against the expected one, bytes, and a fabric test's goodput."""
+    return named(run, "traffic", "heat_map")
 
 
 def timeline(run: Run | Suite) -> Figure:
@@ -159,13 +159,16 @@ def _draw_cells(chart: _Chart, series: dict[str, Any], axes: Axes) -> None:
     cells = numpy.full((len(chart["y"]["ticks"]), len(chart["x"]["ticks"])), numpy.nan)
     cells[numpy.array(series["y"], dtype=int), numpy.array(series["x"], dtype=int)] = series["z"]
     axes.set_facecolor("#e9ecef")
-    image = axes.imshow(cells, cmap="Blues", vmin=0, interpolation="nearest")
+    is_share = chart["z"]["unit"] == "%"
+    top = 1 if is_share else max(series["z"], default=0)
+    colours = "RdYlGn" if is_share else "Blues"
+    image = axes.imshow(cells, cmap=colours, vmin=0, vmax=top, interpolation="nearest")
     axes.figure.colorbar(
         image,
         ax=axes,
         label=chart["z"]["label"],
         format=_formatter(chart["z"]["unit"]),
-        ticks=numpy.linspace(0, max(series["z"], default=0), 3),
+        ticks=numpy.linspace(0, top, 3),
     )
 
 

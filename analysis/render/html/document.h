@@ -46,14 +46,23 @@ struct Diagram {
   std::vector<Layer> layers;
 };
 
+/// The cables that the job used, with those marked that the findings name.
+struct FabricMap {
+  std::vector<Cable> cables;
+  std::vector<Finding> findings;
+};
+
+/// Empty if no finding is on it.
+std::string draw(const FabricMap& map);
+
 struct FindingCard {
   Finding finding;
   std::string seen_in;
   std::int64_t times = 1;  ///< In how many of a suite's cases it was found. This is the costliest.
 };
 
-using Block = std::variant<Heading, Paragraph, Bullets, Verbatim, FactList, Diagram, FindingCard,
-                           TitledTable, Chart>;
+using Block = std::variant<Heading, Paragraph, Bullets, Verbatim, FactList, Diagram, FabricMap,
+                           FindingCard, TitledTable, Chart>;
 
 /// The BMWG drafts' sections, with their results in three tiers, after the findings.
 enum class Part {

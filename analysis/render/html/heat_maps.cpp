@@ -67,9 +67,24 @@ Chart traffic_heat_map(const Report& report) {
       }
     }
   }
-  return grid.chart("Bytes from rank to rank", {"Payload", "B"},
-                    "Payload across the fabric, in all measured iterations. Grey is none.",
-                    "the sum");
+  Chart chart =
+      grid.chart("Bytes from rank to rank", {"Payload", "B"},
+                 "Payload across the fabric, in all measured iterations. Grey is none.", "the sum");
+  chart.name = "traffic";
+  return chart;
+}
+
+Chart rate_heat_map(const Report& report) {
+  RankGrid grid{report.setup.ranks};
+  for (const auto& [ranks, times] : report.diagnosis.pairs) {
+    if (!grid.has(ranks.first) || !grid.has(ranks.second)) continue;
+    std::optional<double>& cell = grid.cell(ranks.first, ranks.second);
+    cell = std::min(cell.value_or(1), times.needed_ns / times.busy_ns);
+  }
+  return grid.chart("Each pair's rate against its expected rate", {"Of the expected rate", "%"},
+                    "The expected rate is what the pair's two ports had room for, beside their "
+                    "other traffic. Red is slow, and grey is no flow that was examined.",
+                    "the slowest pair");
 }
 
 Chart goodput_heat_map(const Section& result, int ranks) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analysis/render/findings.h"
 #include "analysis/render/format.h"
 #include "analysis/render/html/chart.h"
 #include "analysis/render/html/document.h"
@@ -92,6 +93,8 @@ std::string set(const Diagram& diagram) {
   return html + "</div>";
 }
 
+std::string set(const FabricMap& map) { return draw(map); }
+
 std::string set(const FindingCard& card) {
   const Finding& finding = card.finding;
   Facts facts{
@@ -100,12 +103,10 @@ std::string set(const FindingCard& card) {
        card.seen_in + (finding.phases.empty() ? "" : ", during " + some_of(finding.phases, 6)) +
            (card.times > 1 ? "; and at less cost in " + counted(card.times - 1, "more case") : "")},
       {"Evidence",
-       fmt::format("{} (Observed at: {})", finding.evidence, finding.observation_point)}};
+       fmt::format("{} (Observed at: {})", evidence_of(finding), finding.observation_point)}};
   if (finding.start_unix_ns) facts.insert(facts.end() - 1, {"Time", time_of(finding)});
-  if (const auto& other = finding.alternative) {
-    facts.emplace_back("Or else", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
-                                              other->deciding_run));
-  }
+  for (std::string& other : alternatives_of(finding))
+    facts.emplace_back("Or else", std::move(other));
   facts.emplace_back("Next", finding.next_check);
   const Heading heading{quantity(finding.lost.count(), "s") + " lost: " + finding.summary,
                         std::string{name_of(finding.cause)}};

@@ -14,6 +14,7 @@ Chart waterfall_chart(const Report& report);
 
 /// Of the bytes that ranks sent each other.
 Chart traffic_heat_map(const Report& report);
+Chart rate_heat_map(const Report& report);
 Chart goodput_heat_map(const Section& result, int ranks);
 
 /// Keeps as many as the chart has colours for, in their order, and says so in its caption.

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "analysis/compare/settings.h"
+#include "analysis/render/findings.h"
 #include "analysis/render/format.h"
 #include "analysis/render/html/result_charts.h"
 #include "analysis/render/html/sections.h"
@@ -25,6 +26,8 @@ void add_findings(Document& document, const Run& run) {
   }
   if (diagnosis.operations_examined > 0) remark += limits_of(diagnosis);
   if (!remark.empty()) document.add(Part::findings, Paragraph{remark});
+  if (!diagnosis.cables.empty() && !findings.empty())
+    document.add(Part::findings, FabricMap{diagnosis.cables, findings});
 }
 
 void add_configuration(Document& document, const Report& report) {
@@ -53,6 +56,8 @@ void add_tables(Document& document, Part part, Tables tables) {
 void add_closer_look(Document& document, const Run& run) {
   const Report& report = run.report;
   document.add(Part::primary, waterfall_chart(report));
+  document.add(report.diagnosis.findings.empty() ? Part::secondary : Part::findings,
+               rate_heat_map(report));
   if (run.charts) {
     document.add(Part::secondary, run.charts->times);
     document.add(Part::secondary, traffic_heat_map(report));

@@ -78,6 +78,10 @@ svg .title,svg .value{fill:var(--ink)}
 .grid{stroke:#e8ecf0}
 .axis{stroke:#8894a2}
 .line{fill:none;stroke:currentColor;stroke-width:1.8;stroke-linejoin:round}
+.node{fill:var(--wash);stroke:var(--brand)}
+.cable{stroke:#b9c2cc}
+.cable.faulty{stroke:#b01e1e;stroke-width:4}
+.cable.suspect{stroke:#d98a1f;stroke-width:3;stroke-dasharray:6 4}
 .blank{fill:var(--wash)}
 .cells{shape-rendering:crispEdges}
 path.limit{stroke:#b01e1e;stroke-width:1.4;stroke-dasharray:6 4}

@@ -71,8 +71,9 @@ Run read_run(const fs::path& path, const std::string& name, const AnalysisOption
              const fs::path& snapshots) {
   const bool is_log = fs::exists(path) && !fs::is_directory(path);
   Run run{name, is_log ? analyze_log(path, options.line_rate, options.collective)
-                       : analyze_folder(path, options.line_rate, snapshots, options.switch_counters,
-                                        nullptr, options.stretch)};
+                       : analyze_folder(path, options.line_rate, snapshots,
+                                        {options.switch_counters, options.topology}, nullptr,
+                                        options.stretch)};
   add_predictions(run.report, hardware_of(run.report.setup, options.flags));
   if (options.topology && !is_log) add_what_if(run.report, *options.topology);
   return run;
@@ -92,7 +93,8 @@ void look_closer(Suite& suite, const fs::path& folder, const AnalysisOptions& op
     if (!trace::holds_run(folder / trial.folder) || !tests.insert(trial.test).second) continue;
     Run run{trial.name};
     try {
-      run.report = analyze_folder(folder / trial.folder, {}, {}, options.switch_counters);
+      run.report = analyze_folder(folder / trial.folder, {}, {},
+                                  {options.switch_counters, options.topology});
     } catch (const InputError& error) {
       suite.warnings.emplace_back(error.what());
       continue;

@@ -60,6 +60,7 @@ Finding finding_of(const Stored& stored) {
                   .host = text_at(stored, "host"),
                   .device = text_at(stored, "device"),
                   .port = maybe<int>(stored, "port"),
+                  .link = words_at(stored, "link"),
                   .direction = text_at(stored, "direction"),
                   .lost = Seconds{stored.at("lost_s").get<double>()},
                   .phases = words_at(stored, "phases"),
@@ -68,8 +69,8 @@ Finding finding_of(const Stored& stored) {
                   .observation_point = text_at(stored, "observation_point"),
                   .next_check = text_at(stored, "next_check")};
   if (const Stored& other = member(stored, "alternative"); !other.is_null()) {
-    finding.alternative = {cause_at(other), maybe<int>(other, "rank"), text_at(other, "what"),
-                           text_at(other, "deciding_run")};
+    finding.alternatives = {{cause_at(other), maybe<int>(other, "rank"), text_at(other, "what"),
+                             text_at(other, "deciding_run")}};
   }
   return finding;
 }

@@ -64,9 +64,11 @@ std::string title_of(const Axis& axis) {
   return names_unit ? fmt::format("{} ({})", axis.label, axis.unit) : axis.label;
 }
 
-/// From pale to dark blue.
-std::string shade_colour(int shade) {
+/// From pale to dark blue; or for a share, from dark red to pale green.
+std::string shade_colour(int shade, bool is_share) {
   const double depth = static_cast<double>(shade) / (shades - 1);
+  if (is_share)
+    return fmt::format("hsl({:.0f},65%,{:.0f}%)", 130 * std::pow(depth, 4), 25 + 55 * depth);
   return fmt::format("hsl({:.0f},{:.0f}%,{:.0f}%)", 200 + 22 * depth, 70 + 10 * depth,
                      90 - 68 * depth);
 }
@@ -233,7 +235,8 @@ class Picture {
   }
 
   void draw_cells(const Series& series) {
-    const double maximum = std::max(*std::ranges::max_element(series.z), 1e-300);
+    const bool is_share = chart_.z.unit == "%";
+    const double maximum = is_share ? 1 : std::max(*std::ranges::max_element(series.z), 1e-300);
     const double side = x_of(1) - x_of(0);
     const double gap = side > 12 ? 1 : 0;
     svg_ += fmt::format(R"(<path class="blank" d="{}"/>)", box(left_, top, width_, height_));
@@ -246,7 +249,7 @@ class Picture {
     const double step = height_ / shades;
     for (int shade = 0; shade < shades; ++shade) {
       svg_ +=
-          fmt::format(R"(<path class="cells" fill="{}" d="{}{}"/>)", shade_colour(shade),
+          fmt::format(R"(<path class="cells" fill="{}" d="{}{}"/>)", shade_colour(shade, is_share),
                       paths[shade], box(key_x, top + height_ - (shade + 1) * step, 14, step + 0.2));
     }
     for (const double share : {0.0, 0.5, 1.0}) {

@@ -1,6 +1,9 @@
+#include "analysis/render/findings.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "analysis/diagnosis/thresholds.h"
 #include "analysis/render/format.h"
 #include "analysis/render/json_values.h"
 #include "analysis/render/table.h"
@@ -9,12 +12,14 @@
 
 namespace fabscope {
 
+static Json link_json(const std::vector<std::string>& ends) {
+  return ends.empty() ? Json{} : Json(ends);
+}
+
 static Json json(const Alternative& other) {
-  return {{"cause", name_of(other.cause)},
-          {"rank", json(other.rank)},
-          {"host", json(other.host)},
-          {"device", json(other.device)},
-          {"what", other.what},
+  return {{"cause", name_of(other.cause)},     {"rank", json(other.rank)},
+          {"host", json(other.host)},          {"device", json(other.device)},
+          {"link", link_json(other.link)},     {"what", other.what},
           {"deciding_run", other.deciding_run}};
 }
 
@@ -22,25 +27,32 @@ static Json json(const Finding& finding) {
   const auto unix_s = [](std::optional<std::int64_t> ns) {
     return ns ? json(from_ns(*ns)) : Json{};
   };
-  return {{"cause", name_of(finding.cause)},
-          {"rank", json(finding.rank)},
-          {"lost_s", finding.is_timed ? json(finding.lost) : Json{}},
-          {"start_unix_s", unix_s(finding.start_unix_ns)},
-          {"end_unix_s", unix_s(finding.end_unix_ns)},
-          {"summary", finding.summary},
-          {"evidence", finding.evidence},
-          {"host", json(finding.host)},
-          {"device", json(finding.device)},
-          {"port", json(finding.port)},
-          {"peer", json(finding.peer)},
-          {"direction", json(finding.direction)},
-          {"phases", finding.phases},
-          {"observation_point", finding.observation_point},
-          {"next_check", finding.next_check},
-          {"alternative", json(finding.alternative)},
-          {"line_rate_fraction", json(finding.rate_fraction)},
-          {"mmr", json(finding.mmr)},
-          {"jfi", json(finding.jfi)}};
+  Json data = Json::object();
+  for (const Evidence& each : finding.data)
+    std::visit([&](const auto& value) { data[std::string{each.key}] = value; }, each.value);
+  return {
+      {"cause", name_of(finding.cause)},
+      {"rank", json(finding.rank)},
+      {"lost_s", finding.is_timed ? json(finding.lost) : Json{}},
+      {"start_unix_s", unix_s(finding.start_unix_ns)},
+      {"end_unix_s", unix_s(finding.end_unix_ns)},
+      {"summary", finding.summary},
+      {"evidence", evidence_of(finding)},
+      {"evidence_data", data},
+      {"link", link_json(finding.link)},
+      {"host", json(finding.host)},
+      {"device", json(finding.device)},
+      {"port", json(finding.port)},
+      {"peer", json(finding.peer)},
+      {"direction", json(finding.direction)},
+      {"phases", finding.phases},
+      {"observation_point", finding.observation_point},
+      {"next_check", finding.next_check},
+      {"alternative", finding.alternatives.empty() ? Json{} : json(finding.alternatives.front())},
+      {"alternatives", json(finding.alternatives)},
+      {"line_rate_fraction", json(finding.rate_fraction)},
+      {"mmr", json(finding.mmr)},
+      {"jfi", json(finding.jfi)}};
 }
 
 static Json json(const Gap& gap) {
@@ -121,12 +133,10 @@ std::string describe(const Finding& finding, std::size_t number) {
                                    ? ""
                                    : fmt::format(", during {}", fmt::join(finding.phases, ", ")))) +
       wrapped("   evidence:  ",
-              fmt::format("{} ({})", finding.evidence, finding.observation_point));
+              fmt::format("{} ({})", evidence_of(finding), finding.observation_point));
   if (finding.start_unix_ns) text += wrapped("   when:      ", time_of(finding));
-  if (const auto& other = finding.alternative) {
-    text += wrapped("   or else:   ", fmt::format("{}: {}. {}", name_of(other->cause), other->what,
-                                                  other->deciding_run));
-  }
+  for (const std::string& other : alternatives_of(finding))
+    text += wrapped("   or else:   ", other);
   return text + wrapped("   next:      ", finding.next_check);
 }
 
@@ -134,7 +144,8 @@ std::string describe(const Finding& finding, std::size_t number) {
 
 std::string place_of(const Finding& finding) {
   std::vector<std::string> parts{
-      finding.rank                       ? fmt::format("rank {}", *finding.rank)
+      finding.rank            ? fmt::format("rank {}", *finding.rank)
+      : !finding.link.empty() ? fmt::format("between {} and {}", finding.link[0], finding.link[1])
       : finding.cause == Cause::mismatch ? "in the program"
                                          : "in the fabric",
       finding.host.empty() ? "" : "host " + finding.host,
@@ -177,7 +188,11 @@ void add_diagnosis_json(Json& document, const Report& report) {
                      {"phases", json(diagnosis.phase_gaps)},
                      {"operations_examined", diagnosis.operations_examined},
                      {"transfers_examined", diagnosis.transfers_examined},
-                     {"links_judged", diagnosis.judged_links}};
+                     {"links_judged", diagnosis.judged_links},
+                     {"unexplained_fraction", json(diagnosis.unexplained)}};
+  causes::Thresholds::columns([&](const char* key, auto member) {
+    document["thresholds"][key] = causes::thresholds.*member;
+  });
   document["findings"] = json(diagnosis.findings);
   document["step_time_s"] = diagnosis.step ? json(diagnosis.step->time) : Json{};
   document["step_timed_by"] = diagnosis.step ? Json(diagnosis.step->source()) : Json{};

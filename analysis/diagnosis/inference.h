@@ -1,0 +1,81 @@
+// Finds the fewest links whose lost capacity explains the slow transfers, and spares the fast ones.
+#pragma once
+
+#include "analysis/diagnosis/context.h"
+
+namespace fabscope::causes {
+
+/// A matched transfer, held to the links that it crossed.
+struct Sample {
+  [[nodiscard]] double busy_ns() const { return static_cast<double>(matched->busy_ns); }
+  [[nodiscard]] double idle_ns() const { return std::max(busy_ns() - needed_ns, 0.0); }
+  [[nodiscard]] std::pair<int, int> ports() const { return {matched->tx, matched->rx}; }
+
+  const MatchedTransfer* matched;
+  double deficit_ns;  ///< Against its ports alone.
+  double needed_ns;   ///< By the fullest link that it is known to cross.
+  bool shows_a_rate = false;
+  bool is_slow = false;
+  bool is_lossy = false;  ///< Its sender retransmitted often enough to have slowed it.
+  /// Flow control stopped its sender, or its acknowledgements queued: it may be another's victim.
+  bool is_held = false;
+  bool is_explained = false;
+};
+using Samples = std::vector<Sample*>;
+
+/// A cable that lost capacity, in one direction or both.
+struct Fit {
+  std::vector<int> links{};
+  Samples samples{};
+  Interval span{INT64_MAX, 0};
+  double capacity = 1;  ///< What was left of it.
+  double score = 0;  ///< The idle time that it explains, less what it would have added to others.
+  bool has_queue = false;     ///< Or another sign that it was the bottleneck.
+  std::vector<int> rivals{};  ///< Links that would explain the same.
+};
+
+class Inference {
+ public:
+  explicit Inference(const Context& context);
+
+  /// For a link that counters accuse: it explains all that crossed it.
+  Fit accuse(std::vector<int> links);
+  /// The cable that explains most of what is left, if one does. `is_first` if none has been found.
+  std::optional<Fit> next(bool is_first);
+  /// Adds those that were slow at its time, for its sake, though they did not cross it that way.
+  void add_victims(Fit& fit);
+  /// Those that nothing has explained, and that their ports did not hold up.
+  [[nodiscard]] Samples left();
+
+  [[nodiscard]] Samples on(int link);
+  /// Whether it was the bottleneck, if the counters or the acknowledgements tell.
+  [[nodiscard]] std::optional<bool> had_queue(int link, double lost_ns) const;
+
+  const Context& context;
+  const std::vector<Signals> ports;
+  const std::vector<LinkSignals> links;
+
+ private:
+  struct Crossing {
+    Sample* sample;
+    double wire_ns;  ///< For all that the link carried meanwhile.
+  };
+
+  void add_samples();
+  void judge_samples();
+  [[nodiscard]] Fit fit(int link, bool is_first) const;
+  [[nodiscard]] double usual_idle(int cable, Interval span) const;
+
+  std::vector<Sample> samples_;
+  std::vector<std::vector<Crossing>> crossings_;  ///< By link, in the order of time.
+  std::vector<double> returns_ns_;                ///< Of the acknowledgements on each link.
+  double usual_return_ns_ = 0, most_marks_ = 0, deepest_queue_ = 0;
+};
+
+double sum_of(const Samples& samples, const std::function<double(const Sample&)>& value);
+/// Of their time under way, what their ports needed.
+double rate_fraction(const Samples& samples);
+/// Whether those for which it holds have most of the deficit.
+bool mostly(const Samples& samples, const std::function<bool(const Sample&)>& holds);
+
+}  // namespace fabscope::causes

@@ -1,0 +1,254 @@
+// Says what is wrong with each link that the counters or the inference accuse.
+#include <fmt/format.h>
+
+#include "analysis/diagnosis/network_causes.h"
+#include "analysis/render/format.h"
+
+namespace fabscope::causes {
+namespace {
+
+constexpr std::size_t max_inferred = 8, max_counted = 16, max_rivals = 4;
+/// Of the bytes one way, what their acknowledgements and clear-to-send messages add to the other.
+constexpr double acknowledgement_share = 0.02;
+
+/// A cause, and the links that it is at.
+struct Blame {
+  Cause cause;
+  Fit fit;
+  std::vector<Evidence> data{};
+  bool is_certain = false;
+};
+
+/// Of its rate over the run, what a port carried for others than the job.
+double other_traffic(const Inference& inference, const std::vector<Signals>& whole_run, int link) {
+  const Context& context = inference.context;
+  const Port& port = context.places.ports()[link / 2];
+  const Signals& nic = whole_run[link / 2];
+  if (context.report.sample > 1 || context.report.lost_records > 0 || !port.headers) return 0;
+  const double own = port.job_bytes[link % 2] * (1 + *port.headers) +
+                     acknowledgement_share * (port.job_bytes[0] + port.job_bytes[1]);
+  const Signals& lately = inference.ports[link / 2];
+  const double in_phase = link % 2 ? lately.bytes_received : lately.bytes_sent;
+  const double foreign = std::min((link % 2 ? nic.bytes_received : nic.bytes_sent) - own, in_phase);
+  return lately.duration_ns > 0 ? foreign / (port.bytes_per_ns * nic.duration_ns) : 0;
+}
+
+/// What the counters and the ports' own settings say.
+std::vector<Blame> counted_causes(Inference& inference) {
+  const Context& context = inference.context;
+  const std::vector<Signals> whole_run = signals_of(context.report, context.places, "");
+  std::vector<Blame> all;
+  for (int up = 0; up < std::ssize(inference.links) && all.size() < max_counted; up += 2) {
+    // `sign` is above 0 for each direction that has it.
+    const auto blame = [&](Cause cause, std::string_view key, bool is_certain, const auto& sign) {
+      std::vector<int> links{up, up + 1};
+      std::erase_if(links, [&](int link) { return !(sign(link) > 0); });
+      if (links.empty()) return false;
+      const double value = std::max<double>(sign(up), sign(up + 1));
+      all.push_back({cause, inference.accuse(std::move(links)), {{key, value}}, is_certain});
+      return true;
+    };
+    const auto is_lossy = [&](int link) {
+      return mostly(inference.on(link), &Sample::is_lossy) ||
+             context.graph.links()[link].port == none;
+    };
+    if (blame(Cause::link_down, "link_downs", true,
+              [&](int link) { return inference.links[link].downs; }) ||
+        blame(Cause::packet_loss, "receive_errors", false,
+              [&](int link) {
+                return inference.links[link].errors > 0 && is_lossy(link)
+                           ? inference.links[link].errors
+                           : 0;
+              }) ||
+        up >= 2 * std::ssize(inference.ports))
+      continue;
+    const Port& port = context.places.ports()[up / 2];
+    const double negotiated = port.nic.port_rate.value_or(BitRate{0}).bits_per_s;
+    if (blame(Cause::slow_link, "negotiated_bits_per_s", true,
+              [&](int) { return negotiated < 0.99 * 8e9 * port.bytes_per_ns ? negotiated : 0; }))
+      continue;
+    if (blame(Cause::mtu_mismatch, "mtu", true,
+              [&](int) { return port.nic.mtu != context.places.usual_mtu() ? port.nic.mtu : 0; })) {
+      all.back().data.push_back({"usual_mtu", static_cast<double>(context.places.usual_mtu())});
+      continue;
+    }
+    if (blame(Cause::slow_receiver, "held_switch_s", false, [&](int link) {
+          const double held_ns = inference.links[link].held_ns;
+          return link != up && (inference.ports[up / 2].storms > 0 ||
+                                held_ns >= thresholds.min_paused *
+                                               static_cast<double>(context.phase.length_ns))
+                     ? std::max(held_ns, 1.0) / 1e9
+                     : 0;
+        }))
+      continue;
+    blame(Cause::other_traffic, "other_traffic_fraction", false, [&](int link) {
+      const double share = other_traffic(inference, whole_run, link);
+      const Samples own = inference.on(link);
+      // What is sent again is the job's own.
+      return share >= thresholds.min_other_traffic &&
+                     std::ranges::none_of(
+                         own,
+                         [](const Sample* each) { return each->is_lossy && each->is_explained; })
+                 ? share
+                 : 0;
+    });
+  }
+  return all;
+}
+
+/// It has one peer, and nothing tells its link from those between the switches.
+bool is_weak(const Fit& fit, const Inference& inference) {
+  const int port = fit.links[0] / 2;
+  std::set<int> peers;
+  for (const Sample* each : fit.samples) peers.insert(each->matched->tx + each->matched->rx - port);
+  return port < std::ssize(inference.ports) && peers.size() == 1 &&
+         (!fit.has_queue || !fit.rivals.empty()) &&
+         inference.context.graph.hides_links(port, *peers.begin());
+}
+
+void add_alternatives(Finding& finding, const Fit& fit, const Inference& inference) {
+  constexpr const char* deciding_run =
+      "Run `sendrecv` between each of the two ranks and a third on its own switch: a bad port "
+      "stays "
+      "slow, and if neither does, the cause is between the switches.";
+  for (const int link : std::span{fit.rivals}.first(std::min(fit.rivals.size(), max_rivals))) {
+    const Finding rival = inference.context.graph.finding_at(finding.cause, link);
+    finding.alternatives.push_back(
+        {finding.cause, rival.rank, link_of(rival),
+         rival.link.empty() || finding.link.empty()
+             ? deciding_run
+             : "Analyze it with both switches' queue depths and error counters, or drain one of "
+               "the two links and run it again.",
+         rival.host, rival.device, rival.link});
+  }
+  if (is_weak(fit, inference))
+    finding.alternatives.push_back(
+        {finding.cause, std::nullopt, "a link between the switches", deciding_run});
+  if (finding.cause != Cause::slow_link || !finding.rank || !finding.data.empty()) return;
+  const Signals& nic = inference.ports[fit.links[0] / 2];
+  if (!nic.are_known) {
+    finding.alternatives.push_back(
+        {Cause::packet_loss, finding.rank, "packets lost on that link, or other traffic on it",
+         "Run with `--transport verbs` or `tcp` and counters on, which count both."});
+  } else if (finding.direction == "rx" && !nic.has_ecn && nic.is_lossless &&
+             !inference.links[fit.links[0]].is_of_switch) {
+    finding.alternatives.push_back(
+        {Cause::slow_receiver, finding.rank, "its NIC holding credits back",
+         "Analyze it with the switch's counters: only then does the port toward it wait."});
+  }
+}
+
+/// `crossed` are the fit's samples without its victims.
+Finding describe(Blame& blame, const Samples& crossed, const Inference& inference) {
+  const Context& context = inference.context;
+  const Fit& fit = blame.fit;
+  const int port = context.graph.links()[fit.links[0]].port;
+  const auto is_elsewhere = [&](const Sample* each) {
+    return each->matched->tx != port && each->matched->rx != port && each->is_held;
+  };
+  Samples victims;
+  std::ranges::copy_if(std::span{fit.samples}.subspan(crossed.size()), std::back_inserter(victims),
+                       is_elsewhere);
+  if (blame.cause == Cause::slow_receiver && (!victims.empty() || inference.ports[port].storms > 0))
+    blame.cause = Cause::pause_spreading;
+
+  Finding finding = context.graph.finding_at(blame.cause, fit.links[0]);
+  if (fit.links.size() > 1) finding.direction = "both";
+  finding.data = std::move(blame.data);
+  const bool is_counted = !finding.data.empty();
+  add_alternatives(finding, fit, inference);
+  add_flows(finding, crossed, inference);
+  if (context.places.has_line_rate() && !crossed.empty()) finding.rate_fraction = fit.capacity;
+  if (const auto flows = flows_of(crossed); flows.size() == 1 && finding.rank)
+    finding.peer = flows.begin()->first + flows.begin()->second - *finding.rank;
+  if (!victims.empty())
+    finding.data.push_back({"victim_flows", static_cast<double>(flows_of(victims).size())});
+  const LinkSignals& counted = inference.links[fit.links[0]];
+  if (fit.has_queue && counted.queue_bytes > 0)
+    finding.data.push_back({"queue_bytes", counted.queue_bytes});
+  if (is_counted && port != none && !inference.ports[port].is_software)
+    finding.observation_point = "endpoint and nic";
+  if (counted.is_of_switch && (port == none || fit.has_queue)) add_switches(finding);
+
+  const std::string place = link_of(finding);
+  const auto say = [&](std::string summary, const char* next_check) {
+    finding.summary = std::move(summary);
+    finding.next_check = next_check;
+    return finding;
+  };
+  switch (blame.cause) {
+    case Cause::link_down: return say(place + " going down", link_down_check);
+    case Cause::packet_loss:
+      return say("packets lost on " + place,
+                 "Check the CRC, FEC and discard counters at both ends of the cable, and on RoCE "
+                 "that the traffic is in the lossless class (`fabscope doctor`).");
+    case Cause::other_traffic:
+      return say("other traffic on " + place,
+                 "Find what else uses that port, such as storage, a checkpoint or another job.");
+    case Cause::mtu_mismatch:
+      return say("an MTU that differs, on " + place, "Give all ports one MTU (`fabscope doctor`).");
+    case Cause::slow_receiver:
+    case Cause::pause_spreading:
+      return say(fmt::format(fmt::runtime(blame.cause == Cause::slow_receiver
+                                              ? "rank {}'s NIC holding its senders back"
+                                              : "pauses spreading from rank {}'s NIC"),
+                             *finding.rank),
+                 "Check why the NIC cannot pass data on: its PCIe link, IOMMU and GPUDirect "
+                 "(`fabscope doctor`). On RoCE, check that the switches' PFC watchdog is on.");
+    default:
+      return say(is_counted
+                     ? place + ", which negotiated less than its peers"
+                     : fmt::format("{}, which ran at {}", place, pace(fit.capacity, context)),
+                 "Check the speed, FEC and any rate limit at both ends of the cable, and the NIC's "
+                 "PCIe link (`fabscope doctor`).");
+  }
+}
+
+}  // namespace
+
+Candidates find_network_causes(const Context& context) {
+  Inference inference{context};
+  std::vector<Blame> blames = counted_causes(inference);
+  const auto matters = [&](const Blame& each) {
+    return sum_of(each.fit.samples, &Sample::deficit_ns) >=
+           context.minimum.count() * 1e9 * context.share_examined;
+  };
+  for (std::size_t round = 0; round < max_inferred; ++round) {
+    std::optional<Fit> fit = inference.next(std::ranges::none_of(blames, matters));
+    if (!fit) break;
+    const bool is_lossy = mostly(fit->samples, &Sample::is_lossy);
+    blames.push_back({is_lossy ? Cause::packet_loss : Cause::slow_link, std::move(*fit)});
+    if (!matters(blames.back())) break;
+  }
+  // One cause between the switches is fewer than several ports, and congestion is not a link's
+  // fault.
+  const auto is_weak_one = [&](const Blame& each) {
+    return each.data.empty() && matters(each) && is_weak(each.fit, inference);
+  };
+  const bool has_several = std::ranges::count_if(blames, is_weak_one) > 1;
+  std::erase_if(blames, [&](const Blame& each) {
+    const bool is_dropped =
+        each.data.empty() && ((has_several && is_weak_one(each)) || !matters(each) ||
+                              is_congestion(each.fit, inference));
+    for (Sample* sample : each.fit.samples) sample->is_explained &= !is_dropped;
+    return is_dropped;
+  });
+
+  std::ranges::stable_sort(blames, std::greater{}, [](const Blame& each) {
+    return sum_of(each.fit.samples, &Sample::deficit_ns);
+  });
+  Candidates all;
+  for (Blame& each : blames) {
+    // Without its paths, an uplink's counters go with the slow transfers of its switch.
+    if (each.fit.samples.empty() && inference.on(each.fit.links[0]).empty())
+      adopt_nearby(each.fit, inference);
+    const Samples crossed = each.fit.samples;
+    if (matters(each)) inference.add_victims(each.fit);
+    all.push_back(candidate_of(describe(each, crossed, inference), each.fit, context));
+    all.back().finding.is_certain = each.is_certain;
+  }
+  if (auto rest = fabric_cause(inference)) all.push_back(std::move(*rest));
+  return all;
+}
+
+}  // namespace fabscope::causes
