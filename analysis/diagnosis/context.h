@@ -16,7 +16,7 @@ struct Context {
   const std::vector<QueuePair>& queue_pairs;
   std::int64_t latency_ns, round_trip_ns;
   double share_examined;  ///< Of the transfers.
-  /// A finding must cost this much.
+  /// A finding must cost this much, however short the phase.
   Seconds minimum;
   /// What has been charged to a cause is taken out of it, so that no time is counted twice.
   CriticalPathModel& model;
@@ -33,6 +33,7 @@ struct Candidate {
   Finding finding;
   CriticalPathModel::Times gaps, works;
   Delays delays = Delays::add_up;
+  Seconds max_lost = Seconds::max();
 };
 using Candidates = std::vector<Candidate>;
 

@@ -48,7 +48,7 @@ void share_out(const Context& context, Candidates& all) {
   }
   for (Candidate& own : all) {
     own.finding.lost = !is_fault(own)     ? gain([](const Candidate&) { return true; }) - total
-                       : sum > Seconds{0} ? total * (own.finding.lost / sum)
+                       : sum > Seconds{0} ? std::min(total * (own.finding.lost / sum), own.max_lost)
                                           : Seconds{0};
   }
 }
@@ -64,9 +64,14 @@ std::vector<Finding> charge(const Context& context, Candidates candidates) {
       return each.finding.is_certain ? Seconds::max() : each.finding.lost;
     };
     const Seconds least = worth(*std::ranges::min_element(candidates, {}, worth));
-    if (least >= context.minimum) break;
+    // A small fault stays one, beside one that has multiplied the time.
+    Seconds healthy = context.model.length();
+    for (const Candidate& each : candidates) healthy -= each.finding.lost;
+    const Seconds minimum =
+        std::max(context.minimum, thresholds.min_share_of_phase * healthy / context.report.sample);
+    if (least >= minimum) break;
     std::erase_if(candidates, [&](const Candidate& each) {
-      return worth(each) <= std::max(least, context.minimum / 4);
+      return worth(each) <= std::max(least, minimum / 4);
     });
     if (candidates.empty()) return {};
   }

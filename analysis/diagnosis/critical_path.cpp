@@ -71,6 +71,13 @@ CriticalPathModel::Times CriticalPathModel::ideal_times(const Places& places,
                                                          : bytes / port.bytes_per_ns);
   }
   share_in_instances(phase_, times);
+  // Of messages, some have arrived by the time that their last peer starts.
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    const Step& step = phase_.steps[i];
+    if (step.instance == none && step.late_peer != none)
+      times[i] *=
+          static_cast<double>(step.work_ns) / static_cast<double>(step.end_ns - step.start_ns + 1);
+  }
   return times;
 }
 
@@ -204,7 +211,7 @@ CriticalPathModel::Times CriticalPathModel::claims(
     total = spread == Spread::sum ? total + claim : std::max(total, claim);
   };
   Times by_step(phase_.steps.size());
-  Times by_instance(phase_.instances.size());
+  Times by_instance(phase_.instances.size()), by_exchange(phase_.exchanges);
   for (const MatchedTransfer& matched : matches) {
     const double claim = claim_of(matched);
     if (claim <= 0) continue;
@@ -215,6 +222,23 @@ CriticalPathModel::Times CriticalPathModel::claims(
       instance = std::max(instance, phase_.steps[step].instance);
     }
     if (instance != none) add(by_instance[instance], claim);
+    if (matched.first_send_step == none) continue;
+    std::vector<std::int32_t> sends;
+    double excess = 1;
+    for (std::int32_t step = matched.send_step; step >= matched.first_send_step;
+         step = phase_.steps[step].previous) {
+      sends.push_back(step);
+      excess += excess_ns(step);
+    }
+    for (const std::int32_t step : sends)
+      by_step[step] = std::max(by_step[step], excess_ns(step) * std::min(claim / excess, 1.0));
+  }
+  for (const bool spreads : {false, true}) {
+    for (std::size_t i = 0; i < by_step.size() && phase_.exchanges > 0; ++i) {
+      if (const std::int32_t exchange = phase_.steps[i].exchange; exchange != none)
+        (spreads ? by_step[i] : by_exchange[exchange]) =
+            std::max(by_step[i], by_exchange[exchange]);
+    }
   }
   for (std::size_t instance = 0; instance < by_instance.size(); ++instance) {
     for (const std::int32_t member : phase_.instances[instance])

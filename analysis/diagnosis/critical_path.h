@@ -36,6 +36,7 @@ class CriticalPathModel {
   [[nodiscard]] Times claims(const std::vector<MatchedTransfer>& matches, Spread spread,
                              const std::function<double(const MatchedTransfer&)>& claim_of) const;
 
+  [[nodiscard]] Seconds length() const { return Seconds{length_ns_ / 1e9}; }
   [[nodiscard]] double gap_ns(std::size_t step) const { return gaps_[step]; }
   [[nodiscard]] double ideal_ns(std::size_t step) const { return ideals_[step]; }
   /// By how much the lab's burst makes that shorter than the step's bytes at line rate.

@@ -196,9 +196,8 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, const causes::
   const std::int64_t round_trip_ns =
       matches_.round_trip_ns() > 0 ? matches_.round_trip_ns() : usual_round_trip_ns;
   const Seconds minimum =
-      std::max({thresholds.min_share_of_phase * length / report.sample,
-                thresholds.min_round_trips * from_ns(round_trip_ns),
-                Seconds{places_.ranks_share_cpus() ? thresholds.min_on_shared_cpus_s : 0}});
+      std::max(thresholds.min_round_trips * from_ns(round_trip_ns),
+               Seconds{places_.ranks_share_cpus() ? thresholds.min_on_shared_cpus_s : 0});
   const auto context_on = [&](CriticalPathModel& model) {
     return Context{report,
                    places_,
@@ -288,6 +287,7 @@ Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
     length += from_ns(timeline_->phases()[phase].length_ns);
   }
   std::vector<Finding>& findings = diagnosis.findings = merge_phases(std::move(diagnosis.findings));
+  for (const Finding& finding : findings) length -= finding.lost;
   std::erase_if(findings, [&](const Finding& finding) {
     return !finding.is_certain && finding.lost < thresholds.min_share_of_job * length;
   });

@@ -13,27 +13,26 @@ constexpr const char* alone_check =
     "Run `sendrecv` on two of these ranks alone, with several queue pairs or sockets so that it "
     "takes every path: congestion then vanishes, and a bad link stays slow.";
 
-/// Several send to it, and it gets far more than the median port.
-bool is_hot(int port, const Inference& inference) {
-  const std::vector<Port>& ports = inference.context.places.ports();
-  std::vector<double> received;
-  for (const Port& each : ports) received.push_back(each.job_bytes[1]);
-  std::set<int> senders;
-  for (const MatchedTransfer& each : inference.context.matches) {
-    if (each.rx == port) senders.insert(each.tx);
+/// Those that several send to, and that get far more than the median port.
+std::set<int> hot_ports(const Context& context) {
+  const std::vector<Port>& ports = context.places.ports();
+  std::vector<double> received(ports.size());
+  std::ranges::transform(ports, received.begin(),
+                         [](const Port& each) { return each.job_bytes[1]; });
+  const double usual = median(received);
+  std::map<int, std::set<int>> senders;
+  std::set<int> hot;
+  for (const MatchedTransfer& each : context.matches) {
+    if (received[each.rx] <= thresholds.link_outlier * usual) continue;
+    senders[each.rx].insert(each.tx);
+    if (senders[each.rx].size() > 2) hot.insert(each.rx);
   }
-  return senders.size() > 2 &&
-         ports[port].job_bytes[1] > thresholds.link_outlier * median(received);
+  return hot;
 }
 
 /// The sets of ranks that fast flows hold together, which may be those of one leaf.
 std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& context) {
-  std::map<int, int> parents;
-  const auto root = [&](int rank) {
-    while (parents.try_emplace(rank, rank).first->second != rank)
-      rank = parents[rank] = parents[parents[rank]];
-    return rank;
-  };
+  Groups groups;
   std::map<std::pair<int, int>, std::pair<double, double>> times;
   for (const MatchedTransfer& each : context.matches) {
     auto& [idle_ns, busy_ns] = times[std::minmax(each.from, each.to)];
@@ -42,11 +41,11 @@ std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& con
   }
   const double max_idle = (1 - rate_fraction(slow)) / thresholds.link_outlier;
   for (const auto& [ranks, own] : times) {
-    const int one = root(ranks.first), other = root(ranks.second);
-    if (own.first < max_idle * own.second) parents[one] = other;
+    groups.root(ranks.first);
+    groups.join(ranks.second, own.first < max_idle * own.second ? ranks.first : ranks.second);
   }
   std::map<int, std::vector<int>> by_root;
-  for (const auto& entry : parents) by_root[root(entry.first)].push_back(entry.first);
+  for (const auto& entry : groups.parents) by_root[groups.root(entry.first)].push_back(entry.first);
   std::vector<std::vector<int>> islands;
   islands.reserve(by_root.size());
   for (auto& entry : by_root) islands.push_back(std::move(entry.second));
@@ -57,14 +56,16 @@ std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& con
 class FabricCause {
  public:
   explicit FabricCause(Inference& inference)
-      : inference_{inference}, context_{inference.context}, fit_{.samples = inference.left()} {
-    // Those that lost far less than the worst are its noise.
+      : inference_{inference},
+        context_{inference.context},
+        fit_{.samples = inference.left(), .span = {0, INT64_MAX}} {
+    // Those that lost far less than the worst are its noise, and tell nothing of the cause.
     std::map<std::pair<int, int>, double> lost_ns;
     double worst_ns = 0;
-    for (const Sample* each : slow())
+    for (const Sample* each : fit_.samples)
       worst_ns = std::max(worst_ns, lost_ns[each->ports()] += each->deficit_ns);
-    std::erase_if(fit_.samples, [&](const Sample* each) {
-      return lost_ns[each->ports()] < thresholds.min_of_deepest * worst_ns;
+    std::ranges::copy_if(fit_.samples, std::back_inserter(slow_), [&](const Sample* each) {
+      return lost_ns[each->ports()] >= thresholds.min_of_deepest * worst_ns;
     });
     fit_.capacity = rate_fraction(slow());
   }
@@ -77,20 +78,21 @@ class FabricCause {
     if (1 - fit_.capacity < thresholds.min_idle_of_fabric ||
         (!is_lossy && unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
       return std::nullopt;
-    if (!deadlock() && !slow_uplink() && !congestion_control() && !incast() &&
-        !(is_lossy && loss()) && !uplinks())
+    if (!deadlock() && !slow_uplink() && !(is_lossy && total(&LinkSignals::drops) > 0 && loss()) &&
+        !congestion_control() && !incast() && !(is_lossy && loss()) && !uplinks())
       return std::nullopt;
     add_flows(finding_, slow(), inference_);
     if (!finding_.link.empty()) add_switches(finding_);
     const Cause cause = finding_.cause;
     Candidate candidate = candidate_of(std::move(finding_), fit_, context_);
-    if (cause == Cause::oversubscription || cause == Cause::path_imbalance)
+    if (cause == Cause::oversubscription || cause == Cause::path_imbalance ||
+        cause == Cause::incast)
       candidate.delays = Candidate::Delays::by_design;
     return candidate;
   }
 
  private:
-  [[nodiscard]] const Samples& slow() const { return fit_.samples; }
+  [[nodiscard]] const Samples& slow() const { return slow_; }
   [[nodiscard]] double total(double LinkSignals::*what) const {
     double sum = 0;
     for (const LinkSignals& each : inference_.links) sum += each.*what;
@@ -155,21 +157,29 @@ class FabricCause {
          ++link) {
       if (inference_.on(link).empty()) siblings[{links[link & ~1].from, link % 2}].push_back(link);
     }
-    std::pair<double, int> least{thresholds.full_port, none};
+    const double lost_ns = (1 - fit_.capacity) * static_cast<double>(context_.phase.length_ns);
+    std::pair<double, int> least{1.1, none};
     for (const auto& [lower, own] : siblings) {
       double sum = 0;
       for (const int link : own) sum += inference_.links[link].bytes;
-      for (const int link : own) {
-        const double bytes = inference_.links[link].bytes;
-        const double lost_ns = (1 - fit_.capacity) * static_cast<double>(context_.phase.length_ns);
-        if (sum > bytes && inference_.had_queue(link, lost_ns) == true)
-          least =
-              std::min(least, {bytes * static_cast<double>(own.size() - 1) / (sum - bytes), link});
-      }
+      std::vector<int> queued = own;
+      std::erase_if(queued, [&](int link) { return inference_.had_queue(link, lost_ns) != true; });
+      if (queued.size() != 1 || own.size() == 1) continue;
+      const double bytes = inference_.links[queued[0]].bytes;
+      const double share = bytes * static_cast<double>(own.size() - 1) / (sum - bytes);
+      if (share < thresholds.full_port ||
+          (share >= 0 &&
+           queued[0] == top(total(&LinkSignals::marks) > 0 ? &LinkSignals::marks
+                                                           : &LinkSignals::queue_bytes)))
+        least = std::min(least, {share, queued[0]});
     }
     if (least.second == none) return false;
     finding_ = context_.graph.finding_at(Cause::slow_link, least.second);
     finding_.data = {{"share_of_other_uplinks_fraction", least.first}};
+    if (least.first > thresholds.full_port) {
+      finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
+                                "flows that met on it at the same time", alone_check}};
+    }
     return say(Cause::slow_link, link_of(finding_) + ", which ran slow",
                "Check the speed, FEC and any rate limit at both ends of the cable.");
   }
@@ -184,7 +194,7 @@ class FabricCause {
     if (packets == 0) return false;
     const bool is_missing = marks == 0 && are_held();
     if (!is_missing &&
-        (are_held() || marks < thresholds.max_marked * packets ||
+        (!hot_ports(context_).empty() || are_held() || marks < thresholds.max_marked * packets ||
          mostly(slow(), [](const Sample& each) { return !each.is_slow || each.is_lossy; })))
       return false;
     finding_.data.push_back({"marked_fraction", marks / packets});
@@ -199,14 +209,15 @@ class FabricCause {
   }
 
   bool incast() {
-    const std::vector<Port>& ports = context_.places.ports();
-    const auto port = static_cast<int>(
-        std::ranges::max_element(ports, {}, [](const Port& each) { return each.job_bytes[1]; }) -
-        ports.begin());
+    const std::set<int> hot = hot_ports(context_);
+    if (hot.empty()) return false;
+    const int port = std::ranges::max(
+        hot, {}, [&](int each) { return context_.places.ports()[each].job_bytes[1]; });
     std::set<int> senders;
     for (const Sample* each : inference_.on(2 * port + 1)) senders.insert(each->matched->tx);
-    if (!is_hot(port, inference_) || !mostly(slow(), [&](const Sample& each) {
-          return each.matched->rx == port || (each.is_held && senders.contains(each.matched->tx));
+    if (!mostly(slow(), [&](const Sample& each) {
+          return hot.contains(each.matched->rx) ||
+                 (each.is_held && senders.contains(each.matched->tx));
         }))
       return false;
     finding_ = context_.graph.finding_at(Cause::incast, 2 * port + 1);
@@ -283,7 +294,8 @@ class FabricCause {
           const auto [tx, rx] = each.ports();
           return graph.hides_links(tx, rx)
                      ? true
-                     : !graph.path(tx, rx).empty() && (!each.is_slow || each.is_held);
+                     : !graph.path(tx, rx).empty() &&
+                           (!each.is_slow || each.is_held || each.is_throttled);
         }))
       return false;
     const bool are_hidden = mostly(slow(), [&](const Sample& each) {
@@ -304,8 +316,9 @@ class FabricCause {
         std::ranges::all_of(islands,
                             [&](const auto& each) { return each.size() == islands[0].size(); });
     // An even spread would gain the MMR at most.
-    const bool lacks_capacity =
-        graph.is_oversubscribed() != false && (are_even || mmr * mmr * fit_.capacity < 1);
+    const bool lacks_capacity = graph.is_oversubscribed() != false &&
+                                (are_even || mmr * fit_.capacity < thresholds.full_port);
+    if (!lacks_capacity && mmr * thresholds.full_port < 1) return false;
     if (are_hidden) {
       finding_.alternatives = {
           {Cause::slow_link, std::nullopt,
@@ -338,6 +351,7 @@ class FabricCause {
   Inference& inference_;
   const Context& context_;
   Fit fit_;
+  Samples slow_;
   Finding finding_{Cause::path_imbalance};
 };
 
@@ -347,26 +361,12 @@ bool is_congestion(const Fit& fit, const Inference& inference) {
   const int link = fit.links[0];
   const LinkSignals& own = inference.links[link];
   const bool is_lossy = mostly(fit.samples, &Sample::is_lossy);
-  if (is_lossy && own.is_of_switch &&
+  if (is_lossy &&
       std::ranges::any_of(inference.links, [](const LinkSignals& each) { return each.drops > 0; }))
     return true;
-  return fit.links.size() == 1 && link % 2 == 1 && link / 2 < std::ssize(inference.ports) &&
-         (is_lossy || own.marks > 0) && is_hot(link / 2, inference);
-}
-
-void adopt_nearby(Fit& fit, Inference& inference) {
-  const Graph& graph = inference.context.graph;
-  const std::string& lower = graph.links()[fit.links[0] & ~1].from;
-  for (Sample* each : inference.left()) {
-    const std::string &from = graph.leaf_of(each->matched->tx),
-                      &to = graph.leaf_of(each->matched->rx);
-    if (!from.empty() && (from == to || (from != lower && to != lower))) continue;
-    each->is_explained = true;
-    fit.samples.push_back(each);
-    fit.span = {std::min(fit.span.first, each->matched->span.first),
-                std::max(fit.span.second, each->matched->span.second)};
-  }
-  fit.capacity = rate_fraction(fit.samples);
+  return link % 2 == 1 &&
+         (is_lossy || (own.marks > 0 && fit.capacity >= thresholds.min_congested)) &&
+         hot_ports(inference.context).contains(link / 2);
 }
 
 std::optional<Candidate> fabric_cause(Inference& inference) {

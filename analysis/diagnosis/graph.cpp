@@ -30,6 +30,7 @@ Graph::Graph(const Places& places, const Scenario* scenario, const Switches& swi
   for (const SwitchCounter& counter : switches.counters) {
     if (const int link = link_at(counter); link != none) counters_.emplace_back(&counter, link);
   }
+  for (int port = 0; port < std::ssize(places.ports()); ++port) leaves_.insert(leaf_of(port));
 }
 
 int Graph::add_cable(const std::string& lower, const std::string& upper, double bytes_per_ns) {

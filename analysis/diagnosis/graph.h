@@ -39,6 +39,7 @@ class Graph {
   [[nodiscard]] std::span<const Hop> path(int tx, int rx) const;
   /// Empty if it is not known.
   [[nodiscard]] const std::string& leaf_of(int port) const { return links_[2L * port].to; }
+  [[nodiscard]] bool is_leaf(const std::string& name) const { return leaves_.contains(name); }
   /// Whether there may be a link between the two ports that no path names.
   [[nodiscard]] bool hides_links(int tx, int rx) const {
     return (leaf_of(tx).empty() || leaf_of(tx) != leaf_of(rx)) && path(tx, rx).empty();
@@ -62,6 +63,7 @@ class Graph {
   const Scenario* scenario_;
   std::vector<Link> links_;
   std::map<std::pair<std::string, std::string>, int> by_ends_;
+  std::set<std::string> leaves_;
   std::map<std::string, int> ports_by_name_;
   std::map<std::pair<int, int>, std::vector<Hop>> paths_;  ///< By the ports' owners.
   std::vector<std::pair<const SwitchCounter*, int>> counters_;

@@ -181,9 +181,12 @@ Candidates find_host_stalls(const Context& context) {
         return static_cast<double>(overlap_ns(stalls, {end_ns + shift_ns - ns, end_ns + shift_ns}));
       };
       const bool is_own = host.empty() || std::ranges::count(ranks, step.rank) > 0;
-      if (is_own) candidate.gaps[i] = before(step.start_ns, step.gap_ns);
+      // In a traced job it also seems late if it got through while the others were caught.
+      const std::int64_t more_ns = context.report.run.is_traced() ? step.work_ns + step.gap_ns : 0;
+      candidate.gaps[i] = before(step.start_ns + more_ns, step.gap_ns + more_ns);
       if (is_own || step.communicates) candidate.works[i] = before(step.end_ns, step.work_ns);
     }
+    candidate.max_lost = from_ns(length_ns(stalls));
     Finding& finding = candidate.finding;
     finding.summary = ranks.size() == 1 ? fmt::format("rank {}'s process standing still", ranks[0])
                       : host.empty()    ? "processes standing still on many hosts"
@@ -256,7 +259,7 @@ Candidates find_slow_receivers(const Context& context) {
         context.matches, CriticalPathModel::Spread::sum, [&](const MatchedTransfer& matched) {
           if (matched.to != rank) return 0.0;
           return own_share * static_cast<double>(matched.held_ns + matched.unread_ns) +
-                 std::max(deficit_ns(matched, context), 0.0);
+                 (sums.held_ns > sums.unread_ns ? std::max(deficit_ns(matched, context), 0.0) : 0);
         });
     all.push_back(
         {slow_receiver(context, rank, sums, usual_ns * static_cast<double>(sums.senders.size())),

@@ -51,25 +51,27 @@ bool mostly(const Samples& samples, const std::function<bool(const Sample&)>& ho
 Inference::Inference(const Context& context)
     : context{context},
       ports{signals_of(context.report, context.places, context.phase.name)},
+      whole_run{signals_of(context.report, context.places, "")},
       links{context.graph.signals(context.phase.name, ports)},
-      crossings_(links.size()),
-      returns_ns_(links.size(), -1) {
+      links_in_run{context.graph.signals("", whole_run)},
+      crossings_(links.size()) {
   if (context.places.has_rates() && context.places.has_links()) add_samples();
-  std::vector<double> known_ns;
   for (std::size_t link = 0; link < links.size(); ++link) {
+    std::set<int> senders;
+    for (const Crossing& each : crossings_[link]) senders.insert(each.sample->matched->tx);
+    double offered = 0;
+    for (const int port : senders) offered += context.graph.links()[2L * port].bytes_per_ns;
+    is_shared_.push_back(senders.empty() ||
+                         offered > 1.01 * context.graph.links()[link].bytes_per_ns);
     most_marks_ = std::max(most_marks_, links[link].marks);
     deepest_queue_ = std::max(deepest_queue_, links[link].queue_bytes);
-    std::vector<std::pair<double, double>> returns;
-    for (const auto& [sample, wire_ns] : crossings_[link ^ 1]) {
-      if (sample->matched->return_ns != trace::unknown)
-        returns.emplace_back(sample->matched->return_ns, sample->busy_ns());
-    }
-    if (link < 2 * ports.size() && !returns.empty())
-      known_ns.push_back(returns_ns_[link] = weighted_quantile(std::move(returns), 0.75));
   }
-  usual_return_ns_ = std::max(static_cast<double>(context.round_trip_ns),
-                              known_ns.size() > 2 ? std::ranges::min(known_ns) : 0);
   judge_samples();
+}
+
+double Inference::queued_back_bytes(const MatchedTransfer& matched) const {
+  return static_cast<double>(matched.return_ns - 2 * context.round_trip_ns) *
+         context.graph.links()[2L * matched.tx].bytes_per_ns;
 }
 
 void Inference::add_samples() {
@@ -78,16 +80,15 @@ void Inference::add_samples() {
     const double deficit = std::max(deficit_ns(matched, context), 0.0);
     Sample& sample = samples_.emplace_back(
         Sample{&matched, deficit, static_cast<double>(matched.busy_ns) - deficit});
-    const auto cross = [&](int link, double bytes, double full) {
-      const double wire_ns = bytes / context.graph.links()[link].bytes_per_ns;
-      crossings_[link].push_back({&sample, wire_ns});
-      if (wire_ns >= full * sample.busy_ns()) sample.needed_ns = sample.busy_ns();
-      sample.needed_ns = std::max(sample.needed_ns, std::min(wire_ns, sample.busy_ns()));
-    };
-    cross(2 * matched.tx, matched.tx_bytes, 1);
-    cross(2 * matched.rx + 1, matched.rx_bytes, 1);
-    for (const auto& [link, bytes] : matched.uplink_bytes)
-      cross(link, bytes, thresholds.full_uplink);
+    for (const MatchedTransfer::Crossing& each : matched.crossings) {
+      const Link& link = context.graph.links()[each.link];
+      const double wire_ns = each.bytes / link.bytes_per_ns;
+      crossings_[each.link].push_back({&sample, wire_ns});
+      const bool is_full =
+          link.port == none && wire_ns >= thresholds.full_uplink * sample.busy_ns();
+      sample.needed_ns =
+          std::clamp(is_full ? HUGE_VAL : wire_ns, sample.needed_ns, sample.busy_ns());
+    }
   }
   for (auto& own : crossings_)
     std::ranges::stable_sort(own, {},
@@ -133,8 +134,8 @@ void Inference::judge_samples() {
               thresholds.min_bytes_in_a_row &&
           flow.in_flight_ns / flow.bytes >= static_cast<double>(matched.round_trip_ns);
       sample->is_lossy = is_lossy;
-      sample->is_held = is_held || static_cast<double>(matched.return_ns) >
-                                       thresholds.min_queue_round_trips * usual_return_ns_;
+      sample->is_throttled = whole_run[port].cnps > 0;
+      sample->is_held = is_held || queued_back_bytes(matched) > thresholds.min_switch_queue_bytes;
       sample->is_slow =
           (sample->shows_a_rate || is_lossy) && sample->idle_ns() >= min_idle * sample->busy_ns();
     }
@@ -153,15 +154,42 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   const Link& wire = context.graph.links()[link];
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
   const bool leaves_host = wire.port != none && link % 2 == 0;
-  if (leaves_host && ports[wire.port].is_lossless && ports[wire.port].cnps == 0) return true;
-  if (own.marks > thresholds.min_of_deepest * most_marks_ ||
-      own.queue_bytes > std::max(thresholds.min_of_deepest * deepest_queue_,
-                                 wire.bytes_per_ns * static_cast<double>(context.round_trip_ns)))
+  if (leaves_host) {
+    const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0;
+    return is_free ? std::optional{true} : std::nullopt;
+  }
+  // Congestion control may have emptied it long before. A sound link with one sender never has one.
+  const bool is_shared = is_shared_[link];
+  const LinkSignals& seen = is_shared || !own.is_of_switch ? own : links_in_run[link];
+  double marks = most_marks_, queue_bytes = deepest_queue_;
+  if (&seen != &own) {
+    // But what drains from a queue before it, over several paths, can come faster.
+    marks = queue_bytes = 0;
+    for (const Crossing& each : crossings_[link]) {
+      for (const auto& other : each.sample->matched->crossings) {
+        marks = std::max(marks, links_in_run[other.link].marks);
+        queue_bytes = std::max(queue_bytes, links_in_run[other.link].queue_bytes);
+      }
+    }
+  }
+  if (seen.marks > thresholds.min_of_deepest * marks ||
+      (seen.queue_bytes > thresholds.min_of_deepest * queue_bytes &&
+       seen.queue_bytes > thresholds.min_queue_round_trips * wire.bytes_per_ns *
+                              static_cast<double>(context.round_trip_ns)))
     return true;
   if (own.interval && own.interval->count() * 1e9 < lost_ns / 2) return false;
-  if (returns_ns_[link] > thresholds.min_queue_round_trips * usual_return_ns_) return true;
+  std::vector<std::pair<double, double>> queues;
+  for (const auto& [sample, wire_ns] : crossings_[link ^ 1]) {
+    if (wire.port != none && sample->matched->return_ns != trace::unknown)
+      queues.emplace_back(queued_back_bytes(*sample->matched), sample->busy_ns());
+  }
+  if (queues.empty()) return std::nullopt;
+  const double bytes = weighted_quantile(std::move(queues), 0.75);
+  if (bytes > thresholds.min_switch_queue_bytes) return true;
   // Elsewhere the acknowledgements may have a priority of their own.
-  if (returns_ns_[link] >= 0 && context.places.is_tcp()) return false;
+  if (context.places.is_tcp() &&
+      bytes < thresholds.min_of_deepest * thresholds.min_switch_queue_bytes)
+    return false;
   return std::nullopt;
 }
 
@@ -169,39 +197,80 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
 double Inference::usual_idle(int cable, Interval span) const {
   std::vector<std::pair<double, double>> idle;
   for (const Sample& each : samples_) {
-    if (each.shows_a_rate && !each.is_held && !each.is_explained && each.matched->tx != cable &&
-        each.matched->rx != cable && overlaps(each.matched->span, span))
+    if (each.shows_a_rate && !each.is_held && !each.is_explained &&
+        overlaps(each.matched->span, span) &&
+        std::ranges::none_of(each.matched->crossings,
+                             [&](const auto& own) { return own.link / 2 == cable; }))
       idle.emplace_back(each.idle_ns() / each.busy_ns(), each.matched->bytes);
   }
   return weighted_quantile(std::move(idle), 0.25);
 }
 
-/// A fault holds for one stretch of time, at one capacity. Loss stalls transfers at random.
+/// A fault holds for one stretch of time, at one capacity. Loss stalls transfers at random, and
+/// congestion control keeps them anywhere below the capacity.
 Fit Inference::fit(int link, bool is_first) const {
-  std::vector<std::pair<double, double>> loads;
+  const Link& wire = context.graph.links()[link];
+  std::vector<std::pair<double, double>> loads, peaks, all_peaks;
   Samples slow;
+  std::set<std::pair<int, int>> flows;
+  double lost_ns = 0;
   for (const auto& [sample, wire_ns] : crossings_[link]) {
+    const auto& own =
+        *std::ranges::find(sample->matched->crossings, link, &MatchedTransfer::Crossing::link);
+    all_peaks.emplace_back(own.peak_bytes_per_ns / wire.bytes_per_ns, sample->matched->bytes);
     if (!sample->is_slow || sample->is_explained) continue;
     loads.emplace_back(wire_ns / sample->busy_ns(), sample->idle_ns());
+    peaks.emplace_back(std::max(own.peak_bytes_per_ns / wire.bytes_per_ns, loads.back().first),
+                       sample->idle_ns());
     slow.push_back(sample);
+    flows.insert(sample->ports());
+    lost_ns += sample->idle_ns() * std::min(sample->matched->bytes / (own.bytes + 1), 1.0);
   }
-  Fit best{.links = {link}, .capacity = std::max(weighted_quantile(std::move(loads), 0.5), 1e-6)};
-  const bool is_port = context.graph.links()[link].port != none;
-  if (slow.empty() || best.capacity > (is_port ? thresholds.full_port : thresholds.full_uplink))
+  if (slow.empty()) return {};
+  const std::optional<bool> queue = had_queue(link, lost_ns);
+  const bool leaves_host = wire.port != none && link % 2 == 0;
+  const bool is_lossy = mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held);
+  const bool is_throttled = mostly(slow, &Sample::is_throttled);
+  const bool is_controlled = is_throttled && queue == true && !leaves_host;
+  Fit best{.links = {link},
+           .capacity = std::max(
+               weighted_quantile(is_controlled ? peaks : loads, is_controlled ? 0.75 : 0.5), 1e-6),
+           .has_queue = queue == true};
+#ifdef DEV
+  if (getenv("DBG"))
+    printf("link %d %s>%s port %d n %zu lost %.0f c %.2f q %d lossy %d thr %d held %d\n", link,
+           wire.from.c_str(), wire.to.c_str(),
+           wire.port == none ? -1 : context.places.ports()[wire.port].owner, slow.size(),
+           lost_ns / 1e3, best.capacity, queue ? int(*queue) : -1, is_lossy, is_throttled,
+           mostly(slow, &Sample::is_held));
+#endif
+  const bool needs_sign = (!is_first && mostly(slow, &Sample::is_held)) ||
+                          (is_throttled && (flows.size() == 1 || !leaves_host));
+  // Senders that have filled a sound link stay slow for long.
+  if (is_controlled && is_shared_[link] &&
+      weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink)
     return {};
-  const bool is_lossy = mostly(slow, &Sample::is_lossy);
-  double sum = 0, all = 0;
-  for (Interval span{}; const auto& [sample, wire_ns] : crossings_[link]) {
-    if (sample->is_explained || !(sample->shows_a_rate || sample->is_slow)) continue;
+  if (best.capacity > (wire.port != none  ? thresholds.full_port
+                       : is_shared_[link] ? thresholds.min_congested
+                                          : thresholds.full_uplink) ||
+      (!is_lossy && !queue.value_or(!needs_sign)))
+    return {};
+
+  const auto gain_ns = [&](const Crossing& each) {
+    const Sample& sample = *each.sample;
+    if (sample.is_explained || !(sample.shows_a_rate || sample.is_slow)) return 0.0;
+    if (is_lossy)
+      return sample.is_lossy ? sample.idle_ns() : -sample.busy_ns() * (1 - best.capacity);
     const double error_ns =
-        std::max(sample->needed_ns, wire_ns / best.capacity) - sample->busy_ns();
-    const double gain_ns = !is_lossy          ? sample->idle_ns() - std::abs(error_ns)
-                           : sample->is_lossy ? sample->idle_ns()
-                                              : -sample->busy_ns() * (1 - best.capacity);
-    if (sum <= 0) std::tie(sum, span) = std::pair{0.0, sample->matched->span};
-    span.second = std::max(span.second, sample->matched->span.second);
-    all += gain_ns;
-    if ((sum += gain_ns) > best.score) std::tie(best.score, best.span) = std::pair{sum, span};
+        std::max(sample.needed_ns, each.wire_ns / best.capacity) - sample.busy_ns();
+    return sample.idle_ns() - std::max(error_ns, is_controlled ? 0 : -error_ns);
+  };
+  double sum = 0, all = 0;
+  for (Interval span{}; const Crossing& each : crossings_[link]) {
+    if (sum <= 0) std::tie(sum, span) = std::pair{0.0, each.sample->matched->span};
+    span.second = std::max(span.second, each.sample->matched->span.second);
+    all += gain_ns(each);
+    if ((sum += gain_ns(each)) > best.score) std::tie(best.score, best.span) = std::pair{sum, span};
   }
   const bool lasts = all >= thresholds.min_of_best * best.score;
   if (lasts) best.span = {0, INT64_MAX};
@@ -210,33 +279,26 @@ Fit Inference::fit(int link, bool is_first) const {
   // faster.
   const double slow_rate = sum_of(slow, [](const Sample& each) { return each.matched->bytes; }) /
                            sum_of(slow, &Sample::busy_ns);
-  std::set<std::pair<int, int>> flows;
-  double score = 0, faster = 0, lost_ns = 0;
-  for (const auto& [sample, wire_ns] : crossings_[link]) {
-    const MatchedTransfer& matched = *sample->matched;
-    if (sample->is_explained || !overlaps(matched.span, best.span)) continue;
-    const double error_ns =
-        std::max(sample->needed_ns, wire_ns / best.capacity) - sample->busy_ns();
-    if (!is_lossy && sample->shows_a_rate) score -= std::max(error_ns, 0.0);
-    faster += !is_lossy && sample->shows_a_rate && !sample->is_slow &&
-              matched.bytes > thresholds.flow_outlier * slow_rate * sample->busy_ns();
-    if (!sample->is_slow && context.share_examined == 1) continue;
-    best.samples.push_back(sample);
-    flows.insert(sample->ports());
-    score += sample->idle_ns() + (is_lossy ? 0 : std::min(error_ns, 0.0));
-    lost_ns +=
-        sample->idle_ns() *
-        std::min(matched.bytes / (wire_ns * context.graph.links()[link].bytes_per_ns + 1), 1.0);
+  double score = 0, faster = 0;
+  for (const Crossing& each : crossings_[link]) {
+    Sample& sample = *each.sample;
+    const auto [from_ns, to_ns] = sample.matched->span;
+    if (sample.is_explained ||
+        !overlaps({from_ns + (to_ns - from_ns) / 4, to_ns - (to_ns - from_ns) / 4 + 1}, best.span))
+      continue;
+    score += gain_ns(each);
+    faster += !is_lossy && !is_controlled && sample.shows_a_rate && !sample.is_slow &&
+              sample.matched->bytes > thresholds.flow_outlier * slow_rate * sample.busy_ns();
+    if (sample.is_slow || context.share_examined < 1) best.samples.push_back(&sample);
   }
-  const std::optional<bool> queue = had_queue(link, lost_ns);
-  best.has_queue = queue == true;
-  if (best.samples.empty() ||
-      std::min(score, best.score) < thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns) ||
-      (!is_lossy &&
-       (queue == false || (!is_first && !queue && mostly(best.samples, &Sample::is_held)))))
-    return {};
-  best.score *=
-      (best.has_queue && !is_lossy ? 2 : 1) * (lasts ? 1 : 0.75) /
+#ifdef DEV
+  if (getenv("DBG"))
+    printf("   score %.0f/%.0f idle %.0f lasts %d faster %.0f\n", score / 1e3, best.score / 1e3,
+           sum_of(best.samples, &Sample::idle_ns) / 1e3, lasts, faster);
+#endif
+  if (score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns)) return {};
+  best.score =
+      score * (best.has_queue && !is_lossy ? 2 : 1) * (lasts ? 1 : 0.75) /
       (1 + faster * static_cast<double>(flows.size()) / static_cast<double>(best.samples.size()));
   return best;
 }
@@ -273,16 +335,26 @@ std::optional<Fit> Inference::next(bool is_first) {
   return best;
 }
 
-Fit Inference::accuse(std::vector<int> accused) {
+Fit Inference::accuse(std::vector<int> accused, const std::function<bool(const Sample&)>& is_its) {
   Fit fit{.links = std::move(accused)};
-  for (const int link : fit.links) {
-    for (Sample* each : on(link)) {
-      if (!each->is_slow && each->idle_ns() < thresholds.min_fit * each->busy_ns()) continue;
-      fit.samples.push_back(each);
-      fit.span = {std::min(fit.span.first, each->matched->span.first),
-                  std::max(fit.span.second, each->matched->span.second)};
-      each->is_explained = true;
-    }
+  const Graph& graph = context.graph;
+  const Link& up = graph.links()[fit.links[0] & ~1];
+  for (Sample& each : samples_) {
+    const auto [tx, rx] = each.ports();
+    const auto crosses = [&](int link) {
+      const std::string& leaf = graph.leaf_of(link % 2 ? rx : tx);
+      return std::ranges::count(each.matched->crossings, link, &MatchedTransfer::Crossing::link) >
+                 0 ||
+             (up.port == none && graph.hides_links(tx, rx) &&
+              (leaf.empty() || leaf == up.from || leaf == up.to || !graph.is_leaf(up.from)));
+    };
+    if (each.is_explained || each.deficit_ns < thresholds.min_idle * each.busy_ns() ||
+        !is_its(each) || std::ranges::none_of(fit.links, crosses))
+      continue;
+    fit.samples.push_back(&each);
+    fit.span = {std::min(fit.span.first, each.matched->span.first),
+                std::max(fit.span.second, each.matched->span.second)};
+    each.is_explained = true;
   }
   fit.capacity = rate_fraction(fit.samples);
   return fit;
@@ -290,9 +362,12 @@ Fit Inference::accuse(std::vector<int> accused) {
 
 void Inference::add_victims(Fit& fit) {
   const int cable = fit.links[0] / 2;
+  // What queues in its own host holds no other sender back.
+  const bool leaves_host =
+      fit.links == std::vector{2 * cable} && cable < std::ssize(ports) && !context.places.is_tcp();
   for (Sample& each : samples_) {
     if (each.is_explained || !each.is_slow || !overlaps(each.matched->span, fit.span) ||
-        !(each.is_held || each.matched->tx == cable || each.matched->rx == cable))
+        !((each.is_held && !leaves_host) || each.matched->tx == cable || each.matched->rx == cable))
       continue;
     each.is_explained = true;
     fit.samples.push_back(&each);

@@ -19,6 +19,7 @@ struct Sample {
   bool is_lossy = false;  ///< Its sender retransmitted often enough to have slowed it.
   /// Flow control stopped its sender, or its acknowledgements queued: it may be another's victim.
   bool is_held = false;
+  bool is_throttled = false;  ///< Congestion control slowed its sender, then or before.
   bool is_explained = false;
 };
 using Samples = std::vector<Sample*>;
@@ -38,8 +39,9 @@ class Inference {
  public:
   explicit Inference(const Context& context);
 
-  /// For a link that counters accuse: it explains all that crossed it.
-  Fit accuse(std::vector<int> links);
+  /// For links that counters accuse. They explain the slow transfers that crossed them, or may
+  /// have, and that `is_its` takes.
+  Fit accuse(std::vector<int> accused, const std::function<bool(const Sample&)>& is_its);
   /// The cable that explains most of what is left, if one does. `is_first` if none has been found.
   std::optional<Fit> next(bool is_first);
   /// Adds those that were slow at its time, for its sake, though they did not cross it that way.
@@ -52,8 +54,8 @@ class Inference {
   [[nodiscard]] std::optional<bool> had_queue(int link, double lost_ns) const;
 
   const Context& context;
-  const std::vector<Signals> ports;
-  const std::vector<LinkSignals> links;
+  const std::vector<Signals> ports, whole_run;
+  const std::vector<LinkSignals> links, links_in_run;
 
  private:
   struct Crossing {
@@ -65,11 +67,13 @@ class Inference {
   void judge_samples();
   [[nodiscard]] Fit fit(int link, bool is_first) const;
   [[nodiscard]] double usual_idle(int cable, Interval span) const;
+  /// What the delay of its acknowledgements amounts to, beyond the round trips of any queue.
+  [[nodiscard]] double queued_back_bytes(const MatchedTransfer& matched) const;
 
   std::vector<Sample> samples_;
   std::vector<std::vector<Crossing>> crossings_;  ///< By link, in the order of time.
-  std::vector<double> returns_ns_;                ///< Of the acknowledgements on each link.
-  double usual_return_ns_ = 0, most_marks_ = 0, deepest_queue_ = 0;
+  std::vector<bool> is_shared_;  ///< By link: its senders can fill it though it is sound.
+  double most_marks_ = 0, deepest_queue_ = 0;
 };
 
 double sum_of(const Samples& samples, const std::function<double(const Sample&)>& value);

@@ -17,26 +17,33 @@ struct Blame {
   Fit fit;
   std::vector<Evidence> data{};
   bool is_certain = false;
+  Samples others{};  ///< That it slowed without their crossing it.
 };
 
 /// Of its rate over the run, what a port carried for others than the job.
-double other_traffic(const Inference& inference, const std::vector<Signals>& whole_run, int link) {
+double other_traffic(const Inference& inference, int link) {
   const Context& context = inference.context;
   const Port& port = context.places.ports()[link / 2];
-  const Signals& nic = whole_run[link / 2];
+  const Signals& nic = inference.whole_run[link / 2];
   if (context.report.sample > 1 || context.report.lost_records > 0 || !port.headers) return 0;
   const double own = port.job_bytes[link % 2] * (1 + *port.headers) +
                      acknowledgement_share * (port.job_bytes[0] + port.job_bytes[1]);
   const Signals& lately = inference.ports[link / 2];
   const double in_phase = link % 2 ? lately.bytes_received : lately.bytes_sent;
   const double foreign = std::min((link % 2 ? nic.bytes_received : nic.bytes_sent) - own, in_phase);
-  return lately.duration_ns > 0 ? foreign / (port.bytes_per_ns * nic.duration_ns) : 0;
+  // What is sent again is the job's own.
+  const bool is_repeated = std::ranges::any_of(inference.ports, [](const Signals& each) {
+    return each.retransmissions > 0 &&
+           (each.is_lossless ||
+            each.retransmissions > thresholds.min_other_traffic / 4 * each.packets_sent);
+  });
+  return lately.duration_ns > 0 && !is_repeated ? foreign / (port.bytes_per_ns * nic.duration_ns)
+                                                : 0;
 }
 
 /// What the counters and the ports' own settings say.
 std::vector<Blame> counted_causes(Inference& inference) {
   const Context& context = inference.context;
-  const std::vector<Signals> whole_run = signals_of(context.report, context.places, "");
   std::vector<Blame> all;
   for (int up = 0; up < std::ssize(inference.links) && all.size() < max_counted; up += 2) {
     // `sign` is above 0 for each direction that has it.
@@ -45,21 +52,26 @@ std::vector<Blame> counted_causes(Inference& inference) {
       std::erase_if(links, [&](int link) { return !(sign(link) > 0); });
       if (links.empty()) return false;
       const double value = std::max<double>(sign(up), sign(up + 1));
-      all.push_back({cause, inference.accuse(std::move(links)), {{key, value}}, is_certain});
+      all.push_back({cause,
+                     inference.accuse(std::move(links),
+                                      [&](const Sample& each) {
+                                        if (cause == Cause::packet_loss) return each.is_lossy;
+                                        if (cause == Cause::link_down)
+                                          return each.is_lossy ||
+                                                 each.deficit_ns >
+                                                     thresholds.full_uplink * each.busy_ns();
+                                        return each.is_slow ||
+                                               each.idle_ns() > thresholds.min_fit * each.busy_ns();
+                                      }),
+                     {{key, value}},
+                     is_certain});
       return true;
-    };
-    const auto is_lossy = [&](int link) {
-      return mostly(inference.on(link), &Sample::is_lossy) ||
-             context.graph.links()[link].port == none;
     };
     if (blame(Cause::link_down, "link_downs", true,
               [&](int link) { return inference.links[link].downs; }) ||
-        blame(Cause::packet_loss, "receive_errors", false,
-              [&](int link) {
-                return inference.links[link].errors > 0 && is_lossy(link)
-                           ? inference.links[link].errors
-                           : 0;
-              }) ||
+        (blame(Cause::packet_loss, "receive_errors", false,
+               [&](int link) { return inference.links[link].errors; }) &&
+         !all.back().fit.samples.empty()) ||
         up >= 2 * std::ssize(inference.ports))
       continue;
     const Port& port = context.places.ports()[up / 2];
@@ -82,17 +94,12 @@ std::vector<Blame> counted_causes(Inference& inference) {
         }))
       continue;
     blame(Cause::other_traffic, "other_traffic_fraction", false, [&](int link) {
-      const double share = other_traffic(inference, whole_run, link);
-      const Samples own = inference.on(link);
-      // What is sent again is the job's own.
-      return share >= thresholds.min_other_traffic &&
-                     std::ranges::none_of(
-                         own,
-                         [](const Sample* each) { return each->is_lossy && each->is_explained; })
-                 ? share
-                 : 0;
+      const double share = other_traffic(inference, link);
+      return share >= thresholds.min_other_traffic ? share : 0;
     });
   }
+  std::erase_if(all,
+                [](const Blame& each) { return !each.is_certain && each.fit.samples.empty(); });
   return all;
 }
 
@@ -209,6 +216,15 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
 Candidates find_network_causes(const Context& context) {
   Inference inference{context};
   std::vector<Blame> blames = counted_causes(inference);
+  // A lossy link also loses the acknowledgements of flows whose data does not cross it.
+  const auto add_lossy = [&] {
+    const auto lossy = std::ranges::find(blames, Cause::packet_loss, &Blame::cause);
+    for (Sample* each : lossy == blames.end() ? Samples{} : inference.left()) {
+      each->is_explained = each->is_lossy;
+      if (each->is_lossy) lossy->others.push_back(each);
+    }
+  };
+  if (context.share_examined < 1) add_lossy();
   const auto matters = [&](const Blame& each) {
     return sum_of(each.fit.samples, &Sample::deficit_ns) >=
            context.minimum.count() * 1e9 * context.share_examined;
@@ -217,7 +233,12 @@ Candidates find_network_causes(const Context& context) {
     std::optional<Fit> fit = inference.next(std::ranges::none_of(blames, matters));
     if (!fit) break;
     const bool is_lossy = mostly(fit->samples, &Sample::is_lossy);
-    blames.push_back({is_lossy ? Cause::packet_loss : Cause::slow_link, std::move(*fit)});
+    const bool pauses = fit->links[0] % 2 == 1 && fit->links[0] / 2 < std::ssize(inference.ports) &&
+                        inference.links[fit->links[0]].held_ns > 0;
+    blames.push_back({is_lossy ? Cause::packet_loss
+                      : pauses ? Cause::slow_receiver
+                               : Cause::slow_link,
+                      std::move(*fit)});
     if (!matters(blames.back())) break;
   }
   // One cause between the switches is fewer than several ports, and congestion is not a link's
@@ -237,12 +258,11 @@ Candidates find_network_causes(const Context& context) {
   std::ranges::stable_sort(blames, std::greater{}, [](const Blame& each) {
     return sum_of(each.fit.samples, &Sample::deficit_ns);
   });
+  add_lossy();
   Candidates all;
   for (Blame& each : blames) {
-    // Without its paths, an uplink's counters go with the slow transfers of its switch.
-    if (each.fit.samples.empty() && inference.on(each.fit.links[0]).empty())
-      adopt_nearby(each.fit, inference);
     const Samples crossed = each.fit.samples;
+    std::ranges::copy(each.others, std::back_inserter(each.fit.samples));
     if (matters(each)) inference.add_victims(each.fit);
     all.push_back(candidate_of(describe(each, crossed, inference), each.fit, context));
     all.back().finding.is_certain = each.is_certain;

@@ -17,7 +17,13 @@ constexpr double ends_at_edge = 4;
 constexpr double min_connections = 32;
 /// More than this is a queue or a slow link. So is more than so many times the median flow's.
 constexpr double max_latency_ns = 200e3;
+/// A NIC's stamps leave out the hosts' software. Beyond the acknowledgements' flight, this is a
+/// queue. Where every transfer met one, the second stands in.
+constexpr double max_stamped_latency_ns = 20e3;
+constexpr std::int64_t usual_stamped_latency_ns = 4000;
 constexpr std::int64_t max_times_median_latency = 3;
+/// Arrivals bunch, so a link's peak is over at least this long.
+constexpr std::int64_t min_peak_round_trips = 4;
 /// A transfer is timed across two clocks only if it takes this many times their error.
 constexpr double min_times_clock_error = 16;
 
@@ -218,6 +224,21 @@ bool MatchedTransfers::is_timed_at_receiver(const End& send, const End* receive,
 void MatchedTransfers::find_latencies(const Places& places) {
   using Samples = std::array<std::vector<std::int64_t>, 2>;
   std::map<std::pair<int, int>, Samples> flows;
+  std::vector<std::int64_t> returns_ns;
+  for_each_send([&](const End& send, const End* receive) {
+    if (receive && send.nic_stamped && receive->nic_stamped && places.has_line_rate())
+      returns_ns.push_back(clocks_.are_comparable(send.rank, receive->rank)
+                               ? send.done_ns - receive->done_ns -
+                                     clocks_.error_ns(send.rank, receive->rank)
+                               : 0);
+  });
+  const double max_ns =
+      returns_ns.empty()
+          ? max_latency_ns
+          : std::min(max_latency_ns,
+                     max_stamped_latency_ns + 2 * std::max<double>(median(returns_ns), 0));
+  if (!returns_ns.empty())
+    median_latency_ = {usual_stamped_latency_ns, 2 * usual_stamped_latency_ns};
   for_each_send([&](const End& send, const End* receive) {
     if (send.previous_ns > send.posted_ns) return;
     const double wire_ns =
@@ -227,7 +248,7 @@ void MatchedTransfers::find_latencies(const Places& places) {
     };
     const double one_way_ns =
         is_timed_at_receiver(send, receive, places) ? beyond_wire(*receive) : beyond_wire(send) / 2;
-    if (std::max(beyond_wire(send), one_way_ns) > max_latency_ns) return;
+    if (std::max(beyond_wire(send), one_way_ns) > max_ns) return;
     auto& [one_way, round_trip] = flows[{send.rank, send.peer}];
     one_way.push_back(std::llround(one_way_ns));
     round_trip.push_back(std::llround(beyond_wire(send)));
@@ -284,7 +305,8 @@ std::optional<MatchedTransfers::Transfer> MatchedTransfers::transfer_of(
     const std::int64_t error_ns = clocks_.error_ns(send.rank, to);
     transfer.rx_shift_ns =
         std::clamp(transfer.rx_shift_ns, -error_ns - latency.round_trip_ns, error_ns);
-    if (send.stamped) transfer.return_ns = send.done_ns - std::min(receive->done_ns, send.done_ns);
+    if (send.stamped)
+      transfer.return_ns = std::max<std::int64_t>(send.done_ns - receive->done_ns - error_ns, 0);
   }
   const std::int64_t started_ns = timeline.phases()[step.phase].steps[step.step].start_ns +
                                   clocks_.shift_ns(to) - transfer.rx_shift_ns;
@@ -307,8 +329,13 @@ template <typename Transfer>
 MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const Windows& windows,
                       const Graph& graph) {
   MatchedTransfer matched = transfers.front().ends;
+  matched.crossings = {{2 * matched.tx}, {2 * matched.rx + 1}};
   for (const Graph::Hop& hop : graph.path(matched.tx, matched.rx))
-    matched.uplink_bytes.emplace_back(hop.link, 0);
+    matched.crossings.push_back({hop.link});
+  const auto bytes_on = [&](int link, Interval time) {
+    return loads[link / 2][link % 2].bytes_in(
+        link == 2 * matched.rx + 1 ? transfers.front().at_receiver(time) : time);
+  };
   matched.bytes = matched.in_flight_ns = 0;
   double all_bytes = 0;
   std::vector<Interval> served, held, cleared, unread;
@@ -321,8 +348,18 @@ MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const W
         static_cast<double>(std::max<std::int64_t>(served.back().second - served.back().first, 0)) /
         static_cast<double>(to_ns - from_ns);
     matched.send_step = std::max(matched.send_step, transfer.ends.send_step);
+    if (matched.first_send_step == none) matched.first_send_step = transfer.ends.send_step;
     all_bytes += transfer.ends.bytes;
     matched.in_flight_ns += transfer.ends.bytes * transfer.ends.in_flight_ns;
+    // Only congestion control makes a link's peak differ from its mean, and only RDMA NICs stamp.
+    for (auto& each :
+         std::span{matched.crossings}.subspan(matched.nic_stamped ? 1 : matched.crossings.size())) {
+      const std::int64_t time_ns =
+          std::max(to_ns - from_ns, min_peak_round_trips * matched.round_trip_ns);
+      each.peak_bytes_per_ns = std::max(
+          each.peak_bytes_per_ns, static_cast<float>(bytes_on(each.link, {to_ns - time_ns, to_ns}) /
+                                                     static_cast<double>(time_ns)));
+    }
     held.push_back(transfer.held);
     cleared.push_back(transfer.cleared);
     unread.push_back(transfer.unread);
@@ -331,12 +368,12 @@ MatchedTransfer match(std::span<Transfer> transfers, const Loads& loads, const W
   matched.in_flight_ns /= std::max(all_bytes, 1.0);
   for (const Interval& stretch : merged(std::move(served))) {
     matched.span = {matched.stretches++ == 0 ? stretch.first : matched.span.first, stretch.second};
-    for (auto& [link, bytes] : matched.uplink_bytes)
-      bytes += static_cast<float>(loads[link / 2][link % 2].bytes_in(stretch));
+    for (auto& each : matched.crossings)
+      each.bytes += static_cast<float>(bytes_on(each.link, stretch));
     matched.busy_ns += stretch.second - stretch.first;
-    matched.tx_bytes += loads[matched.tx][0].bytes_in(stretch);
-    matched.rx_bytes += loads[matched.rx][1].bytes_in(transfers.front().at_receiver(stretch));
   }
+  matched.tx_bytes = matched.crossings[0].bytes;
+  matched.rx_bytes = matched.crossings[1].bytes;
   matched.held_ns = length_ns(std::move(held));
   matched.cts_in_flight_ns = length_ns(std::move(cleared));
   const Interval last = std::ranges::max(unread);

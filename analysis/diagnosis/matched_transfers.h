@@ -13,6 +13,7 @@ struct MatchedTransfer {
   std::int32_t from, to;
   std::int32_t tx, rx;  ///< Ports.
   std::int32_t send_step = none, receive_step = none;
+  std::int32_t first_send_step = none;  ///< If it took the sender several, `send_step` is the last.
   double bytes = 0;
   /// The time for which some of it had been posted for longer than the flow's latency and had not
   /// arrived, in so many stretches.
@@ -22,15 +23,20 @@ struct MatchedTransfer {
   std::int64_t round_trip_ns = 0;  ///< Of its flow, with no queue.
   /// All that each port carried in that time, for any peer.
   double tx_bytes = 0, rx_bytes = 0;
-  /// The same for each link that it is known to cross between the switches.
-  std::vector<std::pair<int, float>> uplink_bytes{};
+  /// The same for each link that it is known to cross, with the most in one transfer's time.
+  struct Crossing {
+    int link;
+    float bytes = 0, peak_bytes_per_ns = 0;
+  };
+  std::vector<Crossing> crossings{};
   Interval span{};  ///< From its first stretch to its last.
   /// With nothing under way, a send was ready and the receiver had started but posted no buffer;
   /// or it had, and the send was still not posted.
   std::int64_t held_ns = 0, cts_in_flight_ns = 0;
   std::int64_t unread_ns = 0;       ///< Data had lain unnoticed for more than a round trip.
   std::int64_t last_unread_ns = 0;  ///< The part of that after the last arrival.
-  /// From an arrival until its acknowledgement reached the sender: the upper quartile.
+  /// From an arrival until its acknowledgement reached the sender: the upper quartile, less the
+  /// clocks' error.
   std::int64_t return_ns = trace::unknown;
   bool nic_stamped = false;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "analysis/analyzers/common/formulas.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {
@@ -23,6 +24,42 @@ void leave_usual_losses(CriticalPathModel::Times& claims, double capacity, const
     if (const auto usual = spared.find(steps[i].bytes); usual != spared.end())
       claims[i] =
           std::min(claims[i], model.excess_ns(i) - usual->second.first / usual->second.second);
+  }
+}
+
+/// A collective's rails run side by side, and NVLink or latency may leave them slack. So a slow one
+/// costs only the time by which it ended after the others would have, if sound.
+void leave_slack(CriticalPathModel::Times& claims, const Fit& fit, const Context& context) {
+  const auto instance_of = [&](const MatchedTransfer& each) {
+    return each.receive_step == none ? none : context.phase.steps[each.receive_step].instance;
+  };
+  Groups rails;
+  for (const MatchedTransfer& each : context.matches) {
+    if (instance_of(each) != none) rails.join(each.tx, each.rx);
+  }
+  std::set<int> slow;
+  for (const Sample* each : fit.samples) slow.insert(rails.root(each->matched->tx));
+  std::map<int, std::map<int, std::int64_t>> ends_ns;
+  for (const MatchedTransfer& each : context.matches) {
+    const int rail = rails.root(each.tx);
+    std::int64_t& end_ns = ends_ns[instance_of(each)][slow.contains(rail) ? none : rail];
+    end_ns = std::max<std::int64_t>(
+        end_ns,
+        each.span.second -
+            (slow.contains(rail) ? 0 : std::llround(std::max(deficit_ns(each, context), 0.0))));
+  }
+  for (const auto& [instance, own] : ends_ns) {
+    if (instance == none || own.size() < 2 || !own.contains(none)) continue;
+    std::vector<std::int64_t> others_ns;
+    for (const auto& entry : own) {
+      if (entry.first != none) others_ns.push_back(entry.second);
+    }
+    const auto late_ns = static_cast<double>(own.at(none) - median(others_ns));
+    // A ring that changes rails inside a host holds the others up too.
+    if (late_ns < thresholds.min_of_deepest * claims[context.phase.instances[instance][0]])
+      continue;
+    for (const std::int32_t member : context.phase.instances[instance])
+      claims[member] = std::min(claims[member], late_ns);
   }
 }
 
@@ -72,14 +109,21 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
   const bool stalls = finding.cause == Cause::packet_loss || finding.cause == Cause::link_down;
   const int port = fit.links.empty() || context.share_examined == 1 ? none : fit.links[0] / 2;
   std::vector<double> delays(context.matches.size());
+  // A CTS that is lost or queued holds up a send just as lost or queued data does, and what has
+  // arrived behind a lost packet cannot be read.
+  for (std::size_t i = 0; stalls && !fit.samples.empty() && i < delays.size(); ++i) {
+    const MatchedTransfer& each = context.matches[i];
+    if (each.span.first < fit.span.second && fit.span.first < each.span.second)
+      delays[i] = static_cast<double>(each.cts_in_flight_ns + each.unread_ns);
+  }
   for (const Sample* each : fit.samples) {
     // In a window the healthy end may be full with its other flows, which hides a slow port.
     MatchedTransfer matched = *each->matched;
     if (matched.tx == port) matched.rx_bytes = 0;
     if (matched.rx == port) matched.tx_bytes = 0;
-    // A CTS that is lost or queued holds up a send just as lost or queued data does.
-    delays[each->matched - context.matches.data()] =
-        std::max(deficit_ns(matched, context), 0.0) + static_cast<double>(matched.cts_in_flight_ns);
+    double& delay_ns = delays[each->matched - context.matches.data()];
+    delay_ns = std::max(deficit_ns(matched, context), 0.0) +
+               std::max<double>(delay_ns, matched.cts_in_flight_ns);
   }
   auto claims = context.model.claims(
       context.matches, stalls ? CriticalPathModel::Spread::sum : CriticalPathModel::Spread::maximum,
@@ -88,6 +132,7 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
     if (claims[i] > context.model.burst_ns(i)) claims[i] += context.model.burst_ns(i);
   }
   if (!stalls) leave_usual_losses(claims, fit.capacity, context);
+  if (!stalls && context.share_examined == 1) leave_slack(claims, fit, context);
   return {std::move(finding), {}, std::move(claims), Candidate::Delays::overlap};
 }
 

@@ -5,6 +5,21 @@
 
 namespace fabscope::causes {
 
+/// Disjoint sets.
+struct Groups {
+  int root(int member) {
+    while (parents.try_emplace(member, member).first->second != member)
+      member = parents[member] = parents[parents[member]];
+    return member;
+  }
+  void join(int one, int other) {
+    const int joined = root(other);
+    parents[root(one)] = joined;
+  }
+
+  std::map<int, int> parents;
+};
+
 /// Pairs of ranks.
 std::set<std::pair<int, int>> flows_of(const Samples& samples);
 /// Like "24% of line rate".
@@ -18,8 +33,6 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context);
 
 /// Whether the link only had too many senders.
 bool is_congestion(const Fit& fit, const Inference& inference);
-/// Gives an uplink the slow transfers that are left, of those that may have crossed it.
-void adopt_nearby(Fit& fit, Inference& inference);
 /// For the slow transfers that no one link explains.
 std::optional<Candidate> fabric_cause(Inference& inference);
 

@@ -193,6 +193,15 @@ std::optional<Finding> Stoppage::find_absent(const Places& places) const {
     return finding;
   }
   const Standing& standing = ranks_.at(rank);
+  // Nothing shows which of a host's ranks have entered a collective among themselves.
+  for (const auto& [other, own] : ranks_) {
+    if (other == rank || sign != never_started || !own.has_work_left ||
+        places.host_of(other) != finding.host)
+      continue;
+    finding.alternatives.push_back(
+        {Cause::hang, other, fmt::format("rank {}, on the same host", other),
+         "Take the stacks of all of them: one is not in the collective."});
+  }
   finding.evidence =
       standing.has_exited           ? "Its process ended without it."
       : !standing.computing.empty() ? fmt::format("Its {} never ended.", standing.computing)

@@ -55,20 +55,20 @@ void order_events(Phase& phase) {
   });
 }
 
-/// A host that enqueues a step only when its stream is idle has waited for a ticket or a note.
-/// The trace names neither, so the last step that ended anywhere stands in.
+/// A host that enqueues a step only when its stream is idle has waited for a ticket. The trace does
+/// not name it, so the rank's last step that ended stands in.
 void find_wakers(Phase& phase) {
-  std::vector<std::int32_t> ended;
+  std::map<std::int32_t, std::vector<std::int32_t>> ended;
   for (const std::uint32_t event : phase.events) {
     const auto index = static_cast<std::int32_t>(event / 2);
     Step& step = phase.steps[index];
+    std::vector<std::int32_t>& own = ended[step.rank];
     if (event % 2) {
-      ended.push_back(index);
+      own.push_back(index);
     } else if (step.enqueued_ns > ready_ns(phase, step, 0)) {
-      const auto next =
-          std::ranges::upper_bound(ended, step.enqueued_ns, {},
-                                   [&](std::int32_t other) { return phase.steps[other].end_ns; });
-      if (next != ended.begin() && phase.steps[*std::prev(next)].section == step.section)
+      const auto next = std::ranges::upper_bound(
+          own, step.enqueued_ns, {}, [&](std::int32_t other) { return phase.steps[other].end_ns; });
+      if (next != own.begin() && phase.steps[*std::prev(next)].section == step.section)
         step.woken_by = *std::prev(next);
     }
   }
@@ -122,7 +122,6 @@ void time_traced(Phase& phase) {
     for (const std::int32_t member : members) {
       Step& step = phase.steps[member];
       step.gap_ns = std::max<std::int64_t>(times[times.size() / 2] - step.work_ns, 0);
-      step.work_ns = times.front();
     }
   }
 }
@@ -136,7 +135,9 @@ class Timeline::RankPass {
         rank_{rank},
         trace_{trace},
         bytes_{port_bytes(rank, trace, owner.survey_)},
-        ids_(trace.operations.size()) {
+        ids_(trace.operations.size()),
+        shares_host_{owner.survey_.network.hosts() > 1 &&
+                     owner.survey_.network.hosts() < trace.integer("ranks")} {
     for (const trace::PhaseRow& phase : trace.phases) {
       if (!phase.warmup) last_iterations_[phase.section] = phase.iteration;
     }
@@ -247,6 +248,7 @@ class Timeline::RankPass {
       // A group's operations run in order too, whatever their streams.
       const StepId in_group = groups_[operation.group];
       if (in_group.step != none && step_of(in_group).end_ns <= step.start_ns &&
+          (step.previous == none || step_of(in_group).end_ns > step_of(on_stream).end_ns) &&
           (step.after == none ||
            step_of(in_group).end_ns > step_of(ids_[operation.after]).end_ns)) {
         if (const std::int32_t before = follow(in_group); before != none) step.woken_by = before;
@@ -255,7 +257,7 @@ class Timeline::RankPass {
     add(id, section_names_.try_emplace(phase.section, phase.name).first->second, step, parts);
     on_stream = ids_[id];
     if (operation.ranks > 2 && step_of(ids_[id]).instance == none &&
-        !owner_.survey_.forwarded.empty()) {
+        (!owner_.survey_.forwarded.empty() || shares_host_)) {
       ExchangeKey key{operation.communicator, operation.kind, phase.section, phase.iteration, 0};
       const int earlier = exchanges_[key]++;
       std::get<4>(key) = earlier;
@@ -326,6 +328,7 @@ class Timeline::RankPass {
   const trace::RankTrace& trace_;
   std::vector<PortBytes> bytes_;
   std::vector<StepId> ids_;
+  bool shares_host_;
   std::array<std::int64_t, 2> moved_{};  ///< By the newest step: received and sent.
   std::map<std::int32_t, std::int64_t> last_iterations_;
   std::map<std::int32_t, Text> section_names_;
@@ -371,8 +374,10 @@ void Timeline::join_exchange(std::vector<StepId>& members) {
   std::erase_if(members, [phase = members.front().phase](StepId id) { return id.phase != phase; });
   const auto start_of = [&](StepId id) { return steps[id.step].start_ns; };
   std::ranges::sort(members, {}, start_of);
+  const std::int32_t exchange = phases_[members.front().phase].exchanges++;
   for (const StepId id : members) {
     Step& step = steps[id.step];
+    step.exchange = exchange;
     const auto next = std::ranges::lower_bound(members, step.end_ns, {}, start_of);
     if (next == members.begin()) continue;
     if (step.late_peer == none || start_of(next[-1]) > steps[step.late_peer].start_ns)

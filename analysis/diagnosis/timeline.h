@@ -23,7 +23,8 @@ struct Step {
   std::int32_t woken_by = none;   ///< What its host seems to have waited for before enqueuing it.
   std::int32_t late_peer = none;  ///< The last to start of those that it has transfers with.
   std::int32_t instance = none;
-  float flags = 1;  ///< Bytes that NCCL's protocol sends for one of payload.
+  std::int32_t exchange = none;  ///< Of messages whose ends the connections do not all show.
+  float flags = 1;               ///< Bytes that NCCL's protocol sends for one of payload.
   std::uint16_t hops = 1;
   bool communicates = false;
   bool is_kernel = false;  ///< It has no configured time, and goes with the rank's load.
@@ -38,6 +39,7 @@ struct Phase {
   std::vector<std::vector<std::int32_t>> instances;
   /// Twice a step's index for its start, and one more for its end, in the order of time.
   std::vector<std::uint32_t> events;
+  std::int32_t exchanges = 0;
   std::int64_t length_ns = 0;
   /// Whether its length is that of its critical path, and not set by arrivals or unseen work.
   bool is_closed = false;

@@ -173,11 +173,11 @@ std::string limits_of(const Diagnosis& diagnosis) {
                 : " Links and receivers were not judged: no transfer over the fabric was recorded "
                   "singly.";
   }
-  if (diagnosis.operations_examined < 1 ||
-      (diagnosis.transfers_examined > 0 && diagnosis.transfers_examined < 1)) {
-    text +=
-        fmt::format(" Times are scaled up from {} of the operations and {} of the transfers.",
-                    percent(diagnosis.operations_examined), percent(diagnosis.transfers_examined));
+  if (diagnosis.operations_examined < 0.999 ||
+      (diagnosis.transfers_examined > 0 && diagnosis.transfers_examined < 0.999)) {
+    text += fmt::format(
+        " The diagnosis's times are scaled up from {} of the operations and {} of the transfers.",
+        percent(diagnosis.operations_examined), percent(diagnosis.transfers_examined));
   }
   return text;
 }

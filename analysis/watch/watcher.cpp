@@ -28,11 +28,13 @@ void Watcher::renew(Process& process, spool::Status status, Sums& sums) {
     }
   }
   process.status = std::move(status);
+  process.renewed_ns = monotonic_ns();
 }
 
 Window Watcher::look() {
   Window window{.unix_ns = unix_ns(), .attempt = spool::newest_attempt(run_folder_)};
   if (std::exchange(attempt_, window.attempt) != window.attempt) processes_.clear();
+  const std::int64_t began_ns = monotonic_ns();
   Sums sums;
   for (const auto& spool : trace::find_spools(spool::attempt_folder(run_folder_, attempt_))) {
     Process& process = processes_[spool];
@@ -66,13 +68,15 @@ Window Watcher::look() {
     const bool is_reporting = window.is_running && !status.is_complete &&
                               newest_ns - status.seen_unix_ns() < causes::missed_status_ns;
     window.reporting += is_reporting;
+    // It reports twice a second, so older rates are no longer true.
+    const bool is_fresh = is_reporting && began_ns - process.renewed_ns < 800'000'000;
     for (std::size_t port = 0; port < process.bits_per_s.size(); ++port) {
       const auto& [device, bytes] = status.ports[port];
       if (bytes[0] + bytes[1] == 0) continue;
       const bool is_native = device.text() == "native";
       auto& rates = nics[{status.host.text(), is_native ? "" : device.text(),
                           is_native ? std::optional<int>{status.rank} : std::nullopt}];
-      for (const int way : {0, 1}) rates[way] += is_reporting ? process.bits_per_s[port][way] : 0;
+      for (const int way : {0, 1}) rates[way] += is_fresh ? process.bits_per_s[port][way] : 0;
     }
   }
   for (const auto& [key, rates] : nics)

@@ -42,6 +42,7 @@ class Watcher {
   struct Process {
     spool::Status status;
     std::vector<std::array<double, 2>> bits_per_s;  ///< By port.
+    std::int64_t renewed_ns = 0;
   };
   /// By kind and number of ranks: bytes and nanoseconds.
   using Sums = std::map<std::pair<std::string, int>, std::pair<std::int64_t, std::int64_t>>;

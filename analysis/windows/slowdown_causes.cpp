@@ -154,10 +154,11 @@ class Explanation {
             .host = late.own->host,
             .summary = fmt::format("rank {} arriving late", late.rank),
             .evidence = fmt::format(
-                "The calls of {} took {} longer than usual{}, and its own only {}.",
+                "Over the whole slowdown, the calls of {} took {} longer than usual{}, and its own "
+                "only {}.",
                 counted(std::ssize(shares_) - std::ssize(late_), "other rank"), in_words(lost_ns()),
                 is_few_waits() ? ", with one wait of " + in_words(usual_->max_ns) : "",
-                in_words(std::max(late.excess_ns, 0.0))),
+                in_words(1e3 * std::round(std::max(late.excess_ns, 0.0) / 1e3))),
             .next_check =
                 "Check what the rank did then: data loading, garbage collection, and what "
                 "else ran on its GPU and CPUs."};

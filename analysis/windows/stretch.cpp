@@ -61,6 +61,8 @@ TimeSpan Stretch::within(TimeSpan run) const {
   TimeSpan span{from ? unix_ns_of(*from, run, "--from") : 0,
                 until ? unix_ns_of(*until, run, "--until") : open_end_ns};
   if (last) span.start_ns = std::min(span.end_ns, run.end_ns) - std::llround(last->count() * 1e9);
+  if (from && until && span.is_empty())
+    throw InputError{"--from is not before --until. Change one of them."};
   if ((span & run).is_empty()) {
     throw InputError{
         fmt::format("the run lasted from {}, so it has nothing in that stretch. Change {}.",

@@ -40,7 +40,9 @@ std::vector<Finding> causes_in(const Report& detail, const JobSlowdown& slowdown
   Seconds sum{0};
   for (Finding& each : found) {
     sum += each.lost;
-    if (share < 0.9) each.evidence += fmt::format(" That is of {} of it.", to_text(examined));
+    if (share < 0.9)
+      each.evidence += fmt::format(" Those figures are from the {} of it that were kept in detail.",
+                                   to_text(examined));
   }
   return sum > Seconds{0} && 2 * sum >= share * slowdown.lost ? found : std::vector<Finding>{};
 }
@@ -159,7 +161,12 @@ void replace_stops(Report& report, const Report& newest) {
 void note_coverage(Report& report) {
   const Coverage& coverage = report.coverage;
   std::vector<std::string> kept;
-  for (const TimeSpan each : coverage.with_operations) kept.push_back(local_times(each));
+  for (const TimeSpan each : coverage.with_operations) {
+    constexpr std::int64_t second_ns = 1'000'000'000;
+    const TimeSpan whole_seconds{(each.start_ns / second_ns + 1) * second_ns,
+                                 each.end_ns / second_ns * second_ns};
+    if (!whole_seconds.is_empty()) kept.push_back(local_times(whole_seconds));
+  }
   std::ranges::reverse(kept);
   report.notes.insert(
       report.notes.begin(),
@@ -167,7 +174,7 @@ void note_coverage(Report& report) {
                   "no slowest "
                   "rank. All of the time was searched for slowdowns, and {} for what lasts. {}",
                   coverage.detail.is_empty() ? "none" : local_times(coverage.detail),
-                  kept.empty() ? "The ranks have kept no detail in common."
+                  kept.empty() ? "The ranks have kept no whole second of detail in common."
                                : fmt::format("--last, or --from and --until, give the full tables "
                                              "of a short stretch within {}.",
                                              some_of(kept, 4))));

@@ -20,6 +20,7 @@ std::atomic<std::uint64_t> recorders_made{0};
 /// A hypervisor or a disk can hold the drain up for this long.
 constexpr double usual_pause_ns = 100e6;
 constexpr std::uint64_t spare_factor = 16;
+constexpr std::chrono::nanoseconds stall_period = 10ms, min_stall = 25ms;
 
 }  // namespace
 
@@ -56,12 +57,12 @@ Recorder::Recorder(const RecordSettings& settings)
   attribute("pid", fmt::to_string(::getpid()));
   attribute("fabscope_version", FABSCOPE_VERSION);
   spares_checked_ns_ = monotonic_ns();
-  drain_.emplace("fabscope drain", 10ms, [this, due_ns = monotonic_ns() + 10'000'000]() mutable {
-    note_stall(due_ns);
-    const std::chrono::nanoseconds wait = drain() ? 1ms : 10ms;
-    due_ns = monotonic_ns() + wait.count();
-    return wait;
-  });
+  drain_.emplace("fabscope drain", 10ms, [this] { return drain() ? 1ms : 10ms; });
+  stall_watch_.emplace("fabscope stalls", stall_period,
+                       [this, awake_ns = monotonic_ns()]() mutable {
+                         awake_ns = note_stall(awake_ns);
+                         return stall_period;
+                       });
   folding_.emplace("fabscope fold", 10ms, [this, is_first = true]() mutable {
     // On a core that they share, the drain must come first. This changes only the calling thread.
     if (std::exchange(is_first, false)) std::ignore = ::nice(10);
@@ -227,6 +228,7 @@ void Recorder::return_slots(OpenSlots* slots) {
 
 void Recorder::finish(bool complete) {
   if (finished_.exchange(true)) return;
+  stall_watch_.reset();
   drain_.reset();
   folding_.reset();
   drain();
@@ -237,16 +239,16 @@ void Recorder::finish(bool complete) {
 }
 
 /// A thread that only sleeps wakes this late only if its process was stopped, or had no CPU.
-void Recorder::note_stall(std::int64_t due_ns) {
-  constexpr std::int64_t min_stall_ns = 25'000'000;
+std::int64_t Recorder::note_stall(std::int64_t awake_ns) {
   const std::int64_t now_ns = monotonic_ns();
-  if (now_ns - due_ns < min_stall_ns) return;
+  if (now_ns - awake_ns < (stall_period + min_stall).count()) return now_ns;
   // It began at some time in the sleep.
-  const std::int64_t from_ns = due_ns - 5'000'000;
+  const std::int64_t from_ns = awake_ns + stall_period.count() / 2;
   for (const std::int64_t time_ns : {from_ns, now_ns}) {
     stalled_ns_ += time_ns - from_ns;
     counters(spool::unknown, {time_ns, 0, 0}, {{{name(spool::stall_gauge), stalled_ns_}}});
   }
+  return monotonic_ns();
 }
 
 bool Recorder::drain(bool is_last) {

@@ -126,7 +126,8 @@ class Recorder {
   void write(spool::BlockKind kind, std::uint64_t first, std::span<const std::byte> payload);
   /// Returns whether a ring is filling fast.
   bool drain(bool is_last = false);
-  void note_stall(std::int64_t due_ns);
+  /// Takes when its thread was last awake, and returns when it is now.
+  std::int64_t note_stall(std::int64_t awake_ns);
 
   const std::uint64_t serial_;
   const std::uint64_t ring_records_, spare_records_;
@@ -148,7 +149,7 @@ class Recorder {
 
   std::atomic<bool> finished_{false};
   std::uint64_t stalled_ns_ = 0;
-  std::optional<PeriodicThread> drain_;
+  std::optional<PeriodicThread> stall_watch_, drain_;
   /// Folding a segment can take longer than a busy ring lasts, so the drain does not do it.
   std::optional<PeriodicThread> folding_;
 };

@@ -105,6 +105,14 @@ class StepClock {
     return all;
   }
 
+  /// How much the intervals differ from those so many later.
+  static std::int64_t unlikeness(const Times& intervals, std::ptrdiff_t lag) {
+    std::int64_t sum = 0;
+    for (auto each = intervals.begin() + lag; each != intervals.end(); ++each)
+      sum += std::abs(*each - each[-lag]);
+    return sum / (std::ssize(intervals) - lag);
+  }
+
   /// Of the fewest calls that take about the same time wherever they start.
   static std::int64_t period_of(const Series& series) {
     const Times intervals = intervals_of(series);
@@ -119,7 +127,9 @@ class StepClock {
       const auto is_short = [&](std::int64_t span) { return span < usual - tolerance; };
       if (10 * regular >= 8 * std::reduce(all.begin(), all.end()) &&
           4 * (count + 1) * std::ranges::count_if(all, is_short) < std::ssize(all))
-        return usual;
+        // Steps of one call that jitter are regular in sums too, but have no pattern that repeats.
+        return 3 * unlikeness(intervals, count) <= 2 * unlikeness(intervals, 1) ? usual
+                                                                                : usual / count;
     }
     return -1;
   }

@@ -47,25 +47,82 @@ TEST(Gap, TakesComputeThatOverrunsEverywhereForNoStraggler) {
   EXPECT_NEAR(diagnosis.gap.value().compute_overrun.count(), 0.030, 1e-6);
 }
 
-TEST(StoppedCpu, ExplainsASlowLinkOnlyInTheLabAndOnlyIfItLastedAsLong) {
-  const Synthetic run = Synthetic::all_to_all(8).slow_down(2, -1, 0.25);  // It costs 0.31 s.
-  const auto report = [&](std::int64_t stolen_ns, bool in_lab) {
-    return analyze({.ranks = {0, 1, 2, 3, 4, 5, 6, 7}, .load = [&](int rank, bool) {
-                      trace::RankTrace trace = run.trace_of(rank);
-                      trace.attributes["stolen_ns"] = stolen_ns;
-                      trace.attributes["lab_burst_bytes"] = std::int64_t{in_lab};
-                      return trace;
-                    }});
-  };
-  const auto evidence = [&](std::int64_t stolen_ns, bool in_lab) {
-    return only_finding(report(stolen_ns, in_lab), Cause::slow_link, 2).evidence;
-  };
-  EXPECT_THAT(evidence(50 * ms, true), Not(HasSubstr("hypervisor")));
-  EXPECT_THAT(evidence(100 * ms, true), HasSubstr("stopped a CPU for 100 ms"));
-  EXPECT_THAT(evidence(300 * ms, false), HasSubstr("stopped a CPU for 300 ms"));
-  const Report explained = report(300 * ms, true);
-  EXPECT_THAT(explained.diagnosis.findings, IsEmpty());
-  EXPECT_THAT(explained.notes, Contains(HasSubstr("Not counted as a finding: rank 2's link")));
+TEST(HostStall, TakesTheBlameFromTheLinksOfAProcessThatStoodStill) {
+  Synthetic run = Synthetic::ring(4).slow_down(-1, 2, 0.1).slow_down(2, -1, 0.1);
+  run.first_faulty = run.last_faulty = 5;
+  only_finding(run.report(), Cause::slow_link, 2);
+  const Finding finding = only_finding(run.report_with([](int rank, trace::RankTrace& trace) {
+    if (rank != 2) return;
+    // The sixth collective takes 102 ms in place of 10.2.
+    const std::int64_t from_ns = trace.operations[11].start_ns + ms;
+    for (const std::int64_t stalled_ns : {0L, 92 * ms}) {
+      trace.counters.push_back({"process_stalled_ns", trace::unknown, from_ns + stalled_ns,
+                                static_cast<std::uint64_t>(stalled_ns)});
+    }
+  }),
+                                       Cause::host_stall, 2);
+  expect_to_cost(finding, 0.9 * healthy_s);
+}
+
+TEST(Port, ThatNegotiatedLessIsNamedAndLeavesTheRooflineAlone) {
+  const Synthetic run = Synthetic::ring(4).slow_down(-1, 1, 0.5).slow_down(1, -1, 0.5);
+  const Report report = run.report_with([](int rank, trace::RankTrace& trace) {
+    if (rank == 1) trace.devices[0].line_rate_bits_per_s /= 2;
+  });
+  EXPECT_EQ(report.job.roofline, Synthetic::ring(4).report().job.roofline);
+  const Finding finding = only_finding(report, Cause::slow_link, 1);
+  EXPECT_THAT(evidence_of(finding), HasSubstr("a speed of 200 Gbit/s"));
+  expect_to_cost(finding, healthy_s);
+
+  const Report mixed = run.report_with([](int rank, trace::RankTrace& trace) {
+    if (rank == 1) trace.devices[0].line_rate_bits_per_s /= 2;
+    trace.devices[0].model = rank == 1 ? "ConnectX-6" : "ConnectX-7";
+  });
+  EXPECT_THAT(mixed.diagnosis.findings, IsEmpty());
+}
+
+TEST(Port, WithAnotherMtuIsNamedWithWhatItsHeadersCost) {
+  const double speed = (1 + 82.0 / 4096) / (1 + 82.0 / 1024);
+  const Report report = Synthetic::ring(4)
+                            .slow_down(-1, 3, speed)
+                            .slow_down(3, -1, speed)
+                            .report_with([](int rank, trace::RankTrace& trace) {
+                              if (rank == 3) trace.devices[0].mtu = 1024;
+                            });
+  expect_to_cost(only_finding(report, Cause::mtu_mismatch, 3),
+                 0.1 * 82 * (1.0 / 1024 - 1.0 / 4096));
+}
+
+TEST(OtherTraffic, IsFoundAtBothItsEndsAndNotAtTheRankBetweenThem) {
+  Synthetic run = Synthetic::ring(4).slow_down(0, 1, 0.5).slow_down(1, 2, 0.5);
+  only_finding(run.report(), Cause::slow_link, 1);
+  run.counters = {{0, {{"tx_bytes", 10'200'000'000}}}, {2, {{"rx_bytes", 10'200'000'000}}}};
+  const std::vector<Finding> findings = run.report().diagnosis.findings;
+  ASSERT_EQ(findings.size(), 2);
+  for (const Finding& finding : findings) {
+    EXPECT_EQ(finding.cause, Cause::other_traffic);
+    EXPECT_EQ(finding.rank, finding.direction == "tx" ? 0 : 2);
+    expect_to_cost(finding, healthy_s / 2);
+  }
+}
+
+TEST(PacketLoss, OfOneAckTimeoutIsFound) {
+  Synthetic run = Synthetic::all_to_all(4).slow_down(1, 2, 0.01);
+  run.first_faulty = run.last_faulty = 5;
+  run.counters[1]["ack_timeouts"] = 1;
+  const Finding finding = only_finding(run.report(), Cause::packet_loss, 1);
+  EXPECT_EQ(finding.alternatives.at(0).rank, 2);
+  expect_to_cost(finding, 9.9 * healthy_s);
+}
+
+TEST(Verdict, SaysWhatIsLostWithNoCause) {
+  Synthetic run = Synthetic::ring(4);
+  for (int rank = 0; rank < 4; ++rank) run.overruns_ns[rank] = 3 * ms;
+  // 30 ms on top of 152.
+  EXPECT_THAT(
+      to_text(run.report()),
+      ::testing::StartsWith("It took 20% longer than a healthy cluster would, and no cause"));
+  EXPECT_THAT(to_text(Synthetic::ring(4).report()), ::testing::StartsWith("No findings."));
 }
 
 TEST(Gap, IsSplitBetweenTwoCausesInTheJsonAndTheText) {
@@ -128,25 +185,25 @@ TEST(SlowLink, NamesBothEndsOfARingsHopUnlessAQueueTellsThemApart) {
   Synthetic run = Synthetic::ring(6).slow_down(2, 3, 0.5);
   const Finding unsure = only_finding(run.report(), Cause::slow_link, 2);
   EXPECT_EQ(unsure.peer, 3);
-  EXPECT_EQ(unsure.alternative.value().rank, 3);
-  EXPECT_THAT(unsure.alternative->deciding_run, HasSubstr("alltoall"));
+  EXPECT_EQ(unsure.alternatives.at(0).rank, 3);
+  EXPECT_THAT(unsure.alternatives.at(0).deciding_run, HasSubstr("sendrecv"));
 
   run.flow(3, 4).return_ns = 2 * ms;  // Rank 4's acknowledgements queue on the way into rank 3.
   const Finding sure = only_finding(run.report(), Cause::slow_link, 3);
   EXPECT_EQ(sure.direction, "rx");
-  EXPECT_FALSE(sure.alternative);
+  EXPECT_THAT(sure.alternatives, IsEmpty());
 }
 
 TEST(SlowLink, OnARailOfTwoHostsIsAtTheEndThatTheSwitchQueuesFor) {
   Synthetic run{4, "allreduce", {{0, 2, 1}, {2, 0, 1}, {1, 3, 1, 0.25}, {3, 1, 1, 0.25}}};
   const Finding unsure = only_finding(run.report(), Cause::slow_link, 1);
-  EXPECT_EQ(unsure.alternative.value().host, "host3");
+  EXPECT_EQ(unsure.alternatives.at(0).host, "host3");
   EXPECT_THAT(unsure.summary, HasSubstr("on host1) or rank 3's link (mlx5_0 on host3)"));
 
   run.flow(3, 1).return_ns = 2 * ms;
   const Finding sure = only_finding(run.report(), Cause::slow_link, 3);
   EXPECT_THAT(sure.summary, HasSubstr("mlx5_0 on host3"));
-  EXPECT_FALSE(sure.alternative);
+  EXPECT_THAT(sure.alternatives, IsEmpty());
 }
 
 TEST(SlowLink, ThatComesAndGoesHasTheRateOfItsBadSpell) {
@@ -186,7 +243,7 @@ TEST(PacketLoss, IsPlacedAtThePortThatCountsDamage) {
 
 TEST(Incast, TakesSignsOfCongestionAtAHotReceiver) {
   Synthetic run = Synthetic::all_to_one(6).slow_down(-1, 0, 0.5);
-  EXPECT_EQ(only_finding(run.report(), Cause::slow_link, 0).alternative.value().cause,
+  EXPECT_EQ(only_finding(run.report(), Cause::slow_link, 0).alternatives.at(0).cause,
             Cause::incast);
   run.counters[0]["ecn_marked_packets"] = 50'000;
   expect_to_cost(only_finding(run.report(), Cause::incast, 0), healthy_s);
@@ -211,7 +268,7 @@ TEST(PathImbalance, HasOversubscriptionBesideItIfEvenTheBestPathsAreSlow) {
     flow->second_qp_speed = 0.5;
   }
   const Finding finding = only_finding(run.report(), Cause::path_imbalance, std::nullopt);
-  EXPECT_EQ(finding.alternative.value().cause, Cause::oversubscription);
+  EXPECT_EQ(finding.alternatives.at(0).cause, Cause::oversubscription);
 }
 
 TEST(PathImbalance, ShowsInSlowFlowsWithNoPortInCommon) {
@@ -224,7 +281,7 @@ TEST(Oversubscription, SlowsEveryFlowBetweenLeaves) {
   Synthetic run = Synthetic::all_to_all(8);
   for (Synthetic::Flow& flow : run.flows) flow.speed = flow.from / 4 == flow.to / 4 ? 5.0 / 3 : 0.5;
   const Finding finding = only_finding(run.report(), Cause::oversubscription, std::nullopt);
-  EXPECT_THAT(finding.evidence, HasSubstr("(0 1 2 3), (4 5 6 7)"));
+  EXPECT_THAT(finding.summary, HasSubstr("between the switches of ranks (0 1 2 3), (4 5 6 7)"));
   expect_to_cost(finding, healthy_s);
 }
 
@@ -237,7 +294,7 @@ TEST(PauseSpreading, IsBlamedOnTheNicThatPausesAndNotOnItsVictims) {
   run.slow_down(0, 1, 0.5).slow_down(1, 2, 0.5);
   run.counters[0] = run.counters[1] = run.counters[4];
   const Finding finding = only_finding(run.report(), Cause::pause_spreading, 5);
-  EXPECT_THAT(finding.evidence, HasSubstr("senders of 2 flows were paused"));
+  EXPECT_THAT(evidence_of(finding), HasSubstr("flows that do not cross it: 2."));
   expect_to_cost(finding, healthy_s);
 
   run.counters.erase(5);

@@ -3,14 +3,14 @@
 namespace fabscope::testing {
 namespace {
 
-constexpr const char* trials = FABSCOPE_SOURCE_DIR "/tests/diagnosis/trials.py";
+constexpr const char* rows = FABSCOPE_SOURCE_DIR "/tests/diagnosis/rows.py";
 
 using Diagnosing = Programs;
 
-TEST_F(Diagnosing, LongTrialsFindEachGrossFault) {
+TEST_F(Diagnosing, LongRowsInTheLabAreRight) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   if (!find_program("python3")) GTEST_SKIP() << "python3 is not installed";
-  const Finished done = run({"python3", trials, "--short", "--fabscope", program("fabscope")});
+  const Finished done = run({"python3", rows, program("fabscope")});
   EXPECT_EQ(done.status, 0) << done.out << done.err;
 }
 

@@ -275,7 +275,7 @@ TEST(FastRails, HaveTheirSlowLinkNamedWithItsHostAndNic) {
     EXPECT_EQ(finding.cause, Cause::slow_link);
     EXPECT_NEAR(finding.rate_fraction.value(), 0.25, 0.03);
     // One flow cannot tell its two ends apart.
-    EXPECT_THAT((std::array{finding.host, finding.alternative.value().host}),
+    EXPECT_THAT((std::array{finding.host, finding.alternatives.at(0).host}),
                 ElementsAre("h1", "h0"));
     EXPECT_THAT(finding.summary, HasSubstr(cluster.native ? "(on h1)" : "(mlx5_5 on h1)"));
   }

@@ -281,7 +281,17 @@ SyntheticRun& SyntheticRun::slow_down(int from, int to, double speed) {
 RankTrace SyntheticRun::trace_of(int rank) const { return Tracer{*this, rank}.trace(); }
 
 Report SyntheticRun::report(const DiagnosisLimits& limits) const {
-  TraceSource source{.load = [&](int rank, bool) { return trace_of(rank); },
+  return report_with([](int, RankTrace&) {}, limits);
+}
+
+Report SyntheticRun::report_with(const std::function<void(int, RankTrace&)>& change,
+                                 const DiagnosisLimits& limits) const {
+  TraceSource source{.load =
+                         [&](int rank, bool) {
+                           RankTrace trace = trace_of(rank);
+                           change(rank, trace);
+                           return trace;
+                         },
                      .diagnosis_limits = limits};
   for (int rank = 0; rank < ranks; ++rank) source.ranks.push_back(rank);
   return analyze(source);

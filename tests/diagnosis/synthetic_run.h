@@ -34,6 +34,8 @@ struct SyntheticRun {
 
   [[nodiscard]] trace::RankTrace trace_of(int rank) const;
   [[nodiscard]] Report report(const DiagnosisLimits& limits = {}) const;
+  [[nodiscard]] Report report_with(const std::function<void(int rank, trace::RankTrace&)>& change,
+                                   const DiagnosisLimits& limits = {}) const;
 
   int ranks;
   std::string kind;

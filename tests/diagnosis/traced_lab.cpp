@@ -25,6 +25,7 @@ int main(int argc, char** argv) try {
         namespaces.substr(namespaces.find('=') + 1)},
        {dashes + 1, words.end()}}));
   fmt::print(stderr, "{}", done.err);
+  experiment.finish(words[1]);
   return done.status;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

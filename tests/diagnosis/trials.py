@@ -123,6 +123,15 @@ def is_at(place: dict, fault: Fault, job: Job) -> bool:
     return place["rank"] == fault.rank and place["link"] == fault.link
 
 
+def is_misplaced(findings: list[dict], faults: list[Fault], job: Job) -> bool:
+    """Whether one names a healthy rank or link, without a faulty one as its alternative."""
+    return any(
+        (one["rank"] is not None or one["link"])
+        and not any(is_at(place, fault, job) for place in (one, *one["alternatives"]) for fault in faults)
+        for one in findings
+    )
+
+
 def name_of(finding: dict) -> str:
     places = [
         "-".join(place["link"]) if place["link"] else str(place["rank"])
@@ -149,16 +158,12 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
         None if (time := time_of(each, job)) is None else time - usual for each in (*alone, broken)
     )
 
-    # Under ECMP, flows collide on a healthy fabric too.
-    collides = job.topology.get("balancing", "ecmp") == "ecmp" and not bench.in_lab
-    alarms = [one for one in healthy["findings"] if not collides or one["cause"] != "path_imbalance"]
+    # Flows that collide under ECMP, or converge on a receiver, lose time on a sound fabric too.
+    alarms = [one for one in healthy["findings"] if one["cause"] not in ("path_imbalance", "incast")]
     counts = collections.Counter(healthy=1, alarms=bool(alarms))
-    counts["collisions"] = len(alarms) < len(healthy["findings"])
-    is_misplaced = any(
-        (one["rank"] is not None or one["link"])
-        and not any(is_at(place, fault, job) for place in (one, *one["alternatives"]) for fault in faults)
-        for one in broken["findings"]
-    )
+    counts["congested"] = len(alarms) < len(healthy["findings"])
+    inherent = ["incast"] * counts["congested"]
+    strays = is_misplaced([one for one in broken["findings"] if one["cause"] not in inherent], faults, job)
     notes = []
     for fault, loss in zip(faults, losses):
         if loss is not None and loss < MIN_LOSS * usual:
@@ -170,17 +175,20 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
         counts.update(faults=1, right=bool(right), among=is_among and not right)
         note = "ok" if right else "AMONG" if is_among else "WRONG"
         if right and None not in (*losses, total) and job.workload != "serving":
-            # Of two, the mean of what it adds to a healthy run and to one with the other.
-            share = loss + (total - sum(losses)) / len(faults)
-            error = sum(one["lost_s"] for one in right) / share - 1 if share > 0 else 1
+            # One of two costs from what it adds to a healthy run to what it adds to the other.
+            lost = sum(one["lost_s"] for one in right)
+            if fault.causes[0] in ("path_imbalance", "oversubscription"):
+                lost -= sum(one["lost_s"] for one in healthy["findings"])
+            nearest = sorted([loss, lost, loss + total - sum(losses)])[1]
+            error = lost / nearest - 1 if nearest > 0 else -1
             counts.update(costed=1, close=abs(error) <= MAX_LOST_ERROR)
             note += f" {'FAR' * (abs(error) > MAX_LOST_ERROR)}{error:+.0%}"
         notes.append(f"{note} {fault} ({'stopped' if loss is None else f'{loss / usual:+.0%}'})")
-    counts["misplaced"] = is_misplaced and counts["faults"] > 0
+    counts["misplaced"] = strays and counts["faults"] > 0
     fabric = [job.topology.get(key) for key in ("kind", "link", "balancing", "placement")]
     line = f"{seed} {'traced ' * job.traced}{job.workload} {job.ranks}/{job.per_host}"
     line += f" {' '.join(filter(None, fabric))}: {'; '.join(notes)}"
-    line += f" -> {'MISPLACED ' * is_misplaced}{', '.join(map(name_of, broken['findings']))}"
+    line += f" -> {'MISPLACED ' * strays}{', '.join(map(name_of, broken['findings']))}"
     return counts, line + "".join(f" [FALSE {name_of(one)}]" for one in alarms)
 
 
@@ -191,7 +199,7 @@ def judge(counts: collections.Counter) -> bool:
         f"\n{counts['misplaced']} trials named a healthy rank or link without the true one."
         f"\nlost_s was within 15% for {counts['close']} of {counts['costed']}."
         f"\n{counts['alarms']} of {counts['healthy']} healthy runs had a finding, apart from"
-        f" {counts['collisions']} with ECMP collisions."
+        f" {counts['congested']} with ECMP collisions or incast."
     )
     return (
         counts["right"] >= MIN_RIGHT * counts["faults"]

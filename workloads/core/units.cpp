@@ -89,8 +89,8 @@ Seconds parse_time(std::string_view text, bool bare_seconds) {
       throw InputError{fmt::format("'{:.60}' is over the limit of 10000000s.", text)};
     }
   }
-  throw InputError{
-      fmt::format("'{:.60}' is not a time. Write it with its unit, like 200us, 50ms or 2s.", text)};
+  throw InputError{fmt::format(
+      "'{:.60}' is not a time. Write it with its unit, like 200us, 50ms, 2s or 5min.", text)};
 }
 
 double parse_real(std::string_view text, double low, double high) {

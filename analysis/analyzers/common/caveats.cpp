@@ -36,10 +36,13 @@ void add_warnings(Report& report, const Survey& survey) {
         "NCCL 2.27 or later, or 2.28 for grouped sends, with fabscope as NCCL_PROFILER_PLUGIN.",
         survey.unattributed_bytes, survey.recorded_bytes));
   }
+  if (report.coverage.is_from_windows) return;
   if (report.collectives.empty() && !report.complete) {
     warnings.emplace_back("No measured iteration finished on every rank, so there is no table.");
   } else if (report.collectives.empty() && report.job.compute > Seconds{0}) {
     warnings.emplace_back("The job only computes, so there is no table. Give it more ranks.");
+  } else if (report.collectives.empty() && survey.recorded_bytes == 0) {
+    warnings.emplace_back("No operation was recorded in this time, so there is no table.");
   } else if (report.collectives.empty()) {
     warnings.push_back(
         fmt::format("The traces hold {} bytes of sends but no operation, so there is no table. "
@@ -108,7 +111,7 @@ void add_limit_notes(Report& report, const Circumstances& circumstances) {
         "A TCP send ends once the kernel has its data, so nccl-tests' average over ranks can read "
         "high. Go by the slowest rank.");
   }
-  if (off_fabric) {
+  if (off_fabric && !report.coverage.is_from_windows) {
     notes.emplace_back(
         "The Roofline assumes that every byte crosses the fabric, but fewer did (NVLink, shared "
         "memory, in-network reduction). So BusBW and the JCT ratio flatter the fabric: judge it by "

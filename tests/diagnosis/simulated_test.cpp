@@ -1,0 +1,179 @@
+// The diagnosis on simulated fabrics. What a fault cost is measured against a run without it.
+#include "tests/planning/simulated.h"
+
+namespace fabscope::testing {
+namespace {
+
+class Blaming : public Simulated {
+ protected:
+  static constexpr const char* one_leaf = "ranks-per-leaf = 4\nspines = 1\n";
+  static constexpr const char* rails =
+      "kind = 'rail'\nranks-per-host = 8\ngpu = 'h100'\nranks-per-leaf = 2\nspines = "
+      "2\nclock-error = '25us'\n";
+  static constexpr const char* wide = "ranks-per-leaf = 2\nspines = 2\noversubscription = 0.5\n";
+
+  /// Like "slow_link 2" or "slow_link leaf0-spine1", in order.
+  static std::set<std::string> blamed(const Json& report) {
+    std::set<std::string> all;
+    for (const Json& each : report["findings"]) {
+      const Json& link = each["link"];
+      all.insert(each["cause"].get<std::string>() +
+                 (!link.is_null()
+                      ? " " + link[0].get<std::string>() + "-" + link[1].get<std::string>()
+                  : each["rank"].is_null() ? ""
+                                           : " " + each["rank"].dump()));
+    }
+    return all;
+  }
+
+  Json expect(const std::string& job, const std::string& faults,
+              const std::set<std::string>& expected, const std::string& topology = one_leaf) {
+    const Json healthy = simulate(job, topology);
+    EXPECT_THAT(blamed(healthy), IsEmpty());
+    std::string flags;
+    for (const std::string& fault : words(faults)) flags += " --fault " + fault;
+    const Json report = simulate(job + flags, topology);
+    EXPECT_EQ(blamed(report), expected) << report["findings"];
+    if (report["gap"]["job"].is_null()) return report;
+    double lost = 0;
+    for (const Json& each : report["findings"]) lost += each["lost_s"].get<double>();
+    const double loss =
+        report["job"]["jct_s"].get<double>() - healthy["job"]["jct_s"].get<double>();
+    EXPECT_NEAR(lost / loss, 1, 0.15);
+    return report;
+  }
+
+  /// With nothing but the traces.
+  Json blind() {
+    for (const char* name : {"topology.toml", "paths.csv", "switch-counters.csv"})
+      std::filesystem::remove(out / name);
+    return Json::parse(fabscope({"analyze", out, "--json"}).out);
+  }
+
+  const std::string model = std::string{" --np 4 --model "} + llama;
+  const std::string allreduce = "allreduce --np 4 --size 32M -n 6";
+};
+
+TEST_F(Blaming, ASlowLinkUnderAKvTransfer) {
+  expect("kv-transfer --context 2048 -n 3 -w 0" + model, "slow-link:rank=0,rate=200G",
+         {"slow_link 0"});
+}
+
+TEST_F(Blaming, ASlowLinkUnderTensorParallelTraining) {
+  expect("training --tp 2 --scale 1/16 --compute 200ms -n 1 -w 0" + model,
+         "slow-link:rank=1,rate=200G,direction=rx", {"slow_link 1"});
+}
+
+TEST_F(Blaming, TheReceiverAndNotItsSender) {
+  const std::string fault = "slow-link:rank=3,rate=200G,direction=rx";
+  expect("bisection --np 4 --size 8M --window 4 -n 4", fault, {"slow_link 3"});
+  EXPECT_THAT(blamed(blind()), ElementsAre("slow_link 3"));
+  expect(
+      "serving --context 2048 --output-tokens 2 --requests 8 --rate 200 --token-time 1us "
+      "--decode-time 100us" +
+          model,
+      fault, {"slow_link 3"});
+}
+
+TEST_F(Blaming, TwoFaultsAtOnce) {
+  expect("alltoall --np 4 --size 32M -n 4", "slow-link:rank=1,rate=200G slow-link:rank=3,rate=200G",
+         {"slow_link 1", "slow_link 3"});
+  expect(allreduce, "slow-link:rank=1,rate=200G slow-link:rank=2,rate=200G",
+         {"slow_link 1", "slow_link 2"});
+  expect(allreduce, "straggler:rank=1,delay=1ms straggler:rank=3,delay=1ms",
+         {"straggler 1", "straggler 3"});
+}
+
+TEST_F(Blaming, FaultsAtDifferentTimesEachWithItsOwn) {
+  const Json findings = expect("allreduce --np 4 --size 32M -n 20",
+                               "slow-link:rank=0,rate=100G,direction=tx,from=1ms,until=9ms "
+                               "slow-link:rank=2,rate=200G,direction=tx,from=15ms,until=23ms",
+                               {"slow_link 0", "slow_link 2"})["findings"];
+  EXPECT_NEAR(findings[0]["lost_s"], 0.006, 0.001);
+  EXPECT_NEAR(findings[1]["lost_s"], 0.004, 0.001);
+  EXPECT_LT(findings[0]["end_unix_s"], findings[1]["start_unix_s"]);
+}
+
+TEST_F(Blaming, AnUplinkByItsPathsOrByItsCounters) {
+  const std::string job = "alltoall --np 8 --size 32M -n 4";
+  for (const char* balancing : {"", "balancing = 'spray'\n"}) {
+    for (const auto& [fault, cause] : {std::pair{"slow-link:leaf=1,spine=0,rate=50G", "slow_link"},
+                                       {"loss:leaf=1,spine=0,percent=1", "packet_loss"}}) {
+      const Json report = simulate(job + " --fault " + fault, std::string{wide} + balancing);
+      EXPECT_THAT(blamed(report), ElementsAre(std::string{cause} + " leaf1-spine0")) << balancing;
+      EXPECT_EQ(report["findings"].at(0)["rank"], nullptr);
+      // Without them it names no rank, unless with the fabric as its alternative.
+      for (const Json& finding : blind()["findings"]) {
+        EXPECT_TRUE(finding["rank"].is_null() || finding["alternatives"].dump().find(
+                                                     "between the switches") != std::string::npos)
+            << finding;
+      }
+    }
+  }
+}
+
+TEST_F(Blaming, ASlowRailOfHostsWithEightGpus) {
+  const Json report =
+      expect("allgather --np 32 --size 512M -n 2 -w 0", "slow-link:rank=13,rate=100G",
+             {"slow_link 13"}, std::string{rails} + "balancing = 'spray'\n");
+  EXPECT_EQ(report["findings"][0]["device"], "rail5");
+}
+
+TEST_F(Blaming, TheWorstFlowOfAPermutation) {
+  const std::string job =
+      "permutation --np 4 --duration 5ms --window 16 --fault slow-link:rank=1,rate=100G";
+  const Json report = simulate(job, one_leaf);
+  EXPECT_THAT(blamed(report), ElementsAre("slow_link 1"));
+  EXPECT_LT(report["fabric"][0]["line_rate_fraction"], 0.26);
+  EXPECT_THAT(fabscope({"analyze", out}).out, Not(HasSubstr("JCT ratio:")));
+}
+
+TEST_F(Blaming, WaitsForCreditAreNoBadCable) {
+  const std::string infiniband = std::string{one_leaf} + "link = 'infiniband'\n";
+  const std::string job = "alltoall --np 4 --size 32M -n 4";
+  expect(job, "stalled-receiver:rank=2,rate=100G", {"pause_spreading 2"}, infiniband);
+  const Json finding = blind()["findings"].at(0);
+  EXPECT_EQ(finding["rank"], 2);
+  EXPECT_EQ(finding["alternative"]["cause"], "slow_receiver");
+  EXPECT_GT(finding["evidence_data"]["senders_held_s"], 0);
+}
+
+TEST_F(Blaming, PausesOnTheReceiverThatBeganThem) {
+  expect("alltoall --np 8 --size 16M -n 5", "stalled-receiver:rank=2,until=3ms",
+         {"pause_spreading 2"}, wide);
+}
+
+TEST_F(Blaming, TheSwitchesSettings) {
+  const std::string job = "alltoall --np 16 --size 16M -n 3";
+  EXPECT_THAT(blamed(simulate(job, std::string{small} +
+                                       "balancing = 'spray'\necn-min = '4K'\necn-max = '8K'\n")),
+              ElementsAre("ecn_excessive"));
+  const Json drops =
+      simulate(job + " --fault low-headroom", std::string{small} + "buffer = '2M'\n");
+  EXPECT_THAT(blamed(drops), ElementsAre("packet_loss"));
+  EXPECT_THAT(drops["findings"][0]["summary"].get<std::string>(), HasSubstr("should be lossless"));
+  EXPECT_THAT(
+      blamed(simulate("alltoall --np 32 --size 16M -n 2 --fault cyclic-dependency:leaf=0,spine=0",
+                      "ranks-per-leaf = 8\nspines = 4\n")),
+      ElementsAre("hang"));
+}
+
+TEST_F(Blaming, MissingEcnOnceItsPausesHoldOthersUp) {
+  const std::string job =
+      flows({{0, 31}, {1, 31}, {2, 31}, {8, 31}, {9, 31}, {10, 31}, {3, 30}}, "64M") +
+      " --fault ecn-off";
+  const Json report = simulate(job, "ranks-per-leaf = 8\nspines = 1\nbuffer = '4M'\n");
+  EXPECT_EQ(report["thresholds"]["max_unexplained"], 0.1);
+  EXPECT_THAT(blamed(report), ::testing::IsSubsetOf({"ecn_missing"}));
+}
+
+TEST_F(Blaming, GoesOnWithoutADamagedFileOfTheFolder) {
+  simulate(allreduce + " --fault slow-link:rank=1,rate=200G", one_leaf);
+  write_file(scratch, "run/topology.toml", "spines = 'many'\n");
+  const Json report = Json::parse(fabscope({"analyze", out, "--json"}).out);
+  EXPECT_THAT(blamed(report), ElementsAre("slow_link 1"));
+  EXPECT_THAT(report["warnings"].dump(), HasSubstr("topology.toml"));
+}
+
+}  // namespace
+}  // namespace fabscope::testing
