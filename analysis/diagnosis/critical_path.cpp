@@ -71,12 +71,10 @@ CriticalPathModel::Times CriticalPathModel::ideal_times(const Places& places,
                                                          : bytes / port.bytes_per_ns);
   }
   share_in_instances(phase_, times);
-  // Of messages, some have arrived by the time that their last peer starts.
+  // Part of a message may be through before its last peer starts, or its sender done before it is.
+  // So only the phase's bound limits those.
   for (std::size_t i = 0; i < times.size(); ++i) {
-    const Step& step = phase_.steps[i];
-    if (step.instance == none && step.late_peer != none)
-      times[i] *=
-          static_cast<double>(step.work_ns) / static_cast<double>(step.end_ns - step.start_ns + 1);
+    if (phase_.steps[i].instance == none && phase_.steps[i].late_peer != none) times[i] = 0;
   }
   return times;
 }

@@ -13,23 +13,6 @@ constexpr const char* alone_check =
     "Run `sendrecv` on two of these ranks alone, with several queue pairs or sockets so that it "
     "takes every path: congestion then vanishes, and a bad link stays slow.";
 
-/// Those that several send to, and that get far more than the median port.
-std::set<int> hot_ports(const Context& context) {
-  const std::vector<Port>& ports = context.places.ports();
-  std::vector<double> received(ports.size());
-  std::ranges::transform(ports, received.begin(),
-                         [](const Port& each) { return each.job_bytes[1]; });
-  const double usual = median(received);
-  std::map<int, std::set<int>> senders;
-  std::set<int> hot;
-  for (const MatchedTransfer& each : context.matches) {
-    if (received[each.rx] <= thresholds.link_outlier * usual) continue;
-    senders[each.rx].insert(each.tx);
-    if (senders[each.rx].size() > 2) hot.insert(each.rx);
-  }
-  return hot;
-}
-
 /// The sets of ranks that fast flows hold together, which may be those of one leaf.
 std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& context) {
   Groups groups;
@@ -78,9 +61,10 @@ class FabricCause {
     if (1 - fit_.capacity < thresholds.min_idle_of_fabric ||
         (!is_lossy && unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
       return std::nullopt;
-    if (!deadlock() && !slow_uplink() && !(is_lossy && total(&LinkSignals::drops) > 0 && loss()) &&
-        !congestion_control() && !incast() && !(is_lossy && loss()) && !uplinks())
-      return std::nullopt;
+    // From the surest sign to the least sure.
+    const bool is_found = deadlock() || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) || slow_uplink() ||
+                          congestion_control(false) || incast() || (is_lossy && loss()) || uplinks() || congestion_control(true);
+    if (!is_found) return std::nullopt;
     add_flows(finding_, slow(), inference_);
     if (!finding_.link.empty()) add_switches(finding_);
     const Cause cause = finding_.cause;
@@ -125,9 +109,8 @@ class FabricCause {
     names.clear();
     for (const std::vector<int>& ranks : islands_of(slow(), context_)) {
       if (ranks.size() < 2) return "between the switches";
-      names.push_back(ranks.size() > 4 ? fmt::format("({} ... {})", ranks.front(), ranks.back())
-                                       : fmt::format("({})", fmt::join(ranks, " ")));
-    }
+      names.push_back(fmt::format("({}{})", fmt::join(std::span{ranks}.first(std::min<std::size_t>(ranks.size(), 4)), " "), ranks.size() > 4 ? " ..." : ""));
+}
     return names.size() < 2 ? "between the switches"
                             : "between the switches of ranks " + some_of(names, 4);
   }
@@ -184,28 +167,29 @@ class FabricCause {
                "Check the speed, FEC and any rate limit at both ends of the cable.");
   }
 
-  bool congestion_control() {
+  /// Marks grow few once they have slowed everybody. So with `is_last`, nothing else has to show them.
+  bool congestion_control(bool is_last) {
     double marks = 0, packets = 0;
-    for (const Signals& nic : inference_.ports) {
+    for (const Signals& nic : inference_.whole_run) {
       if (!nic.has_ecn) return false;
       marks += nic.marks;
       packets += nic.packets_received;
     }
-    if (packets == 0) return false;
+    std::set<int> throttled;
+    for (const Sample* each : slow()) {
+      if (each->is_throttled) throttled.insert(each->matched->tx);
+    }
     const bool is_missing = marks == 0 && are_held();
-    if (!is_missing &&
-        (!hot_ports(context_).empty() || are_held() || marks < thresholds.max_marked * packets ||
-         mostly(slow(), [](const Sample& each) { return !each.is_slow || each.is_lossy; })))
-      return false;
+    const bool is_excessive = hot_ports(context_).empty() && !are_held() && mostly(slow(), &Sample::is_slow) &&
+                              (marks > thresholds.max_marked * packets || (is_last && 2 * throttled.size() > inference_.ports.size()));
+    if (packets == 0 || !(is_missing || is_excessive)) return false;
     finding_.data.push_back({"marked_fraction", marks / packets});
-    return is_missing
-               ? say(Cause::ecn_missing,
-                     "pauses spreading from congestion that no switch marks with ECN",
-                     "Turn on ECN for the traffic's class on every switch, with thresholds below "
-                     "those of PFC.")
-               : say(Cause::ecn_excessive,
-                     "senders slowed down by ECN marks while their links had room",
-                     "Raise the switches' ECN thresholds, or check the NICs' DCQCN settings.");
+    finding_.alternatives = {{Cause::path_imbalance, std::nullopt, "congestion that would cost as much anyway",
+                              "Change the switches' ECN thresholds, and run it again."}};
+    return is_missing ? say(Cause::ecn_missing, "pauses spreading from congestion that no switch marks with ECN",
+                            "Turn on ECN for the traffic's class on every switch, with thresholds below those of PFC.")
+                      : say(Cause::ecn_excessive, "senders slowed down by ECN marks while their links had room",
+                            "Raise the switches' ECN thresholds, or check the NICs' DCQCN settings.");
   }
 
   bool incast() {
@@ -311,13 +295,23 @@ class FabricCause {
     const double mmr =
         sum > 0 ? std::ranges::max(loads) * static_cast<double>(loads.size()) / sum : 1;
     const auto islands = islands_of(slow(), context_);
-    const bool are_even =
-        islands.size() > 1 && context_.queue_pairs.empty() && !graph.is_oversubscribed() &&
-        std::ranges::all_of(islands,
-                            [&](const auto& each) { return each.size() == islands[0].size(); });
+    std::map<std::uint64_t, std::pair<double, double>> ranges;  // Of each connection's queue pairs.
+    bool are_even = islands.size() > 1;
+    for (const std::vector<int>& each : islands) are_even &= each.size() == islands[0].size();
+    for (const QueuePair& qp : context_.queue_pairs) {
+      const double rate = static_cast<double>(qp.bytes) / static_cast<double>(qp.busy_ns);
+      auto& [low, high] = ranges.try_emplace(qp.pair, rate, rate).first->second;
+      std::tie(low, high) = std::pair{std::min(low, rate), std::max(high, rate)};
+      are_even &= high < thresholds.flow_outlier * low;
+    }
     // An even spread would gain the MMR at most.
-    const bool lacks_capacity = graph.is_oversubscribed() != false &&
-                                (are_even || mmr * fit_.capacity < thresholds.full_port);
+    const bool lacks_capacity = graph.is_oversubscribed() ? *graph.is_oversubscribed() && mmr * fit_.capacity < thresholds.full_port
+                                                          : are_even || mmr * thresholds.full_port < 1;
+    if (are_hidden && are_held() && !are_even && !graph.is_oversubscribed()) {
+      finding_.alternatives = {{Cause::oversubscription, std::nullopt, "full links between the switches, which these flows all cross", alone_check}};
+      return say(Cause::pause_spreading, "flow control spreading from a switch or another job",
+                 "Follow the pause or wait counters from switch to switch, to the port that is full and not held back.");
+    }
     if (!lacks_capacity && mmr * thresholds.full_port < 1) return false;
     if (are_hidden) {
       finding_.alternatives = {
@@ -356,6 +350,22 @@ class FabricCause {
 };
 
 }  // namespace
+
+std::set<int> hot_ports(const Context& context) {
+  const std::vector<Port>& ports = context.places.ports();
+  std::vector<double> received(ports.size());
+  std::ranges::transform(ports, received.begin(),
+                         [](const Port& each) { return each.job_bytes[1]; });
+  const double usual = median(received);
+  std::map<int, std::set<int>> senders;
+  std::set<int> hot;
+  for (const MatchedTransfer& each : context.matches) {
+    if (received[each.rx] <= thresholds.link_outlier * usual) continue;
+    senders[each.rx].insert(each.tx);
+    if (senders[each.rx].size() > 2) hot.insert(each.rx);
+  }
+  return hot;
+}
 
 bool is_congestion(const Fit& fit, const Inference& inference) {
   const int link = fit.links[0];

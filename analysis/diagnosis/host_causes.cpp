@@ -259,7 +259,7 @@ Candidates find_slow_receivers(const Context& context) {
         context.matches, CriticalPathModel::Spread::sum, [&](const MatchedTransfer& matched) {
           if (matched.to != rank) return 0.0;
           return own_share * static_cast<double>(matched.held_ns + matched.unread_ns) +
-                 (sums.held_ns > sums.unread_ns ? std::max(deficit_ns(matched, context), 0.0) : 0);
+                 std::clamp<double>(deficit_ns(matched, context), 0, matched.held_ns);
         });
     all.push_back(
         {slow_receiver(context, rank, sums, usual_ns * static_cast<double>(sums.senders.size())),

@@ -154,6 +154,7 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   const Link& wire = context.graph.links()[link];
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
   const bool leaves_host = wire.port != none && link % 2 == 0;
+  if (!leaves_host && own.held_ns > thresholds.min_idle * lost_ns) return std::nullopt;
   if (leaves_host) {
     const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0;
     return is_free ? std::optional{true} : std::nullopt;
@@ -244,7 +245,7 @@ Fit Inference::fit(int link, bool is_first) const {
            lost_ns / 1e3, best.capacity, queue ? int(*queue) : -1, is_lossy, is_throttled,
            mostly(slow, &Sample::is_held));
 #endif
-  const bool needs_sign = (!is_first && mostly(slow, &Sample::is_held)) ||
+  const bool needs_sign = (!is_first && mostly(slow, &Sample::is_held) && !(leaves_host && flows.size() > 1)) ||
                           (is_throttled && (flows.size() == 1 || !leaves_host));
   // Senders that have filled a sound link stay slow for long.
   if (is_controlled && is_shared_[link] &&
@@ -296,9 +297,13 @@ Fit Inference::fit(int link, bool is_first) const {
     printf("   score %.0f/%.0f idle %.0f lasts %d faster %.0f\n", score / 1e3, best.score / 1e3,
            sum_of(best.samples, &Sample::idle_ns) / 1e3, lasts, faster);
 #endif
-  if (score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns)) return {};
+  if (score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns) ||
+      faster > thresholds.min_of_deepest * static_cast<double>(best.samples.size()))
+    return {};
+  // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes first.
+  const bool is_proven = best.has_queue && !is_lossy && !(is_shared_[link] && context.places.is_tcp() && wire.port != none);
   best.score =
-      score * (best.has_queue && !is_lossy ? 2 : 1) * (lasts ? 1 : 0.75) /
+      score * (is_proven ? 2 : leaves_host ? 1.02 : 1) * (lasts ? 1 : 0.75) /
       (1 + faster * static_cast<double>(flows.size()) / static_cast<double>(best.samples.size()));
   return best;
 }
@@ -324,6 +329,13 @@ std::optional<Fit> Inference::next(bool is_first) {
   // If all links are as slow, none of them is the cause.
   const double usual = usual_idle(best.links[0] / 2, best.span);
   if (1 - rate_fraction(best.samples) < thresholds.link_outlier * usual) return std::nullopt;
+  // Nor is it, if flow control stopped as many that send nothing across it.
+  std::set<int> senders;
+  for (const Sample* each : best.samples) senders.insert(each->matched->tx);
+  const auto is_stranger = [&](const Sample& each) {
+    return each.is_held && !senders.contains(each.matched->tx) && links[2L * each.matched->tx].held_ns > 0;
+  };
+  if (!best.has_queue && mostly(best.samples, &Sample::is_held) && mostly(left(), is_stranger)) return std::nullopt;
   for (Sample* each : best.samples) each->is_explained = true;
   for (const Fit& other : std::span{cables}.subspan(1)) {
     if (other.score >= thresholds.min_of_best * best.score && other.samples.size() > 0 &&

@@ -133,7 +133,10 @@ void add_alternatives(Finding& finding, const Fit& fit, const Inference& inferen
         {finding.cause, std::nullopt, "a link between the switches", deciding_run});
   if (finding.cause != Cause::slow_link || !finding.rank || !finding.data.empty()) return;
   const Signals& nic = inference.ports[fit.links[0] / 2];
-  if (!nic.are_known) {
+  if (finding.direction == "rx" && hot_ports(inference.context).contains(fit.links[0] / 2)) {
+    finding.alternatives.push_back({Cause::incast, finding.rank, "its many senders getting in each other's way",
+                                    "Run `sendrecv`, in which it has one sender: a slow link stays slow."});
+  } else if (!nic.are_known) {
     finding.alternatives.push_back(
         {Cause::packet_loss, finding.rank, "packets lost on that link, or other traffic on it",
          "Run with `--transport verbs` or `tcp` and counters on, which count both."});
@@ -224,7 +227,7 @@ Candidates find_network_causes(const Context& context) {
       if (each->is_lossy) lossy->others.push_back(each);
     }
   };
-  if (context.share_examined < 1) add_lossy();
+  add_lossy();
   const auto matters = [&](const Blame& each) {
     return sum_of(each.fit.samples, &Sample::deficit_ns) >=
            context.minimum.count() * 1e9 * context.share_examined;

@@ -31,6 +31,8 @@ void add_switches(Finding& finding);
 /// With what the fit's samples added to the steps.
 Candidate candidate_of(Finding finding, const Fit& fit, const Context& context);
 
+/// Those that several send to, and that get far more than the median port.
+std::set<int> hot_ports(const Context& context);
 /// Whether the link only had too many senders.
 bool is_congestion(const Fit& fit, const Inference& inference);
 /// For the slow transfers that no one link explains.

@@ -82,7 +82,7 @@ class SwitchCounters : public ::testing::Test {
     const auto telemetry = read_switch_telemetry({write_file(scratch, "switch.csv", csv)}, ahead);
     report = analyze({.ranks = std::move(ranks),
                       .load = [](int rank, bool) { return trace_of(rank); },
-                      .switch_counters = &telemetry});
+                      .fabric = {&telemetry}});
   }
 
   const SwitchCounter& in(const std::string& phase) {

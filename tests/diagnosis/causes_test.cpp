@@ -117,11 +117,10 @@ TEST(PacketLoss, OfOneAckTimeoutIsFound) {
 
 TEST(Verdict, SaysWhatIsLostWithNoCause) {
   Synthetic run = Synthetic::ring(4);
-  for (int rank = 0; rank < 4; ++rank) run.overruns_ns[rank] = 3 * ms;
-  // 30 ms on top of 152.
-  EXPECT_THAT(
-      to_text(run.report()),
-      ::testing::StartsWith("It took 20% longer than a healthy cluster would, and no cause"));
+  for (int rank = 0; rank < 4; ++rank) run.overruns_ns[rank] = 10 * ms;
+  const Report report = run.report();
+  EXPECT_NEAR(report.diagnosis.unexplained.value(), report.job.jct.value() / report.job.predicted.value() - 1, 1e-9);
+  EXPECT_THAT(to_text(report), HasSubstr("longer than a healthy cluster would, and no cause was found"));
   EXPECT_THAT(to_text(Synthetic::ring(4).report()), ::testing::StartsWith("No findings."));
 }
 
@@ -242,11 +241,11 @@ TEST(PacketLoss, IsPlacedAtThePortThatCountsDamage) {
 }
 
 TEST(Incast, TakesSignsOfCongestionAtAHotReceiver) {
-  Synthetic run = Synthetic::all_to_one(6).slow_down(-1, 0, 0.5);
+  Synthetic run = Synthetic::all_to_one(6).slow_down(-1, 0, 2.0 / 3);
   EXPECT_EQ(only_finding(run.report(), Cause::slow_link, 0).alternatives.at(0).cause,
             Cause::incast);
   run.counters[0]["ecn_marked_packets"] = 50'000;
-  expect_to_cost(only_finding(run.report(), Cause::incast, 0), healthy_s);
+  expect_to_cost(only_finding(run.report(), Cause::incast, 0), healthy_s / 2);
 }
 
 TEST(PathImbalance, ShowsInTheQueuePairsOfOneConnection) {
@@ -268,7 +267,7 @@ TEST(PathImbalance, HasOversubscriptionBesideItIfEvenTheBestPathsAreSlow) {
     flow->second_qp_speed = 0.5;
   }
   const Finding finding = only_finding(run.report(), Cause::path_imbalance, std::nullopt);
-  EXPECT_EQ(finding.alternatives.at(0).cause, Cause::oversubscription);
+  EXPECT_EQ(finding.alternatives.back().cause, Cause::oversubscription);
 }
 
 TEST(PathImbalance, ShowsInSlowFlowsWithNoPortInCommon) {

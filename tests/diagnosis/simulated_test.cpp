@@ -6,7 +6,7 @@ namespace {
 
 class Blaming : public Simulated {
  protected:
-  static constexpr const char* one_leaf = "ranks-per-leaf = 4\nspines = 1\n";
+  static constexpr const char* one_leaf = "ranks-per-host = 1\nranks-per-leaf = 4\nspines = 1\n";
   static constexpr const char* rails =
       "kind = 'rail'\nranks-per-host = 8\ngpu = 'h100'\nranks-per-leaf = 2\nspines = "
       "2\nclock-error = '25us'\n";

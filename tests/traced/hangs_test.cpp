@@ -120,7 +120,7 @@ TEST_F(Standstill, NamesBothEndsOfAMessageThatWasLeftOut) {
   call(all, {0, 1, 2, 3, 4});
   call(all, {5}, false, "recv", 8, 1);
   EXPECT_THAT(after(7), ElementsAre(std::pair{Cause::mismatch, 5}));
-  EXPECT_EQ(findings[0].alternative.value().rank, 1);
+  EXPECT_EQ(findings[0].alternatives.at(0).rank, 1);
 }
 
 TEST_F(Standstill, BlamesNoRankForDataThatIsStuck) {
