@@ -176,8 +176,11 @@ class Analysis {
 
   std::optional<Scenario> read_topology() {
     const auto read = [&](const std::filesystem::path& file) { return scenario_of(report_, file); };
-    return source_.fabric.topology ? read(*source_.fabric.topology)
-                                   : read_from_folder(FabricFacts::topology_file, read);
+    // The user's comes first, unless only the folder's knows the paths.
+    std::optional<Scenario> own = read_from_folder(FabricFacts::topology_file, read);
+    if (!source_.fabric.topology) return own;
+    Scenario given = read(*source_.fabric.topology);
+    return given.paths || !own || !own->paths ? given : own;
   }
 
   void survey(int rank, const RankTrace& trace) {

@@ -250,7 +250,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, const causes::
 }
 
 /// The calls tell which rank holds the others up, and the transfers which link does.
-std::vector<Finding> Diagnoser::find_stops(const Report& report) const {
+std::vector<Finding> Diagnoser::find_stops(const Report& report, const causes::Graph& graph) const {
   using causes::JobState;
   const causes::Hangs hangs = causes::find_hangs(statuses_, is_imported_     ? JobState::dumped
                                                             : report.running ? JobState::running
@@ -259,7 +259,8 @@ std::vector<Finding> Diagnoser::find_stops(const Report& report) const {
       (!hangs.findings.empty() && hangs.findings.front().cause == Cause::mismatch))
     return hangs.findings;
   const auto has_calls = [](const spool::Status& each) { return !each.positions.empty(); };
-  const auto stop = stoppage_.finish(report, places_, std::ranges::any_of(statuses_, has_calls));
+  const auto stop =
+      stoppage_.finish(report, places_, graph, std::ranges::any_of(statuses_, has_calls));
   return stop ? std::vector{*stop} : hangs.findings;
 }
 
@@ -292,11 +293,12 @@ Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
     return !finding.is_certain && finding.lost < thresholds.min_share_of_job * length;
   });
   std::ranges::move(clocks_.findings(places_), std::back_inserter(findings));
-  std::vector<Finding> stops = find_stops(report);
+  std::vector<Finding> stops = find_stops(report, *graph);
   for (Finding& stop : stops) {
     stop.is_stop = true;
     std::erase_if(findings, [&](const Finding& finding) {
-      return finding.cause == stop.cause && finding.rank == stop.rank;
+      return (finding.cause == stop.cause || stop.cause == Cause::link_down) &&
+             finding.rank == stop.rank && finding.link == stop.link;
     });
   }
   findings.insert(findings.begin(), stops.begin(), stops.end());  // They have cost the whole job.

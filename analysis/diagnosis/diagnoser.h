@@ -36,7 +36,8 @@ class Diagnoser {
 
  private:
   void assume_rate();
-  [[nodiscard]] std::vector<Finding> find_stops(const Report& report) const;
+  [[nodiscard]] std::vector<Finding> find_stops(const Report& report,
+                                                const causes::Graph& graph) const;
   void diagnose(std::size_t index, const Report& report, const causes::Graph& graph,
                 Diagnosis& diagnosis) const;
 

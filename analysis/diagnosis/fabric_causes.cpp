@@ -62,8 +62,9 @@ class FabricCause {
         (!is_lossy && unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
       return std::nullopt;
     // From the surest sign to the least sure.
-    const bool is_found = deadlock() || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) || slow_uplink() ||
-                          congestion_control(false) || incast() || (is_lossy && loss()) || uplinks() || congestion_control(true);
+    const bool is_found = deadlock() || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) ||
+                          slow_uplink() || congestion_control(false) || incast() ||
+                          (is_lossy && loss()) || uplinks() || congestion_control(true);
     if (!is_found) return std::nullopt;
     add_flows(finding_, slow(), inference_);
     if (!finding_.link.empty()) add_switches(finding_);
@@ -109,8 +110,10 @@ class FabricCause {
     names.clear();
     for (const std::vector<int>& ranks : islands_of(slow(), context_)) {
       if (ranks.size() < 2) return "between the switches";
-      names.push_back(fmt::format("({}{})", fmt::join(std::span{ranks}.first(std::min<std::size_t>(ranks.size(), 4)), " "), ranks.size() > 4 ? " ..." : ""));
-}
+      names.push_back(fmt::format(
+          "({}{})", fmt::join(std::span{ranks}.first(std::min<std::size_t>(ranks.size(), 4)), " "),
+          ranks.size() > 4 ? " ..." : ""));
+    }
     return names.size() < 2 ? "between the switches"
                             : "between the switches of ranks " + some_of(names, 4);
   }
@@ -147,27 +150,27 @@ class FabricCause {
       for (const int link : own) sum += inference_.links[link].bytes;
       std::vector<int> queued = own;
       std::erase_if(queued, [&](int link) { return inference_.had_queue(link, lost_ns) != true; });
-      if (queued.size() != 1 || own.size() == 1) continue;
-      const double bytes = inference_.links[queued[0]].bytes;
-      const double share = bytes * static_cast<double>(own.size() - 1) / (sum - bytes);
-      if (share < thresholds.full_port ||
-          (share >= 0 &&
-           queued[0] == top(total(&LinkSignals::marks) > 0 ? &LinkSignals::marks
-                                                           : &LinkSignals::queue_bytes)))
-        least = std::min(least, {share, queued[0]});
+      for (const int link : own.size() > 1 ? queued : std::vector<int>{}) {
+        const double bytes = inference_.links[link].bytes;
+        const double share = bytes * static_cast<double>(own.size() - 1) / (sum - bytes);
+        const bool is_deepest =
+            link ==
+            top(total(&LinkSignals::marks) > 0 ? &LinkSignals::marks : &LinkSignals::queue_bytes);
+        if (sum > bytes && (share < thresholds.full_port || (queued.size() == 1 && is_deepest)))
+          least = std::min(least, {share, link});
+      }
     }
     if (least.second == none) return false;
     finding_ = context_.graph.finding_at(Cause::slow_link, least.second);
     finding_.data = {{"share_of_other_uplinks_fraction", least.first}};
-    if (least.first > thresholds.full_port) {
-      finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
-                                "flows that met on it at the same time", alone_check}};
-    }
+    finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
+                              "flows that met on it at the same time", alone_check}};
     return say(Cause::slow_link, link_of(finding_) + ", which ran slow",
                "Check the speed, FEC and any rate limit at both ends of the cable.");
   }
 
-  /// Marks grow few once they have slowed everybody. So with `is_last`, nothing else has to show them.
+  /// Marks grow few once they have slowed everybody. So with `is_last`, nothing else has to show
+  /// them.
   bool congestion_control(bool is_last) {
     double marks = 0, packets = 0;
     for (const Signals& nic : inference_.whole_run) {
@@ -180,16 +183,23 @@ class FabricCause {
       if (each->is_throttled) throttled.insert(each->matched->tx);
     }
     const bool is_missing = marks == 0 && are_held();
-    const bool is_excessive = hot_ports(context_).empty() && !are_held() && mostly(slow(), &Sample::is_slow) &&
-                              (marks > thresholds.max_marked * packets || (is_last && 2 * throttled.size() > inference_.ports.size()));
+    const bool is_excessive = hot_ports(context_).empty() && !are_held() &&
+                              mostly(slow(), &Sample::is_slow) &&
+                              (marks > thresholds.max_marked * packets ||
+                               (is_last && 2 * throttled.size() > inference_.ports.size()));
     if (packets == 0 || !(is_missing || is_excessive)) return false;
     finding_.data.push_back({"marked_fraction", marks / packets});
-    finding_.alternatives = {{Cause::path_imbalance, std::nullopt, "congestion that would cost as much anyway",
+    finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
+                              "congestion that would cost as much anyway",
                               "Change the switches' ECN thresholds, and run it again."}};
-    return is_missing ? say(Cause::ecn_missing, "pauses spreading from congestion that no switch marks with ECN",
-                            "Turn on ECN for the traffic's class on every switch, with thresholds below those of PFC.")
-                      : say(Cause::ecn_excessive, "senders slowed down by ECN marks while their links had room",
-                            "Raise the switches' ECN thresholds, or check the NICs' DCQCN settings.");
+    return is_missing
+               ? say(Cause::ecn_missing,
+                     "pauses spreading from congestion that no switch marks with ECN",
+                     "Turn on ECN for the traffic's class on every switch, with thresholds below "
+                     "those of PFC.")
+               : say(Cause::ecn_excessive,
+                     "senders slowed down by ECN marks while their links had room",
+                     "Raise the switches' ECN thresholds, or check the NICs' DCQCN settings.");
   }
 
   bool incast() {
@@ -305,12 +315,17 @@ class FabricCause {
       are_even &= high < thresholds.flow_outlier * low;
     }
     // An even spread would gain the MMR at most.
-    const bool lacks_capacity = graph.is_oversubscribed() ? *graph.is_oversubscribed() && mmr * fit_.capacity < thresholds.full_port
-                                                          : are_even || mmr * thresholds.full_port < 1;
+    const bool lacks_capacity =
+        graph.is_oversubscribed()
+            ? *graph.is_oversubscribed() && mmr * fit_.capacity < thresholds.full_port
+            : are_even || mmr * thresholds.full_port < 1;
     if (are_hidden && are_held() && !are_even && !graph.is_oversubscribed()) {
-      finding_.alternatives = {{Cause::oversubscription, std::nullopt, "full links between the switches, which these flows all cross", alone_check}};
+      finding_.alternatives = {{Cause::oversubscription, std::nullopt,
+                                "full links between the switches, which these flows all cross",
+                                alone_check}};
       return say(Cause::pause_spreading, "flow control spreading from a switch or another job",
-                 "Follow the pause or wait counters from switch to switch, to the port that is full and not held back.");
+                 "Follow the pause or wait counters from switch to switch, to the port that is "
+                 "full and not held back.");
     }
     if (!lacks_capacity && mmr * thresholds.full_port < 1) return false;
     if (are_hidden) {

@@ -27,6 +27,8 @@ Graph::Graph(const Places& places, const Scenario* scenario, const Switches& swi
     ++index;
   }
   if (scenario && !links_.empty()) add_topology();
+  for (const SwitchCounter& counter : switches.counters)
+    switches_.insert(counter.series.switch_name);
   for (const SwitchCounter& counter : switches.counters) {
     if (const int link = link_at(counter); link != none) counters_.emplace_back(&counter, link);
   }
@@ -86,9 +88,10 @@ int Graph::link_at(const SwitchCounter& counter) {
     links_[2L * port->second].to = links_[2L * port->second + 1].from = name;
     return 2 * port->second + 1;
   }
-  return counter.peer.empty() || counter.peer.starts_with("rank")
-             ? none
-             : add_cable(name, counter.peer, 0);
+  return switches_.contains(counter.peer)
+             ? add_cable(std::min(name, counter.peer), std::max(name, counter.peer), 0) +
+                   (name > counter.peer)
+             : none;
 }
 
 std::span<const Graph::Hop> Graph::path(int tx, int rx) const {
@@ -144,7 +147,8 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
         if (says("byte") || says("octet")) own.bytes = std::max(own.bytes, rise);
         if (says("wait")) own.held_ns += rise;
         if (says("watchdog")) own.watchdog_trips += rise;
-        if (says("down") || says("carrier")) own.downs = all[link ^ 1].downs = rise;
+        if (says("link_down") || says("linkdown") || says("carrier_trans"))
+          own.downs = all[link ^ 1].downs = rise;
     }
   }
   for (std::size_t link = 0; link < all.size(); ++link)

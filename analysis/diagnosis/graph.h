@@ -63,7 +63,7 @@ class Graph {
   const Scenario* scenario_;
   std::vector<Link> links_;
   std::map<std::pair<std::string, std::string>, int> by_ends_;
-  std::set<std::string> leaves_;
+  std::set<std::string> switches_, leaves_;
   std::map<std::string, int> ports_by_name_;
   std::map<std::pair<int, int>, std::vector<Hop>> paths_;  ///< By the ports' owners.
   std::vector<std::pair<const SwitchCounter*, int>> counters_;

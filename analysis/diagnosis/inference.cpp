@@ -154,7 +154,6 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   const Link& wire = context.graph.links()[link];
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
   const bool leaves_host = wire.port != none && link % 2 == 0;
-  if (!leaves_host && own.held_ns > thresholds.min_idle * lost_ns) return std::nullopt;
   if (leaves_host) {
     const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0;
     return is_free ? std::optional{true} : std::nullopt;
@@ -168,15 +167,18 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
     marks = queue_bytes = 0;
     for (const Crossing& each : crossings_[link]) {
       for (const auto& other : each.sample->matched->crossings) {
+        if (other.link != link && links_in_run[other.link].held_ns > 0) continue;
         marks = std::max(marks, links_in_run[other.link].marks);
         queue_bytes = std::max(queue_bytes, links_in_run[other.link].queue_bytes);
       }
     }
   }
-  if (seen.marks > thresholds.min_of_deepest * marks ||
-      (seen.queue_bytes > thresholds.min_of_deepest * queue_bytes &&
-       seen.queue_bytes > thresholds.min_queue_round_trips * wire.bytes_per_ns *
-                              static_cast<double>(context.round_trip_ns)))
+  const double share = &seen == &own ? thresholds.min_of_deepest : thresholds.min_of_best;
+  if (seen.marks > share * marks ||
+      (seen.queue_bytes > share * queue_bytes &&
+       seen.queue_bytes >
+           thresholds.min_queue_bytes + thresholds.min_queue_round_trips * wire.bytes_per_ns *
+                                            static_cast<double>(context.round_trip_ns)))
     return true;
   if (own.interval && own.interval->count() * 1e9 < lost_ns / 2) return false;
   std::vector<std::pair<double, double>> queues;
@@ -230,27 +232,28 @@ Fit Inference::fit(int link, bool is_first) const {
   if (slow.empty()) return {};
   const std::optional<bool> queue = had_queue(link, lost_ns);
   const bool leaves_host = wire.port != none && link % 2 == 0;
-  const bool is_lossy = mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held);
+  const bool is_lossy =
+      mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held) && !has_placed_loss;
   const bool is_throttled = mostly(slow, &Sample::is_throttled);
   const bool is_controlled = is_throttled && queue == true && !leaves_host;
   Fit best{.links = {link},
            .capacity = std::max(
                weighted_quantile(is_controlled ? peaks : loads, is_controlled ? 0.75 : 0.5), 1e-6),
            .has_queue = queue == true};
-#ifdef DEV
-  if (getenv("DBG"))
-    printf("link %d %s>%s port %d n %zu lost %.0f c %.2f q %d lossy %d thr %d held %d\n", link,
-           wire.from.c_str(), wire.to.c_str(),
-           wire.port == none ? -1 : context.places.ports()[wire.port].owner, slow.size(),
-           lost_ns / 1e3, best.capacity, queue ? int(*queue) : -1, is_lossy, is_throttled,
-           mostly(slow, &Sample::is_held));
-#endif
-  const bool needs_sign = (!is_first && mostly(slow, &Sample::is_held) && !(leaves_host && flows.size() > 1)) ||
-                          (is_throttled && (flows.size() == 1 || !leaves_host));
+  // An uplink fills when pauses end, whatever began them.
+  if (!is_first && wire.port == none && is_shared_[link] && mostly(slow, &Sample::is_held))
+    return {};
+  const bool needs_sign =
+      (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
+      (!is_first && mostly(slow, &Sample::is_held) && !(leaves_host && flows.size() > 1)) ||
+      (is_throttled && (flows.size() == 1 || !leaves_host));
   // Senders that have filled a sound link stay slow for long.
   if (is_controlled && is_shared_[link] &&
       weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink)
     return {};
+  // With one sender the queue is proof, though the fault came and went within an operation.
+  if (is_controlled && !is_shared_[link])
+    best.capacity = std::min(best.capacity, thresholds.full_uplink);
   if (best.capacity > (wire.port != none  ? thresholds.full_port
                        : is_shared_[link] ? thresholds.min_congested
                                           : thresholds.full_uplink) ||
@@ -288,22 +291,26 @@ Fit Inference::fit(int link, bool is_first) const {
         !overlaps({from_ns + (to_ns - from_ns) / 4, to_ns - (to_ns - from_ns) / 4 + 1}, best.span))
       continue;
     score += gain_ns(each);
-    faster += !is_lossy && !is_controlled && sample.shows_a_rate && !sample.is_slow &&
-              sample.matched->bytes > thresholds.flow_outlier * slow_rate * sample.busy_ns();
+    // What beats the line rate has passed within a burst.
+    faster +=
+        !is_lossy && !is_controlled && sample.shows_a_rate && !sample.is_slow &&
+        sample.matched->bytes < thresholds.flow_outlier * wire.bytes_per_ns * sample.busy_ns() &&
+        sample.matched->bytes > thresholds.flow_outlier * slow_rate * sample.busy_ns();
     if (sample.is_slow || context.share_examined < 1) best.samples.push_back(&sample);
   }
-#ifdef DEV
-  if (getenv("DBG"))
-    printf("   score %.0f/%.0f idle %.0f lasts %d faster %.0f\n", score / 1e3, best.score / 1e3,
-           sum_of(best.samples, &Sample::idle_ns) / 1e3, lasts, faster);
-#endif
   if (score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns) ||
       faster > thresholds.min_of_deepest * static_cast<double>(best.samples.size()))
     return {};
-  // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes first.
-  const bool is_proven = best.has_queue && !is_lossy && !(is_shared_[link] && context.places.is_tcp() && wire.port != none);
+  // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes
+  // first.
+  const bool is_proven = best.has_queue && !is_lossy &&
+                         !(is_shared_[link] && context.places.is_tcp() && wire.port != none);
   best.score =
-      score * (is_proven ? 2 : leaves_host ? 1.02 : 1) * (lasts ? 1 : 0.75) /
+      score *
+      (is_proven     ? 2
+       : leaves_host ? 1.02
+                     : 1) *
+      (lasts ? 1 : 0.75) /
       (1 + faster * static_cast<double>(flows.size()) / static_cast<double>(best.samples.size()));
   return best;
 }
@@ -333,9 +340,11 @@ std::optional<Fit> Inference::next(bool is_first) {
   std::set<int> senders;
   for (const Sample* each : best.samples) senders.insert(each->matched->tx);
   const auto is_stranger = [&](const Sample& each) {
-    return each.is_held && !senders.contains(each.matched->tx) && links[2L * each.matched->tx].held_ns > 0;
+    return each.is_held && !senders.contains(each.matched->tx) &&
+           links[2L * each.matched->tx].held_ns > 0;
   };
-  if (!best.has_queue && mostly(best.samples, &Sample::is_held) && mostly(left(), is_stranger)) return std::nullopt;
+  if (!best.has_queue && mostly(best.samples, &Sample::is_held) && mostly(left(), is_stranger))
+    return std::nullopt;
   for (Sample* each : best.samples) each->is_explained = true;
   for (const Fit& other : std::span{cables}.subspan(1)) {
     if (other.score >= thresholds.min_of_best * best.score && other.samples.size() > 0 &&

@@ -53,6 +53,7 @@ class Inference {
   /// Whether it was the bottleneck, if the counters or the acknowledgements tell.
   [[nodiscard]] std::optional<bool> had_queue(int link, double lost_ns) const;
 
+  bool has_placed_loss = false;  ///< A link has counted it, so no other is suspected of it.
   const Context& context;
   const std::vector<Signals> ports, whole_run;
   const std::vector<LinkSignals> links, links_in_run;

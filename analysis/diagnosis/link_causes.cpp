@@ -134,8 +134,9 @@ void add_alternatives(Finding& finding, const Fit& fit, const Inference& inferen
   if (finding.cause != Cause::slow_link || !finding.rank || !finding.data.empty()) return;
   const Signals& nic = inference.ports[fit.links[0] / 2];
   if (finding.direction == "rx" && hot_ports(inference.context).contains(fit.links[0] / 2)) {
-    finding.alternatives.push_back({Cause::incast, finding.rank, "its many senders getting in each other's way",
-                                    "Run `sendrecv`, in which it has one sender: a slow link stays slow."});
+    finding.alternatives.push_back(
+        {Cause::incast, finding.rank, "its many senders getting in each other's way",
+         "Run `sendrecv`, in which it has one sender: a slow link stays slow."});
   } else if (!nic.are_known) {
     finding.alternatives.push_back(
         {Cause::packet_loss, finding.rank, "packets lost on that link, or other traffic on it",
@@ -219,15 +220,7 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
 Candidates find_network_causes(const Context& context) {
   Inference inference{context};
   std::vector<Blame> blames = counted_causes(inference);
-  // A lossy link also loses the acknowledgements of flows whose data does not cross it.
-  const auto add_lossy = [&] {
-    const auto lossy = std::ranges::find(blames, Cause::packet_loss, &Blame::cause);
-    for (Sample* each : lossy == blames.end() ? Samples{} : inference.left()) {
-      each->is_explained = each->is_lossy;
-      if (each->is_lossy) lossy->others.push_back(each);
-    }
-  };
-  add_lossy();
+  inference.has_placed_loss = std::ranges::count(blames, Cause::packet_loss, &Blame::cause) > 0;
   const auto matters = [&](const Blame& each) {
     return sum_of(each.fit.samples, &Sample::deficit_ns) >=
            context.minimum.count() * 1e9 * context.share_examined;
@@ -235,7 +228,7 @@ Candidates find_network_causes(const Context& context) {
   for (std::size_t round = 0; round < max_inferred; ++round) {
     std::optional<Fit> fit = inference.next(std::ranges::none_of(blames, matters));
     if (!fit) break;
-    const bool is_lossy = mostly(fit->samples, &Sample::is_lossy);
+    const bool is_lossy = !inference.has_placed_loss && mostly(fit->samples, &Sample::is_lossy);
     const bool pauses = fit->links[0] % 2 == 1 && fit->links[0] / 2 < std::ssize(inference.ports) &&
                         inference.links[fit->links[0]].held_ns > 0;
     blames.push_back({is_lossy ? Cause::packet_loss
@@ -261,7 +254,12 @@ Candidates find_network_causes(const Context& context) {
   std::ranges::stable_sort(blames, std::greater{}, [](const Blame& each) {
     return sum_of(each.fit.samples, &Sample::deficit_ns);
   });
-  add_lossy();
+  // A lossy link also loses the acknowledgements of flows whose data does not cross it.
+  const auto lossy = std::ranges::find(blames, Cause::packet_loss, &Blame::cause);
+  for (Sample* each : lossy == blames.end() ? Samples{} : inference.left()) {
+    each->is_explained = each->is_lossy;
+    if (each->is_lossy) lossy->others.push_back(each);
+  }
   Candidates all;
   for (Blame& each : blames) {
     const Samples crossed = each.fit.samples;

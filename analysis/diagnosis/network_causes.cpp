@@ -111,10 +111,13 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
   std::vector<double> delays(context.matches.size());
   // A CTS that is lost or queued holds up a send just as lost or queued data does, and what has
   // arrived behind a lost packet cannot be read.
-  for (std::size_t i = 0; stalls && !fit.samples.empty() && i < delays.size(); ++i) {
+  for (std::size_t i = 0; !fit.samples.empty() && i < delays.size(); ++i) {
     const MatchedTransfer& each = context.matches[i];
-    if (each.span.first < fit.span.second && fit.span.first < each.span.second)
-      delays[i] = static_cast<double>(each.cts_in_flight_ns + each.unread_ns);
+    if (each.span.first >= fit.span.second || fit.span.first >= each.span.second) continue;
+    const bool shares_cable =
+        !fit.links.empty() && (each.tx == fit.links[0] / 2 || each.rx == fit.links[0] / 2);
+    if (stalls || shares_cable)
+      delays[i] = static_cast<double>(each.cts_in_flight_ns + (stalls ? each.unread_ns : 0));
   }
   for (const Sample* each : fit.samples) {
     // In a window the healthy end may be full with its other flows, which hides a slow port.

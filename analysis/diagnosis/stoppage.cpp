@@ -195,7 +195,7 @@ std::optional<Finding> Stoppage::find_absent(const Places& places) const {
   const Standing& standing = ranks_.at(rank);
   // Nothing shows which of a host's ranks have entered a collective among themselves.
   for (const auto& [other, own] : ranks_) {
-    if (other == rank || sign != never_started || !own.has_work_left ||
+    if (other == rank || !standing.has_work_left || !own.has_work_left ||
         places.host_of(other) != finding.host)
       continue;
     finding.alternatives.push_back(
@@ -243,7 +243,8 @@ std::optional<Finding> Stoppage::find_deadlock(const Places& places) const {
   return finding;
 }
 
-std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Places& places) const {
+std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Places& places,
+                                                const Graph& graph) const {
   std::map<int, std::set<int>> cut_off;
   for (const auto& [rank, standing] : ranks_) {
     for (const Wait& wait : standing.waits) {
@@ -258,6 +259,18 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
   if (cut_off.empty()) return std::nullopt;
   if (!is_counted) {
     if (auto deadlock = find_deadlock(places)) return deadlock;
+    const std::vector<LinkSignals> links = graph.signals("", signals);
+    const auto worst = std::ranges::max_element(links, {}, [](const LinkSignals& each) {
+      return std::pair{each.downs, each.errors};
+    });
+    if (worst != links.end() && worst->downs + worst->errors > 0) {
+      Finding finding = graph.finding_at(Cause::link_down, static_cast<int>(worst - links.begin()));
+      finding.summary = link_of(finding) + ", which stopped delivering";
+      finding.evidence =
+          "Transfers were posted and never arrived, and it counted errors or went down.";
+      finding.next_check = link_down_check;
+      return finding;
+    }
   }
   const auto maximum =
       std::ranges::max_element(cut_off, {}, [](const auto& entry) { return entry.second.size(); });
@@ -279,11 +292,14 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
   finding.alternatives = {{Cause::hang, rank,
                            "a process that was frozen in the middle of an operation",
                            "Run `sendrecv` on these ranks: a dead path fails again."}};
+  finding.alternatives.push_back({Cause::link_down, std::nullopt, "a link between the switches",
+                                  "Run `sendrecv` between that rank and another on its own switch: "
+                                  "only its own link fails again."});
   return finding;
 }
 
 std::optional<Finding> Stoppage::finish(const Report& report, const Places& places,
-                                        bool links_only) const {
+                                        const Graph& graph, bool links_only) const {
   // The rank that moved last decides. One that is frozen or has ended records no silence.
   std::optional<std::int64_t> silence_ns, since_unix_ns;
   std::int64_t waiting = 0;
@@ -303,9 +319,9 @@ std::optional<Finding> Stoppage::finish(const Report& report, const Places& plac
   };
   const bool has_stopped = silence_ns >= min_ns && std::ranges::count_if(ranks_, still_moves) <= 1;
 
-  std::optional<Finding> finding = find_dead_link(report, places);
+  std::optional<Finding> finding = find_dead_link(report, places, graph);
   // A port that went down fails a queue pair at once, with no silence.
-  const bool is_counted = finding && finding->cause == Cause::link_down &&
+  const bool is_counted = finding && finding->cause == Cause::link_down && finding->rank &&
                           ranks_.contains(*finding->rank) &&
                           ranks_.at(*finding->rank).lost_its_link;
   if (!has_stopped && (!is_counted || report.running)) return std::nullopt;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/diagnosis/signals.h"
+#include "analysis/diagnosis/graph.h"
 
 namespace fabscope::causes {
 
@@ -13,7 +13,7 @@ class Stoppage {
   /// Empty for a job that was stopped or killed while it moved. With `links_only` it blames no
   /// rank's program.
   [[nodiscard]] std::optional<Finding> finish(const Report& report, const Places& places,
-                                              bool links_only) const;
+                                              const Graph& graph, bool links_only) const;
 
  private:
   /// A connection's pair and a tag.
@@ -52,8 +52,8 @@ class Stoppage {
   [[nodiscard]] bool is_undelivered(const Wait& wait) const;
   [[nodiscard]] std::optional<Finding> find_absent(const Places& places) const;
   [[nodiscard]] std::optional<Finding> find_deadlock(const Places& places) const;
-  [[nodiscard]] std::optional<Finding> find_dead_link(const Report& report,
-                                                      const Places& places) const;
+  [[nodiscard]] std::optional<Finding> find_dead_link(const Report& report, const Places& places,
+                                                      const Graph& graph) const;
 
   std::map<int, Standing> ranks_;
   std::int64_t longest_compute_ns_ = 0;

@@ -27,9 +27,10 @@ struct Thresholds {
   double min_other_traffic = 0.05, min_paused = 0.005;
   /// A link is held back, and not slow itself, if flow control took this much of its lost time.
   double min_held = 0.3;
-  /// A switch's queue stands from this many round trips, and this much of the deepest one's. One
-  /// that delays acknowledgements is the switch's and not the host's from so many bytes.
-  double min_queue_round_trips = 0.25, min_of_deepest = 0.25, min_switch_queue_bytes = 512 << 10;
+  /// A switch's queue stands from so many bytes and round trips, and this much of the deepest.
+  double min_queue_bytes = 32 << 10, min_queue_round_trips = 0.25, min_of_deepest = 0.25;
+  /// One that delays acknowledgements is a switch's, and not a host's own, from this size.
+  double min_switch_queue_bytes = 512 << 10;
   /// Congestion control alone leaves the link to a busy receiver at least this full.
   double min_congested = 0.6;
   double min_retransmissions = 5, min_retransmissions_per_packet = 5e-4;
@@ -52,10 +53,10 @@ struct Thresholds {
                    min_on_shared_cpus_s, max_unexplained, min_idle, min_idle_among_peers,
                    min_bytes_in_a_row, full_port, full_uplink, min_fit, min_of_best, link_outlier,
                    flow_outlier, rank_outlier, min_other_traffic, min_paused, min_held,
-                   min_queue_round_trips, min_of_deepest, min_switch_queue_bytes, min_congested,
-                   min_retransmissions, min_retransmissions_per_packet, tcp_timeout_s,
-                   ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss, min_delays,
-                   long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);
+                   min_queue_bytes, min_queue_round_trips, min_of_deepest, min_switch_queue_bytes,
+                   min_congested, min_retransmissions, min_retransmissions_per_packet,
+                   tcp_timeout_s, ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss,
+                   min_delays, long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);
 };
 
 inline constexpr Thresholds thresholds;

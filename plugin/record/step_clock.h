@@ -128,8 +128,9 @@ class StepClock {
       if (10 * regular >= 8 * std::reduce(all.begin(), all.end()) &&
           4 * (count + 1) * std::ranges::count_if(all, is_short) < std::ssize(all))
         // Steps of one call that jitter are regular in sums too, but have no pattern that repeats.
-        return 3 * unlikeness(intervals, count) <= 2 * unlikeness(intervals, 1) ? usual
-                                                                                : usual / count;
+        return 5 * unlikeness(intervals, count) <= 4 * unlikeness(intervals, count + 1)
+                   ? usual
+                   : usual / count;
     }
     return -1;
   }

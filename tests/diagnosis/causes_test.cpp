@@ -111,7 +111,7 @@ TEST(PacketLoss, OfOneAckTimeoutIsFound) {
   run.first_faulty = run.last_faulty = 5;
   run.counters[1]["ack_timeouts"] = 1;
   const Finding finding = only_finding(run.report(), Cause::packet_loss, 1);
-  EXPECT_EQ(finding.alternatives.at(0).rank, 2);
+  EXPECT_EQ(finding.alternatives.at(0).what, "a link between the switches");
   expect_to_cost(finding, 9.9 * healthy_s);
 }
 
@@ -119,8 +119,10 @@ TEST(Verdict, SaysWhatIsLostWithNoCause) {
   Synthetic run = Synthetic::ring(4);
   for (int rank = 0; rank < 4; ++rank) run.overruns_ns[rank] = 10 * ms;
   const Report report = run.report();
-  EXPECT_NEAR(report.diagnosis.unexplained.value(), report.job.jct.value() / report.job.predicted.value() - 1, 1e-9);
-  EXPECT_THAT(to_text(report), HasSubstr("longer than a healthy cluster would, and no cause was found"));
+  EXPECT_NEAR(report.diagnosis.unexplained.value(),
+              report.job.jct.value() / report.job.predicted.value() - 1, 1e-9);
+  EXPECT_THAT(to_text(report),
+              HasSubstr("longer than a healthy cluster would, and no cause was found"));
   EXPECT_THAT(to_text(Synthetic::ring(4).report()), ::testing::StartsWith("No findings."));
 }
 

@@ -18,7 +18,9 @@ class Fault:
     rank: int | None = None
     link: list[str] | None = None
     topology: dict = dataclasses.field(default_factory=dict)  # Keys that it changes.
-    meddling: dict = dataclasses.field(default_factory=dict)  # What is done to the job from outside.
+    meddling: dict = dataclasses.field(
+        default_factory=dict
+    )  # What is done to the job from outside.
 
     def __str__(self):
         return self.spec or f"{self.causes[0]}{self.topology or self.meddling}"
@@ -69,7 +71,9 @@ def lab_job(draw: random.Random, kind: str) -> Job:
         options, iterations = f"{options} --scale 1/3000 --compute 200s", 4
     elif workload == "moe":
         routing = draw.choice(["uniform --tokens 192", "zipf --tokens 96"])
-        options = f"--experts {4 * ranks} --top-k 4 --hidden 2048 --routing {routing} --compute 20ms"
+        options = (
+            f"--experts {4 * ranks} --top-k 4 --hidden 2048 --routing {routing} --compute 20ms"
+        )
         iterations = 6
     elif workload == "kv-transfer":
         options, iterations = f"--model {MODEL} --context 64", 5
@@ -90,8 +94,16 @@ def lab_job(draw: random.Random, kind: str) -> Job:
 
 def simulated_job(draw: random.Random, kind: str) -> Job:
     is_of_switches = kind in ("ecn_off", "ecn_excessive", "lossless_drops", "deadlock")
-    needs_spines = kind in ("uplink", "lossy_uplink", "uplink_down", "oversubscription", "path_imbalance")
-    workload = draw.choice(["alltoall", "moe"] if is_of_switches else BUSY if needs_spines else WORKLOADS)
+    needs_spines = kind in (
+        "uplink",
+        "lossy_uplink",
+        "uplink_down",
+        "oversubscription",
+        "path_imbalance",
+    )
+    workload = draw.choice(
+        ["alltoall", "moe"] if is_of_switches else BUSY if needs_spines else WORKLOADS
+    )
     ranks = draw.choice([16, 16, 32, 32, 32, 32, 64, 64, 64, 64, 128, 128, 256, 512])
     if needs_spines or is_of_switches or workload == "incast":
         ranks = max(ranks, 32)
@@ -115,7 +127,9 @@ def simulated_job(draw: random.Random, kind: str) -> Job:
         options, iterations = f"{layout} --model {MODEL} --scale 1/400 --compute 100ms", 3
     elif workload == "moe":
         routing = draw.choice(["uniform --tokens 192", "zipf --tokens 96"])
-        options = f"--experts {2 * ranks} --top-k 8 --hidden 2048 --routing {routing} --compute 50us"
+        options = (
+            f"--experts {2 * ranks} --top-k 8 --hidden 2048 --routing {routing} --compute 50us"
+        )
     elif workload == "kv-transfer":
         options = f"--model {MODEL} --context 128"
     elif workload == "serving":
@@ -161,13 +175,17 @@ def fault_of(draw: random.Random, kind: str, job: Job, healthy: Healthy, in_lab:
         return Fault([kind], f"slow-receiver:rank={rank},{rate}{when}", rank)
     if kind == "stalled_receiver":
         how = draw.choice([spell, f",{rate}"])
-        return Fault(["pause_spreading", "slow_receiver"], f"stalled-receiver:rank={rank}{how}", rank)
+        return Fault(
+            ["pause_spreading", "slow_receiver"], f"stalled-receiver:rank={rank}{how}", rank
+        )
     if kind == "hang":
         return Fault([kind], f"hang:rank={rank},from={start:.6f}s", rank)
     if kind == "stall":
         times = draw.choice([1, 1, 4])
         seconds = healthy.seconds * draw.uniform(0.3, 1) / times
-        return Fault(["host_stall"], rank=rank, meddling={"stop": rank, "for": seconds, "times": times})
+        return Fault(
+            ["host_stall"], rank=rank, meddling={"stop": rank, "for": seconds, "times": times}
+        )
     if kind == "other_traffic":
         other = draw.choice(healthy.ranks)
         return Fault([kind], rank=rank, meddling={"from": rank, "to": other})

@@ -65,7 +65,9 @@ def meddle(job: subprocess.Popen, out: Path, ranks: int, per_host: int, what: di
     what["to"] = sink
     addresses = [address_of(pids[rank], rank % per_host) for rank in (source, sink)]
     others = [
-        subprocess.Popen([*namespace_of(pids[rank]), sys.executable, "-Sc", *code], stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [*namespace_of(pids[rank]), sys.executable, "-Sc", *code], stderr=subprocess.DEVNULL
+        )
         for rank, code in ((sink, [SINK]), (source, [SOURCE, *addresses]))
     ]
     while job.poll() is None and Path(f"/proc/{pids[source]}").exists():

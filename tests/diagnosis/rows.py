@@ -34,8 +34,14 @@ def job(workload, options, iterations=4):
 
 ROWS = [
     (job("kv-transfer", f"--model {MODEL} --context 128"), [slow(0)]),
-    (job("training", f"--model {MODEL} --tp 2 --scale 1/1000 --compute 200s", 2), [slow(1, way="rx")]),
-    (job("serving", f"--model {MODEL} --context 64 --output-tokens 4 --requests 12"), [slow(3, way="rx")]),
+    (
+        job("training", f"--model {MODEL} --tp 2 --scale 1/1000 --compute 200s", 2),
+        [slow(1, way="rx")],
+    ),
+    (
+        job("serving", f"--model {MODEL} --context 64 --output-tokens 4 --requests 12"),
+        [slow(3, way="rx")],
+    ),
     (job("bisection", "--size 1M --window 4", 8), [slow(2, way="rx")]),
     (job("permutation", "--size 1M --window 4", 8), [slow(1, 100)]),
     (job("alltoall", "--size 4M", 12), [slow(1), slow(3)]),
@@ -52,7 +58,12 @@ ROWS = [
 def main():
     wrong = 0
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(sys.argv[1]), Path(sys.argv[2] if sys.argv[2:] else scratch), in_lab=True, is_blind=False)
+        bench = Bench(
+            Path(sys.argv[1]),
+            Path(sys.argv[2] if sys.argv[2:] else scratch),
+            in_lab=True,
+            is_blind=False,
+        )
         for number, (own, faults) in enumerate(ROWS):
             findings = bench.run(f"row{number}", own, faults)["findings"]
             is_right = not is_misplaced(findings, faults, own) and all(
@@ -60,7 +71,13 @@ def main():
                 for fault in faults
             )
             wrong += not is_right
-            print("ok   " if is_right else "WRONG", own.workload, *faults, "->", *map(name_of, findings))
+            print(
+                "ok   " if is_right else "WRONG",
+                own.workload,
+                *faults,
+                "->",
+                *map(name_of, findings),
+            )
     return wrong
 
 

@@ -127,7 +127,9 @@ def is_misplaced(findings: list[dict], faults: list[Fault], job: Job) -> bool:
     """Whether one names a healthy rank or link, without a faulty one as its alternative."""
     return any(
         (one["rank"] is not None or one["link"])
-        and not any(is_at(place, fault, job) for place in (one, *one["alternatives"]) for fault in faults)
+        and not any(
+            is_at(place, fault, job) for place in (one, *one["alternatives"]) for fault in faults
+        )
         for one in findings
     )
 
@@ -147,7 +149,9 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
     job = (draws.lab_job if bench.in_lab else draws.simulated_job)(draw, kinds[0])
     healthy = bench.run(f"{seed}-healthy", job, [])
     usual = time_of(healthy, job)
-    seen = draws.Healthy(healthy["job"]["jct_s"] or usual, *bench.places_used(f"{seed}-healthy", job))
+    seen = draws.Healthy(
+        healthy["job"]["jct_s"] or usual, *bench.places_used(f"{seed}-healthy", job)
+    )
     kinds = kinds[:1] if job.traced or len(seen.ranks) < 2 else kinds
     faults = [draws.fault_of(draw, kind, job, seen, bench.in_lab) for kind in kinds]
     broken = bench.run(f"{seed}-broken", job, faults)
@@ -159,11 +163,15 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
     )
 
     # Flows that collide under ECMP, or converge on a receiver, lose time on a sound fabric too.
-    alarms = [one for one in healthy["findings"] if one["cause"] not in ("path_imbalance", "incast")]
+    alarms = [
+        one for one in healthy["findings"] if one["cause"] not in ("path_imbalance", "incast")
+    ]
     counts = collections.Counter(healthy=1, alarms=bool(alarms))
     counts["congested"] = len(alarms) < len(healthy["findings"])
     inherent = ["incast"] * counts["congested"]
-    strays = is_misplaced([one for one in broken["findings"] if one["cause"] not in inherent], faults, job)
+    strays = is_misplaced(
+        [one for one in broken["findings"] if one["cause"] not in inherent], faults, job
+    )
     notes = []
     for fault, loss in zip(faults, losses):
         if loss is not None and loss < MIN_LOSS * usual:
@@ -194,8 +202,8 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
 
 def judge(counts: collections.Counter) -> bool:
     print(
-        f"\nOf {counts['faults']} faults that cost 10% or more, {counts['right']} had the right cause"
-        f" and place, and {counts['among']} more had it as an alternative."
+        f"\nOf {counts['faults']} faults that cost 10% or more, {counts['right']} had the right"
+        f" cause and place, and {counts['among']} more had it as an alternative."
         f"\n{counts['misplaced']} trials named a healthy rank or link without the true one."
         f"\nlost_s was within 15% for {counts['close']} of {counts['costed']}."
         f"\n{counts['alarms']} of {counts['healthy']} healthy runs had a finding, apart from"
@@ -216,7 +224,9 @@ def main() -> int:
     parser.add_argument("--fabscope", type=Path, default=built, help="the program to try")
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
-    parser.add_argument("--blind", action="store_true", help="no topology, paths or switch counters")
+    parser.add_argument(
+        "--blind", action="store_true", help="no topology, paths or switch counters"
+    )
     parser.add_argument("--keep", type=Path, help="a folder for the traces, and to reuse them from")
     arguments = parser.parse_args()
     if not shutil.which(arguments.fabscope):

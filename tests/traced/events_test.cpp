@@ -41,6 +41,17 @@ TEST_F(TracedEvents, ALaunchIsSampledAsAWhole) {
   EXPECT_NEAR(rows[0]["busbw_gbytes_per_s"], 175, 1e-6);
 }
 
+TEST_F(TracedEvents, AProcessThatWasStoppedRecordsForHowLong) {
+  report_of([](EventSource& nccl) {
+    nccl.launch({100}, 1, 2);
+    const std::string self = std::to_string(::getpid());
+    run({"sh", "-c", "kill -STOP $0; sleep 0.3; kill -CONT $0; sleep 0.2", self});
+  });
+  const RawTrace trace{out, 0};
+  EXPECT_THAT(trace.texts("counters/name"), Contains("process_stalled_ns"));
+  EXPECT_THAT(trace.numbers("counters/value"), Contains(::testing::Gt(280'000'000)));
+}
+
 TEST_F(TracedEvents, TheCallThatConnectsIsCountedButNotTimed) {
   const Json rows = report_of([](EventSource& nccl) {
     nccl.launch({100}, 1, 900);

@@ -1,6 +1,7 @@
 #include "analysis/diagnosis/hangs.h"
 
 #include "tests/support/expect.h"
+#include "workloads/core/random.h"
 
 namespace fabscope::testing {
 namespace {
@@ -143,6 +144,16 @@ TEST(StepClock, FindsThePeriodThroughLayersLoggingAndAPause) {
     }
     EXPECT_NEAR(clock.step().time_ns, 1000, 20);
     EXPECT_FALSE(clock.step().is_marked);
+  }
+}
+
+TEST(StepClock, TakesNoMultipleOfAStepThatJitters) {
+  for (std::int64_t seed = 0; seed < 20; ++seed) {
+    spool::StepClock clock;
+    Random random{seed};
+    for (std::int64_t step = 0; step < 200; ++step)
+      clock.add_call(1, 1000, 1000 * step + static_cast<std::int64_t>(random.below(700)));
+    EXPECT_NEAR(clock.step().time_ns, 1000, 50) << seed;
   }
 }
 

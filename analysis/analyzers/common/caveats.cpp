@@ -267,9 +267,12 @@ void add_caveats(Report& report, const Circumstances& circumstances) {
   add_coverage_notes(report, circumstances);
   add_method_notes(report, circumstances.first_rank);
   // The kernel counts it in hundredths of a second.
-  if (const auto stolen = report.setup.stolen; report.job.jct && stolen > std::max(Seconds{0.02}, 0.02 * *report.job.jct)) {
-    report.notes.push_back(fmt::format(
-        "A hypervisor stopped a CPU for {} in all, so the times include stalls that are not the fabric's.", to_text(*stolen)));
+  if (const auto stolen = report.setup.stolen;
+      report.job.jct && stolen > std::max(Seconds{0.02}, 0.02 * *report.job.jct)) {
+    report.notes.push_back(
+        fmt::format("A hypervisor stopped a CPU for {} in all, so the times include stalls that "
+                    "are not the fabric's.",
+                    to_text(*stolen)));
   }
 }
 

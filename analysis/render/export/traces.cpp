@@ -89,6 +89,13 @@ void Traces::visit(const Visitor& visitor) const {
     const trace::RankTrace trace = trace::read_rank_trace(path, [](const auto&, const auto&) {});
     trace::Hdf5File file = trace::Hdf5File::open(path);
     if (trace.may_lack_tables()) file.allow_absences();
+    const auto is_outside = [&](TimeSpan kept) { return (kept & span_).is_empty(); };
+    if (rank == files_.begin()->first &&
+        std::ranges::all_of(trace::kept_spans(trace, "operations"), is_outside)) {
+      fmt::print(stderr,
+                 "fabscope: only totals were kept of that stretch. `fabscope analyze` says which "
+                 "have detail.\n");
+    }
     try {
       visitor(rank, trace, file, trace::in_trace_time(trace, span_));
     } catch (const std::runtime_error& error) {
