@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/reading/reading.h"
-#include "analysis/reading/workers.h"
+#include "analysis/trace/workers.h"
 
 namespace fabscope::reading {
 

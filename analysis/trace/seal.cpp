@@ -10,9 +10,9 @@
 #include <csignal>
 #include <thread>
 
-#include "analysis/reading/workers.h"
 #include "analysis/trace/spool_folder.h"
 #include "analysis/trace/spool_reader.h"
+#include "analysis/trace/workers.h"
 #include "plugin/os/clock.h"
 #include "plugin/os/descriptor.h"
 

@@ -1,7 +1,7 @@
 // `fabscope analyze` under mpirun. The first rank analyzes and prints, and all read files for it.
 #pragma once
 
-#include "analysis/reading/workers.h"
+#include "analysis/trace/workers.h"
 
 namespace fabscope {
 

@@ -3,10 +3,10 @@
 #include <hdf5.h>
 
 #include "analysis/reading/reading.h"
-#include "analysis/reading/workers.h"
 #include "analysis/trace/hdf5_file.h"
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
+#include "analysis/trace/workers.h"
 #include "tests/scale/generator.h"
 #include "workloads/input/options.h"
 

@@ -1,4 +1,4 @@
-#include "analysis/reading/workers.h"
+#include "analysis/trace/workers.h"
 
 #include <malloc.h>
 #include <sched.h>
