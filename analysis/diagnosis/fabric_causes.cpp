@@ -282,14 +282,28 @@ class FabricCause {
     return loads;
   }
 
+  /// Whether the slow flows part the ranks into equal sets, on all their queue pairs alike.
+  [[nodiscard]] bool are_evenly_cut() const {
+    const auto islands = islands_of(slow(), context_);
+    std::map<std::uint64_t, std::pair<double, double>> ranges;  // Of each connection's queue pairs.
+    bool are_even = islands.size() > 1;
+    for (const std::vector<int>& each : islands) are_even &= each.size() == islands[0].size();
+    for (const QueuePair& qp : context_.queue_pairs) {
+      const double rate = static_cast<double>(qp.bytes) / static_cast<double>(qp.busy_ns);
+      auto& [low, high] = ranges.try_emplace(qp.pair, rate, rate).first->second;
+      std::tie(low, high) = std::pair{std::min(low, rate), std::max(high, rate)};
+      are_even &= high < thresholds.flow_outlier * low;
+    }
+    return are_even;
+  }
+
   bool uplinks() {
     const Graph& graph = context_.graph;
     if (!mostly(slow(), [&](const Sample& each) {
           const auto [tx, rx] = each.ports();
-          return graph.hides_links(tx, rx)
-                     ? true
-                     : !graph.path(tx, rx).empty() &&
-                           (!each.is_slow || each.is_held || each.is_throttled);
+          return graph.hides_links(tx, rx) ||
+                 (!graph.path(tx, rx).empty() &&
+                  (!each.is_slow || each.is_held || each.is_throttled));
         }))
       return false;
     const bool are_hidden = mostly(slow(), [&](const Sample& each) {
@@ -304,16 +318,7 @@ class FabricCause {
     }
     const double mmr =
         sum > 0 ? std::ranges::max(loads) * static_cast<double>(loads.size()) / sum : 1;
-    const auto islands = islands_of(slow(), context_);
-    std::map<std::uint64_t, std::pair<double, double>> ranges;  // Of each connection's queue pairs.
-    bool are_even = islands.size() > 1;
-    for (const std::vector<int>& each : islands) are_even &= each.size() == islands[0].size();
-    for (const QueuePair& qp : context_.queue_pairs) {
-      const double rate = static_cast<double>(qp.bytes) / static_cast<double>(qp.busy_ns);
-      auto& [low, high] = ranges.try_emplace(qp.pair, rate, rate).first->second;
-      std::tie(low, high) = std::pair{std::min(low, rate), std::max(high, rate)};
-      are_even &= high < thresholds.flow_outlier * low;
-    }
+    const bool are_even = are_evenly_cut();
     // An even spread would gain the MMR at most.
     const bool lacks_capacity =
         graph.is_oversubscribed()

@@ -209,9 +209,24 @@ double Inference::usual_idle(int cable, Interval span) const {
   return weighted_quantile(std::move(idle), 0.25);
 }
 
-/// A fault holds for one stretch of time, at one capacity. Loss stalls transfers at random, and
-/// congestion control keeps them anywhere below the capacity.
-Fit Inference::fit(int link, bool is_first) const {
+struct Inference::Hypothesis {
+  /// The idle time that it explains, less its error.
+  [[nodiscard]] double gain_ns(const Crossing& each) const {
+    const Sample& sample = *each.sample;
+    if (sample.is_explained || (!sample.shows_a_rate && !sample.is_slow)) return 0;
+    if (is_lossy) return sample.is_lossy ? sample.idle_ns() : -sample.busy_ns() * (1 - capacity);
+    const double error_ns = std::max(sample.needed_ns, each.wire_ns / capacity) - sample.busy_ns();
+    return sample.idle_ns() - std::max(error_ns, is_controlled ? 0 : -error_ns);
+  }
+
+  double capacity;
+  bool has_queue;
+  bool is_lossy;       ///< That stalls transfers at random.
+  bool is_controlled;  ///< Congestion control keeps them anywhere below the capacity.
+  double flows, slow_bytes_per_ns;
+};
+
+std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first) const {
   const Link& wire = context.graph.links()[link];
   std::vector<std::pair<double, double>> loads, peaks, all_peaks;
   Samples slow;
@@ -236,53 +251,51 @@ Fit Inference::fit(int link, bool is_first) const {
       mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held) && !has_placed_loss;
   const bool is_throttled = mostly(slow, &Sample::is_throttled);
   const bool is_controlled = is_throttled && queue == true && !leaves_host;
-  Fit best{.links = {link},
-           .capacity = std::max(
-               weighted_quantile(is_controlled ? peaks : loads, is_controlled ? 0.75 : 0.5), 1e-6),
-           .has_queue = queue == true};
-  // An uplink fills when pauses end, whatever began them.
-  if (!is_first && wire.port == none && is_shared_[link] && mostly(slow, &Sample::is_held))
-    return {};
-  const bool needs_sign =
-      (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
-      (!is_first && mostly(slow, &Sample::is_held) && !(leaves_host && flows.size() > 1)) ||
-      (is_throttled && (flows.size() == 1 || !leaves_host));
-  // Senders that have filled a sound link stay slow for long.
-  if (is_controlled && is_shared_[link] &&
-      weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink)
-    return {};
+  const bool is_shared = is_shared_[link],
+             are_victims = !is_first && mostly(slow, &Sample::is_held);
+  double capacity =
+      std::max(weighted_quantile(is_controlled ? peaks : loads, is_controlled ? 0.75 : 0.5), 1e-6);
   // With one sender the queue is proof, though the fault came and went within an operation.
-  if (is_controlled && !is_shared_[link])
-    best.capacity = std::min(best.capacity, thresholds.full_uplink);
-  if (best.capacity > (wire.port != none  ? thresholds.full_port
-                       : is_shared_[link] ? thresholds.min_congested
-                                          : thresholds.full_uplink) ||
-      (!is_lossy && !queue.value_or(!needs_sign)))
-    return {};
+  if (is_controlled && !is_shared) capacity = std::min(capacity, thresholds.full_uplink);
+  // Senders that have filled a sound link stay slow for long. And an uplink fills when pauses end.
+  const bool was_congested =
+      is_shared &&
+      ((are_victims && wire.port == none) ||
+       (is_controlled && weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink));
+  const bool needs_queue = (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
+                           ((are_victims || is_throttled) && (flows.size() == 1 || !leaves_host));
+  const double full = wire.port != none ? thresholds.full_port
+                      : is_shared       ? thresholds.min_congested
+                                        : thresholds.full_uplink;
+  if (was_congested || capacity > full || (!is_lossy && !queue.value_or(!needs_queue))) return {};
+  return Hypothesis{capacity,
+                    queue == true,
+                    is_lossy,
+                    is_controlled,
+                    static_cast<double>(flows.size()),
+                    sum_of(slow, [](const Sample& each) { return each.matched->bytes; }) /
+                        sum_of(slow, &Sample::busy_ns)};
+}
 
-  const auto gain_ns = [&](const Crossing& each) {
-    const Sample& sample = *each.sample;
-    if (sample.is_explained || !(sample.shows_a_rate || sample.is_slow)) return 0.0;
-    if (is_lossy)
-      return sample.is_lossy ? sample.idle_ns() : -sample.busy_ns() * (1 - best.capacity);
-    const double error_ns =
-        std::max(sample.needed_ns, each.wire_ns / best.capacity) - sample.busy_ns();
-    return sample.idle_ns() - std::max(error_ns, is_controlled ? 0 : -error_ns);
-  };
+/// A fault holds for one stretch of time, at one capacity.
+Fit Inference::fit(int link, bool is_first) const {
+  const std::optional<Hypothesis> fault = suppose(link, is_first);
+  if (!fault) return {};
+  const Link& wire = context.graph.links()[link];
+  Fit best{.links = {link}, .capacity = fault->capacity, .has_queue = fault->has_queue};
   double sum = 0, all = 0;
   for (Interval span{}; const Crossing& each : crossings_[link]) {
     if (sum <= 0) std::tie(sum, span) = std::pair{0.0, each.sample->matched->span};
     span.second = std::max(span.second, each.sample->matched->span.second);
-    all += gain_ns(each);
-    if ((sum += gain_ns(each)) > best.score) std::tie(best.score, best.span) = std::pair{sum, span};
+    all += fault->gain_ns(each);
+    if ((sum += fault->gain_ns(each)) > best.score)
+      std::tie(best.score, best.span) = std::pair{sum, span};
   }
   const bool lasts = all >= thresholds.min_of_best * best.score;
   if (lasts) best.span = {0, INT64_MAX};
 
   // Those that share a bottleneck are about as fast as each other, and none that crosses it is
   // faster.
-  const double slow_rate = sum_of(slow, [](const Sample& each) { return each.matched->bytes; }) /
-                           sum_of(slow, &Sample::busy_ns);
   double score = 0, faster = 0;
   for (const Crossing& each : crossings_[link]) {
     Sample& sample = *each.sample;
@@ -290,12 +303,13 @@ Fit Inference::fit(int link, bool is_first) const {
     if (sample.is_explained ||
         !overlaps({from_ns + (to_ns - from_ns) / 4, to_ns - (to_ns - from_ns) / 4 + 1}, best.span))
       continue;
-    score += gain_ns(each);
+    score += fault->gain_ns(each);
     // What beats the line rate has passed within a burst.
     faster +=
-        !is_lossy && !is_controlled && sample.shows_a_rate && !sample.is_slow &&
+        !fault->is_lossy && !fault->is_controlled && sample.shows_a_rate && !sample.is_slow &&
         sample.matched->bytes < thresholds.flow_outlier * wire.bytes_per_ns * sample.busy_ns() &&
-        sample.matched->bytes > thresholds.flow_outlier * slow_rate * sample.busy_ns();
+        sample.matched->bytes >
+            thresholds.flow_outlier * fault->slow_bytes_per_ns * sample.busy_ns();
     if (sample.is_slow || context.share_examined < 1) best.samples.push_back(&sample);
   }
   if (score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns) ||
@@ -303,15 +317,12 @@ Fit Inference::fit(int link, bool is_first) const {
     return {};
   // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes
   // first.
-  const bool is_proven = best.has_queue && !is_lossy &&
+  const bool is_proven = best.has_queue && !fault->is_lossy &&
                          !(is_shared_[link] && context.places.is_tcp() && wire.port != none);
-  best.score =
-      score *
-      (is_proven     ? 2
-       : leaves_host ? 1.02
-                     : 1) *
-      (lasts ? 1 : 0.75) /
-      (1 + faster * static_cast<double>(flows.size()) / static_cast<double>(best.samples.size()));
+  const bool leaves_host = wire.port != none && link % 2 == 0;
+  const double prior = is_proven ? 2 : leaves_host ? 1.02 : 1;
+  best.score = score * prior * (lasts ? 1 : 0.75) /
+               (1 + faster * fault->flows / static_cast<double>(best.samples.size()));
   return best;
 }
 
@@ -347,7 +358,7 @@ std::optional<Fit> Inference::next(bool is_first) {
     return std::nullopt;
   for (Sample* each : best.samples) each->is_explained = true;
   for (const Fit& other : std::span{cables}.subspan(1)) {
-    if (other.score >= thresholds.min_of_best * best.score && other.samples.size() > 0 &&
+    if (other.score >= thresholds.min_of_best * best.score &&
         sum_of(other.samples, [](const Sample& each) {
           return each.is_explained ? each.idle_ns() : 0;
         }) >= thresholds.min_of_best * sum_of(best.samples, &Sample::idle_ns))
@@ -387,8 +398,9 @@ void Inference::add_victims(Fit& fit) {
   const bool leaves_host =
       fit.links == std::vector{2 * cable} && cable < std::ssize(ports) && !context.places.is_tcp();
   for (Sample& each : samples_) {
-    if (each.is_explained || !each.is_slow || !overlaps(each.matched->span, fit.span) ||
-        !((each.is_held && !leaves_host) || each.matched->tx == cable || each.matched->rx == cable))
+    const bool is_near =
+        (each.is_held && !leaves_host) || each.matched->tx == cable || each.matched->rx == cable;
+    if (each.is_explained || !each.is_slow || !is_near || !overlaps(each.matched->span, fit.span))
       continue;
     each.is_explained = true;
     fit.samples.push_back(&each);

@@ -64,8 +64,12 @@ class Inference {
     double wire_ns;  ///< For all that the link carried meanwhile.
   };
 
+  struct Hypothesis;
+
   void add_samples();
   void judge_samples();
+  /// How the link would have had to fail to slow them, unless it is ruled out.
+  [[nodiscard]] std::optional<Hypothesis> suppose(int link, bool is_first) const;
   [[nodiscard]] Fit fit(int link, bool is_first) const;
   [[nodiscard]] double usual_idle(int cable, Interval span) const;
   /// What the delay of its acknowledgements amounts to, beyond the round trips of any queue.

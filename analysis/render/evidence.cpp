@@ -57,6 +57,7 @@ std::string value_of(const Evidence& evidence) {
 
 std::string evidence_of(const Finding& finding) {
   std::vector<std::string> all;
+  all.reserve(finding.data.size());
   for (const Evidence& each : finding.data)
     all.push_back(fmt::format(fmt::runtime(sentences.at(each.key)), value_of(each)));
   // What was added to measurements begins with a space.

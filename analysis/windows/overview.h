@@ -47,9 +47,9 @@ class Overview {
 
   /// The newest part of `span` of which every rank has its operations, and no more of them than
   /// can be examined at once.
-  [[nodiscard]] TimeSpan newest_detail(TimeSpan span) const;
+  [[nodiscard]] TimeSpan newest_detail(TimeSpan wanted) const;
   /// The same, but its earliest part, and one with single transfers if there is one.
-  [[nodiscard]] TimeSpan first_detail(TimeSpan span) const;
+  [[nodiscard]] TimeSpan first_detail(TimeSpan wanted) const;
 
   TimeSpan span;
   bool is_long = false, is_running = false, is_complete = true;
@@ -57,7 +57,7 @@ class Overview {
   std::vector<TimeSpan> with_operations{{0, open_end_ns}}, with_transfers{{0, open_end_ns}};
 
  private:
-  [[nodiscard]] TimeSpan limited(TimeSpan span, bool keeps_end) const;
+  [[nodiscard]] TimeSpan limited(TimeSpan part, bool keeps_end) const;
 };
 
 }  // namespace fabscope::windows

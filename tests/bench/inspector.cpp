@@ -18,21 +18,21 @@ namespace {
 double instructions_in(const Command& functions, const std::string& inspector, int calls) {
   const ScratchFolder folder;
   const std::string out = folder.path() / "out";
-  const Command profiler = inspector.empty()
-                               ? Command{testing::program("fabscope"),
-                                         "trace",
-                                         "--record",
-                                         "operations",
-                                         "--out",
-                                         out,
-                                         "--"}
-                               : Command{"env",
-                                         "NCCL_PROFILER_PLUGIN=" + inspector,
-                                         "NCCL_INSPECTOR_ENABLE=1",
-                                         "LD_LIBRARY_PATH=" FABSCOPE_INSPECTOR_DRIVER,
-                                         "NCCL_INSPECTOR_DUMP_DIR=" + out,
-                                         "NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS=500000",
-                                         "NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES=0"};
+  const Command profiler =
+      inspector.empty() ? Command{testing::program("fabscope"),
+                                  "trace",
+                                  "--record",
+                                  "operations",
+                                  "--out",
+                                  out,
+                                  "--"}
+                        : Command{"env",
+                                  "NCCL_PROFILER_PLUGIN=" + inspector,
+                                  "NCCL_INSPECTOR_ENABLE=1",
+                                  std::string{"LD_LIBRARY_PATH="} + FABSCOPE_INSPECTOR_DRIVER,
+                                  "NCCL_INSPECTOR_DUMP_DIR=" + out,
+                                  "NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS=500000",
+                                  "NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES=0"};
   Command valgrind{"valgrind", "--tool=callgrind", "--fair-sched=yes",
                    "--callgrind-out-file=" + folder.path().string() + "/%q{OMPI_COMM_WORLD_RANK}"};
   for (const std::string& function : functions) valgrind.push_back("--toggle-collect=" + function);

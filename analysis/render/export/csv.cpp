@@ -31,9 +31,7 @@ void append_text(std::string& line, std::string_view text) {
 /// `span` is on the trace's clock.
 template <typename Row>
 bool is_within(const Row& row, TimeSpan span, std::int64_t unix_offset_ns) {
-  if constexpr (requires { row.first_row; })
-    return true;
-  else if constexpr (requires { row.start_unix_ns; })
+  if constexpr (requires { row.start_unix_ns; } && !std::is_same_v<Row, trace::DetailRow>)
     return touches(span, row.start_unix_ns - unix_offset_ns, row.end_unix_ns - 1 - unix_offset_ns);
   else if constexpr (requires { row.enqueued_ns; })
     return touches(span, row.start_ns == trace::unknown ? row.enqueued_ns : row.start_ns,

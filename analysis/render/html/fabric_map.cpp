@@ -71,13 +71,14 @@ class MapPicture {
         x += step;
       }
     }
-    for (auto wire = wires_.rbegin(); wire != wires_.rend(); ++wire) {
-      if (!points.contains(wire->lower) || !points.contains(wire->upper)) continue;
-      const auto [x1, y1] = points[wire->lower];
-      const auto [x2, y2] = points[wire->upper];
+    std::ranges::reverse(wires_);  // The marked ones are drawn over the rest.
+    for (const Wire& wire : wires_) {
+      if (!points.contains(wire.lower) || !points.contains(wire.upper)) continue;
+      const auto [x1, y1] = points[wire.lower];
+      const auto [x2, y2] = points[wire.upper];
       lines += fmt::format(
           R"(<path class="{}" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)",
-          std::array{"cable", "cable suspect", "cable faulty"}[static_cast<int>(wire->mark)], x1,
+          std::array{"cable", "cable suspect", "cable faulty"}[static_cast<int>(wire.mark)], x1,
           y1 - 12, x2, y2 + 12);
     }
     return fmt::format(
