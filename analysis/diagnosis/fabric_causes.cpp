@@ -209,10 +209,8 @@ class FabricCause {
         hot, {}, [&](int each) { return context_.places.ports()[each].job_bytes[1]; });
     std::set<int> senders;
     for (const Sample* each : inference_.on(2 * port + 1)) senders.insert(each->matched->tx);
-    if (!mostly(slow(), [&](const Sample& each) {
-          return hot.contains(each.matched->rx) ||
-                 (each.is_held && senders.contains(each.matched->tx));
-        }))
+    if (!are_held() &&
+        !mostly(slow(), [&](const Sample& each) { return hot.contains(each.matched->rx); }))
       return false;
     finding_ = context_.graph.finding_at(Cause::incast, 2 * port + 1);
     finding_.alternatives = {{Cause::slow_link, finding_.rank, "a slow or lossy link to that rank",

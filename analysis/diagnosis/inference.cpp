@@ -67,6 +67,19 @@ Inference::Inference(const Context& context)
     deepest_queue_ = std::max(deepest_queue_, links[link].queue_bytes);
   }
   judge_samples();
+  for (std::size_t link = 0; link < links.size(); ++link) {
+    double spare_ns = 0;
+    for (const auto& [sample, wire_ns] : crossings_[link])
+      spare_ns += thresholds.full_port * sample->busy_ns() - (is_paused(*sample) ? wire_ns : 0);
+    if (spare_ns < 0) pausing_queue_ = std::max(pausing_queue_, links[link].queue_bytes);
+  }
+}
+
+bool Inference::is_paused(const Sample& sample) const {
+  const auto is_stopped = [&](const auto& each) {
+    return links[each.link].held_ns > thresholds.min_held * sample.idle_ns();
+  };
+  return std::ranges::any_of(sample.matched->crossings, is_stopped);
 }
 
 double Inference::queued_back_bytes(const MatchedTransfer& matched) const {
@@ -158,22 +171,22 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
     const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0;
     return is_free ? std::optional{true} : std::nullopt;
   }
-  // Congestion control may have emptied it long before. A sound link with one sender never has one.
-  const bool is_shared = is_shared_[link];
-  const LinkSignals& seen = is_shared || !own.is_of_switch ? own : links_in_run[link];
-  double marks = most_marks_, queue_bytes = deepest_queue_;
-  if (&seen != &own) {
-    // But what drains from a queue before it, over several paths, can come faster.
-    marks = queue_bytes = 0;
-    for (const Crossing& each : crossings_[link]) {
-      for (const auto& other : each.sample->matched->crossings) {
-        if (other.link != link && links_in_run[other.link].held_ns > 0) continue;
-        marks = std::max(marks, links_in_run[other.link].marks);
-        queue_bytes = std::max(queue_bytes, links_in_run[other.link].queue_bytes);
-      }
+  // Congestion control may have emptied it long before, and a sound link with one sender never has
+  // one. But what drains from a queue before it can come faster, so it is held to those on its
+  // paths. And if those were paused, only the deepest queues can have done that.
+  double marks = 0, queue_bytes = 0;
+  bool is_alone = own.is_of_switch && !is_shared_[link];
+  for (const Crossing& each :
+       is_alone ? std::span{crossings_[link]} : std::span<const Crossing>{}) {
+    for (const auto& other : each.sample->matched->crossings) {
+      is_alone &= links[other.link].held_ns <= thresholds.min_idle * lost_ns;
+      marks = std::max(marks, links_in_run[other.link].marks);
+      queue_bytes = std::max(queue_bytes, links_in_run[other.link].queue_bytes);
     }
   }
-  const double share = &seen == &own ? thresholds.min_of_deepest : thresholds.min_of_best;
+  if (!is_alone) std::tie(marks, queue_bytes) = std::pair{most_marks_, deepest_queue_};
+  const LinkSignals& seen = is_alone ? links_in_run[link] : own;
+  const double share = is_alone ? thresholds.min_of_best : thresholds.min_of_deepest;
   if (seen.marks > share * marks ||
       (seen.queue_bytes > share * queue_bytes &&
        seen.queue_bytes >
@@ -262,6 +275,12 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first)
       is_shared &&
       ((are_victims && wire.port == none) ||
        (is_controlled && weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink));
+  // A full link's queue can have paused them, and then they leave a queue wherever they burst.
+  const bool is_own_queue = links[link].queue_bytes >= thresholds.link_outlier * pausing_queue_ &&
+                            (is_first || wire.port != none);
+  if (!leaves_host && !is_own_queue &&
+      mostly(slow, [&](const Sample& each) { return is_paused(each); }))
+    return {};
   const bool needs_queue = (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
                            ((are_victims || is_throttled) && (flows.size() == 1 || !leaves_host));
   const double full = wire.port != none ? thresholds.full_port

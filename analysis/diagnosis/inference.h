@@ -68,6 +68,7 @@ class Inference {
 
   void add_samples();
   void judge_samples();
+  [[nodiscard]] bool is_paused(const Sample& sample) const;
   /// How the link would have had to fail to slow them, unless it is ruled out.
   [[nodiscard]] std::optional<Hypothesis> suppose(int link, bool is_first) const;
   [[nodiscard]] Fit fit(int link, bool is_first) const;
@@ -79,6 +80,8 @@ class Inference {
   std::vector<std::vector<Crossing>> crossings_;  ///< By link, in the order of time.
   std::vector<bool> is_shared_;  ///< By link: its senders can fill it though it is sound.
   double most_marks_ = 0, deepest_queue_ = 0;
+  double pausing_queue_ =
+      0;  ///< The deepest before a link that was full, and whose flows were paused.
 };
 
 double sum_of(const Samples& samples, const std::function<double(const Sample&)>& value);

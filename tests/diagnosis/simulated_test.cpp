@@ -158,13 +158,23 @@ TEST_F(Blaming, TheSwitchesSettings) {
       ElementsAre("hang"));
 }
 
-TEST_F(Blaming, MissingEcnOnceItsPausesHoldOthersUp) {
+TEST_F(Blaming, AnIncastOrMissingEcnAndNotTheLinksOfItsVictims) {
+  // Six send to rank 31. Two more share their uplink, and send six times as much elsewhere.
+  std::string matrix;
+  for (int from = 0; from < 32; ++from) {
+    for (int to = 0; to < 32; ++to) {
+      const bool converges = to == 31 && from < 11 && from % 8 < 3;
+      matrix += converges ? "16M" : from + to == 33 && (from == 3 || from == 4) ? "96M" : "0";
+      matrix += to < 31 ? "," : "\n";
+    }
+  }
   const std::string job =
-      flows({{0, 31}, {1, 31}, {2, 31}, {8, 31}, {9, 31}, {10, 31}, {3, 30}}, "64M") +
-      " --fault ecn-off";
-  const Json report = simulate(job, "ranks-per-leaf = 8\nspines = 1\nbuffer = '4M'\n");
+      "alltoall --np 32 -n 1 -w 0 --matrix " + write_file(scratch, "flows.csv", matrix);
+  const std::string topology = "ranks-per-leaf = 8\nspines = 1\nbuffer = '4M'\n";
+  EXPECT_THAT(blamed(simulate(job, topology)), ElementsAre("incast 31"));
+  const Json report = simulate(job + " --fault ecn-off", topology);
+  EXPECT_THAT(blamed(report), ElementsAre("ecn_missing"));
   EXPECT_EQ(report["thresholds"]["max_unexplained"], 0.1);
-  EXPECT_THAT(blamed(report), ::testing::IsSubsetOf({"ecn_missing"}));
 }
 
 TEST_F(Blaming, GoesOnWithoutADamagedFileOfTheFolder) {

@@ -234,8 +234,8 @@ class LeafSpineLab : public BrokenLab {
     const fs::path file = out / "switch-counters.csv";
     CsvReader csv{file, read_file(file)};
     csv.next();
-    EXPECT_THAT(csv.cells(),
-                ElementsAre("time", "switch", "port", "direction", "class", "counter", "value"));
+    EXPECT_THAT(csv.cells(), ElementsAre("time", "switch", "port", "direction", "class", "counter",
+                                         "value", "peer"));
     Links links;
     while (csv.next()) {
       const auto& cells = csv.cells();

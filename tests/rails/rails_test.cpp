@@ -174,7 +174,7 @@ TEST_F(Rails, ASlowOneIsFoundAndComparedThoughATimedTrialEndsNoLater) {
   // none.
   EXPECT_THAT(report["findings"][0]["lost_s"].get<double>() / report["job"]["jct_s"].get<double>(),
               AllOf(::testing::Gt(0.25), ::testing::Lt(0.9)));
-  EXPECT_EQ(fabscope({"compare", healthy, out, "--threshold", "100%"}).status, 3);
+  EXPECT_EQ(fabscope({"compare", healthy, out, "--threshold", "50%"}).status, 3);
 }
 
 TEST_F(Programs, HostsMustBeWholeAndInTheLab) {

@@ -84,7 +84,7 @@ class InBrowser(InFolder):
         self.assertIn("rank 1 arriving late", self.text(".finding h4"))
         self.assertIn("backend: host", self.text("#verdict"))
         self.assertIn("modelled, not measured", self.text("#secondary"))
-        self.assertEqual(set(self.each("[data-chart]", "e.dataset.chart")), SIX_PLOTS)
+        self.assertEqual(set(self.each("[data-chart]", "e.dataset.chart")), {*SIX_PLOTS, "traffic"})
         self.assertGreater(min(self.each("svg", "e.getBBox().width")), 200)
         for note in self.each("[data-chart] .note", "e.innerText"):
             self.assertIn("Observed at: endpoint. Backend: host.", note)

@@ -123,8 +123,9 @@ TEST(Analysis, SharesANicAmongItsRanksAndAddsARanksNics) {
   EXPECT_EQ(doubled.iterate_all(0, ms).report().setup.line_rate->bits_per_s, 800e9);
 }
 
-TEST(Analysis, SaysSoWhenALinkIsSlower) {
+TEST(Analysis, SaysSoWhenANicOfAnotherModelIsSlower) {
   MadeUpRun cluster{4, 1};
+  cluster.ranks[2].devices[0].model = "ConnectX-6";
   cluster.ranks[2].devices[0].line_rate_bits_per_s = 200 * gigabyte;
   const Report report = cluster.iterate_all(0, 100 * ms).report();
   EXPECT_EQ(report.setup.line_rate->bits_per_s, 200e9);

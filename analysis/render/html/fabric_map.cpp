@@ -23,6 +23,8 @@ Mark mark_of(const Cable& cable, const std::vector<Finding>& findings) {
   };
   Mark mark = Mark::sound;
   for (const Finding& finding : findings) {
+    // Those of a rank's program or clock have no direction.
+    if (finding.direction.empty()) continue;
     if (is_at(finding)) return Mark::faulty;
     if (std::ranges::any_of(finding.alternatives, is_at)) mark = Mark::suspect;
   }
@@ -84,7 +86,7 @@ class MapPicture {
     return fmt::format(
         R"(<figure><figcaption>Where the findings are</figcaption><svg viewBox="0 0 {} {:.0f}" role="img" )"
         R"(aria-label="Where the findings are">{}{}<text class="middle" x="{}" y="{:.0f}">ports, by rank</text></svg>)"
-        R"(<p class="note">Red marks the link or the rank of a finding, and dashes what it may be instead.{}</p></figure>)",
+        R"(<p class="note">Red marks the link of a finding, and dashes what it may be instead.{}</p></figure>)",
         map_width, height, lines, nodes, map_width / 2, height - 14,
         is_part_ ? " Only a part of the fabric is drawn." : "");
   }
