@@ -236,6 +236,15 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, const causes::
   for (const auto find :
        {causes::find_stragglers, causes::find_slow_receivers, causes::find_network_causes})
     std::ranges::move(find(context), std::back_inserter(candidates));
+  // A traced rank whose link is slow ends each collective last, and so seems late for the next.
+  std::set<std::optional<int>> with_bad_links;
+  for (const causes::Candidate& each : candidates) {
+    if (report.run.is_traced() && each.finding.rate_fraction)
+      with_bad_links.insert(each.finding.rank);
+  }
+  std::erase_if(candidates, [&](const causes::Candidate& each) {
+    return each.finding.cause == Cause::straggler && with_bad_links.contains(each.finding.rank);
+  });
   add(std::move(candidates));
   for (const MatchedTransfer& matched : context.matches) {
     if (!diagnosis.judged_links) break;
@@ -311,15 +320,15 @@ Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
   return diagnosis;
 }
 
-/// Without a prediction, a healthy job has only what the gap puts down to physics.
+/// Without a prediction, a healthy job is this one without the delays that the gap has found.
 void find_unexplained(Report& report) {
   Diagnosis& diagnosis = report.diagnosis;
   diagnosis.unexplained.reset();
   if (!diagnosis.gap || !report.job.jct || !report.job.uses_fabric) return;
   const Gap& gap = *diagnosis.gap;
-  const Seconds healthy = report.job.predicted.value_or(
-      *report.job.jct - gap.slow_transfer - gap.host_stalls - gap.late_arrival -
-      gap.compute_overrun - std::max(gap.remainder(), Seconds{0}));
+  const Seconds healthy =
+      report.job.predicted.value_or(*report.job.jct - gap.slow_transfer - gap.host_stalls -
+                                    gap.late_arrival - gap.compute_overrun);
   Seconds lost = *report.job.jct - healthy;
   for (const Finding& finding : diagnosis.findings) lost -= finding.lost;
   if (healthy > Seconds{0} && lost > thresholds.max_unexplained * healthy)

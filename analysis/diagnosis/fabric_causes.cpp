@@ -138,6 +138,10 @@ class FabricCause {
   /// rest.
   bool slow_uplink() {
     const std::vector<Link>& links = context_.graph.links();
+    // A receiver that holds its switch back leaves queues all over.
+    for (std::size_t port = 0; port < inference_.ports.size(); ++port) {
+      if (inference_.links[2 * port + 1].held_ns > 0) return false;
+    }
     std::map<std::pair<std::string, int>, std::vector<int>> siblings;
     for (int link = 2 * static_cast<int>(inference_.ports.size()); link < std::ssize(links);
          ++link) {
@@ -184,6 +188,7 @@ class FabricCause {
     }
     const bool is_missing = marks == 0 && are_held();
     const bool is_excessive = hot_ports(context_).empty() && !are_held() &&
+                              (is_last || context_.graph.is_oversubscribed() != true) &&
                               mostly(slow(), &Sample::is_slow) &&
                               (marks > thresholds.max_marked * packets ||
                                (is_last && 2 * throttled.size() > inference_.ports.size()));
@@ -320,7 +325,7 @@ class FabricCause {
     // An even spread would gain the MMR at most.
     const bool lacks_capacity =
         graph.is_oversubscribed()
-            ? *graph.is_oversubscribed() && mmr * fit_.capacity < thresholds.full_port
+            ? *graph.is_oversubscribed() && mmr * fit_.capacity * thresholds.full_port < 1
             : are_even || mmr * thresholds.full_port < 1;
     if (are_hidden && are_held() && !are_even && !graph.is_oversubscribed()) {
       finding_.alternatives = {{Cause::oversubscription, std::nullopt,

@@ -168,7 +168,8 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
   const bool leaves_host = wire.port != none && link % 2 == 0;
   if (leaves_host) {
-    const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0;
+    const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0 &&
+                         own.held_ns <= thresholds.min_idle * lost_ns;
     return is_free ? std::optional{true} : std::nullopt;
   }
   // Congestion control may have emptied it long before, and a sound link with one sender never has
@@ -193,7 +194,7 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
            thresholds.min_queue_bytes + thresholds.min_queue_round_trips * wire.bytes_per_ns *
                                             static_cast<double>(context.round_trip_ns)))
     return true;
-  if (own.interval && own.interval->count() * 1e9 < lost_ns / 2) return false;
+  if (own.interval && own.interval->count() * 1e9 * thresholds.min_readings < lost_ns) return false;
   std::vector<std::pair<double, double>> queues;
   for (const auto& [sample, wire_ns] : crossings_[link ^ 1]) {
     if (wire.port != none && sample->matched->return_ns != trace::unknown)
@@ -366,6 +367,16 @@ std::optional<Fit> Inference::next(bool is_first) {
   // If all links are as slow, none of them is the cause.
   const double usual = usual_idle(best.links[0] / 2, best.span);
   if (1 - rate_fraction(best.samples) < thresholds.link_outlier * usual) return std::nullopt;
+  // Nor is it, if it is one of a crowd with as little against them.
+  const std::set<const Sample*> own{best.samples.begin(), best.samples.end()};
+  const auto is_as_bad = [&](const Fit& other) {
+    return other.score >= thresholds.min_fit * best.score &&
+           !mostly(other.samples, [&](const Sample& each) { return own.contains(&each); });
+  };
+  const bool is_proven = best.has_queue && !is_shared_[best.links[0]];
+  if (!is_proven && static_cast<double>(std::ranges::count_if(std::span{cables}.subspan(1),
+                                                              is_as_bad)) >= thresholds.min_crowd)
+    return std::nullopt;
   // Nor is it, if flow control stopped as many that send nothing across it.
   std::set<int> senders;
   for (const Sample* each : best.samples) senders.insert(each->matched->tx);

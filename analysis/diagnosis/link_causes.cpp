@@ -217,19 +217,57 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   }
 }
 
+bool is_costly(const Blame& blame, const Context& context) {
+  return sum_of(blame.fit.samples, &Sample::deficit_ns) >=
+         context.minimum.count() * 1e9 * context.share_examined;
+}
+
+/// One cause between the switches is fewer than several ports, and congestion is no link's fault.
+void drop_unproven(std::vector<Blame>& blames, const Inference& inference) {
+  const Context& context = inference.context;
+  const auto leaf_of = [&](const Blame& each) {
+    const Link& link = context.graph.links()[each.fit.links[0] & ~1];
+    const auto is_hidden = [&](const Sample& own) {
+      return context.graph.hides_links(own.matched->tx, own.matched->rx);
+    };
+    return link.port != none && !each.fit.has_queue && mostly(each.fit.samples, is_hidden) ? link.to
+                                                                                           : "";
+  };
+  std::map<std::string, int> on_leaf;
+  for (const Blame& each : blames)
+    on_leaf[leaf_of(each)] += each.data.empty() && is_costly(each, context);
+  const auto is_weak_one = [&](const Blame& each) {
+    return each.data.empty() && is_costly(each, context) &&
+           (is_weak(each.fit, inference) || (!leaf_of(each).empty() && on_leaf[leaf_of(each)] > 1));
+  };
+  const bool has_several = std::ranges::count_if(blames, is_weak_one) > 1;
+  std::erase_if(blames, [&](const Blame& each) {
+    const bool is_dropped =
+        each.data.empty() && ((has_several && is_weak_one(each)) || !is_costly(each, context) ||
+                              is_congestion(each.fit, inference));
+    for (Sample* sample : each.fit.samples) sample->is_explained &= !is_dropped;
+    return is_dropped;
+  });
+}
+
 }  // namespace
 
 Candidates find_network_causes(const Context& context) {
   Inference inference{context};
   std::vector<Blame> blames = counted_causes(inference);
   inference.has_placed_loss = std::ranges::count(blames, Cause::packet_loss, &Blame::cause) > 0;
-  const auto matters = [&](const Blame& each) {
-    return sum_of(each.fit.samples, &Sample::deficit_ns) >=
-           context.minimum.count() * 1e9 * context.share_examined;
-  };
+  const auto matters = [&](const Blame& each) { return is_costly(each, context); };
   for (std::size_t round = 0; round < max_inferred; ++round) {
     std::optional<Fit> fit = inference.next(std::ranges::none_of(blames, matters));
     if (!fit) break;
+    // Its flows take a while to recover from what its counters show.
+    const auto known = std::ranges::find(blames, fit->links[0] / 2, [](const Blame& each) {
+      return each.data.empty() ? none : each.fit.links[0] / 2;
+    });
+    if (known != blames.end() && known->cause == Cause::link_down) {
+      std::ranges::copy(fit->samples, std::back_inserter(known->others));
+      continue;
+    }
     const bool is_lossy = !inference.has_placed_loss && mostly(fit->samples, &Sample::is_lossy);
     const bool pauses = fit->links[0] % 2 == 1 && fit->links[0] / 2 < std::ssize(inference.ports) &&
                         inference.links[fit->links[0]].held_ns > 0;
@@ -239,20 +277,7 @@ Candidates find_network_causes(const Context& context) {
                       std::move(*fit)});
     if (!matters(blames.back())) break;
   }
-  // One cause between the switches is fewer than several ports, and congestion is not a link's
-  // fault.
-  const auto is_weak_one = [&](const Blame& each) {
-    return each.data.empty() && matters(each) && is_weak(each.fit, inference);
-  };
-  const bool has_several = std::ranges::count_if(blames, is_weak_one) > 1;
-  std::erase_if(blames, [&](const Blame& each) {
-    const bool is_dropped =
-        each.data.empty() && ((has_several && is_weak_one(each)) || !matters(each) ||
-                              is_congestion(each.fit, inference));
-    for (Sample* sample : each.fit.samples) sample->is_explained &= !is_dropped;
-    return is_dropped;
-  });
-
+  drop_unproven(blames, inference);
   std::ranges::stable_sort(blames, std::greater{}, [](const Blame& each) {
     return sum_of(each.fit.samples, &Sample::deficit_ns);
   });

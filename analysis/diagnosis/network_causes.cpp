@@ -135,7 +135,8 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
     if (claims[i] > context.model.burst_ns(i)) claims[i] += context.model.burst_ns(i);
   }
   if (!stalls) leave_usual_losses(claims, fit.capacity, context);
-  if (!stalls && context.share_examined == 1) leave_slack(claims, fit, context);
+  if (!stalls && context.share_examined == 1 && context.report.setup.backend != "host")
+    leave_slack(claims, fit, context);
   return {std::move(finding), {}, std::move(claims), Candidate::Delays::overlap};
 }
 

@@ -31,6 +31,8 @@ struct Thresholds {
   double min_queue_bytes = 32 << 10, min_queue_round_trips = 0.25, min_of_deepest = 0.25;
   /// One that delays acknowledgements is a switch's, and not a host's own, from this size.
   double min_switch_queue_bytes = 512 << 10;
+  /// So many readings with no queue rule a link out, and so many others as slow make it no outlier.
+  double min_readings = 6, min_crowd = 4;
   /// Congestion control alone leaves the link to a busy receiver at least this full.
   double min_congested = 0.6;
   double min_retransmissions = 5, min_retransmissions_per_packet = 5e-4;
@@ -54,9 +56,10 @@ struct Thresholds {
                    min_bytes_in_a_row, full_port, full_uplink, min_fit, min_of_best, link_outlier,
                    flow_outlier, rank_outlier, min_other_traffic, min_paused, min_held,
                    min_queue_bytes, min_queue_round_trips, min_of_deepest, min_switch_queue_bytes,
-                   min_congested, min_retransmissions, min_retransmissions_per_packet,
-                   tcp_timeout_s, ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss,
-                   min_delays, long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);
+                   min_readings, min_crowd, min_congested, min_retransmissions,
+                   min_retransmissions_per_packet, tcp_timeout_s, ack_timeout_s, min_idle_of_fabric,
+                   max_marked, max_usual_loss, min_delays, long_delay_s, lone_delay_s,
+                   min_silence_s, min_traced_silence_s);
 };
 
 inline constexpr Thresholds thresholds;

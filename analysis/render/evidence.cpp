@@ -26,7 +26,7 @@ const std::map<std::string_view, const char*> sentences{
     {"other_traffic_fraction",
      "Its counters show bytes that are not the job's, for {} of its rate."},
     {"share_of_other_uplinks_fraction",
-     "It had a queue, and carried only {} of what the switch's other uplinks did."},
+     "It had a queue, and carried {} of what the switch's other uplinks did."},
     {"marked_fraction", "Of all packets, {} arrived with a congestion mark."},
     {"switch_drops", "Packets that the switches dropped: {}."},
     {"most_drops_at", "Most were at {}."},

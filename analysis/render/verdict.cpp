@@ -14,9 +14,10 @@ constexpr std::size_t max_sentences = 12;
 
 /// The row that took most time, of those on the fabric: the highest BusBW may be a burst's.
 const CollectiveRow* main_row(const Report& report) {
+  // One of a few bytes takes long only by waiting for other ranks.
   const auto weight = [](const CollectiveRow& row) {
     return std::tuple{
-        row.bandwidth.has_value(), row.fabric_bytes_mean != 0.0,
+        row.bandwidth.has_value(), row.fabric_bytes_mean != 0.0, row.size.count >= 4096,
         row.time ? row.time->mean.count() * row.iterations : static_cast<double>(row.size.count)};
   };
   const auto row = std::ranges::max_element(report.collectives, {}, weight);

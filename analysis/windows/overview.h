@@ -45,6 +45,10 @@ class Overview {
  public:
   void add_rank(int rank, const trace::RankTrace& trace, RankOverview own);
 
+  [[nodiscard]] bool has_timed_calls() const {
+    return std::ranges::any_of(ranks,
+                               [](const auto& entry) { return entry.second.has_timed_calls; });
+  }
   /// The newest part of `span` of which every rank has its operations, and no more of them than
   /// can be examined at once.
   [[nodiscard]] TimeSpan newest_detail(TimeSpan wanted) const;

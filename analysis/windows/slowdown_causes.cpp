@@ -52,14 +52,9 @@ struct Seen {
   std::vector<std::int64_t> starts_ns, ends_ns;
 };
 
-bool is_timed(const Overview& overview) {
-  return std::ranges::any_of(overview.ranks,
-                             [](const auto& entry) { return entry.second.has_timed_calls; });
-}
-
 std::vector<Seen> seen_by_ranks(const Overview& overview) {
   std::vector<spool::Slowdown> all;
-  const bool by_times = is_timed(overview);
+  const bool by_times = overview.has_timed_calls();
   for (const auto& [rank, own] : overview.ranks) {
     if (own.has_timed_calls != by_times) continue;
     const std::vector<TimeSpan> spans{own.paces.begin(), own.paces.end()};
@@ -84,7 +79,7 @@ std::string in_words(double ns) { return to_text(Seconds{ns / 1e9}); }
 class Explanation {
  public:
   Explanation(const Overview& overview, TimeSpan span) : overview_{overview} {
-    const bool by_times = is_timed(overview);
+    const bool by_times = overview.has_timed_calls();
     for (const auto& [rank, own] : overview.ranks) {
       const Share share{rank, own, span};
       if (share.busy_ns > 0 && own.has_timed_calls == by_times) shares_.push_back(share);
@@ -111,6 +106,10 @@ class Explanation {
         std::ranges::find_if(paces, [](const Pace& pace) { return pace.calls > 0; });
     const bool starts_up = first_call == paces.end() ||
                            span.start_ns - first_call->start_ns < causes::first_patience_ns;
+    // Without times, the first call's connecting looks like any other fall in the rate.
+    if (!usual_->own->has_timed_calls &&
+        (first_call == paces.end() || span.start_ns <= first_call->end_ns))
+      return true;
     return is_few_waits() && (starts_up || usual_->max_ns < causes::routine_patience_ns);
   }
 

@@ -33,6 +33,7 @@ bool has_seen_all(const Report& report) {
 
 /// Empty unless they come to half of what it cost.
 std::vector<Finding> causes_in(const Report& detail, const JobSlowdown& slowdown) {
+  if (detail.coverage.detail.is_empty()) return {};
   std::vector<Finding> found = detail.diagnosis.findings;
   std::erase_if(found, [](const Finding& each) { return !has_rate(each); });
   const Seconds examined = from_ns(detail.coverage.detail.length_ns());
@@ -104,6 +105,8 @@ void add_slowdowns(Report& report, const Overview& overview, TimeSpan span,
   std::vector<Finding>& findings = report.diagnosis.findings;
   std::vector<JobSlowdown> slowdowns = find_job_slowdowns(overview, span);
   const bool is_whole = has_seen_all(report);
+  // Single transfers tell more than the rate of calls, which a host makes in bursts.
+  if (is_whole && report.diagnosis.judged_links && !overview.has_timed_calls()) return;
   std::erase_if(slowdowns, [&](const JobSlowdown& slowdown) {
     return std::ranges::any_of(findings, [&](const Finding& each) {
       const TimeSpan own{each.start_unix_ns.value_or(0), each.end_unix_ns.value_or(0)};

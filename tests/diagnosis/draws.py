@@ -187,7 +187,9 @@ def fault_of(draw: random.Random, kind: str, job: Job, healthy: Healthy, in_lab:
             ["host_stall"], rank=rank, meddling={"stop": rank, "for": seconds, "times": times}
         )
     if kind == "other_traffic":
-        other = draw.choice(healthy.ranks)
+        # It must stay on its rail.
+        other = draw.choice(healthy.ranks) // job.per_host * job.per_host + rank % job.per_host
+        other = other if other != rank else (rank + job.per_host) % job.ranks
         return Fault([kind], rank=rank, meddling={"from": rank, "to": other})
     if kind == "path_imbalance":
         return Fault([kind], f"path-imbalance:percent={draw.randint(80, 95)}")

@@ -58,11 +58,7 @@ def meddle(job: subprocess.Popen, out: Path, ranks: int, per_host: int, what: di
             os.kill(pids[what["stop"]], signal.SIGCONT)
             time.sleep(0.08)
         return
-    # It must stay on its rail.
-    source = what["from"]
-    sink = what["to"] // per_host * per_host + source % per_host
-    sink = sink if sink != source else (source + per_host) % ranks
-    what["to"] = sink
+    source, sink = what["from"], what["to"]
     addresses = [address_of(pids[rank], rank % per_host) for rank in (source, sink)]
     others = [
         subprocess.Popen(

@@ -73,7 +73,7 @@ class Bench:
                 process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment)
                 for fault in faults:
                     if fault.meddling:
-                        meddle(process, out, job.ranks, job.per_host, dict(fault.meddling))
+                        meddle(process, out, job.ranks, job.per_host, fault.meddling)
                 process.wait()
         if not is_new or job.traced or self.is_blind:
             answer.write_text(self.analyze(out, job))
