@@ -137,6 +137,24 @@ JobTimes times_of(const Report& report, const std::string& name) {
   return sum;
 }
 
+/// All that compete for the time that stalls leave.
+causes::Candidates find_other_causes(const Context& context) {
+  causes::Candidates candidates;
+  for (const auto find :
+       {causes::find_stragglers, causes::find_slow_receivers, causes::find_network_causes})
+    std::ranges::move(find(context), std::back_inserter(candidates));
+  // A traced rank whose link is slow ends each collective last, and so seems late for the next.
+  std::set<std::optional<int>> with_bad_links;
+  for (const causes::Candidate& each : candidates) {
+    if (context.report.run.is_traced() && each.finding.rate_fraction)
+      with_bad_links.insert(each.finding.rank);
+  }
+  std::erase_if(candidates, [&](const causes::Candidate& each) {
+    return each.finding.cause == Cause::straggler && with_bad_links.contains(each.finding.rank);
+  });
+  return candidates;
+}
+
 }  // namespace
 
 void Diagnoser::survey(int rank, const trace::RankTrace& trace) {
@@ -232,20 +250,7 @@ void Diagnoser::diagnose(std::size_t index, const Report& report, const causes::
   };
   // A process that stands still also comes late, and reads nothing.
   add(causes::find_host_stalls(context));
-  causes::Candidates candidates;
-  for (const auto find :
-       {causes::find_stragglers, causes::find_slow_receivers, causes::find_network_causes})
-    std::ranges::move(find(context), std::back_inserter(candidates));
-  // A traced rank whose link is slow ends each collective last, and so seems late for the next.
-  std::set<std::optional<int>> with_bad_links;
-  for (const causes::Candidate& each : candidates) {
-    if (report.run.is_traced() && each.finding.rate_fraction)
-      with_bad_links.insert(each.finding.rank);
-  }
-  std::erase_if(candidates, [&](const causes::Candidate& each) {
-    return each.finding.cause == Cause::straggler && with_bad_links.contains(each.finding.rank);
-  });
-  add(std::move(candidates));
+  add(find_other_causes(context));
   for (const MatchedTransfer& matched : context.matches) {
     if (!diagnosis.judged_links) break;
     PairTimes& pair = diagnosis.pairs[{matched.from, matched.to}];

@@ -337,8 +337,8 @@ Fit Inference::fit(int link, bool is_first) const {
     return {};
   // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes
   // first.
-  const bool is_proven = best.has_queue && !fault->is_lossy &&
-                         !(is_shared_[link] && context.places.is_tcp() && wire.port != none);
+  const bool is_filled = is_shared_[link] && context.places.is_tcp() && wire.port != none;
+  const bool is_proven = best.has_queue && !fault->is_lossy && !is_filled;
   const bool leaves_host = wire.port != none && link % 2 == 0;
   const double prior = is_proven ? 2 : leaves_host ? 1.02 : 1;
   best.score = score * prior * (lasts ? 1 : 0.75) /

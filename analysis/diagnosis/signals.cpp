@@ -81,8 +81,6 @@ std::vector<Signals> signals_of(const Report& report, const Places& places,
     if (!best) continue;
     signals.is_software = best->is_software;
     signals.duration_ns = best->duration.count() * 1e9;
-    signals.peak_sent = best->sent ? best->sent->p99.value_or(0) : 0;
-    signals.peak_received = best->received ? best->received->p99.value_or(0) : 0;
     for (const auto& [name, rise] : best->counters) signals.add(name, static_cast<double>(rise));
   }
   return all;

@@ -16,7 +16,6 @@ struct Signals {
   double duration_ns = 0;
   double packets_sent = 0, packets_received = 0;
   double bytes_sent = 0, bytes_received = 0;
-  double peak_sent = 0, peak_received = 0;  ///< Of its rate, between two readings.
   double retransmissions = 0;  ///< Times that this end sent something again that was really lost.
   double timeouts = 0;         ///< Those of them that nothing but a timer set off.
   double receive_errors = 0;   ///< Packets that arrived, and were dropped or unreadable.
