@@ -224,7 +224,7 @@ void bench_recorder(int rounds, Results& results) {
     std::ranges::transform(samples, times_ns.at("plain" + what), samples.begin(), std::minus{});
     return samples;
   };
-  recorder.finish(true);
+  plugin::recording()->finish(true);
   trace::seal(recorder.folder());
   const auto trace = trace::read_rank_trace(folder.path() / trace::rank_file_name(0));
   if (trace.integer("lost_records") > 0) {
