@@ -35,6 +35,9 @@ class Graph {
   Graph(const Places& places, const Scenario* scenario, const Switches& switches);
 
   [[nodiscard]] const std::vector<Link>& links() const { return links_; }
+  [[nodiscard]] bool leaves_host(int link) const {
+    return links_[link].port != none && link % 2 == 0;
+  }
   /// Between the switches. Empty if there is none, or it is not known.
   [[nodiscard]] std::span<const Hop> path(int tx, int rx) const;
   /// Empty if it is not known.

@@ -166,8 +166,7 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   const LinkSignals& own = links[link];
   const Link& wire = context.graph.links()[link];
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
-  const bool leaves_host = wire.port != none && link % 2 == 0;
-  if (leaves_host) {
+  if (context.graph.leaves_host(link)) {
     const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0 &&
                          own.held_ns <= thresholds.min_idle * lost_ns;
     return is_free ? std::optional{true} : std::nullopt;
@@ -260,7 +259,7 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first)
   }
   if (slow.empty()) return {};
   const std::optional<bool> queue = had_queue(link, lost_ns);
-  const bool leaves_host = wire.port != none && link % 2 == 0;
+  const bool leaves_host = context.graph.leaves_host(link);
   const bool is_lossy =
       mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held) && !has_placed_loss;
   const bool is_throttled = mostly(slow, &Sample::is_throttled);
@@ -307,9 +306,9 @@ Fit Inference::fit(int link, bool is_first) const {
   for (Interval span{}; const Crossing& each : crossings_[link]) {
     if (sum <= 0) std::tie(sum, span) = std::pair{0.0, each.sample->matched->span};
     span.second = std::max(span.second, each.sample->matched->span.second);
-    all += fault->gain_ns(each);
-    if ((sum += fault->gain_ns(each)) > best.score)
-      std::tie(best.score, best.span) = std::pair{sum, span};
+    const double gain_ns = fault->gain_ns(each);
+    all += gain_ns;
+    if ((sum += gain_ns) > best.score) std::tie(best.score, best.span) = std::pair{sum, span};
   }
   const bool lasts = all >= thresholds.min_of_best * best.score;
   if (lasts) best.span = {0, INT64_MAX};
@@ -339,8 +338,7 @@ Fit Inference::fit(int link, bool is_first) const {
   // first.
   const bool is_filled = is_shared_[link] && context.places.is_tcp() && wire.port != none;
   const bool is_proven = best.has_queue && !fault->is_lossy && !is_filled;
-  const bool leaves_host = wire.port != none && link % 2 == 0;
-  const double prior = is_proven ? 2 : leaves_host ? 1.02 : 1;
+  const double prior = is_proven ? 2 : context.graph.leaves_host(link) ? 1.02 : 1;
   best.score = score * prior * (lasts ? 1 : 0.75) /
                (1 + faster * fault->flows / static_cast<double>(best.samples.size()));
   return best;

@@ -90,7 +90,7 @@ class Bench:
             return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     def places_used(self, name: str, job: Job) -> tuple[list[int], list[tuple[int, int]]]:
-        """The ranks' links and the uplinks that carried a fifth of the busiest one's bytes."""
+        """The ranks' links and the uplinks that carried over 5% of the busiest one's bytes."""
         if job.traced:
             return list(range(job.ranks)), []
         last = {}
