@@ -157,10 +157,10 @@ Seconds CriticalPathModel::gain(const Times& gaps, const Times& works) const {
 }
 
 Seconds CriticalPathModel::shorten(const Times& gaps, const Times& works) {
+  const Seconds gained = gain(gaps, works);
   std::tie(gaps_, works_) = without(gaps, works);
-  const double gain_ns = std::max(length_ns_ - length_ns(gaps_, works_), 0.0);
-  length_ns_ -= gain_ns;
-  return seconds(gain_ns);
+  length_ns_ -= gained.count() * 1e9;
+  return gained;
 }
 
 void CriticalPathModel::date(Finding& finding, const Times& gaps, const Times& works) const {

@@ -187,11 +187,12 @@ class FabricCause {
       if (each->is_throttled) throttled.insert(each->matched->tx);
     }
     const bool is_missing = marks == 0 && are_held();
-    const bool is_excessive = hot_ports(context_).empty() && !are_held() &&
-                              (is_last || context_.graph.is_oversubscribed() != true) &&
-                              mostly(slow(), &Sample::is_slow) &&
-                              (marks > thresholds.max_marked * packets ||
-                               (is_last && 2 * throttled.size() > inference_.ports.size()));
+    const bool is_excessive =
+        (hot_ports(context_).empty() || fit_.capacity < thresholds.min_congested) && !are_held() &&
+        (is_last || context_.graph.is_oversubscribed() != true) &&
+        mostly(slow(), &Sample::is_slow) &&
+        (marks > thresholds.max_marked * packets ||
+         (is_last && 2 * throttled.size() > inference_.ports.size()));
     if (packets == 0 || !(is_missing || is_excessive)) return false;
     finding_.data.push_back({"marked_fraction", marks / packets});
     finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
@@ -209,7 +210,9 @@ class FabricCause {
 
   bool incast() {
     const std::set<int> hot = hot_ports(context_);
-    if (hot.empty()) return false;
+    if (hot.empty() ||
+        (context_.graph.is_oversubscribed() == true && fit_.capacity < thresholds.min_congested))
+      return false;
     const int port = std::ranges::max(
         hot, {}, [&](int each) { return context_.places.ports()[each].job_bytes[1]; });
     std::set<int> senders;
@@ -397,7 +400,7 @@ bool is_congestion(const Fit& fit, const Inference& inference) {
   if (is_lossy &&
       std::ranges::any_of(inference.links, [](const LinkSignals& each) { return each.drops > 0; }))
     return true;
-  return link % 2 == 1 &&
+  return link % 2 == 1 && !inference.drains_slowly(link) &&
          (is_lossy || (own.marks > 0 && fit.capacity >= thresholds.min_congested)) &&
          hot_ports(inference.context).contains(link / 2);
 }

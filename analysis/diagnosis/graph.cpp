@@ -130,8 +130,14 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
     LinkSignals& own = all[link];
     all[out].is_of_switch = true;
     switch (counter->quantity) {
-      case SwitchQuantity::pauses: pause_frames[link ^ 1] += rise; break;
-      case SwitchQuantity::pause_time: all[link ^ 1].held_ns += says("us") ? 1e3 * rise : 0; break;
+      case SwitchQuantity::pauses:
+        pause_frames[link ^ 1] += rise;
+        all[link ^ 1].is_held_known = true;
+        break;
+      case SwitchQuantity::pause_time:
+        all[link ^ 1].held_ns += says("us") ? 1e3 * rise : 0;
+        all[link ^ 1].is_held_known |= says("us");
+        break;
       case SwitchQuantity::drops: own.drops += rise; break;
       case SwitchQuantity::ecn_marks: own.marks += rise; break;
       case SwitchQuantity::errors:
@@ -142,10 +148,14 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
         if (!counter->level) break;
         own.queue_bytes = std::max(own.queue_bytes, counter->level->max);
         own.interval = counter->interval;
+        own.watched_ns = counter->coverage * counter->duration.count() * 1e9;
+        own.backlog_ns = std::max(own.backlog_ns, counter->level->backlogged * own.watched_ns);
+        own.readings = static_cast<double>(counter->samples);
         break;
       case SwitchQuantity::other:
         if (says("byte") || says("octet")) own.bytes = std::max(own.bytes, rise);
-        if (says("wait")) own.held_ns += rise;
+        if (says("wait"))
+          std::tie(own.held_ns, own.is_held_known) = std::pair{own.held_ns + rise, true};
         if (says("watchdog")) own.watchdog_trips += rise;
         if (says("link_down") || says("linkdown") || says("carrier_trans"))
           own.downs = all[link ^ 1].downs = rise;

@@ -18,10 +18,13 @@ struct Link {
 struct LinkSignals {
   double bytes = 0;
   double held_ns = 0;  ///< By pauses, or for lack of credit.
+  bool is_held_known = false;
   double errors = 0, drops = 0, marks = 0, downs = 0, watchdog_trips = 0;
   double queue_bytes = 0;           ///< The deepest that was seen at its start,
   std::optional<Seconds> interval;  ///< in readings so far apart.
-  bool is_of_switch = false;        ///< The switch at its start has counted.
+  double readings = 0, watched_ns = 0;
+  double backlog_ns = 0;      ///< The part of that time with a queue, going by them.
+  bool is_of_switch = false;  ///< The switch at its start has counted.
 };
 
 class Graph {

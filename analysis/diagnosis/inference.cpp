@@ -16,10 +16,6 @@ double weighted_quantile(std::vector<std::pair<double, double>> values, double s
   return 0;
 }
 
-bool overlaps(Interval one, Interval other) {
-  return one.first < other.second && other.first < one.second;
-}
-
 }  // namespace
 
 double deficit_ns(const MatchedTransfer& matched, const Context& context) {
@@ -66,6 +62,12 @@ Inference::Inference(const Context& context)
     most_marks_ = std::max(most_marks_, links[link].marks);
     deepest_queue_ = std::max(deepest_queue_, links[link].queue_bytes);
   }
+  double marks = 0, packets = 0;
+  for (const Signals& nic : whole_run) {
+    marks += nic.marks;
+    packets += nic.packets_received;
+  }
+  is_overmarked_ = marks > thresholds.max_marked * packets;
   judge_samples();
   for (std::size_t link = 0; link < links.size(); ++link) {
     double spare_ns = 0;
@@ -113,6 +115,7 @@ void Inference::add_samples() {
 void Inference::judge_samples() {
   const double min_idle =
       context.places.has_line_rate() ? thresholds.min_idle : thresholds.min_idle_among_peers;
+  const bool has_errors = std::ranges::any_of(links, &LinkSignals::errors);
   for (std::size_t port = 0; port < ports.size(); ++port) {
     struct Sums {
       double bytes = 0, on_ports = 0, stretches = 0, in_flight_ns = 0;
@@ -127,6 +130,8 @@ void Inference::judge_samples() {
       flow.stretches += matched.stretches;
       flow.in_flight_ns += matched.bytes * matched.in_flight_ns;
       lost_ns += sample->deficit_ns * matched.bytes / std::max(matched.tx_bytes, matched.bytes + 1);
+      // The port stood idle for all of a timeout, however little of its bytes were that flow's.
+      if (has_errors && ports[port].timeouts > 0) lost_ns = std::max(lost_ns, sample->deficit_ns);
     }
     const Signals& nic = ports[port];
     const bool is_held = links[2 * port].held_ns > thresholds.min_held * lost_ns;
@@ -161,13 +166,34 @@ Samples Inference::on(int link) {
   return all;
 }
 
+bool Inference::drains_slowly(int link) const {
+  const double rate = context.graph.links()[link].bytes_per_ns;
+  const auto shows_it = [&](const LinkSignals& own) {
+    if (rate == 0 || own.bytes == 0 || !own.is_held_known ||
+        own.held_ns >= thresholds.min_fit * own.backlog_ns)
+      return false;
+    // The readings are a binomial sample.
+    const double busy = std::min((own.bytes / rate + own.held_ns) / own.watched_ns, 1.0);
+    return own.readings * (own.backlog_ns / own.watched_ns - busy) >
+           thresholds.min_deviations * std::sqrt(own.readings * busy * (1 - busy) + 1);
+  };
+  return shows_it(links[link]) || shows_it(links_in_run[link]);
+}
+
 /// A bottleneck has a queue before it, and is not held back itself.
 std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   const LinkSignals& own = links[link];
   const Link& wire = context.graph.links()[link];
+  if (drains_slowly(link)) return true;
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
   if (context.graph.leaves_host(link)) {
-    const bool is_free = ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0 &&
+    // A little at a time fits in the buffers further on, which then hold nothing back.
+    const auto is_long = [](const Crossing& each) {
+      const MatchedTransfer& matched = *each.sample->matched;
+      return matched.bytes > 2 * thresholds.min_switch_queue_bytes * matched.stretches;
+    };
+    const bool is_free = std::ranges::any_of(crossings_[link], is_long) &&
+                         ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0 &&
                          own.held_ns <= thresholds.min_idle * lost_ns;
     return is_free ? std::optional{true} : std::nullopt;
   }
@@ -239,7 +265,8 @@ struct Inference::Hypothesis {
   double flows, slow_bytes_per_ns;
 };
 
-std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first) const {
+std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first,
+                                                        bool is_accused) const {
   const Link& wire = context.graph.links()[link];
   std::vector<std::pair<double, double>> loads, peaks, all_peaks;
   Samples slow;
@@ -264,8 +291,9 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first)
       mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held) && !has_placed_loss;
   const bool is_throttled = mostly(slow, &Sample::is_throttled);
   const bool is_controlled = is_throttled && queue == true && !leaves_host;
-  const bool is_shared = is_shared_[link],
-             are_victims = !is_first && mostly(slow, &Sample::is_held);
+  is_accused |= drains_slowly(link);
+  const bool is_shared = is_shared_[link] && !is_accused,
+             are_victims = !is_first && !is_accused && mostly(slow, &Sample::is_held);
   double capacity =
       std::max(weighted_quantile(is_controlled ? peaks : loads, is_controlled ? 0.75 : 0.5), 1e-6);
   // With one sender the queue is proof, though the fault came and went within an operation.
@@ -273,16 +301,20 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first)
   // Senders that have filled a sound link stay slow for long. And an uplink fills when pauses end.
   const bool was_congested =
       is_shared &&
-      ((are_victims && wire.port == none) ||
+      ((are_victims && (wire.port == none || capacity >= thresholds.min_congested)) ||
        (is_controlled && weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink));
   // A full link's queue can have paused them, and then they leave a queue wherever they burst.
-  const bool is_own_queue = links[link].queue_bytes >= thresholds.link_outlier * pausing_queue_ &&
-                            (is_first || wire.port != none);
-  if (!leaves_host && !is_own_queue &&
+  const bool is_own_queue =
+      links[link].queue_bytes >=
+          (wire.port != none && capacity < thresholds.min_congested ? 1 : thresholds.link_outlier) *
+              pausing_queue_ &&
+      (is_first || wire.port != none);
+  if (!leaves_host && !is_own_queue && !is_accused &&
       mostly(slow, [&](const Sample& each) { return is_paused(each); }))
     return {};
-  const bool needs_queue = (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
-                           ((are_victims || is_throttled) && (flows.size() == 1 || !leaves_host));
+  const bool needs_queue =
+      (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
+      ((are_victims || is_throttled) && (flows.size() == 1 || !leaves_host || is_overmarked_));
   const double full = wire.port != none ? thresholds.full_port
                       : is_shared       ? thresholds.min_congested
                                         : thresholds.full_uplink;
@@ -297,8 +329,8 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first)
 }
 
 /// A fault holds for one stretch of time, at one capacity.
-Fit Inference::fit(int link, bool is_first) const {
-  const std::optional<Hypothesis> fault = suppose(link, is_first);
+Fit Inference::fit(int link, bool is_first, bool is_accused) const {
+  const std::optional<Hypothesis> fault = suppose(link, is_first, is_accused);
   if (!fault) return {};
   const Link& wire = context.graph.links()[link];
   Fit best{.links = {link}, .capacity = fault->capacity, .has_queue = fault->has_queue};
@@ -345,11 +377,24 @@ Fit Inference::fit(int link, bool is_first) const {
 }
 
 std::optional<Fit> Inference::next(bool is_first) {
-  std::vector<Fit> cables;
-  for (int up = 0; up < std::ssize(links); up += 2) {
-    Fit one = fit(up, is_first), other = fit(up + 1, is_first);
+  std::vector<Fit> cables, fits;
+  std::set<const Sample*> proven;
+  for (int link = 0; link < std::ssize(links); ++link) {
+    const Fit& own = fits.emplace_back(fit(link, is_first));
+    if (own.has_queue && !context.places.is_tcp())
+      proven.insert(own.samples.begin(), own.samples.end());
+  }
+  for (std::size_t up = 0; up < fits.size(); up += 2) {
+    Fit one = std::move(fits[up]), other = std::move(fits[up + 1]);
     if (other.score > one.score) std::swap(one, other);
     if (one.score <= 0) continue;
+    if (other.score <= 0) {
+      other = fit(one.links[0] ^ 1, is_first, true);
+      if (!other.has_queue || one.score < thresholds.min_of_deepest * other.score) other = {};
+    } else if (!other.has_queue &&
+               mostly(other.samples, [&](const Sample& each) { return proven.contains(&each); })) {
+      other = {};
+    }
     // A queue in one direction delays the acknowledgements of the other, which slows those a
     // little.
     if (other.score > 0 && 1 - other.capacity >= thresholds.min_fit * (1 - one.capacity)) {
@@ -371,7 +416,8 @@ std::optional<Fit> Inference::next(bool is_first) {
     return other.score >= thresholds.min_fit * best.score &&
            !mostly(other.samples, [&](const Sample& each) { return own.contains(&each); });
   };
-  const bool is_proven = best.has_queue && !is_shared_[best.links[0]];
+  const bool is_proven =
+      drains_slowly(best.links[0]) || (best.has_queue && !is_shared_[best.links[0]]);
   if (!is_proven && static_cast<double>(std::ranges::count_if(std::span{cables}.subspan(1),
                                                               is_as_bad)) >= thresholds.min_crowd)
     return std::nullopt;
@@ -425,11 +471,24 @@ void Inference::add_victims(Fit& fit) {
   // What queues in its own host holds no other sender back.
   const bool leaves_host =
       fit.links == std::vector{2 * cable} && cable < std::ssize(ports) && !context.places.is_tcp();
+  // Congestion control keeps a flow slow for long after. That counts if the flow was sound before.
+  std::map<std::pair<int, int>, bool> was_slow;
+  for (const Sample& each : samples_) {
+    if (each.matched->span.second < fit.span.first)
+      was_slow[each.ports()] |=
+          each.is_slow && each.idle_ns() > thresholds.max_usual_loss * each.busy_ns();
+  }
   for (Sample& each : samples_) {
+    if (each.is_explained || !each.is_slow) continue;
     const bool is_near =
         (each.is_held && !leaves_host) || each.matched->tx == cable || each.matched->rx == cable;
-    if (each.is_explained || !each.is_slow || !is_near || !overlaps(each.matched->span, fit.span))
-      continue;
+    const auto before = was_slow.find(each.ports());
+    const bool recovers =
+        each.is_throttled && !leaves_host && fit.span.first > 0 &&
+        each.matched->span.second > fit.span.first &&
+        (before != was_slow.end() ? !before->second
+                                  : is_near || links[2L * each.matched->tx].held_ns > 0);
+    if (!recovers && !(is_near && overlaps(each.matched->span, fit.span))) continue;
     each.is_explained = true;
     fit.samples.push_back(&each);
   }

@@ -53,6 +53,9 @@ class Inference {
   /// Whether it was the bottleneck, if the counters or the acknowledgements tell.
   [[nodiscard]] std::optional<bool> had_queue(int link, double lost_ns) const;
 
+  /// Whether it had a queue for longer than its bytes and pauses take at its full rate.
+  [[nodiscard]] bool drains_slowly(int link) const;
+
   bool has_placed_loss = false;  ///< A link has counted it, so no other is suspected of it.
   const Context& context;
   const std::vector<Signals> ports, whole_run;
@@ -70,8 +73,9 @@ class Inference {
   void judge_samples();
   [[nodiscard]] bool is_paused(const Sample& sample) const;
   /// How the link would have had to fail to slow them, unless it is ruled out.
-  [[nodiscard]] std::optional<Hypothesis> suppose(int link, bool is_first) const;
-  [[nodiscard]] Fit fit(int link, bool is_first) const;
+  [[nodiscard]] std::optional<Hypothesis> suppose(int link, bool is_first, bool is_accused) const;
+  /// `is_accused` if its cable's other direction is slow, which rules congestion out.
+  [[nodiscard]] Fit fit(int link, bool is_first, bool is_accused = false) const;
   [[nodiscard]] double usual_idle(int cable, Interval span) const;
   /// What the delay of its acknowledgements amounts to, beyond the round trips of any queue.
   [[nodiscard]] double queued_back_bytes(const MatchedTransfer& matched) const;
@@ -79,6 +83,7 @@ class Inference {
   std::vector<Sample> samples_;
   std::vector<std::vector<Crossing>> crossings_;  ///< By link, in the order of time.
   std::vector<bool> is_shared_;  ///< By link: its senders can fill it though it is sound.
+  bool is_overmarked_ = false;   ///< Marks alone can have slowed any sender.
   double most_marks_ = 0, deepest_queue_ = 0;
   double pausing_queue_ =
       0;  ///< The deepest before a link that was full, and whose flows were paused.

@@ -9,6 +9,10 @@ namespace fabscope::causes {
 /// From and to, in nanoseconds.
 using Interval = std::pair<std::int64_t, std::int64_t>;
 
+inline bool overlaps(Interval one, Interval other) {
+  return one.first < other.second && other.first < one.second;
+}
+
 /// Their union, in order. Empty ones vanish.
 inline std::vector<Interval> merged(std::vector<Interval> intervals) {
   std::ranges::sort(intervals);

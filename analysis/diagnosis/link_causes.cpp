@@ -67,13 +67,35 @@ std::vector<Blame> counted_causes(Inference& inference) {
                      is_certain});
       return true;
     };
+    const auto is_out_of_spec = [&](int link) {
+      const LinkSignals& own = inference.links[link];
+      const double packets =
+          link < 2 * std::ssize(inference.ports)
+              ? inference.ports[link / 2].packets_sent + inference.ports[link / 2].packets_received
+              : own.bytes / 1024;
+      return !context.places.is_tcp() && packets > 0 &&
+             own.errors > std::max(1.0, thresholds.max_errors_per_packet * packets);
+    };
     if (blame(Cause::link_down, "link_downs", true,
               [&](int link) { return inference.links[link].downs; }) ||
-        (blame(Cause::packet_loss, "receive_errors", false,
+        (blame(Cause::packet_loss, "receive_errors", is_out_of_spec(up) || is_out_of_spec(up + 1),
                [&](int link) { return inference.links[link].errors; }) &&
-         !all.back().fit.samples.empty()) ||
-        up >= 2 * std::ssize(inference.ports))
+         !all.back().fit.samples.empty()))
       continue;
+    if (up >= 2 * std::ssize(inference.ports)) {
+      // Where its flows are known, they tell more: when it was slow.
+      if (blame(Cause::slow_link, "backlog_s", false, [&](int link) {
+            return inference.on(link).empty() && inference.drains_slowly(link)
+                       ? inference.links[link].backlog_ns / 1e9
+                       : 0;
+          })) {
+        const int link = all.back().fit.links[0];
+        const LinkSignals& own = inference.links[link];
+        all.back().fit.capacity =
+            own.bytes / context.graph.links()[link].bytes_per_ns / (own.backlog_ns - own.held_ns);
+      }
+      continue;
+    }
     const Port& port = context.places.ports()[up / 2];
     const double negotiated = port.nic.port_rate.value_or(BitRate{0}).bits_per_s;
     if (blame(Cause::slow_link, "negotiated_bits_per_s", true,
@@ -141,6 +163,11 @@ void add_alternatives(Finding& finding, const Fit& fit, const Inference& inferen
     finding.alternatives.push_back(
         {Cause::packet_loss, finding.rank, "packets lost on that link, or other traffic on it",
          "Run with `--transport verbs` or `tcp` and counters on, which count both."});
+  } else if (finding.direction == "tx" && !fit.has_queue && nic.is_lossless && finding.peer) {
+    finding.alternatives.push_back(
+        {Cause::slow_receiver, finding.peer,
+         fmt::format("rank {}'s NIC passing data on slowly", *finding.peer),
+         "Run `sendrecv` with messages of 16M: only a slow receiver then sends pauses."});
   } else if (finding.direction == "rx" && !nic.has_ecn && nic.is_lossless &&
              !inference.links[fit.links[0]].is_of_switch) {
     finding.alternatives.push_back(
@@ -167,11 +194,11 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   if (fit.links.size() > 1) finding.direction = "both";
   finding.data = std::move(blame.data);
   const bool is_counted = !finding.data.empty();
+  if (const auto flows = flows_of(crossed); flows.size() == 1 && finding.rank)
+    finding.peer = flows.begin()->first + flows.begin()->second - *finding.rank;
   add_alternatives(finding, fit, inference);
   add_flows(finding, crossed, inference);
   if (context.places.has_line_rate() && !crossed.empty()) finding.rate_fraction = fit.capacity;
-  if (const auto flows = flows_of(crossed); flows.size() == 1 && finding.rank)
-    finding.peer = flows.begin()->first + flows.begin()->second - *finding.rank;
   if (!victims.empty())
     finding.data.push_back({"victim_flows", static_cast<double>(flows_of(victims).size())});
   const LinkSignals& counted = inference.links[fit.links[0]];
@@ -207,11 +234,11 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
                  "Check why the NIC cannot pass data on: its PCIe link, IOMMU and GPUDirect "
                  "(`fabscope doctor`). On RoCE, check that the switches' PFC watchdog is on.");
     default:
-      return say(is_counted ? place + ", which negotiated less than its peers"
-                            : fmt::format("{}, which ran at {}", place,
-                                          port == none ? fmt::format("{:.0f}% of its rate",
-                                                                     100 * fit.capacity)
-                                                       : pace(fit.capacity, context)),
+      return say(blame.is_certain ? place + ", which negotiated less than its peers"
+                                  : fmt::format("{}, which ran at {}", place,
+                                                port == none ? fmt::format("{:.0f}% of its rate",
+                                                                           100 * fit.capacity)
+                                                             : pace(fit.capacity, context)),
                  "Check the speed, FEC and any rate limit at both ends of the cable, and a NIC's "
                  "PCIe link (`fabscope doctor`).");
   }

@@ -221,7 +221,7 @@ bool MatchedTransfers::is_timed_at_receiver(const End& send, const End* receive,
 
 /// From the transfers that had none ahead of them on their connection. The upper quartile allows
 /// for the jitter of polling.
-void MatchedTransfers::find_latencies(const Places& places) {
+void MatchedTransfers::find_latencies(const Places& places, const Graph& graph) {
   using Samples = std::array<std::vector<std::int64_t>, 2>;
   std::map<std::pair<int, int>, Samples> flows;
   std::vector<std::int64_t> returns_ns;
@@ -258,14 +258,30 @@ void MatchedTransfers::find_latencies(const Places& places) {
     std::ranges::sort(times);
     return percentile<std::int64_t>(times, percent);
   };
+  // Flows that cross as many switches have one latency. What a flow takes beyond it is a slow link.
+  const auto tiers_between = [&](std::pair<int, int> ranks) {
+    const int tx = places.port_of(ranks.first), rx = places.port_of(ranks.second);
+    if (tx == none || rx == none || graph.leaf_of(tx).empty()) return 0;
+    return graph.leaf_of(tx) == graph.leaf_of(rx) ? 1 : 2;
+  };
+  std::array<std::vector<std::int64_t>, 3> round_trips;
   Samples all;
   for (auto& [ranks, own] : flows) {
     const Latency latency = latencies_[ranks] = {at(own[0], 75), at(own[1], 75)};
     all[0].push_back(latency.one_way_ns);
     all[1].push_back(latency.round_trip_ns);
+    round_trips[tiers_between(ranks)].push_back(latency.round_trip_ns);
   }
   median_latency_ = {at(all[0], 50), at(all[1], 50)};
+  std::array<std::int64_t, 3> usual_ns{};
+  for (const int tiers : {1, 2}) {
+    if (round_trips[tiers].size() > 2 && !returns_ns.empty())
+      usual_ns[tiers] = at(round_trips[tiers], 50);
+  }
   for (auto& [ranks, own] : latencies_) {
+    if (const std::int64_t usual = usual_ns[tiers_between(ranks)];
+        usual > 0 && 2 * own.round_trip_ns > 3 * usual)
+      own = {usual / 2, usual};
     for (const auto time : {&Latency::one_way_ns, &Latency::round_trip_ns})
       own.*time = std::min(own.*time, max_times_median_latency * median_latency_.*time);
   }
@@ -297,7 +313,9 @@ std::optional<MatchedTransfers::Transfer> MatchedTransfers::transfer_of(
   transfer.ends.in_flight_ns = static_cast<double>(arrived_ns - due_ns);
   transfer.ends.round_trip_ns = latency.round_trip_ns;
   transfer.ends.nic_stamped = timed.nic_stamped;
-  const std::int64_t idle_ns = std::max(send.ready_ns, timed.previous_ns);
+  // A NIC's wire is free from when the last byte left, long before that is acknowledged.
+  const std::int64_t flight_ns = timed.nic_stamped ? due_ns - send.posted_ns : 0;
+  const std::int64_t idle_ns = std::max(send.ready_ns, timed.previous_ns - flight_ns);
   if (!receive || step.step == none) return transfer;
 
   if (!at_receiver) transfer.rx_shift_ns = receive->done_ns - send.done_ns;
@@ -310,9 +328,11 @@ std::optional<MatchedTransfers::Transfer> MatchedTransfers::transfer_of(
   }
   const std::int64_t started_ns = timeline.phases()[step.phase].steps[step.step].start_ns +
                                   clocks_.shift_ns(to) - transfer.rx_shift_ns;
-  const std::int64_t cts_in_flight_ns = receive->posted_ns - transfer.rx_shift_ns;
+  const std::int64_t cts_in_flight_ns =
+      receive->posted_ns - transfer.rx_shift_ns + (flight_ns > 0 ? latency.round_trip_ns / 2 : 0);
   transfer.held = {std::max(idle_ns, started_ns), std::min(cts_in_flight_ns, send.posted_ns)};
-  transfer.cleared = {std::max(idle_ns, cts_in_flight_ns), send.posted_ns};
+  transfer.cleared = {std::max({send.ready_ns, timed.previous_ns, cts_in_flight_ns}),
+                      send.posted_ns};
   // This much is polling's jitter. A flow's own few samples may by chance show none.
   const std::int64_t polling_ns = std::max(latency.round_trip_ns, median_latency_.round_trip_ns);
   transfer.unread = {(at_receiver ? arrived_ns : receive->done_ns) + polling_ns,
@@ -393,7 +413,7 @@ void MatchedTransfers::finish(const Timeline& timeline, const Places& places, co
   for (auto* ends : {&sends_, &receives_})
     std::ranges::stable_sort(*ends, {}, [](const End& end) { return end.identity(); });
   check_clocks();
-  find_latencies(places);
+  find_latencies(places, graph);
 
   std::vector<Transfer> transfers;
   transfers.reserve(sends_.size());

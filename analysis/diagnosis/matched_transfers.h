@@ -97,7 +97,7 @@ class MatchedTransfers {
   void narrow_windows();
   void check_clocks();
   void find_queue_pairs(const std::vector<Transfer>& transfers);
-  void find_latencies(const Places& places);
+  void find_latencies(const Places& places, const Graph& graph);
   [[nodiscard]] bool is_timed_at_receiver(const End& send, const End* receive,
                                           const Places& places) const;
   [[nodiscard]] std::optional<Transfer> transfer_of(const End& send, const End* receive,

@@ -27,11 +27,31 @@ void leave_usual_losses(CriticalPathModel::Times& claims, double capacity, const
   }
 }
 
+/// The ranks at the head of a chain have gone on to the next broadcast, and are held up there.
+void pass_up_chains(CriticalPathModel::Times& claims, const Fit& fit, const Context& context) {
+  std::vector<Interval> slow;
+  slow.reserve(fit.samples.size());
+  for (const Sample* each : fit.samples) slow.push_back(each->matched->span);
+  slow = merged(std::move(slow));
+  const double idle = 1 - rate_fraction(fit.samples);
+  for (std::size_t i = 0; i < claims.size(); ++i) {
+    const Step& step = context.phase.steps[i];
+    if (step.instance == none || step.waits_for_members || step.seems_early) continue;
+    const std::int64_t end_ns = step.end_ns + context.clocks.shift_ns(step.rank);
+    claims[i] = std::max(
+        claims[i], idle * static_cast<double>(overlap_ns(slow, {end_ns - step.work_ns, end_ns})));
+  }
+}
+
 /// A collective's rails run side by side, and NVLink or latency may leave them slack. So a slow one
 /// costs only the time by which it ended after the others would have, if sound.
 void leave_slack(CriticalPathModel::Times& claims, const Fit& fit, const Context& context) {
+  const std::vector<Step>& steps = context.phase.steps;
+  const auto instance_at = [&](std::size_t step) {
+    return steps[step].exchange == none ? steps[step].instance : -2 - steps[step].exchange;
+  };
   const auto instance_of = [&](const MatchedTransfer& each) {
-    return each.receive_step == none ? none : context.phase.steps[each.receive_step].instance;
+    return each.receive_step == none ? none : instance_at(each.receive_step);
   };
   Groups rails;
   for (const MatchedTransfer& each : context.matches) {
@@ -43,23 +63,25 @@ void leave_slack(CriticalPathModel::Times& claims, const Fit& fit, const Context
   for (const MatchedTransfer& each : context.matches) {
     const int rail = rails.root(each.tx);
     std::int64_t& end_ns = ends_ns[instance_of(each)][slow.contains(rail) ? none : rail];
+    const double deficit = deficit_ns(each, context);
+    const bool is_sound = deficit < thresholds.max_usual_loss * static_cast<double>(each.busy_ns);
     end_ns = std::max<std::int64_t>(
-        end_ns,
-        each.span.second -
-            (slow.contains(rail) ? 0 : std::llround(std::max(deficit_ns(each, context), 0.0))));
+        end_ns, each.span.second - (slow.contains(rail) || is_sound ? 0 : std::llround(deficit)));
   }
+  std::map<int, double> lates_ns;
   for (const auto& [instance, own] : ends_ns) {
     if (instance == none || own.size() < 2 || !own.contains(none)) continue;
     std::vector<std::int64_t> others_ns;
     for (const auto& entry : own) {
       if (entry.first != none) others_ns.push_back(entry.second);
     }
-    const auto late_ns = static_cast<double>(own.at(none) - median(others_ns));
+    lates_ns[instance] = static_cast<double>(own.at(none) - median(others_ns));
+  }
+  for (std::size_t i = 0; i < steps.size(); ++i) {
     // A ring that changes rails inside a host holds the others up too.
-    if (late_ns < thresholds.min_of_deepest * claims[context.phase.instances[instance][0]])
-      continue;
-    for (const std::int32_t member : context.phase.instances[instance])
-      claims[member] = std::min(claims[member], late_ns);
+    const auto late = lates_ns.find(instance_at(i));
+    if (late != lates_ns.end() && late->second >= thresholds.min_of_deepest * claims[i])
+      claims[i] = std::min(claims[i], late->second);
   }
 }
 
@@ -113,7 +135,7 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
   // arrived behind a lost packet cannot be read.
   for (std::size_t i = 0; !fit.samples.empty() && i < delays.size(); ++i) {
     const MatchedTransfer& each = context.matches[i];
-    if (each.span.first >= fit.span.second || fit.span.first >= each.span.second) continue;
+    if (!overlaps(each.span, fit.span)) continue;
     const bool shares_cable =
         !fit.links.empty() && (each.tx == fit.links[0] / 2 || each.rx == fit.links[0] / 2);
     if (stalls || shares_cable)
@@ -134,6 +156,7 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
   for (std::size_t i = 0; i < claims.size(); ++i) {
     if (claims[i] > context.model.burst_ns(i)) claims[i] += context.model.burst_ns(i);
   }
+  if (!context.report.run.is_traced()) pass_up_chains(claims, fit, context);
   if (!stalls) leave_usual_losses(claims, fit.capacity, context);
   if (!stalls && context.share_examined == 1 && context.report.setup.backend != "host")
     leave_slack(claims, fit, context);

@@ -33,9 +33,13 @@ struct Thresholds {
   double min_switch_queue_bytes = 512 << 10;
   /// So many readings with no queue rule a link out, and so many others as slow make it no outlier.
   double min_readings = 6, min_crowd = 4;
+  /// By so many standard deviations, more readings must show a queue than its bytes account for.
+  double min_deviations = 1.5;
   /// Congestion control alone leaves the link to a busy receiver at least this full.
   double min_congested = 0.6;
   double min_retransmissions = 5, min_retransmissions_per_packet = 5e-4;
+  /// Two errors or more, at 30 times the rate that Ethernet and InfiniBand allow, are a finding.
+  double max_errors_per_packet = 1e-6;
   /// What one timeout can stall a connection for: TCP's least, and NCCL's for a queue pair.
   double tcp_timeout_s = 0.2, ack_timeout_s = 4.3;
   /// Hosts and transports lose a little anyway, so this much must be lost to blame the fabric.
@@ -56,10 +60,10 @@ struct Thresholds {
                    min_bytes_in_a_row, full_port, full_uplink, min_fit, min_of_best, link_outlier,
                    flow_outlier, rank_outlier, min_other_traffic, min_paused, min_held,
                    min_queue_bytes, min_queue_round_trips, min_of_deepest, min_switch_queue_bytes,
-                   min_readings, min_crowd, min_congested, min_retransmissions,
-                   min_retransmissions_per_packet, tcp_timeout_s, ack_timeout_s, min_idle_of_fabric,
-                   max_marked, max_usual_loss, min_delays, long_delay_s, lone_delay_s,
-                   min_silence_s, min_traced_silence_s);
+                   min_readings, min_crowd, min_deviations, min_congested, min_retransmissions,
+                   min_retransmissions_per_packet, max_errors_per_packet, tcp_timeout_s,
+                   ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss, min_delays,
+                   long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);
 };
 
 inline constexpr Thresholds thresholds;

@@ -18,6 +18,8 @@ using trace::unknown;
 /// Of a sample: how many it has, and the iterations or calls in each.
 constexpr std::int64_t max_blocks = 32, min_block = 4;
 
+constexpr std::int64_t max_clock_error_ns = 100'000;
+
 /// Whether no member can finish before all have begun.
 bool needs_all(Text kind) {
   const auto collective = find_collective(kind);
@@ -94,10 +96,13 @@ void time_emulated(Phase& phase) {
     if (!phase.is_closed)
       step.gap_ns = std::clamp<std::int64_t>(step.start_ns - step.enqueued_ns, 0, step.gap_ns);
     std::int64_t from_ns = step.start_ns;
-    step.waits_for_members = step.waits_for_members && met_ns[step.instance] < step.end_ns;
+    if (step.waits_for_members && met_ns[step.instance] >= step.end_ns) {
+      step.waits_for_members = false;
+      step.seems_early = met_ns[step.instance] - step.end_ns < max_clock_error_ns;
+    }
     if (step.waits_for_members) from_ns = met_ns[step.instance];
     if (step.late_peer != none) from_ns = std::max(from_ns, phase.steps[step.late_peer].start_ns);
-    step.work_ns = step.end_ns - from_ns;
+    step.work_ns = step.seems_early ? 0 : step.end_ns - from_ns;
   }
 }
 
@@ -256,8 +261,12 @@ class Timeline::RankPass {
     }
     add(id, section_names_.try_emplace(phase.section, phase.name).first->second, step, parts);
     on_stream = ids_[id];
+    const bool shows_its_peer =
+        std::min(operation.sent_bytes, operation.received_bytes) == 0 &&
+        step_of(ids_[id]).bytes >=
+            std::max<std::int64_t>({operation.sent_bytes, operation.received_bytes, 1});
     if (operation.ranks > 2 && step_of(ids_[id]).instance == none &&
-        (!owner_.survey_.forwarded.empty() || shares_host_)) {
+        (!owner_.survey_.forwarded.empty() || (shares_host_ && !shows_its_peer))) {
       ExchangeKey key{operation.communicator, operation.kind, phase.section, phase.iteration, 0};
       const int earlier = exchanges_[key]++;
       std::get<4>(key) = earlier;
@@ -350,6 +359,9 @@ void Timeline::join(const std::vector<Turn>& one_end, const std::vector<Turn>& o
     std::vector<Step>& steps = phases_[id.phase].steps;
     Step& step = steps[id.step];
     const std::int64_t start_ns = steps[peer.step].start_ns;
+    step.seems_early |=
+        start_ns >= step.end_ns &&
+        start_ns - step.end_ns < std::min(max_clock_error_ns, (step.end_ns - step.start_ns) / 4);
     if (step.section == steps[peer.step].section && start_ns < step.end_ns &&
         (step.late_peer == none || start_ns > steps[step.late_peer].start_ns)) {
       step.late_peer = peer.step;

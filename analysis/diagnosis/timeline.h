@@ -29,6 +29,8 @@ struct Step {
   bool communicates = false;
   bool is_kernel = false;  ///< It has no configured time, and goes with the rank's load.
   bool waits_for_members = false;
+  /// By the clocks' error it ended before a peer began, so its time was all waiting.
+  bool seems_early = false;
 };
 
 /// All sections of one name.

@@ -18,6 +18,7 @@ const std::map<std::string_view, const char*> sentences{
     {"senders_held_s", "Pauses or a lack of credit stopped their senders for {} in all."},
     {"held_switch_s", "The NIC stopped its switch from sending for {}."},
     {"queue_bytes", "The switch's queue before it reached {}."},
+    {"backlog_s", "It had a queue for {}, far longer than its bytes take at its full rate."},
     {"link_downs", "Times that it went down: {}."},
     {"receive_errors", "Packets that were damaged or dropped on it: {}."},
     {"negotiated_bits_per_s", "The port reports a speed of {}."},

@@ -8,6 +8,7 @@
 #include "analysis/render/json_values.h"
 #include "analysis/render/table.h"
 #include "analysis/report.h"
+#include "analysis/trace/simulated_clock.h"
 #include "analysis/windows/stretch.h"
 
 namespace fabscope {
@@ -160,6 +161,17 @@ std::string time_of(const Finding& finding) {
   if (!finding.start_unix_ns) return "";
   const bool goes_on =
       finding.cause == Cause::hang || finding.cause == Cause::mismatch || finding.is_stop;
+  const auto simulated_time = [](std::int64_t unix_ns) {
+    return from_ns(
+        std::max<std::int64_t>(unix_ns - simulated::clock_zero_unix_ns - simulated::origin_ns, 0));
+  };
+  // A simulation's clock shows a day in 2001.
+  if (const Seconds start = simulated_time(*finding.start_unix_ns); start < std::chrono::days{1}) {
+    return fmt::format("from {}{} of simulated time", briefly(start),
+                       goes_on || !finding.end_unix_ns
+                           ? ""
+                           : " to " + briefly(simulated_time(*finding.end_unix_ns)));
+  }
   return goes_on || !finding.end_unix_ns
              ? "since " + local_time(*finding.start_unix_ns)
              : local_times({*finding.start_unix_ns, *finding.end_unix_ns});

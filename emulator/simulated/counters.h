@@ -2,15 +2,11 @@
 
 #include "analysis/render/whole_file.h"
 #include "analysis/trace/rank_trace.h"
+#include "analysis/trace/simulated_clock.h"
 #include "emulator/simulated/nics.h"
 #include "emulator/simulated/spill.h"
 
 namespace fabscope::simulated {
-
-/// When a simulation's clock reads 0. It is fixed, so that a seed gives the same files.
-inline constexpr std::int64_t clock_zero_unix_ns = 1'000'000'000'000'000'000;
-/// What is added to its times in the traces, so that no clock's error makes one negative.
-inline constexpr std::int64_t origin_ns = 1'000'000'000'000;
 
 /// Reads the NICs' counters for the traces, and the switches' into switch-counters.csv.
 class Counters {

@@ -15,10 +15,18 @@ bool is_of_a_switch(const Fault& fault) {
 /// Empty if nothing is wrong with it.
 std::string misfit(const Fault& fault, const Scenario& scenario) {
   const Topology& topology = scenario.topology;
-  const int spines = topology.spines * (is_of_a_switch(fault) ? topology.pods() : 1);
+  const bool is_of_an_uplink =
+      fault.leaf && fault.spine && fault.kind != FaultKind::cyclic_dependency;
+  const int spines =
+      topology.spines * (is_of_a_switch(fault) || is_of_an_uplink ? topology.pods() : 1);
   if (fault.leaf >= topology.leaves || fault.spine >= spines) {
     return fmt::format("the leaves are 0 to {} and the spines 0 to {}. Name one of those.",
                        topology.leaves - 1, spines - 1);
+  }
+  if (is_of_an_uplink && *fault.spine / topology.spines != topology.pod_of(*fault.leaf)) {
+    const int first = topology.pod_of(*fault.leaf) * topology.spines;
+    return fmt::format("that leaf has links to spines {} to {}. Name one of those.", first,
+                       first + topology.spines - 1);
   }
   if (is_of_a_switch(fault) && scenario.queueing.is_infiniband)
     return "InfiniBand has credits, and neither PFC nor ECN. Use a RoCE topology.";
@@ -121,8 +129,9 @@ void Faults::add_to_links(const Fault& fault, bool is_on, const Switches& switch
     health.is_down |= fault.kind == FaultKind::link_down || fault.kind == FaultKind::flap;
   };
   if (fault.kind == FaultKind::stalled_receiver) return change(switches.drain_of(*fault.rank));
-  const auto up = static_cast<int>(fault.rank ? Topology::nic_link(*fault.rank)
-                                              : topology_.leaf_link(*fault.leaf, *fault.spine));
+  const auto up = static_cast<int>(
+      fault.rank ? Topology::nic_link(*fault.rank)
+                 : topology_.leaf_link(*fault.leaf, *fault.spine % topology_.spines));
   if (fault.tx) change(up);
   if (fault.rx) change(up + 1);
 }

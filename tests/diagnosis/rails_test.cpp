@@ -195,7 +195,7 @@ TEST(FastRails, AreJudgedByTheBusiestNicAndTheFabricBound) {
   EXPECT_NEAR(json["job"]["fabric_bound_ratio"], 1 / share, 0.005);
   EXPECT_NEAR(json["job"]["jct_ratio"], 1 / share / 15, 0.001);
   const auto& gap = json["gap"]["job"];
-  EXPECT_GT(gap["parts"]["intra_node_s"], 0.9 * gap["gap_s"].get<double>());
+  EXPECT_GT(gap["parts"]["intra_node_s"], 0.9 * gap["gap_s"].get<double>()) << gap;
   EXPECT_LT(gap["parts"]["host_stalls_s"], 0.02 * gap["gap_s"].get<double>());
   EXPECT_THAT(to_text(report), ::testing::StartsWith("No findings.\n  JCT over the fabric bound:"));
 }

@@ -94,6 +94,35 @@ TEST_F(Blaming, FaultsAtDifferentTimesEachWithItsOwn) {
   EXPECT_LT(findings[0]["end_unix_s"], findings[1]["start_unix_s"]);
 }
 
+TEST_F(Blaming, ASlowLinkUnderSmallMessagesThatWaitForEachOther) {
+  expect(std::string{"kv-transfer --np 16 --context 128 -n 4 --model "} + llama,
+         "slow-link:rank=1,rate=200G,direction=tx straggler:rank=5,delay=400us",
+         {"slow_link 1", "straggler 5"}, rails);
+}
+
+TEST_F(Blaming, AReceiverThatLeavesGapsShorterThanARoundTrip) {
+  expect("sendrecv --np 16 --size 12M -n 4", "slow-receiver:rank=0,rate=280G", {"slow_receiver 0"},
+         rails);
+}
+
+TEST_F(Blaming, ASlowPortAmongCollisionsByHowSlowlyItsQueueDrains) {
+  const Json report = simulate(
+      "bisection --np 32 --size 2M --window 4 -n 4 --fault "
+      "slow-link:rank=12,rate=120G,direction=rx",
+      "link = 'infiniband'\nranks-per-host = 8\ngpu = 'h100'\nranks-per-leaf = 8\nspines = 4\n");
+  std::set<std::string> found = blamed(report);
+  found.erase("path_imbalance");
+  EXPECT_THAT(found, ElementsAre("slow_link 12"));
+}
+
+TEST_F(Blaming, AnUplinkOfTheSecondPodByTheNameThatItsFaultGives) {
+  const Json report =
+      simulate("alltoall --np 8 --size 32M -n 4 --fault slow-link:leaf=3,spine=2,rate=50G",
+               std::string{wide} + "leaves-per-pod = 2\ncores-per-spine = 2\n");
+  EXPECT_THAT(blamed(report), Contains("slow_link leaf3-spine2"));
+  EXPECT_THAT(fabscope({"analyze", out}).out, HasSubstr("of simulated time"));
+}
+
 TEST_F(Blaming, AnUplinkByItsPathsOrByItsCounters) {
   const std::string job = "alltoall --np 8 --size 32M -n 4";
   for (const char* balancing : {"", "balancing = 'spray'\n"}) {

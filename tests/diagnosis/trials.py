@@ -174,7 +174,8 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
     )
     notes = []
     for fault, loss in zip(faults, losses):
-        if loss is not None and loss < MIN_LOSS * usual:
+        # A rare loss may strike in the run that has it alone, and miss the one that is analyzed.
+        if any(each is not None and each < MIN_LOSS * usual for each in (loss, total)):
             notes.append(f"mild {fault}")
             continue
         found = [one for one in broken["findings"] if one["cause"] in fault.causes]
@@ -182,6 +183,8 @@ def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:
         is_among = any(is_at(other, fault, job) for one in found for other in one["alternatives"])
         counts.update(faults=1, right=bool(right), among=is_among and not right)
         note = "ok" if right else "AMONG" if is_among else "WRONG"
+        if not right and None not in (*losses, total):
+            counts["hidden"] += len(faults) > 1 and loss + total - sum(losses) < MIN_LOSS * usual
         if right and None not in (*losses, total) and job.workload != "serving":
             # One of two costs from what it adds to a healthy run to what it adds to the other.
             lost = sum(one["lost_s"] for one in right)
@@ -204,6 +207,7 @@ def judge(counts: collections.Counter) -> bool:
     print(
         f"\nOf {counts['faults']} faults that cost 10% or more, {counts['right']} had the right"
         f" cause and place, and {counts['among']} more had it as an alternative."
+        f" Of those missed, {counts['hidden']} added under 10% to a worse fault."
         f"\n{counts['misplaced']} trials named a healthy rank or link without the true one."
         f"\nlost_s was within 15% for {counts['close']} of {counts['costed']}."
         f"\n{counts['alarms']} of {counts['healthy']} healthy runs had a finding, apart from"

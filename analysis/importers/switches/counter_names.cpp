@@ -81,6 +81,7 @@ CounterName interpret_counter_name(std::string_view name) {
     result.kind = CounterKind::cumulative;
   }
   if (is_buffer) result.quantity = queue;
+  result.is_watermark = has({"watermark", "max", "peak", "high"});
   return result;
 }
 

@@ -15,6 +15,7 @@ struct CounterName {
   SwitchQuantity quantity = SwitchQuantity::other;
   std::optional<CounterKind> kind;
   std::string direction;
+  bool is_watermark = false;  ///< The highest level since the sample before.
 };
 
 CounterName interpret_counter_name(std::string_view name);

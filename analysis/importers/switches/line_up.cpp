@@ -104,6 +104,27 @@ std::optional<SwitchRise> rise_in(const SampledSeries& series, const Windows& wi
   return rise;
 }
 
+/// Of the samples, or of the time nearest to them if they are uneven and that is less.
+double backlogged(const Samples& samples, const Windows& windows) {
+  constexpr double two_jumbo_frames = 2 * 9216;
+  double queued_ns = 0, all_ns = 0, queued = 0, all = 0;
+  for (const Window& window : windows) {
+    const auto first =
+        std::ranges::lower_bound(samples, window.start_ns, {}, &SwitchSample::unix_ns);
+    for (auto each = first; each != samples.end() && each->unix_ns <= window.end_ns; ++each) {
+      const auto before = each - (each != samples.begin()),
+                 after = each + (each + 1 != samples.end());
+      const auto ns = static_cast<double>(after->unix_ns - before->unix_ns);
+      all_ns += ns;
+      ++all;
+      if (each->value <= two_jumbo_frames) continue;
+      queued_ns += ns;
+      ++queued;
+    }
+  }
+  return all_ns > 0 ? std::min(queued_ns / all_ns, queued / all) : 0;
+}
+
 SwitchCounter measure(const SampledSeries& series, const Windows& windows, SwitchCounter counter) {
   const Samples& samples = series.samples;
   std::int64_t duration_ns = 0;
@@ -126,6 +147,8 @@ SwitchCounter measure(const SampledSeries& series, const Windows& windows, Switc
     std::ranges::sort(values);
     counter.level = {std::accumulate(values.begin(), values.end(), 0.0) / values.size(),
                      percentile<double>(values, 99), values.back()};
+    if (!interpret_counter_name(counter.series.counter).is_watermark)
+      counter.level->backlogged = backlogged(samples, windows);
   }
   return counter;
 }

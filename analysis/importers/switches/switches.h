@@ -41,6 +41,8 @@ struct SwitchRise {
 /// A gauge's samples inside a phase. What it did between them is not known.
 struct SwitchLevel {
   double mean, p99, max;
+  /// Of a queue's: the share with more than two jumbo frames in it. 0 for a watermark.
+  double backlogged = 0;
 };
 
 /// One series in one phase. It has a `rise` or a `level`, or neither if no sample tells of it.
