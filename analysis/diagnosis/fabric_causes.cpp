@@ -53,7 +53,7 @@ class FabricCause {
     fit_.capacity = rate_fraction(slow());
   }
 
-  std::optional<Candidate> find() {
+  std::optional<Candidate> find(bool is_first) {
     const bool is_lossy = mostly(slow(), &Sample::is_lossy);
     const double unread_ns =
         sum_of(slow(), [](const Sample& each) { return each.matched->unread_ns; });
@@ -64,7 +64,8 @@ class FabricCause {
     // From the surest sign to the least sure.
     const bool is_found = deadlock() || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) ||
                           slow_uplink() || congestion_control(false) || incast() ||
-                          (is_lossy && loss()) || uplinks() || congestion_control(true);
+                          (is_lossy && loss()) || uplinks() ||
+                          (is_first && congestion_control(true));
     if (!is_found) return std::nullopt;
     add_flows(finding_, slow(), inference_);
     if (!finding_.link.empty()) add_switches(finding_);
@@ -187,12 +188,14 @@ class FabricCause {
       if (each->is_throttled) throttled.insert(each->matched->tx);
     }
     const bool is_missing = marks == 0 && are_held();
-    const bool is_excessive =
-        (hot_ports(context_).empty() || fit_.capacity < thresholds.min_congested) && !are_held() &&
-        (is_last || context_.graph.is_oversubscribed() != true) &&
-        mostly(slow(), &Sample::is_slow) &&
-        (marks > thresholds.max_marked * packets ||
-         (is_last && 2 * throttled.size() > inference_.ports.size()));
+    const bool has_hot_ports = !hot_ports(context_).empty();
+    const bool shows_it =
+        marks > thresholds.max_marked * packets
+            ? !has_hot_ports || fit_.capacity < thresholds.min_congested
+            : is_last && !has_hot_ports && 2 * throttled.size() > inference_.ports.size();
+    const bool is_excessive = shows_it && !are_held() &&
+                              (is_last || context_.graph.is_oversubscribed() != true) &&
+                              mostly(slow(), &Sample::is_slow);
     if (packets == 0 || !(is_missing || is_excessive)) return false;
     finding_.data.push_back({"marked_fraction", marks / packets});
     finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
@@ -405,8 +408,8 @@ bool is_congestion(const Fit& fit, const Inference& inference) {
          hot_ports(inference.context).contains(link / 2);
 }
 
-std::optional<Candidate> fabric_cause(Inference& inference) {
-  return FabricCause{inference}.find();
+std::optional<Candidate> fabric_cause(Inference& inference, bool is_first) {
+  return FabricCause{inference}.find(is_first);
 }
 
 }  // namespace fabscope::causes

@@ -322,7 +322,8 @@ Candidates find_network_causes(const Context& context) {
     all.push_back(candidate_of(describe(each, crossed, inference), each.fit, context));
     all.back().finding.is_certain = each.is_certain;
   }
-  if (auto rest = fabric_cause(inference)) all.push_back(std::move(*rest));
+  if (auto rest = fabric_cause(inference, std::ranges::none_of(blames, matters)))
+    all.push_back(std::move(*rest));
   return all;
 }
 

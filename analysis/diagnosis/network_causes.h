@@ -35,7 +35,7 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context);
 std::set<int> hot_ports(const Context& context);
 /// Whether the link only had too many senders.
 bool is_congestion(const Fit& fit, const Inference& inference);
-/// For the slow transfers that no one link explains.
-std::optional<Candidate> fabric_cause(Inference& inference);
+/// For the slow transfers that no one link explains. `is_first` if no link has explained any.
+std::optional<Candidate> fabric_cause(Inference& inference, bool is_first);
 
 }  // namespace fabscope::causes
