@@ -260,7 +260,8 @@ struct Inference::Hypothesis {
 
   double capacity;
   bool has_queue;
-  bool is_lossy;       ///< That stalls transfers at random.
+  bool is_lossy;  ///< That stalls transfers at random.
+  bool is_throttled;
   bool is_controlled;  ///< Congestion control keeps them anywhere below the capacity.
   double flows, slow_bytes_per_ns;
 };
@@ -322,6 +323,7 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first,
   return Hypothesis{capacity,
                     queue == true,
                     is_lossy,
+                    is_throttled,
                     is_controlled,
                     static_cast<double>(flows.size()),
                     sum_of(slow, [](const Sample& each) { return each.matched->bytes; }) /
@@ -344,6 +346,10 @@ Fit Inference::fit(int link, bool is_first, bool is_accused) const {
   }
   const bool lasts = all >= thresholds.min_of_best * best.score;
   if (lasts) best.span = {0, INT64_MAX};
+  // Beside another cause, congestion control slows a few flows here and there.
+  if (!is_first && fault->is_throttled && fault->flows < thresholds.min_crowd && !lasts &&
+      !is_accused && !drains_slowly(link))
+    return {};
 
   // Those that share a bottleneck are about as fast as each other, and none that crosses it is
   // faster.
@@ -472,6 +478,13 @@ void Inference::add_victims(Fit& fit) {
   const bool leaves_host =
       fit.links == std::vector{2 * cable} && cable < std::ssize(ports) && !context.places.is_tcp();
   // Congestion control keeps a flow slow for long after. That counts if the flow was sound before.
+  // A receiver's pauses also leave queues, and so marks, on the uplinks that lead to it.
+  std::set<int> backed_up;
+  for (const Sample* each : links[fit.links[0]].held_ns > 0 ? fit.samples : Samples{}) {
+    for (const auto& [link, bytes, peak] : each->matched->crossings) {
+      if (links[link].held_ns > 0 && link >= 2 * std::ssize(ports)) backed_up.insert(link);
+    }
+  }
   std::map<std::pair<int, int>, bool> was_slow;
   for (const Sample& each : samples_) {
     if (each.matched->span.second < fit.span.first)
@@ -486,8 +499,12 @@ void Inference::add_victims(Fit& fit) {
     const bool recovers =
         each.is_throttled && !leaves_host && fit.span.first > 0 &&
         each.matched->span.second > fit.span.first &&
-        (before != was_slow.end() ? !before->second
-                                  : is_near || links[2L * each.matched->tx].held_ns > 0);
+        (before != was_slow.end()
+             ? !before->second
+             : is_near || links[2L * each.matched->tx].held_ns > 0 ||
+                   std::ranges::any_of(each.matched->crossings, [&](const auto& own) {
+                     return backed_up.contains(own.link);
+                   }));
     if (!recovers && !(is_near && overlaps(each.matched->span, fit.span))) continue;
     each.is_explained = true;
     fit.samples.push_back(&each);

@@ -167,10 +167,10 @@ std::string time_of(const Finding& finding) {
   };
   // A simulation's clock shows a day in 2001.
   if (const Seconds start = simulated_time(*finding.start_unix_ns); start < std::chrono::days{1}) {
-    return fmt::format("from {}{} of simulated time", briefly(start),
+    return fmt::format("from {}{} of simulated time", to_text(start),
                        goes_on || !finding.end_unix_ns
                            ? ""
-                           : " to " + briefly(simulated_time(*finding.end_unix_ns)));
+                           : " to " + to_text(simulated_time(*finding.end_unix_ns)));
   }
   return goes_on || !finding.end_unix_ns
              ? "since " + local_time(*finding.start_unix_ns)
