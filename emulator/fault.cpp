@@ -18,7 +18,7 @@ struct Form {
   std::string_view example;
 };
 
-constexpr std::array<Form, 14> forms{
+constexpr std::array<Form, 15> forms{
     {{"slow-link", Kind::slow_link, "rank=2,rate=100M"},
      {"loss", Kind::loss, "rank=3,percent=1"},
      {"link-down", Kind::link_down, "rank=1,from=1s,until=2s"},
@@ -27,6 +27,7 @@ constexpr std::array<Form, 14> forms{
      {"slow-receiver", Kind::slow_receiver, "rank=1,rate=100M"},
      {"hang", Kind::hang, "rank=1,iteration=3"},
      {"clock-skew", Kind::clock_skew, "rank=1,offset=5ms"},
+     {"swap", Kind::swap, "rank=1,with=2"},
      {"stalled-receiver", Kind::stalled_receiver, "rank=1,from=0,until=2ms"},
      {"ecn-off", Kind::ecn_off, "leaf=0"},
      {"low-headroom", Kind::low_headroom, "leaf=0,size=8K"},
@@ -164,6 +165,12 @@ class Parser {
         break;
       case Kind::low_headroom:
         fault_.headroom = settings_.get("size", parse_size).value_or(Bytes{8 << 10});
+        break;
+      case Kind::swap:
+        fault_.other_rank = needed("with", index("with", ranks_));
+        if (fault_.other_rank == fault_.rank) settings_.reject("with", "name another rank.");
+        if (fault_.from || fault_.until)
+          throw InputError{origin_ + ": cables stay swapped. Leave out the times."};
         break;
       case Kind::flap: read_flap(); break;
       case Kind::ecn_off:

@@ -19,6 +19,7 @@ struct Fault {
     slow_receiver,
     hang,
     clock_skew,
+    swap,  // Of two ranks' cables, at their leaves.
     // These need the simulator's switches.
     stalled_receiver,
     ecn_off,
@@ -29,9 +30,7 @@ struct Fault {
   };
 
   [[nodiscard]] bool is_in_network() const { return kind <= Kind::path_imbalance; }
-  [[nodiscard]] bool needs_simulator() const {
-    return kind > Kind::clock_skew || (kind == Kind::link_down && !rank);
-  }
+  [[nodiscard]] bool needs_simulator() const { return kind > Kind::swap; }
   /// `time` counts from the start of the first measured phase, and is empty before that.
   [[nodiscard]] bool holds_at(std::optional<Seconds> time) const {
     if (!time) return !from;
@@ -39,7 +38,7 @@ struct Fault {
   }
 
   Kind kind;
-  std::optional<int> rank;
+  std::optional<int> rank, other_rank;
   std::optional<int> leaf;
   std::optional<int> spine;
   /// As the rank sees them, or on an uplink the leaf.

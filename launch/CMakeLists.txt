@@ -28,9 +28,18 @@ target_link_libraries(fabscope-probe PRIVATE fabscope_probe fabscope_emulator)
 add_executable(fabscope-relay process/relay_main.cpp)
 target_link_libraries(fabscope-relay PRIVATE fabscope_emulator)
 
+find_sources(sources links)
+add_library(fabscope_links STATIC ${sources})
+target_compile_options(fabscope_links PRIVATE -O1)
+target_link_libraries(fabscope_links PUBLIC fabscope_launch fabscope_reports)
+target_include_directories(fabscope_links SYSTEM PRIVATE "${VERBS_INCLUDE_DIR}")
+add_executable(fabscope-links links/links_main.cpp)
+target_compile_options(fabscope-links PRIVATE -O1)
+target_link_libraries(fabscope-links PRIVATE fabscope_plugin fabscope_links fabscope_emulator)
+
 add_executable(fabscope main.cpp)
 target_link_libraries(fabscope PRIVATE fabscope_commands)
-add_dependencies(fabscope fabscope-emulator fabscope-probe fabscope-relay)
+add_dependencies(fabscope fabscope-emulator fabscope-links fabscope-probe fabscope-relay)
 
 add_executable(fabscope-manual manual_main.cpp)
 target_link_libraries(fabscope-manual PRIVATE fabscope_commands)
@@ -40,7 +49,7 @@ add_custom_command(TARGET fabscope-manual POST_BUILD
 add_dependencies(fabscope fabscope-manual)
 install(DIRECTORY "${PROJECT_BINARY_DIR}/share/man" DESTINATION share)
 
-install(TARGETS fabscope fabscope-probe fabscope-relay RUNTIME DESTINATION bin)
+install(TARGETS fabscope fabscope-links fabscope-probe fabscope-relay RUNTIME DESTINATION bin)
 
 # The program finds the suites and their models in ../share, both here and where it is installed.
 install(DIRECTORY examples suites DESTINATION share/fabscope)

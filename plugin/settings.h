@@ -55,6 +55,7 @@ struct VerbsSettings {
   int queue_pairs = 1;
   bool split = false;  ///< Each transfer over all queue pairs, instead of each on the next one.
   int traffic_class = -1;
+  int flow_label = 0;  ///< 0: each queue pair has its own.
   int offer_traffic_class = -1;
   int service_level = -1;
   int pkey_index = 0;

@@ -30,9 +30,11 @@ class ServingAnalyzer final : public Analyzer {
       : phase_(settings.at("phase")),
         sent_(settings.at(setting::requests)),
         kv_bytes_(settings.at(setting::kv_bytes)),
+        decode_gpus_{settings.value("decode_instances", 1.0) * settings.value("decode_tp", 1.0)},
         prefix_hit_rate_{number(settings.at(setting::prefix_hit_rate))},
         slo_ttft_s_{number(settings.at(setting::slo_ttft_s))},
         slo_itl_s_{number(settings.at(setting::slo_itl_s))},
+        moe_layers_{number(settings.value(setting::moe_layers, nlohmann::json{}))},
         is_scaled_{settings.value("scale", 1.0) < 1} {}
 
   void add_rank(const RankInput& input) override {
@@ -123,7 +125,7 @@ class ServingAnalyzer final : public Analyzer {
              between(&Timeline::arrival_ns, &Timeline::prefill_start_ns)},
             {"ttft_prefill_s", "TTFT: prefill", "s",
              between(&Timeline::prefill_start_ns, &Timeline::prefill_end_ns)},
-            {"ttft_transfer_s", "TTFT: transfer", "s",
+            {"ttft_transfer_s", "TTFT: transfer (TTFT_fabric)", "s",
              between(&Timeline::prefill_end_ns, &Timeline::kv_end_ns)},
             {"ttft_decode_start_s", "TTFT: decode start", "s",
              between(&Timeline::kv_end_ns, &Timeline::first_token_ns)},
@@ -165,9 +167,25 @@ class ServingAnalyzer final : public Analyzer {
         {"duration_s", "Time", "s", duration()},
         {"input_tokens_per_s", "Input tokens per second", "", rate(input)},
         {"output_tokens_per_s", "Output tokens per second", "", rate(output)},
+        {"tokens_per_s_per_gpu", "TPS_per_GPU, of decode", "tokens/s", rate(output) / decode_gpus_},
         {"inference_goodput_tokens_per_s", "Inference_Goodput", "tokens/s", rate(unbroken_output)},
         {"slo_share", "Inside the SLO", "%",
          has_slo ? static_cast<double>(inside_slo) / static_cast<double>(sent_) : Value{}}};
+  }
+
+  /// Of the experts' round trips in all layers of a decode step. Empty without expert parallelism.
+  [[nodiscard]] std::optional<Seconds> dispatch_time(const Report& report) const {
+    std::map<std::string, std::pair<Seconds, double>> sums;
+    for (const CollectiveRow& row : report.collectives) {
+      if (row.phase != phase_ || !row.time ||
+          (row.collective != "dispatch" && row.collective != "combine"))
+        continue;
+      sums[row.collective].first += row.iterations * row.time->mean;
+      sums[row.collective].second += static_cast<double>(row.iterations);
+    }
+    Seconds layer{0};
+    for (const auto& [name, sum] : sums) layer += sum.first / sum.second;
+    return sums.empty() || !moe_layers_ ? std::nullopt : std::optional{*moe_layers_ * layer};
   }
 
   [[nodiscard]] Figures goodput(const Report& report) const {
@@ -186,13 +204,15 @@ class ServingAnalyzer final : public Analyzer {
     const auto rate = [&](Bytes bytes) {
       return are_known ? algbw_gbytes_per_s(bytes, duration()) : Value{};
     };
-    return {{"fabric_goodput_gbytes_per_s", "Fabric_Goodput, over all ranks", "GB/s", rate(all)},
+    return {{"itl_fabric_s", "ITL_fabric, a step's mean", "s", dispatch_time(report)},
+            {"fabric_goodput_gbytes_per_s", "Fabric_Goodput, over all ranks", "GB/s", rate(all)},
             detail({"kv_goodput_gbytes_per_s", "Fabric_Goodput of KV alone", "GB/s", rate(kv)})};
   }
 
   std::string phase_;
   std::int64_t sent_, kv_bytes_;
-  std::optional<double> prefix_hit_rate_, slo_ttft_s_, slo_itl_s_;
+  double decode_gpus_;
+  std::optional<double> prefix_hit_rate_, slo_ttft_s_, slo_itl_s_, moe_layers_;
   bool is_scaled_;
   std::map<std::int64_t, Timeline> requests_;
   std::vector<Seconds> gaps_;

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "analysis/compare/comparability.h"
 #include "analysis/render/format.h"
 #include "workloads/input/input_error.h"
 #include "workloads/input/text.h"
@@ -240,6 +241,7 @@ Comparison compare(Side a, Side b, std::optional<double> threshold) {
   }
   compare_settings(result);
   add_caveats(result);
+  check_comparability(result);
   return result;
 }
 

@@ -35,8 +35,10 @@ struct SettingPair {
 struct Comparison {
   Side a, b;
   std::optional<double> threshold;
-  bool is_by_nccl_tests = false;      ///< Or by the slowest rank.
-  std::vector<SettingPair> settings;  ///< Those that differ.
+  bool is_by_nccl_tests = false;        ///< Or by the slowest rank.
+  std::vector<SettingPair> settings;    ///< Those that differ.
+  std::vector<SettingPair> conditions;  ///< The drafts' eight parameters of comparability.
+  std::optional<bool> is_comparable;    ///< Empty if none differs, and some are not known.
   std::vector<RowPair> rows;
   std::vector<JobPair> jobs;
   std::vector<Subject> only_in_a, only_in_b;

@@ -166,6 +166,18 @@ std::string describe_settings(const Comparison& comparison) {
   return "\nSettings that differ\n" + table.render();
 }
 
+std::string describe_comparability(const Comparison& comparison) {
+  Table table{3};
+  table.add_row({"", "A", "B"});
+  for (const auto& [name, a, b] : comparison.conditions)
+    table.add_row({name, or_absent(a), or_absent(b)});
+  return fmt::format("\nComparability, by the IETF drafts: {}\n{}",
+                     !comparison.is_comparable   ? "nothing known differs; check what has a dash"
+                     : *comparison.is_comparable ? "all eight parameters are equal"
+                                                 : "not met",
+                     table.render());
+}
+
 std::string describe_unmatched(const char* side, const std::vector<Subject>& subjects) {
   std::map<std::string, std::int64_t> counts;
   for (const Subject& subject : subjects) ++counts[subject.collective];
@@ -197,7 +209,8 @@ std::string to_text(const Comparison& comparison) {
       fmt::format("times:  {}, {}\n",
                   comparison.is_by_nccl_tests ? "nccl-tests' average" : "the slowest rank's mean",
                   origin_of_times(comparison)) +
-      describe_settings(comparison) + describe_rows(comparison) + describe_jobs(comparison);
+      describe_settings(comparison) + describe_rows(comparison) + describe_jobs(comparison) +
+      describe_comparability(comparison);
   if (comparison.threshold) {
     text +=
         fmt::format("\n{} past the threshold of {:g}%, in {} compared.\n",
@@ -221,6 +234,8 @@ std::string to_json(const Comparison& comparison) {
                 {"regressions", has_threshold ? Json(comparison.regressions()) : Json{}},
                 {"warnings", json(comparison.warnings)},
                 {"settings", Json::array()},
+                {"comparable", comparison.is_comparable ? Json(*comparison.is_comparable) : Json{}},
+                {"comparability", Json::array()},
                 {"collectives", Json::array()},
                 {"phases", Json::array()},
                 {"job", nullptr},
@@ -228,6 +243,8 @@ std::string to_json(const Comparison& comparison) {
   for (const SettingPair& pair : comparison.settings) {
     document["settings"].push_back({{"name", pair.name}, {"a", json(pair.a)}, {"b", json(pair.b)}});
   }
+  for (const auto& [name, a, b] : comparison.conditions)
+    document["comparability"].push_back({{"name", name}, {"a", json(a)}, {"b", json(b)}});
   for (const RowPair& row : comparison.rows) {
     const Json object{{"collective", json(row.a.subject.collective)},
                       {"size_bytes", row.a.subject.size},

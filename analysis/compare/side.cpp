@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/compare/comparability.h"
 #include "analysis/importers/logs/log.h"
 #include "analysis/render/format.h"
 #include "analysis/trace/run_folder.h"
@@ -164,6 +165,7 @@ class SideReader {
     batches.rows.resize(report.collectives.size());
     add_state(folder, report);
     add_settings("fabscope", settings_of(report));
+    for (auto& [key, values] : conditions_of(report)) side_.conditions[key].merge(values);
     RunRows slowest;
     RunRows average;
     const std::vector<CollectiveRow> flows = rows_of_flows(report);
@@ -216,6 +218,8 @@ class SideReader {
     }
     for (std::size_t i = 0; i < runs.size(); ++i) {
       add_settings(report.logged_runs[i].collective, settings_of(report.logged_runs[i]));
+      for (auto& [key, values] : conditions_of(report.logged_runs[i]))
+        side_.conditions[key].merge(values);
       runs[i].add_to(side_.as_nccl_tests);
     }
   }

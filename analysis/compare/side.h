@@ -48,6 +48,7 @@ struct Side {
   bool has_failed = false;  ///< A run failed, had wrong data or damaged files.
   std::vector<std::string> warnings;
   Settings settings;
+  Settings conditions;  ///< Of comparability.
   Rows by_slowest_rank, as_nccl_tests;
   std::vector<JobSample> jobs;
 };

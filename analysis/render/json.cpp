@@ -80,6 +80,10 @@ static Json json(const JobTimes& times) {
   object["jct_s"] = json(times.jct);
   object["roofline_jct_s"] = json(times.roofline);
   object["jct_ratio"] = json(times.ratio());
+  const bool overlaps = !times.is_serial && times.jct && times.roofline > times.compute;
+  object["overlap_fraction"] =
+      overlaps ? Json(1 - (*times.jct - times.compute) / (*times.roofline - times.compute))
+               : Json{};
   object["fabric_bound_jct_s"] = json(times.fabric_bound);
   object["fabric_bound_ratio"] = json(times.fabric_bound_ratio());
   object["predicted_jct_s"] = json(times.predicted);

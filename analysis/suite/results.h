@@ -16,6 +16,9 @@ struct RowResult {
   std::int64_t ended = 0;  ///< Trials, with those that gave no figures.
   std::string failure{}, refusal{};
   Json findings = Json::array();
+  Json excluded = Json::array();  ///< The runs that gave no figures, each with its reason.
+  /// By a percentile's key: the samples of all trials, counted by their value.
+  std::map<std::string, std::map<double, double>> pooled{};
 };
 
 struct TestResult {

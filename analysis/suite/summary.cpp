@@ -10,6 +10,18 @@
 namespace fabscope::suite {
 namespace {
 
+/// By nearest rank. `key` is like round_trip_p999_s.
+void add_pooled(Json& all, const std::string& key, const std::map<double, double>& counts) {
+  const std::size_t first = key.rfind("_p") + 2;
+  const double share = std::stod("0." + key.substr(first, key.rfind('_') - first));
+  double samples = 0, below = 0;
+  for (const auto& entry : counts) samples += entry.second;
+  all["samples"] = std::llround(samples);
+  all["pooled"] = std::ranges::find_if(counts, [&](const auto& entry) {
+                    return (below += entry.second) >= share * samples - 1e-6;
+                  })->first;
+}
+
 /// Null unless every trial has it: a mean of those that converged would hide those that did not.
 Json statistics(const RowResult& row, const std::string& key) {
   std::vector<double> values;
@@ -25,6 +37,8 @@ Json statistics(const RowResult& row, const std::string& key) {
            {"min", std::ranges::min(values)},
            {"max", std::ranges::max(values)},
            {"trials", values.size()}};
+  if (row.pooled.contains(key) && key.find("_p") != std::string::npos)
+    add_pooled(all, key, row.pooled.at(key));
   if (values.size() == 1) return all;
   const double deviation = std::sqrt(variance_of(values));
   all["cv"] = json(variation_of(values));
@@ -57,6 +71,9 @@ Json row_json(const TestResult& result, const RowResult& row) {
   all["ranks"] = row.row.ranks;
   all["options"] = row.row.options;
   all["runs"] = row.runs;
+  all["trials_attempted"] = row.refusal.empty() ? row.ended : std::ssize(row.runs);
+  all["trials_included"] = row.trials.size();
+  all["excluded"] = row.excluded;
   for (const Metric& metric : test.metrics)
     all["metrics"][metric.key] = statistics(row, metric.key);
   all["findings"] = row.findings;
@@ -139,7 +156,7 @@ Json summarize(Json head, const Results& results, const std::vector<Condition>& 
     for (const Json& row : own["rows"]) {
       if (row["status"] == "pending") head["complete"] = false;
       Json primary = row["metrics"][test.test.metrics.front().key];
-      varies |= number_in(primary["cv"]) >= recommended_variation;
+      varies |= number_in(primary["cv"]) >= typical_variation;
     }
     if (varies) varying.push_back(test.test.id);
   }
@@ -148,7 +165,7 @@ Json summarize(Json head, const Results& results, const std::vector<Condition>& 
         "INCOMPLETE: some trials have not run. The same command resumes the suite.");
   if (!varying.empty()) {
     head["warnings"].push_back(
-        fmt::format("Trials vary by 5% or more, over what the drafts recommend, in: {}.",
+        fmt::format("Trials vary by 5% or more, which the drafts give as typical, in: {}.",
                     fmt::join(varying, ", ")));
   }
   head["expectations"] = head["coverage"] = Json::array();

@@ -39,15 +39,14 @@ constexpr std::array<std::pair<trace::Text, Found>, 20> nic_counters{
 
 std::uint64_t in_units(Time time, Time unit) { return static_cast<std::uint64_t>(time / unit); }
 
-/// As in the lab: port2 leads to rank 2, up1 to spine or core 1, and down0 to leaf or spine 0.
+}  // namespace
+
 std::string port_toward(const std::string& peer, bool is_upward) {
   return (peer.starts_with("rank") ? "port"
           : is_upward              ? "up"
                                    : "down") +
          peer.substr(peer.find_first_of("0123456789"));
 }
-
-}  // namespace
 
 Counters::Counters(const Scenario& scenario, const Nics& nics, const std::filesystem::path& folder,
                    Seconds expected)

@@ -8,6 +8,9 @@
 
 namespace fabscope::simulated {
 
+/// As in the lab: port2 leads to rank 2, up1 to spine or core 1, and down0 to leaf or spine 0.
+std::string port_toward(const std::string& peer, bool is_upward);
+
 /// Reads the NICs' counters for the traces, and the switches' into switch-counters.csv.
 class Counters {
  public:

@@ -15,6 +15,8 @@ bool is_of_a_switch(const Fault& fault) {
 /// Empty if nothing is wrong with it.
 std::string misfit(const Fault& fault, const Scenario& scenario) {
   const Topology& topology = scenario.topology;
+  if (fault.kind == FaultKind::swap)
+    return "only the lab has this. Give the topology a leaf-of-rank.";
   const bool is_of_an_uplink =
       fault.leaf && fault.spine && fault.kind != FaultKind::cyclic_dependency;
   const int spines =

@@ -32,7 +32,9 @@ int Switches::choose_uplink(int tier, int node, std::size_t first, int count, co
     const int one = any(), other = any();
     chosen = load(other) < load(one) ? other : one;
   } else {
-    Random hash{static_cast<std::int64_t>(scenario_.seed), node, packet.queue_pair};
+    const auto label = labels_.find(packet.queue_pair);
+    Random hash{static_cast<std::int64_t>(scenario_.seed), node,
+                label == labels_.end() ? packet.queue_pair : label->second};
     chosen = static_cast<int>(hash.below(count));
     if (const auto& favoured = nodes_[node].health.favours) {
       const int other = static_cast<int>((favoured->first + 1 + hash.below(count - 1)) % count);
@@ -84,6 +86,18 @@ std::string Switches::paths(const std::function<int(int)>& sender_of) const {
           fmt::format("{},{},{},{},{}\n", sender_of(queue_pair), destination, bytes, spine, core);
   }
   return rows;
+}
+
+std::vector<int> Switches::way_of(int queue_pair, int from, int to) {
+  Packet packet{.queue_pair = queue_pair, .destination = to};
+  std::vector<int> way{static_cast<int>(Topology::nic_link(from))};
+  while (!is_nic(links_[way.back()].to)) {
+    packet.came_by = way.back();
+    const int next = route(links_[way.back()].to, packet);
+    if (next < 0) break;
+    way.push_back(next);
+  }
+  return way;
 }
 
 int Switches::route(int node, Packet& packet) {

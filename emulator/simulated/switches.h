@@ -90,6 +90,11 @@ class Switches {
   /// Under ECMP, as CSV: the bytes of each queue pair on each path. Empty under other balancing.
   [[nodiscard]] std::string paths(const std::function<int(int queue_pair)>& sender_of) const;
 
+  /// Under ECMP the queue pair is hashed by this, in place of its number.
+  void set_label(int queue_pair, std::int64_t label) { labels_[queue_pair] = label; }
+  /// The links that its next packet would take, as far as there is a route.
+  [[nodiscard]] std::vector<int> way_of(int queue_pair, int from, int to);
+
   /// A drain's rate is infinite, and at 0 it stands still.
   [[nodiscard]] LinkHealth healthy(int link) const;
   void set_health(int link, const LinkHealth& health);
@@ -143,6 +148,7 @@ class Switches {
   std::vector<Link> links_;
   std::vector<Node> nodes_;
   std::vector<int> leaf_of_;
+  std::map<int, std::int64_t> labels_;
   std::vector<std::vector<PathUse>> paths_;           ///< By queue pair, the newest last.
   std::vector<std::array<FlowletPath, 2>> flowlets_;  ///< By queue pair and tier.
 };

@@ -12,8 +12,8 @@
 namespace fabscope {
 
 std::vector<CommandSpec> all_commands() {
-  std::vector<CommandSpec> all{run_command(), simulate_command(), suite_command(), trace_command(),
-                               watch_command()};
+  std::vector<CommandSpec> all{accept_command(),   run_command(),   trace_command(),
+                               simulate_command(), suite_command(), watch_command()};
   for (const auto& more : {report_commands(), html_commands(), cluster_commands()}) {
     all.insert(all.end(), more.begin(), more.end());
   }

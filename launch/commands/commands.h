@@ -70,6 +70,8 @@ inline constexpr const char* mpirun_follows = "Arguments after -- go to mpirun."
 Subject workload_subject();
 std::vector<Flag> host_flags();
 std::vector<Flag> lab_flags();
+inline constexpr Flag idle_hosts_flag{"idle-hosts", "LIST",
+                                      "With --lab: more hosts, such as host1, that get no ranks"};
 std::vector<Flag> analysis_flags();
 std::vector<Flag> stretch_flags();
 inline constexpr Flag details_flag{"details", "",
@@ -79,6 +81,7 @@ inline constexpr Flag attempt_flag{"attempt", "N", "Of a traced job that was res
 inline constexpr Flag topology_flag{
     "topology", "FILE", "Model the traffic on the fabric that this TOML file describes"};
 
+CommandSpec accept_command();
 CommandSpec run_command();
 CommandSpec simulate_command();
 CommandSpec trace_command();

@@ -141,7 +141,8 @@ CommandSpec run_command() {
                      {"out", "DIR", "A new folder for the traces", Given::always},
                      details_flag},
                     host_flags(),
-                    lab_flags()},
+                    lab_flags(),
+                    {idle_hosts_flag}},
           .takes_job_flags = true,
           .after_dashes = mpirun_follows};
 }

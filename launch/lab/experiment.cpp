@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "analysis/analyze.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::lab {
 namespace {
@@ -29,7 +30,7 @@ std::optional<Design> Design::read(const Options& flags, const std::vector<std::
   const auto rate = flags.get("lab", parse_rate);
   const auto shape = flags.text("leaf-spine");
   if (!rate) {
-    for (const char* key : {"leaf-spine", "ranks-per-host"}) {
+    for (const char* key : {"leaf-spine", "ranks-per-host", "idle-hosts"}) {
       if (flags.has(key)) flags.reject(key, "this works only in the lab. Add --lab 1G.");
     }
     if (!specs.empty()) flags.reject("fault", "this works only in the lab. Add --lab 1G.");
@@ -42,11 +43,26 @@ std::optional<Design> Design::read(const Options& flags, const std::vector<std::
                  fmt::format("{} ranks do not fill hosts of {}. Make --np a multiple of that.",
                              ranks, rails));
   }
-  Design design{ranks, rails, *rate, std::nullopt, specs, {}};
+  const std::vector<std::string> listed = split(flags.text("idle-hosts").value_or(""));
+  const std::set<std::string> idle{listed.begin(), listed.end()};
+  const int job_ranks = std::exchange(ranks, ranks + rails * static_cast<int>(idle.size()));
+  Design design{ranks, rails, *rate, std::nullopt, specs, {}, {}};
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (!idle.contains(fmt::format("host{}", rank / rails))) design.job_ranks.push_back(rank);
+  }
+  if (std::ssize(design.job_ranks) != job_ranks || ranks > Lab::max_ranks)
+    flags.reject("idle-hosts", fmt::format("name hosts from host0 to host{}, for {} ranks at most.",
+                                           ranks / rails - 1, Lab::max_ranks));
   if (shape) design.shape = LeafSpine::parse(*shape, ranks, rails);
   design.faults.reserve(specs.size());
   for (const std::string& spec : specs) {
     require_place(design.faults.emplace_back(parse_fault(spec, ranks)), spec, *rate, design.shape);
+    if (const Fault& fault = design.faults.back(); fault.kind == Kind::swap) {
+      const int one = design.shape->plug_of(*fault.rank),
+                other = design.shape->plug_of(*fault.other_rank);
+      design.shape->swapped[*fault.rank] = other;
+      design.shape->swapped[*fault.other_rank] = one;
+    }
   }
   return design;
 }
@@ -79,6 +95,8 @@ Experiment::Experiment(Design design)
 Command Experiment::arguments() const {
   Command words{fmt::format("--lab-namespaces={}", fmt::join(lab_.namespaces(), ",")),
                 fmt::format("--lab-burst={}", Lab::burst.count)};
+  if (design_.has_idle_hosts())
+    words.push_back(fmt::format("--lab-ranks={}", fmt::join(design_.job_ranks, ",")));
   for (const std::string& spec : design_.specs) words.push_back("--lab-fault=" + spec);
   if (const std::string pipe = injector_.start_pipe(); !pipe.empty()) {
     words.push_back("--lab-start=" + pipe);
@@ -88,6 +106,8 @@ Command Experiment::arguments() const {
 
 void Experiment::finish(const std::filesystem::path& out) {
   injector_.finish();
+  // The switches' files go by the lab's ranks, which are then not the job's.
+  if (design_.has_idle_hosts()) return;
   telemetry_.finish(out / FabricFacts::counters_file);
   if (design_.shape) describe_fabric(lab_, out);
   if (design_.ranks_per_host == 1) return;

@@ -17,12 +17,15 @@ struct Design {
   /// The job's options, with what the faults need of them.
   [[nodiscard]] Options complete(const Options& job) const;
 
-  int ranks;
+  [[nodiscard]] bool has_idle_hosts() const { return std::ssize(job_ranks) < ranks; }
+
+  int ranks;  ///< With those of idle hosts.
   int ranks_per_host;
   BitRate rate;
   std::optional<LeafSpine> shape;
   std::vector<std::string> specs;
   std::vector<Fault> faults;
+  std::vector<int> job_ranks;
 };
 
 /// The lab for one run: built, broken on time, and watched.

@@ -44,7 +44,7 @@ void require_place(const Fault& fault, const std::string& spec, BitRate rate,
   };
   if (fault.needs_simulator())
     reject("the lab's switches cannot do this. Use `fabscope simulate`.");
-  if (!fault.rank) {
+  if (!fault.rank || fault.kind == Kind::swap) {
     if (!shape) reject("this lab has no spines. Add --leaf-spine leaves=2,spines=2.");
     if (fault.leaf >= shape->leaves || fault.spine >= shape->spines) {
       reject(fmt::format("the leaves are 0 to {} and the spines 0 to {}. Name one of those.",

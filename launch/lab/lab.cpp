@@ -63,6 +63,9 @@ void make_router(const Descriptor& space) {
         "--leaf-spine: cannot set up ECMP. It needs Linux 5.14 or later with multipath routing, "
         "and a writable /proc/sys/net."};
   }
+  // As a switch does, it answers an expired probe from the port that took it. It answers all.
+  lab::set_ipv4(space, "icmp_errors_use_inbound_ifaddr", "1");
+  lab::set_ipv4(space, "icmp_ratemask", "0");
 }
 
 }  // namespace
@@ -108,7 +111,9 @@ void Lab::add_host(BitRate rate, bool single_packets) {
     const auto rank = static_cast<int>(links_.size());
     const Node& leaf = switches_[shape_ ? shape_->leaf_of(rank) : 0];
     const Link& link = links_.emplace_back(
-        Link{{&host, fmt::format("rail{}", rail)}, {&leaf, fmt::format("port{}", rank)}, rate});
+        Link{{&host, fmt::format("rail{}", rail)},
+             {&leaf, fmt::format("port{}", shape_ ? shape_->plug_of(rank) : rank)},
+             rate});
     batch += cable(link.lower, link.upper, links_.size());
     batch += fmt::format("address add {}/{} dev rail{}\n", address(rank), shape_ ? 24 : 23, rail);
     batch += bring_up(link.lower.name, single_packets ? "gso_max_segs 1" : "") + routes_of(rank);
@@ -230,6 +235,27 @@ std::string Lab::address(int rank) const {
   const int number = 512 * (rank % rails_) + rank / rails_ + 1;
   if (!shape_) return fmt::format("198.18.{}.{}", number / 256, number % 256);
   return fmt::format("198.18.{}.{}", shape_->leaf_of(rank), shape_->place_on_leaf(rank) + 1);
+}
+
+links::Cabling Lab::cabling() const {
+  links::Cabling all;
+  for (const Link& link : links_)
+    all.push_back(
+        {{{{link.lower.node->name, link.lower.name}, {link.upper.node->name, link.upper.name}}},
+         link.rate.bits_per_s});
+  if (!shape_) return all;
+  for (const auto& [rank, plug] : shape_->swapped)
+    all[plug].ends[1] = {links_[rank].upper.node->name, links_[rank].upper.name};
+  for (int leaf = 0; leaf < shape_->leaves; ++leaf) {
+    for (int spine = 0; spine < shape_->spines; ++spine) {
+      auto& ends =
+          all[hosts_.size() * rails_ + static_cast<std::size_t>(spine * shape_->leaves + leaf)]
+              .ends;
+      std::tie(ends[0].address, ends[1].address) =
+          std::pair{leaf_end(leaf, spine), spine_end(leaf, spine)};
+    }
+  }
+  return all;
 }
 
 std::vector<std::string> Lab::namespaces() const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/hosts/links/cabling.h"
 #include "launch/lab/leaf_spine.h"
 #include "plugin/os/descriptor.h"
 
@@ -52,6 +53,9 @@ class Lab {
   [[nodiscard]] std::vector<std::string> namespaces() const;
 
   [[nodiscard]] const std::optional<lab::LeafSpine>& shape() const { return shape_; }
+  [[nodiscard]] const std::deque<Node>& hosts() const { return hosts_; }
+  /// As it was meant to be, with no cables swapped.
+  [[nodiscard]] links::Cabling cabling() const;
   /// The leaves and then the spines.
   [[nodiscard]] const std::deque<Node>& switches() const { return switches_; }
   /// The ranks' links, and then the uplinks.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -18,9 +19,13 @@ struct LeafSpine {
   [[nodiscard]] int place_on_leaf(int rank) const {
     return is_spread ? cabled(rank) / leaves : cabled(rank) % per_leaf;
   }
+  /// The rank whose switch port it is plugged into: itself, unless cables are swapped.
+  [[nodiscard]] int plug_of(int rank) const {
+    return swapped.contains(rank) ? swapped.at(rank) : rank;
+  }
   /// The NICs are cabled rail by rail. This is the turn of a rank's.
   [[nodiscard]] int cabled(int rank) const {
-    return rank % rails * (leaves * per_leaf / rails) + rank / rails;
+    return plug_of(rank) % rails * (leaves * per_leaf / rails) + plug_of(rank) / rails;
   }
   [[nodiscard]] BitRate uplink_rate(BitRate rate) const {
     return {rate.bits_per_s * per_leaf / (spines * oversubscription)};
@@ -36,6 +41,7 @@ struct LeafSpine {
   /// NICs are dealt out to the leaves in turn, rather than filling one after the other.
   bool is_spread;
   int rails = 1;
+  std::map<int, int> swapped{};
 };
 
 }  // namespace fabscope::lab

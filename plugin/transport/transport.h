@@ -167,6 +167,8 @@ class Sender : public Connection {
 
   /// False until the receiver's oldest open receive has a free buffer with the message's tag.
   virtual bool try_send(const Message& message, Completion& completion) = 0;
+  /// So far. Empty where only the port counts them.
+  [[nodiscard]] virtual std::optional<std::int64_t> retransmissions() const { return {}; }
 };
 
 class Receiver : public Connection {
@@ -193,6 +195,11 @@ class Dialer {
   virtual std::unique_ptr<Sender> poll() = 0;
 };
 
+/// At both ends. It lies below the ports that Linux hands out.
+constexpr std::uint16_t tcp_port_of(int label) {
+  return static_cast<std::uint16_t>(10'000 + label);
+}
+
 /// Shared by all threads.
 class Transport {
  public:
@@ -204,6 +211,11 @@ class Transport {
   [[nodiscard]] virtual const PortChoice& ports() const = 0;
   /// Settings that shape its results, for the trace.
   [[nodiscard]] virtual std::map<std::string, std::string> attributes() const = 0;
+
+  /// For a program of one thread that chooses its flows' paths: connections of one flow get this
+  /// label, from 1 to 16,383, while they are set up. `tcp_port_of` it, or on RoCE the UDP source
+  /// port that follows from it, is what switches hash.
+  virtual void set_flow_label(int label) = 0;
 
   /// `rank` is ours, for the peer's trace.
   virtual std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) = 0;

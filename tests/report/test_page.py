@@ -72,7 +72,7 @@ class InBrowser(InFolder):
         self.assertIn("<b>run", self.text("header"))
         self.assertIn(f"{MARKUP} second line (as stated by the operator)", self.text("#device dd"))
         self.assertIn(f"</pre>{MARKUP}", self.text("#device pre"))
-        self.assertEqual(self.text("#device dd").count("unknown"), 5)
+        self.assertIn("has not stated it: Switch ASIC; Switch software;", self.text("#device p"))
 
     def test_a_faulty_run_leads_with_its_finding_and_has_all_plots(self) -> None:
         need_lab()

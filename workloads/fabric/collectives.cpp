@@ -133,6 +133,12 @@ class Endurance final : public FabricWorkload {
     }
     loads_ = {collectives(mark::job, first_ranks(cluster_.ranks()), kinds, options,
                           option::collective_size)};
+    if (const auto rate = workload_ == "soak" ? read_load(options, option::load) : std::nullopt) {
+      // What a NIC must send of an AllReduce and an AllToAll, however the host's ranks share them.
+      const double hosts = cluster_.host_count() > 1 ? cluster_.host_count() : cluster_.ranks();
+      const double sizes = (hosts - 1) / hosts * (1 + 2 * hosts / cluster_.ranks());
+      loads_[0].period = sizes * (loads_[0].size / *rate);
+    }
     size_up(loads_);
   }
 
@@ -165,7 +171,10 @@ WorkloadSpecs timed_collective_workloads() {
           {"failover", "AllReduce, while you fail a link",
            OptionSpecs{failover_duration, fail_at, fail_window} + common, make<Endurance>},
           {"soak", "AllReduce and AllToAll in turn, for a long time",
-           OptionSpecs{soak_duration, interval.or_else("a 20th of the duration, at most 1min")} +
+           OptionSpecs{soak_duration,
+                       load.meaning_here(
+                           "Pace it so that each NIC sends at this rate, or share such as 80%"),
+                       interval.or_else("a 20th of the duration, at most 1min")} +
                common,
            make<Endurance>}};
 }

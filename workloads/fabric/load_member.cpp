@@ -105,7 +105,8 @@ bool LoadMember::advance(Wake& wake) {
   if (is_over()) close();
   while (state_ != State::closing && enqueued_ < limit_ && in_flight_.size() < repeats_ahead) {
     // A receiver keeps ahead of the timetable, so that a send finds its buffer.
-    const Seconds time = place_ == 0 ? due(enqueued_) : start_;
+    const Seconds time =
+        place_ == 0 || load_.kind == Load::Kind::collectives ? due(enqueued_) : start_;
     if (now < time) {
       wake_at(time);
       break;

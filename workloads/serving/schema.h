@@ -18,6 +18,7 @@ inline constexpr const char* kv_bytes = "kv_bytes";
 inline constexpr const char* prefix_hit_rate = "prefix_hit_rate";
 inline constexpr const char* slo_ttft_s = "slo_ttft_s";
 inline constexpr const char* slo_itl_s = "slo_itl_s";
+inline constexpr const char* moe_layers = "moe_layers";
 }  // namespace setting
 
 /// A mark's subject is always a request's number.

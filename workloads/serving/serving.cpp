@@ -180,7 +180,7 @@ class Serving final : public Workload {
              {"prefill_chunk_tokens", job.chunk},
              {"max_batch", job.max_batch},
              {"drafts", job.drafts},
-             {"moe_layers", job.moe_layers},
+             {setting::moe_layers, job.moe_layers},
              {"prefill_token_time_s", job.prefill.token_time.count()},
              {"decode_step_time_s", job.step_time.count()},
              {"flops_per_s", job.flops ? Json(*job.flops) : Json{}},

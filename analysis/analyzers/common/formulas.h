@@ -62,8 +62,8 @@ inline std::optional<double> variation_of(std::span<const double> values) {
   if (values.size() < 2 || mean_of(values) == 0) return std::nullopt;
   return std::sqrt(variance_of(values)) / std::abs(mean_of(values));
 }
-/// The drafts recommend less between trials.
-inline constexpr double recommended_variation = 0.05;
+/// Between trials, as the drafts have it.
+inline constexpr double typical_variation = 0.05;
 
 /// Jain's fairness index: 1 if all are equal, and 1/n if one has everything. Some are above 0.
 inline double jain_fairness(std::span<const double> shares) {

@@ -1,4 +1,6 @@
 
+#include <cmath>
+
 #include "analysis/analyzers/common/formulas.h"
 
 #include <nlohmann/json.hpp>
@@ -29,7 +31,9 @@ std::vector<Seconds> RecordedLoad::times() const {
 std::vector<Seconds> RecordedLoad::iteration_times() const {
   std::vector<Seconds> all(end_ns.size());
   for (std::size_t i = 0; i < all.size(); ++i)
-    all[i] = from_ns(end_ns[i] - (i > 0 ? end_ns[i - 1] : start_ns.front()));
+    all[i] = from_ns(end_ns[i] - (i == 0    ? start_ns[0]
+                                  : offered ? std::max(start_ns[i], end_ns[i - 1])
+                                            : end_ns[i - 1]));
   return all;
 }
 
@@ -89,6 +93,18 @@ void add_times(Section& result, const std::string& key, const std::string& label
   for (unsigned percent = 0; percent <= 100; ++percent) {
     distribution.x.push_back(percentile(times, percent).count());
     distribution.y.push_back(percent / 100.0);
+  }
+  // In steps of 1%, each at its upper edge, so that a suite can pool its trials.
+  Section::Series& histogram =
+      result.series.emplace_back(Section::Series{label + ", histogram", label, "s", ""});
+  for (const Seconds time : times) {
+    const double edge =
+        time.count() > 0 ? std::pow(1.01, std::ceil(std::log(time.count()) / std::log(1.01))) : 0;
+    if (histogram.x.empty() || histogram.x.back() != edge) {
+      histogram.x.push_back(edge);
+      histogram.y.push_back(0);
+    }
+    ++histogram.y.back();
   }
 }
 

@@ -99,6 +99,8 @@ std::vector<std::string> notes_on(const Screening& screening, const Site& site,
         "them, other traffic on it, or a fault that comes and goes.",
         names_of(trial.pair, site), result_of(trial), trial.log));
   }
+  notes.emplace_back(
+      "These pairs cross few of the links between switches, or none. `fabscope accept` tests all.");
   if (count_healthy(screening) == 0) {
     notes.emplace_back("No pair passed, so no host can be told from its partner.");
   } else if (!standard.line_rate) {
@@ -255,11 +257,7 @@ std::string json_report(const Screening& screening, const Site& site, const Stan
 std::string host_file_of_healthy(const Screening& screening, const Site& site) {
   std::string text;
   for (std::size_t i = 0; i < site.hosts.size(); ++i) {
-    if (screening.verdicts[i].health != Health::healthy) continue;
-    const auto& [name, slots, port, user] = site.hosts[i];
-    text += name + (slots ? fmt::format(" slots={}", *slots) : "") +
-            (port.empty() ? "" : " port=" + port) + (user.empty() ? "" : " username=" + user) +
-            "\n";
+    if (screening.verdicts[i].health == Health::healthy) text += site.hosts[i].line();
   }
   return text;
 }

@@ -55,6 +55,12 @@ struct FabricMap {
 /// Empty if no finding is on it.
 std::string draw(const FabricMap& map);
 
+/// What is wrong at one place.
+struct Card {
+  Heading heading;
+  Facts facts;
+};
+
 struct FindingCard {
   Finding finding;
   std::string seen_in;
@@ -62,22 +68,24 @@ struct FindingCard {
 };
 
 using Block = std::variant<Heading, Paragraph, Bullets, Verbatim, FactList, Diagram, FabricMap,
-                           FindingCard, TitledTable, Chart>;
+                           Card, FindingCard, TitledTable, Chart>;
 
-/// The BMWG drafts' sections, with their results in three tiers, after the findings.
+/// An acceptance test's own, and then the drafts' sections, with the results before the equipment.
 enum class Part {
+  repairs,
+  marks,
   findings,
-  device,
-  topology,
-  configuration,
-  hosts,
   primary,
   secondary,
   health,
   anomalies,
   repeatability,
+  device,
+  topology,
+  configuration,
+  hosts,
 };
-inline constexpr std::size_t part_count = 10;
+inline constexpr std::size_t part_count = 12;
 
 class Document {
  public:
@@ -100,6 +108,7 @@ class Document {
 
   std::string title, subtitle;
   Verdict verdict;
+  bool is_acceptance = false;  ///< It then leaves out the parts that are empty.
 
  private:
   std::array<std::vector<Block>, part_count> parts_;

@@ -49,14 +49,22 @@ std::map<std::string, std::string> parse_description(const std::string& text) {
 void add_described(Document& document, const std::string& description) {
   std::map<std::string, std::string> values = parse_description(description);
   std::map<Part, Facts> facts;
+  std::vector<std::string> unstated;
   for (const auto& [part, name] : described_fields) {
     const std::string value{trim(values[folded(name)])};
-    facts[part].emplace_back(name, value.empty() ? "" : value + " (as stated by the operator)");
+    if (value.empty()) {
+      unstated.emplace_back(name);
+    } else {
+      facts[part].emplace_back(name, value + " (as stated by the operator)");
+    }
   }
-  document.add(Part::device,
-               Paragraph{"End hosts cannot see the switches, their settings or the cables. Those "
-                         "are unknown, here and below, unless the operator has stated them."});
   for (const auto& [part, each] : facts) document.add(part, FactList{each});
+  if (!unstated.empty()) {
+    document.add(Part::device,
+                 Paragraph{fmt::format(
+                     "Unknown, since hosts cannot see it and the operator has not stated it: {}.",
+                     fmt::join(unstated, "; "))});
+  }
   if (const std::string rest{trim(values[""])}; !rest.empty())
     document.add(Part::device, Verbatim{"Also stated by the operator", rest});
 }
@@ -88,7 +96,8 @@ void add_diagram(Document& document, const Setup& setup, const what_if::Model* m
   } else {
     diagram.layers.push_back(
         {setup.lab_burst ? "fabscope's lab: shaped links inside one machine, and no real switch"
-                         : "The fabric: not described",
+         : setup.is_simulated() ? "Simulated switches: " + setup.simulated_fabric
+                                : "The fabric: not described",
          0, setup.line_rate ? to_text(*setup.line_rate) + " per rank" : "line rate unknown"});
   }
   diagram.layers.push_back(

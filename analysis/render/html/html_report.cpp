@@ -27,7 +27,8 @@ html::Document html::compose(const Subjects& subjects) {
   }
   const bool is_one_suite = subjects.suites.size() == 1 && subjects.runs.empty();
   document.title = is_one_suite ? subjects.suites.front().title : "AI fabric test report";
-  document.subtitle = some_of(names, 6);
+  document.subtitle =
+      some_of(names, 6) + (is_one_suite ? ", begun " + subjects.suites.front().started : "");
   return document;
 }
 

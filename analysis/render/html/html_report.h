@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <vector>
 
 namespace fabscope {
@@ -9,5 +11,10 @@ namespace fabscope {
 /// other file. Throws InputError.
 void write_report(const std::vector<std::filesystem::path>& inputs,
                   const std::filesystem::path& out);
+
+/// The same for accept.json, with the folder of its suite if that ran.
+void write_acceptance_report(const nlohmann::ordered_json& result,
+                             const std::optional<std::filesystem::path>& suite,
+                             const std::string& description, const std::filesystem::path& out);
 
 }  // namespace fabscope

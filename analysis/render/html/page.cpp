@@ -10,6 +10,9 @@
 #include "analysis/render/html/markup.h"
 #include "analysis/render/html/scale.h"
 #include "analysis/render/html/style_sheet.h"
+#include "analysis/render/html/terms.h"
+#include "analysis/windows/stretch.h"
+#include "plugin/os/clock.h"
 
 namespace fabscope::html {
 namespace {
@@ -19,22 +22,23 @@ constexpr std::size_t max_table_rows = 1100;
 
 struct PartTitle {
   const char* id;
-  const char* number;
   const char* title;
-  const char* if_empty;
+  const char* if_empty;  ///< Null if it is then left out.
 };
 
 constexpr std::array<PartTitle, part_count> part_titles{{
-    {"findings", "", "Findings", "None."},
-    {"device", "1", "Device under test", ""},
-    {"topology", "2", "Topology", ""},
-    {"configuration", "3", "Configuration", ""},
-    {"hosts", "4", "Hosts", ""},
-    {"primary", "5.1", "Primary results", "None were measured."},
-    {"secondary", "5.2", "Secondary results", "None were measured."},
-    {"health", "5.3", "Fabric health", "No counter was read."},
-    {"anomalies", "6", "Anomalies", "None."},
-    {"repeatability", "7", "Repeatability", "Nothing was measured."},
+    {"repairs", "What to replace or mend", nullptr},
+    {"marks", "Pass marks and links", nullptr},
+    {"findings", "Findings", "None."},
+    {"primary", "Primary results", "None were measured."},
+    {"secondary", "Secondary results", "None were measured."},
+    {"health", "Fabric health", "No counter was read."},
+    {"anomalies", "Anomalies", "None."},
+    {"repeatability", "Trials and repeatability", "Nothing was measured."},
+    {"device", "Device under test", nullptr},
+    {"topology", "Topology", nullptr},
+    {"configuration", "Configuration", nullptr},
+    {"hosts", "Hosts", nullptr},
 }};
 
 /// Nothing for no text.
@@ -95,22 +99,27 @@ std::string set(const Diagram& diagram) {
 
 std::string set(const FabricMap& map) { return draw(map); }
 
+std::string set(const Card& card) {
+  return R"(<article class="finding">)" + set(card.heading) + set(FactList{card.facts}) +
+         "</article>";
+}
+
 std::string set(const FindingCard& card) {
   const Finding& finding = card.finding;
   Facts facts{
       {"Where", place_of(finding)},
-      {"When",
+      {"Seen in",
        card.seen_in + (finding.phases.empty() ? "" : ", during " + some_of(finding.phases, 6)) +
            (card.times > 1 ? "; and at less cost in " + counted(card.times - 1, "more case") : "")},
       {"Evidence",
        fmt::format("{} (Observed at: {})", evidence_of(finding), finding.observation_point)}};
-  if (finding.start_unix_ns) facts.insert(facts.end() - 1, {"Time", time_of(finding)});
+  if (finding.start_unix_ns) facts.insert(facts.end() - 1, {"When", time_of(finding)});
   for (std::string& other : alternatives_of(finding))
     facts.emplace_back("Or else", std::move(other));
   facts.emplace_back("Next", finding.next_check);
   const Heading heading{quantity(finding.lost.count(), "s") + " lost: " + finding.summary,
                         std::string{name_of(finding.cause)}};
-  return R"(<article class="finding">)" + set(heading) + set(FactList{facts}) + "</article>";
+  return set(Card{heading, facts});
 }
 
 std::string banner_row(const Table& table, std::size_t columns) {
@@ -178,10 +187,11 @@ std::string set(const Verdict& verdict) {
 
 std::string set_part(const Document& document, Part part) {
   const PartTitle& title = part_titles[static_cast<std::size_t>(part)];
-  const bool is_tier = part >= Part::primary && part <= Part::health;
-  std::string html = fmt::format(
-      R"(<section id="{}">{}{})", title.id, part == Part::primary ? "<h2>5 Results</h2>" : "",
-      element(is_tier ? "h3" : "h2", fmt::format("{} {}", title.number, title.title)));
+  if (document.blocks(part).empty() && (!title.if_empty || document.is_acceptance)) return "";
+  const bool is_of_suite = document.is_acceptance && part == Part::findings;
+  std::string html =
+      fmt::format(R"(<section id="{}">{})", title.id,
+                  element("h2", is_of_suite ? "Findings in the collectives" : title.title));
   for (const Block& block : document.blocks(part))
     html += std::visit([](const auto& each) { return set(each); }, block) + "\n";
   return html + (document.blocks(part).empty() ? element("p", title.if_empty) : "") +
@@ -194,9 +204,15 @@ std::string to_page(const Document& document) {
   std::string links;
   std::string parts;
   for (std::size_t part = 0; part < part_count; ++part) {
+    const std::string html = set_part(document, static_cast<Part>(part));
+    if (html.empty()) continue;
     links += fmt::format(R"(<a href="#{}">{}</a>)", part_titles[part].id, part_titles[part].title);
-    parts += set_part(document, static_cast<Part>(part));
+    parts += html;
   }
+  const std::string verdict = set(document.verdict);
+  links += R"(<a href="#terms">Terms</a>)";
+  parts += R"(<section id="terms"><h2>Terms</h2>)" + set(FactList{terms_in(verdict + parts)}) +
+           "</section>\n";
   return fmt::format(
       R"({0}<html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
@@ -204,12 +220,12 @@ std::string to_page(const Document& document) {
 <link rel="icon" href="data:,"><title>{1}</title><style>{2}</style></head>
 <body><header><div><h1>{1}</h1>{3}<nav>{4}</nav></div></header>
 <main>{5}{6}</main>
-<footer>Made by fabscope {7}, with the quantities of the IETF BMWG drafts on AI fabric benchmarking.
-Each value is observed at the endpoint (software on a host), at the nic (a NIC or its port) or at the
-dut (a switch). Bandwidth is decimal. A dash is a value that is not known.</footer></body></html>
+<footer>Made by fabscope {7}, with the quantities of the IETF drafts on AI fabric benchmarking.
+Bandwidth is decimal. A dash is a value that is not known.</footer></body></html>
 )",
-      page_signature, escaped(document.title), style_sheet, element("p", document.subtitle), links,
-      set(document.verdict), parts, FABSCOPE_VERSION);
+      page_signature, escaped(document.title), style_sheet,
+      element("p", document.subtitle + ". Report made " + local_time(unix_ns())), links, verdict,
+      parts, FABSCOPE_VERSION);
 }
 
 }  // namespace fabscope::html

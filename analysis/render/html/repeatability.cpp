@@ -87,7 +87,7 @@ void add_repeatability(Document& document, const std::vector<Run>& runs) {
   std::int64_t repeated = 0, varying = 0;
   for (const Repeats& each : finder.all()) {
     const auto variation = variation_of(each.values);
-    const bool varies = variation >= recommended_variation;
+    const bool varies = variation >= typical_variation;
     repeated += variation.has_value();
     varying += varies;
     table.add_row({each.what, some_of(each.runs, 2), or_absent(each.backend),
@@ -108,7 +108,7 @@ void add_repeatability(Document& document, const std::vector<Run>& runs) {
 std::string variation_statement(std::int64_t varying, std::int64_t repeated) {
   if (repeated == 0) return "Nothing was repeated, so the variation between trials is not known.";
   return fmt::format(
-      "The drafts recommend a coefficient of variation (CV) under 5% between trials. That holds "
+      "The drafts give 5% as a typical coefficient of variation (CV) between trials. It is less "
       "for {} of the {} repeated.",
       repeated - varying, counted(repeated, "measurement"));
 }

@@ -24,7 +24,7 @@ std::vector<FindingCard> finding_cards(const Suite& suite);
 /// Of one of its tests, as that asks for them.
 std::vector<Chart> test_charts(const Suite::Test& test, const Setup& setup);
 void add_repeatability(Document& document, const std::vector<Run>& runs);
-/// Of the measurements that were `repeated`, so many vary by more than is recommended.
+/// Of the measurements that were `repeated`, so many vary by more than is typical.
 std::string variation_statement(std::int64_t varying, std::int64_t repeated);
 /// What the workloads' analyzers found.
 void add_sections(Document& document, const Report& report);

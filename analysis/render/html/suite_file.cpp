@@ -119,9 +119,12 @@ Suite::Case case_of(const Stored& stored, const Suite::Test& test) {
     auto& kept = each.metrics.emplace_back();
     if (const auto mean = maybe<double>(summary, "mean")) {
       kept = {*mean, maybe<double>(summary, "cv"), maybe<double>(summary, "ci95"),
-              summary.at("trials").get<std::int64_t>()};
+              summary.at("trials").get<std::int64_t>(), maybe<double>(summary, "pooled")};
     }
   }
+  each.attempted = maybe<std::int64_t>(stored, "trials_attempted");
+  for (const Stored& run : member(stored, "excluded"))
+    each.excluded.push_back(text_at(run, "run") + ": " + text_at(run, "reason"));
   for (const Stored& finding : member(stored, "findings")) {
     each.findings.push_back(finding_of(finding));
     if (const auto runs = maybe<int>(finding, "runs")) {

@@ -19,6 +19,7 @@ struct Suite {
     double mean;
     std::optional<double> variation, half_interval;
     std::int64_t trials;
+    std::optional<double> pooled{};  ///< A percentile of all their samples together.
   };
   /// A test with one value for each of its parameters.
   struct Case {
@@ -27,6 +28,8 @@ struct Suite {
     std::string status, reason;
     std::vector<std::optional<Summary>> metrics{};
     std::vector<Finding> findings{};
+    std::optional<std::int64_t> attempted{};  ///< Trials.
+    std::vector<std::string> excluded{};
   };
   struct Plot {
     std::string kind, x;

@@ -22,6 +22,8 @@ std::string status_of(const std::string& status, const std::string& reason) {
 
 std::string cell_of(const std::optional<Suite::Summary>& summary, const Suite::Metric& metric) {
   if (!summary) return absent;
+  if (summary->pooled && summary->trials > 1)
+    return quantity(summary->pooled, metric.unit) + " pooled";
   const bool has_interval =
       summary->half_interval > 0 && metric.unit != "bool" && summary->mean != 0;
   return quantity(summary->mean, metric.unit) +
@@ -50,7 +52,10 @@ TitledTable results_of(const Suite::Test& test) {
       has_intervals |= cells.back().find("±") != std::string::npos;
       if (each.metrics[i]) trials = std::max(trials, each.metrics[i]->trials);
     }
-    cells.push_back(each.status == "done" ? fmt::to_string(trials) : status_of(each.status, ""));
+    const std::string of =
+        each.attempted > trials ? fmt::format("{} of {}, ", trials, *each.attempted) : "";
+    cells.push_back(each.status == "done" ? fmt::to_string(trials)
+                                          : of + status_of(each.status, ""));
     table.add_row(std::move(cells));
   }
   return {.title = "Results",
@@ -130,6 +135,23 @@ void add_suite_anomalies(Document& document, const Suite& suite) {
     document.add(Part::anomalies, TitledTable{"What the suite covers of the draft", table});
 }
 
+void add_trial_accounting(Document& document, const Suite& suite) {
+  std::int64_t attempted = 0;
+  std::vector<std::string> excluded;
+  for (const Suite::Test& test : suite.tests) {
+    for (const Suite::Case& each : test.cases) {
+      attempted += each.attempted.value_or(0);
+      excluded.insert(excluded.end(), each.excluded.begin(), each.excluded.end());
+    }
+  }
+  if (attempted == 0) return;
+  document.add(
+      Part::repeatability,
+      Paragraph{fmt::format("Of {} attempted, the results include {}.", counted(attempted, "trial"),
+                            excluded.empty() ? "all" : "all but these")});
+  document.add(Part::repeatability, Bullets{excluded});
+}
+
 void add_suite_repeatability(Document& document, const Suite& suite) {
   Table table{3};
   table.add_row({"test", "primary metric", "highest CV at", "cases", "trials of each", "highest CV",
@@ -146,7 +168,7 @@ void add_suite_repeatability(Document& document, const Suite& suite) {
       trials.insert(each.metrics[0]->trials);
       ++cases;
       all_repeated += variation.has_value();
-      varying += variation >= recommended_variation;
+      varying += variation >= typical_variation;
       if (variation > highest) std::tie(highest, where) = std::pair{variation, test.name_of(each)};
     }
     if (cases == 0) continue;
@@ -155,6 +177,7 @@ void add_suite_repeatability(Document& document, const Suite& suite) {
                    fmt::to_string(fmt::join(trials, ", ")), percent(highest),
                    highest ? counted(varying, "case") : absent});
   }
+  add_trial_accounting(document, suite);
   if (table.rows() == 1) return;
   document.add(Part::repeatability, Paragraph{variation_statement(all_varying, all_repeated)});
   document.add(Part::repeatability, TitledTable{"Each test's primary metric", table});

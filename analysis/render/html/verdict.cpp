@@ -31,7 +31,8 @@ class SuiteJudge : public Judge {
     const std::string of = names_subjects_ ? suite.name + ": " : "";
     verdict_.figures.push_back({of + "Tests done",
                                 fmt::format("{} of {}", done, suite.tests.size()),
-                                fmt::format("{} failed, {} skipped or not reached", failed,
+                                fmt::format("{}{} skipped or not reached",
+                                            failed > 0 ? fmt::format("{} failed, ", failed) : "",
                                             std::ssize(suite.tests) - done - failed)});
     if (marks > 0)
       verdict_.figures.push_back({of + "Pass marks met", fmt::format("{} of {}", met, marks), ""});

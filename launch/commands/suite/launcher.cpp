@@ -9,9 +9,11 @@
 #include "analysis/plan.h"
 #include "analysis/trace/rank_trace.h"
 #include "launch/lab/experiment.h"
+#include "launch/process/hosts.h"
 #include "launch/process/mpirun.h"
 #include "plugin/os/descriptor.h"
 #include "workloads/input/text_file.h"
+#include "workloads/job/registry.h"
 
 namespace fabscope::suite {
 namespace {
@@ -112,13 +114,25 @@ void Launcher::meet_fabric(int ranks, const fs::path& folder) {
       port_rate_.value_or(BitRate{probe->analysis.at("fabric").at(0).at("flow_p50_bits_per_s")});
 }
 
+void Launcher::suppose_fabric(int ranks) {
+  if (const auto hosts = in_lab() ? 0 : std::ssize(read_hosts(arguments_.own)); hosts > 1)
+    ranks_per_host_ = static_cast<int>((ranks + hosts - 1) / hosts);
+  if (speed_) return;
+  port_rate_ = speed_ = BitRate{400e9};
+  fmt::print(stderr,
+             "fabscope: the times are for NICs of 400 Gbit/s. Give --line-rate for others.\n");
+}
+
 void Launcher::apply_flags(Suite& suite) const {
   for (const auto& [key, value] : flags_) {
     bool is_used = is_for_whole_job(key);
     for (Test& test : suite.tests) {
       for (Row& row : test.rows) {
         const bool is_set = row.options.contains(key);
-        if (!is_for_whole_job(key) && !is_set) continue;
+        // Several groups at once change no value of a test.
+        const WorkloadSpec* spec = find_workload(test.workload);
+        const bool splits = key == "split" && spec && find_named(spec->options, key);
+        if (!is_for_whole_job(key) && !is_set && !splits) continue;
         is_used = true;
         suite.is_changed |= is_set && row.options[key] != value;
         row.replace(key, value);
@@ -191,7 +205,8 @@ Outcome Launcher::launch(const Test& test, int ranks, const Options& options,
   Command command{
       sibling_program("fabscope"), "run", test.workload, "--json", fmt::format("--np={}", ranks),
       "--out=" + folder.string()};
-  for (const std::string key : {"hostfile", "host", "lab", "ranks-per-host", "leaf-spine"}) {
+  for (const std::string key :
+       {"hostfile", "host", "lab", "ranks-per-host", "leaf-spine", "idle-hosts"}) {
     if (const auto value = arguments_.own.text(key))
       command.push_back(fmt::format("--{}={}", key, *value));
   }

@@ -14,6 +14,9 @@ class Launcher {
   /// Unless the flags tell the line rate and transport, a short run finds them. Throws if it fails.
   void meet_fabric(int ranks, const std::filesystem::path& folder);
 
+  /// The same without a run: what the flags do not tell is assumed, and it says so.
+  void suppose_fabric(int ranks);
+
   /// Gives the user's workload options to the tests that have them. Throws InputError for one that
   /// none has.
   void apply_flags(Suite& suite) const;

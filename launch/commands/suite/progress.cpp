@@ -46,6 +46,28 @@ Figures figures_of(TestResult& result, const Json& analysis) {
   return figures;
 }
 
+/// Of each metric that is a percentile of samples whose histogram the run has.
+void pool_samples(const Test& test, const Json& analysis, RowResult& row) {
+  const Json trials = analysis.value("fabric", Json::array());
+  for (const Metric& metric : test.metrics) {
+    const bool is_of_first = metric.at.starts_with("fabric/0/");
+    const std::string key = is_of_first ? metric.at.substr(metric.at.rfind('/') + 1) : metric.key;
+    const Json* histogram = nullptr;
+    for (const Json& trial : trials) {
+      for (const Json& figure : is_of_first&& histogram ? Json::array() : trial.at("figures")) {
+        if (figure.at("key") != key) continue;
+        const std::string label = figure.at("label");
+        for (const Json& series : trial.at("series")) {
+          if (series.at("label") == label.substr(0, label.rfind(", P")) + ", histogram")
+            histogram = &series;
+        }
+      }
+    }
+    for (std::size_t i = 0; histogram && i < histogram->at("x").size(); ++i)
+      row.pooled[metric.key][histogram->at("x")[i]] += histogram->at("y")[i].get<double>();
+  }
+}
+
 /// Named for what it holds, so that a changed list cannot pass one row's run for another's.
 std::string folder_name(const Row& row) {
   std::string name;
@@ -158,6 +180,11 @@ void Progress::take(TestResult& test, RowResult& row, const std::string& run,
   if (outcome.status == Outcome::Status::failed && row.failure.empty())
     row.failure = run + ": " + outcome.reason;
   if (outcome.status == Outcome::Status::skipped) row.refusal = outcome.reason;
+  if (outcome.status == Outcome::Status::done) {
+    pool_samples(test.test, outcome.analysis, row);
+  } else {
+    row.excluded.push_back({{"run", run}, {"reason", outcome.reason}});
+  }
   if (outcome.analysis.is_null()) return;
   // A test on some of the ranks has seen only some of the NICs.
   const Json& own = outcome.analysis.at("setup");

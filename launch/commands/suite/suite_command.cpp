@@ -1,22 +1,17 @@
 // `fabscope suite`: a series of runs from a data file, in a folder that it can resume.
-#include <fcntl.h>
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/file.h>
 
 #include "analysis/render/format.h"
 #include "analysis/render/html/html_report.h"
 #include "analysis/render/whole_file.h"
 #include "analysis/suite/summary.h"
 #include "launch/commands/commands.h"
+#include "launch/commands/suite/claim.h"
 #include "launch/commands/suite/progress.h"
-#include "launch/process/mpirun.h"
 #include "launch/process/scratch_folder.h"
-#include "plugin/os/descriptor.h"
 #include "workloads/input/json_text.h"
 #include "workloads/input/text.h"
-#include "workloads/input/text_file.h"
 
 namespace fabscope {
 namespace suite {
@@ -26,63 +21,11 @@ namespace fs = std::filesystem;
 
 /// `name` is a built-in suite's, or a file's.
 fs::path find_suite(const std::string& name) {
-  if (name == "training" || name == "inference") {
-    const fs::path file = sibling_program("fabscope").parent_path().parent_path() /
-                          "share/fabscope/suites" / (name + ".toml");
-    if (fs::exists(file)) return fs::canonical(file);
-    throw std::runtime_error{file.string() + " is missing. Install `share` beside `bin`."};
-  }
+  if (name == "training" || name == "inference") return built_in(name + ".toml");
   if (fs::is_regular_file(name)) return fs::absolute(name);
   throw InputError{
       fmt::format("'{}' is no suite. Use training, inference, screen, or a TOML file.", name)};
 }
-
-/// A suite's folder, which one process holds and only the same settings may resume.
-class Claim {
- public:
-  Claim(const fs::path& folder, const Json& settings) {
-    const fs::path file = folder / "settings.json";
-    if (!fs::exists(file)) {
-      std::error_code error;
-      fs::create_directories(folder, error);
-      const auto is_left_by_a_kill = [](const fs::path& entry) {
-        return entry.filename().string().starts_with(".settings.json.");
-      };
-      if (error || !std::ranges::all_of(fs::directory_iterator{folder}, is_left_by_a_kill)) {
-        throw InputError{
-            fmt::format("--out {}: {}. Give a new folder.", folder.string(),
-                        error ? error.message() : "it holds something other than a suite")};
-      }
-      write_whole(file, json_document(Json{
-                            {"started", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
-                            {"settings", settings}}));
-    }
-    lock_ = Descriptor{::open(file.c_str(), O_RDWR | O_CLOEXEC)};
-    if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      throw InputError{fmt::format("--out {}: a suite is running there. Wait for it, or stop it.",
-                                   folder.string())};
-    }
-    Json saved = Json::parse(read_text_file(file), nullptr, false);
-    if (!saved.is_object() || !saved["started"].is_string() || !saved["settings"].is_object()) {
-      throw InputError{fmt::format("{} is not a suite's. Give a new folder.", file.string())};
-    }
-    const Json own = Json::parse(json_document(settings));
-    for (const auto& [key, value] : own.items()) {
-      if (saved["settings"][key] == value) continue;
-      throw InputError{
-          fmt::format("--out {}: the suite there began with other settings ({}; see "
-                      "settings.json). Give the same "
-                      "to resume it, or a new folder.",
-                      folder.string(), key)};
-    }
-    started = saved["started"];
-  }
-
-  std::string started;
-
- private:
-  Descriptor lock_;
-};
 
 std::vector<std::string> read_only(const Options& own, const Suite& suite) {
   const auto read = [&](const std::string& list) {
@@ -177,7 +120,8 @@ int run_suite(const Arguments& arguments) {
   const fs::path out = own.has("list") ? scratch.emplace().path() : fs::absolute(*own.text("out"));
   const Claim claim{out, settings_of(suite, profile, launcher)};
   head["started"] = claim.started;
-  launcher.meet_fabric(ranks, out / "first-contact");
+  own.has("list") ? launcher.suppose_fabric(ranks)
+                  : launcher.meet_fabric(ranks, out / "first-contact");
   Progress progress{std::move(suite), launcher, only, out};
   progress.recall();
   announce(progress, launcher);
@@ -211,7 +155,7 @@ int run_suite(const Arguments& arguments) {
 
 int run_or_screen(const Arguments& arguments) try {
   if (arguments.subjects[0] != "screen") return run_suite(arguments);
-  for (const char* key : {"only", "trials", "list", "discard-traces"}) {
+  for (const char* key : {"only", "trials", "list", "discard-traces", "idle-hosts"}) {
     if (arguments.own.has(key))
       arguments.own.reject(key, "`suite screen` does not take this. Leave it out.");
   }
@@ -244,6 +188,7 @@ CommandSpec suite_command() {
                       "Delete the traces of runs that went well and have no finding"}},
                     host_flags(),
                     lab_flags(),
+                    {idle_hosts_flag},
                     screen_flags()},
           .takes_job_flags = true,
           .after_dashes = mpirun_follows};

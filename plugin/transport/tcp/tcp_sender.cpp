@@ -1,3 +1,5 @@
+#include <netinet/tcp.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -67,6 +69,17 @@ class TcpSender final : public Sender {
   }
 
   void progress(Completion& /*wanted*/) override { write_pieces(); }
+
+  [[nodiscard]] std::optional<std::int64_t> retransmissions() const override {
+    std::int64_t sum = 0;
+    for (const Flow& flow : flows_) {
+      tcp_info info{};
+      socklen_t size = sizeof info;
+      ::getsockopt(flow.socket.descriptor(), IPPROTO_TCP, TCP_INFO, &info, &size);
+      sum += info.tcpi_total_retrans;
+    }
+    return sum;
+  }
 
  private:
   struct Piece {

@@ -106,6 +106,10 @@ class TcpTransport final : public Transport {
     return {{"tcp_congestion", congestion_}, {"transport_fallback", fallback_reason_}};
   }
 
+  void set_flow_label(int label) override {
+    for (Interface& each : interfaces_.chosen) each.address.v4.sin_port = htons(tcp_port_of(label));
+  }
+
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
     return std::make_unique<TcpListener>(
         Acceptor{Protocol::tcp, interfaces_.chosen[device].address, rank, congestion_, handle},

@@ -147,7 +147,8 @@ void QueuePairs::connect(const QueuePairsAddress& peer, Service service, std::st
     QueuePairFacts& facts = facts_.emplace_back(
         QueuePairFacts{number(qp), static_cast<std::int32_t>(peer.numbers[qp])});
     if (path.is_global) {
-      const std::uint32_t label = flow_label(pair.qp_num, peer.numbers[qp]);
+      const std::uint32_t label =
+          settings.flow_label ? settings.flow_label : flow_label(pair.qp_num, peer.numbers[qp]);
       facts.flow_label = static_cast<std::int32_t>(attributes.ah_attr.grh.flow_label = label);
       facts.udp_source_port = udp_source_port(port_->device(), label);
     }

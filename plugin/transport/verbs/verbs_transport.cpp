@@ -169,6 +169,8 @@ class VerbsTransport final : public Transport {
             {"ignored_settings", fmt::to_string(fmt::join(settings_.verbs.ignored, ", "))}};
   }
 
+  void set_flow_label(int label) override { settings_.verbs.flow_label = label; }
+
   std::unique_ptr<Listener> listen(int device, int rank, Handle& handle) override {
     return std::make_unique<VerbsListener>(Acceptor{Protocol::verbs, address_, rank, "", handle},
                                            *ports_[device], device);

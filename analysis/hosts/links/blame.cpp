@@ -1,0 +1,219 @@
+#include "analysis/hosts/links/blame.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analysis/render/format.h"
+
+namespace fabscope::links {
+namespace {
+
+/// What a probe must show of one cable, and so many times what it shows of the others.
+constexpr double min_delay_s = 0.003, min_lost = 3, min_times_others = 3;
+/// Of the NICs, so many must be on their rail's leaves for the fabric to be taken for one of rails.
+constexpr double min_on_own_rail = 0.75;
+
+constexpr const char* replace_it =
+    "Reseat and clean both ends, or replace the cable and its modules. If that does not help, "
+    "check both ports' speed and FEC, and a NIC's PCIe link.";
+
+std::string name_of(const End& end) { return end.name + (end.port.empty() ? "" : " " + end.port); }
+
+/// The one whose own probes were held up or lost, if one stands out. It goes to the front.
+bool pick_by_echoes(std::vector<int>& cables, const Survey& survey) {
+  for (const bool by_loss : {true, false}) {
+    const auto sign = [&](int cable) {
+      const auto echo = survey.echoes.find(cable);
+      if (echo == survey.echoes.end()) return HUGE_VAL;
+      return by_loss ? echo->second.lost / min_lost : echo->second.delay_s / min_delay_s;
+    };
+    std::ranges::stable_sort(cables, std::greater{}, sign);
+    if (std::isfinite(sign(cables[0])) &&
+        sign(cables[0]) >= std::max(1.0, min_times_others * sign(cables[1])))
+      return true;
+  }
+  return false;
+}
+
+Blame describe(int cable, const Survey& survey) {
+  std::vector<const Reading*> failed;
+  for (const int link : {2 * cable, 2 * cable + 1}) {
+    if (survey.fails(link)) failed.push_back(survey.best(link));
+  }
+  const Reading& worst = *std::ranges::min(failed, {}, &Reading::share);
+  const int link = 2 * cable + (&worst != survey.best(2 * cable));
+  const bool is_lossy =
+      std::ranges::any_of(failed, [&](const Reading* each) { return survey.is_lossy(each->sum); });
+  const std::string tries = counted(std::ssize(survey.readings.at(link)), "load");
+  const std::string name = links::name_of(survey.wiring().cables[cable].ends);
+  Blame blame{
+      "slow_link",
+      cable,
+      name + " is slow",
+      fmt::format("At best, in {}, it carried {}: {}{} of its peers' rate.", tries,
+                  quantity(worst.sum.bits_per_s, "bit/s"),
+                  worst.is_predicted ? percent(worst.share) + " of the predicted, and " : "",
+                  percent(survey.of_peers(link, worst))),
+      replace_it,
+      failed.size() == 2 ? "both"
+      : link % 2         ? "rx"
+                         : "tx"};
+  if (worst.share == 0) {
+    std::tie(blame.cause, blame.summary) = std::pair{"link_down", name + " carries nothing"};
+    blame.evidence = fmt::format("Nothing arrived in {}.", tries);
+  } else if (is_lossy) {
+    const Delivery& sum = std::ranges::max(failed, {}, [](const Reading* each) {
+                            return each->sum.retransmissions;
+                          })->sum;
+    std::tie(blame.cause, blame.summary) = std::pair{"packet_loss", name + " loses packets"};
+    blame.evidence = fmt::format("Its senders retransmitted {:.0f} times in {:.0f} packets. {}",
+                                 sum.retransmissions, sum.packets, blame.evidence);
+  }
+  return blame;
+}
+
+/// The fewest cables that lie on the paths of all the loads that fell short.
+void blame_failing(const Survey& survey, std::vector<Blame>& blames) {
+  std::vector<std::vector<int>> suspects;
+  for (const auto& [link, readings] : survey.readings) {
+    for (const Reading& reading : survey.fails(link) ? readings : std::vector<Reading>{}) {
+      std::set<int> cables;
+      for (const int other : reading.links) {
+        if (survey.fails(other)) cables.insert(other / 2);
+      }
+      suspects.emplace_back(cables.begin(), cables.end());
+    }
+  }
+  while (!suspects.empty()) {
+    std::map<int, int> loads;
+    for (const std::vector<int>& each : suspects) {
+      for (const int cable : each) ++loads[cable];
+    }
+    std::vector<int> cables =
+        std::ranges::min(suspects, {}, [](const auto& each) { return each.size(); });
+    if (cables.size() > 1 && pick_by_echoes(cables, survey)) cables.resize(1);
+    const int most = loads[std::ranges::max(cables, {}, [&](int cable) { return loads[cable]; })];
+    std::erase_if(cables, [&](int cable) { return loads[cable] < most; });
+    blames.push_back(describe(cables[0], survey));
+    blames.back().rivals.assign(cables.begin() + 1, cables.end());
+    std::erase_if(suspects,
+                  [&](const auto& each) { return std::ranges::count(each, cables[0]) > 0; });
+  }
+}
+
+/// Uplinks that no probe went up, though the cabling file or the other leaves have them.
+void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
+  const Wiring& wiring = survey.wiring();
+  const auto missing = [&](const std::string& leaf, int cable, const std::string& summary) {
+    const auto [paths, silent] = survey.routes.paths_and_silent.at(leaf);
+    blames.push_back({"link_down",
+                      cable,
+                      summary,
+                      fmt::format("None of {} paths from {} took it, and {} ended after the leaf.",
+                                  paths, leaf, silent),
+                      replace_it,
+                      "both",
+                      {},
+                      leaf});
+  };
+  std::set<std::string> planned;
+  for (int cable = 0; cable < std::ssize(wiring.cables); ++cable) {
+    const auto& [ends, rate, is_planned, is_seen, meant, found_at] = wiring.cables[cable];
+    const auto traced = survey.routes.paths_and_silent.find(ends[0].name);
+    if (wiring.is_of_nic(cable) || !is_planned || traced == survey.routes.paths_and_silent.end())
+      continue;
+    planned.insert(ends[0].name);
+    // Where no switch above the leaves answers at all, silence tells nothing.
+    if (!is_seen[0] && traced->second[0] > 0 && !survey.routes.up_by.empty())
+      missing(ends[0].name, cable, links::name_of(ends) + " carries nothing");
+  }
+  std::vector<std::size_t> counts;
+  for (const auto& entry : wiring.uplinks) counts.push_back(entry.second.size());
+  std::ranges::sort(counts);
+  for (const auto& [leaf, cables] : wiring.uplinks) {
+    const std::size_t usual = counts[counts.size() / 2];
+    if (cables.size() >= usual || planned.contains(leaf) || survey.routes.up_by.empty() ||
+        survey.routes.paths_and_silent.at(leaf)[0] == 0)
+      continue;
+    missing(leaf, none,
+            fmt::format("{} has {} that carry traffic, and most leaves have {}", leaf,
+                        counted(std::ssize(cables), "uplink"), usual));
+    blames.back().action =
+        "Look for the uplink that is down or drops everything. Give --cabling to have it named, or "
+        "if this is by design.";
+  }
+}
+
+void blame_cabling(const Wiring& wiring, std::vector<Blame>& blames) {
+  constexpr const char* move_it = "Move the cable, or correct the cabling file.";
+  std::set<std::string> planned;
+  for (int cable = 0; cable < std::ssize(wiring.cables); ++cable) {
+    const Cable& own = wiring.cables[cable];
+    const bool is_of_nic = wiring.is_of_nic(cable);
+    if (own.is_planned && !is_of_nic) planned.insert(own.ends[0].name);
+    if (own.planned) {
+      blames.push_back(
+          {"miswired", cable,
+           fmt::format("{} is cabled to {}, and should be to {}", name_of(own.ends[!is_of_nic]),
+                       is_of_nic ? name_of(own.ends[1]) : own.found_at, name_of(*own.planned)),
+           is_of_nic ? "The switch says so, against the cabling file."
+                     : "Probes from that leaf reached its address.",
+           move_it});
+    } else if (!own.is_planned && !is_of_nic && planned.contains(own.ends[0].name)) {
+      blames.push_back({"miswired", cable, links::name_of(own.ends) + " is not in the cabling file",
+                        "Probes took it.", move_it});
+    }
+  }
+  if (wiring.has_cabling && std::ranges::none_of(wiring.cables, &Cable::is_planned)) {
+    blames.push_back(
+        {"miswired", none, "the cabling file has none of the cables that were found",
+         fmt::format("It has no {}, for instance.", name_of(wiring.nics[0].end)),
+         "Name the hosts in it as the host file does, and their NICs as the hosts do."});
+  }
+}
+
+/// With no word of the file on a NIC: it is on a leaf that serves another rail.
+void blame_rails(const Wiring& wiring, std::vector<Blame>& blames) {
+  std::vector<Blame> strays;
+  double on_own_rail = 0;
+  for (const auto& [leaf, nics] : wiring.leaves) {
+    std::map<int, std::size_t> rails;
+    for (const int nic : nics) ++rails[wiring.nics[nic].rail];
+    const auto [rail, count] =
+        *std::ranges::max_element(rails, {}, [](const auto& each) { return each.second; });
+    if (2 * count <= nics.size()) continue;
+    on_own_rail += static_cast<double>(count);
+    for (const int nic : nics) {
+      const Cable& cable = wiring.cables[nic];
+      if (wiring.nics[nic].rail == rail || cable.is_planned) continue;
+      strays.push_back(
+          {"miswired", nic,
+           fmt::format("{} is of rail {}, and is cabled to {}, which serves rail {}",
+                       name_of(cable.ends[0]), wiring.nics[nic].rail, name_of(cable.ends[1]), rail),
+           fmt::format("{} of that leaf's {} NICs are of rail {}.", count, nics.size(), rail),
+           "Move the cable to its own rail's leaf."});
+    }
+  }
+  if (on_own_rail >= min_on_own_rail * static_cast<double>(wiring.nics.size()))
+    std::ranges::move(strays, std::back_inserter(blames));
+}
+
+}  // namespace
+
+std::string name_of(const std::array<End, 2>& ends) {
+  return ends[1].name.empty()
+             ? "the cable of " + name_of(ends[0])
+             : fmt::format("the cable from {} to {}", name_of(ends[0]), name_of(ends[1]));
+}
+
+std::vector<Blame> blame(const Survey& survey) {
+  std::vector<Blame> blames;
+  blame_missing(survey, blames);
+  blame_failing(survey, blames);
+  blame_cabling(survey.wiring(), blames);
+  blame_rails(survey.wiring(), blames);
+  return blames;
+}
+
+}  // namespace fabscope::links

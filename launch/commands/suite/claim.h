@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+
+#include "analysis/render/json_values.h"
+#include "plugin/os/descriptor.h"
+
+namespace fabscope::suite {
+
+/// A suite's folder, which one process holds and only the same settings may resume. Throws
+/// InputError.
+class Claim {
+ public:
+  Claim(const std::filesystem::path& folder, const Json& settings);
+
+  std::string started;
+
+ private:
+  Descriptor lock_;
+};
+
+/// A file of the suites and pass marks that come with fabscope.
+std::filesystem::path built_in(const std::string& file);
+
+}  // namespace fabscope::suite
