@@ -92,8 +92,8 @@ if(FABSCOPE_HAS_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_dependencies(fabscope-system-tests cuda_double)
 endif()
 
-foreach(folder cluster compare crash diagnosis doctor fabric fuzz jobs planning report scale suite
-    traced rails windows)
+foreach(folder acceptance cluster compare crash diagnosis doctor fabric fuzz jobs planning report
+    scale suite traced rails windows)
   add_subdirectory(${folder})
 endforeach()
 

@@ -123,8 +123,11 @@ std::vector<Path> Prober::trace(const std::vector<Target>& targets) const {
         asked.push_back(&paths[i]);
       }
       for (std::size_t i = 0; const Answer& answer : ask(probes, ttl, wait)) {
-        if (answer.is_expired) asked[i]->hops.push_back({{.address = answer.from}});
-        ++i;
+        // A switch that has no route onwards says that instead, and again for any higher TTL.
+        std::vector<Hop>& hops = asked[i++]->hops;
+        if (answer.is_expired || (!hops.empty() && !answer.from.empty() && !answer.has_arrived &&
+                                  answer.from != hops.back().end.address))
+          hops.push_back({{.address = answer.from}});
       }
     }
   }

@@ -124,6 +124,31 @@ TEST_F(PretendedHosts, AreScreenedPastADeadOneAndASlowOne) {
   EXPECT_EQ(Json::parse(read_file(disk / "screen/screen.json")), report);
 }
 
+TEST_F(PretendedHosts, AreAcceptedPastADeadOneAndASlowOne) {
+  const std::string hosts = write_file(scratch, "hosts", "host0\ndead\nhost1\nhost2\n");
+  const std::string lenient =
+      write_file(scratch, "marks.toml",
+                 "link-of-predicted = '10%'\nlink-of-peers = '10%'\nlink-loss = '100%'\n"
+                 "pair-of-line-rate = '10%'\npair-of-peers = '10%'\n");
+  ::setenv("NCCL_SOCKET_IFNAME", "rail", 1);
+  const Finished done =
+      on_hosts(join({words("accept --transport tcp --line-rate 100M --round-time 300ms"),
+                     {"--hostfile", hosts, "--marks", lenient, "--out", out}}),
+               [](const Lab& lab) {
+                 Lab::set_rate(lab.links()[0].upper, {1e8});
+                 Lab::set_rate(lab.links()[0].lower, {1e8});
+                 Lab::set_rate(lab.links()[2].upper, {6e6});
+               });
+  ASSERT_EQ(done.status, 3) << done.err;
+  const Json report = Json::parse(done.out);
+  ASSERT_EQ(report["findings"].size(), 2) << report["findings"];
+  EXPECT_THAT(report["findings"][0]["evidence"], HasSubstr("No route to host"));
+  EXPECT_EQ(report["findings"][1]["host"], "host2");
+  EXPECT_EQ(report["findings"][1]["direction"], "rx");
+  EXPECT_EQ(report["stages"].back()["status"], "done") << done.err;
+  EXPECT_EQ(read_file(out / "healthy-hosts"), "host0\nhost1\n");
+}
+
 TEST_F(PretendedHosts, AreGivenUpWhenTheyStaySilent) {
   const Finished done =
       on_hosts({"suite", "screen", "--host", "mute,dead", "--patience", "1s", "--out", out});

@@ -153,6 +153,27 @@ TEST_F(Compare, GoesByBusbwAcrossRanks) {
   EXPECT_NEAR(result["collectives"][0]["slowdown"], 0, 1e-9);
 }
 
+TEST_F(Compare, ChecksTheDraftsRuleOfComparability) {
+  const auto simulated = [&](const std::string& name, const std::string& more) {
+    const std::string folder = scratch.path() / name;
+    const std::string topology = write_file(
+        scratch, "fabric.toml", "line-rate = '400G'\nranks-per-leaf = 2\nspines = 2\n" + more);
+    EXPECT_EQ(fabscope(join({words("simulate allreduce --np 4 --size 1M -n 2"),
+                             {"--topology", topology, "--out", folder}}))
+                  .status,
+              0);
+    return folder;
+  };
+  const std::string first = simulated("a", "");
+  const Json same = compared(first, simulated("b", ""), 0, "1000%");
+  EXPECT_EQ(same["comparable"], true) << same["comparability"];
+  EXPECT_EQ(same["comparability"].size(), 8);
+  const Json other = compared(first, simulated("c", "oversubscription = 2"), 0, "1000%");
+  EXPECT_EQ(other["comparable"], false);
+  EXPECT_THAT(other["notes"][0], HasSubstr("differ in oversubscription."));
+  EXPECT_TRUE(compared(file_of({{{100}}}), file_of({{{100}}}), 0)["comparable"].is_null());
+}
+
 TEST_F(Compare, PassesNothingThatFailedOrStoppedEarly) {
   const MadeUpLog log{{100, 200}};
   const std::string a = file_of({log});

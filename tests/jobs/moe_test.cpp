@@ -144,7 +144,9 @@ TEST_F(Moe, WithOverlapALayerTakesTheLongerOfTrafficAndCompute) {
       "moe --np 2 --iters 50 --experts 2 --top-k 2 --hidden 16 --tokens 1 --mode low-latency "
       "--line-rate 256K --compute 3ms";
   EXPECT_NEAR(simulated(line)["job"]["jct_s"], 50 * 5e-3, 1e-6);
-  EXPECT_NEAR(simulated(line + " --overlap")["job"]["jct_s"], 1e-3 + 50 * 3e-3, 1e-6);
+  const Json job = simulated(line + " --overlap")["job"];
+  EXPECT_NEAR(job["jct_s"], 1e-3 + 50 * 3e-3, 1e-6);
+  EXPECT_NEAR(job["overlap_fraction"], 0.99, 1e-4) << "1 ms of 100 is exposed";
 }
 
 TEST_F(Moe, GoodputIsThePayloadOverTheLatency) {

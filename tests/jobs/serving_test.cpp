@@ -45,8 +45,19 @@ TEST_F(Serving, SplitsTtftIntoItsParts) {
   EXPECT_NEAR(result["kv_transfer_s"]["mean"], 16e-3, 1e-8);
   EXPECT_NEAR(result["itl_s"]["max"], 1e-3, 1e-8);
   EXPECT_NEAR(result["output_tokens_per_s"], 6 / 36e-3, 1e-3);
+  EXPECT_NEAR(result["tokens_per_s_per_gpu"], 6 / 36e-3, 1e-3) << "one GPU decodes";
+  EXPECT_TRUE(result["itl_fabric_s"].is_null());
   EXPECT_NEAR(result["input_tokens_per_s"], 2000 / 36e-3, 1e-1);
   EXPECT_EQ(result["slo_share"], 0.5);
+}
+
+TEST_F(Serving, TheFabricsShareOfTheItlIsTheExpertsTraffic) {
+  write_trace({{0, 10, 20, ""}, {0, 10, 20, ""}});
+  const Json result = simulated(
+      "serving --model MOE --request-trace SCRATCH/trace --np 4 --prefill 2 --decode 2 --ep 2 "
+      "--token-time 0 --decode-time 10ms --line-rate 1M")["serving"][0];
+  EXPECT_GT(result["itl_fabric_s"], 1e-3);
+  EXPECT_NEAR(result["itl_fabric_s"], result["itl_s"]["p50"].get<double>() - 10e-3, 1e-3);
 }
 
 TEST_F(Serving, ASlowSystemDoesNotSlowItsLoad) {

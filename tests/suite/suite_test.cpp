@@ -101,6 +101,24 @@ options = { iters = 1 })");
   const Json tests = Json::parse(result.out)["tests"];
   EXPECT_THAT(tests[0]["reason"].get<std::string>(), HasSubstr("timed out"));
   EXPECT_EQ(tests[1]["rows"][0]["metrics"]["jfi"]["mean"], 1);
+  EXPECT_EQ(tests[0]["rows"][0]["trials_included"], 0);
+  EXPECT_EQ(tests[0]["rows"][0]["trials_attempted"], tests[0]["rows"][0]["excluded"].size());
+  EXPECT_THAT(tests[0]["rows"][0]["excluded"].dump(), HasSubstr("timed out"));
+}
+
+TEST_F(Suites, PoolTheLatencySamplesOfAllTrials) {
+  const Finished done = run(suite_command(R"(
+[[test]]
+id = "idle"
+workload = "latency"
+metrics = ["round_trip_p99_s"]
+options = { size = 64, iters = 50, trials = 2 })"));
+  ASSERT_EQ(done.status, 0) << done.err;
+  const Json p99 = Json::parse(done.out)["tests"][0]["rows"][0]["metrics"]["round_trip_p99_s"];
+  // A trial's P99 is its largest of 50. The second largest of all 100 is no less than the smaller.
+  EXPECT_EQ(p99["samples"], 100);
+  EXPECT_GE(p99["pooled"], p99["min"]);
+  EXPECT_LE(p99["pooled"], 1.01 * p99["max"].get<double>());
 }
 
 TEST_F(Suites, CountAFindingsRunsUnlessTheTestProvokesIt) {

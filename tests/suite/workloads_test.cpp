@@ -91,6 +91,15 @@ TEST_F(FabricRuns, LongTheSearchHalvesTheRangeAndRefusesWhatTheLinkCannotCarry) 
   EXPECT_EQ(trials.back()["loss_free_bits_per_s"], 50e6);
 }
 
+TEST_F(FabricRuns, LongASoakOffersTheLoadThatItIsGiven) {
+  if (const auto why = without_lab()) GTEST_SKIP() << *why;
+  const Json report = run_job(words("soak --np 4 --lab 200M --size 2M --duration 8s --load 50%"));
+  const RawTrace trace{out, 0};
+  const auto sizes = trace.numbers("queue_pairs/bytes");
+  const double both_ways = 8.0 * static_cast<double>(std::reduce(sizes.begin(), sizes.end()));
+  EXPECT_NEAR(both_ways / 2 / 8, 100e6, 15e6) << report["fabric"];
+}
+
 TEST_F(FabricRuns, ALossyLinkHasNoLossFreeRate) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   const Json report =

@@ -204,6 +204,32 @@ TEST_F(Verbs, SixteenSharingEachTransferAreOnTheWireAsTraced) {
   expect_the_wire_to_match(16, true);
 }
 
+TEST_F(Verbs, CarriesTheTestOfEveryLink) {
+  Json request =
+      Json::parse(R"({"transport": "verbs", "line_rate": 1e9, "duration_s": 1, "settings":
+      {"marks": {"link_of_predicted": 0, "link_of_peers": 0, "link_loss": 1}, "cabling": [], "max_flows": 1}})");
+  request["out"] = scratch.path() / "links.json";
+  for (const int host : {0, 1}) {
+    request["hosts"].push_back({{"name", "n" + std::to_string(host)},
+                                {"own_name", ""},
+                                {"first_rank", host},
+                                {"lab_namespace", ""},
+                                {"lldp_socket", ""}});
+  }
+  const std::int64_t before = statistic(0, "tx_bytes");
+  const Finished done =
+      run(join({mpirun(2),
+                {"sh", "-c", R"(NCCL_IB_HCA=rxe$OMPI_COMM_WORLD_RANK exec "$0" "$1")",
+                 program("fabscope-links"), write_file(scratch, "request", request.dump())}}));
+  ASSERT_EQ(done.status, 0) << done.err;
+  const Json report = Json::parse(read_file(request["out"].get<std::string>()));
+  EXPECT_EQ(report["covered"], 4);
+  EXPECT_EQ(report["findings"], Json::array());
+  EXPECT_EQ(report["cables"][1]["ends"][0]["address"], "192.0.2.2");
+  EXPECT_GT(statistic(0, "tx_bytes") - before,
+            report["cables"][0]["tx"]["bits_per_s"].get<double>() / 8 / 2);
+}
+
 TEST_F(Verbs, RefusesToStartWithoutWhatIsRequired) {
   const Finished done =
       run(run_command(words("allreduce --np 2 --transport auto --require hardware-timestamps")));

@@ -21,6 +21,14 @@ Json host_finding(const std::string& host, const std::string& cause, const std::
   return finding;
 }
 
+/// Of one of the screen's hosts.
+Json failure_in_pairs(const Json& host) {
+  const std::string name = host["host"], verdict = host["verdict"];
+  return host_finding(name, verdict, fmt::format("{} did not pass the screen: {}", name, verdict),
+                      text_of(host["reason"]),
+                      "Read its pairs' logs under screen/, and doctor.txt.");
+}
+
 }  // namespace
 
 Tally::Tally(const std::vector<ListedHost>& listed, const links::Marks& marks) : marks_{marks} {
@@ -108,12 +116,10 @@ void Tally::add_screen(Json screen) {
   for (const Json& each : screen_["hosts"]) {
     const std::string verdict = each["verdict"], name = each["host"];
     if (!host_named(name).takes_part || verdict == "healthy" || verdict == "slow" ||
-        verdict == "hung" || verdict == "undecided")
+        verdict == "hung" || verdict == "failed" || verdict == "undecided")
       continue;
     host_named(name).takes_part = false;
-    add_finding(host_finding(
-        name, verdict, fmt::format("{} failed beside healthy hosts: {}", name, verdict),
-        text_of(each["reason"]), "Read its pairs' logs under screen/, and doctor.txt."));
+    add_finding(failure_in_pairs(each));
   }
   add_stage("screen", "done");
 }
@@ -121,6 +127,7 @@ void Tally::add_screen(Json screen) {
 /// A pair is slow for its own cables, for the fabric between them, or else for something inside a
 /// host.
 void Tally::judge_screen() {
+  if (screen_.is_null()) return;
   const bool is_fabric_in_doubt =
       links_.value("uplink_share", 1.0) < marks_.pair_of_peers ||
       std::ranges::any_of(findings_, [](const Json& each) {
@@ -141,19 +148,25 @@ void Tally::judge_screen() {
     const Host& host = host_named(each["host"]);
     const double rate =
         each["rate_bits_per_s"].is_number() ? each["rate_bits_per_s"].get<double>() : 0;
-    const bool is_excused = is_fabric_in_doubt || (each["verdict"] == "undecided" && has_bad_host);
+    const bool is_excused =
+        each["verdict"] == "failed"
+            ? has_dead_uplink()
+            : is_fabric_in_doubt || (each["verdict"] == "undecided" && has_bad_host);
     if (!host.takes_part || (each["verdict"] != "healthy" && host.failure.empty() && is_excused))
       continue;
     least = std::min(least, rate);
     if (!host.failure.empty() || (rate > 0 && rate >= marks_.pair_of_line_rate * line_rate &&
                                   rate >= marks_.pair_of_peers * usual))
       continue;
+    if (rate == 0) {
+      add_finding(failure_in_pairs(each));
+      continue;
+    }
     add_finding(host_finding(
         host.listed.name, "slow_host",
-        host.listed.name + " is slow with all its rails at once, though each cable passed",
-        rate > 0 ? fmt::format("Its slowest rail carried {} beside {}.", to_text(BitRate{rate}),
-                               text_of(each["partner"]))
-                 : text_of(each["reason"]),
+        host.listed.name + " is slow with all its rails at once, and no cable is to blame",
+        fmt::format("Its slowest rail carried {} beside {}.", to_text(BitRate{rate}),
+                    text_of(each["partner"])),
         "Check GPUDirect and PCIe (doctor.txt). screen/screen.json has the layer that loses the "
         "rate."));
   }
@@ -173,9 +186,10 @@ void Tally::add_links(Json links) {
       finding["ends"] = (*cable)["ends"];
   }
   for (const Json& each : links_["findings"]) add_finding(each);
+  for (const Json& cable : links_["cables"])
+    leaves_.try_emplace(text_of(cable["host"]), text_of(cable["ends"][1]["name"]));
   figures_.update(links_["figures"]);
   for (const Json& note : links_["notes"]) notes_.push_back(note);
-  if (!screen_.is_null()) judge_screen();
   add_stage("links", "done");
 }
 
@@ -204,6 +218,11 @@ std::vector<ListedHost> Tally::those(bool (*are)(const Host&)) const {
   return chosen;
 }
 
+std::string Tally::leaf_of(const ListedHost& host) const {
+  const auto found = leaves_.find(host.name);
+  return found == leaves_.end() ? "" : found->second;
+}
+
 bool Tally::has_dead_uplink() const {
   return std::ranges::any_of(findings_, [](const Json& each) {
     return each["cause"] == "link_down" && each["host"].is_null();
@@ -212,7 +231,7 @@ bool Tally::has_dead_uplink() const {
 
 Json Tally::finish(Json head) const {
   bool has_passed =
-      findings_.empty() && !links_.is_null() &&
+      findings_.empty() && !links_.empty() &&
       std::ranges::none_of(stages_, [](const Json& each) { return each["status"] == "failed"; });
   head["passed"] = false;
   head["findings"] = findings_;
@@ -237,8 +256,8 @@ Json Tally::finish(Json head) const {
                              {"healthy", host.failure.empty()},
                              {"cause", json(host.failure)}});
   for (const char* key : {"links", "covered", "rounds"})
-    head["coverage"][key] = links_.is_null() ? Json(0) : links_[key];
-  head["cables"] = links_.is_null() ? Json::array() : links_["cables"];
+    head["coverage"][key] = links_.empty() ? Json(0) : links_[key];
+  head["cables"] = links_.empty() ? Json::array() : links_["cables"];
   head["notes"] = notes_;
   return head;
 }

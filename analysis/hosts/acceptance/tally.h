@@ -25,11 +25,15 @@ class Tally {
   void require_rails(int rails);
   void add_screen(Json screen);
   void add_links(Json links);
+  /// Call after the links' stage, however it ended.
+  void judge_screen();
   void add_suite(const Json& suite);
   /// A stage that did not run, or not to its end.
   void add_stage(const char* name, const std::string& status, const std::string& reason = "");
 
   [[nodiscard]] std::vector<ListedHost> those(bool (*are)(const Host&)) const;
+  /// That of its first NIC; empty if not known.
+  [[nodiscard]] std::string leaf_of(const ListedHost& host) const;
   /// Whether a link between switches drops everything, which would hang any job.
   [[nodiscard]] bool has_dead_uplink() const;
   /// Adds the verdict and all else to `head`, for accept.json.
@@ -40,11 +44,11 @@ class Tally {
  private:
   Host& host_named(const std::string& name);
   void add_finding(Json finding);
-  void judge_screen();
 
   links::Marks marks_;
   Json findings_ = Json::array(), stages_ = Json::array(), figures_ = Json::object(), screen_,
-       links_;
+       links_ = Json::object();
+  std::map<std::string, std::string> leaves_;  ///< By host.
   std::vector<std::string> notes_;
 };
 

@@ -43,8 +43,14 @@ Blame describe(int cable, const Survey& survey) {
   }
   const Reading& worst = *std::ranges::min(failed, {}, &Reading::share);
   const int link = 2 * cable + (&worst != survey.best(2 * cable));
-  const bool is_lossy =
-      std::ranges::any_of(failed, [&](const Reading* each) { return survey.is_lossy(each->sum); });
+  // A slow link's queue makes TCP send a few packets again now and then. Loss does so in most
+  // loads.
+  const bool is_lossy = std::ranges::any_of(std::array{2 * cable, 2 * cable + 1}, [&](int own) {
+    if (!survey.fails(own)) return false;
+    const std::vector<Reading>& all = survey.readings.at(own);
+    const auto has_loss = [&](const Reading& each) { return survey.is_lossy(each.sum); };
+    return 2 * std::ranges::count_if(all, has_loss) > std::ssize(all);
+  });
   const std::string tries = counted(std::ssize(survey.readings.at(link)), "load");
   const std::string name = links::name_of(survey.wiring().cables[cable].ends);
   Blame blame{
@@ -125,8 +131,17 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
       continue;
     planned.insert(ends[0].name);
     // Where no switch above the leaves answers at all, silence tells nothing.
-    if (!is_seen[0] && traced->second[0] > 0 && !survey.routes.up_by.empty())
+    if (is_seen[0] || traced->second[0] == 0 || survey.routes.up_by.empty()) continue;
+    // With two leaves, routing gives up both their cables to a spine when one goes down.
+    const auto twin = std::ranges::find_if(blames, [&](const Blame& other) {
+      return wiring.leaves.size() == 2 && other.leaf != ends[0].name &&
+             wiring.cables[other.cable].ends[1].name == ends[1].name;
+    });
+    if (twin == blames.end()) {
       missing(ends[0].name, cable, links::name_of(ends) + " carries nothing");
+    } else {
+      twin->rivals.push_back(cable);
+    }
   }
   std::vector<std::size_t> counts;
   for (const auto& entry : wiring.uplinks) counts.push_back(entry.second.size());

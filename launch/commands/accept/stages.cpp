@@ -26,6 +26,8 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t launchers_at_once = 128;
 constexpr Seconds patience{60};
+/// With few, ECMP collisions would fail sound hosts.
+constexpr const char* many_flows = "--queue-pairs=16";
 /// What two cores carry through the lab's routers, packet by packet.
 constexpr double lab_bits_per_s = 2e9;
 
@@ -170,7 +172,7 @@ void Stages::screen() {
     result = run_suite(
         "screen", "screen", lab_ ? site_.hosts : hosts,
         {fmt::format("--slow-below={}", std::max(marks.pair_of_line_rate, marks.pair_of_peers)),
-         lab_ ? "--timeout=3" : fmt::format("--pairs-at-once={}", launchers_at_once)});
+         many_flows, lab_ ? "--timeout=3" : fmt::format("--pairs-at-once={}", launchers_at_once)});
   }
   if (!result.is_null()) tally.add_screen(std::move(result));
 }
@@ -231,11 +233,14 @@ void Stages::links() {
 
 void Stages::suite() {
   if (site_.simulated) return;
+  tally.judge_screen();
   if (tally.has_dead_uplink())
     return tally.add_stage("suite", "skipped", "a dead link between switches can hang any job.");
-  const std::vector<ListedHost> hosts =
+  std::vector<ListedHost> hosts =
       tally.those([](const Tally::Host& host) { return host.failure.empty(); });
   if (!begin("suite", hosts)) return;
+  // A ring then leaves each leaf once, whatever the host file's order.
+  std::ranges::stable_sort(hosts, {}, [&](const ListedHost& host) { return tally.leaf_of(host); });
   const double mib =
       std::clamp(0.2 * line_rate_.value_or(BitRate{1e9}).bits_per_s / 8 / (1 << 20), 1.0, 1024.0);
   Command flags{fmt::format("--size={:.0f}M", mib)}, idle;

@@ -1,0 +1,147 @@
+// The test of every link, on a fabric that is only arithmetic, and whose switches answer in each of
+// the ways that real ones do.
+#include <fmt/format.h>
+
+#include "analysis/hosts/links/output.h"
+#include "tests/system/fixture.h"
+
+namespace fabscope::testing {
+namespace {
+
+using namespace links;
+using links::Flow;
+
+enum class Answers : std::uint8_t { from_slash_31, from_slash_30, from_loopback, by_name, never };
+
+/// Four NICs on each leaf, and four spines. All links carry 1 Gbit/s, or the share that they have.
+class SmallFabric final : public Fabric {
+ public:
+  static constexpr int width = 4;
+
+  SmallFabric(Answers answers, int leaves) : answers_{answers}, leaves_{leaves} {}
+
+  std::vector<Nic> nics() override {
+    std::vector<Nic> all(static_cast<std::size_t>(leaves_) * width);
+    for (int i = 0; i < std::ssize(all); ++i) {
+      all[i] = {.end = {fmt::format("n{}", i), "eth0"},
+                .rank = i,
+                .line_rate = 1e9,
+                .predicted_rate = 1e9,
+                .neighbour = {fmt::format("leaf{}", i / width), fmt::format("p{}", i % width)}};
+    }
+    return all;
+  }
+
+  [[nodiscard]] bool routes_by_label() const override { return answers_ != Answers::by_name; }
+
+  std::vector<Path> trace(const std::vector<Flow>& flows) override {
+    std::vector<Path> paths(flows.size());
+    for (std::size_t i = 0; answers_ != Answers::never && i < flows.size(); ++i) {
+      const int from = flows[i].from / width, to = flows[i].to / width, spine = spine_of(flows[i]);
+      paths[i] = {{{routes_by_label() ? End{.address = fmt::format("10.9.{}.1", from)}
+                                      : nics()[flows[i].from].neighbour}},
+                  from == to ? 1 : 3};
+      if (from != to)
+        paths[i].hops.insert(paths[i].hops.end(), {hop(from, spine, 1), hop(to, spine, 0)});
+    }
+    return paths;
+  }
+
+  Round run(const std::vector<Flow>& flows, const std::vector<Flow>& echoes) override {
+    Round round{{}, std::vector<Echo>(echoes.size())};
+    for (const Flow& flow : flows) {
+      double share = 1;
+      for (const int leaf : {flow.from / width, flow.to / width}) {
+        const auto own = shares.find({leaf, spine_of(flow)});
+        if (flow.from / width != flow.to / width && own != shares.end()) share = own->second;
+      }
+      round.deliveries.push_back({share * 1e9, 1e4});
+    }
+    return round;
+  }
+
+  [[nodiscard]] Cabling cabling() const {
+    Cabling all;
+    for (int i = 0; i < leaves_ * width; ++i) {
+      const int leaf = i / width, spine = i % width;
+      all.push_back({{{{fmt::format("leaf{}", leaf), fmt::format("u{}", spine),
+                        hop(leaf, spine, 0).end.address},
+                       {fmt::format("spine{}", spine), fmt::format("d{}", leaf),
+                        hop(leaf, spine, 1).end.address}}},
+                     1e9});
+    }
+    return all;
+  }
+
+  std::map<std::pair<int, int>, double> shares;  ///< By leaf and spine.
+  std::map<std::pair<int, int>, bool> is_down;   ///< Routing avoids such a cable.
+
+ private:
+  [[nodiscard]] int spine_of(const Flow& flow) const {
+    std::mt19937 hash(routes_by_label() ? flow.label + 16'384 * (flow.from + 64 * flow.to) : 0);
+    int spine = static_cast<int>(routes_by_label() ? hash() % width : flow.to % width);
+    while (is_down.contains({flow.from / width, spine}) ||
+           is_down.contains({flow.to / width, spine}))
+      spine = (spine + 1) % width;
+    return spine;
+  }
+
+  /// The leaf's end of that cable, or the spine's.
+  [[nodiscard]] Hop hop(int leaf, int spine, int is_spine) const {
+    const std::array<End, 2> ends{{{fmt::format("leaf{}", leaf), fmt::format("u{}", spine)},
+                                   {fmt::format("spine{}", spine), fmt::format("d{}", leaf)}}};
+    if (answers_ == Answers::by_name) return {ends[is_spine], ends[1 - is_spine].port};
+    if (answers_ == Answers::from_loopback)
+      return {{.address = fmt::format("10.0.{}.{}", is_spine, is_spine ? spine : leaf)}};
+    const int first = answers_ == Answers::from_slash_31 ? 2 * spine : 4 * spine + 1;
+    return {{.address = fmt::format("10.1.{}.{}", leaf, first + is_spine)}};
+  }
+
+  Answers answers_;
+  int leaves_;
+};
+
+Json surveyed(SmallFabric& fabric, const Cabling& cabling) {
+  const Marks marks = read_marks(FABSCOPE_SOURCE_DIR "/launch/suites/pass-marks.toml");
+  return json_report(Survey{fabric, {marks, cabling}, [](const std::string&) {}}, fabric.nics());
+}
+
+TEST(Survey, NamesASlowUplinkHoweverTheSwitchesAnswer) {
+  for (const Answers answers :
+       {Answers::from_slash_31, Answers::from_slash_30, Answers::from_loopback, Answers::by_name}) {
+    SCOPED_TRACE(static_cast<int>(answers));
+    SmallFabric fabric{answers, 4};
+    const Json healthy = surveyed(fabric, {});
+    EXPECT_EQ(healthy["findings"], Json::array());
+    EXPECT_EQ(healthy["covered"], 2 * (16 + 16));
+    fabric.shares[{2, 1}] = 0.84;
+    const Json named = surveyed(fabric, fabric.cabling());
+    ASSERT_EQ(named["findings"].size(), 1) << named["findings"];
+    EXPECT_EQ(named["findings"][0]["link"], Json::array({"leaf2", "spine1"}));
+    EXPECT_EQ(named["findings"][0]["alternatives"], Json::array());
+    EXPECT_NEAR(named["figures"]["link-of-predicted"], 0.84, 1e-9);
+    EXPECT_EQ(surveyed(fabric, {})["findings"].at(0)["link"][0], "leaf2");
+  }
+}
+
+TEST(Survey, FindsAnUplinkThatRoutingHasGivenUp) {
+  for (const int leaves : {2, 4}) {
+    SmallFabric fabric{Answers::from_slash_31, leaves};
+    fabric.is_down[{0, 3}] = true;
+    const Json findings = surveyed(fabric, fabric.cabling())["findings"];
+    ASSERT_EQ(findings.size(), 1) << findings;
+    EXPECT_EQ(findings[0]["cause"], "link_down");
+    EXPECT_EQ(findings[0]["link"], Json::array({"leaf0", "spine3"}));
+    EXPECT_EQ(findings[0]["alternatives"].size(), leaves == 2) << "two leaves cannot tell";
+  }
+}
+
+TEST(Survey, ClaimsNoCoverageOfUplinksThatItCannotSee) {
+  SmallFabric fabric{Answers::never, 2};
+  const Json report = surveyed(fabric, {});
+  EXPECT_TRUE(report["figures"]["links-covered"].is_null());
+  EXPECT_THAT(report["notes"].dump(), HasSubstr("were not tested"));
+}
+
+}  // namespace
+}  // namespace fabscope::testing
