@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "analysis/compare/compare.h"
+#include "analysis/analyze.h"
 #include "analysis/what_if/model.h"
+#include "analysis/compare/compare.h"
+#include "analysis/what_if/what_if.h"
 
 namespace fabscope::compare {
 namespace {
@@ -31,7 +33,7 @@ std::string workload_of(const Comparison& comparison, RowTimes RowPair::*side) {
 
 }  // namespace
 
-Settings conditions_of(const Report& report) {
+Settings conditions_of(const Report& report, const std::filesystem::path& folder) {
   const Setup& setup = report.setup;
   Settings all{{"accelerators", {fmt::to_string(setup.ranks)}},
                {"observation_point", {setup.is_simulated() ? "simulated" : "endpoint"}}};
@@ -44,8 +46,9 @@ Settings conditions_of(const Report& report) {
   }
   if (const auto uet = settings_of(report)["uet_service"]; !uet.empty())
     all["transport"] = {"UET " + *uet.begin()};
-  if (!report.what_if.model) return all;
-  const Scenario& scenario = report.what_if.model->scenario;
+  const std::filesystem::path file = folder / FabricFacts::topology_file;
+  if (!exists(file)) return all;
+  const Scenario scenario = scenario_of(report, file);
   const Topology& topology = scenario.topology;
   all["oversubscription"] = {
       fmt::format("{:.3g}", topology.ranks_per_leaf / (topology.spines * topology.capacity[1]))};

@@ -8,7 +8,7 @@ namespace fabscope::compare {
 struct Comparison;
 
 /// Those of the rule's parameters that a run records, by their keys.
-Settings conditions_of(const Report& report);
+Settings conditions_of(const Report& report, const std::filesystem::path& folder);
 Settings conditions_of(const LoggedRun& run);
 /// Adds the eight parameters, and a note if one differs.
 void check_comparability(Comparison& comparison);

@@ -165,7 +165,7 @@ class SideReader {
     batches.rows.resize(report.collectives.size());
     add_state(folder, report);
     add_settings("fabscope", settings_of(report));
-    for (auto& [key, values] : conditions_of(report)) side_.conditions[key].merge(values);
+    for (auto& [key, values] : conditions_of(report, folder)) side_.conditions[key].merge(values);
     RunRows slowest;
     RunRows average;
     const std::vector<CollectiveRow> flows = rows_of_flows(report);

@@ -82,8 +82,7 @@ TEST_F(Accept, ListsItsPlanWithoutStartingAnything) {
   ASSERT_EQ(done.status, 0) << done.err;
   EXPECT_EQ(Json::parse(done.out)["stages"].size(), 4);
   EXPECT_FALSE(fs::exists(out));
-  const Finished suite =
-      fabscope(join({words("suite training --np 512 --ranks-per-host 8 --split rail"), site}));
+  const Finished suite = fabscope(join({words("suite training --np 512 --split rail"), site}));
   EXPECT_EQ(suite.status, 0) << suite.err;
 }
 

@@ -23,8 +23,8 @@ from support import (
 )
 
 SIX_PLOTS = {"busbw", "waterfall", "latency", "heat_map", "timeline", "counters"}
-SECTIONS = """verdict findings device topology configuration hosts primary secondary health
-anomalies repeatability"""
+SECTIONS = """verdict findings primary secondary health anomalies repeatability device topology
+configuration hosts terms"""
 
 
 class InBrowser(InFolder):
@@ -103,7 +103,7 @@ class InBrowser(InFolder):
         self.assertIn("A closer look at throughput/001-1", self.text("#secondary h4"))
         for words in ("rank 1 timed out", "skipped: too long", "out of reach"):
             self.assertIn(words, self.text("#anomalies"))
-        self.assertIn("holds for 1 of the 2 measurements repeated", self.text("#repeatability"))
+        self.assertIn("less for 1 of the 2 measurements repeated", self.text("#repeatability"))
 
 
 class Command(InFolder):
