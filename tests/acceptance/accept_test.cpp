@@ -1,4 +1,6 @@
 // `fabscope accept`, in the simulator and in the lab. trials.py draws many more faults.
+#include <regex>
+
 #include "launch/lab/lldp.h"
 #include "tests/system/fixture.h"
 
@@ -46,6 +48,37 @@ TEST_F(Accept, CoversEveryLinkOf512GpusAndFindsTwoBadUplinks) {
   EXPECT_EQ(report["coverage"]["links"], report["coverage"]["covered"]);
 }
 
+TEST_F(Accept, FillsAnUplinkThatIsFasterThanANic) {
+  const std::string fabric =
+      write_file(scratch, "fat.toml", "line-rate = '100G'\nranks-per-leaf = 4\nspines = 2");
+  EXPECT_EQ(findings_of(join({words("--np 12 --fault slow-link:leaf=1,spine=0,rate=140G "
+                                    "--fault slow-link:rank=5,rate=70G"),
+                              {"--topology", fabric}}),
+                        3),
+            R"(slow_link 5;slow_link ["leaf1","spine0"];)");
+  for (const Json& cable : report["cables"]) {
+    if (cable["link"] != Json::array({"leaf1", "spine0"})) continue;
+    for (const char* way : {"tx", "rx"}) EXPECT_NEAR(cable[way]["of_predicted"], 0.7, 0.02);
+  }
+}
+
+TEST_F(Accept, FindsADeadSpineAndLooksPastANarrowCore) {
+  const auto on = [&](const std::string& name, const std::string& shape, const std::string& flags) {
+    out = scratch.path() / name;
+    const std::string file = write_file(
+        scratch, "fabric.toml", "line-rate = '400G'\nranks-per-leaf = 4\nspines = 2\n" + shape);
+    return findings_of(join({{"--topology", file}, words(flags)}), 3);
+  };
+  EXPECT_EQ(on("two", "", "--np 8 --fault link-down:leaf=0,spine=1"),
+            R"(link_down ["leaf0","spine1"];)");
+  const std::string pods = "leaves-per-pod = 2\ncores-per-spine = 2\ncore-oversubscription = 4";
+  EXPECT_EQ(on("uplink", pods, "--np 32 --fault slow-link:leaf=2,spine=2,rate=400G").substr(0, 9),
+            "slow_link");
+  EXPECT_EQ(report["findings"].size(), 1);
+  EXPECT_THAT(report["findings"][0].dump(), HasSubstr(R"(["leaf2","spine2"])"));
+  EXPECT_EQ(on("nic", pods, "--np 32 --fault slow-link:rank=5,rate=300G"), "slow_link 5;");
+}
+
 TEST_F(Accept, LeavesABadHostOutOfTheHealthyAndJudgesByTheUsersMarks) {
   const Command slow = simulated("--np 32 --fault slow-link:rank=19,rate=320G,direction=rx");
   EXPECT_EQ(findings_of(slow, 3), "slow_link 19;");
@@ -72,6 +105,15 @@ TEST_F(Accept, FindsWhereACablingFileDisagreesAndKeepsItsNamesText) {
   EXPECT_EQ(findings_of(join({simulated("--np 32"), {"--cabling", other}}), 3), "miswired 5;");
   EXPECT_THAT(read_file(out / "report.html"),
               AllOf(HasSubstr("&lt;img src=x&gt; =1+1"), Not(HasSubstr("<img src=x>"))));
+  // Its own list, with a NIC misspelt, and with every host under another name.
+  for (const auto& [from, to, found] :
+       {std::array<std::string, 3>{"(host0.,.)" + port, "$1typo", "miswired 5;"},
+        {"host", "node", "miswired null;"}}) {
+    out = scratch.path() / to;
+    const std::string changed = write_file(
+        scratch, "changed.csv", std::regex_replace(read_file(own), std::regex{from}, to));
+    EXPECT_EQ(findings_of(join({simulated("--np 32"), {"--cabling", changed}}), 3), found);
+  }
 }
 
 TEST_F(Accept, ListsItsPlanWithoutStartingAnything) {

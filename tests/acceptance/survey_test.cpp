@@ -133,6 +133,10 @@ TEST(Survey, FindsAnUplinkThatRoutingHasGivenUp) {
     EXPECT_EQ(findings[0]["cause"], "link_down");
     EXPECT_EQ(findings[0]["link"], Json::array({"leaf0", "spine3"}));
     EXPECT_EQ(findings[0]["alternatives"].size(), leaves == 2) << "two leaves cannot tell";
+    Cabling nameless = fabric.cabling();
+    for (PlannedCable& cable : nameless) cable.ends[0].address = cable.ends[1].address = "";
+    EXPECT_THAT(surveyed(fabric, nameless)["findings"].at(0)["summary"],
+                HasSubstr("leaf0 has 3 uplinks"));
   }
 }
 

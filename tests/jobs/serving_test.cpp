@@ -55,6 +55,7 @@ TEST_F(Serving, TheFabricsShareOfTheItlIsTheExpertsTraffic) {
   write_trace({{0, 10, 20, ""}, {0, 10, 20, ""}});
   const Json result = simulated(
       "serving --model MOE --request-trace SCRATCH/trace --np 4 --prefill 2 --decode-tp 2 "
+      "--dp-attention "
       "--token-time 0 --decode-time 10ms --line-rate 1M")["serving"][0];
   EXPECT_GT(result["itl_fabric_s"], 1e-3);
   EXPECT_NEAR(result["itl_fabric_s"], result["itl_s"]["p50"].get<double>() - 10e-3, 1e-3);

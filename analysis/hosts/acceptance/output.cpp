@@ -135,16 +135,19 @@ std::string to_text(const Json& result) {
 
 std::string to_csv(const Json& result) {
   std::string text =
-      "from,from_port,from_address,to,to_port,to_address,pci,module_serial,tx_result,tx_bits_per_s,"
+      "from,from_port,from_address,to,to_port,to_address,speed,pci,module_serial,miswired,tx_"
+      "result,tx_bits_per_s,"
       "rx_result,rx_bits_per_s\n";
   for (const Json& cable : result["cables"]) {
-    const Json &from = cable["ends"][0], &to = cable["ends"][1];
+    const Json &from = cable["ends"][0], &to = cable["ends"][1], &speed = cable["speed_bits_per_s"];
     // A NIC's address may be a LID, which the cabling file has no use for.
     for (const Json& cell :
          {from["name"], from["port"], cable["rank"].is_null() ? from["address"] : Json{},
-          to["name"], to["port"], to["address"], from.value("pci", Json{}),
-          from.value("module_serial", Json{}), cable["tx"]["result"], cable["tx"]["bits_per_s"],
-          cable["rx"]["result"], cable["rx"]["bits_per_s"]}) {
+          to["name"], to["port"], to["address"],
+          speed.is_null() ? speed : Json(fmt::format("{:g}G", speed.get<double>() / 1e9)),
+          from.value("pci", Json{}), from.value("module_serial", Json{}),
+          Json(cable["miswired"] == true ? "yes" : "no"), cable["tx"]["result"],
+          cable["tx"]["bits_per_s"], cable["rx"]["result"], cable["rx"]["bits_per_s"]}) {
       if (cell.is_string()) append_text(text, cell.get<std::string>());
       text += cell.is_number() ? fmt::format("{:.0f},", cell.get<double>()) : ",";
     }

@@ -5,6 +5,7 @@
 #include "analysis/analyzers/common/formulas.h"
 #include "analysis/hosts/links/output.h"
 #include "analysis/render/format.h"
+#include "workloads/input/text.h"
 
 namespace fabscope::acceptance {
 namespace {
@@ -19,6 +20,18 @@ Json host_finding(const std::string& host, const std::string& cause, const std::
   Json finding = links::finding_json(cause, summary, evidence, action);
   finding["host"] = json(host);
   return finding;
+}
+
+links::End planned_peer(const links::Cabling& cabling, const doctor::Place& place) {
+  for (const auto& [ends, rate] : cabling) {
+    for (const int side : {0, 1}) {
+      const std::string port = folded(ends[side].port);
+      if (links::short_name(ends[side].name) == links::short_name(place.host) &&
+          (port == folded(place.device) || port == folded(place.interface)))
+        return ends[1 - side];
+    }
+  }
+  return {};
 }
 
 /// Of one of the screen's hosts.
@@ -50,7 +63,7 @@ void Tally::add_stage(const char* name, const std::string& status, const std::st
   stages_.push_back({{"stage", name}, {"status", status}, {"reason", json(reason)}});
 }
 
-void Tally::add_doctor(const std::vector<std::string>& reasons) {
+void Tally::add_doctor(const std::vector<std::string>& reasons, const links::Cabling& cabling) {
   std::vector<doctor::Host> all;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
     const std::string& name = hosts[i].listed.name;
@@ -88,7 +101,7 @@ void Tally::add_doctor(const std::vector<std::string>& reasons) {
                         {.end = {place.host, place.device},
                          .rank = static_cast<int>(rank),
                          .pci = port->pci.devices.empty() ? "" : port->pci.devices.back().address},
-                        {});
+                        planned_peer(cabling, place));
       }
     }
     add_finding(std::move(finding));
@@ -187,13 +200,39 @@ void Tally::add_links(Json links) {
   }
   for (const Json& each : links_["findings"]) add_finding(each);
   for (const Json& cable : links_["cables"])
-    leaves_.try_emplace(text_of(cable["host"]), text_of(cable["ends"][1]["name"]));
+    leaves_[text_of(cable["host"])].push_back(text_of(cable["ends"][1]["name"]));
+  if (const auto absent = std::ranges::count(hosts, false, &Host::takes_part))
+    notes_.push_back(fmt::format("The links leave out the cables of {} that could take no part.",
+                                 counted(absent, "host")));
   figures_.update(links_["figures"]);
   for (const Json& note : links_["notes"]) notes_.push_back(note);
   add_stage("links", "done");
 }
 
-void Tally::add_suite(const Json& suite) {
+double Tally::share_left(const std::vector<ListedHost>& ring, std::size_t peers) const {
+  if (links_.empty()) return 1;
+  std::map<std::string, double> nics, leaving;
+  for (const auto& entry : leaves_) {
+    for (const std::string& leaf : entry.second) ++nics[leaf];
+  }
+  for (std::size_t host = 0; host < ring.size(); ++host) {
+    const auto& own = leaves_.at(ring[host].name);
+    for (std::size_t peer = 1; peer <= peers; ++peer) {
+      const auto& other = leaves_.at(ring[(host + peer) % ring.size()].name);
+      for (std::size_t rail = 0; rail < own.size(); ++rail)
+        leaving[own[rail]] += own[rail] != other[rail];
+    }
+  }
+  double least = 1;
+  for (const auto& [leaf, flows] : leaving) {
+    if (flows > 0)
+      least = std::min(least, links_["uplink_share"].get<double>() * nics[leaf] *
+                                  static_cast<double>(peers) / flows);
+  }
+  return least;
+}
+
+void Tally::add_suite(const Json& suite, const std::vector<ListedHost>& ring) {
   const Json& setup = suite["setup"];
   const bool is_judged = setup.is_null() || setup["backend"] != "host" ||
                          !(setup["line_rate_bits_per_s"] > max_rate_of_host_backend);
@@ -205,7 +244,8 @@ void Tally::add_suite(const Json& suite) {
     const Json& share = test["rows"][0]["metrics"]["share_of_predicted"];
     if (is_judged && share.is_object())
       figures_[text_of(test["id"]) + "-of-predicted"] =
-          share["mean"].get<double>() / links_.value("uplink_share", 1.0);
+          share["mean"].get<double>() /
+          share_left(ring, test["id"] == "allreduce" ? 1 : ring.size() - 1);
   }
   add_stage("suite", "done");
 }
@@ -220,7 +260,7 @@ std::vector<ListedHost> Tally::those(bool (*are)(const Host&)) const {
 
 std::string Tally::leaf_of(const ListedHost& host) const {
   const auto found = leaves_.find(host.name);
-  return found == leaves_.end() ? "" : found->second;
+  return found == leaves_.end() ? "" : found->second.front();
 }
 
 bool Tally::has_dead_uplink() const {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "analysis/render/format.h"
 
@@ -76,6 +77,17 @@ Blame describe(int cable, const Survey& survey) {
     blame.evidence = fmt::format("Its senders retransmitted {:.0f} times in {:.0f} packets. {}",
                                  sum.retransmissions, sum.packets, blame.evidence);
   }
+  const std::vector<Cable>& cables = survey.wiring().cables;
+  const std::string& upper = cables[cable].ends[1].name;
+  int all = 0, failing = 0;
+  for (int other = 0; other < std::ssize(cables); ++other) {
+    if (cables[other].ends[1].name != upper || upper.empty()) continue;
+    ++all;
+    failing += survey.fails(2 * other) || survey.fails(2 * other + 1);
+  }
+  if (all > 2 && failing == all)
+    blame.action = fmt::format("Check {} first: all {} cables up to it fell short. {}", upper, all,
+                               replace_it);
   return blame;
 }
 
@@ -125,7 +137,8 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
   };
   std::set<std::string> planned;
   for (int cable = 0; cable < std::ssize(wiring.cables); ++cable) {
-    const auto& [ends, rate, is_planned, is_seen, meant, found_at] = wiring.cables[cable];
+    const auto& [ends, rate, is_planned, is_seen, meant, found_at, other_nic] =
+        wiring.cables[cable];
     const auto traced = survey.routes.paths_and_silent.find(ends[0].name);
     if (wiring.is_of_nic(cable) || !is_planned || traced == survey.routes.paths_and_silent.end())
       continue;
@@ -147,21 +160,38 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
   for (const auto& entry : wiring.uplinks) counts.push_back(entry.second.size());
   std::ranges::sort(counts);
   for (const auto& [leaf, cables] : wiring.uplinks) {
-    const std::size_t usual = counts[counts.size() / 2];
+    const auto listed = wiring.nameless_uplinks.find(short_name(leaf));
+    const bool is_listed = listed != wiring.nameless_uplinks.end();
+    const std::size_t usual = is_listed ? listed->second.size() : counts[counts.size() / 2];
     if (cables.size() >= usual || planned.contains(leaf) || survey.routes.up_by.empty() ||
         survey.routes.paths_and_silent.at(leaf)[0] == 0)
       continue;
     missing(leaf, none,
-            fmt::format("{} has {} that carry traffic, and most leaves have {}", leaf,
-                        counted(std::ssize(cables), "uplink"), usual));
+            fmt::format("{} has {} that carry traffic, and {} {}", leaf,
+                        counted(std::ssize(cables), "uplink"),
+                        is_listed ? "the cabling file has" : "most leaves have", usual));
     blames.back().action =
-        "Look for the uplink that is down or drops everything. Give --cabling to have it named, or "
-        "if this is by design.";
+        "Look for the uplink that is down or drops everything. Give --cabling with addresses to "
+        "have it named.";
   }
 }
 
 void blame_cabling(const Wiring& wiring, std::vector<Blame>& blames) {
   constexpr const char* move_it = "Move the cable, or correct the cabling file.";
+  const std::span of_nics{wiring.cables.data(), wiring.nics.size()};
+  const bool has_other_names =
+      std::ranges::none_of(of_nics, &Cable::is_planned) &&
+      std::ranges::any_of(of_nics, [](const Cable& each) { return each.other_nic.has_value(); });
+  const bool has_known_leaf = std::ranges::any_of(wiring.leaves, [&](const auto& each) {
+    return wiring.nameless_uplinks.contains(short_name(each.first));
+  });
+  if (has_other_names || (wiring.has_cabling && !has_known_leaf &&
+                          std::ranges::none_of(wiring.cables, &Cable::is_planned))) {
+    blames.push_back(
+        {"miswired", none, "the cabling file has none of the NICs that were found",
+         fmt::format("It has no {}, for instance.", name_of(wiring.nics[0].end)),
+         "Name the hosts in it as the host file does, and their NICs as the hosts do."});
+  }
   std::set<std::string> planned;
   for (int cable = 0; cable < std::ssize(wiring.cables); ++cable) {
     const Cable& own = wiring.cables[cable];
@@ -175,16 +205,15 @@ void blame_cabling(const Wiring& wiring, std::vector<Blame>& blames) {
            is_of_nic ? "The switch says so, against the cabling file."
                      : "Probes from that leaf reached its address.",
            move_it});
+    } else if (own.other_nic && !has_other_names) {
+      blames.push_back({"miswired", cable,
+                        fmt::format("{} is cabled to {}, and should be to {}", name_of(own.ends[1]),
+                                    name_of(own.ends[0]), name_of(*own.other_nic)),
+                        "The switch says so, against the cabling file.", move_it});
     } else if (!own.is_planned && !is_of_nic && planned.contains(own.ends[0].name)) {
       blames.push_back({"miswired", cable, links::name_of(own.ends) + " is not in the cabling file",
                         "Probes took it.", move_it});
     }
-  }
-  if (wiring.has_cabling && std::ranges::none_of(wiring.cables, &Cable::is_planned)) {
-    blames.push_back(
-        {"miswired", none, "the cabling file has none of the cables that were found",
-         fmt::format("It has no {}, for instance.", name_of(wiring.nics[0].end)),
-         "Name the hosts in it as the host file does, and their NICs as the hosts do."});
   }
 }
 

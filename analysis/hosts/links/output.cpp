@@ -22,7 +22,11 @@ class Writer {
   Writer(const Survey& survey, const std::vector<Nic>& nics)
       : survey_{survey}, wiring_{survey.wiring()}, nics_{nics}, blames_{blame(survey)} {
     for (const Blame& each : blames_) {
-      if (each.cause != "miswired") causes_[each.cable] = each.cause;
+      if (each.cause == "miswired") {
+        miswired_.insert(each.cable);
+      } else {
+        causes_[each.cable] = each.cause;
+      }
     }
   }
 
@@ -38,6 +42,8 @@ class Writer {
           !wiring_.leaves.contains(own.ends[0].name))
         continue;
       Json& added = all["cables"].emplace_back(place_of(cable));
+      added["speed_bits_per_s"] = own.rate > 0 ? Json(own.rate) : Json{};
+      added["miswired"] = miswired_.contains(cable);
       added["tx"] = link_json(2 * cable);
       added["rx"] = link_json(2 * cable + 1);
     }
@@ -72,7 +78,10 @@ class Writer {
   }
 
   [[nodiscard]] Json finding(const Blame& blame) const {
-    Json all = finding_json(blame.cause, blame.summary, blame.evidence, blame.action);
+    Json all = finding_json(
+        blame.cause,
+        blame.summary + (blame.rivals.empty() ? "" : ", or another on the same paths is at fault"),
+        blame.evidence, blame.action);
     all["direction"] = json(blame.direction);
     if (blame.cable != none) all.update(place_of(blame.cable));
     if (blame.cable == none && !blame.leaf.empty())
@@ -95,6 +104,7 @@ class Writer {
     Json all{{"result", is_faulty ? cause->second : is_covered ? "passed" : "not_covered"}};
     for (const char* key : {"bits_per_s", "of_predicted", "of_peers", "loss"}) all[key] = nullptr;
     if (!is_covered) return all;
+    partial_ += !is_faulty && best->is_partial;
     const auto least = [](std::optional<double>& kept, double value) {
       kept = std::min(kept.value_or(value), value);
       return value;
@@ -131,6 +141,16 @@ class Writer {
           "switches answer "
           "expired probes, or on InfiniBand `ibtracert`.");
     }
+    const auto unlisted =
+        std::count_if(wiring_.cables.begin(), wiring_.cables.begin() + std::ssize(nics_),
+                      [](const Cable& cable) { return !cable.is_planned; });
+    if (wiring_.has_cabling && unlisted > 0)
+      all.push_back(fmt::format("The cabling file has no row for {}.", counted(unlisted, "NIC")));
+    if (partial_ > 0) {
+      all.push_back(fmt::format(
+          "No one path could fill {}, which passed at less than their speed. See cables.csv.",
+          counted(partial_, "link")));
+    }
     if (!survey_.routes.are_rails_joined)
       all.emplace_back("No probe got from one rail to another, so each rail was tested apart.");
     const bool lacks_rate = std::ranges::any_of(wiring_.uplinks, [&](const auto& each) {
@@ -145,9 +165,7 @@ class Writer {
     }
     if (const double share = survey_.uplink_share(); share < survey_.marks.link_of_predicted) {
       all.push_back(
-          fmt::format("A leaf's uplinks carry {} of its NICs' rate. The collectives' predictions "
-                      "are lowered to that.",
-                      percent(share)));
+          fmt::format("A leaf's working uplinks carry {} of its NICs' rate.", percent(share)));
     }
     return all;
   }
@@ -157,7 +175,8 @@ class Writer {
   const std::vector<Nic>& nics_;
   std::vector<Blame> blames_;
   std::map<int, std::string> causes_;
-  int links_ = 0, covered_ = 0;
+  std::set<int> miswired_;
+  int links_ = 0, covered_ = 0, partial_ = 0;
   std::optional<double> of_predicted_, of_peers_, loss_;
 };
 

@@ -45,9 +45,11 @@ std::vector<Flow> Routes::far_pairs(bool across_rails) const {
   for (const auto& network : networks) {
     std::vector<const std::vector<int>*> leaves;
     for (const auto& entry : network.second) leaves.push_back(&entry.second);
+    std::ranges::sort(leaves, {}, [](const auto* nics) { return nics->front(); });
     const std::size_t count = leaves.size();
-    // Half the way round first, which leaves a pod.
-    const std::size_t shift = 1 + (count / 2 - 1 + passes) % std::max<std::size_t>(count - 1, 1);
+    // Half the way round first, which leaves a pod, and then to each side, which stays in it.
+    const std::size_t step = passes == 1 ? 0 : passes == 2 ? count - 2 : count / 2 - 1 + passes;
+    const std::size_t shift = 1 + step % std::max<std::size_t>(count - 1, 1);
     for (std::size_t leaf = 0; count > 1 && leaf < count; ++leaf) {
       const std::vector<int>&own = *leaves[leaf], &other = *leaves[(leaf + shift) % count];
       for (std::size_t i = 0; i < std::max(own.size(), other.size()); ++i) {

@@ -8,12 +8,13 @@
 namespace fabscope::links {
 namespace {
 
-constexpr int max_attempts = 4, max_passes = 4, max_replans = 4;
+constexpr int max_attempts = 4, max_passes = 5, max_replans = 4;
 /// Fewer are what a stalled CPU makes TCP send again.
 constexpr double min_retransmissions = 3;
 
 // What a route's doubt is made of, the gravest first.
-constexpr int for_failing_link = 1000, for_unknown_path = 500, for_way_back = 100, for_uplinks = 10;
+constexpr int for_failing_link = 1000, for_unknown_path = 500, for_narrow_path = 200,
+              for_way_back = 100, for_uplinks = 10;
 
 }  // namespace
 
@@ -33,10 +34,10 @@ Survey::Survey(Fabric& fabric, const Settings& settings,
   for (std::vector<int> links; !(links = needy()).empty();) {
     std::vector<Load> loads = plan_round(links);
     if (loads.empty()) break;
-    say(fmt::format("round {}: {} of {} links have passed", ++rounds, passed_.size(),
-                    2 * wiring().cables.size()));
     run(std::move(loads));
     judge();
+    say(fmt::format("round {}: {} of {} links have passed", ++rounds, passed_.size(),
+                    2 * wiring().cables.size()));
   }
   if (!failing_.empty()) run_with_echoes({});
 }
@@ -81,6 +82,14 @@ void Survey::judge() {
     (passes(entry.first, *best(entry.first)) ? passed_ : failing_).insert(entry.first);
 }
 
+double Survey::least_rate(const Route& route) const {
+  double least = HUGE_VAL;
+  for (const int link : route.uplinks) {
+    if (const double rate = wiring().cables[link / 2].rate; rate > 0) least = std::min(least, rate);
+  }
+  return least;
+}
+
 int Survey::doubt(const Route& route, int link) const {
   const auto is_bad = [&](int other) { return other != link && fails(other); };
   const int failing = static_cast<int>(std::ranges::count_if(route.uplinks, is_bad)) +
@@ -91,6 +100,7 @@ int Survey::doubt(const Route& route, int link) const {
          return fails(back) && back / 2 != link / 2;
        }));
   return for_failing_link * failing + for_unknown_path * !route.is_known +
+         for_narrow_path * (least_rate(route) < wiring().cables[link / 2].rate) +
          for_way_back * has_bad_way_back + for_uplinks * !route.uplinks.empty();
 }
 
@@ -101,11 +111,14 @@ std::vector<int> Survey::needy() {
   for (int link = 0; link < 2 * std::ssize(wiring().cables); ++link) {
     if (passed_.contains(link) || attempts_[link] == max_attempts) continue;
     links.push_back(link);
-    lacks_routes |= std::ranges::none_of(routes.across(link), [&](const Route* route) {
-      return !route->is_used && doubt(*route, link) < for_way_back;
-    });
+    const Load load = load_for(link, {});
+    lacks_routes |= load.routes.empty() || load.routes.size() < most_flows_[link] ||
+                    doubt(*load.routes[0], link) >= for_way_back;
   }
-  if (lacks_routes && routes.passes < max_passes) routes.discover();
+  if (lacks_routes && routes.passes < max_passes) {
+    routes.discover();
+    if (rounds == 0) return needy();
+  }
   std::ranges::stable_sort(links, {}, [&](int link) { return attempts_[link]; });
   return links;
 }
@@ -233,6 +246,9 @@ void Survey::add_reading(int link, const Load& load, std::size_t first, std::siz
     if (rate > 0 && predicted > 0)
       predicted = std::min(predicted, rate * sender.predicted_rate / sender.line_rate);
   }
+  reading.is_partial =
+      predicted * sender.line_rate <
+      marks.link_of_predicted * wiring().cables[link / 2].rate * sender.predicted_rate;
   reading.share = reading.sum.bits_per_s / (predicted > 0 ? predicted : static_cast<double>(count));
   readings[link].push_back(std::move(reading));
 }
@@ -257,12 +273,22 @@ void Survey::run(std::vector<Load> loads) {
       return route->is_way_back_silent && load.deliveries[index].bits_per_s == 0;
     };
     if (std::ranges::any_of(load.routes, is_void)) continue;
+    const double room = least_rate(*load.routes[0]);
     if (!wiring().is_of_nic(load.target / 2)) {
-      for (const int link : load.routes[0]->uplinks) add_reading(link, load, 0, load.routes.size());
+      for (const int link : load.routes[0]->uplinks) {
+        // A narrower path, or fewer flows than it has had, could pass a link without filling it.
+        std::size_t& most = most_flows_[link];
+        if (load.routes.size() < most ||
+            (link != load.target && room < wiring().cables[link / 2].rate))
+          continue;
+        add_reading(link, load, 0, most = load.routes.size());
+      }
     }
     for (std::size_t i = 0; i < load.routes.size(); ++i) {
-      for (const int link : {2 * load.routes[i]->flow.from, 2 * load.routes[i]->flow.to + 1})
-        add_reading(link, load, i, 1);
+      for (const int link : {2 * load.routes[i]->flow.from, 2 * load.routes[i]->flow.to + 1}) {
+        if (room >= 0.99 * static_cast<double>(load.routes.size()) * wiring().cables[link / 2].rate)
+          add_reading(link, load, i, 1);
+      }
     }
   }
 }

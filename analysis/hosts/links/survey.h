@@ -19,9 +19,10 @@ struct Load {
 struct Reading {
   const Load* load;
   Delivery sum;
-  double share;            ///< Of the predicted rate, or without one each flow's bit/s.
-  bool is_predicted;       ///< Its own rate is known, and so is what it should carry.
-  std::vector<int> links;  ///< All that those flows crossed.
+  double share;             ///< Of the predicted rate, or without one each flow's bit/s.
+  bool is_predicted;        ///< Its own rate is known, and so is what it should carry.
+  std::vector<int> links;   ///< All that those flows crossed.
+  bool is_partial = false;  ///< They could not have filled it.
 };
 
 class Survey {
@@ -57,6 +58,8 @@ class Survey {
   void judge();
   [[nodiscard]] std::vector<int> needy();
   [[nodiscard]] std::size_t flows_to_fill(int link) const;
+  /// Of the links between switches, as far as it is known.
+  [[nodiscard]] double least_rate(const Route& route) const;
   /// Lower for a route that tells more of the link.
   [[nodiscard]] int doubt(const Route& route, int link) const;
   [[nodiscard]] Load load_for(int link, const Plan& plan);
@@ -70,6 +73,7 @@ class Survey {
   int max_flows_;
   std::deque<Load> loads_;
   std::map<int, int> attempts_;
+  std::map<int, std::size_t> most_flows_;
   std::set<int> failing_, passed_;
   std::array<double, 2> usual_share_{};  ///< Of NICs' links, and of those between switches.
 };

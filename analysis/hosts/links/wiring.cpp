@@ -15,36 +15,50 @@ int last_octet(const std::string& address) {
 
 Wiring::Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<Path>& firsts)
     : nics{std::move(all)}, has_cabling{!cabling.empty()} {
-  std::map<std::pair<std::string, std::string>, End> planned;
+  std::map<std::pair<std::string, std::string>, std::pair<End, double>> planned;
   for (const auto& [ends, rate] : cabling) {
     for (const int side : {0, 1})
-      planned[{short_name(ends[side].name), folded(ends[side].port)}] = ends[1 - side];
+      planned[{short_name(ends[side].name), folded(ends[side].port)}] = {ends[1 - side], rate};
   }
   for (std::size_t i = 0; i < nics.size(); ++i) {
-    const Nic& nic = nics[i];
+    Nic& nic = nics[i];
     Cable& cable = cables.emplace_back(Cable{{nic.end, nic.neighbour}, nic.line_rate});
     End& found = cable.ends[1];
     const End first = firsts[i].hops.empty() ? End{} : firsts[i].hops[0].end;
-    if (found.name.empty() && !first.name.empty()) found = nics[i].neighbour = first;
+    if (found.name.empty() && !first.name.empty()) found = nic.neighbour = first;
     for (const std::string& port : {nic.end.port, nic.interface}) {
       const auto entry = planned.find({short_name(nic.end.name), folded(port)});
       if (entry == planned.end()) continue;
+      const auto& [meant, rate] = entry->second;
       cable.is_planned = true;
-      if (found.name.empty()) found = entry->second;
-      if (short_name(found.name) != short_name(entry->second.name) ||
-          folded(found.port) != folded(entry->second.port))
-        cable.planned = entry->second;
+      if (found.name.empty()) found = meant;
+      if (short_name(found.name) != short_name(meant.name) ||
+          folded(found.port) != folded(meant.port))
+        cable.planned = meant;
+      if (rate <= nic.line_rate || nic.line_rate == 0) continue;
+      nic.predicted_rate *= rate / nic.line_rate;
+      cable.rate = nic.line_rate = rate;
     }
+    if (const auto entry = planned.find({short_name(found.name), folded(found.port)});
+        !cable.is_planned && entry != planned.end())
+      cable.other_nic = entry->second.first;
     if (found.name.empty()) found.name = first.address;
     leaves[found.name].push_back(static_cast<int>(i));
   }
   std::set<std::string> switches;
   for (const auto& entry : leaves) switches.insert(short_name(entry.first));
-  std::set<std::string> hosts;
-  for (const Nic& nic : nics) hosts.insert(short_name(nic.end.name));
+  // A host that is not tested is known by its NICs' names.
+  std::set<std::string> hosts, ports, plugs;
+  for (const Cable& cable : cables) {
+    hosts.insert(short_name(cable.ends[0].name));
+    plugs.insert(short_name(cable.ends[1].name) + "\n" + folded(cable.ends[1].port));
+  }
+  for (const Nic& nic : nics) ports.insert({folded(nic.end.port), folded(nic.interface)});
   std::ranges::copy_if(cabling, std::back_inserter(between_switches_), [&](const auto& each) {
-    return !hosts.contains(short_name(each.ends[0].name)) &&
-           !hosts.contains(short_name(each.ends[1].name));
+    return std::ranges::none_of(each.ends, [&](const End& end) {
+      return hosts.contains(short_name(end.name)) || ports.contains(folded(end.port)) ||
+             plugs.contains(short_name(end.name) + "\n" + folded(end.port));
+    });
   });
   for (PlannedCable& each : between_switches_) {
     if (switches.contains(short_name(each.ends[1].name))) std::swap(each.ends[0], each.ends[1]);
@@ -53,12 +67,12 @@ Wiring::Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<P
 
 void Wiring::learn_addressing(const std::vector<Flow>& flows, const std::vector<Path>& paths) {
   std::map<std::string, std::set<std::string>> leaves_below;
-  std::set<std::string> names;
+  bool has_names = false;
   for (std::size_t i = 0; i < flows.size(); ++i) {
     for (std::size_t hop = 1; hop < paths[i].hops.size(); ++hop) {
       const End& end = paths[i].hops[hop].end;
       if (end.address.empty()) {
-        names.insert(short_name(end.name));
+        has_names = true;
         continue;
       }
       if (hop == 1) leaves_below[end.address].insert(leaf_of(flows[i].from));
@@ -74,10 +88,14 @@ void Wiring::learn_addressing(const std::vector<Flow>& flows, const std::vector<
     if (!lower.address.empty() && !upper.address.empty())
       has_point_to_point_31_ |= (last_octet(lower.address) ^ last_octet(upper.address)) == 1;
   }
-  // The file's other rows may be of hosts that are not tested, or of other networks.
   for (const PlannedCable& cable : between_switches_) {
-    if (!cable.ends[1].address.empty() || names.contains(short_name(cable.ends[1].name)))
+    const auto& [lower, upper] = cable.ends;
+    if (has_names || !upper.address.empty()) {
       add_planned(cable);
+    } else {
+      nameless_uplinks[short_name(lower.name)].insert(short_name(upper.name) + "\n" +
+                                                      (has_port_addresses_ ? upper.port : ""));
+    }
   }
 }
 

@@ -18,6 +18,8 @@ struct Cable {
   /// Where it ends in the cabling file, or for an uplink where it starts, if that is elsewhere.
   std::optional<End> planned{};
   std::string found_at{};  ///< Of such an uplink: the leaf that has it.
+  /// Of a NIC that the file lacks: what the file has on its switch's port.
+  std::optional<End> other_nic{};
 };
 
 class Wiring {
@@ -37,6 +39,8 @@ class Wiring {
   std::vector<Cable> cables;
   std::map<std::string, std::vector<int>> leaves;  ///< With their NICs.
   std::map<std::string, std::set<int>> uplinks;    ///< By leaf: those that probes went up.
+  /// By leaf: the file's uplinks that lack the address to be known by.
+  std::map<std::string, std::set<std::string>> nameless_uplinks;
   bool has_cabling;
 
  private:

@@ -99,8 +99,10 @@ void write_acceptance_report(const Json& result, const std::optional<std::filesy
     subjects.description = description;
     document = compose(subjects);
   }
+  document.turn_to("", "", std::nullopt);
   document.title = "Acceptance test of a GPU cluster's network";
-  document.subtitle = "Begun " + text_of(result["started"]);
+  const std::string started = result["started"];
+  document.subtitle = fmt::format("Begun {} {} UTC", started.substr(0, 10), started.substr(11, 8));
   document.verdict = verdict_of(result);
   document.is_acceptance = true;
   const Json& findings = result["findings"];

@@ -72,15 +72,20 @@ void Site::read_pretended_hosts(std::optional<std::int64_t> given) {
     lab::Design::read(own, {}, ranks);
     const TopologyFile file{*own.text("topology")};
     simulated = file.scenario({ranks, 1, line_rate});
+    if (line_rate && line_rate->bits_per_s != simulated->topology.line_rate->bits_per_s)
+      own.reject("line-rate", "the topology has another. Leave this out, or change that.");
     std::tie(ranks_per_host, line_rate) =
         std::pair{simulated->topology.ranks_per_host, simulated->topology.line_rate};
     if (!line_rate) own.reject("topology", "a simulation needs the NICs' rate. Give --line-rate.");
     simulated::Faults{specs, *simulated};
   }
   for (const std::string& spec : specs) {
-    if (const Fault fault = parse_fault(spec, ranks); fault.until || fault.from > Seconds{0})
-      throw InputError{fmt::format(
-          "--fault {}: here a fault lasts through all stages. Leave out its times.", spec)};
+    if (const Fault fault = parse_fault(spec, ranks);
+        fault.until || fault.from > Seconds{0} || fault.kind == Fault::Kind::flap)
+      throw InputError{
+          fmt::format("--fault {}: here a fault lasts through all stages. Leave out its times, or "
+                      "use `fabscope simulate`.",
+                      spec)};
   }
   if (ranks % *ranks_per_host != 0) own.reject("np", "it must fill whole hosts.");
   for (int host = 0; host < ranks / *ranks_per_host; ++host)

@@ -47,12 +47,14 @@ Stages::Stages(const Site& site, fs::path out)
       out_{std::move(out)},
       ranks_per_host_{site.ranks_per_host.value_or(1)},
       rails_{ranks_per_host_},
-      line_rate_{site.line_rate} {
+      line_rate_{site.line_rate},
+      cabling_{site.cabling} {
   if (!site.lab) return;
   std::vector<Fault> faults = site.lab->faults;
   for (Fault& fault : faults) fault.from.reset();
   faults_.emplace(lab_.emplace(site.lab->ranks, site.lab->rate, site.lab->shape, true, rails_),
                   faults);
+  if (cabling_.empty()) cabling_ = lab_->cabling();
 }
 
 Json Stages::probe_hosts() {
@@ -85,7 +87,9 @@ Json Stages::probe_hosts() {
 
 void Stages::doctor() {
   if (site_.simulated)
-    return tally.add_stage("doctor", "skipped", "a simulation has only links to test.");
+    return tally.add_stage(
+        "doctor", "skipped",
+        "a simulation has only links to test, and so no screen or suite either.");
   fmt::print(stderr, "fabscope: doctor, on {}\n", counted(std::ssize(site_.hosts), "host"));
   Json all = saved(out_ / "doctor.json");
   if (all.is_null()) write_whole(out_ / "doctor.json", json_document(all = probe_hosts()));
@@ -102,7 +106,7 @@ void Stages::doctor() {
     for (const doctor::Port& port : host.facts->ports)
       rates.push_back(port.rate_bits_per_s.value_or(0));
   }
-  tally.add_doctor(reasons);
+  tally.add_doctor(reasons, cabling_);
   if (facts.empty()) return;
   write_whole(out_ / "doctor.txt", text_report(facts, diagnose(facts)));
   rails_ = std::max(1, static_cast<int>(median(ports)));
@@ -162,15 +166,15 @@ Json Stages::run_suite(const std::string& name, const char* stage,
 }
 
 void Stages::screen() {
-  const std::vector<ListedHost> hosts = tally.those(takes_part);
+  // The screen numbers the lab's hosts itself, so there it takes all.
+  const std::vector<ListedHost> hosts = lab_ ? site_.hosts : tally.those(takes_part);
   if (site_.simulated || !begin("screen", hosts)) return;
   Json result = saved(out_ / "screen/screen.json");
   if (result.is_null()) {
     fs::remove_all(out_ / "screen");  // The logs of one that was interrupted.
     const links::Marks& marks = site_.marks;
-    // The screen numbers the lab's hosts itself, so there it takes all.
     result = run_suite(
-        "screen", "screen", lab_ ? site_.hosts : hosts,
+        "screen", "screen", hosts,
         {fmt::format("--slow-below={}", std::max(marks.pair_of_line_rate, marks.pair_of_peers)),
          many_flows, lab_ ? "--timeout=3" : fmt::format("--pairs-at-once={}", launchers_at_once)});
   }
@@ -180,13 +184,12 @@ void Stages::screen() {
 Ending Stages::launch_links(const std::vector<ListedHost>& hosts) {
   std::optional<lab::Lldp> lldp;
   if (lab_ && lab::Lldp::can_run()) lldp.emplace(*lab_);
-  links::Request request{
-      {},
-      {site_.marks, site_.cabling.empty() && lab_ ? lab_->cabling() : site_.cabling},
-      site_.arguments.own.text("transport").value_or("auto"),
-      line_rate_.value_or(BitRate{0}).bits_per_s,
-      site_.round_time.count(),
-      out_ / "links.json"};
+  links::Request request{{},
+                         {site_.marks, cabling_},
+                         site_.arguments.own.text("transport").value_or("auto"),
+                         line_rate_.value_or(BitRate{0}).bits_per_s,
+                         site_.round_time.count(),
+                         out_ / "links.json"};
   if (lab_)
     request.settings.max_flows =
         std::max(1, static_cast<int>(lab_bits_per_s / line_rate_->bits_per_s));
@@ -240,7 +243,9 @@ void Stages::suite() {
       tally.those([](const Tally::Host& host) { return host.failure.empty(); });
   if (!begin("suite", hosts)) return;
   // A ring then leaves each leaf once, whatever the host file's order.
-  std::ranges::stable_sort(hosts, {}, [&](const ListedHost& host) { return tally.leaf_of(host); });
+  if (!lab_)
+    std::ranges::stable_sort(hosts, {},
+                             [&](const ListedHost& host) { return tally.leaf_of(host); });
   const double mib =
       std::clamp(0.2 * line_rate_.value_or(BitRate{1e9}).bits_per_s / 8 / (1 << 20), 1.0, 1024.0);
   Command flags{fmt::format("--size={:.0f}M", mib)}, idle;
@@ -249,7 +254,7 @@ void Stages::suite() {
     idle.push_back(host.name);
   if (lab_ && !idle.empty()) flags.push_back(fmt::format("--idle-hosts={}", fmt::join(idle, ",")));
   const Json result = run_suite(suite::built_in("acceptance.toml"), "suite", hosts, flags);
-  if (!result.is_null()) tally.add_suite(result);
+  if (!result.is_null()) tally.add_suite(result, hosts);
 }
 
 std::vector<std::string> Stages::conditions() const {

@@ -40,6 +40,7 @@ class Stages {
   std::filesystem::path out_;
   int ranks_per_host_, rails_;
   std::optional<BitRate> line_rate_;
+  links::Cabling cabling_;
   std::optional<Lab> lab_;
   std::optional<lab::FaultInjector> faults_;
 };
