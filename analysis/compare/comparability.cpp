@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include "analysis/analyze.h"
-#include "analysis/what_if/model.h"
 #include "analysis/compare/compare.h"
+#include "analysis/what_if/model.h"
 #include "analysis/what_if/what_if.h"
 
 namespace fabscope::compare {

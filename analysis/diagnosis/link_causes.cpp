@@ -41,6 +41,23 @@ double other_traffic(const Inference& inference, int link) {
                                                 : 0;
 }
 
+bool is_out_of_spec(const Inference& inference, int link) {
+  const LinkSignals& own = inference.links[link];
+  const double packets =
+      link < 2 * std::ssize(inference.ports)
+          ? inference.ports[link / 2].packets_sent + inference.ports[link / 2].packets_received
+          : own.bytes / 1024;
+  return !inference.context.places.is_tcp() && packets > 0 &&
+         own.errors > std::max(1.0, thresholds.max_errors_per_packet * packets);
+}
+
+bool shows(const Sample& sample, Cause cause) {
+  if (cause == Cause::packet_loss) return sample.is_lossy;
+  if (cause == Cause::link_down)
+    return sample.is_lossy || sample.deficit_ns > thresholds.full_uplink * sample.busy_ns();
+  return sample.is_slow || sample.idle_ns() > thresholds.min_fit * sample.busy_ns();
+}
+
 /// What the counters and the ports' own settings say.
 std::vector<Blame> counted_causes(Inference& inference) {
   const Context& context = inference.context;
@@ -52,33 +69,14 @@ std::vector<Blame> counted_causes(Inference& inference) {
       std::erase_if(links, [&](int link) { return !(sign(link) > 0); });
       if (links.empty()) return false;
       const double value = std::max<double>(sign(up), sign(up + 1));
-      all.push_back({cause,
-                     inference.accuse(std::move(links),
-                                      [&](const Sample& each) {
-                                        if (cause == Cause::packet_loss) return each.is_lossy;
-                                        if (cause == Cause::link_down)
-                                          return each.is_lossy ||
-                                                 each.deficit_ns >
-                                                     thresholds.full_uplink * each.busy_ns();
-                                        return each.is_slow ||
-                                               each.idle_ns() > thresholds.min_fit * each.busy_ns();
-                                      }),
-                     {{key, value}},
-                     is_certain});
+      const auto fits = [&](const Sample& each) { return shows(each, cause); };
+      all.push_back({cause, inference.accuse(std::move(links), fits), {{key, value}}, is_certain});
       return true;
-    };
-    const auto is_out_of_spec = [&](int link) {
-      const LinkSignals& own = inference.links[link];
-      const double packets =
-          link < 2 * std::ssize(inference.ports)
-              ? inference.ports[link / 2].packets_sent + inference.ports[link / 2].packets_received
-              : own.bytes / 1024;
-      return !context.places.is_tcp() && packets > 0 &&
-             own.errors > std::max(1.0, thresholds.max_errors_per_packet * packets);
     };
     if (blame(Cause::link_down, "link_downs", true,
               [&](int link) { return inference.links[link].downs; }) ||
-        (blame(Cause::packet_loss, "receive_errors", is_out_of_spec(up) || is_out_of_spec(up + 1),
+        (blame(Cause::packet_loss, "receive_errors",
+               is_out_of_spec(inference, up) || is_out_of_spec(inference, up + 1),
                [&](int link) { return inference.links[link].errors; }) &&
          !all.back().fit.samples.empty()))
       continue;

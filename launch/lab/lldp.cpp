@@ -15,7 +15,8 @@ bool Lldp::can_run() { return ::geteuid() == 0 && find_program("lldpd"); }
 
 Lldp::Lldp(const Lab& lab) {
   // Debian's lldpcli runs as lldpd's own user.
-  permissions(folder_.path(), std::filesystem::perms::group_exec | std::filesystem::perms::others_exec,
+  permissions(folder_.path(),
+              std::filesystem::perms::group_exec | std::filesystem::perms::others_exec,
               std::filesystem::perm_options::add);
   for (const Lab::Node& host : lab.hosts()) start(host, "rail*");
   for (const Lab::Node& node : lab.switches()) {

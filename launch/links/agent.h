@@ -20,7 +20,7 @@ class Agent {
   void identify();
   [[nodiscard]] Nic describe();
   [[nodiscard]] std::vector<Path> trace(const std::vector<Prober::Target>& targets) const;
-  nlohmann::json run(const std::vector<Prober::Target>& echoes, bool has_flows);
+  nlohmann::json run(const std::vector<Prober::Target>& targets, bool has_flows);
   /// The port's, by fabscope's names.
   std::map<std::string, double> counters();
 

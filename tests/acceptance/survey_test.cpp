@@ -2,6 +2,8 @@
 // the ways that real ones do.
 #include <fmt/format.h>
 
+#include <random>
+
 #include "analysis/hosts/links/output.h"
 #include "tests/system/fixture.h"
 

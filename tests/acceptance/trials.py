@@ -36,7 +36,10 @@ def fault_of(draw, kind, spines, uplinks, ranks):
     at = f"leaf={leaf},spine={spine}"
     rate = MBITS * RANKS / 2 / spines
     spec, cause = {
-        "slow uplink": (f"slow-link:{at},rate={rate * share:.0f}M,direction={direction}", "slow_link"),
+        "slow uplink": (
+            f"slow-link:{at},rate={rate * share:.0f}M,direction={direction}",
+            "slow_link",
+        ),
         "lossy uplink": (
             f"loss:{at},percent={draw.uniform(0.5, 5):.1f},direction={direction}",
             "packet_loss",

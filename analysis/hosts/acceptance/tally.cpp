@@ -199,8 +199,13 @@ void Tally::add_links(Json links) {
       finding["ends"] = (*cable)["ends"];
   }
   for (const Json& each : links_["findings"]) add_finding(each);
-  for (const Json& cable : links_["cables"])
-    leaves_[text_of(cable["host"])].push_back(text_of(cable["ends"][1]["name"]));
+  for (const Json& cable : links_["cables"]) {
+    if (cable["host"].is_null()) continue;
+    leaves_[cable["host"]].push_back(text_of(cable["ends"][1]["name"]));
+    std::string& failure = host_named(cable["host"]).failure;
+    if (failure.empty() && (cable["tx"]["result"] != "passed" || cable["rx"]["result"] != "passed"))
+      failure = "not_covered";
+  }
   if (const auto absent = std::ranges::count(hosts, false, &Host::takes_part))
     notes_.push_back(fmt::format("The links leave out the cables of {} that could take no part.",
                                  counted(absent, "host")));

@@ -157,6 +157,7 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
     }
   }
   std::vector<std::size_t> counts;
+  counts.reserve(wiring.uplinks.size());
   for (const auto& entry : wiring.uplinks) counts.push_back(entry.second.size());
   std::ranges::sort(counts);
   for (const auto& [leaf, cables] : wiring.uplinks) {

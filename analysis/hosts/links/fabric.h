@@ -18,8 +18,7 @@ struct End {
 struct Nic {
   End end;
   int rank = 0, rail = 0;
-  std::string interface {
-  }, pci{};
+  std::string interface = {}, pci = {};
   double line_rate = 0, predicted_rate = 0;  ///< Bit/s, the second of payload; 0 if not known.
   End neighbour{};                           ///< By LLDP.
   /// What its module and its FEC counters tell, by the key that the JSON has.

@@ -44,6 +44,7 @@ std::vector<Flow> Routes::far_pairs(bool across_rails) const {
   std::vector<Flow> pairs;
   for (const auto& network : networks) {
     std::vector<const std::vector<int>*> leaves;
+    leaves.reserve(network.second.size());
     for (const auto& entry : network.second) leaves.push_back(&entry.second);
     std::ranges::sort(leaves, {}, [](const auto* nics) { return nics->front(); });
     const std::size_t count = leaves.size();

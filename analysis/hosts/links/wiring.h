@@ -25,7 +25,7 @@ struct Cable {
 class Wiring {
  public:
   /// `firsts` are by NIC: any path from it.
-  Wiring(std::vector<Nic> nics, const Cabling& cabling, const std::vector<Path>& firsts);
+  Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<Path>& firsts);
 
   /// Call once, before `links_of`: these show whether switches answer from their ports' addresses.
   void learn_addressing(const std::vector<Flow>& flows, const std::vector<Path>& paths);

@@ -94,7 +94,7 @@ void Site::read_pretended_hosts(std::optional<std::int64_t> given) {
 
 Json Site::plan() const {
   const auto count = static_cast<double>(hosts.size());
-  const double nics = count * ranks_per_host.value_or(8), rounds = std::ceil(3 + std::log2(count));
+  const double nics = count * ranks_per_host.value_or(8), rounds = 5;
   const auto stage = [](const char* name, const std::string& what, double seconds) {
     return Json{{"stage", name}, {"does", what}, {"time_s", std::ceil(seconds)}};
   };

@@ -32,7 +32,7 @@ struct Site {
   Seconds round_time;
 
  private:
-  void read_pretended_hosts(std::optional<std::int64_t> ranks);
+  void read_pretended_hosts(std::optional<std::int64_t> given);
 };
 
 }  // namespace fabscope::acceptance

@@ -157,7 +157,7 @@ Json Stages::run_suite(const std::string& name, const char* stage,
   std::ranges::copy(site_.arguments.after_dashes, std::back_inserter(flags));
   const Ending ending = supervise(flags, Capture::output);
   if (ending.interrupted_by) throw Interrupted{ending.interrupted_by};
-  const Json printed = Json::parse(ending.output, nullptr, false);
+  Json printed = Json::parse(ending.output, nullptr, false);
   if (printed.is_object()) return printed;
   tally.add_stage(
       stage, "failed",
