@@ -52,7 +52,7 @@ class SmallFabric final : public Fabric {
   Round run(const std::vector<Flow>& flows, const std::vector<Flow>& echoes) override {
     Round round{{}, std::vector<Echo>(echoes.size())};
     for (const Flow& flow : flows) {
-      double share = 1;
+      double share = std::exchange(stalls[flow.from], false) ? 0.5 : 1;
       for (const int leaf : {flow.from / width, flow.to / width}) {
         const auto own = shares.find({leaf, spine_of(flow)});
         if (flow.from / width != flow.to / width && own != shares.end()) share = own->second;
@@ -77,6 +77,7 @@ class SmallFabric final : public Fabric {
 
   std::map<std::pair<int, int>, double> shares;  ///< By leaf and spine.
   std::map<std::pair<int, int>, bool> is_down;   ///< Routing avoids such a cable.
+  std::map<int, bool> stalls;                    ///< By NIC: its next flow is slow.
 
  private:
   [[nodiscard]] int spine_of(const Flow& flow) const {
@@ -124,6 +125,17 @@ TEST(Survey, NamesASlowUplinkHoweverTheSwitchesAnswer) {
     EXPECT_NEAR(named["figures"]["link-of-predicted"], 0.84, 1e-9);
     EXPECT_EQ(surveyed(fabric, {})["findings"].at(0)["link"][0], "leaf2");
   }
+}
+
+TEST(Survey, DoesNotBlameNicsThatStalledOnceForTheirLeafsSlowUplinks) {
+  SmallFabric fabric{Answers::from_slash_31, 4};
+  for (int i = 0; i < SmallFabric::width; ++i) {
+    fabric.stalls[i] = true;
+    fabric.shares[{0, i}] = 0.7;
+  }
+  const Json findings = surveyed(fabric, fabric.cabling())["findings"];
+  EXPECT_EQ(findings.size(), SmallFabric::width);
+  for (const Json& each : findings) EXPECT_TRUE(each["rank"].is_null()) << each;
 }
 
 TEST(Survey, FindsAnUplinkThatRoutingHasGivenUp) {

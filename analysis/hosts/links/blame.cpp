@@ -70,9 +70,14 @@ Blame describe(int cable, const Survey& survey) {
     std::tie(blame.cause, blame.summary) = std::pair{"link_down", name + " carries nothing"};
     blame.evidence = fmt::format("Nothing arrived in {}.", tries);
   } else if (is_lossy) {
-    const Delivery& sum = std::ranges::max(failed, {}, [](const Reading* each) {
-                            return each->sum.retransmissions;
-                          })->sum;
+    Delivery sum;
+    for (const int own : {2 * cable, 2 * cable + 1}) {
+      for (const Reading& each :
+           survey.fails(own) ? survey.readings.at(own) : std::vector<Reading>{}) {
+        sum.packets += each.sum.packets;
+        sum.retransmissions += each.sum.retransmissions;
+      }
+    }
     std::tie(blame.cause, blame.summary) = std::pair{"packet_loss", name + " loses packets"};
     blame.evidence = fmt::format("Its senders retransmitted {:.0f} times in {:.0f} packets. {}",
                                  sum.retransmissions, sum.packets, blame.evidence);

@@ -91,7 +91,11 @@ double Survey::least_rate(const Route& route) const {
 }
 
 int Survey::doubt(const Route& route, int link) const {
-  const auto is_bad = [&](int other) { return other != link && fails(other); };
+  // A NIC's few tries are not spent on uplinks that have yet to pass.
+  const bool is_nics_retry = wiring().is_of_nic(link / 2) && fails(link);
+  const auto is_bad = [&](int other) {
+    return other != link && (is_nics_retry ? !passed_.contains(other) : fails(other));
+  };
   const int failing = static_cast<int>(std::ranges::count_if(route.uplinks, is_bad)) +
                       is_bad(2 * route.flow.from) + is_bad(2 * route.flow.to + 1);
   const bool has_bad_way_back =
@@ -99,7 +103,10 @@ int Survey::doubt(const Route& route, int link) const {
       (route.way_back && std::ranges::any_of(*route.way_back, [&](int back) {
          return fails(back) && back / 2 != link / 2;
        }));
-  return for_failing_link * failing + for_unknown_path * !route.is_known +
+  const auto known = wiring().uplinks.find(wiring().leaf_of(route.flow.from));
+  const bool is_needlessly_blind =
+      !route.is_known && known != wiring().uplinks.end() && !known->second.empty();
+  return for_failing_link * (failing + is_needlessly_blind) + for_unknown_path * !route.is_known +
          for_narrow_path * (least_rate(route) < wiring().cables[link / 2].rate) +
          for_way_back * has_bad_way_back + for_uplinks * !route.uplinks.empty();
 }
