@@ -247,6 +247,21 @@ bool is_costly(const Blame& blame, const Context& context) {
          context.minimum.count() * 1e9 * context.share_examined;
 }
 
+/// TCP leaves a port a little idle when it also serves flows that a far slower link holds up.
+bool is_aftermath(const Blame& blame, const std::vector<Blame>& all, const Context& context) {
+  const int port = context.graph.links()[blame.fit.links[0]].port;
+  const auto is_on_port = [&](const Sample* each) {
+    return each->matched->tx == port || each->matched->rx == port;
+  };
+  return context.places.is_tcp() && blame.data.empty() && !blame.fit.has_queue &&
+         blame.fit.capacity >= thresholds.min_congested &&
+         std::ranges::any_of(all, [&](const Blame& worse) {
+           return sum_of(worse.fit.samples, &Sample::deficit_ns) >
+                      thresholds.link_outlier * sum_of(blame.fit.samples, &Sample::deficit_ns) &&
+                  std::ranges::any_of(worse.fit.samples, is_on_port);
+         });
+}
+
 /// One cause between the switches is fewer than several ports, and congestion is no link's fault.
 void drop_unproven(std::vector<Blame>& blames, const Inference& inference) {
   const Context& context = inference.context;
@@ -266,6 +281,9 @@ void drop_unproven(std::vector<Blame>& blames, const Inference& inference) {
            (is_weak(each.fit, inference) || (!leaf_of(each).empty() && on_leaf[leaf_of(each)] > 1));
   };
   const bool has_several = std::ranges::count_if(blames, is_weak_one) > 1;
+  for (auto each = blames.begin(); each != blames.end();) {
+    each = is_aftermath(*each, blames, context) ? blames.erase(each) : each + 1;
+  }
   std::erase_if(blames, [&](const Blame& each) {
     const bool is_dropped =
         each.data.empty() && ((has_several && is_weak_one(each)) || !is_costly(each, context) ||
