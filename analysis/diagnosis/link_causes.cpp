@@ -253,7 +253,7 @@ bool is_aftermath(const Blame& blame, const std::vector<Blame>& all, const Conte
   const auto is_on_port = [&](const Sample* each) {
     return each->matched->tx == port || each->matched->rx == port;
   };
-  return context.places.is_tcp() && blame.data.empty() && !blame.fit.has_queue &&
+  return context.places.is_tcp() && blame.data.empty() &&
          blame.fit.capacity >= thresholds.min_congested &&
          std::ranges::any_of(all, [&](const Blame& worse) {
            return sum_of(worse.fit.samples, &Sample::deficit_ns) >
