@@ -25,9 +25,10 @@ bool is_over(const fs::path& attempt, int rank, int ranks) {
   for (const auto& entry : fs::directory_iterator{attempt / spool::spools_folder, absent}) {
     if (entry.path() != roll) (spool::is_from_this_host(entry) ? here : elsewhere).push_back(entry);
   }
-  // A folder without its first file is being made, or removed.
+  // A folder without its first file is being made, or removed. The file may come between the two
+  // looks, so their order matters.
   const auto lives = [&](const fs::path& each) {
-    return spool::is_in_use(each) || fs::is_empty(each, absent);
+    return fs::is_empty(each, absent) || spool::is_in_use(each);
   };
   // A launcher stops all of a host's workers before it starts any.
   if (!here.empty()) return std::ranges::none_of(here, lives);

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <future>
 #include <numeric>
 #include <random>
 
@@ -169,6 +170,16 @@ TEST_F(Spool, IsLeftAloneWhileItsProcessRuns) {
   const auto recording = start();
   EXPECT_THAT(trace::seal_all(folder.path()), ElementsAre(HasSubstr("still being written")));
   EXPECT_FALSE(fs::exists(folder.path() / "rank-00000.h5"));
+}
+
+TEST_F(Spool, ThatIsStillBeingMadeIsNoEarlierAttempt) {
+  for (int round = 0; round < 300; ++round) {
+    settings.folder = folder.path() / std::to_string(round);
+    auto first_rank = std::async(std::launch::async,
+                                 [&] { return std::make_unique<plugin::SpoolWriter>(settings); });
+    while (first_rank.wait_for(0s) != std::future_status::ready)
+      ASSERT_EQ(plugin::choose_attempt(settings.folder, 1, 2), settings.folder);
+  }
 }
 
 TEST_F(Spool, NeverReplacesTheTraceOfAnotherRecording) {
