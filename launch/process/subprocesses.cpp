@@ -65,6 +65,24 @@ class RunningSubprocess {
   std::optional<Steady::time_point> stopped_;
 };
 
+/// The first that is no warning. But where mpirun goes on to say, between rules, that its daemon
+/// did not start, the last before that: a login's banner comes first, and its error last.
+std::string telling_line(std::istream&& errors) {
+  std::string first, last;
+  bool is_past_rule = false;
+  for (std::string line; std::getline(errors, line);) {
+    const auto has = [&](const char* part) { return line.find(part) != std::string::npos; };
+    is_past_rule |= line.starts_with(std::string(74, '-'));
+    if (trim(line).empty() || line.starts_with("fabscope") || line.starts_with("---") ||
+        has("Warning: "))
+      continue;
+    if (first.empty()) first = line;
+    if (is_past_rule) return has("daemon") && !last.empty() ? last : first;
+    last = line;
+  }
+  return first;
+}
+
 }  // namespace
 
 void run_subprocesses(const std::vector<Subprocess>& subprocesses, std::size_t width,
@@ -96,12 +114,8 @@ std::string failure_of(const Subprocess& subprocess, SubprocessEnd end, Seconds 
   const auto reasons = read_answers(std::ifstream{subprocess.output}, "failure");
   if (!reasons.empty()) return reasons.front();
   // No rank has spoken, so the launcher or ssh must.
-  std::ifstream errors{subprocess.errors};
-  for (std::string line; std::getline(errors, line);) {
-    const auto starts = [&](const char* part) { return line.starts_with(part); };
-    if (!trim(line).empty() && !starts("fabscope") && !starts("---") && !starts("Warning: "))
-      return std::string{trim(line).substr(0, 200)};
-  }
+  const std::string line = telling_line(std::ifstream{subprocess.errors});
+  if (!line.empty()) return std::string{trim(line).substr(0, 200)};
   return fmt::format("it ended with status {}.", end.status);
 }
 

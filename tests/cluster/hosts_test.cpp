@@ -6,6 +6,7 @@
 #include "launch/lab/lab.h"
 #include "launch/process/archive.h"
 #include "launch/process/mpirun.h"
+#include "launch/process/subprocesses.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
@@ -57,6 +58,23 @@ TEST(Archive, ArrivesWholeOrNotAtAllAndOverwritesNothing) {
   EXPECT_EQ(read_file(to.path() / "rank-00007.h5"), "another!");
 }
 
+TEST(LaunchFailure, IsNeitherAWarningNorALoginsBanner) {
+  const ScratchFolder folder;
+  const auto reason = [&](const std::string& errors) {
+    const std::string log = write_file(folder, "log", errors);
+    return failure_of({{}, log, log}, {1, false}, Seconds{1});
+  };
+  const std::string rule = std::string(74, '-') + "\n";
+  const std::string warning = "[a:7] plm:rsh: Warning: setpgid(9,9) failed in parent\n";
+  const std::string no_daemon = "ORTE was unable to reliably start one or more daemons.";
+  EXPECT_EQ(reason(warning + "Welcome\nme@b: Permission denied.\n" + warning + rule + no_daemon),
+            "me@b: Permission denied.");
+  EXPECT_EQ(reason(warning + rule + no_daemon), no_daemon);
+  EXPECT_EQ(reason("Segmentation fault\nbacktrace\n" + rule + "Primary job terminated"),
+            "Segmentation fault");
+  EXPECT_EQ(reason(warning), "it ended with status 1.");
+}
+
 /// In place of ssh: host0 to host2 each have a name, an address and a `disk` of their own. Logging
 /// in to `dead` fails, and to `mute` takes for ever.
 class PretendedHosts : public Programs {
@@ -71,6 +89,7 @@ class PretendedHosts : public Programs {
   Finished on_hosts(const Command& arguments, const std::function<void(const Lab&)>& prepare = {}) {
     const std::string agent = write_file(scratch, "agent", R"sh(#!/bin/sh
 host=$1; shift
+echo "Authorized users only." >&2
 [ "$host" != dead ] || { echo "ssh: connect to host dead port 22: No route to host" >&2; exit 255; }
 [ "$host" != mute ] || exec sleep 30
 top=$(dirname "$0")
@@ -111,10 +130,10 @@ TEST_F(PretendedHosts, AreScreenedPastADeadOneAndASlowOne) {
   const std::string hosts = write_file(
       scratch, "hosts", "host0 slots=2\r\ndead slots=2\r\nhost1 slots=2\r\nhost2 slots=2\r\n");
   const Finished done = on_hosts(
-      join({words("suite screen --np 4 --backend host --transport tcp --size 512K -n 2 -c 0 "
-                  "--line-rate 1G --slow-below 3% --min-healthy all"),
+      join({words("suite screen --np 4 --backend host --transport tcp --size 256K -n 2 -c 0 "
+                  "--line-rate 100M --slow-below 20% --min-healthy all"),
             {"--hostfile", hosts, "--out", disk / "screen"}}),
-      [](const Lab& lab) { Lab::set_rate(lab.links()[2].upper, {16e6}); });
+      [](const Lab& lab) { Lab::set_rate(lab.links()[2].upper, {8e6}); });
   ASSERT_EQ(done.status, 3) << done.err;
   const Json report = Json::parse(done.out);
   EXPECT_EQ(verdicts_of(report), "healthy unreachable healthy slow ");
