@@ -66,7 +66,8 @@ class Model {
   [[nodiscard]] Prediction direct(const Protocol& protocol) const {
     const double each = size_ / shape_.ranks / protocol.share;
     const double remote = each * (shape_.ranks - shape_.rails);
-    const bool by_nccl = hardware_.nccl_runs_collectives;
+    const bool by_nccl =
+        shape_.hosts > 1 ? hardware_.nccl_sends_messages : hardware_.nccl_runs_collectives;
     return {Algorithm::direct, protocol.name,
             by_nccl ? protocol.launch + lap(protocol) : protocol.network_step,
             by_nccl ? sent_by_nccl({remote, 0, std::min(each, remote), shape_.hosts}, hardware_)
