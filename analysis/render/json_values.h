@@ -40,4 +40,12 @@ Json json(const std::vector<T>& values) {
 
 Json json(const Section& section);
 
+/// These two read such values back.
+inline std::string text_in(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : "";
+}
+inline std::optional<double> number_in(const Json& value) {
+  return value.is_number() ? std::optional{value.get<double>()} : std::nullopt;
+}
+
 }  // namespace fabscope

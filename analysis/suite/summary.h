@@ -1,14 +1,11 @@
 // A suite's results over its trials, as `suite.json` and as text.
 #pragma once
 
+#include "analysis/render/json_values.h"
 #include "analysis/suite/conditions.h"
 #include "analysis/suite/results.h"
 
 namespace fabscope::suite {
-
-inline std::optional<double> number_in(const Json& value) {
-  return value.is_number() ? std::optional{value.get<double>()} : std::nullopt;
-}
 
 /// Adds the results to `head`.
 Json summarize(Json head, const Results& results, const std::vector<Condition>& marks);

@@ -5,15 +5,12 @@
 #include "analysis/analyzers/common/formulas.h"
 #include "analysis/hosts/links/output.h"
 #include "analysis/render/format.h"
-#include "workloads/input/text.h"
 
 namespace fabscope::acceptance {
 namespace {
 
 /// The host backend reduces and copies on one thread, which keeps up with no more.
 constexpr double max_rate_of_host_backend = 25e9;
-
-std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
 
 Json host_finding(const std::string& host, const std::string& cause, const std::string& summary,
                   const std::string& evidence, const std::string& action) {
@@ -25,9 +22,9 @@ Json host_finding(const std::string& host, const std::string& cause, const std::
 links::End planned_peer(const links::Cabling& cabling, const doctor::Place& place) {
   for (const auto& [ends, rate] : cabling) {
     for (const int side : {0, 1}) {
-      const std::string port = folded(ends[side].port);
-      if (links::short_name(ends[side].name) == links::short_name(place.host) &&
-          (port == folded(place.device) || port == folded(place.interface)))
+      const links::Plug plug = links::plug_of(ends[side]);
+      if (plug == links::plug_of({place.host, place.device}) ||
+          plug == links::plug_of({place.host, place.interface}))
         return ends[1 - side];
     }
   }
@@ -38,7 +35,7 @@ links::End planned_peer(const links::Cabling& cabling, const doctor::Place& plac
 Json failure_in_pairs(const Json& host) {
   const std::string name = host["host"], verdict = host["verdict"];
   return host_finding(name, verdict, fmt::format("{} did not pass the screen: {}", name, verdict),
-                      text_of(host["reason"]),
+                      text_in(host["reason"]),
                       "Read its pairs' logs under screen/, and doctor.txt.");
 }
 
@@ -159,8 +156,7 @@ void Tally::judge_screen() {
   double least = HUGE_VAL;
   for (const Json& each : screen_["hosts"]) {
     const Host& host = host_named(each["host"]);
-    const double rate =
-        each["rate_bits_per_s"].is_number() ? each["rate_bits_per_s"].get<double>() : 0;
+    const double rate = number_in(each["rate_bits_per_s"]).value_or(0);
     const bool is_excused =
         each["verdict"] == "failed"
             ? has_dead_uplink()
@@ -179,7 +175,7 @@ void Tally::judge_screen() {
         host.listed.name, "slow_host",
         host.listed.name + " is slow with all its rails at once, and no cable is to blame",
         fmt::format("Its slowest rail carried {} beside {}.", to_text(BitRate{rate}),
-                    text_of(each["partner"])),
+                    text_in(each["partner"])),
         "Check GPUDirect and PCIe (doctor.txt). screen/screen.json has the layer that loses the "
         "rate."));
   }
@@ -201,7 +197,7 @@ void Tally::add_links(Json links) {
   for (const Json& each : links_["findings"]) add_finding(each);
   for (const Json& cable : links_["cables"]) {
     if (cable["host"].is_null()) continue;
-    leaves_[cable["host"]].push_back(text_of(cable["ends"][1]["name"]));
+    leaves_[cable["host"]].push_back(text_in(cable["ends"][1]["name"]));
     std::string& failure = host_named(cable["host"]).failure;
     if (failure.empty() && (cable["tx"]["result"] != "passed" || cable["rx"]["result"] != "passed"))
       failure = "not_covered";
@@ -245,10 +241,10 @@ void Tally::add_suite(const Json& suite, const std::vector<ListedHost>& ring) {
     notes_.emplace_back(
         "Without GPUs one CPU thread limits the collectives, so they are not judged.");
   for (const Json& test : suite["tests"]) {
-    if (test["status"] != "done") return add_stage("suite", "failed", text_of(test["reason"]));
+    if (test["status"] != "done") return add_stage("suite", "failed", text_in(test["reason"]));
     const Json& share = test["rows"][0]["metrics"]["share_of_predicted"];
     if (is_judged && share.is_object())
-      figures_[text_of(test["id"]) + "-of-predicted"] =
+      figures_[text_in(test["id"]) + "-of-predicted"] =
           share["mean"].get<double>() /
           share_left(ring, test["id"] == "allreduce" ? 1 : ring.size() - 1);
   }

@@ -64,6 +64,8 @@ std::string short_name(const std::string& name) {
   return is_address(name) ? name : folded(name.substr(0, name.find('.')));
 }
 
+Plug plug_of(const End& end) { return {short_name(end.name), folded(end.port)}; }
+
 Cabling read_cabling(const std::filesystem::path& file) {
   CsvReader row{file, read_text_file(file)};
   std::optional<Columns> columns;
@@ -74,13 +76,10 @@ Cabling read_cabling(const std::filesystem::path& file) {
         file.string())};
   }
   Cabling all;
-  using Plug = std::pair<std::string, std::string>;
   std::map<Plug, Plug> other_ends;
   while (row.next()) {
     const PlannedCable cable = cable_of(row, *columns);
-    std::array<Plug, 2> plugs;
-    for (const int side : {0, 1})
-      plugs[side] = {short_name(cable.ends[side].name), folded(cable.ends[side].port)};
+    const std::array plugs{plug_of(cable.ends[0]), plug_of(cable.ends[1])};
     // A list that is made from each switch's view has a cable twice.
     if (const auto known = other_ends.find(plugs[0]);
         known != other_ends.end() && known->second == plugs[1])

@@ -19,5 +19,8 @@ Cabling read_cabling(const std::filesystem::path& file);
 
 /// A host's or a switch's name as it is compared: in lower case, and without its domain.
 std::string short_name(const std::string& name);
+/// A cable's end as it is compared.
+using Plug = std::pair<std::string, std::string>;
+Plug plug_of(const End& end);
 
 }  // namespace fabscope::links

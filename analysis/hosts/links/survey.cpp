@@ -114,15 +114,15 @@ int Survey::doubt(const Route& route, int link) const {
 /// Those that have not passed, and have a try left. If one has no good route, it looks for more.
 std::vector<int> Survey::needy() {
   std::vector<int> links;
-  bool lacks_routes = false;
   for (int link = 0; link < 2 * std::ssize(wiring().cables); ++link) {
-    if (passed_.contains(link) || attempts_[link] == max_attempts) continue;
-    links.push_back(link);
-    const Load load = load_for(link, {});
-    lacks_routes |= load.routes.empty() || load.routes.size() < most_flows_[link] ||
-                    doubt(*load.routes[0], link) >= for_way_back;
+    if (!passed_.contains(link) && attempts_[link] < max_attempts) links.push_back(link);
   }
-  if (lacks_routes && routes.passes < max_passes) {
+  const auto lacks_routes = [&](int link) {
+    const Load load = load_for(link, {});
+    return load.routes.empty() || load.routes.size() < most_flows_[link] ||
+           doubt(*load.routes[0], link) >= for_way_back;
+  };
+  if (routes.passes < max_passes && std::ranges::any_of(links, lacks_routes)) {
     routes.discover();
     if (rounds == 0) return needy();
   }

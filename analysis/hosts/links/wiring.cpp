@@ -15,10 +15,9 @@ int last_octet(const std::string& address) {
 
 Wiring::Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<Path>& firsts)
     : nics{std::move(all)}, has_cabling{!cabling.empty()} {
-  std::map<std::pair<std::string, std::string>, std::pair<End, double>> planned;
+  std::map<Plug, std::pair<End, double>> planned;
   for (const auto& [ends, rate] : cabling) {
-    for (const int side : {0, 1})
-      planned[{short_name(ends[side].name), folded(ends[side].port)}] = {ends[1 - side], rate};
+    for (const int side : {0, 1}) planned[plug_of(ends[side])] = {ends[1 - side], rate};
   }
   for (std::size_t i = 0; i < nics.size(); ++i) {
     Nic& nic = nics[i];
@@ -27,19 +26,17 @@ Wiring::Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<P
     const End first = firsts[i].hops.empty() ? End{} : firsts[i].hops[0].end;
     if (found.name.empty() && !first.name.empty()) found = nic.neighbour = first;
     for (const std::string& port : {nic.end.port, nic.interface}) {
-      const auto entry = planned.find({short_name(nic.end.name), folded(port)});
+      const auto entry = planned.find(plug_of({nic.end.name, port}));
       if (entry == planned.end()) continue;
       const auto& [meant, rate] = entry->second;
       cable.is_planned = true;
       if (found.name.empty()) found = meant;
-      if (short_name(found.name) != short_name(meant.name) ||
-          folded(found.port) != folded(meant.port))
-        cable.planned = meant;
+      if (plug_of(found) != plug_of(meant)) cable.planned = meant;
       if (rate <= nic.line_rate || nic.line_rate == 0) continue;
       nic.predicted_rate *= rate / nic.line_rate;
       cable.rate = nic.line_rate = rate;
     }
-    if (const auto entry = planned.find({short_name(found.name), folded(found.port)});
+    if (const auto entry = planned.find(plug_of(found));
         !cable.is_planned && entry != planned.end())
       cable.other_nic = entry->second.first;
     if (found.name.empty()) found.name = first.address;
@@ -48,16 +45,17 @@ Wiring::Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<P
   std::set<std::string> switches;
   for (const auto& entry : leaves) switches.insert(short_name(entry.first));
   // A host that is not tested is known by its NICs' names.
-  std::set<std::string> hosts, ports, plugs;
+  std::set<std::string> hosts, ports;
+  std::set<Plug> plugs;
   for (const Cable& cable : cables) {
     hosts.insert(short_name(cable.ends[0].name));
-    plugs.insert(short_name(cable.ends[1].name) + "\n" + folded(cable.ends[1].port));
+    plugs.insert(plug_of(cable.ends[1]));
   }
   for (const Nic& nic : nics) ports.insert({folded(nic.end.port), folded(nic.interface)});
   std::ranges::copy_if(cabling, std::back_inserter(between_switches_), [&](const auto& each) {
     return std::ranges::none_of(each.ends, [&](const End& end) {
       return hosts.contains(short_name(end.name)) || ports.contains(folded(end.port)) ||
-             plugs.contains(short_name(end.name) + "\n" + folded(end.port));
+             plugs.contains(plug_of(end));
     });
   });
   for (PlannedCable& each : between_switches_) {

@@ -13,8 +13,6 @@ namespace {
 
 constexpr std::size_t max_cards = 100, max_slowest = 10;
 
-std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
-
 Card card_of(const Json& finding, std::size_t number) {
   std::string title = finding["summary"];
   if (title.starts_with("the ")) title[0] = 'T';
@@ -37,8 +35,8 @@ FabricMap map_of(const Json& result) {
   };
   FabricMap map;
   for (const Json& each : result["cables"]) {
-    map.cables.push_back({text_of(each["ends"][0]["name"]), text_of(each["ends"][1]["name"]),
-                          placed(Alternative{}, each).rank, text_of(each["device"])});
+    map.cables.push_back({text_in(each["ends"][0]["name"]), text_in(each["ends"][1]["name"]),
+                          placed(Alternative{}, each).rank, text_in(each["device"])});
   }
   for (const Json& each : result["findings"]) {
     Finding& finding = map.findings.emplace_back(
@@ -52,10 +50,7 @@ FabricMap map_of(const Json& result) {
 TitledTable slowest_links(const Json& result) {
   std::multimap<double, std::vector<std::string>> rows;
   const auto name = [](const Json& end) {
-    return text_of(end["name"]) + " " + text_of(end["port"]);
-  };
-  const auto number = [](const Json& value) {
-    return value.is_number() ? std::optional{value.get<double>()} : std::nullopt;
+    return text_in(end["name"]) + " " + text_in(end["port"]);
   };
   for (const Json& cable : result["cables"]) {
     for (const int side : {0, 1}) {
@@ -64,8 +59,9 @@ TitledTable slowest_links(const Json& result) {
       rows.emplace(
           link["of_peers"],
           std::vector{name(cable["ends"][side]), name(cable["ends"][1 - side]),
-                      text_of(link["result"]), quantity(number(link["bits_per_s"]), "bit/s"),
-                      percent(number(link["of_predicted"])), percent(number(link["of_peers"]))});
+                      text_in(link["result"]), quantity(number_in(link["bits_per_s"]), "bit/s"),
+                      percent(number_in(link["of_predicted"])),
+                      percent(number_in(link["of_peers"]))});
     }
   }
   Table table{3};
