@@ -70,9 +70,17 @@ std::vector<Finding> charge(const Context& context, Candidates candidates) {
     const Seconds minimum =
         std::max(context.minimum, thresholds.min_share_of_phase * healthy / context.report.sample);
     if (least >= minimum) break;
-    std::erase_if(candidates, [&](const Candidate& each) {
+    const auto is_cheap = [&](const Candidate& each) {
       return worth(each) <= std::max(least, minimum / 4);
-    });
+    };
+    // Congestion takes over the delays that it all but hides, or they would hide its own.
+    const auto congestion = std::ranges::find(candidates, by_design, &Candidate::delays);
+    for (const Candidate& each : candidates) {
+      if (congestion == candidates.end() || !is_cheap(each) || each.delays != overlap) continue;
+      std::ranges::transform(congestion->works, each.works, congestion->works.begin(),
+                             std::ranges::max);
+    }
+    std::erase_if(candidates, is_cheap);
     if (candidates.empty()) return {};
   }
   std::vector<Finding> findings;

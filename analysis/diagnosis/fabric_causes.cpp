@@ -36,6 +36,12 @@ std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& con
   return islands;
 }
 
+bool fills_an_uplink_alone(const Sample& sample) {
+  return !sample.is_slow && std::ranges::all_of(sample.matched->crossings, [&](const auto& each) {
+    return each.bytes < thresholds.flow_outlier * sample.matched->bytes;
+  });
+}
+
 class FabricCause {
  public:
   explicit FabricCause(Inference& inference)
@@ -57,13 +63,15 @@ class FabricCause {
     const bool is_lossy = mostly(slow(), &Sample::is_lossy);
     const double unread_ns =
         sum_of(slow(), [](const Sample& each) { return each.matched->unread_ns; });
-    // Receivers that did not keep up, or their CPUs, may as well be the limit.
+    // Receivers that did not keep up, or their CPUs, may as well be the limit, unless an uplink was
+    // full.
     if (1 - fit_.capacity < thresholds.min_idle_of_fabric ||
-        (!is_lossy && unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
+        (!is_lossy && mostly(slow(), &Sample::is_slow) &&
+         unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
       return std::nullopt;
     // From the surest sign to the least sure.
     const bool is_found = deadlock() || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) ||
-                          slow_uplink() || congestion_control(false) || incast() ||
+                          slow_uplink(is_first) || congestion_control(false) || incast() ||
                           (is_lossy && loss()) || uplinks() ||
                           (is_first && congestion_control(true));
     if (!is_found) return std::nullopt;
@@ -137,7 +145,7 @@ class FabricCause {
 
   /// Where paths are not known: an uplink that had a queue, though it carried no more than the
   /// rest.
-  bool slow_uplink() {
+  bool slow_uplink(bool is_first) {
     const std::vector<Link>& links = context_.graph.links();
     // A receiver that holds its switch back leaves queues all over.
     for (std::size_t port = 0; port < inference_.ports.size(); ++port) {
@@ -149,6 +157,7 @@ class FabricCause {
       if (inference_.on(link).empty()) siblings[{links[link & ~1].from, link % 2}].push_back(link);
     }
     const double lost_ns = (1 - fit_.capacity) * static_cast<double>(context_.phase.length_ns);
+    const double full = is_first ? thresholds.full_port : thresholds.full_uplink;
     std::pair<double, int> least{1.1, none};
     for (const auto& [lower, own] : siblings) {
       double sum = 0;
@@ -161,7 +170,7 @@ class FabricCause {
         const bool is_deepest =
             link ==
             top(total(&LinkSignals::marks) > 0 ? &LinkSignals::marks : &LinkSignals::queue_bytes);
-        if (sum > bytes && (share < thresholds.full_port || (queued.size() == 1 && is_deepest)))
+        if (sum > bytes && (share < full || (queued.size() == 1 && is_deepest)))
           least = std::min(least, {share, link});
       }
     }
@@ -220,7 +229,8 @@ class FabricCause {
         hot, {}, [&](int each) { return context_.places.ports()[each].job_bytes[1]; });
     std::set<int> senders;
     for (const Sample* each : inference_.on(2 * port + 1)) senders.insert(each->matched->tx);
-    if (!are_held() &&
+    // Its pauses can slow any flow, but not one that fills an uplink.
+    if (!(are_held() && mostly(slow(), &Sample::is_slow)) &&
         !mostly(slow(), [&](const Sample& each) { return hot.contains(each.matched->rx); }))
       return false;
     finding_ = context_.graph.finding_at(Cause::incast, 2 * port + 1);
@@ -331,7 +341,8 @@ class FabricCause {
     // An even spread would gain the MMR at most.
     const bool lacks_capacity =
         graph.is_oversubscribed()
-            ? *graph.is_oversubscribed() && mmr * fit_.capacity * thresholds.full_port < 1
+            ? *graph.is_oversubscribed() && (mmr * fit_.capacity * thresholds.full_port < 1 ||
+                                             mostly(slow(), fills_an_uplink_alone))
             : are_even || mmr * thresholds.full_port < 1;
     if (are_hidden && are_held() && !are_even && !graph.is_oversubscribed()) {
       finding_.alternatives = {{Cause::oversubscription, std::nullopt,

@@ -68,12 +68,16 @@ std::map<int, Delays> outliers_of(std::map<int, Delays> delays, const Context& c
     if (totals[computes].size() > 1) usual_ns[computes] = usual_of(totals[computes]);
   }
   for (auto& [rank, own] : delays) own.usual_ns = usual_ns[own.computes];
+  // The flows of a fabric test start only once.
+  const bool starts_once = std::ranges::any_of(context.report.sections, [&](const Section& each) {
+    return each.is_trial && each.phase == context.phase.name;
+  });
   std::erase_if(delays, [&](const auto& entry) {
     const Delays& own = entry.second;
     const std::vector<double> notable = own.notable_ns();
     return own.total_ns() < thresholds.rank_outlier * own.usual_ns ||
            Seconds{(own.total_ns() - own.usual_ns) / 1e9} < context.minimum ||
-           (static_cast<double>(notable.size()) < thresholds.min_delays &&
+           (static_cast<double>(notable.size()) < thresholds.min_delays && !starts_once &&
             (context.report.run.is_traced() ||
              std::reduce(notable.begin(), notable.end()) < 1e9 * thresholds.long_delay_s)) ||
            (totals[own.computes].size() == 1 && median(notable) < 1e9 * thresholds.lone_delay_s);

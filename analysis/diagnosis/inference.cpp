@@ -84,6 +84,15 @@ bool Inference::is_paused(const Sample& sample) const {
   return std::ranges::any_of(sample.matched->crossings, is_stopped);
 }
 
+bool Inference::is_stopped_on_paths(int link, double lost_ns) const {
+  const auto is_stopped = [&](const auto& each) {
+    return links[each.link].held_ns > thresholds.min_idle * lost_ns;
+  };
+  return std::ranges::any_of(crossings_[link], [&](const Crossing& each) {
+    return std::ranges::any_of(each.sample->matched->crossings, is_stopped);
+  });
+}
+
 double Inference::queued_back_bytes(const MatchedTransfer& matched) const {
   return static_cast<double>(matched.return_ns - 2 * context.round_trip_ns) *
          context.graph.links()[2L * matched.tx].bytes_per_ns;
@@ -194,18 +203,18 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
     };
     const bool is_free = std::ranges::any_of(crossings_[link], is_long) &&
                          ports[wire.port].is_lossless && whole_run[wire.port].cnps == 0 &&
-                         own.held_ns <= thresholds.min_idle * lost_ns;
+                         !is_stopped_on_paths(link, lost_ns);
     return is_free ? std::optional{true} : std::nullopt;
   }
   // Congestion control may have emptied it long before, and a sound link with one sender never has
   // one. But what drains from a queue before it can come faster, so it is held to those on its
   // paths. And if those were paused, only the deepest queues can have done that.
   double marks = 0, queue_bytes = 0;
-  bool is_alone = own.is_of_switch && !is_shared_[link];
+  const bool is_alone =
+      own.is_of_switch && !is_shared_[link] && !is_stopped_on_paths(link, lost_ns);
   for (const Crossing& each :
        is_alone ? std::span{crossings_[link]} : std::span<const Crossing>{}) {
     for (const auto& other : each.sample->matched->crossings) {
-      is_alone &= links[other.link].held_ns <= thresholds.min_idle * lost_ns;
       marks = std::max(marks, links_in_run[other.link].marks);
       queue_bytes = std::max(queue_bytes, links_in_run[other.link].queue_bytes);
     }
@@ -213,7 +222,9 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   if (!is_alone) std::tie(marks, queue_bytes) = std::pair{most_marks_, deepest_queue_};
   const LinkSignals& seen = is_alone ? links_in_run[link] : own;
   const double share = is_alone ? thresholds.min_of_best : thresholds.min_of_deepest;
-  if (seen.marks > share * marks ||
+  // Its senders get a sound link's packets marked too, and stay slow after its queue has gone.
+  const bool marks_tell = !is_shared_[link] || !own.interval;
+  if ((marks_tell && seen.marks > share * marks) ||
       (seen.queue_bytes > share * queue_bytes &&
        seen.queue_bytes >
            thresholds.min_queue_bytes + thresholds.min_queue_round_trips * wire.bytes_per_ns *
@@ -235,14 +246,12 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   return std::nullopt;
 }
 
-/// Of the better transfers that had nothing to do with the cable at that time; 0 if there are none.
-double Inference::usual_idle(int cable, Interval span) const {
+/// Of the better transfers that had nothing to do with its cable at that time; 0 if there are none.
+double Inference::usual_idle(int link, Interval span) const {
   std::vector<std::pair<double, double>> idle;
   for (const Sample& each : samples_) {
     if (each.shows_a_rate && !each.is_held && !each.is_explained &&
-        overlaps(each.matched->span, span) &&
-        std::ranges::none_of(each.matched->crossings,
-                             [&](const auto& own) { return own.link / 2 == cable; }))
+        overlaps(each.matched->span, span) && !each.crosses_cable_of(link))
       idle.emplace_back(each.idle_ns() / each.busy_ns(), each.matched->bytes);
   }
   return weighted_quantile(std::move(idle), 0.25);
@@ -293,29 +302,34 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first,
   const bool is_throttled = mostly(slow, &Sample::is_throttled);
   const bool is_controlled = is_throttled && queue == true && !leaves_host;
   is_accused |= drains_slowly(link);
-  const bool is_shared = is_shared_[link] && !is_accused,
-             are_victims = !is_first && !is_accused && mostly(slow, &Sample::is_held);
+  const bool is_shared = is_shared_[link] && !is_accused;
+  const bool are_paused = mostly(slow, [&](const Sample& each) { return is_paused(each); });
+  const bool are_victims =
+      !is_first && !is_accused && (mostly(slow, &Sample::is_held) || (leaves_host && are_paused));
   double capacity =
       std::max(weighted_quantile(is_controlled ? peaks : loads, is_controlled ? 0.75 : 0.5), 1e-6);
   // With one sender the queue is proof, though the fault came and went within an operation.
   if (is_controlled && !is_shared) capacity = std::min(capacity, thresholds.full_uplink);
   // Senders that have filled a sound link stay slow for long. And an uplink fills when pauses end.
+  const bool is_only_marked =
+      wire.port == none && links[link].interval &&
+      (is_overmarked_ || links[link].backlog_ns < thresholds.min_held * lost_ns);
   const bool was_congested =
       is_shared &&
       ((are_victims && (wire.port == none || capacity >= thresholds.min_congested)) ||
-       (is_controlled && weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink));
+       (is_controlled && (is_only_marked ||
+                          weighted_quantile(std::move(all_peaks), 0.95) > thresholds.full_uplink)));
   // A full link's queue can have paused them, and then they leave a queue wherever they burst.
   const bool is_own_queue =
       links[link].queue_bytes >=
           (wire.port != none && capacity < thresholds.min_congested ? 1 : thresholds.link_outlier) *
               pausing_queue_ &&
       (is_first || wire.port != none);
-  if (!leaves_host && !is_own_queue && !is_accused &&
-      mostly(slow, [&](const Sample& each) { return is_paused(each); }))
-    return {};
+  if (!leaves_host && !is_own_queue && !is_accused && are_paused) return {};
   const bool needs_queue =
       (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
-      ((are_victims || is_throttled) && (flows.size() == 1 || !leaves_host || is_overmarked_));
+      ((are_victims || is_throttled) && (static_cast<double>(flows.size()) < thresholds.min_crowd ||
+                                         !leaves_host || is_overmarked_));
   const double full = wire.port != none ? thresholds.full_port
                       : is_shared       ? thresholds.min_congested
                                         : thresholds.full_uplink;
@@ -373,10 +387,11 @@ Fit Inference::fit(int link, bool is_first, bool is_accused) const {
       faster > thresholds.min_of_deepest * static_cast<double>(best.samples.size()))
     return {};
   // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes
-  // first.
+  // first. Of two links with queues, the one that was paused comes second.
   const bool is_filled = is_shared_[link] && context.places.is_tcp() && wire.port != none;
   const bool is_proven = best.has_queue && !fault->is_lossy && !is_filled;
-  const double prior = is_proven ? 2 : context.graph.leaves_host(link) ? 1.02 : 1;
+  const bool is_preferred = is_proven ? links[link].held_ns == 0 : context.graph.leaves_host(link);
+  const double prior = (is_proven ? 2 : 1) * (is_preferred ? 1.02 : 1);
   best.score = score * prior * (lasts ? 1 : 0.75) /
                (1 + faster * fault->flows / static_cast<double>(best.samples.size()));
   return best;
@@ -414,7 +429,7 @@ std::optional<Fit> Inference::next(bool is_first) {
   if (cables.empty()) return std::nullopt;
   Fit best = std::move(cables.front());
   // If all links are as slow, none of them is the cause.
-  const double usual = usual_idle(best.links[0] / 2, best.span);
+  const double usual = usual_idle(best.links[0], best.span);
   if (1 - rate_fraction(best.samples) < thresholds.link_outlier * usual) return std::nullopt;
   // Nor is it, if it is one of a crowd with as little against them.
   const std::set<const Sample*> own{best.samples.begin(), best.samples.end()};
@@ -444,6 +459,11 @@ std::optional<Fit> Inference::next(bool is_first) {
         }) >= thresholds.min_of_best * sum_of(best.samples, &Sample::idle_ns))
       best.rivals.push_back(other.links[0]);
   }
+  // Without a queue, one flow cannot tell its two ends apart.
+  const std::pair flow = best.samples.front()->ports();
+  if (!best.has_queue && best.rivals.empty() && best.links[0] < 2 * std::ssize(ports) &&
+      std::ranges::all_of(best.samples, [&](const Sample* each) { return each->ports() == flow; }))
+    best.rivals = {best.links[0] == 2 * flow.first ? 2 * flow.second + 1 : 2 * flow.first};
   return best;
 }
 
@@ -478,9 +498,9 @@ void Inference::add_victims(Fit& fit) {
   const bool leaves_host =
       fit.links == std::vector{2 * cable} && cable < std::ssize(ports) && !context.places.is_tcp();
   // Congestion control keeps a flow slow for long after. That counts if the flow was sound before.
-  // A receiver's pauses also leave queues, and so marks, on the uplinks that lead to it.
+  // Its pauses also leave queues, and so marks, on the uplinks that lead to it.
   std::set<int> backed_up;
-  for (const Sample* each : links[fit.links[0]].held_ns > 0 ? fit.samples : Samples{}) {
+  for (const Sample* each : leaves_host ? Samples{} : fit.samples) {
     for (const auto& [link, bytes, peak] : each->matched->crossings) {
       if (links[link].held_ns > 0 && link >= 2 * std::ssize(ports)) backed_up.insert(link);
     }
@@ -493,18 +513,16 @@ void Inference::add_victims(Fit& fit) {
   }
   for (Sample& each : samples_) {
     if (each.is_explained || !each.is_slow) continue;
-    const bool is_near =
-        (each.is_held && !leaves_host) || each.matched->tx == cable || each.matched->rx == cable;
+    const bool is_near = (each.is_held && !leaves_host) || each.crosses_cable_of(fit.links[0]) ||
+                         std::ranges::any_of(each.matched->crossings, [&](const auto& own) {
+                           return backed_up.contains(own.link);
+                         });
     const auto before = was_slow.find(each.ports());
     const bool recovers =
         each.is_throttled && !leaves_host && fit.span.first > 0 &&
         each.matched->span.second > fit.span.first &&
-        (before != was_slow.end()
-             ? !before->second
-             : is_near || links[2L * each.matched->tx].held_ns > 0 ||
-                   std::ranges::any_of(each.matched->crossings, [&](const auto& own) {
-                     return backed_up.contains(own.link);
-                   }));
+        (before != was_slow.end() ? !before->second
+                                  : is_near || links[2L * each.matched->tx].held_ns > 0);
     if (!recovers && !(is_near && overlaps(each.matched->span, fit.span))) continue;
     each.is_explained = true;
     fit.samples.push_back(&each);

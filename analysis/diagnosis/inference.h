@@ -10,6 +10,11 @@ struct Sample {
   [[nodiscard]] double busy_ns() const { return static_cast<double>(matched->busy_ns); }
   [[nodiscard]] double idle_ns() const { return std::max(busy_ns() - needed_ns, 0.0); }
   [[nodiscard]] std::pair<int, int> ports() const { return {matched->tx, matched->rx}; }
+  /// In either direction.
+  [[nodiscard]] bool crosses_cable_of(int link) const {
+    return std::ranges::any_of(matched->crossings,
+                               [&](const auto& each) { return each.link / 2 == link / 2; });
+  }
 
   const MatchedTransfer* matched;
   double deficit_ns;  ///< Against its ports alone.
@@ -72,11 +77,13 @@ class Inference {
   void add_samples();
   void judge_samples();
   [[nodiscard]] bool is_paused(const Sample& sample) const;
+  /// Whether flow control held back any link that its flows cross.
+  [[nodiscard]] bool is_stopped_on_paths(int link, double lost_ns) const;
   /// How the link would have had to fail to slow them, unless it is ruled out.
   [[nodiscard]] std::optional<Hypothesis> suppose(int link, bool is_first, bool is_accused) const;
   /// `is_accused` if its cable's other direction is slow, which rules congestion out.
   [[nodiscard]] Fit fit(int link, bool is_first, bool is_accused = false) const;
-  [[nodiscard]] double usual_idle(int cable, Interval span) const;
+  [[nodiscard]] double usual_idle(int link, Interval span) const;
   /// What the delay of its acknowledgements amounts to, beyond the round trips of any queue.
   [[nodiscard]] double queued_back_bytes(const MatchedTransfer& matched) const;
 

@@ -1,6 +1,7 @@
 // Says what is wrong with each link that the counters or the inference accuse.
 #include <fmt/format.h>
 
+#include "analysis/diagnosis/blame.h"
 #include "analysis/diagnosis/network_causes.h"
 #include "analysis/render/format.h"
 
@@ -10,15 +11,6 @@ namespace {
 constexpr std::size_t max_inferred = 8, max_counted = 16, max_rivals = 4;
 /// Of the bytes one way, what their acknowledgements and clear-to-send messages add to the other.
 constexpr double acknowledgement_share = 0.02;
-
-/// A cause, and the links that it is at.
-struct Blame {
-  Cause cause;
-  Fit fit;
-  std::vector<Evidence> data{};
-  bool is_certain = false;
-  Samples others{};  ///< That it slowed without their crossing it.
-};
 
 /// Of its rate over the run, what a port carried for others than the job.
 double other_traffic(const Inference& inference, int link) {
@@ -104,14 +96,11 @@ std::vector<Blame> counted_causes(Inference& inference) {
       all.back().data.push_back({"usual_mtu", static_cast<double>(context.places.usual_mtu())});
       continue;
     }
-    if (blame(Cause::slow_receiver, "held_switch_s", false, [&](int link) {
-          const double held_ns = inference.links[link].held_ns;
-          return link != up && (inference.ports[up / 2].storms > 0 ||
-                                held_ns >= thresholds.min_paused *
-                                               static_cast<double>(context.phase.length_ns))
-                     ? std::max(held_ns, 1.0) / 1e9
-                     : 0;
-        }))
+    const double held_ns = inference.links[up + 1].held_ns;
+    const double held = held_ns / static_cast<double>(context.phase.length_ns);
+    if ((inference.ports[up / 2].storms > 0 || held >= thresholds.min_paused) &&
+        blame(Cause::slow_receiver, "held_switch_s", held > thresholds.max_paused,
+              [&](int link) { return link == up ? 0 : std::max(held_ns, 1.0) / 1e9; }))
       continue;
     blame(Cause::other_traffic, "other_traffic_fraction", false, [&](int link) {
       const double share = other_traffic(inference, link);
@@ -121,16 +110,6 @@ std::vector<Blame> counted_causes(Inference& inference) {
   std::erase_if(all,
                 [](const Blame& each) { return !each.is_certain && each.fit.samples.empty(); });
   return all;
-}
-
-/// It has one peer, and nothing tells its link from those between the switches.
-bool is_weak(const Fit& fit, const Inference& inference) {
-  const int port = fit.links[0] / 2;
-  std::set<int> peers;
-  for (const Sample* each : fit.samples) peers.insert(each->matched->tx + each->matched->rx - port);
-  return port < std::ssize(inference.ports) && peers.size() == 1 &&
-         (!fit.has_queue || !fit.rivals.empty()) &&
-         inference.context.graph.hides_links(port, *peers.begin());
 }
 
 void add_alternatives(Finding& finding, const Fit& fit, const Inference& inference) {
@@ -242,57 +221,6 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   }
 }
 
-bool is_costly(const Blame& blame, const Context& context) {
-  return sum_of(blame.fit.samples, &Sample::deficit_ns) >=
-         context.minimum.count() * 1e9 * context.share_examined;
-}
-
-/// TCP leaves a port a little idle when it also serves flows that a far slower link holds up.
-bool is_aftermath(const Blame& blame, const std::vector<Blame>& all, const Context& context) {
-  const int port = context.graph.links()[blame.fit.links[0]].port;
-  const auto is_on_port = [&](const Sample* each) {
-    return each->matched->tx == port || each->matched->rx == port;
-  };
-  return context.places.is_tcp() && blame.data.empty() &&
-         blame.fit.capacity >= thresholds.min_congested &&
-         std::ranges::any_of(all, [&](const Blame& worse) {
-           return sum_of(worse.fit.samples, &Sample::deficit_ns) >
-                      thresholds.link_outlier * sum_of(blame.fit.samples, &Sample::deficit_ns) &&
-                  std::ranges::any_of(worse.fit.samples, is_on_port);
-         });
-}
-
-/// One cause between the switches is fewer than several ports, and congestion is no link's fault.
-void drop_unproven(std::vector<Blame>& blames, const Inference& inference) {
-  const Context& context = inference.context;
-  const auto leaf_of = [&](const Blame& each) {
-    const Link& link = context.graph.links()[each.fit.links[0] & ~1];
-    const auto is_hidden = [&](const Sample& own) {
-      return context.graph.hides_links(own.matched->tx, own.matched->rx);
-    };
-    return link.port != none && !each.fit.has_queue && mostly(each.fit.samples, is_hidden) ? link.to
-                                                                                           : "";
-  };
-  std::map<std::string, int> on_leaf;
-  for (const Blame& each : blames)
-    on_leaf[leaf_of(each)] += each.data.empty() && is_costly(each, context);
-  const auto is_weak_one = [&](const Blame& each) {
-    return each.data.empty() && is_costly(each, context) &&
-           (is_weak(each.fit, inference) || (!leaf_of(each).empty() && on_leaf[leaf_of(each)] > 1));
-  };
-  const bool has_several = std::ranges::count_if(blames, is_weak_one) > 1;
-  for (auto each = blames.begin(); each != blames.end();) {
-    each = is_aftermath(*each, blames, context) ? blames.erase(each) : each + 1;
-  }
-  std::erase_if(blames, [&](const Blame& each) {
-    const bool is_dropped =
-        each.data.empty() && ((has_several && is_weak_one(each)) || !is_costly(each, context) ||
-                              is_congestion(each.fit, inference));
-    for (Sample* sample : each.fit.samples) sample->is_explained &= !is_dropped;
-    return is_dropped;
-  });
-}
-
 }  // namespace
 
 Candidates find_network_causes(const Context& context) {
@@ -325,7 +253,9 @@ Candidates find_network_causes(const Context& context) {
     return sum_of(each.fit.samples, &Sample::deficit_ns);
   });
   // A lossy link also loses the acknowledgements of flows whose data does not cross it.
-  const auto lossy = std::ranges::find(blames, Cause::packet_loss, &Blame::cause);
+  const auto lossy = std::ranges::find_if(blames, [](const Blame& each) {
+    return each.cause == Cause::packet_loss || each.cause == Cause::link_down;
+  });
   for (Sample* each : lossy == blames.end() ? Samples{} : inference.left()) {
     each->is_explained = each->is_lossy;
     if (each->is_lossy) lossy->others.push_back(each);

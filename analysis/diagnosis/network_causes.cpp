@@ -43,44 +43,45 @@ void pass_up_chains(CriticalPathModel::Times& claims, const Fit& fit, const Cont
   }
 }
 
-/// A collective's rails run side by side, and NVLink or latency may leave them slack. So a slow one
-/// costs only the time by which it ended after the others would have, if sound.
-void leave_slack(CriticalPathModel::Times& claims, const Fit& fit, const Context& context) {
+/// A collective's rings run side by side, and NVLink or latency may leave them slack. So a slow one
+/// costs only the time by which it ended after the sound ones. A ring may change rails in each
+/// host, but a slow flow holds up only one of a host's ports, and the fastest of the rest are
+/// sound.
+void leave_slack(CriticalPathModel::Times& claims, const Context& context) {
   const std::vector<Step>& steps = context.phase.steps;
   const auto instance_at = [&](std::size_t step) {
     return steps[step].exchange == none ? steps[step].instance : -2 - steps[step].exchange;
   };
-  const auto instance_of = [&](const MatchedTransfer& each) {
-    return each.receive_step == none ? none : instance_at(each.receive_step);
+  struct Instance {
+    std::map<std::string_view, std::map<int, std::int64_t>> ends_ns;  ///< By host and port.
+    std::size_t slow_flows = 0;
   };
-  Groups rails;
+  std::map<int, Instance> instances;
   for (const MatchedTransfer& each : context.matches) {
-    if (instance_of(each) != none) rails.join(each.tx, each.rx);
-  }
-  std::set<int> slow;
-  for (const Sample* each : fit.samples) slow.insert(rails.root(each->matched->tx));
-  std::map<int, std::map<int, std::int64_t>> ends_ns;
-  for (const MatchedTransfer& each : context.matches) {
-    const int rail = rails.root(each.tx);
-    std::int64_t& end_ns = ends_ns[instance_of(each)][slow.contains(rail) ? none : rail];
-    const double deficit = deficit_ns(each, context);
-    const bool is_sound = deficit < thresholds.max_usual_loss * static_cast<double>(each.busy_ns);
-    end_ns = std::max<std::int64_t>(
-        end_ns, each.span.second - (slow.contains(rail) || is_sound ? 0 : std::llround(deficit)));
+    if (each.receive_step == none || instance_at(each.receive_step) == none) continue;
+    Instance& own = instances[instance_at(each.receive_step)];
+    std::int64_t& end_ns = own.ends_ns[context.places.ports()[each.rx].host][each.rx];
+    end_ns = std::max(end_ns, each.span.second);
+    own.slow_flows +=
+        deficit_ns(each, context) >= thresholds.max_usual_loss * static_cast<double>(each.busy_ns);
   }
   std::map<int, double> lates_ns;
-  for (const auto& [instance, own] : ends_ns) {
-    if (instance == none || own.size() < 2 || !own.contains(none)) continue;
-    std::vector<std::int64_t> others_ns;
-    for (const auto& entry : own) {
-      if (entry.first != none) others_ns.push_back(entry.second);
+  for (const auto& [instance, own] : instances) {
+    std::int64_t last_ns = INT64_MIN, sound_ns = INT64_MIN;
+    for (const auto& [host, ports] : own.ends_ns) {
+      std::vector<std::int64_t> ends_ns;
+      for (const auto& entry : ports) ends_ns.push_back(entry.second);
+      std::ranges::sort(ends_ns);
+      last_ns = std::max(last_ns, ends_ns.back());
+      if (ends_ns.size() > own.slow_flows)
+        sound_ns = std::max(sound_ns, ends_ns[(ends_ns.size() - own.slow_flows - 1) / 2]);
     }
-    lates_ns[instance] = static_cast<double>(own.at(none) - median(others_ns));
+    if (sound_ns > INT64_MIN) lates_ns[instance] = static_cast<double>(last_ns - sound_ns);
   }
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    // A ring that changes rails inside a host holds the others up too.
+    // If all ended together, they have waited for each other.
     const auto late = lates_ns.find(instance_at(i));
-    if (late != lates_ns.end() && late->second >= thresholds.min_of_deepest * claims[i])
+    if (late != lates_ns.end() && late->second >= thresholds.min_idle * claims[i])
       claims[i] = std::min(claims[i], late->second);
   }
 }
@@ -159,7 +160,7 @@ Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) 
   if (!context.report.run.is_traced()) pass_up_chains(claims, fit, context);
   if (!stalls) leave_usual_losses(claims, fit.capacity, context);
   if (!stalls && context.share_examined == 1 && context.report.setup.backend != "host")
-    leave_slack(claims, fit, context);
+    leave_slack(claims, context);
   return {std::move(finding), {}, std::move(claims), Candidate::Delays::overlap};
 }
 

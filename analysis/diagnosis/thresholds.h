@@ -23,8 +23,12 @@ struct Thresholds {
   double min_fit = 0.5, min_of_best = 0.8;
   /// So many times the usual link's, flow's or rank's stands out.
   double link_outlier = 2, flow_outlier = 1.5, rank_outlier = 3;
+  /// A brief slowdown with no queue is the noise of a cause that lost so many times as much.
+  double dwarfed = 8;
   /// Of a link's rate, what other traffic must take; and of a phase, what a NIC's pauses must.
   double min_other_traffic = 0.05, min_paused = 0.005;
+  /// A NIC that pauses its switch for more of a phase is a finding, whatever hides its cost.
+  double max_paused = 0.1;
   /// A link is held back, and not slow itself, if flow control took this much of its lost time.
   double min_held = 0.3;
   /// A switch's queue stands from so many bytes and round trips, and this much of the deepest.
@@ -45,7 +49,7 @@ struct Thresholds {
   /// Hosts and transports lose a little anyway, so this much must be lost to blame the fabric.
   double min_idle_of_fabric = 0.15;
   /// Of packets: more marks than this hold senders back more than a queue needs.
-  double max_marked = 0.15;
+  double max_marked = 0.25;
   /// Of its ideal time, the most that a healthy operation loses.
   double max_usual_loss = 0.2;
 
@@ -58,12 +62,12 @@ struct Thresholds {
   FABSCOPE_COLUMNS(Thresholds, min_share_of_phase, min_share_of_job, min_round_trips,
                    min_on_shared_cpus_s, max_unexplained, min_idle, min_idle_among_peers,
                    min_bytes_in_a_row, full_port, full_uplink, min_fit, min_of_best, link_outlier,
-                   flow_outlier, rank_outlier, min_other_traffic, min_paused, min_held,
-                   min_queue_bytes, min_queue_round_trips, min_of_deepest, min_switch_queue_bytes,
-                   min_readings, min_crowd, min_deviations, min_congested, min_retransmissions,
-                   min_retransmissions_per_packet, max_errors_per_packet, tcp_timeout_s,
-                   ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss, min_delays,
-                   long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);
+                   flow_outlier, rank_outlier, dwarfed, min_other_traffic, min_paused, max_paused,
+                   min_held, min_queue_bytes, min_queue_round_trips, min_of_deepest,
+                   min_switch_queue_bytes, min_readings, min_crowd, min_deviations, min_congested,
+                   min_retransmissions, min_retransmissions_per_packet, max_errors_per_packet,
+                   tcp_timeout_s, ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss,
+                   min_delays, long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);
 };
 
 inline constexpr Thresholds thresholds;

@@ -107,7 +107,7 @@ def simulated_job(draw: random.Random, kind: str) -> Job:
     ranks = draw.choice([16, 16, 32, 32, 32, 32, 64, 64, 64, 64, 128, 128, 256, 512])
     if needs_spines or is_of_switches or workload == "incast":
         ranks = max(ranks, 32)
-    if workload in ("serving", "moe") or is_of_switches:
+    if workload in ("serving", "moe", "training") or is_of_switches:  # Or it takes many minutes.
         ranks = min(ranks, 128)
     hosts = ranks // 8
     topology = {"line-rate": "400G", "ranks-per-host": 8, "gpu": "h100", "clock-error": "25us"}

@@ -4,6 +4,9 @@
 namespace fabscope::testing {
 namespace {
 
+using ::testing::Each;
+using ::testing::StartsWith;
+
 class Blaming : public Simulated {
  protected:
   static constexpr const char* one_leaf = "ranks-per-host = 1\nranks-per-leaf = 4\nspines = 1\n";
@@ -165,6 +168,40 @@ TEST_F(Blaming, WaitsForCreditAreNoBadCable) {
   EXPECT_EQ(finding["rank"], 2);
   EXPECT_EQ(finding["alternative"]["cause"], "slow_receiver");
   EXPECT_GT(finding["evidence_data"]["senders_held_s"], 0);
+}
+
+TEST_F(Blaming, ASlowRingForNoMoreThanItEndsAfterTheOthers) {
+  const std::string topology =
+      "kind = 'rail'\nranks-per-host = 8\ngpu = 'h100'\nranks-per-leaf = 16\nspines = 4\n";
+  expect("allgather --np 128 --size 80M -n 3", "slow-link:rank=84,rate=140G", {"slow_link 84"},
+         topology);
+}
+
+TEST_F(Blaming, NoLinkForSendersThatAreSlowToRecoverFromCongestion) {
+  const std::string hosts = "ranks-per-host = 8\nranks-per-leaf = 8\nspines = 4\n";
+  EXPECT_THAT(blamed(simulate("incast --np 64 --size 512K --window 4 -n 4 -w 1", hosts)),
+              Each(Not(StartsWith("slow_link"))));
+  for (const char* seed : {"322", "976"}) {
+    EXPECT_THAT(blamed(simulate("permutation --np 64 --size 2M --window 4 -n 4 -w 1",
+                                hosts + "seed = " + seed)),
+                ElementsAre("path_imbalance"));
+  }
+}
+
+TEST_F(Blaming, TooLittleCapacityAndNoCollisionForAFlowThatIsAlone) {
+  const std::string topology = "ranks-per-leaf = 8\nspines = 4\noversubscription = 6\n";
+  EXPECT_THAT(blamed(simulate("sendrecv --np 16 --size 12M -n 4", topology)),
+              ElementsAre("oversubscription"));
+}
+
+TEST_F(Blaming, TheOneLateStartOfAFabricTest) {
+  expect("bisection --np 4 --size 2M --window 4 -n 4", "straggler:rank=2,delay=400us",
+         {"straggler 2"});
+}
+
+TEST_F(Blaming, ASmallAllToAllAgainstAPredictionWithoutNcclsDelays) {
+  const Json job = simulate("alltoall --np 64 --size 12M -n 2", rails)["job"];
+  EXPECT_NEAR(job["predicted_jct_s"].get<double>() / job["jct_s"].get<double>(), 1, 0.1);
 }
 
 TEST_F(Blaming, PausesOnTheReceiverThatBeganThem) {
