@@ -53,8 +53,8 @@ EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope
       trace_{trace},
       windows_{scope.windows},
       shift_ns_{shift_ns},
-      histories_(trace.connections.size()) {
-  picked_.first_ns.resize(trace.connections.size(), INT64_MAX);
+      histories_(trace.connections.size()),
+      done_ns_(trace.connections.size()) {
   std::map<std::tuple<std::int32_t, bool, bool>, std::int32_t> first_on_port;
   for (std::int32_t id = 0; id < std::ssize(histories_); ++id) {
     const trace::ConnectionRow& connection = trace.connections[id];
@@ -68,7 +68,10 @@ EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope
 }
 
 PickedEnds EndPicker::finish() {
-  for (History& history : histories_) history.end_run(0);
+  for (History& history : histories_) {
+    history.end_run(0);
+    picked_.first_ns.push_back(history.first_ns);
+  }
   for (auto& [connection, load] : other_loads_) {
     load.finish();
     for (const Load::Stretch& stretch : load.outline(max_load_error))
@@ -79,14 +82,11 @@ PickedEnds EndPicker::finish() {
 
 void EndPicker::add(const trace::TransferRow& row) {
   if (row.posted_ns == unknown || row.completed_ns == unknown) return;
-  const trace::ConnectionRow& connection = trace_.connections[row.connection];
   const std::int64_t stamp_ns = std::max(row.nic_completed_ns, row.kernel_completed_ns);
   const std::int64_t done_ns = (stamp_ns != unknown ? stamp_ns : row.completed_ns) + shift_ns_;
   History& history = histories_[row.connection];
-  const std::int64_t previous_ns = std::min(history.done_ns[history.count % depth], done_ns);
-  const std::int64_t long_before_ns =
-      std::min(std::exchange(history.done_ns[++history.count % depth], done_ns), done_ns);
-  picked_.first_ns[row.connection] = std::min(picked_.first_ns[row.connection], done_ns);
+  const std::int64_t previous_ns = std::min(std::exchange(history.latest_ns, done_ns), done_ns);
+  history.first_ns = std::min(history.first_ns, done_ns);
 
   const std::int64_t posted_ns = row.posted_ns + shift_ns_;
   if (history.other_load) {
@@ -99,6 +99,9 @@ void EndPicker::add(const trace::TransferRow& row) {
                    history.run.bytes + static_cast<double>(row.bytes)};
     return;
   }
+  const trace::ConnectionRow& connection = trace_.connections[row.connection];
+  const std::int64_t long_before_ns =
+      std::min(std::exchange(done_ns_[row.connection][++history.count % depth], done_ns), done_ns);
   const bool sends = row.direction == trace::sending;
   if (row.queue_pair != unknown) add_share(row, done_ns);
   // A send must be kept whenever its receive is, and is acknowledged some transfers later.

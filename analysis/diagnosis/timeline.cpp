@@ -324,11 +324,8 @@ class Timeline::RankPass {
         if (turns.empty() || turns.back().id != id) turns.push_back({0, id});
         turns.back().transfers = transfers += total->transfers;
       }
-      if (const auto other = owner_.half_joined_.extract(pair)) {
-        owner_.join(other.mapped(), turns);
-      } else {
-        owner_.half_joined_.emplace(pair, turns);
-      }
+      const auto [other, is_first] = owner_.half_joined_.try_emplace(pair, turns);
+      if (!is_first) owner_.join(owner_.half_joined_.extract(other).mapped(), turns);
     }
   }
 

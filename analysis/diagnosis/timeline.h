@@ -57,7 +57,9 @@ struct StepId {
 class Timeline {
  public:
   /// Past `max_steps`, it keeps evenly spaced blocks of each section.
-  Timeline(const Survey& survey, std::int64_t max_steps) : survey_{survey}, max_steps_{max_steps} {}
+  Timeline(const Survey& survey, std::int64_t max_steps) : survey_{survey}, max_steps_{max_steps} {
+    half_joined_.max_load_factor(0.25);  // With a million, each collision is a miss of the cache.
+  }
 
   /// Returns the step of each operation that has one.
   std::vector<StepId> add_rank(int rank, const trace::RankTrace& trace);
