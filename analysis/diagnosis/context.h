@@ -34,6 +34,7 @@ struct Candidate {
   CriticalPathModel::Times gaps, works;
   Delays delays = Delays::add_up;
   Seconds max_lost = Seconds::max();
+  bool may_be_symptom = false;  ///< Of another cause.
 };
 using Candidates = std::vector<Candidate>;
 

@@ -60,7 +60,10 @@ std::vector<Finding> charge(const Context& context, Candidates candidates) {
   // What the cheapest leaves goes to the others, so it is dropped first.
   while (true) {
     share_out(context, candidates);
-    const auto worth = [](const Candidate& each) {
+    Seconds worst{0};
+    for (const Candidate& each : candidates) worst = std::max(worst, each.finding.lost);
+    const auto worth = [&](const Candidate& each) {
+      if (each.may_be_symptom && thresholds.dwarfed * each.finding.lost < worst) return Seconds{0};
       return each.finding.is_certain ? Seconds::max() : each.finding.lost;
     };
     const Seconds least = worth(*std::ranges::min_element(candidates, {}, worth));

@@ -270,6 +270,7 @@ Candidates find_slow_receivers(const Context& context) {
          {},
          claims,
          Candidate::Delays::overlap});
+    all.back().may_be_symptom = true;  // A rank that is held up posts its buffers late too.
   }
   return all;
 }

@@ -459,11 +459,13 @@ std::optional<Fit> Inference::next(bool is_first) {
         }) >= thresholds.min_of_best * sum_of(best.samples, &Sample::idle_ns))
       best.rivals.push_back(other.links[0]);
   }
-  // Without a queue, one flow cannot tell its two ends apart.
-  const std::pair flow = best.samples.front()->ports();
+  // Without a queue, the flows of one pair cannot tell its two ends apart.
+  const auto [tx, rx] = best.samples.front()->ports();
+  const int far_end = best.links[0] / 2 == tx ? 2 * rx + 1 : 2 * tx;
   if (!best.has_queue && best.rivals.empty() && best.links[0] < 2 * std::ssize(ports) &&
-      std::ranges::all_of(best.samples, [&](const Sample* each) { return each->ports() == flow; }))
-    best.rivals = {best.links[0] == 2 * flow.first ? 2 * flow.second + 1 : 2 * flow.first};
+      std::ranges::all_of(best.samples,
+                          [&](const Sample* each) { return each->crosses_cable_of(far_end); }))
+    best.rivals = {far_end};
   return best;
 }
 

@@ -33,14 +33,18 @@ double other_traffic(const Inference& inference, int link) {
                                                 : 0;
 }
 
-bool is_out_of_spec(const Inference& inference, int link) {
+bool is_out_of_spec(Inference& inference, int link) {
   const LinkSignals& own = inference.links[link];
   const double packets =
       link < 2 * std::ssize(inference.ports)
           ? inference.ports[link / 2].packets_sent + inference.ports[link / 2].packets_received
           : own.bytes / 1024;
-  return !inference.context.places.is_tcp() && packets > 0 &&
-         own.errors > std::max(1.0, thresholds.max_errors_per_packet * packets);
+  // A kernel also counts the packets of others that it discards, so TCP's senders must agree.
+  if (inference.context.places.is_tcp())
+    return own.errors > std::max(thresholds.min_retransmissions,
+                                 thresholds.min_retransmissions_per_packet * packets) &&
+           mostly(inference.on(link), &Sample::is_lossy);
+  return packets > 0 && own.errors > std::max(1.0, thresholds.max_errors_per_packet * packets);
 }
 
 bool shows(const Sample& sample, Cause cause) {

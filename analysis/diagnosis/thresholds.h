@@ -23,7 +23,7 @@ struct Thresholds {
   double min_fit = 0.5, min_of_best = 0.8;
   /// So many times the usual link's, flow's or rank's stands out.
   double link_outlier = 2, flow_outlier = 1.5, rank_outlier = 3;
-  /// A brief slowdown with no queue is the noise of a cause that lost so many times as much.
+  /// What any cause may leave in its wake is no finding beside one that lost so many times as much.
   double dwarfed = 8;
   /// Of a link's rate, what other traffic must take; and of a phase, what a NIC's pauses must.
   double min_other_traffic = 0.05, min_paused = 0.005;
