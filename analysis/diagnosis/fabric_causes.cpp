@@ -13,6 +13,21 @@ constexpr const char* alone_check =
     "Run `sendrecv` on two of these ranks alone, with several queue pairs or sockets so that it "
     "takes every path: congestion then vanishes, and a bad link stays slow.";
 
+/// Disjoint sets.
+struct Groups {
+  int root(int member) {
+    while (parents.try_emplace(member, member).first->second != member)
+      member = parents[member] = parents[parents[member]];
+    return member;
+  }
+  void join(int one, int other) {
+    const int joined = root(other);
+    parents[root(one)] = joined;
+  }
+
+  std::map<int, int> parents;
+};
+
 /// The sets of ranks that fast flows hold together, which may be those of one leaf.
 std::vector<std::vector<int>> islands_of(const Samples& slow, const Context& context) {
   Groups groups;

@@ -383,7 +383,8 @@ Fit Inference::fit(int link, bool is_first, bool is_accused) const {
             thresholds.flow_outlier * fault->slow_bytes_per_ns * sample.busy_ns();
     if (sample.is_slow || context.share_examined < 1) best.samples.push_back(&sample);
   }
-  if (score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns) ||
+  if (best.samples.empty() ||
+      score <= thresholds.min_fit * sum_of(best.samples, &Sample::idle_ns) ||
       faster > thresholds.min_of_deepest * static_cast<double>(best.samples.size()))
     return {};
   // TCP fills any queue that it shares. Of two ends that nothing tells apart, the sender comes

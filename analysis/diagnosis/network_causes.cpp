@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "analysis/analyzers/common/formulas.h"
 #include "analysis/render/format.h"
 
 namespace fabscope::causes {

@@ -5,21 +5,6 @@
 
 namespace fabscope::causes {
 
-/// Disjoint sets.
-struct Groups {
-  int root(int member) {
-    while (parents.try_emplace(member, member).first->second != member)
-      member = parents[member] = parents[parents[member]];
-    return member;
-  }
-  void join(int one, int other) {
-    const int joined = root(other);
-    parents[root(one)] = joined;
-  }
-
-  std::map<int, int> parents;
-};
-
 /// Pairs of ranks.
 std::set<std::pair<int, int>> flows_of(const Samples& samples);
 /// Like "24% of line rate".
