@@ -265,15 +265,21 @@ Candidates find_network_causes(const Context& context) {
     if (each->is_lossy) lossy->others.push_back(each);
   }
   Candidates all;
+  std::vector<bool> is_inferred;
   for (Blame& each : blames) {
+    is_inferred.push_back(each.data.empty());
     const Samples crossed = each.fit.samples;
     std::ranges::copy(each.others, std::back_inserter(each.fit.samples));
     if (matters(each)) inference.add_victims(each.fit);
     all.push_back(candidate_of(describe(each, crossed, inference), each.fit, context));
     all.back().finding.is_certain = each.is_certain;
   }
-  if (auto rest = fabric_cause(inference, std::ranges::none_of(blames, matters)))
+  if (auto rest = fabric_cause(inference, std::ranges::none_of(blames, matters))) {
+    // Uplinks that are all full starve a flow here and there.
+    for (std::size_t i = 0; rest->finding.cause == Cause::oversubscription && i < all.size(); ++i)
+      all[i].may_be_symptom = is_inferred[i];
     all.push_back(std::move(*rest));
+  }
   return all;
 }
 
