@@ -311,7 +311,8 @@ Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
   for (Finding& stop : stops) {
     stop.is_stop = true;
     std::erase_if(findings, [&](const Finding& finding) {
-      return (finding.cause == stop.cause || stop.cause == Cause::link_down) &&
+      return (finding.cause == stop.cause || stop.cause == Cause::link_down ||
+              stop.cause == Cause::pause_spreading) &&
              finding.rank == stop.rank && finding.link == stop.link;
     });
   }

@@ -111,7 +111,9 @@ TEST(PacketLoss, OfOneAckTimeoutIsFound) {
   run.first_faulty = run.last_faulty = 5;
   run.counters[1]["ack_timeouts"] = 1;
   const Finding finding = only_finding(run.report(), Cause::packet_loss, 1);
-  EXPECT_EQ(finding.alternatives.at(0).what, "a link between the switches");
+  // One lost packet can have been lost anywhere on its path.
+  EXPECT_EQ(finding.alternatives.at(0).rank, 2);
+  EXPECT_EQ(finding.alternatives.at(1).what, "a link between the switches");
   expect_to_cost(finding, 9.9 * healthy_s);
 }
 
