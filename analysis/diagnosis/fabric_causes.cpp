@@ -392,6 +392,10 @@ class FabricCause {
     finding_.mmr = mmr;
     finding_.jfi = jain_fairness(rates);
     finding_.data.push_back({"mmr", mmr});
+    if (graph.is_adaptive()) {
+      return say(Cause::path_imbalance, "uneven loads " + how,
+                 "Mend any other finding first. Then compare the loads of the leaves' uplinks.");
+    }
     return say(Cause::path_imbalance, "ECMP collisions " + how,
                "Compare the loads of the leaves' uplinks. Try more queue pairs to a connection, or "
                "adaptive routing.");

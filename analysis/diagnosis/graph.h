@@ -52,6 +52,10 @@ class Graph {
   }
   /// Whether a switch has less capacity upward than downward, if the topology says.
   [[nodiscard]] std::optional<bool> is_oversubscribed() const;
+  /// Whether the topology says that switches choose paths by their load, and not by a hash.
+  [[nodiscard]] bool is_adaptive() const {
+    return scenario_ && scenario_->balancing != PathChoice::ecmp;
+  }
 
   /// By link. `ports` are the NICs' own.
   [[nodiscard]] std::vector<LinkSignals> signals(const std::string& phase,

@@ -215,11 +215,12 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
                  "Check why the NIC cannot pass data on: its PCIe link, IOMMU and GPUDirect "
                  "(`fabscope doctor`). On RoCE, check that the switches' PFC watchdog is on.");
     default:
-      return say(blame.is_certain ? place + ", which negotiated less than its peers"
-                                  : fmt::format("{}, which ran at {}", place,
-                                                port == none ? fmt::format("{:.0f}% of its rate",
-                                                                           100 * fit.capacity)
-                                                             : pace(fit.capacity, context)),
+      return say(blame.is_certain
+                     ? place + ", which negotiated less than its peers"
+                     : fmt::format("{}, which ran at {}", place,
+                                   port == none ? fmt::format("an estimated {:.0f}% of its rate",
+                                                              100 * fit.capacity)
+                                                : pace(fit.capacity, context)),
                  "Check the speed, FEC and any rate limit at both ends of the cable, and a NIC's "
                  "PCIe link (`fabscope doctor`).");
   }

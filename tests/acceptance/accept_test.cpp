@@ -105,6 +105,13 @@ TEST_F(Accept, FindsWhereACablingFileDisagreesAndKeepsItsNamesText) {
   EXPECT_EQ(findings_of(join({simulated("--np 32"), {"--cabling", other}}), 3), "miswired 5;");
   EXPECT_THAT(read_file(out / "report.html"),
               AllOf(HasSubstr("&lt;img src=x&gt; =1+1"), Not(HasSubstr("<img src=x>"))));
+  out = scratch.path() / "spine";
+  const std::string moved =
+      write_file(scratch, "moved.csv",
+                 std::regex_replace(read_file(own), std::regex{"down1"}, "down99",
+                                    std::regex_constants::format_first_only));
+  EXPECT_THAT(findings_of(join({simulated("--np 32"), {"--cabling", moved}}), 3),
+              AllOf(HasSubstr("miswired"), Not(HasSubstr("link_down"))));
   // Its own list, with a NIC misspelt, and with every host under another name.
   for (const auto& [from, to, found] :
        {std::array<std::string, 3>{"(host0.,.)" + port, "$1typo", "miswired 5;"},

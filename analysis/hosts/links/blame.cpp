@@ -150,6 +150,11 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
     planned.insert(ends[0].name);
     // Where no switch above the leaves answers at all, silence tells nothing.
     if (is_seen[0] || traced->second[0] == 0 || survey.routes.up_by.empty()) continue;
+    // Its port is up, and leads elsewhere. That is miswiring.
+    const auto has_its_port = [plug = plug_of(ends[0])](const Cable& other) {
+      return other.is_seen[0] && !plug.second.empty() && plug_of(other.ends[0]) == plug;
+    };
+    if (std::ranges::any_of(wiring.cables, has_its_port)) continue;
     // With two leaves, routing gives up both their cables to a spine when one goes down.
     const auto twin = std::ranges::find_if(blames, [&](const Blame& other) {
       return wiring.leaves.size() == 2 && other.leaf != ends[0].name &&

@@ -147,9 +147,9 @@ class Writer {
     if (wiring_.has_cabling && unlisted > 0)
       all.push_back(fmt::format("The cabling file has no row for {}.", counted(unlisted, "NIC")));
     if (partial_ > 0) {
-      all.push_back(fmt::format(
-          "No one path could fill {}, which passed at less than their speed. See cables.csv.",
-          counted(partial_, "link")));
+      all.push_back(
+          fmt::format("No one path could fill {}, which passed below full speed. See cables.csv.",
+                      counted(partial_, "link")));
     }
     if (!survey_.routes.are_rails_joined)
       all.emplace_back("No probe got from one rail to another, so each rail was tested apart.");
