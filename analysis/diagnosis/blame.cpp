@@ -20,11 +20,13 @@ bool is_aftermath(const Fit& fit, const Blame& worse, const Inference& inference
   const bool was_paused = worse.cause == Cause::slow_receiver &&
                           mostly(fit.samples, &Sample::is_held) && !inference.drains_slowly(link);
   // Congestion control leaves a port a little idle when it also serves flows that are held up.
+  const bool keeps_most =
+      inference.context.places.is_tcp()
+          ? fit.capacity >= thresholds.min_congested
+          : !fit.has_queue && mostly(fit.samples, &Sample::is_throttled) &&
+                std::max(fit.capacity, rate_fraction(fit.samples)) >= thresholds.min_congested;
   const bool is_mild =
-      (inference.context.places.is_tcp() ||
-       (!fit.has_queue && mostly(fit.samples, &Sample::is_throttled))) &&
-      link < 2 * std::ssize(inference.ports) && times > thresholds.link_outlier &&
-      std::max(fit.capacity, rate_fraction(fit.samples)) >= thresholds.min_congested &&
+      keeps_most && link < 2 * std::ssize(inference.ports) && times > thresholds.link_outlier &&
       std::ranges::any_of(worse.fit.samples,
                           [&](const Sample* each) { return each->crosses_cable_of(link); });
   const bool is_dwarfed = !fit.has_queue && fit.span.first > 0 && times > thresholds.dwarfed;

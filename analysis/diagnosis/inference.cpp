@@ -326,10 +326,12 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first,
               pausing_queue_ &&
       (is_first || wire.port != none);
   if (!leaves_host && !is_own_queue && !is_accused && are_paused) return {};
+  const bool has_few_flows =
+      flows.size() == 1 ||
+      (is_throttled && static_cast<double>(flows.size()) < thresholds.min_crowd);
   const bool needs_queue =
       (has_placed_loss && mostly(slow, &Sample::is_lossy)) ||
-      ((are_victims || is_throttled) && (static_cast<double>(flows.size()) < thresholds.min_crowd ||
-                                         !leaves_host || is_overmarked_));
+      ((are_victims || is_throttled) && (has_few_flows || !leaves_host || is_overmarked_));
   const double full = wire.port != none ? thresholds.full_port
                       : is_shared       ? thresholds.min_congested
                                         : thresholds.full_uplink;
