@@ -8,6 +8,7 @@
 #include "analysis/trace/run_folder.h"
 #include "analysis/trace/seal.h"
 #include "emulator/session.h"
+#include "plugin/record/spool_format.h"
 
 namespace fabscope {
 namespace {
@@ -48,15 +49,17 @@ std::optional<int> seal_if_stopped(std::span<char* const> arguments) {
   }
   const std::string_view signal = arguments[2];
   const std::filesystem::path out = arguments[3];
-  // mpirun kills a host's other ranks as soon as one has ended, so each waits for all.
-  std::vector<std::string> problems = trace::seal_all(out, trace::Spools::of_this_host);
-  for (int attempt = 0; attempt < 100 && !problems.empty(); ++attempt) {
-    std::this_thread::sleep_for(20ms);
-    problems = trace::seal_all(out, trace::Spools::of_this_host);
-  }
   if (std::string_view{arguments[4]} == "aloud" && trace::holds_run(out)) {
     fmt::print(stderr, "fabscope: stopped by {}. For what was recorded: fabscope analyze {}\n",
                signal, out.string());
+  }
+  // mpirun kills a host's other ranks as soon as one has ended, so each waits until all spools are
+  // sealed and removed.
+  std::vector<std::string> problems = trace::seal_all(out, trace::Spools::of_this_host);
+  for (int attempt = 0; attempt < 100 && std::filesystem::exists(out / spool::spools_folder);
+       ++attempt) {
+    std::this_thread::sleep_for(20ms);
+    if (!problems.empty()) problems = trace::seal_all(out, trace::Spools::of_this_host);
   }
   return 128 + (signal == "SIGINT" ? SIGINT : SIGTERM);
 }

@@ -28,12 +28,14 @@ void require_run(const fs::path& folder) {
 
 bool holds_run(const fs::path& folder) {
   if (!fs::is_directory(folder)) return false;
-  const fs::path spools = folder / spool::spools_folder;
   const auto is_spool = [](const fs::path& entry) {
     return entry.filename() != spool::roll_folder;
   };
-  return !find_rank_files(folder).empty() ||
-         (fs::exists(spools) && std::ranges::any_of(fs::directory_iterator{spools}, is_spool));
+  // In this order, since a spool may become a trace meanwhile.
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator{folder / spool::spools_folder, absent},
+                             is_spool) ||
+         !find_rank_files(folder).empty();
 }
 
 void require_free_folder(const fs::path& folder) try {

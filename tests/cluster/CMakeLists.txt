@@ -2,12 +2,15 @@ add_test_program(fabscope-cluster-tests hosts_test.cpp limits_test.cpp nccl_test
   stopping_test.cpp)
 target_link_libraries(fabscope-cluster-tests
   PRIVATE fabscope_system_fixture fabscope_commands fabscope_emulator)
-add_library(fast_clock MODULE fast_clock.cpp)
-set_target_properties(fast_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(fast_clock PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(fabscope-cluster-tests fast_clock)
+foreach(preload fast_clock slow_removal)
+  add_library(${preload} MODULE ${preload}.cpp)
+  set_target_properties(${preload} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  target_link_libraries(${preload} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(fabscope-cluster-tests ${preload})
+endforeach()
 target_compile_definitions(fabscope-cluster-tests PRIVATE
-  FABSCOPE_FAST_CLOCK="$<TARGET_FILE:fast_clock>")
+  FABSCOPE_FAST_CLOCK="$<TARGET_FILE:fast_clock>"
+  FABSCOPE_SLOW_REMOVAL="$<TARGET_FILE:slow_removal>")
 if(TARGET cuda_double)
   add_dependencies(fabscope-cluster-tests cuda_double)
 endif()

@@ -1,9 +1,13 @@
 // Jobs that end early, with no `fabscope run` to seal for them.
+#include <poll.h>
+#include <sys/syscall.h>
+
 #include <csignal>
 #include <set>
 #include <thread>
 
 #include "emulator/watchdog.h"
+#include "plugin/os/descriptor.h"
 #include "tests/system/fixture.h"
 
 namespace fabscope::testing {
@@ -52,10 +56,26 @@ TEST_F(BareEmulator, SealsOnCtrlC) {
 
 TEST_F(BareEmulator, SealsEveryRankWhenMpirunIsStopped) {
   // mpirun gives its ranks a second by default, which a busy machine may not keep.
-  start(join({mpirun(3), words("--mca odls_base_sigkill_timeout 2")}));
+  const std::string claim = scratch.path() / "claim";
+  start(join({mpirun(3),
+              words("--mca odls_base_sigkill_timeout 2"),
+              {"-x", "LD_PRELOAD=" FABSCOPE_SLOW_REMOVAL, "-x", "FIRST_REMOVAL=" + claim}}));
+  std::vector<Descriptor> ranks;
+  std::vector<pollfd> ends;
+  for (const auto& thread :
+       std::filesystem::directory_iterator{fmt::format("/proc/{}/task", job->pid())}) {
+    for (const std::string& pid : words(read_file(thread.path() / "children"))) {
+      ranks.emplace_back(static_cast<int>(::syscall(SYS_pidfd_open, std::stoi(pid), 0)));
+      ends.push_back({ranks.back().get(), POLLIN, 0});
+    }
+  }
+  ASSERT_EQ(ranks.size(), 3);
   ::kill(job->pid(), SIGTERM);
-  EXPECT_NE(job->wait().status, 0);
+  // mpirun may kill the others as soon as one has ended.
+  ASSERT_GT(::poll(ends.data(), ends.size(), 60'000), 0);
   EXPECT_THAT(files(), ElementsAre("rank-00000.h5", "rank-00001.h5", "rank-00002.h5"));
+  EXPECT_NE(job->wait().status, 0);
+  EXPECT_TRUE(std::filesystem::exists(claim)) << "No rank was held up.";
   expect_an_incomplete_run();
 }
 
