@@ -278,12 +278,15 @@ struct Report {
     return !collectives.empty() && std::ranges::all_of(collectives, has_none);
   }
 
+  /// Whether it is a fabric test's.
+  [[nodiscard]] bool is_trial(const std::string& phase) const {
+    return std::ranges::any_of(sections, [&](const Section& section) {
+      return section.phase == phase && section.is_trial;
+    });
+  }
   /// Whether the row stands for a fabric test's messages, which have figures of their own.
   [[nodiscard]] bool is_trial(const CollectiveRow& row) const {
-    return !find_collective(row.collective) &&
-           std::ranges::any_of(sections, [&](const Section& section) {
-             return section.phase == row.phase && section.is_trial;
-           });
+    return !find_collective(row.collective) && is_trial(row.phase);
   }
 
   /// The phases that have no Roofline, since arrivals or a timetable set their time.

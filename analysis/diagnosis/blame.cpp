@@ -5,13 +5,9 @@
 namespace fabscope::causes {
 namespace {
 
-double lost_ns(const Fit& fit) { return sum_of(fit.samples, &Sample::deficit_ns); }
-
-/// Whether a costlier cause accounts for it.
-bool is_aftermath(const Fit& fit, const Blame& worse, const Inference& inference) {
+/// Whether a cause that lost so many `times` as much accounts for it.
+bool is_aftermath(const Fit& fit, const Blame& worse, double times, const Inference& inference) {
   const int link = fit.links[0], worse_link = worse.fit.links[0];
-  const double times = lost_ns(worse.fit) / lost_ns(fit);
-  if (times <= 1) return false;
   // Data queued on a cable also delays the acknowledgements of what crosses it the other way.
   const bool shares_cable =
       link / 2 != worse_link / 2 &&
@@ -41,7 +37,7 @@ bool is_noise(const Fit& fit, const Context& context) {
          (rate_fraction(fit.samples) > thresholds.full_port ||
           (context.places.is_tcp() &&
            static_cast<double>(fit.samples.size()) < thresholds.min_delays * flows &&
-           lost_ns(fit) < 1e9 * thresholds.tcp_timeout_s * flows));
+           fit.lost_ns() < 1e9 * thresholds.tcp_timeout_s * flows));
 }
 
 void drop_if(std::vector<Blame>& blames, const std::function<bool(const Blame&)>& is_unproven) {
@@ -58,16 +54,13 @@ void drop_if(std::vector<Blame>& blames, const std::function<bool(const Blame&)>
 }  // namespace
 
 bool is_costly(const Blame& blame, const Context& context) {
-  return lost_ns(blame.fit) >= context.minimum.count() * 1e9 * context.share_examined;
+  return blame.fit.lost_ns() >= context.minimum.count() * 1e9 * context.share_examined;
 }
 
 bool is_weak(const Fit& fit, const Inference& inference) {
-  const int port = fit.links[0] / 2;
-  std::set<int> peers;
-  for (const Sample* each : fit.samples) peers.insert(each->matched->tx + each->matched->rx - port);
-  return port < std::ssize(inference.ports) && peers.size() == 1 &&
-         (!fit.has_queue || !fit.rivals.empty()) &&
-         inference.context.graph.hides_links(port, *peers.begin());
+  const auto peer = fit.only_peer();
+  return peer && (!fit.has_queue || !fit.rivals.empty()) &&
+         inference.context.graph.hides_links(fit.links[0] / 2, *peer);
 }
 
 /// One cause between the switches is fewer than several ports, and congestion is no link's fault.
@@ -90,8 +83,10 @@ void drop_unproven(std::vector<Blame>& blames, const Inference& inference) {
   };
   const bool has_several = std::ranges::count_if(blames, is_weak_one) > 1;
   drop_if(blames, [&](const Blame& each) {
-    return std::ranges::any_of(
-        blames, [&](const Blame& worse) { return is_aftermath(each.fit, worse, inference); });
+    return std::ranges::any_of(blames, [&, own_ns = each.fit.lost_ns()](const Blame& worse) {
+      const double times = worse.fit.lost_ns() / own_ns;
+      return times > 1 && is_aftermath(each.fit, worse, times, inference);
+    });
   });
   drop_if(blames, [&](const Blame& each) {
     return (has_several && is_weak_one(each)) || !is_costly(each, context) ||

@@ -53,15 +53,17 @@ EndPicker::EndPicker(int rank, const trace::RankTrace& trace, const Scope& scope
       trace_{trace},
       windows_{scope.windows},
       shift_ns_{shift_ns},
-      histories_(trace.connections.size()),
-      done_ns_(trace.connections.size()) {
+      histories_(trace.connections.size()) {
   std::map<std::tuple<std::int32_t, bool, bool>, std::int32_t> first_on_port;
   for (std::int32_t id = 0; id < std::ssize(histories_); ++id) {
     const trace::ConnectionRow& connection = trace.connections[id];
     // Both ends of a connection draw the same.
     Random random = connection.pair != 0 ? Random{static_cast<std::int64_t>(connection.pair)}
                                          : Random{rank, id};
-    if (random.fraction() < scope.connections) continue;
+    if (random.fraction() < scope.connections) {
+      histories_[id].recent = std::make_unique<Recent>();
+      continue;
+    }
     const auto port = std::tuple{connection.device, connection.local, connection.direction};
     histories_[id].other_load = &other_loads_[first_on_port.try_emplace(port, id).first->second];
   }
@@ -100,8 +102,9 @@ void EndPicker::add(const trace::TransferRow& row) {
     return;
   }
   const trace::ConnectionRow& connection = trace_.connections[row.connection];
+  Recent& recent = *history.recent;
   const std::int64_t long_before_ns =
-      std::min(std::exchange(done_ns_[row.connection][++history.count % depth], done_ns), done_ns);
+      std::min(std::exchange(recent.done_ns[++recent.count % depth], done_ns), done_ns);
   const bool sends = row.direction == trace::sending;
   if (row.queue_pair != unknown) add_share(row, done_ns);
   // A send must be kept whenever its receive is, and is acknowledged some transfers later.

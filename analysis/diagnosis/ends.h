@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <unordered_map>
 
 #include "analysis/diagnosis/load.h"
@@ -117,12 +118,17 @@ class EndPicker {
   /// Of the sends that queue on a connection, so many are kept beyond a window's end.
   static constexpr std::size_t depth = 32;
 
+  struct Recent {
+    std::array<std::int64_t, depth> done_ns{};
+    std::size_t count = 0;
+  };
+
   /// When a connection's transfers were done. It fills one cache line, as thousands take turns.
   struct alignas(64) History {
     std::int64_t first_ns = INT64_MAX, latest_ns = 0;
-    std::size_t count = 0;
-    Load* other_load = nullptr;  ///< Null if the connection is examined.
-    Load::Stretch run{};         ///< For it: one operation's latest transfers, back to back.
+    std::unique_ptr<Recent> recent;  ///< Null unless the connection is examined.
+    Load* other_load = nullptr;      ///< Null if it is.
+    Load::Stretch run{};             ///< For it: one operation's latest transfers, back to back.
     std::int64_t operation = 0;
 
     void end_run(std::int64_t next_ns) {
@@ -139,7 +145,6 @@ class EndPicker {
   Windows windows_;
   std::int64_t shift_ns_;
   std::vector<History> histories_;
-  std::vector<std::array<std::int64_t, depth>> done_ns_;  ///< Used only for those examined.
   std::map<std::int32_t, Load> other_loads_;  ///< By the first connection that adds to it.
   std::unordered_map<std::uint64_t, std::int64_t> previous_on_qp_ns_;
   bool has_shares_ = false;

@@ -69,9 +69,7 @@ std::map<int, Delays> outliers_of(std::map<int, Delays> delays, const Context& c
   }
   for (auto& [rank, own] : delays) own.usual_ns = usual_ns[own.computes];
   // The flows of a fabric test start only once.
-  const bool starts_once = std::ranges::any_of(context.report.sections, [&](const Section& each) {
-    return each.is_trial && each.phase == context.phase.name;
-  });
+  const bool starts_once = context.report.is_trial(context.phase.name);
   std::erase_if(delays, [&](const auto& entry) {
     const Delays& own = entry.second;
     const std::vector<double> notable = own.notable_ns();

@@ -44,6 +44,16 @@ bool mostly(const Samples& samples, const std::function<bool(const Sample&)>& ho
          }) > 0;
 }
 
+double Fit::lost_ns() const { return sum_of(samples, &Sample::deficit_ns); }
+
+std::optional<int> Fit::only_peer() const {
+  const int port = links[0] / 2;
+  std::set<int> others;
+  for (const Sample* each : samples) others.insert({each->matched->tx, each->matched->rx});
+  return others.erase(port) > 0 && others.size() == 1 ? std::optional{*others.begin()}
+                                                      : std::nullopt;
+}
+
 Inference::Inference(const Context& context)
     : context{context},
       ports{signals_of(context.report, context.places, context.phase.name)},
@@ -463,12 +473,8 @@ std::optional<Fit> Inference::next(bool is_first) {
       best.rivals.push_back(other.links[0]);
   }
   // Without a queue, the flows of one pair cannot tell its two ends apart.
-  const auto [tx, rx] = best.samples.front()->ports();
-  const int far_end = best.links[0] / 2 == tx ? 2 * rx + 1 : 2 * tx;
-  if (!best.has_queue && best.rivals.empty() && best.links[0] < 2 * std::ssize(ports) &&
-      std::ranges::all_of(best.samples,
-                          [&](const Sample* each) { return each->crosses_cable_of(far_end); }))
-    best.rivals = {far_end};
+  if (const auto peer = best.only_peer(); peer && !best.has_queue && best.rivals.empty())
+    best.rivals = {2 * *peer + (best.samples.front()->matched->rx == *peer)};
   return best;
 }
 

@@ -31,6 +31,10 @@ using Samples = std::vector<Sample*>;
 
 /// A cable that lost capacity, in one direction or both.
 struct Fit {
+  [[nodiscard]] double lost_ns() const;
+  /// The port at the other end of all its flows, if it is a port's cable and there is only one.
+  [[nodiscard]] std::optional<int> only_peer() const;
+
   std::vector<int> links{};
   Samples samples{};
   Interval span{INT64_MAX, 0};

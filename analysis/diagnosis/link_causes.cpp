@@ -173,7 +173,7 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
 
   Finding finding = context.graph.finding_at(blame.cause, fit.links[0]);
   if (fit.links.size() > 1) finding.direction = "both";
-  finding.data = std::move(blame.data);
+  finding.data = blame.data;
   const bool is_counted = !finding.data.empty();
   if (const auto flows = flows_of(crossed); flows.size() == 1 && finding.rank)
     finding.peer = flows.begin()->first + flows.begin()->second - *finding.rank;
@@ -254,9 +254,8 @@ Candidates find_network_causes(const Context& context) {
     if (!matters(blames.back())) break;
   }
   drop_unproven(blames, inference);
-  std::ranges::stable_sort(blames, std::greater{}, [](const Blame& each) {
-    return sum_of(each.fit.samples, &Sample::deficit_ns);
-  });
+  std::ranges::stable_sort(blames, std::greater{},
+                           [](const Blame& each) { return each.fit.lost_ns(); });
   // A lossy link also loses the acknowledgements of flows whose data does not cross it.
   const auto lossy = std::ranges::find_if(blames, [](const Blame& each) {
     return each.cause == Cause::packet_loss || each.cause == Cause::link_down;
@@ -266,9 +265,7 @@ Candidates find_network_causes(const Context& context) {
     if (each->is_lossy) lossy->others.push_back(each);
   }
   Candidates all;
-  std::vector<bool> is_inferred;
   for (Blame& each : blames) {
-    is_inferred.push_back(each.data.empty());
     const Samples crossed = each.fit.samples;
     std::ranges::copy(each.others, std::back_inserter(each.fit.samples));
     if (matters(each)) inference.add_victims(each.fit);
@@ -278,7 +275,7 @@ Candidates find_network_causes(const Context& context) {
   if (auto rest = fabric_cause(inference, std::ranges::none_of(blames, matters))) {
     // Uplinks that are all full starve a flow here and there.
     for (std::size_t i = 0; rest->finding.cause == Cause::oversubscription && i < all.size(); ++i)
-      all[i].may_be_symptom = is_inferred[i];
+      all[i].may_be_symptom = blames[i].data.empty();
     all.push_back(std::move(*rest));
   }
   return all;

@@ -140,6 +140,10 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
                       {},
                       leaf});
   };
+  std::set<Plug> seen_up;
+  for (const Cable& each : wiring.cables) {
+    if (each.is_seen[0] && !each.ends[0].port.empty()) seen_up.insert(plug_of(each.ends[0]));
+  }
   std::set<std::string> planned;
   for (int cable = 0; cable < std::ssize(wiring.cables); ++cable) {
     const auto& [ends, rate, is_planned, is_seen, meant, found_at, other_nic] =
@@ -151,10 +155,7 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
     // Where no switch above the leaves answers at all, silence tells nothing.
     if (is_seen[0] || traced->second[0] == 0 || survey.routes.up_by.empty()) continue;
     // Its port is up, and leads elsewhere. That is miswiring.
-    const auto has_its_port = [plug = plug_of(ends[0])](const Cable& other) {
-      return other.is_seen[0] && !plug.second.empty() && plug_of(other.ends[0]) == plug;
-    };
-    if (std::ranges::any_of(wiring.cables, has_its_port)) continue;
+    if (seen_up.contains(plug_of(ends[0]))) continue;
     // With two leaves, routing gives up both their cables to a spine when one goes down.
     const auto twin = std::ranges::find_if(blames, [&](const Blame& other) {
       return wiring.leaves.size() == 2 && other.leaf != ends[0].name &&
