@@ -53,16 +53,22 @@ int CollectiveFlows::add_edge(int from, int to, std::int64_t bytes, std::int64_t
   const auto flow = std::make_shared<Flow>(
       Flow{connections_.connection(instance_->group, members[from], members[to], channel), bytes,
            std::clamp<std::int64_t>(transfer_bytes, 1, max_transfer_bytes)});
-  flow->on_transfer = [self = shared_from_this(), number](Time at_sender, Time at_receiver) {
-    self->on_transfer(number, at_sender, at_receiver);
-  };
-  edges_.push_back({from, to, flow, flow->transfers()});
+  edges_.push_back({from, to, flow, flow, flow->transfers()});
   parties_[party_of(from)].edges.push_back(number);
   ++parties_[party_of(from)].open;
   ++parties_[party_of(to)].open;
   incoming_[to].push_back(number);
-  connections_.add(flow);
   return number;
+}
+
+/// Until one of its ends has come, the two may still have earlier messages for the connection.
+void CollectiveFlows::queue(int edge) {
+  if (!edges_[edge].unqueued) return;
+  edges_[edge].unqueued->on_transfer = [self = shared_from_this(), edge](Time at_sender,
+                                                                         Time at_receiver) {
+    self->on_transfer(edge, at_sender, at_receiver);
+  };
+  connections_.add(std::move(edges_[edge].unqueued));
 }
 
 void CollectiveFlows::feed(int source, int edge) {
@@ -132,6 +138,7 @@ void CollectiveFlows::enter(int member, const Started& operation) {
   operations_[member] = operation;
   const Time now = to_time(operation.start);
   for (const int edge : incoming_[member]) {
+    queue(edge);
     const auto flow = edges_[edge].flow.lock();
     flow->receiver = {operation.ticket.operation, now};
     connections_.advance(flow->connection);
@@ -140,6 +147,7 @@ void CollectiveFlows::enter(int member, const Started& operation) {
   if (++party.entered < party.members.size()) return;
   party.start = now;
   for (const int edge : party.edges) {
+    queue(edge);
     const Started& sender = operations_[edges_[edge].from];
     edges_[edge].flow.lock()->sender = {sender.ticket.operation, to_time(sender.start)};
     supply(edge, now);

@@ -25,6 +25,7 @@ class CollectiveFlows : public std::enable_shared_from_this<CollectiveFlows> {
   struct Edge {
     int from, to;  ///< Members.
     std::weak_ptr<Flow> flow;
+    std::shared_ptr<Flow> unqueued;  ///< The same, until its connection has it.
     std::int64_t transfers;
     std::int64_t lead = 0;  ///< Transfers that need nothing from `sources`.
     std::int64_t arrived = 0;
@@ -33,6 +34,7 @@ class CollectiveFlows : public std::enable_shared_from_this<CollectiveFlows> {
 
   void connect();
   int add_edge(int from, int to, std::int64_t bytes, std::int64_t transfer_bytes, int channel);
+  void queue(int edge);
   void add_rings();
   void add_trees();
   void feed(int source, int edge);

@@ -36,6 +36,15 @@ TEST_F(Simulated, RunsTheModelsAndTheFabricTests) {
   }
 }
 
+// Ranks that exchange no tokens with the last one go on to the next AllToAll without it.
+TEST_F(Simulated, KeepsAConnectionForEarlierMessagesWhenOtherRanksAreAhead) {
+  const std::string job = "moe --np 8 --experts 16 --hidden 1024 --tokens 1 --top-k 1 -n 6";
+  for (const char* fault : {"", " --fault slow-link:rank=1,rate=1G"}) {
+    EXPECT_EQ(simulate(job + fault, "ranks-per-leaf = 4\nspines = 1\n")["complete"], true);
+    expect_traces_to_balance(8);
+  }
+}
+
 TEST_F(Simulated, ComesCloseToThePredictionWhenHealthy) {
   for (const char* job : {"allreduce --np 8", "allgather --np 16 --ranks-per-host 4",
                           "allreduce --np 16 --ranks-per-host 8", "alltoall --np 8"}) {
