@@ -88,7 +88,9 @@ class Analysis {
     PhaseTimes times{survey_};
     PortHealths ports;
     const std::optional<SwitchTelemetry> own_counters = counters_in_folder();
-    SwitchLineUp switches{own_counters ? &*own_counters : source_.fabric.switch_counters};
+    const SwitchTelemetry* telemetry =
+        own_counters ? &*own_counters : source_.fabric.switch_counters;
+    SwitchLineUp switches{telemetry};
     TransferTimes transfers;
     TracedRows traced{survey_};
     TrafficSums traffic;
@@ -138,8 +140,8 @@ class Analysis {
     switches.finish(with_counters);
     transfers.finish(report_);
     const std::optional<Scenario> scenario = read_topology();
-    report_.diagnosis =
-        diagnoser_.finish(report_, scenario ? &*scenario : nullptr, with_counters.switches);
+    report_.diagnosis = diagnoser_.finish(report_, scenario ? &*scenario : nullptr,
+                                          with_counters.switches, telemetry);
     diagnoser_.distrust_clocks(report_);
     report_.coverage.is_from_windows = !windows_.is_empty();
     add_caveats(report_, {survey_, setup_, *first_, times.has_overlap()});

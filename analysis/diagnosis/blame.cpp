@@ -14,7 +14,7 @@ bool is_aftermath(const Fit& fit, const Blame& worse, double times, const Infere
       mostly(fit.samples, [&](const Sample& each) { return each.crosses_cable_of(worse_link); });
   // When a NIC's pauses end, the flows that they held leave a queue wherever they burst.
   const bool was_paused = worse.cause == Cause::slow_receiver &&
-                          mostly(fit.samples, &Sample::is_held) && !inference.drains_slowly(link);
+                          mostly(fit.samples, &Sample::is_held) && !inference.slow_drain(link);
   // Congestion control leaves a port a little idle when it also serves flows that are held up.
   const bool keeps_most =
       inference.context.places.is_tcp()

@@ -279,7 +279,7 @@ std::vector<Finding> Diagnoser::find_stops(const Report& report, const causes::G
 }
 
 Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
-                            const Switches& switches) {
+                            const Switches& switches, const SwitchTelemetry* telemetry) {
   Diagnosis diagnosis;
   if (!timeline_) return diagnosis;
   timeline_->finish(report.open_loops());
@@ -290,6 +290,7 @@ Diagnosis Diagnoser::finish(const Report& report, const Scenario* scenario,
     assume_rate();
     graph.emplace(places_, scenario, switches);
   }
+  if (telemetry) graph->find_slow_drains(*telemetry, switches.run_unix_ns);
   diagnosis.cables = graph->cables();
   diagnosis.operations_examined = timeline_->share_kept();
   diagnosis.transfers_examined = matches_.share_kept();

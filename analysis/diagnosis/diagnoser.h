@@ -26,9 +26,9 @@ class Diagnoser {
   }
   /// `picked` is null if they could not be read.
   void add_rank(int rank, const trace::RankTrace& trace, const causes::Picked* picked);
-  /// The report has everything else by now. `scenario` may be null.
+  /// The report has everything else by now. Both pointers may be null.
   [[nodiscard]] Diagnosis finish(const Report& report, const Scenario* scenario,
-                                 const Switches& switches);
+                                 const Switches& switches, const SwitchTelemetry* telemetry);
   /// Then: takes out of the report the times that a wrong clock has spoilt, and warns of it.
   void distrust_clocks(Report& report) const;
   /// Notes it in the report if only some connections were examined.

@@ -85,10 +85,10 @@ class FabricCause {
          unread_ns > thresholds.min_fit * sum_of(slow(), &Sample::deficit_ns)))
       return std::nullopt;
     // From the surest sign to the least sure.
-    const bool is_found = deadlock() || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) ||
-                          slow_uplink(is_first) || congestion_control(false) || incast() ||
-                          (is_lossy && loss()) || uplinks() ||
-                          (is_first && congestion_control(true));
+    const bool is_found =
+        deadlock(is_first) || (is_lossy && total(&LinkSignals::drops) > 0 && loss()) ||
+        slow_uplink(is_first) || congestion_control(false) || incast() || (is_lossy && loss()) ||
+        uplinks() || (is_first && congestion_control(true));
     if (!is_found) return std::nullopt;
     add_flows(finding_, slow(), inference_);
     if (!finding_.link.empty()) add_switches(finding_);
@@ -142,15 +142,14 @@ class FabricCause {
                             : "between the switches of ranks " + some_of(names, 4);
   }
 
-  bool deadlock() {
-    if (!are_held() || (total(&LinkSignals::watchdog_trips) == 0 &&
-                        (fit_.capacity > thresholds.min_idle ||
-                         std::ranges::none_of(inference_.ports, [](const Signals& nic) {
-                           return nic.timeouts > 0;
-                         }))))
+  bool deadlock(bool is_first) {
+    const double trips = total(&LinkSignals::watchdog_trips);
+    const bool stood_still = fit_.capacity <= thresholds.min_idle &&
+                             std::ranges::any_of(inference_.ports, &Signals::timeouts);
+    // Once a watchdog has dropped their packets, senders wait for timeouts and are no longer held.
+    if (trips > 0 ? !are_held() && !(is_first && stood_still) : !are_held() || !stood_still)
       return false;
-    if (const double trips = total(&LinkSignals::watchdog_trips); trips > 0)
-      finding_.data.push_back({"watchdog_trips", trips});
+    if (trips > 0) finding_.data.push_back({"watchdog_trips", trips});
     finding_.alternatives = {
         {Cause::pause_spreading, std::nullopt, "a pause storm from a NIC outside this job",
          "Follow the pause counters from switch to switch: a deadlock leads round in a cycle."}};
@@ -433,7 +432,7 @@ bool is_congestion(const Fit& fit, const Inference& inference) {
   if (is_lossy &&
       std::ranges::any_of(inference.links, [](const LinkSignals& each) { return each.drops > 0; }))
     return true;
-  return link % 2 == 1 && !inference.drains_slowly(link) &&
+  return link % 2 == 1 && !inference.slow_drain(link) &&
          (is_lossy || (own.marks > 0 && fit.capacity >= thresholds.min_congested)) &&
          hot_ports(inference.context).contains(link / 2);
 }

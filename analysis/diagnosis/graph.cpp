@@ -12,6 +12,15 @@ double pause_ns(double us, double frames, const Link& link) {
   return us > 0 || link.bytes_per_ns == 0 ? 1e3 * us : frames * 65'535 * 32 / link.bytes_per_ns;
 }
 
+bool says(const SwitchCounter& counter, const char* word) {
+  return folded(counter.series.counter).find(word) != std::string::npos;
+}
+
+bool counts_bytes(const SwitchCounter& counter) {
+  return counter.quantity == SwitchQuantity::other && counter.rise &&
+         (says(counter, "byte") || says(counter, "octet"));
+}
+
 }  // namespace
 
 Graph::Graph(const Places& places, const Scenario* scenario, const Switches& switches)
@@ -94,6 +103,29 @@ int Graph::link_at(const SwitchCounter& counter) {
              : none;
 }
 
+void Graph::find_slow_drains(const SwitchTelemetry& telemetry, Interval run) {
+  // Of a link's classes, and of its two ends, those that counted most.
+  std::map<int, const SwitchCounter*> queues, bytes;
+  for (const auto& [counter, out] : counters_) {
+    if (!counter->phase.empty()) continue;
+    const int link = counter->series.direction == "rx" ? out ^ 1 : out;
+    if (counts_bytes(*counter)) {
+      const SwitchCounter*& most = bytes[link];
+      if (!most || counter->rise->at_least > most->rise->at_least) most = counter;
+    } else if (counter->quantity == SwitchQuantity::queue && counter->level &&
+               counter->level->backlogged > 0) {
+      const SwitchCounter*& most = queues[link];
+      if (!most || counter->level->backlogged > most->level->backlogged) most = counter;
+    }
+  }
+  for (const auto& [link, queue] : queues) {
+    if (!bytes.contains(link) || links_[link].bytes_per_ns == 0) continue;
+    links_[link].slow_drain =
+        find_slow_drain(telemetry.series.at(queue->series),
+                        telemetry.series.at(bytes[link]->series), links_[link].bytes_per_ns, run);
+  }
+}
+
 std::span<const Graph::Hop> Graph::path(int tx, int rx) const {
   const auto found = paths_.find({places_.ports()[tx].owner, places_.ports()[rx].owner});
   return found == paths_.end() ? std::span<const Hop>{} : found->second;
@@ -124,9 +156,6 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
     const int link = series.direction == "rx" ? out ^ 1 : out;
     const double rise =
         counter->rise ? counter->rise->at_most.value_or(counter->rise->at_least) : 0;
-    const auto says = [name = folded(series.counter)](const char* word) {
-      return name.find(word) != std::string::npos;
-    };
     LinkSignals& own = all[link];
     all[out].is_of_switch = true;
     switch (counter->quantity) {
@@ -135,8 +164,8 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
         all[link ^ 1].is_held_known = true;
         break;
       case SwitchQuantity::pause_time:
-        all[link ^ 1].held_ns += says("us") ? 1e3 * rise : 0;
-        all[link ^ 1].is_held_known |= says("us");
+        all[link ^ 1].held_ns += says(*counter, "us") ? 1e3 * rise : 0;
+        all[link ^ 1].is_held_known |= says(*counter, "us");
         break;
       case SwitchQuantity::drops: own.drops += rise; break;
       case SwitchQuantity::ecn_marks: own.marks += rise; break;
@@ -148,16 +177,16 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
         if (!counter->level) break;
         own.queue_bytes = std::max(own.queue_bytes, counter->level->max);
         own.interval = counter->interval;
-        own.watched_ns = counter->coverage * counter->duration.count() * 1e9;
-        own.backlog_ns = std::max(own.backlog_ns, counter->level->backlogged * own.watched_ns);
-        own.readings = static_cast<double>(counter->samples);
+        own.backlog_ns = std::max(own.backlog_ns, counter->level->backlogged * counter->coverage *
+                                                      counter->duration.count() * 1e9);
         break;
       case SwitchQuantity::other:
-        if (says("byte") || says("octet")) own.bytes = std::max(own.bytes, rise);
-        if (says("wait"))
+        if (counts_bytes(*counter)) own.bytes = std::max(own.bytes, rise);
+        if (says(*counter, "wait"))
           std::tie(own.held_ns, own.is_held_known) = std::pair{own.held_ns + rise, true};
-        if (says("watchdog")) own.watchdog_trips += rise;
-        if (says("link_down") || says("linkdown") || says("carrier_trans"))
+        if (says(*counter, "watchdog")) own.watchdog_trips += rise;
+        if (says(*counter, "link_down") || says(*counter, "linkdown") ||
+            says(*counter, "carrier_trans"))
           own.downs = all[link ^ 1].downs = rise;
     }
   }

@@ -1,6 +1,7 @@
 // The cluster's links, as far as a topology, known paths and the switches' counters tell them.
 #pragma once
 
+#include "analysis/diagnosis/drain.h"
 #include "analysis/diagnosis/signals.h"
 #include "workloads/planning/topology_file.h"
 
@@ -12,6 +13,8 @@ struct Link {
   std::string from, to;  ///< Switches; empty at a port, and where the switch is not known.
   int port = none;
   double bytes_per_ns = 0;  ///< Of payload; 0 if unknown.
+  std::optional<SlowDrain>
+      slow_drain{};  ///< At any time of the run, and whether or not it was held back.
 };
 
 /// What its two ends counted of a link in a phase.
@@ -22,9 +25,8 @@ struct LinkSignals {
   double errors = 0, drops = 0, marks = 0, downs = 0, watchdog_trips = 0;
   double queue_bytes = 0;           ///< The deepest that was seen at its start,
   std::optional<Seconds> interval;  ///< in readings so far apart.
-  double readings = 0, watched_ns = 0;
-  double backlog_ns = 0;      ///< The part of that time with a queue, going by them.
-  bool is_of_switch = false;  ///< The switch at its start has counted.
+  double backlog_ns = 0;            ///< The time with a queue, going by them.
+  bool is_of_switch = false;        ///< The switch at its start has counted.
 };
 
 class Graph {
@@ -36,6 +38,9 @@ class Graph {
 
   /// `scenario` may be null. All three must outlive it.
   Graph(const Places& places, const Scenario* scenario, const Switches& switches);
+
+  /// `telemetry` is what `switches` was made from.
+  void find_slow_drains(const SwitchTelemetry& telemetry, Interval run);
 
   [[nodiscard]] const std::vector<Link>& links() const { return links_; }
   [[nodiscard]] bool leaves_host(int link) const {

@@ -41,6 +41,16 @@ double overrun_ns(const Context& context, std::size_t step) {
   return own.communicates || own.is_kernel ? 0 : context.model.excess_ns(step);
 }
 
+/// A first step is late against another rank's clock, which may be off by as much.
+double delay_of(const Context& context, std::size_t step) {
+  const Step& own = context.phase.steps[step];
+  const double gap_ns = context.model.gap_ns(step);
+  const bool is_within_error =
+      own.previous == none && own.after == none && !context.report.run.is_traced() &&
+      gap_ns < static_cast<double>(context.clocks.error_ns(own.rank, own.rank));
+  return (is_within_error ? 0 : gap_ns) + overrun_ns(context, step);
+}
+
 /// Those of `min_ns` and more.
 std::map<int, Delays> delays_of(const Context& context, double min_ns) {
   const std::vector<Step>& steps = context.phase.steps;
@@ -49,8 +59,8 @@ std::map<int, Delays> delays_of(const Context& context, double min_ns) {
     Delays& own = delays[steps[i].rank];
     own.computes |= !steps[i].communicates;
     own.min_ns = min_ns;
-    const double delay_ns = context.model.gap_ns(i) + overrun_ns(context, i);
-    if (delay_ns < min_ns) continue;
+    const double delay_ns = delay_of(context, i);
+    if (delay_ns == 0 || delay_ns < min_ns) continue;
     own.gaps_ns += context.model.gap_ns(i);
     own.overruns_ns += overrun_ns(context, i);
     own.each_ns.push_back(delay_ns);
@@ -208,18 +218,21 @@ Candidates find_host_stalls(const Context& context) {
 Candidates find_stragglers(const Context& context) {
   const std::vector<Step>& steps = context.phase.steps;
   Candidates all;
-  for (const auto& [rank, own] : unusual_delays(context)) {
+  const std::map<int, Delays> unusual = unusual_delays(context);
+  std::vector<std::pair<int, Delays>> worst_first{unusual.begin(), unusual.end()};
+  std::ranges::stable_sort(worst_first, std::greater{},
+                           [](const auto& each) { return each.second.total_ns(); });
+  for (const auto& [rank, own] : worst_first) {
     // Those past the most are charged to the last.
     if (all.size() < max_ranks_named) {
       all.push_back({straggler(context, rank, own), CriticalPathModel::Times(steps.size()),
                      CriticalPathModel::Times(steps.size())});
     }
-    const double unusual = 1 - own.usual_ns / own.total_ns();
+    const double share = 1 - own.usual_ns / own.total_ns();
     for (std::size_t i = 0; i < steps.size(); ++i) {
-      if (steps[i].rank != rank || context.model.gap_ns(i) + overrun_ns(context, i) < own.min_ns)
-        continue;
-      all.back().gaps[i] = unusual * context.model.gap_ns(i);
-      all.back().works[i] = unusual * overrun_ns(context, i);
+      if (steps[i].rank != rank || delay_of(context, i) < std::max(own.min_ns, 1.0)) continue;
+      all.back().gaps[i] = share * context.model.gap_ns(i);
+      all.back().works[i] = share * overrun_ns(context, i);
     }
   }
   for (Candidate& each : all) {

@@ -185,25 +185,19 @@ Samples Inference::on(int link) {
   return all;
 }
 
-bool Inference::drains_slowly(int link) const {
-  const double rate = context.graph.links()[link].bytes_per_ns;
-  const auto shows_it = [&](const LinkSignals& own) {
-    if (rate == 0 || own.bytes == 0 || !own.is_held_known ||
-        own.held_ns >= thresholds.min_fit * own.backlog_ns)
-      return false;
-    // The readings are a binomial sample.
-    const double busy = std::min((own.bytes / rate + own.held_ns) / own.watched_ns, 1.0);
-    return own.readings * (own.backlog_ns / own.watched_ns - busy) >
-           thresholds.min_deviations * std::sqrt(own.readings * busy * (1 - busy) + 1);
-  };
-  return shows_it(links[link]) || shows_it(links_in_run[link]);
+const SlowDrain* Inference::slow_drain(int link) const {
+  const std::optional<SlowDrain>& drain = context.graph.links()[link].slow_drain;
+  const LinkSignals& own = links_in_run[link];
+  if (!drain || !own.is_held_known) return nullptr;
+  const double idle_ns = drain->backlog_ns * (1 - drain->capacity);
+  return own.held_ns < thresholds.min_held * idle_ns ? &*drain : nullptr;
 }
 
 /// A bottleneck has a queue before it, and is not held back itself.
 std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   const LinkSignals& own = links[link];
   const Link& wire = context.graph.links()[link];
-  if (drains_slowly(link)) return true;
+  if (slow_drain(link)) return true;
   if (own.held_ns > thresholds.min_held * lost_ns) return false;
   if (context.graph.leaves_host(link)) {
     // A little at a time fits in the buffers further on, which then hold nothing back.
@@ -311,7 +305,7 @@ std::optional<Inference::Hypothesis> Inference::suppose(int link, bool is_first,
       mostly(slow, &Sample::is_lossy) && !mostly(slow, &Sample::is_held) && !has_placed_loss;
   const bool is_throttled = mostly(slow, &Sample::is_throttled);
   const bool is_controlled = is_throttled && queue == true && !leaves_host;
-  is_accused |= drains_slowly(link);
+  is_accused |= slow_drain(link) != nullptr;
   const bool is_shared = is_shared_[link] && !is_accused;
   const bool are_paused = mostly(slow, [&](const Sample& each) { return is_paused(each); });
   const bool are_victims =
@@ -374,7 +368,7 @@ Fit Inference::fit(int link, bool is_first, bool is_accused) const {
   if (lasts) best.span = {0, INT64_MAX};
   // Beside another cause, congestion control slows a few flows here and there.
   if (!is_first && fault->is_throttled && fault->flows < thresholds.min_crowd && !lasts &&
-      !is_accused && !drains_slowly(link))
+      !is_accused && !slow_drain(link))
     return {};
 
   // Those that share a bottleneck are about as fast as each other, and none that crosses it is
@@ -451,7 +445,7 @@ std::optional<Fit> Inference::next(bool is_first) {
            !mostly(other.samples, [&](const Sample& each) { return own.contains(&each); });
   };
   const bool is_proven =
-      drains_slowly(best.links[0]) || (best.has_queue && !is_shared_[best.links[0]]);
+      slow_drain(best.links[0]) || (best.has_queue && !is_shared_[best.links[0]]);
   if (!is_proven && static_cast<double>(std::ranges::count_if(std::span{cables}.subspan(1),
                                                               is_as_bad)) >= thresholds.min_crowd)
     return std::nullopt;

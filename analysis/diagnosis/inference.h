@@ -62,8 +62,8 @@ class Inference {
   /// Whether it was the bottleneck, if the counters or the acknowledgements tell.
   [[nodiscard]] std::optional<bool> had_queue(int link, double lost_ns) const;
 
-  /// Whether it had a queue for longer than its bytes and pauses take at its full rate.
-  [[nodiscard]] bool drains_slowly(int link) const;
+  /// Null unless it had a queue for longer than its bytes and pauses take at its full rate.
+  [[nodiscard]] const SlowDrain* slow_drain(int link) const;
 
   bool has_placed_loss = false;  ///< A link has counted it, so no other is suspected of it.
   const Context& context;

@@ -79,15 +79,10 @@ std::vector<Blame> counted_causes(Inference& inference) {
     if (up >= 2 * std::ssize(inference.ports)) {
       // Where its flows are known, they tell more: when it was slow.
       if (blame(Cause::slow_link, "backlog_s", false, [&](int link) {
-            return inference.on(link).empty() && inference.drains_slowly(link)
-                       ? inference.links[link].backlog_ns / 1e9
-                       : 0;
-          })) {
-        const int link = all.back().fit.links[0];
-        const LinkSignals& own = inference.links[link];
-        all.back().fit.capacity =
-            own.bytes / context.graph.links()[link].bytes_per_ns / (own.backlog_ns - own.held_ns);
-      }
+            const SlowDrain* drain = inference.slow_drain(link);
+            return drain && inference.on(link).empty() ? drain->backlog_ns / 1e9 : 0;
+          }))
+        all.back().fit.capacity = inference.slow_drain(all.back().fit.links[0])->capacity;
       continue;
     }
     const Port& port = context.places.ports()[up / 2];
@@ -114,6 +109,25 @@ std::vector<Blame> counted_causes(Inference& inference) {
   std::erase_if(all,
                 [](const Blame& each) { return !each.is_certain && each.fit.samples.empty(); });
   return all;
+}
+
+Blame inferred_cause(Fit fit, const Inference& inference) {
+  if (!inference.has_placed_loss && mostly(fit.samples, &Sample::is_lossy))
+    return {Cause::packet_loss, std::move(fit)};
+  const int first = fit.links[0];
+  if (first % 2 == 1 && first / 2 < std::ssize(inference.ports) &&
+      inference.links[first].held_ns > 0)
+    return {Cause::slow_receiver, std::move(fit)};
+  // If its switch bears its flows out, it is a finding even where congestion hides its cost.
+  Blame blame{Cause::slow_link, std::move(fit)};
+  for (const int link : blame.fit.links) {
+    const SlowDrain* drain = inference.slow_drain(link);
+    if (!drain) continue;
+    blame.data = {{"backlog_s", drain->backlog_ns / 1e9}};
+    blame.is_certain = true;
+    blame.fit.capacity = drain->capacity;
+  }
+  return blame;
 }
 
 void add_alternatives(Finding& finding, const Fit& fit, const Inference& inference) {
@@ -174,7 +188,8 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   Finding finding = context.graph.finding_at(blame.cause, fit.links[0]);
   if (fit.links.size() > 1) finding.direction = "both";
   finding.data = blame.data;
-  const bool is_counted = !finding.data.empty();
+  const std::string_view counted_as = blame.data.empty() ? "" : blame.data[0].key;
+  const bool is_drain = counted_as == "backlog_s";
   if (const auto flows = flows_of(crossed); flows.size() == 1 && finding.rank)
     finding.peer = flows.begin()->first + flows.begin()->second - *finding.rank;
   add_alternatives(finding, fit, inference);
@@ -185,9 +200,9 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   const LinkSignals& counted = inference.links[fit.links[0]];
   if (fit.has_queue && counted.queue_bytes > 0)
     finding.data.push_back({"queue_bytes", counted.queue_bytes});
-  if (is_counted && port != none && !inference.ports[port].is_software)
+  if (!counted_as.empty() && !is_drain && port != none && !inference.ports[port].is_software)
     finding.observation_point = "endpoint and nic";
-  if (counted.is_of_switch && (port == none || fit.has_queue)) add_switches(finding);
+  if (is_drain || (counted.is_of_switch && (port == none || fit.has_queue))) add_switches(finding);
 
   const std::string place = link_of(finding);
   const auto say = [&](std::string summary, const char* next_check) {
@@ -215,7 +230,7 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
                  "Check why the NIC cannot pass data on: its PCIe link, IOMMU and GPUDirect "
                  "(`fabscope doctor`). On RoCE, check that the switches' PFC watchdog is on.");
     default:
-      return say(blame.is_certain
+      return say(counted_as == "negotiated_bits_per_s"
                      ? place + ", which negotiated less than its peers"
                      : fmt::format("{}, which ran at {}", place,
                                    port == none ? fmt::format("an estimated {:.0f}% of its rate",
@@ -244,13 +259,7 @@ Candidates find_network_causes(const Context& context) {
       std::ranges::copy(fit->samples, std::back_inserter(known->others));
       continue;
     }
-    const bool is_lossy = !inference.has_placed_loss && mostly(fit->samples, &Sample::is_lossy);
-    const bool pauses = fit->links[0] % 2 == 1 && fit->links[0] / 2 < std::ssize(inference.ports) &&
-                        inference.links[fit->links[0]].held_ns > 0;
-    blames.push_back({is_lossy ? Cause::packet_loss
-                      : pauses ? Cause::slow_receiver
-                               : Cause::slow_link,
-                      std::move(*fit)});
+    blames.push_back(inferred_cause(std::move(*fit), inference));
     if (!matters(blames.back())) break;
   }
   drop_unproven(blames, inference);

@@ -37,8 +37,8 @@ struct Thresholds {
   double min_switch_queue_bytes = 512 << 10;
   /// So many readings with no queue rule a link out, and so many others as slow make it no outlier.
   double min_readings = 6, min_crowd = 4;
-  /// By so many standard deviations, more readings must show a queue than its bytes account for.
-  double min_deviations = 1.5;
+  /// Of sound links, the share whose readings may by chance show a queue that drains slowly.
+  double max_by_chance = 0.01;
   /// Congestion control alone leaves the link to a busy receiver at least this full.
   double min_congested = 0.6;
   double min_retransmissions = 5, min_retransmissions_per_packet = 5e-4;
@@ -64,7 +64,7 @@ struct Thresholds {
                    min_bytes_in_a_row, full_port, full_uplink, min_fit, min_of_best, link_outlier,
                    flow_outlier, rank_outlier, dwarfed, min_other_traffic, min_paused, max_paused,
                    min_held, min_queue_bytes, min_queue_round_trips, min_of_deepest,
-                   min_switch_queue_bytes, min_readings, min_crowd, min_deviations, min_congested,
+                   min_switch_queue_bytes, min_readings, min_crowd, max_by_chance, min_congested,
                    min_retransmissions, min_retransmissions_per_packet, max_errors_per_packet,
                    tcp_timeout_s, ack_timeout_s, min_idle_of_fabric, max_marked, max_usual_loss,
                    min_delays, long_delay_s, lone_delay_s, min_silence_s, min_traced_silence_s);

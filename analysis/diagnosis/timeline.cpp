@@ -67,9 +67,9 @@ void find_wakers(Phase& phase) {
     std::vector<std::int32_t>& own = ended[step.rank];
     if (event % 2) {
       own.push_back(index);
-    } else if (step.enqueued_ns > ready_ns(phase, step, 0)) {
+    } else if (step.due_ns > ready_ns(phase, step, 0)) {
       const auto next = std::ranges::upper_bound(
-          own, step.enqueued_ns, {}, [&](std::int32_t other) { return phase.steps[other].end_ns; });
+          own, step.due_ns, {}, [&](std::int32_t other) { return phase.steps[other].end_ns; });
       if (next != own.begin() && phase.steps[*std::prev(next)].section == step.section)
         step.woken_by = *std::prev(next);
     }
@@ -94,7 +94,7 @@ void time_emulated(Phase& phase) {
     step.gap_ns = step.start_ns - ready_ns(phase, step, sections[step.section].first);
     // An open loop's host waits for requests, which is no delay.
     if (!phase.is_closed)
-      step.gap_ns = std::clamp<std::int64_t>(step.start_ns - step.enqueued_ns, 0, step.gap_ns);
+      step.gap_ns = std::clamp<std::int64_t>(step.start_ns - step.due_ns, 0, step.gap_ns);
     std::int64_t from_ns = step.start_ns;
     if (step.waits_for_members && met_ns[step.instance] >= step.end_ns) {
       step.waits_for_members = false;
@@ -144,7 +144,9 @@ class Timeline::RankPass {
         shares_host_{owner.survey_.network.hosts() > 1 &&
                      owner.survey_.network.hosts() < trace.integer("ranks")} {
     for (const trace::PhaseRow& phase : trace.phases) {
-      if (!phase.warmup) last_iterations_[phase.section] = phase.iteration;
+      // A server numbers its requests and its decoding steps apart.
+      std::int64_t& last = last_iterations_[phase.section];
+      if (!phase.warmup) last = std::max<std::int64_t>(last, phase.iteration);
     }
   }
 
@@ -228,12 +230,16 @@ class Timeline::RankPass {
                     std::span<const PortBytes> parts) {
     if (operation.phase == unknown || !operation.is_emulated() || operation.end_ns == unknown)
       return;
+    // What it follows need not be kept.
+    const std::int64_t due_ns = std::max(
+        {operation.enqueued_ns, std::exchange(stream_ends_ns_[operation.stream], operation.end_ns),
+         operation.after == unknown ? unknown : trace_.operations[operation.after].end_ns});
     const trace::PhaseRow& phase = trace_.phases[operation.phase];
     if (phase.warmup || Position{phase.section, phase.iteration} >= owner_.survey_.cutoff ||
         !keeps(phase.iteration, last_iterations_[phase.section])) {
       return;
     }
-    Step step{operation.start_ns, operation.end_ns, operation.enqueued_ns, operation.compute_ns};
+    Step step{operation.start_ns, operation.end_ns, due_ns, operation.compute_ns};
     // Each block of a sample stands on its own, as if after a barrier.
     step.section =
         static_cast<std::int32_t>(phase.section * max_blocks +
@@ -340,6 +346,7 @@ class Timeline::RankPass {
   std::map<std::int32_t, Text> section_names_;
   std::map<ExchangeKey, int> exchanges_;
   std::map<Text, StepId> streams_, groups_;
+  std::map<Text, std::int64_t> stream_ends_ns_;
   std::map<std::tuple<std::uint64_t, std::int32_t, Text>, std::pair<std::int64_t, int>> latest_;
   std::pair<std::int64_t, StepId> batch_{unknown, {}};
 };

@@ -12,7 +12,8 @@ namespace fabscope::causes {
 /// An operation of one rank. It starts `gap_ns` after those before it have ended, and ends
 /// `work_ns` after it and its peers have started. The other steps that it names are of its phase.
 struct Step {
-  std::int64_t start_ns, end_ns, enqueued_ns;
+  std::int64_t start_ns, end_ns;
+  std::int64_t due_ns;          ///< When it had been enqueued, and what it follows had ended.
   std::int64_t compute_ns = 0;  ///< As configured.
   std::int64_t bytes = 0;       ///< Payload sent or received, whichever is more.
   std::int64_t inside_ns = 0;   ///< Before its first transfer and after its last.

@@ -13,6 +13,8 @@ class Blaming : public Simulated {
   static constexpr const char* rails =
       "kind = 'rail'\nranks-per-host = 8\ngpu = 'h100'\nranks-per-leaf = 2\nspines = "
       "2\nclock-error = '25us'\n";
+  static constexpr const char* hosts_of_8 =
+      "ranks-per-host = 8\ngpu = 'h100'\nspines = 4\nclock-error = '25us'\n";
   static constexpr const char* wide = "ranks-per-leaf = 2\nspines = 2\noversubscription = 0.5\n";
 
   /// Like "slow_link 2" or "slow_link leaf0-spine1", in order.
@@ -188,6 +190,44 @@ TEST_F(Blaming, NoLinkForSendersThatAreSlowToRecoverFromCongestion) {
   }
 }
 
+TEST_F(Blaming, APortThatWasFullBeforeItTurnedSlow) {
+  expect("allreduce --np 64 --size 48M --queue-pairs 2 -n 4 -w 1",
+         "slow-link:rank=8,rate=138G,direction=rx,from=546us,until=1977us", {"slow_link 8"},
+         std::string{hosts_of_8} + "kind = 'rail'\nranks-per-leaf = 4\nseed = 833\n");
+}
+
+TEST_F(Blaming, ASlowPortAtItsOwnRateAmongCollisions) {
+  const Json report = simulate(
+      "permutation --np 32 --size 2M --window 4 -n 4 -w 1 --fault slow-link:rank=25,rate=120G",
+      std::string{hosts_of_8} + "ranks-per-leaf = 8\nseed = 841\n");
+  EXPECT_THAT(blamed(report), ElementsAre("path_imbalance", "slow_link 25"));
+  for (const Json& each : report["findings"]) {
+    if (each["rank"] != 25) continue;
+    EXPECT_NEAR(each["line_rate_fraction"], 0.3, 0.03);
+    EXPECT_EQ(each["observation_point"], "endpoint, nic and dut");
+  }
+}
+
+TEST_F(Blaming, ALossyLinkAndNotTheServerWhoseRequestsQueueBehindIt) {
+  EXPECT_THAT(
+      blamed(simulate(
+          "serving --np 64 --context 128 --output-tokens 2 --requests 128 --rate 19200 --page-size "
+          "512K "
+          "--token-time 1us --decode-time 100us --fault loss:rank=10,percent=0.088 --model " +
+              std::string{llama},
+          std::string{hosts_of_8} + "ranks-per-leaf = 8\nbalancing = 'spray'\nseed = 148\n")),
+      ElementsAre("packet_loss 10"));
+}
+
+TEST_F(Blaming, ALateStartAndNotTheHostsWhoseClocksAreAhead) {
+  EXPECT_THAT(
+      blamed(simulate("bisection --np 128 --size 2M --window 4 -n 4 -w 1 --fault "
+                      "straggler:rank=117,delay=100us",
+                      std::string{hosts_of_8} +
+                          "kind = 'rail'\nranks-per-leaf = 16\nlink = 'infiniband'\nseed = 876\n")),
+      ElementsAre("straggler 117"));
+}
+
 TEST_F(Blaming, TooLittleCapacityAndNoCollisionForAFlowThatIsAlone) {
   const std::string topology = "ranks-per-leaf = 8\nspines = 4\noversubscription = 6\n";
   EXPECT_THAT(blamed(simulate("sendrecv --np 16 --size 12M -n 4", topology)),
@@ -222,6 +262,13 @@ TEST_F(Blaming, TheSwitchesSettings) {
       blamed(simulate("alltoall --np 32 --size 16M -n 2 --fault cyclic-dependency:leaf=0,spine=0",
                       "ranks-per-leaf = 8\nspines = 4\n")),
       ElementsAre("hang"));
+}
+
+TEST_F(Blaming, ADeadlockAndNotTheDropsOfTheWatchdogThatEndedIt) {
+  EXPECT_THAT(blamed(simulate("alltoall --np 32 --size 12M --queue-pairs 2 -n 4 -w 1 --fault "
+                              "cyclic-dependency:leaf=0,spine=0",
+                              std::string{hosts_of_8} + "ranks-per-leaf = 8\nseed = 792\n")),
+              ElementsAre("hang"));
 }
 
 TEST_F(Blaming, AnIncastOrMissingEcnAndNotTheLinksOfItsVictims) {

@@ -106,7 +106,6 @@ std::optional<SwitchRise> rise_in(const SampledSeries& series, const Windows& wi
 
 /// Of the samples, or of the time nearest to them if they are uneven and that is less.
 double backlogged(const Samples& samples, const Windows& windows) {
-  constexpr double two_jumbo_frames = 2 * 9216;
   double queued_ns = 0, all_ns = 0, queued = 0, all = 0;
   for (const Window& window : windows) {
     const auto first =
@@ -117,7 +116,7 @@ double backlogged(const Samples& samples, const Windows& windows) {
       const auto ns = static_cast<double>(after->unix_ns - before->unix_ns);
       all_ns += ns;
       ++all;
-      if (each->value <= two_jumbo_frames) continue;
+      if (each->value <= min_backlog_bytes) continue;
       queued_ns += ns;
       ++queued;
     }
@@ -242,6 +241,8 @@ void SwitchLineUp::finish(Report& report) const {
         "them.");
     return;
   }
+  const Windows& run = phases_.front().windows;
+  report.switches.run_unix_ns = {run.front().start_ns, run.back().end_ns};
   std::vector<SwitchCounter> blanks;
   blanks.reserve(telemetry_->series.size());
   for (const auto& [key, series] : telemetry_->series) {
@@ -262,7 +263,6 @@ void SwitchLineUp::finish(Report& report) const {
   if (std::ranges::none_of(counters, [](const SwitchCounter& counter) {
         return counter.coverage > 0 || counter.samples > 0;
       })) {
-    const Windows& run = phases_.front().windows;
     report.warnings.push_back(
         describe_miss(*telemetry_, {run.front().start_ns, run.back().end_ns}));
     return;

@@ -13,6 +13,9 @@ namespace fabscope {
 
 struct Report;
 
+/// Two jumbo frames. A queue with no more is only sending.
+inline constexpr double min_backlog_bytes = 2 * 9216;
+
 /// One counter of one port.
 struct SwitchSeries {
   std::string switch_name, port;
@@ -41,7 +44,7 @@ struct SwitchRise {
 /// A gauge's samples inside a phase. What it did between them is not known.
 struct SwitchLevel {
   double mean, p99, max;
-  /// Of a queue's: the share with more than two jumbo frames in it. 0 for a watermark.
+  /// Of a queue's: the share with a backlog. 0 for a watermark.
   double backlogged = 0;
 };
 
@@ -62,6 +65,7 @@ struct SwitchCounter {
 
 struct Switches {
   bool imported = false;
+  std::pair<std::int64_t, std::int64_t> run_unix_ns{};  ///< Its start and end.
   /// The whole run first, and then each phase; within those, by series.
   std::vector<SwitchCounter> counters;
 };
