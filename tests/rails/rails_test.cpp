@@ -161,8 +161,9 @@ TEST_F(Rails, AreScreenedHostByHost) {
 }
 
 TEST_F(Rails, ASlowOneIsFoundAndComparedThoughATimedTrialEndsNoLater) {
+  // The window keeps a link busy while its ranks wait for a CPU.
   const Command job =
-      words("throughput --np 6 --ranks-per-host 3 --lab 100M --size 64K --duration 2s");
+      words("throughput --np 6 --ranks-per-host 3 --lab 100M --size 64K --window 8 --duration 2s");
   run_job(job);
   const fs::path healthy = scratch.path() / "healthy";
   fs::rename(out, healthy);

@@ -80,6 +80,33 @@ TEST_F(Suites, SurviveBeingKilledAndResumeWithoutRepeatingARun) {
               HasSubstr("began with other settings"));
 }
 
+// The mpirun of the first suite outlives it, until the file `go` is made.
+TEST_F(Suites, ResumeOnlyOnceTheKilledOnesLauncherHasEnded) {
+  const fs::path here = scratch.path();
+  fs::permissions(write_file(scratch, "mpirun", R"(#!/bin/sh
+case "$*" in *fabscope-emulator*) ;; *) PATH=${PATH#*:} exec mpirun "$@" ;; esac
+trap '' TERM
+cd "${0%/*}" && touch begun
+until [ -e go ] || [ ! -e begun ]; do sleep 0.05; done
+)"),
+                  fs::perms::owner_all);
+  const Command command = suite_command(small_suite);
+  Process killed{
+      join({{"env", fmt::format("PATH={}:{}", here.string(), std::getenv("PATH"))}, command})};
+  eventually([&] { return fs::exists(here / "begun"); });
+  ::kill(killed.pid(), SIGKILL);
+  killed.wait();
+
+  Process resumed{command};
+  eventually([&] {
+    return resumed.err_so_far().find("waiting for the interrupted run") != std::string::npos;
+  });
+  EXPECT_FALSE(fs::exists(out / "sizes/size=1K,np=2,trial=1.unfinished-1"));
+  write_file(scratch, "go", "");
+  const Finished done = resumed.wait();
+  EXPECT_EQ(done.status, 0) << done.err;
+}
+
 TEST_F(Suites, GoOnPastAFailedRunAndSaySo) {
   if (const auto why = without_lab()) GTEST_SKIP() << *why;
   const std::string file = write_file(scratch, "own.toml", R"(

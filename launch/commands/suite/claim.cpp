@@ -4,6 +4,8 @@
 #include <fmt/chrono.h>
 #include <sys/file.h>
 
+#include <thread>
+
 #include "analysis/render/whole_file.h"
 #include "launch/process/mpirun.h"
 #include "workloads/input/json_text.h"
@@ -49,6 +51,18 @@ Claim::Claim(const fs::path& folder, const Json& settings) {
                     folder.string(), key)};
   }
   started = saved["started"];
+  wait_for_orphans(folder);
+}
+
+/// Those of a suite that was killed are being stopped, and until then they write to its folder and
+/// load the fabric.
+void Claim::wait_for_orphans(const fs::path& folder) {
+  inherited_lock_ = Descriptor{::open(folder.c_str(), O_RDONLY)};
+  for (int tenths = 0; tenths < 300; ++tenths) {
+    if (::flock(inherited_lock_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+    if (tenths == 0) fmt::print(stderr, "fabscope: waiting for the interrupted run to end\n");
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+  }
 }
 
 fs::path built_in(const std::string& file) {

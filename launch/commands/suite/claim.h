@@ -16,7 +16,10 @@ class Claim {
   std::string started;
 
  private:
+  void wait_for_orphans(const std::filesystem::path& folder);
+
   Descriptor lock_;
+  Descriptor inherited_lock_;  ///< Our launchers hold it too, until they end.
 };
 
 /// A file of the suites and pass marks that come with fabscope.

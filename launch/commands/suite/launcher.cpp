@@ -196,7 +196,7 @@ Outcome Launcher::run(const Test& test, const Row& row, const fs::path& folder) 
 
 Outcome Launcher::launch(const Test& test, int ranks, const Options& options,
                          const fs::path& folder) const {
-  // The ranks of a suite that was killed may still be writing there.
+  // What an interrupted run recorded is kept.
   for (int attempt = 1; fs::exists(folder); ++attempt) {
     const fs::path aside = fmt::format("{}.unfinished-{}", folder.string(), attempt);
     if (!fs::exists(aside)) fs::rename(folder, aside);
