@@ -49,21 +49,24 @@ std::optional<SlowDrain> find_slow_drain(const SampledSeries& queue, const Sampl
                                          double bytes_per_ns, Interval run) {
   constexpr double min_chance = 0.05;  // No one reading decides.
   const std::vector<Reading> readings = readings_of(queue, bytes, bytes_per_ns, run);
-  double best = std::log(static_cast<double>(readings.size() + 1) / thresholds.max_by_chance);
+  const auto starts = static_cast<double>(readings.size() + 1);
+  double best = std::log(starts / thresholds.max_by_chance);
   std::optional<SlowDrain> found;
   for (const double capacity : {0.1, 0.3, 0.6}) {
-    double log_odds = 0, backlog_ns = 0, busy_ns = 0;
+    double log_odds = 0, queued = 0, backlog_ns = 0, busy_ns = 0;
     for (const Reading& each : readings) {
       const double sound = std::clamp(each.busy, min_chance, 1 - min_chance);
       const double slow = std::clamp(each.busy / capacity, min_chance, 1 - min_chance);
       log_odds += std::log(each.has_queue ? slow / sound : (1 - slow) / (1 - sound));
+      queued += each.has_queue;
       backlog_ns += each.has_queue ? each.ns : 0;
       busy_ns += each.busy * each.ns;
-      if (log_odds <= 0) log_odds = backlog_ns = busy_ns = 0;
+      if (log_odds <= 0) log_odds = queued = backlog_ns = busy_ns = 0;
+      if (queued < thresholds.min_readings) continue;  // A few may be in step with its bursts.
       // A full port's readings scatter around its rate when their times are not exact.
       if (log_odds <= best || busy_ns > thresholds.full_uplink * backlog_ns) continue;
       best = log_odds;
-      found = {backlog_ns, busy_ns / backlog_ns};
+      found = {backlog_ns, busy_ns / backlog_ns, starts * std::exp(-log_odds)};
     }
   }
   return found;

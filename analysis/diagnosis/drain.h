@@ -9,6 +9,7 @@ namespace fabscope::causes {
 struct SlowDrain {
   double backlog_ns;  ///< For so long it had a queue,
   double capacity;    ///< and it carried this share of its rate meanwhile, at most.
+  double chance;      ///< That a sound port has such a stretch, at most.
 };
 
 /// The likeliest such stretch within `run`, in Unix time, unless chance may have made it.

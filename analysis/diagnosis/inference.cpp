@@ -189,8 +189,9 @@ const SlowDrain* Inference::slow_drain(int link) const {
   const std::optional<SlowDrain>& drain = context.graph.links()[link].slow_drain;
   const LinkSignals& own = links_in_run[link];
   if (!drain || !own.is_held_known) return nullptr;
-  const double idle_ns = drain->backlog_ns * (1 - drain->capacity);
-  return own.held_ns < thresholds.min_held * idle_ns ? &*drain : nullptr;
+  // Pauses leave a queue too, so they must be short beside both its busy and its idle time.
+  const double shorter_ns = drain->backlog_ns * std::min(drain->capacity, 1 - drain->capacity);
+  return own.held_ns < thresholds.min_held * shorter_ns ? &*drain : nullptr;
 }
 
 /// A bottleneck has a queue before it, and is not held back itself.

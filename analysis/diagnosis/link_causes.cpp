@@ -77,10 +77,14 @@ std::vector<Blame> counted_causes(Inference& inference) {
          !all.back().fit.samples.empty()))
       continue;
     if (up >= 2 * std::ssize(inference.ports)) {
-      // Where its flows are known, they tell more: when it was slow.
+      // Where its flows are known, they must bear it out. Elsewhere it must stand out among all
+      // links.
       if (blame(Cause::slow_link, "backlog_s", false, [&](int link) {
             const SlowDrain* drain = inference.slow_drain(link);
-            return drain && inference.on(link).empty() ? drain->backlog_ns / 1e9 : 0;
+            const bool is_sure =
+                drain && drain->chance * static_cast<double>(inference.links.size()) <
+                             thresholds.max_by_chance;
+            return is_sure && inference.on(link).empty() ? drain->backlog_ns / 1e9 : 0;
           }))
         all.back().fit.capacity = inference.slow_drain(all.back().fit.links[0])->capacity;
       continue;

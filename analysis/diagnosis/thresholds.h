@@ -35,7 +35,7 @@ struct Thresholds {
   double min_queue_bytes = 32 << 10, min_queue_round_trips = 0.25, min_of_deepest = 0.25;
   /// One that delays acknowledgements is a switch's, and not a host's own, from this size.
   double min_switch_queue_bytes = 512 << 10;
-  /// So many readings with no queue rule a link out, and so many others as slow make it no outlier.
+  /// So many readings tell whether a link has a queue, and so many as slow make it no outlier.
   double min_readings = 6, min_crowd = 4;
   /// Of sound links, the share whose readings may by chance show a queue that drains slowly.
   double max_by_chance = 0.01;

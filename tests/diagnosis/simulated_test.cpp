@@ -208,6 +208,13 @@ TEST_F(Blaming, ASlowPortAtItsOwnRateAmongCollisions) {
   }
 }
 
+TEST_F(Blaming, NoUplinkThatIsReadInStepWithItsBursts) {
+  EXPECT_THAT(blamed(simulate("moe --np 128 --experts 256 --top-k 8 --hidden 2048 --routing zipf "
+                              "--tokens 96 --compute 50us -n 4 -w 1 -c 0",
+                              std::string{hosts_of_8} + "ranks-per-leaf = 8\nseed = 455\n")),
+              IsEmpty());
+}
+
 TEST_F(Blaming, ALossyLinkAndNotTheServerWhoseRequestsQueueBehindIt) {
   EXPECT_THAT(
       blamed(simulate(
