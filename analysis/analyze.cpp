@@ -139,10 +139,7 @@ class Analysis {
     Report& with_counters = own_counters ? unshown : report_;
     switches.finish(with_counters);
     transfers.finish(report_);
-    const std::optional<Scenario> scenario = read_topology();
-    report_.diagnosis = diagnoser_.finish(report_, scenario ? &*scenario : nullptr,
-                                          with_counters.switches, telemetry);
-    diagnoser_.distrust_clocks(report_);
+    diagnose(with_counters.switches, telemetry);
     report_.coverage.is_from_windows = !windows_.is_empty();
     add_caveats(report_, {survey_, setup_, *first_, times.has_overlap()});
     diagnoser_.note_scope(report_);
@@ -152,6 +149,13 @@ class Analysis {
       add_predictions(report_, hardware_of(report_.setup));
     }
     return std::move(report_);
+  }
+
+  void diagnose(const Switches& switches, const SwitchTelemetry* telemetry) {
+    const std::optional<Scenario> scenario = read_topology();
+    report_.diagnosis =
+        diagnoser_.finish(report_, scenario ? &*scenario : nullptr, switches, telemetry);
+    diagnoser_.distrust_clocks(report_);
   }
 
   windows::Overview overview;
