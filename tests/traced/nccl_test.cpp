@@ -132,6 +132,9 @@ class TracedNccl : public Programs {
           row["collective"] == "broadcast" ? (cluster.hosts - 1) / factor : cluster.hosts;
       EXPECT_NEAR(row["fabric_bytes_per_rank"].get<double>(), edges * factor * size / n, 0.2)
           << row;
+      // NCCL reports no kernel that starts and ends between its proxy's two looks at it. A root's
+      // can, since it waits for no receive, and that call is then timed by its transfers.
+      if (row["collective"] == "broadcast" && row["timed_by"] == "transfers") continue;
       EXPECT_EQ(row["timed_by"], report["sample"] == 1 ? "kernel" : "transfers") << row;
     }
   }
@@ -164,15 +167,20 @@ TEST_P(TracedNcclOn, EveryCollectiveGetsItsBusBwAndItsBytes) {
   EXPECT_EQ(report["setup"]["transport"], GetParam());
   EXPECT_EQ(report["setup"]["library"], "NCCL");
   EXPECT_EQ(report["job"]["jct_s"], nullptr);
-  ASSERT_THAT(report["collectives"], SizeIs(8));
+  std::map<Json, int> calls;
+  std::set<Json> by_kernel;
   for (const Json& row : report["collectives"]) {
-    EXPECT_EQ(row["iterations"], 3);
+    const Json kind{row["collective"], row["size_bytes"]};
+    calls[kind] += row["iterations"].get<int>();
+    if (row["timed_by"] == "kernel") by_kernel.insert(kind);
     const bool reduces = row["collective"] == "allreduce" || row["collective"] == "reducescatter";
     EXPECT_EQ(row["datatype"], reduces ? "float" : "bytes");
     const double expected = row["size_bytes"].get<double>() * row["algo_factor"].get<double>() /
                             row["time_s"]["mean"].get<double>() / 1e9;
     EXPECT_DOUBLE_EQ(row["busbw_gbytes_per_s"], expected);
   }
+  EXPECT_EQ(by_kernel.size(), 8);
+  for (const auto& [kind, count] : calls) EXPECT_EQ(count, 3) << kind;
   expect_the_formula(report);
   expect_the_jobs_operations();
   expect_both_ends_to_agree();
