@@ -61,6 +61,7 @@ std::vector<links::Nic> SurveyedFabric::nics() {
          .line_rate = rate,
          .predicted_rate = rate * static_cast<double>(framing.payload_bytes) /
                            static_cast<double>(framing.payload_bytes + framing.header_bytes),
+         .port_rate = rate,
          .neighbour = leaf});
   }
   return all;

@@ -42,9 +42,11 @@ void Agent::identify() {
   is_infiniband_ = device.link == "InfiniBand";
   nic_.end = {host_.name, device.name};
   nic_.pci = std::filesystem::path{device.pci_path}.filename();
-  nic_.line_rate = request_.line_rate > 0
-                       ? request_.line_rate
-                       : static_cast<double>(device.line_rate_bits_per_s.value_or(0));
+  // The lab's ports know nothing of their shapers.
+  nic_.port_rate = host_.lab_namespace.empty()
+                       ? static_cast<double>(device.line_rate_bits_per_s.value_or(0))
+                       : request_.line_rate;
+  nic_.line_rate = request_.line_rate > 0 ? request_.line_rate : nic_.port_rate;
   nic_.predicted_rate = nic_.line_rate * device.mtu / (device.mtu + header_bytes);
   if (!device.counters.interfaces.empty()) nic_.interface = device.counters.interfaces.front();
   reader_.emplace(device.counters);

@@ -23,7 +23,7 @@ struct Request {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, name, port, address)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Nic, end, rank, rail, interface, pci, line_rate, predicted_rate,
-                                   neighbour, texts, numbers)
+                                   port_rate, neighbour, texts, numbers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hop, end, previous_port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Path, hops, length)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Delivery, bits_per_s, packets, retransmissions)

@@ -29,6 +29,7 @@ class SmallFabric final : public Fabric {
                 .rank = i,
                 .line_rate = 1e9,
                 .predicted_rate = 1e9,
+                .port_rate = 1e9,
                 .neighbour = {fmt::format("leaf{}", i / width), fmt::format("p{}", i % width)}};
     }
     return all;
@@ -152,6 +153,17 @@ TEST(Survey, FindsAnUplinkThatRoutingHasGivenUp) {
     EXPECT_THAT(surveyed(fabric, nameless)["findings"].at(0)["summary"],
                 HasSubstr("leaf0 has 3 uplinks"));
   }
+}
+
+TEST(Survey, TellsAPortThatReportsLessThanItsRowFromABadCable) {
+  SmallFabric fabric{Answers::from_slash_31, 4};
+  Cabling cabling = fabric.cabling();
+  cabling.push_back({{{{"n0", "eth0"}, {"leaf0", "p0"}}}, 2e9});
+  const Json report = surveyed(fabric, cabling);
+  ASSERT_EQ(report["findings"].size(), 1) << report["findings"];
+  EXPECT_EQ(report["findings"][0]["summary"], "n0 eth0 runs at 1 Gbit/s, and should at 2 Gbit/s");
+  EXPECT_EQ(report["covered"], 2 * (16 + 16));
+  EXPECT_NEAR(report["figures"]["link-of-predicted"], 1, 1e-9);
 }
 
 TEST(Survey, ClaimsNoCoverageOfUplinksThatItCannotSee) {

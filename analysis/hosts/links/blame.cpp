@@ -146,14 +146,15 @@ void blame_missing(const Survey& survey, std::vector<Blame>& blames) {
   }
   std::set<std::string> planned;
   for (int cable = 0; cable < std::ssize(wiring.cables); ++cable) {
-    const auto& [ends, rate, is_planned, is_seen, meant, found_at, other_nic] =
-        wiring.cables[cable];
+    const Cable& own = wiring.cables[cable];
+    const auto& ends = own.ends;
     const auto traced = survey.routes.paths_and_silent.find(ends[0].name);
-    if (wiring.is_of_nic(cable) || !is_planned || traced == survey.routes.paths_and_silent.end())
+    if (wiring.is_of_nic(cable) || !own.is_planned ||
+        traced == survey.routes.paths_and_silent.end())
       continue;
     planned.insert(ends[0].name);
     // Where no switch above the leaves answers at all, silence tells nothing.
-    if (is_seen[0] || traced->second[0] == 0 || survey.routes.up_by.empty()) continue;
+    if (own.is_seen[0] || traced->second[0] == 0 || survey.routes.up_by.empty()) continue;
     // Its port is up, and leads elsewhere. That is miswiring.
     if (seen_up.contains(plug_of(ends[0]))) continue;
     // With two leaves, routing gives up both their cables to a spine when one goes down.
@@ -229,6 +230,27 @@ void blame_cabling(const Wiring& wiring, std::vector<Blame>& blames) {
   }
 }
 
+/// A port that reports less than its row. If it also fell short, that says why.
+void blame_speeds(const Wiring& wiring, std::vector<Blame>& blames) {
+  for (int nic = 0; nic < std::ssize(wiring.nics); ++nic) {
+    const Cable& cable = wiring.cables[nic];
+    if (cable.planned_rate == 0) continue;
+    std::erase_if(blames, [&](const Blame& each) {
+      return each.cable == nic && each.cause == "slow_link" &&
+             wiring.nics[nic].port_rate < cable.rate;
+    });
+    blames.push_back(
+        {"slow_link", nic,
+         fmt::format("{} runs at {}, and should at {}", name_of(cable.ends[0]),
+                     to_text(BitRate{wiring.nics[nic].port_rate}),
+                     to_text(BitRate{cable.planned_rate})),
+         "The port says so, against the cabling file.",
+         "Check the speed and breakout that both ports are set to, and the cable's rating. "
+         "Or correct the cabling file.",
+         "both"});
+  }
+}
+
 /// With no word of the file on a NIC: it is on a leaf that serves another rail.
 void blame_rails(const Wiring& wiring, std::vector<Blame>& blames) {
   std::vector<Blame> strays;
@@ -267,6 +289,7 @@ std::vector<Blame> blame(const Survey& survey) {
   std::vector<Blame> blames;
   blame_missing(survey, blames);
   blame_failing(survey, blames);
+  blame_speeds(survey.wiring(), blames);
   blame_cabling(survey.wiring(), blames);
   blame_rails(survey.wiring(), blames);
   return blames;

@@ -20,6 +20,7 @@ struct Nic {
   int rank = 0, rail = 0;
   std::string interface = {}, pci = {};
   double line_rate = 0, predicted_rate = 0;  ///< Bit/s, the second of payload; 0 if not known.
+  double port_rate = 0;                      ///< What the port itself reports; 0 if nothing.
   End neighbour{};                           ///< By LLDP.
   /// What its module and its FEC counters tell, by the key that the JSON has.
   std::map<std::string, std::string> texts{};

@@ -241,7 +241,8 @@ void Survey::add_reading(int link, const Load& load, std::size_t first, std::siz
     reading.sum.bits_per_s += load.deliveries[i].bits_per_s;
     reading.sum.packets += load.deliveries[i].packets;
     reading.sum.retransmissions += load.deliveries[i].retransmissions;
-    predicted += wiring().nics[flow.from].predicted_rate;
+    predicted +=
+        std::min(wiring().nics[flow.from].predicted_rate, wiring().nics[flow.to].predicted_rate);
     reading.links.insert(reading.links.end(), {2 * flow.from, 2 * flow.to + 1});
   }
   reading.is_predicted = predicted > 0;

@@ -32,7 +32,8 @@ Wiring::Wiring(std::vector<Nic> all, const Cabling& cabling, const std::vector<P
       cable.is_planned = true;
       if (found.name.empty()) found = meant;
       if (plug_of(found) != plug_of(meant)) cable.planned = meant;
-      if (rate <= nic.line_rate || nic.line_rate == 0) continue;
+      if (nic.port_rate > 0 && nic.port_rate < 0.99 * rate) cable.planned_rate = rate;
+      if (rate <= nic.line_rate || nic.line_rate == 0 || cable.planned_rate > 0) continue;
       nic.predicted_rate *= rate / nic.line_rate;
       cable.rate = nic.line_rate = rate;
     }

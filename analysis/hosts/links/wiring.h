@@ -20,6 +20,7 @@ struct Cable {
   std::string found_at{};  ///< Of such an uplink: the leaf that has it.
   /// Of a NIC that the file lacks: what the file has on its switch's port.
   std::optional<End> other_nic{};
+  double planned_rate = 0;  ///< Of a NIC's, if its port reports less.
 };
 
 class Wiring {
