@@ -7,13 +7,14 @@ namespace {
 
 /// Whether a cause that lost so many `times` as much accounts for it.
 bool is_aftermath(const Fit& fit, const Blame& worse, double times, const Inference& inference) {
-  const int link = fit.links[0], worse_link = worse.fit.links[0];
+  const int link = fit.links[0];
   // Data queued on a cable also delays the acknowledgements of what crosses it the other way.
   const bool shares_cable =
-      link / 2 != worse_link / 2 &&
-      mostly(fit.samples, [&](const Sample& each) { return each.crosses_cable_of(worse_link); });
-  // When a NIC's pauses end, the flows that they held leave a queue wherever they burst.
-  const bool was_paused = worse.cause == Cause::slow_receiver &&
+      !worse.fit.has_cable(link / 2) &&
+      mostly(fit.samples, [&](const Sample& each) { return worse.fit.is_crossed_by(each); });
+  // When the pauses of a NIC or a whole host end, the flows that they held leave a queue wherever
+  // they burst.
+  const bool was_paused = (worse.cause == Cause::slow_receiver || worse.fit.is_of_host()) &&
                           mostly(fit.samples, &Sample::is_held) && !inference.slow_drain(link);
   // Congestion control leaves a port a little idle when it also serves flows that are held up.
   const bool keeps_most =
@@ -24,7 +25,7 @@ bool is_aftermath(const Fit& fit, const Blame& worse, double times, const Infere
   const bool is_mild =
       keeps_most && link < 2 * std::ssize(inference.ports) && times > thresholds.link_outlier &&
       std::ranges::any_of(worse.fit.samples,
-                          [&](const Sample* each) { return each->crosses_cable_of(link); });
+                          [&](const Sample* each) { return fit.is_crossed_by(*each); });
   const bool is_dwarfed = !fit.has_queue && fit.span.first > 0 && times > thresholds.dwarfed;
   return shares_cable || was_paused || is_mild || is_dwarfed;
 }
@@ -57,6 +58,12 @@ bool is_costly(const Blame& blame, const Context& context) {
   return blame.fit.lost_ns() >= context.minimum.count() * 1e9 * context.share_examined;
 }
 
+bool has_hidden_links(const Fit& fit, const Context& context) {
+  return mostly(fit.samples, [&](const Sample& each) {
+    return context.graph.hides_links(each.matched->tx, each.matched->rx);
+  });
+}
+
 bool is_weak(const Fit& fit, const Inference& inference) {
   const auto peer = fit.only_peer();
   return peer && (!fit.has_queue || !fit.rivals.empty()) &&
@@ -68,10 +75,7 @@ void drop_unproven(std::vector<Blame>& blames, const Inference& inference) {
   const Context& context = inference.context;
   const auto leaf_of = [&](const Blame& each) {
     const Link& link = context.graph.links()[each.fit.links[0] & ~1];
-    const auto is_hidden = [&](const Sample& own) {
-      return context.graph.hides_links(own.matched->tx, own.matched->rx);
-    };
-    return link.port != none && !each.fit.has_queue && mostly(each.fit.samples, is_hidden) ? link.to
+    return link.port != none && !each.fit.has_queue && has_hidden_links(each.fit, context) ? link.to
                                                                                            : "";
   };
   std::map<std::string, int> on_leaf;

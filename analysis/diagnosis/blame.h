@@ -15,6 +15,8 @@ struct Blame {
 };
 
 bool is_costly(const Blame& blame, const Context& context);
+/// Most of its flows may cross links that no path names.
+bool has_hidden_links(const Fit& fit, const Context& context);
 /// It has one peer, and nothing tells its link from those between the switches.
 bool is_weak(const Fit& fit, const Inference& inference);
 /// Of those that are only inferred. Their transfers are left for other causes to explain.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analysis/diagnosis/context.h"
+#include "analysis/diagnosis/whole_hosts.h"
 
 namespace fabscope {
 namespace {
@@ -152,7 +152,7 @@ causes::Candidates find_other_causes(const Context& context) {
   std::erase_if(candidates, [&](const causes::Candidate& each) {
     return each.finding.cause == Cause::straggler && with_bad_links.contains(each.finding.rank);
   });
-  return candidates;
+  return causes::join_by_host(std::move(candidates), context.places);
 }
 
 }  // namespace

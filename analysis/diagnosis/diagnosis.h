@@ -68,6 +68,7 @@ struct Evidence {
 struct Finding {
   Cause cause;
   std::optional<int> rank{}, peer{};
+  std::vector<int> ranks{};  ///< If it is at many of a host's. The rest tells of one of them.
   std::string host{}, device{};
   std::optional<int> port{};
   std::vector<std::string> link{};  ///< Between switches: the names of both ends, the lower first.

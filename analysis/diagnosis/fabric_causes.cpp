@@ -147,8 +147,9 @@ class FabricCause {
     const bool stood_still = fit_.capacity <= thresholds.min_idle &&
                              std::ranges::any_of(inference_.ports, &Signals::timeouts);
     // Once a watchdog has dropped their packets, senders wait for timeouts and are no longer held.
-    if (trips > 0 ? !are_held() && !(is_first && stood_still) : !are_held() || !stood_still)
-      return false;
+    const bool shows_it =
+        trips > 0 ? are_held() || (is_first && stood_still) : are_held() && stood_still;
+    if (!shows_it) return false;
     if (trips > 0) finding_.data.push_back({"watchdog_trips", trips});
     finding_.alternatives = {
         {Cause::pause_spreading, std::nullopt, "a pause storm from a NIC outside this job",
@@ -189,7 +190,7 @@ class FabricCause {
       }
     }
     if (least.second == none) return false;
-    finding_ = context_.graph.finding_at(Cause::slow_link, least.second);
+    finding_ = context_.graph.finding_at(Cause::slow_link, {least.second});
     finding_.data = {{"share_of_other_uplinks_fraction", least.first}};
     finding_.alternatives = {{Cause::path_imbalance, std::nullopt,
                               "flows that met on it at the same time", alone_check}};
@@ -247,7 +248,7 @@ class FabricCause {
     if (!(are_held() && mostly(slow(), &Sample::is_slow)) &&
         !mostly(slow(), [&](const Sample& each) { return hot.contains(each.matched->rx); }))
       return false;
-    finding_ = context_.graph.finding_at(Cause::incast, 2 * port + 1);
+    finding_ = context_.graph.finding_at(Cause::incast, {2 * port + 1});
     finding_.alternatives = {{Cause::slow_link, finding_.rank, "a slow or lossy link to that rank",
                               "Run `sendrecv`, in which it has one sender: incast then vanishes."}};
     return say(Cause::incast,

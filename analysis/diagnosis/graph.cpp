@@ -207,12 +207,16 @@ std::vector<LinkSignals> Graph::signals(const std::string& phase,
   return all;
 }
 
-Finding Graph::finding_at(Cause cause, int link) const {
-  const Link& up = links_[link & ~1];
+Finding Graph::finding_at(Cause cause, const std::vector<int>& links) const {
+  const Link& up = links_[links[0] & ~1];
   Finding finding = up.port == none
                         ? Finding{.cause = cause, .link = {up.from, up.to}}
                         : places_.finding_at(cause, places_.ports()[up.port].owner, up.port);
-  finding.direction = link % 2 == 0 ? "tx" : "rx";
+  finding.direction = links[0] % 2 == 0 ? "tx" : "rx";
+  for (const int link : links) {
+    if (link % 2 != links[0] % 2) finding.direction = "both";
+    if (link / 2 != links[0] / 2) finding.ranks.push_back(places_.ports()[link / 2].owner);
+  }
   return finding;
 }
 

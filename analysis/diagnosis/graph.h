@@ -65,7 +65,8 @@ class Graph {
   /// By link. `ports` are the NICs' own.
   [[nodiscard]] std::vector<LinkSignals> signals(const std::string& phase,
                                                  const std::vector<Signals>& ports) const;
-  [[nodiscard]] Finding finding_at(Cause cause, int link) const;
+  /// At the first of the links, which are one cable's or one host's.
+  [[nodiscard]] Finding finding_at(Cause cause, const std::vector<int>& links) const;
   [[nodiscard]] std::vector<Cable> cables() const;
 
  private:

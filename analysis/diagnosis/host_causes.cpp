@@ -42,13 +42,17 @@ double overrun_ns(const Context& context, std::size_t step) {
 }
 
 /// A first step is late against another rank's clock, which may be off by as much.
-double delay_of(const Context& context, std::size_t step) {
+double gap_ns(const Context& context, std::size_t step) {
   const Step& own = context.phase.steps[step];
-  const double gap_ns = context.model.gap_ns(step);
+  const double ns = context.model.gap_ns(step);
   const bool is_within_error =
       own.previous == none && own.after == none && !context.report.run.is_traced() &&
-      gap_ns < static_cast<double>(context.clocks.error_ns(own.rank, own.rank));
-  return (is_within_error ? 0 : gap_ns) + overrun_ns(context, step);
+      ns < static_cast<double>(context.clocks.error_ns(own.rank, own.rank));
+  return is_within_error ? 0 : ns;
+}
+
+double delay_of(const Context& context, std::size_t step) {
+  return gap_ns(context, step) + overrun_ns(context, step);
 }
 
 /// Those of `min_ns` and more.
@@ -61,7 +65,7 @@ std::map<int, Delays> delays_of(const Context& context, double min_ns) {
     own.min_ns = min_ns;
     const double delay_ns = delay_of(context, i);
     if (delay_ns == 0 || delay_ns < min_ns) continue;
-    own.gaps_ns += context.model.gap_ns(i);
+    own.gaps_ns += gap_ns(context, i);
     own.overruns_ns += overrun_ns(context, i);
     own.each_ns.push_back(delay_ns);
     own.longest_ns = std::max(own.longest_ns, delay_ns);
@@ -231,7 +235,7 @@ Candidates find_stragglers(const Context& context) {
     const double share = 1 - own.usual_ns / own.total_ns();
     for (std::size_t i = 0; i < steps.size(); ++i) {
       if (steps[i].rank != rank || delay_of(context, i) < std::max(own.min_ns, 1.0)) continue;
-      all.back().gaps[i] = share * context.model.gap_ns(i);
+      all.back().gaps[i] = share * gap_ns(context, i);
       all.back().works[i] = share * overrun_ns(context, i);
     }
   }

@@ -1,6 +1,7 @@
 #include "analysis/diagnosis/inference.h"
 
 #include "analysis/analyzers/common/formulas.h"
+#include "analysis/diagnosis/whole_hosts.h"
 
 namespace fabscope::causes {
 namespace {
@@ -42,6 +43,33 @@ bool mostly(const Samples& samples, const std::function<bool(const Sample&)>& ho
   return sum_of(samples, [&](const Sample& each) {
            return holds(each) ? each.deficit_ns : -each.deficit_ns;
          }) > 0;
+}
+
+std::size_t count_as_bad(const std::vector<Fit>& fits) {
+  const std::set<const Sample*> own{fits[0].samples.begin(), fits[0].samples.end()};
+  return std::ranges::count_if(std::span{fits}.subspan(1), [&](const Fit& other) {
+    return other.score >= thresholds.min_fit * fits[0].score &&
+           !mostly(other.samples, [&](const Sample& each) { return own.contains(&each); });
+  });
+}
+
+void Fit::join(const Fit& other) {
+  links.insert(links.end(), other.links.begin(), other.links.end());
+  samples.insert(samples.end(), other.samples.begin(), other.samples.end());
+  score += other.score;
+}
+
+bool Fit::has_cable(int cable) const {
+  return std::ranges::any_of(links, [&](int link) { return link / 2 == cable; });
+}
+
+bool Fit::is_of_host() const {
+  return std::ranges::any_of(links, [&](int link) { return link / 2 != links[0] / 2; });
+}
+
+bool Fit::is_crossed_by(const Sample& sample) const {
+  return std::ranges::any_of(sample.matched->crossings,
+                             [&](const auto& each) { return has_cable(each.link / 2); });
 }
 
 double Fit::lost_ns() const { return sum_of(samples, &Sample::deficit_ns); }
@@ -251,15 +279,15 @@ std::optional<bool> Inference::had_queue(int link, double lost_ns) const {
   return std::nullopt;
 }
 
-/// Of the better transfers that had nothing to do with its cable at that time; 0 if there are none.
-double Inference::usual_idle(int link, Interval span) const {
+/// Of the better transfers that had nothing to do with its cables at that time, if there are any.
+std::optional<double> Inference::usual_idle(const Fit& fit) const {
   std::vector<std::pair<double, double>> idle;
   for (const Sample& each : samples_) {
     if (each.shows_a_rate && !each.is_held && !each.is_explained &&
-        overlaps(each.matched->span, span) && !each.crosses_cable_of(link))
+        overlaps(each.matched->span, fit.span) && !fit.is_crossed_by(each))
       idle.emplace_back(each.idle_ns() / each.busy_ns(), each.matched->bytes);
   }
-  return weighted_quantile(std::move(idle), 0.25);
+  return idle.empty() ? std::nullopt : std::optional{weighted_quantile(std::move(idle), 0.25)};
 }
 
 struct Inference::Hypothesis {
@@ -405,7 +433,7 @@ Fit Inference::fit(int link, bool is_first, bool is_accused) const {
   return best;
 }
 
-std::optional<Fit> Inference::next(bool is_first) {
+std::vector<Fit> Inference::fit_cables(bool is_first) const {
   std::vector<Fit> cables, fits;
   std::set<const Sample*> proven;
   for (int link = 0; link < std::ssize(links); ++link) {
@@ -426,29 +454,34 @@ std::optional<Fit> Inference::next(bool is_first) {
     }
     // A queue in one direction delays the acknowledgements of the other, which slows those a
     // little.
-    if (other.score > 0 && 1 - other.capacity >= thresholds.min_fit * (1 - one.capacity)) {
-      one.links.push_back(other.links[0]);
-      one.samples.insert(one.samples.end(), other.samples.begin(), other.samples.end());
-      one.score += other.score;
-    }
+    if (other.score > 0 && 1 - other.capacity >= thresholds.min_fit * (1 - one.capacity))
+      one.join(other);
     cables.push_back(std::move(one));
   }
   std::ranges::stable_sort(cables, std::greater{}, &Fit::score);
-  if (cables.empty()) return std::nullopt;
-  Fit best = std::move(cables.front());
+  return cables;
+}
+
+std::optional<Fit> Inference::next(bool is_first) {
+  std::vector<Fit> fits = fit_cables(is_first);
+  if (fits.empty()) return std::nullopt;
+  if (auto hosts = fits_of_hosts(fits, context)) {
+    // A host's pauses can slow all flows, and of two hosts each has all. Only queues tell then.
+    const Fit& host = hosts->front();
+    const double idle = 1 - rate_fraction(host.samples);
+    if (host.has_queue || idle > std::max(thresholds.max_usual_loss,
+                                          thresholds.link_outlier * usual_idle(host).value_or(1)))
+      fits = std::move(*hosts);
+  }
+  Fit& best = fits.front();
   // If all links are as slow, none of them is the cause.
-  const double usual = usual_idle(best.links[0], best.span);
-  if (1 - rate_fraction(best.samples) < thresholds.link_outlier * usual) return std::nullopt;
+  if (!best.is_of_host() &&
+      1 - rate_fraction(best.samples) < thresholds.link_outlier * usual_idle(best).value_or(0))
+    return std::nullopt;
   // Nor is it, if it is one of a crowd with as little against them.
-  const std::set<const Sample*> own{best.samples.begin(), best.samples.end()};
-  const auto is_as_bad = [&](const Fit& other) {
-    return other.score >= thresholds.min_fit * best.score &&
-           !mostly(other.samples, [&](const Sample& each) { return own.contains(&each); });
-  };
   const bool is_proven =
       slow_drain(best.links[0]) || (best.has_queue && !is_shared_[best.links[0]]);
-  if (!is_proven && static_cast<double>(std::ranges::count_if(std::span{cables}.subspan(1),
-                                                              is_as_bad)) >= thresholds.min_crowd)
+  if (!is_proven && static_cast<double>(count_as_bad(fits)) >= thresholds.min_crowd)
     return std::nullopt;
   // Nor is it, if flow control stopped as many that send nothing across it.
   std::set<int> senders;
@@ -460,7 +493,7 @@ std::optional<Fit> Inference::next(bool is_first) {
   if (!best.has_queue && mostly(best.samples, &Sample::is_held) && mostly(left(), is_stranger))
     return std::nullopt;
   for (Sample* each : best.samples) each->is_explained = true;
-  for (const Fit& other : std::span{cables}.subspan(1)) {
+  for (const Fit& other : std::span{fits}.subspan(1)) {
     if (other.score >= thresholds.min_of_best * best.score &&
         sum_of(other.samples, [](const Sample& each) {
           return each.is_explained ? each.idle_ns() : 0;
@@ -470,7 +503,7 @@ std::optional<Fit> Inference::next(bool is_first) {
   // Without a queue, the flows of one pair cannot tell its two ends apart.
   if (const auto peer = best.only_peer(); peer && !best.has_queue && best.rivals.empty())
     best.rivals = {2 * *peer + (best.samples.front()->matched->rx == *peer)};
-  return best;
+  return std::move(best);
 }
 
 Fit Inference::accuse(std::vector<int> accused, const std::function<bool(const Sample&)>& is_its) {
@@ -499,10 +532,10 @@ Fit Inference::accuse(std::vector<int> accused, const std::function<bool(const S
 }
 
 void Inference::add_victims(Fit& fit) {
-  const int cable = fit.links[0] / 2;
   // What queues in its own host holds no other sender back.
   const bool leaves_host =
-      fit.links == std::vector{2 * cable} && cable < std::ssize(ports) && !context.places.is_tcp();
+      !context.places.is_tcp() &&
+      std::ranges::all_of(fit.links, [&](int link) { return context.graph.leaves_host(link); });
   // Congestion control keeps a flow slow for long after. That counts if the flow was sound before.
   // Its pauses also leave queues, and so marks, on the uplinks that lead to it.
   std::set<int> backed_up;
@@ -519,7 +552,7 @@ void Inference::add_victims(Fit& fit) {
   }
   for (Sample& each : samples_) {
     if (each.is_explained || !each.is_slow) continue;
-    const bool is_near = (each.is_held && !leaves_host) || each.crosses_cable_of(fit.links[0]) ||
+    const bool is_near = (each.is_held && !leaves_host) || fit.is_crossed_by(each) ||
                          std::ranges::any_of(each.matched->crossings, [&](const auto& own) {
                            return backed_up.contains(own.link);
                          });

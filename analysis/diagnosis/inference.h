@@ -10,11 +10,6 @@ struct Sample {
   [[nodiscard]] double busy_ns() const { return static_cast<double>(matched->busy_ns); }
   [[nodiscard]] double idle_ns() const { return std::max(busy_ns() - needed_ns, 0.0); }
   [[nodiscard]] std::pair<int, int> ports() const { return {matched->tx, matched->rx}; }
-  /// In either direction.
-  [[nodiscard]] bool crosses_cable_of(int link) const {
-    return std::ranges::any_of(matched->crossings,
-                               [&](const auto& each) { return each.link / 2 == link / 2; });
-  }
 
   const MatchedTransfer* matched;
   double deficit_ns;  ///< Against its ports alone.
@@ -29,8 +24,14 @@ struct Sample {
 };
 using Samples = std::vector<Sample*>;
 
-/// A cable that lost capacity, in one direction or both.
+/// A cable that lost capacity, in one direction or both; or those of a host.
 struct Fit {
+  void join(const Fit& other);
+  /// A port's cable has the port's number.
+  [[nodiscard]] bool has_cable(int cable) const;
+  [[nodiscard]] bool is_of_host() const;
+  /// In either direction.
+  [[nodiscard]] bool is_crossed_by(const Sample& sample) const;
   [[nodiscard]] double lost_ns() const;
   /// The port at the other end of all its flows, if it is a port's cable and there is only one.
   [[nodiscard]] std::optional<int> only_peer() const;
@@ -87,7 +88,9 @@ class Inference {
   [[nodiscard]] std::optional<Hypothesis> suppose(int link, bool is_first, bool is_accused) const;
   /// `is_accused` if its cable's other direction is slow, which rules congestion out.
   [[nodiscard]] Fit fit(int link, bool is_first, bool is_accused = false) const;
-  [[nodiscard]] double usual_idle(int link, Interval span) const;
+  /// The best fit of each cable that has one, the best first.
+  [[nodiscard]] std::vector<Fit> fit_cables(bool is_first) const;
+  [[nodiscard]] std::optional<double> usual_idle(const Fit& fit) const;
   /// What the delay of its acknowledgements amounts to, beyond the round trips of any queue.
   [[nodiscard]] double queued_back_bytes(const MatchedTransfer& matched) const;
 
@@ -100,6 +103,8 @@ class Inference {
       0;  ///< The deepest before a link that was full, and whose flows were paused.
 };
 
+/// Of fits that come best first: those that explain about as much as it, of other transfers.
+std::size_t count_as_bad(const std::vector<Fit>& fits);
 double sum_of(const Samples& samples, const std::function<double(const Sample&)>& value);
 /// Of their time under way, what their ports needed.
 double rate_fraction(const Samples& samples);

@@ -140,7 +140,7 @@ void add_alternatives(Finding& finding, const Fit& fit, const Inference& inferen
       "stays "
       "slow, and if neither does, the cause is between the switches.";
   for (const int link : std::span{fit.rivals}.first(std::min(fit.rivals.size(), max_rivals))) {
-    const Finding rival = inference.context.graph.finding_at(finding.cause, link);
+    const Finding rival = inference.context.graph.finding_at(finding.cause, {link});
     finding.alternatives.push_back(
         {finding.cause, rival.rank, link_of(rival),
          rival.link.empty() || finding.link.empty()
@@ -149,7 +149,9 @@ void add_alternatives(Finding& finding, const Fit& fit, const Inference& inferen
                "the two links and run it again.",
          rival.host, rival.device, rival.link});
   }
-  if (is_weak(fit, inference))
+  // A host's ports may all be on one switch.
+  if (is_weak(fit, inference) ||
+      (fit.is_of_host() && !fit.has_queue && has_hidden_links(fit, inference.context)))
     finding.alternatives.push_back(
         {finding.cause, std::nullopt, "a link between the switches", deciding_run});
   if (finding.cause != Cause::slow_link || !finding.rank || !finding.data.empty()) return;
@@ -181,7 +183,7 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   const Fit& fit = blame.fit;
   const int port = context.graph.links()[fit.links[0]].port;
   const auto is_elsewhere = [&](const Sample* each) {
-    return each->matched->tx != port && each->matched->rx != port && each->is_held;
+    return !fit.has_cable(each->matched->tx) && !fit.has_cable(each->matched->rx) && each->is_held;
   };
   Samples victims;
   std::ranges::copy_if(std::span{fit.samples}.subspan(crossed.size()), std::back_inserter(victims),
@@ -189,8 +191,7 @@ Finding describe(Blame& blame, const Samples& crossed, const Inference& inferenc
   if (blame.cause == Cause::slow_receiver && (!victims.empty() || inference.ports[port].storms > 0))
     blame.cause = Cause::pause_spreading;
 
-  Finding finding = context.graph.finding_at(blame.cause, fit.links[0]);
-  if (fit.links.size() > 1) finding.direction = "both";
+  Finding finding = context.graph.finding_at(blame.cause, fit.links);
   finding.data = blame.data;
   const std::string_view counted_as = blame.data.empty() ? "" : blame.data[0].key;
   const bool is_drain = counted_as == "backlog_s";

@@ -129,23 +129,20 @@ void add_switches(Finding& finding) {
 Candidate candidate_of(Finding finding, const Fit& fit, const Context& context) {
   // Loss stalls flows now and then, each at its own time. The rest slows them together.
   const bool stalls = finding.cause == Cause::packet_loss || finding.cause == Cause::link_down;
-  const int port = fit.links.empty() || context.share_examined == 1 ? none : fit.links[0] / 2;
   std::vector<double> delays(context.matches.size());
   // A CTS that is lost or queued holds up a send just as lost or queued data does, and what has
   // arrived behind a lost packet cannot be read.
   for (std::size_t i = 0; !fit.samples.empty() && i < delays.size(); ++i) {
     const MatchedTransfer& each = context.matches[i];
     if (!overlaps(each.span, fit.span)) continue;
-    const bool shares_cable =
-        !fit.links.empty() && (each.tx == fit.links[0] / 2 || each.rx == fit.links[0] / 2);
-    if (stalls || shares_cable)
+    if (stalls || fit.has_cable(each.tx) || fit.has_cable(each.rx))
       delays[i] = static_cast<double>(each.cts_in_flight_ns + (stalls ? each.unread_ns : 0));
   }
   for (const Sample* each : fit.samples) {
     // In a window the healthy end may be full with its other flows, which hides a slow port.
     MatchedTransfer matched = *each->matched;
-    if (matched.tx == port) matched.rx_bytes = 0;
-    if (matched.rx == port) matched.tx_bytes = 0;
+    if (context.share_examined < 1 && fit.has_cable(matched.tx)) matched.rx_bytes = 0;
+    if (context.share_examined < 1 && fit.has_cable(matched.rx)) matched.tx_bytes = 0;
     double& delay_ns = delays[each->matched - context.matches.data()];
     delay_ns = std::max(deficit_ns(matched, context), 0.0) +
                std::max<double>(delay_ns, matched.cts_in_flight_ns);

@@ -264,7 +264,8 @@ std::optional<Finding> Stoppage::find_dead_link(const Report& report, const Plac
       return std::pair{each.downs, each.errors};
     });
     if (worst != links.end() && worst->downs + worst->errors > 0) {
-      Finding finding = graph.finding_at(Cause::link_down, static_cast<int>(worst - links.begin()));
+      Finding finding =
+          graph.finding_at(Cause::link_down, {static_cast<int>(worst - links.begin())});
       finding.summary = link_of(finding) + ", which stopped delivering";
       finding.evidence =
           "Transfers were posted and never arrived, and it counted errors or went down.";

@@ -34,6 +34,7 @@ static Json json(const Finding& finding) {
   return {
       {"cause", name_of(finding.cause)},
       {"rank", json(finding.rank)},
+      {"ranks", finding.ranks.empty() ? Json{} : Json(finding.ranks)},
       {"lost_s", finding.is_timed ? json(finding.lost) : Json{}},
       {"start_unix_s", unix_s(finding.start_unix_ns)},
       {"end_unix_s", unix_s(finding.end_unix_ns)},
@@ -144,6 +145,8 @@ std::string describe(const Finding& finding, std::size_t number) {
 }  // namespace
 
 std::string place_of(const Finding& finding) {
+  if (!finding.ranks.empty())
+    return fmt::format("host {}, ranks {}", finding.host, fmt::join(finding.ranks, ", "));
   std::vector<std::string> parts{
       finding.rank            ? fmt::format("rank {}", *finding.rank)
       : !finding.link.empty() ? fmt::format("between {} and {}", finding.link[0], finding.link[1])

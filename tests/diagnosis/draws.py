@@ -14,15 +14,18 @@ WORKLOADS = [*BUSY, "broadcast", "training", "kv-transfer", "serving", "incast"]
 @dataclasses.dataclass
 class Fault:
     causes: list[str]  # Any of these is right.
-    spec: str = ""  # For --fault.
+    spec: str = ""  # For --fault; several are set apart by spaces.
     rank: int | None = None
     link: list[str] | None = None
+    is_of_host: bool = False
     topology: dict = dataclasses.field(default_factory=dict)  # Keys that it changes.
     meddling: dict = dataclasses.field(
         default_factory=dict
     )  # What is done to the job from outside.
 
     def __str__(self):
+        if self.is_of_host:
+            return f"the host of {self.spec.split()[0]}"
         return self.spec or f"{self.causes[0]}{self.topology or self.meddling}"
 
 
@@ -157,6 +160,10 @@ def fault_of(draw: random.Random, kind: str, job: Job, healthy: Healthy, in_lab:
     rate = f"rate={round(mbits * draw.uniform(0.25, 0.75))}M"
     if kind == "slow_link":
         return Fault([kind], f"slow-link:rank={rank},{rate},{way}{when}", rank)
+    if kind == "slow_host":
+        first = rank - rank % job.per_host
+        specs = (f"slow-link:rank={first + i},{rate},{way}{when}" for i in range(job.per_host))
+        return Fault(["slow_link"], " ".join(specs), rank, is_of_host=True)
     if kind == "uplink":
         rate = f"rate={round(mbits * draw.uniform(0.2, 0.6))}M"
         return Fault(["slow_link"], f"slow-link:{uplink},{rate},{way}{when}", link=link)
@@ -211,7 +218,7 @@ ANYWHERE = [*AT_RANKS, "uplink", "link_down", "slow_link", "lossy_uplink", "upli
 ANYWHERE += ["oversubscription", "path_imbalance"]
 IN_LAB = [*ANYWHERE, "stall", "other_traffic", "stall"]
 SIMULATED = [*ANYWHERE, "stalled_receiver", "uplink_down", "ecn_off", "stalled_receiver"]
-SIMULATED += ["ecn_excessive", "lossless_drops", "deadlock"]
+SIMULATED += ["ecn_excessive", "lossless_drops", "deadlock", "slow_host"]
 
 
 def kinds_of(draw: random.Random, seed: int, in_lab: bool) -> list[str]:

@@ -48,6 +48,23 @@ class Blaming : public Simulated {
     return report;
   }
 
+  /// Gives each rank of the second host a fault, which ends with "rank=". Returns the one finding.
+  Json expect_host(const std::string& job, const std::string& fault, const std::string& topology) {
+    const double healthy_s = simulate(job, topology)["job"]["jct_s"];
+    std::string flags;
+    for (int rank = 8; rank < 16; ++rank) flags += " --fault " + fault + std::to_string(rank);
+    const Json report = simulate(job + flags, topology);
+    EXPECT_EQ(report["findings"].size(), 1) << report["findings"];
+    const Json& finding = report["findings"].at(0);
+    EXPECT_EQ(finding["ranks"], Json::array({8, 9, 10, 11, 12, 13, 14, 15})) << job;
+    EXPECT_THAT(finding["summary"].get<std::string>(), StartsWith("a fault across host1"));
+    EXPECT_NEAR(
+        finding["lost_s"].get<double>() / (report["job"]["jct_s"].get<double>() - healthy_s), 1,
+        0.15)
+        << job;
+    return finding;
+  }
+
   /// With nothing but the traces.
   Json blind() {
     for (const char* name : {"topology.toml", "paths.csv", "switch-counters.csv"})
@@ -151,6 +168,25 @@ TEST_F(Blaming, ASlowRailOfHostsWithEightGpus) {
       expect("allgather --np 32 --size 512M -n 2 -w 0", "slow-link:rank=13,rate=100G",
              {"slow_link 13"}, std::string{rails} + "balancing = 'spray'\n");
   EXPECT_EQ(report["findings"][0]["device"], "rail5");
+}
+
+TEST_F(Blaming, AHostWhoseLinksAreAllSlowAndNotThoseThatItHoldsUp) {
+  const std::string roce = std::string{hosts_of_8} + "kind = 'rail'\nranks-per-leaf = 8\n";
+  const std::string job = "alltoall --np 64 --size 16M -n 4";
+  EXPECT_EQ(expect_host(job, "slow-link:rate=300G,rank=", roce)["cause"], "slow_link");
+  expect_host(job, "slow-link:rate=200G,rank=", roce + "link = 'infiniband'\n");
+  const Json finding = expect_host("permutation --np 64 --size 2M --window 4 -n 4",
+                                   "slow-link:rate=200G,direction=tx,rank=", roce);
+  EXPECT_EQ(finding["direction"], "tx");
+  EXPECT_NEAR(finding["line_rate_fraction"], 0.5, 0.03);
+}
+
+TEST_F(Blaming, AHostWhoseRanksAreAllLateOrWhoseNicsAllPause) {
+  const std::string roce = std::string{hosts_of_8} + "kind = 'rail'\nranks-per-leaf = 8\n";
+  const std::string job = "allreduce --np 32 --size 256M -n 4";
+  EXPECT_EQ(expect_host(job, "straggler:delay=1ms,rank=", roce)["cause"], "straggler");
+  EXPECT_EQ(expect_host(job, "stalled-receiver:rate=200G,rank=", roce)["cause"], "slow_receiver");
+  EXPECT_THAT(fabscope({"analyze", out}).out, HasSubstr("host host1, ranks 8, 9, 10"));
 }
 
 TEST_F(Blaming, TheWorstFlowOfAPermutation) {

@@ -40,7 +40,7 @@ class Bench:
     is_blind: bool
 
     def command(self, out: Path, job: Job, faults: list[Fault]) -> list[str]:
-        specs = [fault.spec for fault in faults if fault.spec]
+        specs = [spec for fault in faults for spec in fault.spec.split()]
         topology = dict(job.topology)
         for fault in faults:
             topology |= fault.topology
@@ -120,12 +120,18 @@ def is_at(place: dict, fault: Fault, job: Job) -> bool:
     if "from" in fault.meddling:
         hosts = (fault.rank // job.per_host, fault.meddling["to"] // job.per_host)
         return place["rank"] is not None and place["rank"] // job.per_host in hosts
+    if fault.is_of_host:
+        return (
+            place["rank"] is not None
+            and place["rank"] // job.per_host == fault.rank // job.per_host
+        )
     return place["rank"] == fault.rank and place["link"] == fault.link
 
 
 def is_misplaced(findings: list[dict], faults: list[Fault], job: Job) -> bool:
     """Whether one names a healthy rank or link, without a faulty one as its alternative."""
-    return any(
+    has_slow_host = any(fault.is_of_host for fault in faults)
+    return any(one["ranks"] and not has_slow_host for one in findings) or any(
         (one["rank"] is not None or one["link"])
         and not any(
             is_at(place, fault, job) for place in (one, *one["alternatives"]) for fault in faults
@@ -140,7 +146,8 @@ def name_of(finding: dict) -> str:
         for place in (finding, *finding["alternatives"])
         if place["link"] or place["rank"] is not None
     ]
-    return f"{finding['cause']} {'|'.join(dict.fromkeys(places))} {finding['lost_s']:.3g}"
+    cause = finding["cause"] + " across the host of" * bool(finding["ranks"])
+    return f"{cause} {'|'.join(dict.fromkeys(places))} {finding['lost_s']:.3g}"
 
 
 def run_trial(bench: Bench, seed: int) -> tuple[collections.Counter, str]:

@@ -20,7 +20,7 @@ _Path = Union[str, "os.PathLike[str]"]
 _FINDING_KEYS = (
     "cause", "rank", "lost_s", "summary", "evidence", "host", "device", "port", "peer", "direction",
     "phases", "observation_point", "next_check", "alternative", "line_rate_fraction", "mmr", "jfi",
-    "start_unix_s", "end_unix_s", "link", "evidence_data", "alternatives",
+    "start_unix_s", "end_unix_s", "link", "evidence_data", "alternatives", "ranks",
 )  # fmt: skip
 
 

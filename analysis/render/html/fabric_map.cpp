@@ -25,7 +25,7 @@ Mark mark_of(const Cable& cable, const std::vector<Finding>& findings) {
   for (const Finding& finding : findings) {
     // Those of a rank's program or clock have no direction.
     if (finding.direction.empty()) continue;
-    if (is_at(finding)) return Mark::faulty;
+    if (is_at(finding) || std::ranges::count(finding.ranks, cable.rank) > 0) return Mark::faulty;
     if (std::ranges::any_of(finding.alternatives, is_at)) mark = Mark::suspect;
   }
   return mark;

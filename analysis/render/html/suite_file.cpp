@@ -57,6 +57,7 @@ Finding finding_of(const Stored& stored) {
   Finding finding{.cause = cause_at(stored),
                   .rank = maybe<int>(stored, "rank"),
                   .peer = maybe<int>(stored, "peer"),
+                  .ranks = maybe<std::vector<int>>(stored, "ranks").value_or(std::vector<int>{}),
                   .host = text_at(stored, "host"),
                   .device = text_at(stored, "device"),
                   .port = maybe<int>(stored, "port"),
