@@ -126,10 +126,10 @@ Blame inferred_cause(Fit fit, const Inference& inference) {
   Blame blame{Cause::slow_link, std::move(fit)};
   for (const int link : blame.fit.links) {
     const SlowDrain* drain = inference.slow_drain(link);
-    if (!drain) continue;
+    if (!drain || (blame.is_certain && link / 2 != first / 2)) continue;
     blame.data = {{"backlog_s", drain->backlog_ns / 1e9}};
     blame.is_certain = true;
-    blame.fit.capacity = drain->capacity;
+    if (link / 2 == first / 2) blame.fit.capacity = drain->capacity;
   }
   return blame;
 }

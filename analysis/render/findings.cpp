@@ -146,7 +146,7 @@ std::string describe(const Finding& finding, std::size_t number) {
 
 std::string place_of(const Finding& finding) {
   if (!finding.ranks.empty())
-    return fmt::format("host {}, ranks {}", finding.host, fmt::join(finding.ranks, ", "));
+    return fmt::format("ranks {} on {}", fmt::join(finding.ranks, ", "), finding.host);
   std::vector<std::string> parts{
       finding.rank            ? fmt::format("rank {}", *finding.rank)
       : !finding.link.empty() ? fmt::format("between {} and {}", finding.link[0], finding.link[1])

@@ -164,6 +164,16 @@ TEST(Survey, TellsAPortThatReportsLessThanItsRowFromABadCable) {
   EXPECT_EQ(report["findings"][0]["summary"], "n0 eth0 runs at 1 Gbit/s, and should at 2 Gbit/s");
   EXPECT_EQ(report["covered"], 2 * (16 + 16));
   EXPECT_NEAR(report["figures"]["link-of-predicted"], 1, 1e-9);
+  EXPECT_EQ(report["cables"][0]["tx"]["result"], "slow_link");
+}
+
+TEST(Survey, PointsAtTheCablingFileWhenAllItsSpeedsAreTooHigh) {
+  SmallFabric fabric{Answers::from_slash_31, 4};
+  Cabling cabling = fabric.cabling();
+  for (const Nic& nic : fabric.nics()) cabling.push_back({{nic.end, nic.neighbour}, 2e9});
+  const Json findings = surveyed(fabric, cabling)["findings"];
+  ASSERT_EQ(findings.size(), 1) << findings;
+  EXPECT_THAT(findings[0]["summary"], HasSubstr("16 of the 16 NICs are slower"));
 }
 
 TEST(Survey, ClaimsNoCoverageOfUplinksThatItCannotSee) {

@@ -57,7 +57,7 @@ class Blaming : public Simulated {
     EXPECT_EQ(report["findings"].size(), 1) << report["findings"];
     const Json& finding = report["findings"].at(0);
     EXPECT_EQ(finding["ranks"], Json::array({8, 9, 10, 11, 12, 13, 14, 15})) << job;
-    EXPECT_THAT(finding["summary"].get<std::string>(), StartsWith("a fault across host1"));
+    EXPECT_THAT(finding["summary"].get<std::string>(), StartsWith("one fault at 8 ranks of host1"));
     EXPECT_NEAR(
         finding["lost_s"].get<double>() / (report["job"]["jct_s"].get<double>() - healthy_s), 1,
         0.15)
@@ -186,7 +186,26 @@ TEST_F(Blaming, AHostWhoseRanksAreAllLateOrWhoseNicsAllPause) {
   const std::string job = "allreduce --np 32 --size 256M -n 4";
   EXPECT_EQ(expect_host(job, "straggler:delay=1ms,rank=", roce)["cause"], "straggler");
   EXPECT_EQ(expect_host(job, "stalled-receiver:rate=200G,rank=", roce)["cause"], "slow_receiver");
-  EXPECT_THAT(fabscope({"analyze", out}).out, HasSubstr("host host1, ranks 8, 9, 10"));
+  EXPECT_THAT(fabscope({"analyze", out}).out, HasSubstr("14, 15 on host1"));
+}
+
+TEST_F(Blaming, TwoSlowHostsOfFourAndAWorseLinkOnOne) {
+  const std::string topology = std::string{hosts_of_8} + "kind = 'rail'\nranks-per-leaf = 4\n";
+  const auto slow = [](int first, int last, const std::string& rate) {
+    std::string flags;
+    for (int rank = first; rank <= last; ++rank)
+      flags += " --fault slow-link:rank=" + std::to_string(rank) + ",rate=" + rate;
+    return flags;
+  };
+  const std::string job = "alltoall --np 32 --size 32M -n 5";
+  std::multiset<std::string> hosts;
+  const Json two = simulate(job + slow(8, 15, "200G") + slow(24, 31, "200G"), topology);
+  for (const Json& each : two["findings"]) hosts.insert(each["host"].get<std::string>());
+  EXPECT_THAT(hosts, ElementsAre("host1", "host3"));
+  const Json findings =
+      simulate(job + slow(8, 14, "200G") + slow(15, 15, "50G"), topology)["findings"];
+  EXPECT_EQ(findings.at(0)["rank"], 15);
+  EXPECT_EQ(findings[0]["ranks"], nullptr);
 }
 
 TEST_F(Blaming, TheWorstFlowOfAPermutation) {

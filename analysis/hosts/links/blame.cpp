@@ -90,9 +90,15 @@ Blame describe(int cable, const Survey& survey) {
     ++all;
     failing += survey.fails(2 * other) || survey.fails(2 * other + 1);
   }
-  if (all > 2 && failing == all)
+  if (blame.cause == "slow_link" && survey.of_peers(link, worst) >= survey.marks.link_of_peers) {
+    blame.action = fmt::format(
+        "Its peers are as slow. So first check that it is meant for {}, as the cabling file or the "
+        "line rate says, and that its ports are set to that.",
+        to_text(BitRate{cables[cable].rate}));
+  } else if (all > 2 && failing == all) {
     blame.action = fmt::format("Check {} first: all {} cables up to it fell short. {}", upper, all,
                                replace_it);
+  }
   return blame;
 }
 
@@ -230,25 +236,33 @@ void blame_cabling(const Wiring& wiring, std::vector<Blame>& blames) {
   }
 }
 
-/// A port that reports less than its row. If it also fell short, that says why.
+/// Ports that report less than their rows. If one also fell short, that says why. Most of them are
+/// one finding, which comes first.
 void blame_speeds(const Wiring& wiring, std::vector<Blame>& blames) {
+  std::vector<Blame> found;
   for (int nic = 0; nic < std::ssize(wiring.nics); ++nic) {
     const Cable& cable = wiring.cables[nic];
+    const double rate = wiring.nics[nic].port_rate;
     if (cable.planned_rate == 0) continue;
     std::erase_if(blames, [&](const Blame& each) {
-      return each.cable == nic && each.cause == "slow_link" &&
-             wiring.nics[nic].port_rate < cable.rate;
+      return each.cable == nic && each.cause == "slow_link" && rate < cable.rate;
     });
-    blames.push_back(
+    found.push_back(
         {"slow_link", nic,
          fmt::format("{} runs at {}, and should at {}", name_of(cable.ends[0]),
-                     to_text(BitRate{wiring.nics[nic].port_rate}),
-                     to_text(BitRate{cable.planned_rate})),
-         "The port says so, against the cabling file.",
+                     to_text(BitRate{rate}), to_text(BitRate{cable.planned_rate})),
+         "The port reports the first speed, and its row in the cabling file has the second.",
          "Check the speed and breakout that both ports are set to, and the cable's rating. "
          "Or correct the cabling file.",
          "both"});
   }
+  if (2 * found.size() > wiring.nics.size()) {
+    found[0].summary = fmt::format("{} of the {} NICs are slower than the cabling file says: {}",
+                                   found.size(), wiring.nics.size(), found[0].summary);
+    found[0].cable = none;
+    found.resize(1);
+  }
+  blames.insert(blames.begin(), found.begin(), found.end());
 }
 
 /// With no word of the file on a NIC: it is on a leaf that serves another rail.

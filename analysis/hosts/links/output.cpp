@@ -97,7 +97,8 @@ class Writer {
   Json link_json(int link) {
     const Reading* best = survey_.best(link);
     const auto cause = causes_.find(link / 2);
-    const bool is_faulty = cause != causes_.end() && (!best || survey_.fails(link));
+    const bool is_faulty = cause != causes_.end() && (!best || survey_.fails(link) ||
+                                                      wiring_.cables[link / 2].planned_rate > 0);
     const bool is_covered = is_faulty || (best && !survey_.fails(link));
     ++links_;
     covered_ += is_covered;
